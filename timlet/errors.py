@@ -1,0 +1,37 @@
+"""The errors that timlet raises about what it was given. Each message names the place and the cause."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+
+
+class TimletError(Exception):
+    """Bad usage or bad input."""
+
+
+class DamageError(TimletError):
+    """A checkpoint no longer holds what was written."""
+
+
+class DivergedError(TimletError):
+    """A step gave a cost or a gradient that is not finite. The weights are as they were before it."""
+
+
+@contextlib.contextmanager
+def at(place: object) -> Iterator[None]:
+    """Put `place` before the message of any timlet error, and report a failed file operation the same way."""
+    try:
+        yield
+    except TimletError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+    except OSError as error:
+        raise TimletError(f"{place}: {error.strerror or error}") from error
+
+
+def suggest(word: object, choices: Iterable[str]) -> str:
+    """The end of a message about a word that is not one of the choices."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(str(word).lower(), choices, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"the choices are {', '.join(choices)}" if choices else "there are no choices here"

@@ -1,0 +1,39 @@
+"""Memory as kernels need it, and the offset tables that address it."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from timlet.errors import TimletError
+
+CACHE_LINE = 64
+_SLACK = 64  # kernels load whole vectors, also at the end of an array
+
+
+def buffer(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """Zeros that start on a cache line and can be read one vector past their end."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE + _SLACK, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def offsets(*axes: tuple[int, int]) -> NDArray[np.int32]:
+    """The flat offsets of a grid that is given as (count, stride) for each axis, the last axis fastest."""
+    table = np.zeros(1, np.int64)
+    for count, stride in axes:
+        table = np.add.outer(table, np.arange(count) * stride).ravel()
+    if table[-1] > np.iinfo(np.int32).max:
+        raise TimletError("a batch of one feature map would have over 2^31 values; use a smaller batch")
+    return table.astype(np.int32)
+
+
+def ceil_div(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def blocks(total: int, size: int) -> list[slice]:
+    """`range(total)` cut into slices of `size`; the last may be shorter."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

@@ -1,0 +1,77 @@
+"""Kernels that only move values: fill, pad, crop and transpose."""
+
+from llvmlite import ir
+
+from timlet.kernels.runtime.instructions import I64, INT_VECTOR, load_vector, store_vector
+from timlet.kernels.runtime.language import Floats, Ints, inline, kernel, primitive
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.vectors import load, splat, store
+
+
+@inline
+def _clear(target: Floats, start: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(target, start + i, splat(0), count - i)
+
+
+@inline
+def _copy(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(target, target_start + i, load(source, source_start + i), count - i)
+
+
+@kernel
+def clear(target: Floats) -> None:
+    _clear(target, 0, len(target))
+
+
+@kernel
+def pad(images: Floats, padded: Floats, line_starts: Ints) -> None:
+    """Put each line of the images at its place in `padded`, and zeros everywhere else."""
+    line, written = len(images) // len(line_starts), 0
+    for index, start in enumerate(line_starts):
+        _clear(padded, written, start - written)
+        _copy(images, index * line, padded, start, line)
+        written = start + line
+    _clear(padded, written, len(padded) - written)
+
+
+@kernel
+def crop(padded: Floats, images: Floats, line_starts: Ints) -> None:
+    line = len(images) // len(line_starts)
+    for index, start in enumerate(line_starts):
+        _copy(padded, start, images, index * line, line)
+
+
+@primitive
+def _transpose_square(
+    builder: ir.IRBuilder, source: Floats, source_stride: int, target: Floats, target_stride: int
+) -> None:
+    """Transpose LANES x LANES values. Interleaving the two halves of the rows log2(LANES) times does that."""
+    rows = [load_vector(builder, source, builder.mul(source_stride, I64(row))) for row in range(LANES)]
+    half = LANES // 2
+    zipped = [lane + side for lane in range(LANES) for side in (0, LANES)]
+    for _ in range(LANES.bit_length() - 1):
+        rows = [
+            builder.shuffle_vector(upper, lower, INT_VECTOR(lanes))
+            for upper, lower in zip(rows[:half], rows[half:], strict=True)
+            for lanes in (zipped[:LANES], zipped[LANES:])
+        ]
+    for row, values in enumerate(rows):
+        store_vector(builder, target, builder.mul(target_stride, I64(row)), values)
+
+
+@kernel
+def transpose(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, columns: int) -> None:
+    """target[j * target_stride + i] = source[i * source_stride + j]"""
+    if rows < LANES or columns < LANES:
+        for i in range(rows):
+            for j in range(columns):
+                target[j * target_stride + i] = source[i * source_stride + j]
+        return
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            i, j = min(row, rows - LANES), min(column, columns - LANES)  # the last squares overlap the ones before
+            _transpose_square(
+                source[i * source_stride + j :], source_stride, target[j * target_stride + i :], target_stride
+            )

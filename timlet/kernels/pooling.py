@@ -1,0 +1,96 @@
+"""Max and average pooling. x is (samples, height, width, channels); `winner` has the shape of y."""
+
+from math import prod
+
+from timlet.kernels import moves
+from timlet.kernels.recorder import Recorder
+from timlet.kernels.runtime.language import Floats, Images, Ints, Vector, inline, kernel
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.vectors import add, beats, divide, equal, load, load_ints, splat, store, store_ints, where
+from timlet.kernels.window import Window
+
+
+@inline
+def _give(dx: Floats, index: int, share: Vector, count: int, adding: bool) -> None:
+    store(dx, index, add(load(dx, index), share) if adding else share, count)
+
+
+@kernel
+def _max_forward(x: Floats, y: Floats, winner: Ints, corners: Ints, cells: Ints, channels: int) -> None:
+    for pixel in range(len(y) // channels):
+        for channel in range(0, channels, LANES):
+            corner = corners[pixel] + channel
+            best, best_cell, cell = load(x, corner), splat(0), splat(0)
+            for offset in cells[1:]:
+                value, cell = load(x, corner + offset), add(cell, splat(1))
+                wins = beats(value, best)
+                best, best_cell = where(wins, value, best), where(wins, cell, best_cell)
+            store(y, pixel * channels + channel, best, channels - channel)
+            store_ints(winner, pixel * channels + channel, best_cell, channels - channel)
+
+
+@kernel
+def _max_backward(
+    dy: Floats, winner: Ints, dx: Floats, corners: Ints, cells: Ints, channels: int, adding: bool
+) -> None:
+    for pixel in range(len(dy) // channels):
+        for channel in range(0, channels, LANES):
+            corner, cell = corners[pixel] + channel, splat(0)
+            gradient, best_cell = load(dy, pixel * channels + channel), load_ints(winner, pixel * channels + channel)
+            for offset in cells:
+                _give(
+                    dx, corner + offset, where(equal(cell, best_cell), gradient, splat(0)), channels - channel, adding
+                )
+                cell = add(cell, splat(1))
+
+
+@kernel
+def _average_forward(x: Floats, y: Floats, corners: Ints, cells: Ints, channels: int) -> None:
+    for pixel in range(len(y) // channels):
+        for channel in range(0, channels, LANES):
+            corner, total = corners[pixel] + channel, splat(0)
+            for offset in cells:
+                total = add(total, load(x, corner + offset))
+            store(y, pixel * channels + channel, divide(total, splat(len(cells))), channels - channel)
+
+
+@kernel
+def _average_backward(dy: Floats, dx: Floats, corners: Ints, cells: Ints, channels: int, adding: bool) -> None:
+    for pixel in range(len(dy) // channels):
+        for channel in range(0, channels, LANES):
+            corner, share = corners[pixel] + channel, divide(load(dy, pixel * channels + channel), splat(len(cells)))
+            for offset in cells:
+                _give(dx, corner + offset, share, channels - channel, adding)
+
+
+def _geometry(ops: Recorder, x: Images, window: Window) -> tuple[Ints, Ints, int]:
+    _, height, width, channels = x.shape
+    return window.corners(ops.group_size, height, width, channels), window.cells(width, channels), channels
+
+
+def _start_gradient(ops: Recorder, dy: Images, dx: Images, window: Window) -> bool:
+    """Clear dx unless the windows cover each of its values just once. Says whether shares must then be added."""
+    adding = window.size != window.stride or dy.size * prod(window.size) != dx.size
+    if adding:
+        ops.for_each_group(lambda g: [moves.clear(dx[g.samples])])
+    return adding
+
+
+def max_forward(ops: Recorder, x: Images, y: Images, winner: Ints, window: Window) -> None:
+    geometry = _geometry(ops, x, window)
+    ops.for_each_group(lambda g: [_max_forward(x[g.samples], y[g.samples], winner[g.samples], *geometry)])
+
+
+def max_backward(ops: Recorder, dy: Images, winner: Ints, dx: Images, window: Window) -> None:
+    geometry, adding = _geometry(ops, dx, window), _start_gradient(ops, dy, dx, window)
+    ops.for_each_group(lambda g: [_max_backward(dy[g.samples], winner[g.samples], dx[g.samples], *geometry, adding)])
+
+
+def average_forward(ops: Recorder, x: Images, y: Images, window: Window) -> None:
+    geometry = _geometry(ops, x, window)
+    ops.for_each_group(lambda g: [_average_forward(x[g.samples], y[g.samples], *geometry)])
+
+
+def average_backward(ops: Recorder, dy: Images, dx: Images, window: Window) -> None:
+    geometry, adding = _geometry(ops, dx, window), _start_gradient(ops, dy, dx, window)
+    ops.for_each_group(lambda g: [_average_backward(dy[g.samples], dx[g.samples], *geometry, adding)])

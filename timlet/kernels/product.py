@@ -1,0 +1,100 @@
+"""The one matrix product behind every pass of dense layers and convolutions.
+
+    C[c_rows[m] + n] = sum over k of A[a_rows[m] + a_columns[k]] * B[b_rows[k] + n]
+
+The offset tables stand in for transposing and for im2col. Each output is one chain of FMAs in the order of k,
+so tile shapes, blocking and the split into tasks can't change a bit.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from timlet.kernels.buffers import blocks, ceil_div
+from timlet.kernels.runtime.language import Call, Floats, Ints, kernel
+from timlet.kernels.runtime.program import Stage
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE, SHORT, TALL, tile
+
+TASK_WORK = 1 << 20  # multiply-adds that make a task worth handing to another core
+_TASK_COLUMNS = 64
+_TASK_ROWS = 24  # a multiple of most tile heights
+_MOST_TASKS = 64
+_DEPTH_BLOCK = 512
+
+
+@kernel
+def _product(
+    a: Floats,
+    a_rows: Ints,
+    a_columns: Ints,
+    b: Floats,
+    b_rows: Ints,
+    c: Floats,
+    c_rows: Ints,
+    bias: Floats,
+    mode: int,
+    first_column: int,
+    end_column: int,
+) -> None:
+    height, depth = len(a_rows), len(a_columns)
+    depth_block = depth if mode == ADD else -(-depth // -(-depth // _DEPTH_BLOCK))
+    vectors_left = -(-(end_column - first_column) // LANES)
+    # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
+    while vectors_left:
+        panels_left = -(-vectors_left // len(TALL))
+        vectors = vectors_left // panels_left
+        vectors_left -= vectors
+        n = first_column + vectors_left * LANES
+        k = 0
+        while k < depth:
+            m = 0
+            while m < height:
+                rows = height - m
+                tall, short = TALL[vectors - 1], SHORT[vectors - 1]
+                tile_height = short if rows <= short or tall < rows <= 2 * short else tall
+                tile(
+                    tile_height, vectors,
+                    a, a_rows[m:], a_columns[k:], b[n:], b_rows[k:], c[n:], c_rows[m:], bias[n:],
+                    CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
+                )  # fmt: skip
+                m += tile_height
+            k += depth_block
+
+
+@dataclass(frozen=True, slots=True)
+class Product:
+    """The operands of one product. `bias` is as wide as C: zeros where there is none."""
+
+    a: Floats
+    a_rows: Ints
+    a_columns: Ints
+    b: Floats
+    b_rows: Ints
+    c: Floats
+    c_rows: Ints
+    bias: Floats
+    mode: int = OVERWRITE
+
+    def call(self, columns: slice | None = None) -> Call:
+        first, end = (columns.start, columns.stop) if columns else (0, self.bias.size)
+        operands = self.a, self.a_rows, self.a_columns, self.b, self.b_rows, self.c, self.c_rows
+        return _product(*operands, self.bias, self.mode, first, end)
+
+    def rows(self, rows: slice) -> Self:
+        return replace(self, a_rows=self.a_rows[rows], c_rows=self.c_rows[rows])
+
+    def row_blocks(self, width: int, most: int = _MOST_TASKS) -> list[slice]:
+        """Rows of C in blocks that are each worth a task, when `width` columns are computed."""
+        height = len(self.a_rows)
+        rows = max(ceil_div(TASK_WORK, len(self.a_columns) * width), ceil_div(height, most))
+        return blocks(height, ceil_div(rows, _TASK_ROWS) * _TASK_ROWS)
+
+    def split_by_rows(self) -> Stage:
+        """Tasks that each write whole rows, so that a thread's share of C is in one piece."""
+        return [[self.rows(rows).call()] for rows in self.row_blocks(self.bias.size)]
+
+    def split_by_columns(self) -> Stage:
+        """Tasks that each read a narrow strip of B, so that a thread needs only its share of B."""
+        strips = blocks(self.bias.size, _TASK_COLUMNS)
+        row_blocks = self.row_blocks(min(self.bias.size, _TASK_COLUMNS), ceil_div(_MOST_TASKS, len(strips)))
+        return [[self.rows(rows).call(strip)] for strip in strips for rows in row_blocks]

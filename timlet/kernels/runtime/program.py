@@ -1,0 +1,79 @@
+"""A recorded pass, laid out so that one call into compiled code runs all of it."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.kernels.buffers import buffer
+from timlet.kernels.runtime import launcher
+from timlet.kernels.runtime.language import Call
+from timlet.kernels.runtime.machine_code import address_of
+from timlet.kernels.runtime.pool import MAILBOXES, POOL, YIELD_CPU, as_function
+from timlet.threads import thread_count
+
+Task: TypeAlias = list[Call]  # run in order, by one thread
+Stage: TypeAlias = list[Task]  # run in any order, by any threads
+
+
+class Program:
+    """Stages that run one after another. Each thread gets its own copy of the `private` buffers."""
+
+    def __init__(self, stages: Sequence[Stage], private: Sequence[NDArray[Any]], max_threads: int) -> None:
+        self._tasks = [task for stage in stages for task in stage]
+        self._private = private
+        self._max_threads = max_threads
+        code: list[int] = []
+        addresses, task_starts = [], [0]
+        for task in self._tasks:
+            for call in task:
+                code += address_of(call.kernel), len(call.words)
+                addresses += [len(code) + position for position in call.addresses]
+                code += call.words
+            task_starts.append(len(code))
+        self._code = np.array(code, np.int64)
+        self._addresses = np.array(addresses, np.int64)
+        self._task_starts = np.array(task_starts, np.int64)
+        self._stage_starts = np.array([0, *accumulate(map(len, stages))], np.int64)
+        self._progress = buffer(len(stages) * launcher.LINE + len(self._tasks), dtype=np.int64)
+        self._launches: dict[int, Callable[[], None]] = {}
+        self._in_use: list[object] = []  # what the launches point to
+
+    def __call__(self) -> None:
+        threads = min(thread_count(), self._max_threads)
+        # While another Python thread has the workers, this one works alone.
+        if threads == 1 or not POOL.in_use.acquire(blocking=False):
+            self._launch(1)()
+            return
+        try:
+            launch = self._launch(threads)
+            POOL.wake(threads - 1)
+            launch()
+        finally:
+            POOL.in_use.release()
+
+    def _launch(self, threads: int) -> Callable[[], None]:
+        if threads not in self._launches:
+            finished, claims = np.split(self._progress, [len(self._progress) - len(self._tasks)])
+            shared = self._task_starts, self._stage_starts, claims, finished
+            jobs = [launcher.work(self._code_for(t), *shared, t, threads, YIELD_CPU) for t in range(threads)]
+            blocks = np.array([job.words for job in jobs], np.int64)
+            addresses = np.array([block.ctypes.data for block in blocks], np.int64)
+            lead = launcher.lead(address_of(launcher.work), addresses, self._progress, MAILBOXES, YIELD_CPU)
+            self._in_use += jobs, blocks, lead
+            self._launches[threads] = as_function(lead)
+        return self._launches[threads]
+
+    def _code_for(self, thread: int) -> NDArray[np.int64]:
+        if thread == 0:
+            return self._code
+        code, addresses = self._code.copy(), self._code[self._addresses]
+        for original in self._private:
+            copy, start = buffer(*original.shape, dtype=original.dtype), original.ctypes.data
+            code[self._addresses[(addresses >= start) & (addresses < start + original.nbytes)]] += (
+                copy.ctypes.data - start
+            )
+            self._in_use.append(copy)
+        return code

@@ -1,0 +1,46 @@
+"""Sums whose order is fixed by the data's shape."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.kernels.buffers import blocks, buffer
+from timlet.kernels.runtime.language import Doubles, Floats, Matrix, kernel
+from timlet.kernels.runtime.program import Program
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.vectors import add, load, splat, store
+
+_VALUES_AT_ONCE = 1 << 16
+
+
+@kernel
+def sum_rows(matrix: Floats, rows: int, stride: int, totals: Floats, continuing: bool) -> None:
+    """totals[n] = matrix[n] + matrix[stride + n] + ..., added in that order, from zero or from what it holds."""
+    width = len(totals)
+    for n in range(0, width, LANES):
+        total = load(totals, n) if continuing else splat(0)
+        for row in range(rows):
+            total = add(total, load(matrix, row * stride + n))
+        store(totals, n, total, width - n)
+
+
+@kernel
+def _add_moments(rows: Matrix, origin: Floats, sums: Doubles, squares: Doubles) -> None:
+    for row in range(len(rows)):
+        for column in range(len(origin)):
+            distance = np.float64(rows[row, column]) - np.float64(origin[column])
+            sums[column] += distance
+            squares[column] += distance * distance
+
+
+def moments_about(origin: Floats, samples: NDArray[Any]) -> tuple[Doubles, Doubles]:
+    """At each position of a sample, the sums of its distances from `origin` and of their squares, in sample order."""
+    sums, squares = np.zeros((2, origin.size))
+    chunk = buffer(max(1, _VALUES_AT_ONCE // origin.size), origin.size)
+    add_chunk = Program([[[_add_moments(chunk, origin, sums, squares)]]], private=[], max_threads=1)
+    for block in blocks(len(samples), len(chunk)):
+        count = block.stop - block.start
+        chunk[:count], chunk[count:] = samples[block].reshape(count, -1), origin
+        add_chunk()
+    return sums, squares

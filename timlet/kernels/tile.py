@@ -1,0 +1,120 @@
+"""The innermost loop of every product: a tile of C that stays in registers through the whole sum."""
+
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from timlet.kernels.runtime.instructions import (
+    I64,
+    VECTOR,
+    broadcast,
+    call,
+    load_vector,
+    store_lanes,
+    store_vector,
+    variable,
+)
+from timlet.kernels.runtime.language import Floats, Ints, primitive
+from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
+
+# How the sums relate to what C holds.
+OVERWRITE = 0  # they start from the bias
+CONTINUE = 1  # they start from C, so a sum in several calls is still one chain
+ADD = 2  # they start from the bias and are then added to C, row after row, so rows of C may overlap
+
+# Rows in a tile that is 1, 2, ... vectors wide: as many as the registers hold, and fewer for the last rows.
+# Each row also needs an address register, and x86 runs out of those after nine.
+TALL = (9, 9, 8, 6) if VECTOR_REGISTERS == 32 else (9, 6, 4)
+SHORT = (5, 5, 4, 4) if VECTOR_REGISTERS == 32 else (5, 4, 2)
+
+
+class _Operands(NamedTuple):
+    a: ir.Value
+    a_rows: ir.Value
+    a_columns: ir.Value
+    b: ir.Value
+    b_rows: ir.Value
+    c: ir.Value
+    c_rows: ir.Value
+    bias: ir.Value
+    mode: ir.Value
+    rows: ir.Value
+    depth: ir.Value
+    width: ir.Value
+
+
+@primitive
+def tile(
+    builder: ir.IRBuilder,
+    height: int,
+    vectors: int,
+    a: Floats,
+    a_rows: Ints,
+    a_columns: Ints,
+    b: Floats,
+    b_rows: Ints,
+    c: Floats,
+    c_rows: Ints,
+    bias: Floats,
+    mode: int,
+    rows: int,
+    depth: int,
+    width: int,
+) -> None:
+    """The top left `height` rows and `vectors` vectors of a product that has `rows` rows and `width` columns."""
+    operands = _Operands(a, a_rows, a_columns, b, b_rows, c, c_rows, bias, mode, rows, depth, width)
+    for tile_vectors, heights in enumerate(zip(TALL, SHORT, strict=True), start=1):
+        for tile_height in heights:
+            has_height = builder.icmp_signed("==", height, I64(tile_height))
+            with builder.if_then(builder.and_(has_height, builder.icmp_signed("==", vectors, I64(tile_vectors)))):
+                _emit_tile(builder, operands, tile_height, tile_vectors)
+
+
+def _emit_tile(builder: ir.IRBuilder, o: _Operands, height: int, vectors: int) -> None:
+    columns = [I64(vector * LANES) for vector in range(vectors)]
+    # Rows past the end repeat the last one, and are not stored.
+    last_row = builder.sub(o.rows, I64(1))
+    rows = [builder.select(builder.icmp_signed("<", I64(row), last_row), I64(row), last_row) for row in range(height)]
+
+    continuing = builder.icmp_signed("==", o.mode, I64(CONTINUE))
+    starts = [builder.select(continuing, _row(builder, o.c, o.c_rows, row), o.bias) for row in rows]
+    sums = [[variable(builder, load_vector(builder, start, column)) for column in columns] for start in starts]
+    _emit_sum(builder, o, [_row(builder, o.a, o.a_rows, row) for row in rows], columns, sums)
+
+    adding = builder.icmp_signed("==", o.mode, I64(ADD))
+    for row, row_sums in enumerate(sums):
+        with builder.if_then(builder.icmp_signed("<", I64(row), o.rows), likely=True):
+            c_row = _row(builder, o.c, o.c_rows, I64(row))
+            with builder.if_then(adding):
+                for column, total in zip(columns, row_sums, strict=True):
+                    builder.store(builder.fadd(load_vector(builder, c_row, column), builder.load(total)), total)
+            for column, total in zip(columns[:-1], row_sums[:-1], strict=True):
+                store_vector(builder, c_row, column, builder.load(total))
+            store_lanes(builder, c_row, columns[-1], builder.load(row_sums[-1]), builder.sub(o.width, columns[-1]))
+
+
+def _emit_sum(
+    builder: ir.IRBuilder, o: _Operands, a_rows: list[ir.Value], columns: list[ir.Value], sums: list[list[ir.Value]]
+) -> None:
+    """for k in range(depth): sums[row][column] = fma(A[row, k], B[k, column], sums[row][column])"""
+    counter = variable(builder, I64(0))
+    loop, done = builder.append_basic_block("sum"), builder.append_basic_block("summed")
+    builder.branch(loop)
+    builder.position_at_end(loop)
+    k = builder.load(counter)
+    b_row = _row(builder, o.b, o.b_rows, k)
+    b_vectors = [load_vector(builder, b_row, column) for column in columns]
+    for a_row, row_sums in zip(a_rows, sums, strict=True):
+        a_value = broadcast(builder, builder.load(_row(builder, a_row, o.a_columns, k)))
+        for b_vector, total in zip(b_vectors, row_sums, strict=True):
+            fused = call(builder, f"llvm.fma.v{LANES}f32", VECTOR, a_value, b_vector, builder.load(total))
+            builder.store(fused, total)
+    following = builder.add(k, I64(1))
+    builder.store(following, counter)
+    builder.cbranch(builder.icmp_signed("<", following, o.depth), loop, done)
+    builder.position_at_end(done)
+
+
+def _row(builder: ir.IRBuilder, array: ir.Value, table: ir.Value, index: ir.Value) -> ir.Value:
+    """The address of array[table[index]]."""
+    return builder.gep(array, [builder.sext(builder.load(builder.gep(table, [index])), I64)])

@@ -1,0 +1,23 @@
+"""Text for people. Notes and progress go to stderr."""
+
+import sys
+from collections.abc import Sequence
+
+
+def printable(text: object) -> str:
+    """Text with control characters spelled out, so that a name in a file can't drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def say(message: str) -> None:
+    from tqdm import tqdm  # slow to import, and the commands that only read files never need it
+
+    tqdm.write(printable(message), file=sys.stderr)
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,180 @@
+"""Frozen, checked configuration that is written the same way in Python and as a table of a recipe."""
+
+import dataclasses
+import functools
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Self,
+    TypeAlias,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import msgspec
+import numpy as np
+
+from timlet.errors import TimletError, at, suggest
+
+MAX_COUNT = 1 << 24
+
+Count: TypeAlias = Annotated[
+    int, msgspec.Meta(ge=1, le=MAX_COUNT, description=f"a whole number from 1 to {MAX_COUNT:,}")
+]
+Name: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=200, description="text of 1 to 200 characters")]
+
+
+def spelled(word: object, choices: Iterable[str]) -> str | None:
+    """The choice that `word` spells, whatever its letter case and separators."""
+    return next((choice for choice in choices if _letters(choice) == _letters(word)), None)
+
+
+def known_keys(table: object, choices: Iterable[str], noun: str = "key") -> dict[str, Any]:
+    """The table with each key spelled as among the choices. Any other key is refused."""
+    if not isinstance(table, Mapping):
+        raise TimletError(f"expected a table of keys and values, not {reprlib.repr(table)}")
+    choices, result = list(choices), {}
+    for written, value in table.items():
+        key = written if written in choices else spelled(written, choices)
+        if key is None:
+            raise TimletError(f"unknown {noun} {written!r}; {suggest(written, choices)}")
+        if key in result:
+            raise TimletError(f"the {noun} {key!r} is given twice")
+        result[key] = value
+    return result
+
+
+def checked(key: str, value: Any, annotation: Any) -> Any:
+    """`value` as the annotated type, or an error that says what `key` takes."""
+    members = _members(annotation)
+    for kind in members:
+        if isinstance(kind, type) and issubclass(kind, Settings):
+            if isinstance(value, kind):
+                return value
+            if isinstance(value, Mapping) or len(members) == 1:
+                with at(key):
+                    return kind.from_table(value)
+    plain = msgspec.to_builtins(value, enc_hook=_from_numpy)
+    for spelling in (plain, plain.strip().lower()) if isinstance(plain, str) else (plain,):
+        for kind in members:
+            try:
+                return msgspec.convert(spelling, kind, strict=False)
+            except msgspec.ValidationError as error:
+                reason = str(error)
+    if description := _description(annotation):
+        raise TimletError(f"{key} must be {description}, not {reprlib.repr(value)}")
+    raise TimletError(f"{key} can't be {reprlib.repr(value)} ({reason})")
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class Settings:
+    """A subclass is a frozen dataclass whose values are checked against their annotations."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True)(cls)
+
+    def __post_init__(self) -> None:
+        for key, annotation in _annotations(type(self)).items():
+            object.__setattr__(self, key, checked(key, getattr(self, key), annotation))
+
+    @classmethod
+    def from_table(cls, table: Any) -> Self:
+        return cls._from_values(table)
+
+    @classmethod
+    def _from_values(cls, table: Any) -> Self:
+        values = known_keys(table, _annotations(cls))
+        for field in dataclasses.fields(cls):
+            if field.name not in values and field.default is field.default_factory is dataclasses.MISSING:
+                raise TimletError(f"the key {field.name!r} is missing")
+        return cls(**values)
+
+    def table(self) -> dict[str, Any]:
+        """Every value, defaults included. TOML has no null, so `None` is left out."""
+        values = {key: getattr(self, key) for key in _annotations(type(self))}
+        return {
+            key: value.table() if isinstance(value, Settings) else msgspec.to_builtins(value)
+            for key, value in values.items()
+            if value is not None
+        }
+
+
+class TypedSettings(Settings):
+    """A family of settings, such as the layers, in which a table's `type` picks the class."""
+
+    type: ClassVar[str] = ""
+    _family: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, type: str = "") -> None:
+        super().__init_subclass__()
+        if TypedSettings in cls.__bases__:
+            cls._family = {}
+        cls.type = type
+        if type:
+            cls._family[type] = cls
+
+    @classmethod
+    def types(cls) -> list[str]:
+        return list(cls._family)
+
+    @classmethod
+    def from_table(cls, table: Any) -> Self:
+        if isinstance(table, str):
+            table = {"type": table}
+        if not isinstance(table, Mapping):
+            raise TimletError(f"expected a table with a type, not {reprlib.repr(table)}")
+        key = spelled("type", table)
+        if key is None:
+            raise TimletError(f"the key 'type' is missing; {suggest('', cls._family)}")
+        name = table[key] if table[key] in cls.types() else spelled(table[key], cls._family)
+        if name is None:
+            raise TimletError(f"unknown type {table[key]!r}; {suggest(table[key], cls._family)}")
+        return cls._family[name]._from_values({k: v for k, v in table.items() if k != key})
+
+    def table(self) -> dict[str, Any]:
+        return {"type": self.type, **super().table()}
+
+
+def _read_annotations(cls: Any) -> dict[str, Any]:
+    hints = get_type_hints(cls, include_extras=True)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+_annotations: Callable[[Any], dict[str, Any]] = functools.cache(_read_annotations)
+
+
+def _members(annotation: Any) -> list[Any]:
+    """A union's members, to be tried one by one. msgspec refuses some unions, and 0.23 crashes on others."""
+    bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    if get_origin(bare) in (Union, UnionType):
+        return [member for kind in get_args(bare) for member in _members(kind)]
+    return [annotation]
+
+
+def _description(annotation: Any) -> str | None:
+    """What an annotation, or the first member of a union, says that it takes."""
+    for kind in (annotation, *get_args(annotation)[:1]):
+        for note in reversed(getattr(kind, "__metadata__", ())):
+            if getattr(note, "description", None):
+                return note.description
+    return None
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TimletError(f"a setting must be a number, text or a list of them, not {reprlib.repr(value)}")
+
+
+def _letters(word: object) -> str:
+    return re.sub(r"[-_ ]", "", str(word)).lower()
