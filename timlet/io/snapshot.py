@@ -1,0 +1,68 @@
+"""A checkpoint in memory: what every format reads and writes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from timlet.errors import TimletError
+
+Manifest: TypeAlias = dict[str, Any]  # the tables of level 1
+
+_WHAT_LEVELS_ADD = {2: "weights", 3: "optimizer state or position in the data"}
+
+
+@dataclass(frozen=True)
+class Record:
+    """One array, the level that stores it, and a name for each of its axes."""
+
+    values: NDArray[Any]
+    level: int
+    axes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Records are named `<layer>/<slot>`, and stand in the order of the files."""
+
+    level: int
+    manifest: Manifest
+    records: dict[str, Record] = field(default_factory=dict)
+    path: Path | None = None  # where it was read from
+
+    @cached_property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: record.values for name, record in self.records.items()}
+
+    @property
+    def place(self) -> str:
+        return str(self.path or "the snapshot")
+
+    @property
+    def traced_samples(self) -> int:
+        """How many rows of the trace are real. The rest pad a short batch."""
+        return self.manifest.get("trace", {}).get("samples", 0)
+
+    def require_level(self, level: int, purpose: str) -> None:
+        if self.level < level:
+            raise TimletError(
+                f"{self.place}: {purpose} needs a level-{level} checkpoint; "
+                f"this is level {self.level}, which holds no {_WHAT_LEVELS_ADD[self.level + 1]}"
+            )
+
+    def copy_into(self, name: str, target: NDArray[Any]) -> None:
+        target[...] = self.array(name, target.shape)
+
+    def array(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+        """An array that must be there, in this shape."""
+        if name not in self.records or self.arrays[name].shape != shape:
+            raise TimletError(f"{self.place}: there is no array {name!r} of shape {list(shape)}")
+        return self.arrays[name]
+
+
+def checked_level(level: object) -> int:
+    if level not in (1, 2, 3):
+        raise TimletError(f"the level must be 1, 2 or 3, not {level!r}")
+    return (1, 2, 3).index(level) + 1

@@ -1,0 +1,66 @@
+"""Write level 1 as TOML, with numbers in the caller's C formats. No TOML library takes those."""
+
+import json
+import re
+import tomllib
+from dataclasses import dataclass
+from typing import Any
+
+from timlet.errors import TimletError
+from timlet.io.snapshot import Manifest
+
+
+@dataclass(frozen=True)
+class TextWriter:
+    """A number that would not read back the same in its format is written in full."""
+
+    float_format: str | None = None
+    int_format: str | None = None
+
+    def __post_init__(self) -> None:
+        for key, form, sample, example in (
+            ("float_format", self.float_format, 0.5, "%.6f"),
+            ("int_format", self.int_format, 1, "%4d"),
+        ):
+            try:
+                _ = form is None or form % sample + ""
+            except (TypeError, ValueError) as error:
+                raise TimletError(f"{key} must format one number, as {example!r} does, not be {form!r}") from error
+
+    def document(self, tables: Manifest) -> str:
+        lines = []
+        for name, content in tables.items():
+            header = f"[[{name}]]" if isinstance(content, list) else f"[{name}]"
+            for table in content if isinstance(content, list) else [content]:
+                lines += [header, *(self._entry(key, value) for key, value in table.items()), ""]
+        return "\n".join(lines)
+
+    def _entry(self, key: str, value: Any) -> str:
+        if isinstance(value, list) and value and isinstance(value[0], dict):  # an index: one array to a line
+            return "\n".join([f"{key} = [", *(f"  {self._value(item)}," for item in value), "]"])
+        bare_key = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else self._value(key)
+        return f"{bare_key} = {self._value(value)}"
+
+    def _value(self, value: Any) -> str:
+        match value:
+            case str() | bool():
+                return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+            case int():
+                return _number(value, self.int_format)
+            case float():
+                return _number(value, self.float_format)
+            case list() | tuple():
+                return f"[{', '.join(map(self._value, value))}]"
+            case dict():
+                return f"{{ {', '.join(self._entry(key, item) for key, item in value.items())} }}"
+        raise TimletError(f"level 1 can't hold the value {value!r}")
+
+
+def _number(value: float, form: str | None) -> str:
+    if form is not None and re.fullmatch(r" *[-+.\w]+ *", text := form % value):
+        try:
+            if repr(tomllib.loads(f"n = {text}")["n"]) == repr(value):
+                return text
+        except tomllib.TOMLDecodeError:
+            pass
+    return repr(value)

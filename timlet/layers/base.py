@@ -1,0 +1,133 @@
+"""The contract between a layer and the rest of timlet.
+
+A layer is frozen configuration plus methods, and owns no arrays. What `declare` returns is all that the checkpoint
+writer, the buffer plan and the optimizer know of it.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from timlet.errors import TimletError, suggest
+from timlet.settings import Name, TypedSettings
+
+if TYPE_CHECKING:
+    from timlet.kernels.ops import Ops
+
+Shape: TypeAlias = tuple[int, ...]  # of one sample
+Method = TypeVar("Method", bound=Callable[..., None])
+
+
+def axes_of(shape: Shape) -> tuple[str, ...]:
+    """What a feature map's axes are called."""
+    known = {1: ("features",), 2: ("length", "channels"), 3: ("height", "width", "channels")}
+    return known.get(len(shape), tuple(f"axis{index}" for index in range(len(shape))))
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Start from random values in [-limit, limit)."""
+
+    limit: float
+
+    @classmethod
+    def glorot(cls, fan_in: int, fan_out: int) -> Self:
+        """Keeps the variance in both directions (Glorot and Bengio, 2010)."""
+        return cls(math.sqrt(6 / (fan_in + fan_out)))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An array that training changes. It is stored at level 2."""
+
+    shape: Shape
+    init: ArrayLike | Uniform = 0.0
+    axes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An array for each sample that the forward pass leaves for the backward pass. It is stored at level 3."""
+
+    shape: Shape
+    dtype: DTypeLike = np.float32
+    axes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a layer needs for a given input shape. A `view` shares its input's memory, and has no passes."""
+
+    output: Shape
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    kept: Mapping[str, Kept] = field(default_factory=dict)
+    view: bool = False
+
+
+class Frame:
+    """The arrays of one layer for one batch. Write into them: `f.y[...] = ...`.
+
+    `x` and `y` are its input and output, and `dx` and `dy` their gradients. Each declared array is here under its
+    own name, and a parameter's gradient under "d" and that name. Backward overwrites gradients; it never adds to them.
+    """
+
+    x: NDArray[np.float32]
+    y: NDArray[np.float32]
+    dx: NDArray[np.float32]
+    dy: NDArray[np.float32]
+    needs_dx: bool  # false where nothing will read dx
+    ops: "Ops"  # only in a `recorded` method
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        raise AttributeError(f"this pass has no f.{name}; {suggest(name, vars(self))}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if value is not getattr(self, name):  # `f.y += 1` assigns the same array
+            raise TimletError(f"assigning to f.{name} would lose the result; write f.{name}[...] = ...")
+
+
+def recorded(method: Method) -> Method:
+    """Mark a pass that only calls `f.ops`. It runs once, when the plan is made, and compiled code replays it."""
+    vars(method)["is_recorded"] = True
+    return method
+
+
+def is_recorded(method: Callable[..., None]) -> bool:
+    return getattr(method, "is_recorded", False)
+
+
+class Layer(TypedSettings):
+    """Subclass it with `type="..."`, annotate the configuration, and write `declare`, `forward` and `backward`."""
+
+    name: Name | None = field(default=None, kw_only=True)
+    inputs: tuple[Name, ...] | None = field(default=None, kw_only=True)
+
+    default_name: ClassVar[str] = ""  # numbered to name a layer; the type serves where this is empty
+
+    def declare(self, x: Shape) -> Spec:
+        raise NotImplementedError(f"{type(self).__name__} has no declare method")
+
+    def forward(self, f: Frame) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+    def backward(self, f: Frame) -> None:
+        raise NotImplementedError(f"{type(self).__name__} has no backward method")
+
+    def written_out(self, x: Shape) -> Self:
+        """The same layer with every shorthand replaced by what it means for this input, as level 1 records it."""
+        return self
+
+
+class CostLayer(Layer):
+    """The last layer of a network that trains. It keeps a `label` and a `cost` for each sample, and has no `dy`."""
+
+    def score(self, f: Frame) -> None:
+        """Fill `f.cost` from the labels, and `f.totals` with the sums over the batch of cost and accuracy."""
+        raise NotImplementedError(f"{type(self).__name__} has no score method")

@@ -1,0 +1,22 @@
+from pathlib import Path
+
+from timlet import io
+from timlet.errors import at
+from timlet.io.levels import file_name
+from timlet.messages import say
+from timlet.network.network import Network
+
+
+def load(source: io.Source) -> Network:
+    """The network of a run or a checkpoint. From a recipe or a level-1 checkpoint, it is untrained."""
+    if isinstance(source, io.Snapshot) or not (Path(source).is_file() or _is_missing_recipe(Path(source))):
+        return Network.from_snapshot(io.read(source, level=2))
+    manifest = io.read_recipe(source)
+    if Path(source).name == file_name(1) and Path(source).with_name(file_name(2)).exists():
+        say(f"{source} is read as a recipe, so the network is untrained. For its weights, load the folder.")
+    with at(source):
+        return Network.from_manifest(manifest)
+
+
+def _is_missing_recipe(path: Path) -> bool:
+    return path.suffix == ".toml" and not path.exists()

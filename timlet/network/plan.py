@@ -1,0 +1,101 @@
+"""Give each declared array its memory, and record the layers' passes over it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.io import Record
+from timlet.kernels.buffers import buffer
+from timlet.kernels.ops import Ops
+from timlet.layers.base import CostLayer, Frame, Kept, axes_of, is_recorded
+from timlet.network.graph import INPUT, Node
+from timlet.network.parameters import FlatParameters
+
+
+class Plan:
+    """Buffers for up to `capacity` samples. Fill `raw` and `labels`, then run what was recorded for that many.
+
+    `scaling` holds the mean and the std, each in the input's shape. Memory that no pass touches costs nothing.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], parameters: FlatParameters, scaling: NDArray[np.float32], capacity: int
+    ) -> None:
+        self.nodes, self.parameters, self.capacity = nodes, parameters, capacity
+        self.gradients = FlatParameters(nodes)
+        self.totals: NDArray[np.float64] = buffer(2, dtype=np.float64)  # the batch's sums of cost and accuracy
+        self._scaling = scaling
+        self.raw: NDArray[np.float32] = buffer(capacity, *scaling.shape[1:])
+        self._maps = {INPUT: buffer(*self.raw.shape)}
+        self._map_gradients = {INPUT: buffer(*self.raw.shape)}
+        self._kept: dict[str, dict[str, NDArray[Any]]] = {}
+        for node in nodes:
+            shape = (capacity, *node.spec.output)
+            for maps in (self._maps, self._map_gradients):
+                maps[node.name] = maps[node.source].reshape(shape) if node.spec.view else buffer(*shape)
+            self._kept[node.name] = {
+                slot: buffer(capacity, *kept.shape, dtype=kept.dtype) for slot, kept in node.spec.kept.items()
+            }
+
+    @property
+    def output(self) -> NDArray[np.float32]:
+        return self._maps[self.nodes[-1].name]
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        return self._kept[self.nodes[-1].name]["label"]
+
+    def forward(self, samples: int, scored: bool) -> Ops:
+        """Start recording a pass over the first `samples` samples, with the forward half."""
+        ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in self._maps.values()))
+        ops.standardize(self.raw[:samples], self._scaling[0], self._scaling[1], self._maps[INPUT][:samples])
+        for node in self.nodes:
+            if not node.spec.view:
+                self._record(ops, node, node.layer.forward)
+            if scored and isinstance(node.layer, CostLayer):
+                self._record(ops, node, node.layer.score, totals=self.totals)
+        return ops
+
+    def backward(self, ops: Ops, to_input: bool = False) -> None:
+        """Add the backward half. Unless it goes `to_input`, it stops at the first layer that has parameters."""
+        wanted = {INPUT: to_input}
+        for node in self.nodes:
+            wanted[node.name] = wanted[node.source] or bool(node.spec.parameters)
+        for node in reversed(self.nodes):
+            if wanted[node.name] and not node.spec.view:
+                gradients = {f"d{slot}": self.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
+                dx, dy = (self._map_gradients[name][: ops.samples] for name in (node.source, node.name))
+                self._record(ops, node, node.layer.backward, dx=dx, dy=dy, needs_dx=wanted[node.source], **gradients)
+
+    def trace(self, samples: int, padded_to: int) -> Iterator[tuple[str, Record]]:
+        """What the last pass left, layer after layer, as views. Rows from `samples` on are zeroed."""
+
+        def record(batch: NDArray[Any], kept: Kept | None = None) -> Record:
+            batch[samples:padded_to] = 0
+            axes = kept.axes if kept and kept.axes is not None else axes_of(batch.shape[1:])
+            return Record(batch[:padded_to], 3, ("samples", *axes))
+
+        yield f"{INPUT}/raw", record(self.raw)
+        yield f"{INPUT}/feature_map", record(self._maps[INPUT])
+        yield f"{INPUT}/gradient", record(self._map_gradients[INPUT])
+        for node in self.nodes:
+            yield f"{node.name}/feature_map", record(self._maps[node.name])
+            for slot, kept in node.spec.kept.items():
+                yield f"{node.name}/{slot}", record(self._kept[node.name][slot], kept)
+            if not isinstance(node.layer, CostLayer):
+                yield f"{node.name}/gradient", record(self._map_gradients[node.name])
+            for name in (f"{node.name}/{slot}" for slot in node.spec.parameters):
+                yield f"{name}_gradient", Record(self.gradients.views[name], 3, self.gradients.axes(name))
+
+    def _record(self, ops: Ops, node: Node, method: Callable[[Frame], None], **extras: Any) -> None:
+        batches = {"x": self._maps[node.source], "y": self._maps[node.name], **self._kept[node.name]}
+        arrays = {slot: batch[: ops.samples] for slot, batch in batches.items()} | extras
+        arrays |= {slot: self.parameters.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
+        if is_recorded(method):
+            method(Frame(ops=ops, **arrays))
+        else:
+            ops.python(partial(method, Frame(**arrays)))
