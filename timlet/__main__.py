@@ -1,0 +1,5 @@
+import sys
+
+from timlet.cli import main
+
+sys.exit(main())

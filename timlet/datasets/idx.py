@@ -1,0 +1,88 @@
+"""IDX files, plain or gzipped, as MNIST and its relatives use them."""
+
+import gzip
+import re
+import zlib
+from math import prod
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.datasets.dataset import Dataset, Split
+from timlet.errors import TimletError, at
+from timlet.messages import shape_text
+
+_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_SPLIT_WORDS = {"train": "train", "val": "validation", "t10k": "test", "test": "test"}
+_CHUNK_BYTES = 1 << 22
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    with at(path), path.open("rb") as raw:
+        try:
+            return _parse(cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise TimletError(f"the gzip data is cut short or damaged ({error})") from error
+
+
+def read_pair(images: Path) -> Split:
+    """The samples in a file, with the labels in the file beside it that has "labels" for "images" in its name."""
+    x = read_array(images)
+    with at(images):
+        if "images" not in _words(images):
+            raise TimletError('name the IDX file that has "images" in its name, or the folder that holds it')
+        wanted = _words(images).replace("images", "labels")
+        labels = [file for file in _files(images.parent) if _words(file) == wanted]
+        if not labels:
+            raise TimletError('its labels are missing: no file beside it has the same name with "labels" for "images"')
+    y = read_array(labels[0])
+    with at(f"{images} and {labels[0].name}"):
+        return Split(x, y)
+
+
+def read_folder(folder: Path) -> Dataset:
+    """Each split is a pair of files, such as train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."""
+    found: dict[str, Path] = {}
+    with at(folder):
+        for file in _files(folder):
+            if match := re.search(f"({'|'.join(_SPLIT_WORDS)})[a-z]* images$", _words(file)):
+                first = found.setdefault(_SPLIT_WORDS[match[1]], file)
+                if _words(first) != _words(file):
+                    raise TimletError(f"it holds more than one data set: {first.name} and {file.name}")
+        if not found:
+            raise TimletError("no IDX files here, such as train-images-idx3-ubyte.gz")
+    splits = {split: read_pair(file) for split, file in found.items()}
+    return Dataset(splits.get("train"), splits.get("validation"), splits.get("test"))
+
+
+def _files(folder: Path) -> list[Path]:
+    """Sorted, so that a plain file comes before its gzipped twin."""
+    return sorted((file for file in folder.iterdir() if file.is_file() and file.name[0] != "."), key=_plain_first)
+
+
+def _plain_first(file: Path) -> tuple[bool, str]:
+    return file.suffix.lower() == ".gz", file.name
+
+
+def _words(file: Path) -> str:
+    """A file's name without what unpacking tools and mirrors change: case, separators and endings."""
+    return " ".join(re.split(r"[-_. ]+", re.sub(r"([-_.]idx.*|\.gz)$", "", file.name.lower())))
+
+
+def _parse(file: IO[bytes]) -> NDArray[Any]:
+    magic = file.read(4)
+    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= 9:
+        raise TimletError("not a format that timlet reads: data is an .npz file, or IDX files")
+    extents = file.read(4 * magic[3])
+    shape = [int.from_bytes(extents[start : start + 4]) for start in range(0, 4 * magic[3], 4)]
+    dtype = np.dtype(_DTYPES[magic[2]])
+    size = prod(shape) * dtype.itemsize
+    content = bytearray()  # it grows with what is really there, whatever the header claims
+    while len(content) <= size and (chunk := file.read(_CHUNK_BYTES)):
+        content += chunk
+    if len(content) != size or len(extents) < 4 * magic[3]:
+        found = f"only {len(content):,}" if len(content) <= size else "more"
+        raise TimletError(f"its header promises {shape_text(shape)} values in {size:,} bytes, but {found} follow")
+    return np.frombuffer(content, dtype).astype(dtype.newbyteorder("="), copy=False).reshape(shape)

@@ -1,0 +1,57 @@
+"""NumPy's own files. Nothing in them is ever unpickled."""
+
+import contextlib
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.datasets.dataset import Dataset, Split
+from timlet.errors import TimletError, at
+from timlet.settings import spelled
+
+_ENDINGS = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
+
+
+def read_npz(path: Path) -> Dataset:
+    """`x_train` and `y_train`; optionally `x_val` and `y_val`, `x_test` and `y_test`, and the names in `classes`."""
+    with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        splits = {split: _split(archive, endings) for split, endings in _ENDINGS.items()}
+        if not any(splits.values()):
+            holds = ", ".join(archive.files) or "nothing"
+            raise TimletError(f"expected samples in the arrays x_train and y_train, but it holds {holds}")
+        key = spelled("classes", archive.files)
+        classes = tuple(archive[key].astype(str).ravel().tolist()) if key else None
+    return Dataset(splits["train"], splits["validation"], splits["test"], classes)
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    with _reading(path):
+        return np.lib.format.open_memmap(path, mode="r")
+
+
+def _split(archive: Any, endings: list[str]) -> Split | None:
+    for ending in endings:
+        x, y = (spelled(f"{v}_{ending}", archive.files) or spelled(f"{ending}_{v}", archive.files) for v in "xy")
+        if x and y:
+            with at(f"{x} and {y}"):
+                return Split(archive[x], archive[y])
+        if x or y:
+            raise TimletError(f"it has {x or y}, but no {'y' if x else 'x'}_{ending}")
+    return None
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    with at(path):
+        try:
+            yield
+        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+            if "pickle" in str(error) or "Python objects" in str(error):
+                raise TimletError("it holds Python objects, which timlet never unpickles; save plain arrays") from error
+            raise TimletError(f"not a readable {path.suffix.lower()} file ({error})") from error

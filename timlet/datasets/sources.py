@@ -1,0 +1,51 @@
+"""Pick the reader for a name, a file or a folder."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from timlet.datasets import idx, numpy_files
+from timlet.datasets.dataset import Dataset
+from timlet.datasets.named import NAMES
+from timlet.errors import TimletError, suggest
+from timlet.settings import spelled
+
+
+def name_of(source: str | os.PathLike[str]) -> str | None:
+    """The data set that `source` names. A name never means a path; for a folder called mnist, write ./mnist."""
+    return spelled(source, NAMES) if isinstance(source, str) else None
+
+
+def load(source: str | os.PathLike[str]) -> Dataset:
+    """A data set by name, an .npz file, a folder of IDX files, or one IDX file of images with its labels beside it."""
+    if name := name_of(source):
+        return replace(NAMES[name](), source=name)
+    path = _existing(source)
+    if path.is_dir():
+        data = idx.read_folder(path)
+    elif path.suffix.lower() == ".npz":
+        data = numpy_files.read_npz(path)
+    elif path.suffix.lower() == ".npy":
+        raise TimletError(f"{source}: an .npy file has no labels; save x_train and y_train together in an .npz file")
+    else:
+        data = Dataset(idx.read_pair(path))
+    return replace(data, source=str(path.absolute()))
+
+
+def load_samples(source: str | os.PathLike[str]) -> NDArray[Any]:
+    """Samples to predict for: an .npy or IDX file, or a data set's test split (its last, if it has none)."""
+    if not name_of(source) and (path := _existing(source)).is_file() and path.suffix.lower() != ".npz":
+        return numpy_files.read_npy(path) if path.suffix.lower() == ".npy" else idx.read_array(path)
+    return load(source).reported()[1].x
+
+
+def _existing(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if not str(source) or not path.exists():
+        is_word = path.name == str(source) and not path.suffix
+        hint = f", and no data set has that name; {suggest(source, NAMES)}" if is_word else ""
+        raise TimletError(f"{source}: no such file or folder{hint}")
+    return path

@@ -1,0 +1,66 @@
+"""The data of one `fit`: checked against the network before any training, then served in shuffled batches."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from timlet import randomness
+from timlet.datasets import Dataset, Split
+from timlet.errors import TimletError, at
+from timlet.kernels.buffers import blocks
+from timlet.network import Network, Scaling
+from timlet.network.network import NetworkSettings
+from timlet.network.samples import check_finite
+
+_VALUES_AT_ONCE = 1 << 16
+
+
+def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
+    """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        for block in blocks(len(array), max(1, _VALUES_AT_ONCE // prod(array.shape[1:]))):
+            digest.update(np.ascontiguousarray(array[block], "<f4").data)
+    return digest.hexdigest()
+
+
+def checked_split(network: Network, split: Split, name: str, source: str | None) -> Split:
+    with at(f"{source}, {name} split" if source else f"the {name} data"):
+        x, labels = network.checked_batch(split.x, split.y)
+        check_finite(x)
+    return Split(x, labels)
+
+
+class Feed:
+    def __init__(self, data: Dataset, network: Network) -> None:
+        if not data.train:
+            hint = "; to train on its test images, name that file" if data.test and data.source else ""
+            raise TimletError(f"{data.source or 'the data'}: there are no training samples{hint}")
+        self.source = data.source
+        self.train = checked_split(network, data.train, "train", data.source)
+        self.validation = data.validation and checked_split(network, data.validation, "validation", data.source)
+        self.test = data.test and checked_split(network, data.test, "test", data.source)
+        self.digest = digest_of(self.train)
+        self.network_settings = self._learn(network, data.classes)
+        self._order_epoch, self._order = -1, np.empty(0, np.intp)
+
+    def batch(self, epoch: int, position: int, size: int) -> tuple[NDArray[Any], NDArray[np.int32]]:
+        if epoch != self._order_epoch:
+            self._order = randomness.permutation(len(self.train), self.network_settings.seed, "sample order", epoch)
+            self._order_epoch = epoch
+        chosen = self._order[position : position + size]
+        return self.train.x[chosen], self.train.y[chosen]
+
+    def _learn(self, network: Network, classes: tuple[str, ...] | None) -> NetworkSettings:
+        """The network's settings, with what they leave open filled in from the data."""
+        settings, outputs = network.settings, network.output_shape[-1]
+        if settings.scaling == "standardize":
+            settings = replace(settings, scaling=Scaling.standardizing(self.train.x, network.input_shape[-1]))
+        if settings.classes is None and classes:
+            settings = replace(settings, classes=(*classes, *network.classes[len(classes) :])[:outputs])
+        return settings

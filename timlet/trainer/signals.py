@@ -1,0 +1,38 @@
+"""Hold back a request to stop until the step has ended and the run is saved."""
+
+import signal
+import threading
+from types import FrameType
+from typing import Any, NoReturn, Self
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class StopRequests:
+    """Notes the first signal. It gives the caller's handlers back at once, so a second one acts as it would have."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self._callers_handlers: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():  # no other thread can set a handler
+            for number in _STOP_SIGNALS:
+                if signal.getsignal(number) is not None:  # a handler from outside Python could not be put back
+                    self._callers_handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._restore()
+
+    def stop(self) -> NoReturn:
+        assert self.received is not None
+        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        self.received = number
+        self._restore()
+
+    def _restore(self) -> None:
+        while self._callers_handlers:
+            signal.signal(*self._callers_handlers.popitem())
