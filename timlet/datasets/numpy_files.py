@@ -16,6 +16,7 @@ from timlet.errors import TimletError, at
 from timlet.settings import spelled
 
 _ENDINGS = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
+_UNREADABLE = ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError
 
 
 def read_npz(path: Path) -> Dataset:
@@ -51,7 +52,7 @@ def _reading(path: Path) -> Iterator[None]:
     with at(path):
         try:
             yield
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+        except _UNREADABLE as error:
             if "pickle" in str(error) or "Python objects" in str(error):
                 raise TimletError("it holds Python objects, which timlet never unpickles; save plain arrays") from error
             raise TimletError(f"not a readable {path.suffix.lower()} file ({error})") from error

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import xxhash
@@ -49,7 +49,7 @@ class _Level1(msgspec.Struct):
     training: dict[str, Any] = {}
     data: dict[str, Any] = {}
     state: dict[str, Any] = {}
-    trace: dict[str, int] = {}
+    trace: dict[str, Annotated[int, msgspec.Meta(ge=0)]] = {}
 
 
 def is_checkpoint(folder: Path) -> bool:

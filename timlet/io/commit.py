@@ -45,11 +45,11 @@ def new_folder(path: Path) -> Iterator[Path]:
             path.rename(previous)
         aside.rename(path)
         _sync_folder(path.parent)
-        shutil.rmtree(previous, ignore_errors=True)
     finally:
-        shutil.rmtree(aside, ignore_errors=True)
         if previous.exists() and not path.exists():
             previous.rename(path)
+        for leftover in (aside, previous):
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def committed(path: Path) -> Path:

@@ -24,6 +24,11 @@ def fma(builder: ir.IRBuilder, a: float, b: float, c: float) -> float:
 
 
 @primitive
+def sqrt(builder: ir.IRBuilder, value: float) -> float:
+    return call(builder, "llvm.sqrt.f32", F32, value)
+
+
+@primitive
 def _to_bits(builder: ir.IRBuilder, value: float) -> int:
     return builder.sext(builder.bitcast(value, I32), I64)
 

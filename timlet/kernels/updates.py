@@ -9,7 +9,7 @@ import numpy as np
 from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, single
-from timlet.kernels.scalars import fma
+from timlet.kernels.scalars import fma, sqrt
 
 _LEAST_VALUES_IN_TASK = 16384
 _MOST_TASKS = 64
@@ -91,13 +91,13 @@ def _adam(
     if control[APPLIED]:
         step = int(control[STEP])
         rate = single(control[LEARNING_RATE] / (1 - _power(betas[0], step)))
-        unbias = single(1 / math.sqrt(1 - _power(betas[1], step)))
+        unbias = single(1) / sqrt(single(1 - _power(betas[1], step)))
         beta1, rest1, beta2, rest2 = single(betas[0]), single(1 - betas[0]), single(betas[1]), single(1 - betas[1])
         for i in range(len(parameters)):
             g = gradients[i]
             m, v = fma(beta1, first[i], rest1 * g), fma(beta2, second[i], rest2 * g * g)
             first[i], second[i] = m, v
-            parameters[i] = fma(-rate, m / fma(math.sqrt(v), unbias, epsilon), parameters[i])
+            parameters[i] = fma(-rate, m / fma(sqrt(v), unbias, epsilon), parameters[i])
 
 
 def _record(ops: Recorder, u: Update, update: Callable[[slice], Call]) -> None:

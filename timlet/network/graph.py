@@ -47,6 +47,8 @@ def connect(layers: Sequence[Layer], input_shape: Shape) -> tuple[Node, ...]:
                 raise TimletError(f"the name {name!r} is already taken")
             if isinstance(layer, CostLayer) and number < len(layers):
                 raise TimletError("a cost layer must be the last layer")
+            if hasattr(layer, "output_shape"):
+                raise TimletError("level 1 keeps the key output_shape for itself, so give that setting another name")
             source = _source(layer, list(shapes))
             spec = layer.declare(shapes[source])
             parameters += sum(prod(parameter.shape) for parameter in spec.parameters.values())

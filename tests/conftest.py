@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import timlet
+from timlet.datasets.named import DEBIAN_FASHION_MNIST
+
+pytest.register_assert_rewrite("tests.gradient_checker", "tests.support")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TIMLET_TESTS_MUST_RUN"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_threads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    timlet.set_threads(None)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return timlet.datasets.load("digits")
+
+
+@pytest.fixture(scope="session")
+def twin():
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed; `make peers` installs it")
+    torch.set_num_threads(1)
+    from tests import torch_twin
+
+    return torch_twin
+
+
+@pytest.fixture
+def fashion_mnist():
+    if not DEBIAN_FASHION_MNIST.is_dir():
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    return "fashion-mnist"
+
+
+@pytest.fixture
+def real_files():
+    folder = Path(__file__).parents[2] / "shared" / "real"
+    if not folder.is_dir():
+        pytest.skip("there is no ../shared/real beside the checkout")
+    return folder

@@ -1,0 +1,131 @@
+import errno
+import os
+import shutil
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import timlet
+from tests.support import files_of, flip_bit, newest, small_network, small_trainer
+from timlet import DamageError, TimletError
+from timlet.io.checkpoint import digest
+from timlet.io.text import TextWriter
+
+
+@pytest.fixture
+def dump(digits):
+    trainer = small_trainer(batch_size=4)
+    trainer.step(digits.train.x[:4], digits.train.y[:4])
+    return trainer.save("dump")
+
+
+def test_no_changed_value_is_ever_loaded(dump):
+    random, original, refused = np.random.default_rng(0), timlet.io.read(dump), 0
+    for name, content in files_of(dump).items():
+        for trial in range(80):
+            position = random.integers(len(content))
+            flipped = bytes([content[position] ^ 1 << random.integers(8)])
+            (dump / name).write_bytes(content[:position] + (flipped + content[position + 1 :] if trial % 4 else b""))
+            try:
+                loaded = timlet.io.read(dump)
+            except TimletError:
+                refused += 1
+            else:  # the bit was in a comment, or in a digit that the value doesn't need
+                assert loaded.manifest == original.manifest
+                assert timlet.diff(loaded, original).equal
+        (dump / name).write_bytes(content)
+    assert refused > 220
+
+
+def test_damage_is_named_by_file_and_array(dump):
+    flip_bit(dump / "level2.bin", 6 * 9 * 4)
+    with pytest.raises(DamageError, match=r"level2\.bin: the array 'conv1/bias' fails its checksum"):
+        timlet.load(dump)
+
+
+def test_line_ends_may_change_but_values_may_not(dump):
+    text = (dump / "level1.toml").read_text()
+    (dump / "level1.toml").write_bytes(("\ufeff# a note\n" + text).replace("\n", "\r\n").encode())
+    assert timlet.io.read(dump).level == 3
+    (dump / "level1.toml").write_text(text.replace("learning_rate = 0.01", "learning_rate = 0.02"))
+    with pytest.raises(DamageError, match="edited or damaged"):
+        timlet.io.read(dump)
+
+
+def test_the_weights_load_without_level_3(dump):
+    (dump / "level3.bin").unlink()
+    assert timlet.load(dump).scaling == "none"
+    with pytest.raises(DamageError, match=r"level3\.bin: the file is missing"):
+        timlet.Trainer.load(dump)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda tables: tables["checkpoint"].update(format=2), "format 2 is newer than this timlet reads"),
+        (lambda tables: tables["arrays"]["level2"][-1].update(shape=[1 << 40]), "should have 4,398,046,"),
+        (lambda tables: tables["arrays"]["level2"][1].update(offset=0), "'conv1/bias' is not consistent"),
+        (lambda tables: tables["arrays"]["level2"][0].update(dtype="object"), "dtype"),
+        (lambda tables: tables["layer"][0].update(filters=7), "no array 'conv1/weights' of shape"),
+        (lambda tables: tables["layer"][1].update(type="os.system"), "unknown type 'os.system'"),
+        (lambda tables: tables["state"].pop("position"), r"\[state\]: .*position"),
+        (lambda tables: tables["trace"].update(samples=-1), "samples"),
+    ],
+)
+def test_a_forged_level_1_is_refused(dump, change, message):
+    tables = tomllib.loads((dump / "level1.toml").read_text())
+    change(tables)
+    tables["checkpoint"]["digest"] = digest(tables)
+    (dump / "level1.toml").write_text(TextWriter().document(tables))
+    with pytest.raises(TimletError, match=message):
+        timlet.Trainer.load(dump)
+
+
+def test_a_run_means_its_newest_sound_checkpoint(digits, capsys):
+    small_trainer("run").fit(digits, epochs=2)
+    flip_bit(newest("run") / "level3.bin")
+    assert timlet.io.read("run").manifest["state"]["step"] == 13
+    assert "Skipped a damaged checkpoint: run/step-00000026/level3.bin" in capsys.readouterr().err
+    Path("run/step-00000013/level1.toml").write_text("")
+    with pytest.raises(DamageError, match="none of the run's checkpoints is sound"):
+        timlet.load("run")
+
+
+def test_saving_replaces_a_checkpoint_whole(dump):
+    small_network(seed=1).save(dump)
+    assert sorted(files_of(".")) == ["dump/level1.toml", "dump/level2.bin"]
+    assert timlet.load(dump).settings.seed == 1
+
+
+@pytest.mark.parametrize("file", ["place", "place/notes.txt", "place/level1.toml"])
+def test_saving_replaces_nothing_else(file):
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text("mine")
+    with pytest.raises(TimletError, match=r"^place: "):
+        small_network().save("place")
+    assert files_of(".") == {file: b"mine"}
+
+
+@pytest.mark.parametrize("function", ["fsync", "rename"])
+def test_a_save_that_fails_or_dies_at_any_point_leaves_a_checkpoint(monkeypatch, function):
+    real, calls = getattr(os, function), []
+
+    def failing(*arguments):
+        calls.append(arguments)
+        if len(calls) == fail_at:
+            shutil.copytree("saves", f"died-at-{fail_at}")  # what a kill at this moment would leave
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(*arguments)
+
+    for fail_at in range(1, {"fsync": 4, "rename": 2}[function] + 1):
+        small_network(seed=1).save("saves/net")
+        calls.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(os, function, failing)
+            with pytest.raises(TimletError, match="saves/net: No space left"):
+                small_network(seed=2).save("saves/net")
+        assert [path.name for path in Path("saves").iterdir()] == ["net"]
+        for folder in ("saves", f"died-at-{fail_at}"):
+            assert timlet.load(f"{folder}/net").settings.seed in (1, 2)

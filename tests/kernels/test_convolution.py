@@ -1,0 +1,79 @@
+"""The three passes against plain float64 loops, on shapes that reach every way of splitting them."""
+
+import numpy as np
+import pytest
+
+from timlet.kernels.buffers import buffer
+from timlet.kernels.ops import Ops
+from timlet.kernels.window import Window
+
+
+def reference(x, weights, bias, dy, window):
+    top, bottom, left, right = window.pads
+    padded = np.pad(x.astype(np.float64), ((0, 0), (top, bottom), (left, right), (0, 0)))
+    y, dweights, dpadded = np.zeros(dy.shape) + bias, np.zeros(weights.shape), np.zeros(padded.shape)
+    for row, column in np.ndindex(window.size):
+        rows = slice(row, row + (dy.shape[1] - 1) * window.stride[0] + 1, window.stride[0])
+        columns = slice(column, column + (dy.shape[2] - 1) * window.stride[1] + 1, window.stride[1])
+        y += padded[:, rows, columns] @ weights[row, column]
+        dweights[row, column] = np.tensordot(padded[:, rows, columns], dy, ([0, 1, 2], [0, 1, 2]))
+        dpadded[:, rows, columns] += dy @ weights[row, column].T
+    dx = dpadded[:, top : top + x.shape[1], left : left + x.shape[2]]
+    return y, dweights, dy.sum((0, 1, 2), dtype=np.float64), dx
+
+
+def check(x_shape, filters, window, largest_map=0):
+    random = np.random.default_rng(0)
+
+    def whole_numbers(*shape):  # their sums are exact in float32, so the results must be equal, not just close
+        array = buffer(*shape)
+        array[...] = random.integers(-4, 5, shape)
+        return array
+
+    y_shape = (x_shape[0], *window.output(*x_shape[1:3]), filters)
+    shapes = x_shape, (*window.size, x_shape[3], filters), (filters,), y_shape
+    x, weights, bias, dy = (whole_numbers(*shape) for shape in shapes)
+    dx, dweights, dbias, y = (whole_numbers(*shape) for shape in shapes)  # stale values, which must not show
+    ops = Ops(len(x), max(x[0].size, y[0].size, largest_map))
+    ops.convolve(x, weights, bias, y, window)
+    ops.convolve_grad_weights(x, dy, dweights, dbias, window)
+    ops.convolve_grad_input(dy, weights, dx, window)
+    run = ops.finish()
+    for _ in range(2):
+        run()
+        for got, expected in zip((y, dweights, dbias, dx), reference(x, weights, bias, dy, window), strict=True):
+            np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "filters", "window", "largest_map"),
+    [
+        pytest.param((64, 12, 12, 20), 50, Window((5, 5)), 0, id="by groups, with partial sums"),
+        pytest.param((50, 14, 9, 7), 33, Window((3, 3), pads=(1, 1, 1, 1)), 30000, id="several groups in a part"),
+        pytest.param((2, 40, 37, 16), 70, Window((3, 3), pads=(1, 0, 2, 1)), 0, id="too few samples to go by groups"),
+        pytest.param((20, 3, 3, 130), 140, Window((3, 3), pads=(1, 1, 1, 1)), 0, id="small maps and a deep sum"),
+        pytest.param((37, 1, 1, 1301), 203, Window((1, 1)), 0, id="wide dense"),
+        pytest.param((1, 1, 1, 2500), 1100, Window((1, 1)), 0, id="wide dense on one sample"),
+        pytest.param((2100, 1, 1, 9), 3, Window((1, 1)), 0, id="tiny dense on a large batch"),
+        pytest.param((5, 8, 6, 3), 4, Window((2, 2), (2, 2)), 0, id="windows that tile the input"),
+        pytest.param((5, 7, 6, 3), 4, Window((2, 2), (2, 2), (1, 0, 0, 0)), 0, id="windows that tile the padding"),
+        pytest.param((5, 9, 7, 3), 4, Window((2, 2), (2, 2)), 0, id="windows that leave a border"),
+        pytest.param((3, 9, 9, 2), 5, Window((1, 2), (3, 4), (4, 0, 0, 5)), 0, id="gaps, and windows of only padding"),
+    ],
+)
+def test_each_way_of_splitting(x_shape, filters, window, largest_map):
+    check(x_shape, filters, window, largest_map)
+
+
+@pytest.mark.parametrize("width", [*range(1, 20), 31, 32, 33, 48, 49, 64, 65, 81, 113, 129])
+def test_every_tile_shape_and_remainder(width):
+    for rows in (1, 4, 5, 6, 7, 9, 10, 11, 19):
+        check((rows, 1, 1, rows + 1), width, Window((1, 1)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_geometry(seed):
+    random = np.random.default_rng(seed)
+    size, stride, pads = (tuple(random.integers(*bounds).tolist()) for bounds in ((1, 6, 2), (1, 4, 2), (0, 3, 4)))
+    x_shape = tuple(random.integers((1, 5, 5, 1), (40, 18, 18, 40)).tolist())
+    check(x_shape, int(random.integers(1, 80)), Window(size, stride, pads))

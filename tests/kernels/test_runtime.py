@@ -1,0 +1,126 @@
+import ctypes
+import ctypes.util
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import timlet
+from tests.support import AVX2, flip_bit, python, random_network, small_trainer
+from timlet.kernels.buffers import buffer
+from timlet.kernels.elementwise import _relu_forward
+
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+
+PREDICT = """
+import sys, timlet
+print(timlet.Network([timlet.layers.ReLU()], [2]).predict([[-1, 3]]).tolist(), "numba" in sys.modules)
+"""
+
+RANDOM_NETWORKS = """
+import numpy as np, timlet, xxhash
+from tests.support import random_network
+from timlet.kernels.runtime.target import LANES
+print(LANES)
+for seed in range(40):
+    network, x, y = random_network(np.random.default_rng(seed))
+    trainer = timlet.Trainer(network, [timlet.Adam(), timlet.SGD(0.01, 0.9), timlet.SGD()][seed % 3], len(x))
+    for _ in range(2):
+        trainer.step(x, y)
+    print(xxhash.xxh3_64_hexdigest(b"".join(array.tobytes() for array in trainer.snapshot().arrays.values())))
+"""
+
+
+def state_bytes(trainer):
+    return {name: array.tobytes() for name, array in trainer.snapshot().arrays.items()}
+
+
+def trained_bytes(digits):
+    trainer = small_trainer()
+    trainer.fit(digits, epochs=3, progress=False)
+    return state_bytes(trainer)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_thread_count_changes_no_bit(seed):
+    results = []
+    for threads in (1, 2, 5):
+        timlet.set_threads(threads)
+        network, x, y = random_network(np.random.default_rng(seed))
+        trainer = timlet.Trainer(network, timlet.Adam(), len(x))
+        for _ in range(3):
+            trainer.step(x, y)
+        results.append(state_bytes(trainer))
+    assert results[0] == results[1] == results[2]
+
+
+@x86_only
+@pytest.mark.parametrize(
+    ("processor", "lanes"),
+    [(AVX2, "8"), ({"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "+sse4.2"}, "4")],
+    ids=["AVX2", "SSE without FMA"],
+)
+def test_the_vector_width_changes_no_bit(processor, lanes):
+    _, *native = python("-c", RANDOM_NETWORKS)[0].split()
+    used, *other = python("-c", RANDOM_NETWORKS, **processor)[0].split()
+    assert used == lanes
+    assert len(native) == 40
+    assert other == native
+
+
+def test_python_threads_can_train_at_once(digits):
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(trained_bytes, [digits] * 3)) == [trained_bytes(digits)] * 3
+
+
+def test_a_forked_child_can_train():
+    script = """
+import multiprocessing, timlet
+from tests.support import small_trainer
+def train(_):
+    timlet.set_threads(2)
+    return small_trainer().fit("digits", epochs=1, progress=False).test.cost
+before = train(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map(train, [0]) == [before])
+"""
+    assert python("-c", script)[0] == "True\n"
+
+
+@x86_only
+def test_kernels_neither_use_nor_change_the_callers_float_mode():
+    network, x, _ = random_network(np.random.default_rng(1))
+    expected = network.predict(x)
+    libm, round_upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
+    libm.fesetround(round_upward)
+    try:
+        got, sum_afterwards = network.predict(x), np.float32(1) + np.float32(1e-10)
+    finally:
+        libm.fesetround(0)
+    assert got.tobytes() == expected.tobytes()
+    assert sum_afterwards > 1
+    assert np.float32(1e-38) * np.float32(0.01) > 0
+
+
+def test_the_cache_spares_numba_and_heals_itself(tmp_path):
+    cache = {"XDG_CACHE_HOME": str(tmp_path)}
+    assert python("-c", PREDICT, **cache)[0] == "[[0.0, 3.0]] True\n"
+    assert python("-c", PREDICT, **cache) == ("[[0.0, 3.0]] False\n", "")
+    first, second, *_ = tmp_path.rglob("timlet.kernels.*")
+    flip_bit(first, 200)
+    second.write_bytes(b"")
+    assert python("-c", PREDICT, **cache)[0] == "[[0.0, 3.0]] True\n"
+    assert python("-c", PREDICT, **cache)[0] == "[[0.0, 3.0]] False\n"
+
+
+def test_a_cache_that_cant_be_written_only_costs_time():
+    Path("file").touch()
+    assert python("-c", PREDICT, XDG_CACHE_HOME=str(Path("file").absolute()))[0] == "[[0.0, 3.0]] True\n"
+
+
+@pytest.mark.parametrize("wrong", [np.zeros(4), buffer(8)[::2]], ids=["dtype", "strided"])
+def test_a_kernel_refuses_an_array_that_it_would_misread(wrong):
+    with pytest.raises(TypeError, match="takes a contiguous"):
+        _relu_forward(wrong, buffer(4))

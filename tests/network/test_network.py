@@ -1,0 +1,141 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import timlet
+from tests.support import python, random_network, small_network
+from timlet import TimletError
+from timlet import layers as L
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ([L.MaxPool(2), L.Conv2D(4, 5)], r"layer 2 \(conv1\): its 5x5 window doesn't fit in its 4x4x1 input"),
+        (
+            [L.Flatten(), L.MaxPool(2)],
+            r"layer 2 \(max_pool1\): needs an input of height x width x channels, but gets 64",
+        ),
+        ([L.Reshape((5, 13))], r"layer 1 \(reshape1\): shape \[5, 13\] holds 65 values, but its 8x8x1 input has 64"),
+        ([L.Reshape((5, -1))], "holds a multiple of 5 values"),
+        ([L.Reshape((-1, -1))], "-1 only once"),
+        ([L.ReLU(name="a"), L.ReLU(name="a")], r"layer 2 \(a\): the name 'a' is already taken"),
+        ([L.ReLU(name="input")], "already taken"),
+        ([L.ReLU(inputs=["inptu"])], "'inptu' is no earlier layer; did you mean 'input'"),
+        ([L.ReLU(), L.ReLU(inputs=["input"])], "leaves the layer 'relu1' unused"),
+        ([L.Dense(3), L.SoftmaxCost(), L.ReLU()], "must be the last"),
+        ([L.Dense(1), L.SoftmaxCost()], "at least 2 classes"),
+        ([L.Dense(1 << 20), L.Dense(1 << 20)], r"layer 2 \(dense2\): brings the network to .* the limit is"),
+        ([L.ReLU], r"layer 1: expected a layer, such as ReLU\(\)"),
+        ([], "from 1 to"),
+    ],
+)
+def test_a_bad_network_is_refused_by_layer(layers, message):
+    with pytest.raises(TimletError, match=message):
+        timlet.Network(layers, (8, 8, 1))
+
+
+def test_default_names_step_around_given_ones():
+    network = timlet.Network([L.Dense(2), L.Dense(2, name="dense1"), L.Dense(2)], [2])
+    assert [node.name for node in network.nodes] == ["dense2", "dense1", "dense3"]
+
+
+def test_weights_start_from_the_seed_and_the_name_alone():
+    def weights(seed, *before):
+        return timlet.Network([*before, L.Dense(200, name="d")], [100], seed).parameters["d/weights"]
+
+    assert np.array_equal(weights(0), weights(0, L.Dense(100)))
+    assert abs(np.corrcoef(weights(0).ravel(), weights(1).ravel())[0, 1]) < 0.03
+    assert weights(0).var() == pytest.approx(2 / 300, rel=0.03)
+    assert abs(weights(0).mean()) < 0.002
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_samples_outputs_dont_depend_on_its_batch(seed):
+    random = np.random.default_rng(seed)
+    network, *_ = random_network(random)
+    x = random.standard_normal((300, *network.input_shape))
+    whole = network.predict(x)
+    assert whole.dtype == np.float32
+    for part in (slice(0, 1), slice(290, 297), slice(5, 5)):
+        assert network.predict(x[part]).tobytes() == whole[part].tobytes()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: x.reshape(-1, 8, 8),
+        lambda x: x.reshape(-1, 64),
+        lambda x: x.reshape(-1, 1, 8, 8),
+        lambda x: np.asfortranarray(x, ">f8"),
+        lambda x: x.tolist(),
+    ],
+)
+def test_samples_may_come_in_any_unambiguous_form(digits, form):
+    network, x = small_network(), digits.test.x[:9]
+    assert np.array_equal(network.predict(form(x)), network.predict(x))
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (
+            np.zeros((2, 3, 4, 5)),
+            "each sample is 3x4x5, but the network's input_shape is 4x5x3; the channels must come",
+        ),
+        (np.zeros((2, 5, 4, 3)), "each sample is 5x4x3"),
+        (np.zeros((4, 5, 3)), r"one 4x5x3 sample, not a batch .* x\[None\]"),
+        ([["a"]], "they are text"),
+        ([[1, 2], [3]], "not all of one shape"),
+    ],
+)
+def test_samples_that_dont_fit_are_refused(x, message):
+    with pytest.raises(TimletError, match=message):
+        timlet.Network([L.ReLU()], (4, 5, 3)).predict(x)
+
+
+def test_evaluation_matches_a_count_by_hand():
+    network = timlet.Network([L.SoftmaxCost()], [3], classes=["a", "b", "c"])
+    x = np.log([[0.5, 0.25, 0.25], [0.5, 0.25, 0.25], [0.25, 0.5, 0.25], [0.5, 0.25, 0.25]])
+    result = network.evaluate(np.tile(x, (100, 1)), [0, 1, 1, 1] * 100)
+    assert (result.samples, result.accuracy) == (400, 0.5)
+    assert result.cost == pytest.approx(1.5 * np.log(2))
+    assert [tuple(vars(score).values()) for score in result.classes] == [
+        ("a", 100, 1, 1 / 3),
+        ("b", 300, 1 / 3, 1),
+        ("c", 0, None, None),
+    ]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda network: pickle.loads(pickle.dumps(network))])
+def test_a_copy_has_weights_of_its_own(digits, duplicate):
+    network = small_network(scaling=timlet.Scaling(4, 6))
+    before = network.predict(digits.test.x)
+    copied = duplicate(network)
+    network.parameters["dense1/bias"][0] = 9
+    assert np.array_equal(copied.predict(digits.test.x), before)
+    assert not np.array_equal(network.predict(digits.test.x), before)
+
+
+def test_threads_can_share_a_network(digits):
+    network, inputs = small_network(), np.array_split(digits.train.x, 40)
+    with ThreadPoolExecutor(4) as threads:
+        assert np.array_equal(
+            np.concatenate(list(threads.map(network.predict, inputs))), network.predict(digits.train.x)
+        )
+
+
+def test_building_saving_and_reading_need_no_compiler():
+    script = """
+import sys
+sys.modules["numba"] = sys.modules["llvmlite"] = None
+import timlet.cli
+from tests.support import small_network
+small_network().save("net")
+assert timlet.load("net").output_shape == (10,)
+sys.exit(sum(timlet.cli.main(words.split()) for words in ["inspect net", "verify net", "diff net net"]))
+"""
+    assert "conv1/weights" in python("-c", script)[0]

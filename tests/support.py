@@ -1,0 +1,109 @@
+"""Networks and small helpers that many tests share."""
+
+import gzip
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+import timlet
+from timlet import layers as L
+from timlet.io.sources import checkpoints_of
+
+ROOT = Path(__file__).parents[1]
+DIGITS_RECIPE = ROOT / "examples" / "digits.toml"
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+
+
+def small_network(**options):
+    layers = [L.Conv2D(6, 3, padding="same"), L.ReLU(), L.MaxPool(2), L.Flatten(), L.Dense(10), L.SoftmaxCost()]
+    return timlet.Network(layers, (8, 8, 1), **options)
+
+
+def small_trainer(run_dir=None, optimizer=None, batch_size=100, **options):
+    """On `digits`, an epoch is 13 steps, and the last has 61 samples."""
+    return timlet.Trainer(small_network(**options), optimizer or timlet.Adam(0.01), batch_size, run_dir)
+
+
+def random_network(random):
+    """A chain with odd sizes, strides and pads, and a batch for it."""
+
+    def pair(high):
+        return tuple(random.integers(1, np.asarray(high) + 1, 2).tolist())
+
+    shape = input_shape = (*random.integers(5, 20, 2).tolist(), int(random.choice([1, 3, 5, 16, 19])))
+    layers = []
+    for _ in range(random.integers(1, 5)):
+        size = pair(np.minimum(shape[:2], 4))
+        padding = ["valid", "same", tuple(random.integers(0, 4, 4).tolist())][random.integers(3)]
+        filters = int(random.choice([1, 7, 16, 21, 50, 70]))
+        conv = L.Conv2D(filters, size, pair(random.integers(1, 4)), padding)
+        layers.append([conv, conv, L.MaxPool(size, pair(3)), L.AvgPool(size, pair(3)), L.ReLU()][random.integers(5)])
+        shape = timlet.Network(layers, input_shape).output_shape
+    heads = [
+        [L.Conv2D(3, 1)],
+        [L.Flatten(), L.Dense(int(random.integers(2, 300))), L.ReLU(), L.Dense(5)],
+        [L.Dense(24), L.Reshape((2, 3, 4))],
+    ]
+    network = timlet.Network([*layers, *heads[random.integers(3)], L.SoftmaxCost()], input_shape, scaling=None)
+    for name, values in network.parameters.items():
+        if name.endswith("/bias"):
+            values[...] = random.normal(0, 0.1, values.shape)
+    samples = int(random.choice([1, 2, 7, 33, 70]))
+    x = random.standard_normal((samples, *input_shape), np.float32)
+    return network, x, random.integers(network.output_shape[-1], size=(samples, *network.output_shape[:-1]))
+
+
+def newest(run):
+    return list(checkpoints_of(Path(run)).values())[-1]
+
+
+def files_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_same_files(a, b):
+    first, second = files_of(a), files_of(b)
+    assert first
+    assert [name for name in first | second if first.get(name) != second.get(name)] == []
+
+
+def assert_same_end(run, other):
+    assert_same_files(newest(run), newest(other))
+    assert Path(run, "metrics.csv").read_text() == Path(other, "metrics.csv").read_text()
+
+
+def flip_bit(path, position=0):
+    content = bytearray(Path(path).read_bytes())
+    content[position] ^= 1
+    Path(path).write_bytes(content)
+
+
+def write_idx(path, array):
+    code = {"uint8": 8, "int16": 11, "int32": 12, "float32": 13}[array.dtype.name]
+    content = bytes([0, 0, code, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    content += array.astype(array.dtype.newbyteorder(">")).tobytes()
+    Path(path).write_bytes(gzip.compress(content) if str(path).lower().endswith(".gz") else content)
+
+
+def start_python(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)} | environment, **pipes)
+
+
+def python(*arguments, **environment):
+    """Run to success in a process of its own, and give stdout and stderr."""
+    process = start_python(*arguments, **environment)
+    out, err = process.communicate(timeout=400)
+    assert process.returncode == 0, err
+    return out, err
+
+
+def wait_for_checkpoints(process, run, count):
+    while len(list(Path(run).glob("step-*"))) < count:
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.002)
