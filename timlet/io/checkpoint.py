@@ -39,6 +39,10 @@ class _Network(msgspec.Struct):
     input_shape: list[int]
 
 
+class _Trace(msgspec.Struct):
+    samples: Annotated[int, msgspec.Meta(ge=0)]
+
+
 class _Level1(msgspec.Struct):
     """What any reader may rely on, without knowing the layers."""
 
@@ -49,7 +53,7 @@ class _Level1(msgspec.Struct):
     training: dict[str, Any] = {}
     data: dict[str, Any] = {}
     state: dict[str, Any] = {}
-    trace: dict[str, Annotated[int, msgspec.Meta(ge=0)]] = {}
+    trace: _Trace | None = None
 
 
 def is_checkpoint(folder: Path) -> bool:
