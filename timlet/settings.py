@@ -100,8 +100,11 @@ class Settings:
         return cls(**values)
 
     def table(self) -> dict[str, Any]:
-        """Every value, defaults included. TOML has no null, so `None` is left out."""
+        """Every value, defaults included. TOML has no null, so `None` is left out, and must be the default."""
         values = {key: getattr(self, key) for key in _annotations(type(self))}
+        for field in dataclasses.fields(self):
+            if values[field.name] is None and field.default is not None:
+                raise TimletError(f"level 1 can record {field.name} = None only if that is its default")
         return {
             key: value.table() if isinstance(value, Settings) else msgspec.to_builtins(value)
             for key, value in values.items()

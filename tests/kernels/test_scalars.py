@@ -1,7 +1,5 @@
 import numpy as np
-import pytest
 
-from timlet.kernels.runtime import machine_code
 from timlet.kernels.runtime.language import Floats, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.scalars import exp, log
@@ -11,11 +9,6 @@ from timlet.kernels.scalars import exp, log
 def _exp_and_log(x: Floats, exps: Floats, logs: Floats) -> None:
     for i in range(len(x)):
         exps[i], logs[i] = exp(x[i]), log(x[i])
-
-
-@pytest.fixture(autouse=True)
-def _keep_this_kernel_out_of_the_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr(machine_code, "cache_folder", lambda: tmp_path)
 
 
 def exp_and_log(x):

@@ -18,6 +18,7 @@ def load(text):
     [
         pytest.param("\ufeff" + CLEAN, id="byte-order mark"),
         pytest.param(CLEAN.replace("\n", "\r\n"), id="CRLF"),
+        pytest.param(CLEAN.replace("\n", "\r"), id="CR"),
         pytest.param(CLEAN.replace("[network]", "[Network]").replace("filters", "FILTERS"), id="case of keys"),
         pytest.param(CLEAN.replace("conv2d", "Conv2D").replace("max_pool", "MaxPool"), id="types as in Python"),
         pytest.param(CLEAN.replace("input_shape", "input-shape").replace("same", "SAME"), id="hyphen, case of a word"),
@@ -42,7 +43,8 @@ def test_a_recipe_as_people_type_it(text):
         (CLEAN.replace('name = "digits"', "scaling = { men = 1 }"), r"\[network\]: scaling: unknown key 'men'"),
         (CLEAN.replace('name = "digits"', 'classes = ["a"]'), "classes has 1 names, but the network has 10 outputs"),
         (CLEAN.replace("size = 2", "size = 2 2"), r"not valid TOML: .* line 27"),
-        (CLEAN.encode("utf-16"), "line 1 is not UTF-8"),
+        (CLEAN.encode("utf-16"), "this is not UTF-8 text"),
+        (CLEAN.replace("size = 2", "size =\xa02"), r"line 27, .*'size =\\xa02'"),
         ("a = " + "[" * 5000, "nested too deeply"),
         ("", r"\[network\] is missing"),
         ("[network]\ninput_shape = [1]", "there are no layers"),

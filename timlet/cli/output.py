@@ -12,7 +12,7 @@ from timlet.messages import printable, say
 
 def read_and_announce(path: str, level: int = 3) -> io.Snapshot:
     snapshot = io.read(path, level)
-    if snapshot.path != Path(path):
+    if snapshot.path != Path(path).expanduser():
         say(f"Using {snapshot.place}")
     return snapshot
 

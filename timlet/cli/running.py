@@ -6,7 +6,7 @@ import numpy as np
 
 from timlet.cli.output import print_json, print_line, print_table, read_and_announce
 from timlet.messages import counted
-from timlet.trainer import FitResult, jobs
+from timlet.trainer import FitResult, jobs, scoring
 
 
 def train(a: Namespace) -> int:
@@ -21,7 +21,7 @@ def resume(a: Namespace) -> int:
 
 def evaluate(a: Namespace) -> int:
     snapshot = read_and_announce(a.checkpoint, level=2)
-    split, scores = jobs.evaluate(snapshot, a.data, a.split)
+    split, scores = scoring.evaluate(snapshot, a.data, a.split)
     if a.json:
         print_json({"checkpoint": snapshot.place, "split": split, **vars(scores)})
         return 0
@@ -35,7 +35,7 @@ def evaluate(a: Namespace) -> int:
 
 def predict(a: Namespace) -> int:
     snapshot = read_and_announce(a.checkpoint, level=2)
-    predictions = jobs.predict(snapshot, *a.inputs)
+    predictions = scoring.predict(snapshot, *a.inputs)
     if a.json:
         print_json({"checkpoint": snapshot.place, "predictions": predictions})
         return 0

@@ -66,7 +66,7 @@ def write(
     """Write a checkpoint, whole or not at all. It may replace another checkpoint, but nothing else."""
     text = TextWriter(float_format, int_format)
     with at(path):
-        target = Path(path).resolve()
+        target = Path(path).expanduser().resolve()
         _check_replaceable(target)
         with commit.new_folder(target) as folder:
             tables = {"checkpoint": {"format": FORMAT, "level": snapshot.level}, **snapshot.manifest}
@@ -76,7 +76,7 @@ def write(
                 tables.setdefault("arrays", {})[f"level{level}"] = msgspec.to_builtins(index)
             tables["checkpoint"]["digest"] = digest(tables)
             commit.write_synced(folder / file_name(1), [(_HEADING + text.document(tables)).encode()])
-    return Path(path)
+    return Path(path).expanduser()
 
 
 def read_checkpoint(folder: Path, up_to: int = 3) -> Snapshot:
@@ -110,7 +110,10 @@ def _read_level1(path: Path) -> tuple[Manifest, _Level1]:
     if not isinstance(header, dict):
         raise DamageError("it has no [checkpoint] table")
     if isinstance(version := header.get("format"), int) and version > FORMAT:
-        raise TimletError(f"format {version} is newer than this timlet reads (format {FORMAT}); upgrade timlet")
+        newer = f"format {version} is newer than this timlet reads (format {FORMAT})"
+        if header.get("digest") == digest(tables | {"checkpoint": header | {"format": FORMAT}}):
+            raise DamageError(f"{newer}, but its digest shows that the number was edited or damaged")
+        raise TimletError(f"{newer}; upgrade timlet")
     if header.get("digest") != digest(tables):
         raise DamageError("its values don't match its digest, so it was edited or damaged")
     try:
@@ -122,6 +125,8 @@ def _read_level1(path: Path) -> tuple[Manifest, _Level1]:
 def _check_replaceable(path: Path) -> None:
     if not path.exists():
         return
+    if path == Path.cwd():
+        raise TimletError("won't replace the current folder with a checkpoint; name a folder inside it")
     if not path.is_dir():
         raise TimletError("a file is in the way; a checkpoint is a folder")
     names = {entry.name for entry in path.iterdir()}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from math import prod
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias, cast
 
 import msgspec
 import numpy as np
@@ -13,9 +13,10 @@ import xxhash
 from timlet.errors import DamageError
 from timlet.io.commit import write_synced
 from timlet.io.snapshot import Record
-from timlet.settings import checked
 
-_Dtype: TypeAlias = Literal["float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool"]
+_Dtype: TypeAlias = Literal[
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
+]
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 48)]
 
 
@@ -47,7 +48,7 @@ def write_arrays(path: Path, records: dict[str, Record]) -> list[IndexEntry]:
         for name, record in records.items():
             values = record.values
             stored = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
-            dtype = checked(f"the dtype of {name}", values.dtype.name, _Dtype)
+            dtype = cast(_Dtype, values.dtype.name)
             offset, checksum = index[-1].end if index else 0, xxhash.xxh3_64_hexdigest(stored)
             index.append(IndexEntry(name, dtype, values.shape, record.axes, offset, checksum))
             yield stored

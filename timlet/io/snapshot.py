@@ -1,9 +1,9 @@
 """A checkpoint in memory: what every format reads and writes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -45,6 +45,9 @@ class Snapshot:
         """How many rows of the trace are real. The rest pad a short batch."""
         return self.manifest.get("trace", {}).get("samples", 0)
 
+    def copy(self) -> Self:
+        return replace(self, records={name: replace(r, values=r.values.copy()) for name, r in self.records.items()})
+
     def require_level(self, level: int, purpose: str) -> None:
         if self.level < level:
             raise TimletError(
@@ -62,7 +65,7 @@ class Snapshot:
         return self.arrays[name]
 
 
-def checked_level(level: object) -> int:
+def checked_level(level: int) -> int:
     if level not in (1, 2, 3):
         raise TimletError(f"the level must be 1, 2 or 3, not {level!r}")
-    return (1, 2, 3).index(level) + 1
+    return int(level)

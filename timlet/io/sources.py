@@ -32,7 +32,7 @@ def is_run(folder: Path) -> bool:
 def locate(path: str | os.PathLike[str]) -> list[Path]:
     """The checkpoint at a path, or all those of the run there, oldest first."""
     with at(path):
-        folder = commit.committed(Path(path))
+        folder = commit.committed(Path(path).expanduser())
         if not folder.exists():
             raise TimletError("no such checkpoint or run")
         if not folder.is_dir():
@@ -50,7 +50,7 @@ def read(source: Source, level: int = 3) -> Snapshot:
     if isinstance(source, Snapshot):
         return source
     folders = locate(source)
-    if not is_run(Path(source)):
+    if not is_run(Path(source).expanduser()):
         return read_checkpoint(folders[0], checked_level(level))
     skipped: list[DamageError] = []
     for folder in reversed(folders):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError
+from timlet.kernels.runtime.language import inline
 
 CACHE_LINE = 64
 _SLACK = 64  # kernels load whole vectors, also at the end of an array
@@ -30,6 +31,7 @@ def offsets(*axes: tuple[int, int]) -> NDArray[np.int32]:
     return table.astype(np.int32)
 
 
+@inline
 def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 

@@ -12,7 +12,7 @@ from timlet.kernels import moves
 from timlet.kernels.buffers import blocks, buffer, offsets
 from timlet.kernels.product import TASK_WORK, Product
 from timlet.kernels.recorder import Group, Recorder
-from timlet.kernels.runtime.language import Call, Floats, Images, Ints
+from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Matrix
 from timlet.kernels.sums import sum_rows
 from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE
 from timlet.kernels.window import Window
@@ -20,7 +20,7 @@ from timlet.kernels.window import Window
 _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
 _LEAST_PARTS = 8  # with fewer, a large product is spread so that the cores are still busy
 _LEAST_PIXELS_IN_PART = 128  # with fewer, adding up the parts' gradients costs too much. This fixes the order of sums.
-_VALUES_IN_TASK = 8192  # for tasks that only move or add values
+_VALUES_IN_TASK = 8192  # when the partial sums are added
 
 
 class _Tables:
@@ -144,6 +144,7 @@ class _PartialSums:
 
 
 def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
+    """The weights are read at the very start of the pass, so the pass itself must not compute them."""
     t = _Tables(dx, dy, window)
     if dx.shape[1:3] == window.size == (1, 1) and not t.is_padded and not t.goes_by_group(ops):
         _grad_input_of_wide_dense(ops, dy, weights, dx, t)
@@ -171,39 +172,24 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     ops.for_each_group(calls)
 
 
-def _transposed_weights(ops: Recorder, weights: Floats, taps: int, filters: int) -> Floats:
-    source, target = weights.ravel(), buffer(filters * taps)
-    ops.prepare(
-        [
-            [moves.transpose(source[b.start * filters :], filters, target[b.start :], taps, b.stop - b.start, filters)]
-            for b in blocks(taps, max(1, _VALUES_IN_TASK // filters // 16) * 16)
-        ]
-    )
-    return target
+def _transposed_weights(ops: Recorder, weights: Floats, taps: int, filters: int) -> Matrix:
+    transposed = buffer(filters, taps)
+    ops.prepare(moves.transposing(weights.reshape(taps, filters), transposed))
+    return transposed
 
 
 def _grad_input_of_wide_dense(ops: Recorder, dy: Images, weights: Floats, dx: Images, t: _Tables) -> None:
     """dx' = W dy'. Transposing the batch and back costs far less than transposing large weights."""
     samples, inputs, units = t.samples, len(t.taps), t.filters
-    dy_transposed, dx_transposed = buffer(units * samples), buffer(inputs * samples)
-    ops.spread(
-        [
-            [moves.transpose(dy.ravel()[b.start :], units, dy_transposed[b.start * samples :], samples, samples, n)]
-            for b in blocks(units, max(1, _VALUES_IN_TASK // samples // 16) * 16)
-            for n in [b.stop - b.start]
-        ]
-    )
+    dy_transposed, dx_transposed = buffer(units, samples), buffer(inputs, samples)
+    ops.spread(moves.transposing(dy.reshape(samples, units), dy_transposed))
     rows = offsets((max(inputs, units), samples))
     product = Product(
         weights, t.weight_rows, offsets((units, 1)), dy_transposed, rows, dx_transposed, rows[:inputs], buffer(samples)
     )
     ops.spread(
         [
-            [
-                product.rows(b).call(),
-                moves.transpose(dx_transposed[b.start * samples :], samples, dx.ravel()[b.start :], inputs, n, samples),
-            ]
-            for b in product.row_blocks(max(samples, 16))
-            for n in [b.stop - b.start]
+            [product.rows(block).call(), moves.transpose_rows(dx_transposed, block, dx.reshape(samples, inputs))]
+            for block in product.row_blocks(max(samples, 16))
         ]
     )

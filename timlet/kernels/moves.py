@@ -2,10 +2,14 @@
 
 from llvmlite import ir
 
+from timlet.kernels.buffers import blocks
 from timlet.kernels.runtime.instructions import I64, INT_VECTOR, load_vector, store_vector
-from timlet.kernels.runtime.language import Floats, Ints, inline, kernel, primitive
+from timlet.kernels.runtime.language import Call, Floats, Ints, Matrix, inline, kernel, primitive
+from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.vectors import load, splat, store
+
+_VALUES_IN_TASK = 8192
 
 
 @inline
@@ -62,16 +66,25 @@ def _transpose_square(
 
 
 @kernel
-def transpose(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, columns: int) -> None:
-    """target[j * target_stride + i] = source[i * source_stride + j]"""
+def _transpose(source: Matrix, target: Floats, target_stride: int) -> None:
+    rows, columns = source.shape
     if rows < LANES or columns < LANES:
         for i in range(rows):
             for j in range(columns):
-                target[j * target_stride + i] = source[i * source_stride + j]
+                target[j * target_stride + i] = source[i, j]
         return
     for row in range(0, rows, LANES):
         for column in range(0, columns, LANES):
             i, j = min(row, rows - LANES), min(column, columns - LANES)  # the last squares overlap the ones before
-            _transpose_square(
-                source[i * source_stride + j :], source_stride, target[j * target_stride + i :], target_stride
-            )
+            _transpose_square(source[i, j:], columns, target[j * target_stride + i :], target_stride)
+
+
+def transpose_rows(source: Matrix, rows: slice, target: Matrix) -> Call:
+    """target[:, rows] = source[rows].T"""
+    return _transpose(source[rows], target.ravel()[rows.start :], len(source))
+
+
+def transposing(source: Matrix, target: Matrix) -> Stage:
+    """Tasks that together make target = source.T. Sixteen rows fill a cache line of the target."""
+    height = 16 * max(1, _VALUES_IN_TASK // (16 * source.shape[1]))
+    return [[transpose_rows(source, rows, target)] for rows in blocks(len(source), height)]

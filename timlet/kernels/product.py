@@ -37,11 +37,11 @@ def _product(
     end_column: int,
 ) -> None:
     height, depth = len(a_rows), len(a_columns)
-    depth_block = depth if mode == ADD else -(-depth // -(-depth // _DEPTH_BLOCK))
-    vectors_left = -(-(end_column - first_column) // LANES)
+    depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, _DEPTH_BLOCK))
+    vectors_left = ceil_div(end_column - first_column, LANES)
     # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
     while vectors_left:
-        panels_left = -(-vectors_left // len(TALL))
+        panels_left = ceil_div(vectors_left, len(TALL))
         vectors = vectors_left // panels_left
         vectors_left -= vectors
         n = first_column + vectors_left * LANES

@@ -13,7 +13,8 @@ from timlet.kernels.scalars import fma, sqrt
 
 _LEAST_VALUES_IN_TASK = 16384
 _MOST_TASKS = 64
-_LARGEST_GRADIENT = single(2.0**63)  # the square of a larger one overflows in Adam
+_LARGEST_GRADIENT = 2.0**63  # the square of a larger one overflows in Adam
+_LARGEST_CHANGE = 2.0**100  # with room for momentum, so that no parameter overflows
 
 # Positions in the `control` array that the trainer shares with the update.
 # The update counts the step itself, so that no interrupt can fall between the two.
@@ -26,25 +27,33 @@ class Update:
 
     parameters: Floats
     gradients: Floats
+    statistics: Floats
+    next_statistics: Floats
     totals: Doubles
     control: Doubles
 
 
 @kernel
-def _find_faults(gradients: Floats, faults: Ints) -> None:
-    found = False
+def _find_faults(gradients: Floats, control: Doubles, faults: Ints) -> None:
+    limit, found = single(min(_LARGEST_GRADIENT, _LARGEST_CHANGE / control[LEARNING_RATE])), False
     for i in range(len(gradients)):
-        found |= not abs(gradients[i]) < _LARGEST_GRADIENT
+        found |= not abs(gradients[i]) < limit
     faults[0] = found
 
 
 @kernel
-def _decide(faults: Ints, totals: Doubles, control: Doubles) -> None:
+def _commit(faults: Ints, totals: Doubles, statistics: Floats, next_statistics: Floats, control: Doubles) -> None:
+    """Decide whether the step counts. If so, take on its running statistics."""
     sound = math.isfinite(totals[0])
     for fault in faults:
         sound &= not fault
+    for value in next_statistics:
+        sound &= math.isfinite(value)
     control[APPLIED] = sound
-    control[STEP] += sound
+    if sound:
+        control[STEP] += 1
+        for i in range(len(statistics)):
+            statistics[i] = next_statistics[i]
 
 
 @inline
@@ -105,8 +114,8 @@ def _record(ops: Recorder, u: Update, update: Callable[[slice], Call]) -> None:
     pieces = blocks(size, max(_LEAST_VALUES_IN_TASK, ceil_div(size, _MOST_TASKS * 16) * 16))
     faults = buffer(len(pieces), dtype=np.int32)
     ops.settle()
-    ops.spread([[_find_faults(u.gradients[piece], faults[index:])] for index, piece in enumerate(pieces)])
-    ops.spread([[_decide(faults, u.totals, u.control)]])
+    ops.spread([[_find_faults(u.gradients[piece], u.control, faults[index:])] for index, piece in enumerate(pieces)])
+    ops.spread([[_commit(faults, u.totals, u.statistics, u.next_statistics, u.control)]])
     ops.spread([[update(piece)] for piece in pieces])
 
 

@@ -7,18 +7,20 @@ writer, the buffer plan and the optimizer know of it.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError, suggest
-from timlet.settings import Name, TypedSettings
+from timlet.settings import Name, TypedSettings, checked
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
 
 Shape: TypeAlias = tuple[int, ...]  # of one sample
+_Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
 Method = TypeVar("Method", bound=Callable[..., None])
 
 
@@ -42,11 +44,14 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Parameter:
-    """An array that training changes. It is stored at level 2."""
+    """A float32 array that lasts from step to step. It is stored at level 2."""
 
     shape: Shape
     init: ArrayLike | Uniform = 0.0
     axes: tuple[str, ...] | None = None
+
+    def __post_init__(self) -> None:
+        _check_shape(self, "shape", self.axes)
 
 
 @dataclass(frozen=True)
@@ -57,15 +62,35 @@ class Kept:
     dtype: DTypeLike = np.float32
     axes: tuple[str, ...] | None = None
 
+    def __post_init__(self) -> None:
+        _check_shape(self, "shape", self.axes)
+        if np.dtype(self.dtype).kind not in "buif" or np.dtype(self.dtype).itemsize > 8:
+            raise TimletError(f"a checkpoint can't hold an array of {np.dtype(self.dtype)}")
+
 
 @dataclass(frozen=True)
 class Spec:
-    """What a layer needs for a given input shape. A `view` shares its input's memory, and has no passes."""
+    """What a layer needs for a given input shape.
+
+    The optimizer changes `parameters`, and the layer itself its running `statistics`.
+    A `view` shares its input's memory, and has no passes.
+    """
 
     output: Shape
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
+    statistics: Mapping[str, Parameter] = field(default_factory=dict)
     kept: Mapping[str, Kept] = field(default_factory=dict)
     view: bool = False
+
+    def __post_init__(self) -> None:
+        _check_shape(self, "output")
+
+
+def _check_shape(declaration: object, key: str, axes: tuple[str, ...] | None = None) -> None:
+    shape = checked(f"the declared {key}", getattr(declaration, key), _Extents)
+    if axes is not None and len(axes) != len(shape):
+        raise TimletError(f"the axes {axes} don't match the shape {shape}")
+    object.__setattr__(declaration, key, shape)
 
 
 class Frame:
@@ -73,12 +98,14 @@ class Frame:
 
     `x` and `y` are its input and output, and `dx` and `dy` their gradients. Each declared array is here under its
     own name, and a parameter's gradient under "d" and that name. Backward overwrites gradients; it never adds to them.
+    In training, forward writes each statistic's new value under "next_" and its name, and the update commits that.
     """
 
     x: NDArray[np.float32]
     y: NDArray[np.float32]
     dx: NDArray[np.float32]
     dy: NDArray[np.float32]
+    training: bool
     needs_dx: bool  # false where nothing will read dx
     ops: "Ops"  # only in a `recorded` method
 

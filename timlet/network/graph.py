@@ -1,5 +1,6 @@
 """Name the layers, connect them and work out their shapes."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ TRAINER = "trainer"  # stands in the place of a layer in the names of the run's 
 MAX_LAYERS = 4096
 MAX_FEATURE_MAP_VALUES = 1 << 27
 MAX_PARAMETERS = 1 << 30
-_TAKEN_SLOTS = {"feature_map", "gradient", "x", "y", "dx", "dy", "needs_dx", "ops", "totals"}
+_TAKEN_SLOTS = {"feature_map", "gradient", "x", "y", "dx", "dy", "training", "needs_dx", "ops", "totals"}
+_TAKEN_ENDINGS = re.compile(r"_(gradient|velocity|moment\d*)$")  # level 3 adds these to the names of parameters
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def connect(layers: Sequence[Layer], input_shape: Shape) -> tuple[Node, ...]:
                 raise TimletError(f"the name {name!r} is already taken")
             if isinstance(layer, CostLayer) and number < len(layers):
                 raise TimletError("a cost layer must be the last layer")
-            if hasattr(layer, "output_shape"):
+            if "output_shape" in layer.table():
                 raise TimletError("level 1 keeps the key output_shape for itself, so give that setting another name")
             source = _source(layer, list(shapes))
             spec = layer.declare(shapes[source])
@@ -94,9 +96,10 @@ def _check_spec(spec: Spec, parameters_so_far: int) -> None:
     _check_size(spec.output)
     if parameters_so_far > MAX_PARAMETERS:
         raise TimletError(f"brings the network to {parameters_so_far:,} parameters; the limit is {MAX_PARAMETERS:,}")
-    slots = [*spec.parameters, *(f"d{slot}" for slot in spec.parameters), *spec.kept]
+    slots = [*spec.parameters, *spec.statistics, *spec.kept]
+    slots += [f"d{slot}" for slot in spec.parameters] + [f"next_{slot}" for slot in spec.statistics]
     for slot in slots:
-        if not slot.isidentifier() or slot in _TAKEN_SLOTS or slots.count(slot) > 1:
+        if not slot.isidentifier() or slot in _TAKEN_SLOTS or _TAKEN_ENDINGS.search(slot) or slots.count(slot) > 1:
             raise TimletError(f"can't declare an array that is called {slot!r}")
 
 

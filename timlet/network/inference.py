@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timlet.kernels.buffers import blocks
 from timlet.network.evaluation import Evaluation, Tally
 from timlet.network.graph import Node
-from timlet.network.parameters import FlatParameters
+from timlet.network.parameters import Storage
 from timlet.network.plan import Plan
 
 _VALUES_IN_CHUNK = 1 << 22
@@ -21,11 +21,11 @@ _LARGEST_CHUNK_VALUES = 1 << 28
 
 
 class Inference:
-    def __init__(self, nodes: Sequence[Node], parameters: FlatParameters, scaling: NDArray[np.float32]) -> None:
-        per_sample = scaling[0].size + sum(prod(node.spec.output) for node in nodes if not node.spec.view)
+    def __init__(self, nodes: Sequence[Node], storage: Storage) -> None:
+        per_sample = storage.scaling[0].size + sum(prod(node.spec.output) for node in nodes if not node.spec.view)
         fallback = min(_CHUNK_SAMPLES[0], max(1, _LARGEST_CHUNK_VALUES // per_sample))
         chunk = max((n for n in _CHUNK_SAMPLES if n * per_sample <= _VALUES_IN_CHUNK), default=fallback)
-        self._plan = plan = Plan(nodes, parameters, scaling, chunk)
+        self._plan = plan = Plan(nodes, storage, chunk, training=False)
         self._program: Callable[[int, bool], Callable[[], None]] = functools.lru_cache(32)(
             lambda samples, scored: plan.forward(samples, scored).finish()
         )

@@ -9,14 +9,14 @@ from timlet.network.network import Network
 
 def load(source: io.Source) -> Network:
     """The network of a run or a checkpoint. From a recipe or a level-1 checkpoint, it is untrained."""
-    if isinstance(source, io.Snapshot) or not (Path(source).is_file() or _is_missing_recipe(Path(source))):
+    if isinstance(source, io.Snapshot) or not _is_recipe(path := Path(source).expanduser()):
         return Network.from_snapshot(io.read(source, level=2))
-    manifest = io.read_recipe(source)
-    if Path(source).name == file_name(1) and Path(source).with_name(file_name(2)).exists():
+    manifest = io.read_recipe(path)
+    if path.name == file_name(1) and path.with_name(file_name(2)).exists():
         say(f"{source} is read as a recipe, so the network is untrained. For its weights, load the folder.")
     with at(source):
         return Network.from_manifest(manifest)
 
 
-def _is_missing_recipe(path: Path) -> bool:
-    return path.suffix == ".toml" and not path.exists()
+def _is_recipe(path: Path) -> bool:
+    return path.is_file() or (path.suffix == ".toml" and not path.exists())

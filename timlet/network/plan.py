@@ -13,23 +13,21 @@ from timlet.kernels.buffers import buffer
 from timlet.kernels.ops import Ops
 from timlet.layers.base import CostLayer, Frame, Kept, axes_of, is_recorded
 from timlet.network.graph import INPUT, Node
-from timlet.network.parameters import FlatParameters
+from timlet.network.parameters import Storage
 
 
 class Plan:
     """Buffers for up to `capacity` samples. Fill `raw` and `labels`, then run what was recorded for that many.
 
-    `scaling` holds the mean and the std, each in the input's shape. Memory that no pass touches costs nothing.
+    Memory that no pass touches costs nothing.
     """
 
-    def __init__(
-        self, nodes: Sequence[Node], parameters: FlatParameters, scaling: NDArray[np.float32], capacity: int
-    ) -> None:
-        self.nodes, self.parameters, self.capacity = nodes, parameters, capacity
-        self.gradients = FlatParameters(nodes)
+    def __init__(self, nodes: Sequence[Node], storage: Storage, capacity: int, training: bool) -> None:
+        self.nodes, self.storage, self.capacity, self.training = nodes, storage, capacity, training
+        self.gradients = storage.parameters.zeros_like()
+        self.next_statistics = storage.statistics.zeros_like()
         self.totals: NDArray[np.float64] = buffer(2, dtype=np.float64)  # the batch's sums of cost and accuracy
-        self._scaling = scaling
-        self.raw: NDArray[np.float32] = buffer(capacity, *scaling.shape[1:])
+        self.raw: NDArray[np.float32] = buffer(capacity, *storage.scaling.shape[1:])
         self._maps = {INPUT: buffer(*self.raw.shape)}
         self._map_gradients = {INPUT: buffer(*self.raw.shape)}
         self._kept: dict[str, dict[str, NDArray[Any]]] = {}
@@ -52,7 +50,8 @@ class Plan:
     def forward(self, samples: int, scored: bool) -> Ops:
         """Start recording a pass over the first `samples` samples, with the forward half."""
         ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in self._maps.values()))
-        ops.standardize(self.raw[:samples], self._scaling[0], self._scaling[1], self._maps[INPUT][:samples])
+        mean, std = self.storage.scaling
+        ops.standardize(self.raw[:samples], mean, std, self._maps[INPUT][:samples])
         for node in self.nodes:
             if not node.spec.view:
                 self._record(ops, node, node.layer.forward)
@@ -89,13 +88,16 @@ class Plan:
             if not isinstance(node.layer, CostLayer):
                 yield f"{node.name}/gradient", record(self._map_gradients[node.name])
             for name in (f"{node.name}/{slot}" for slot in node.spec.parameters):
-                yield f"{name}_gradient", Record(self.gradients.views[name], 3, self.gradients.axes(name))
+                yield f"{name}_gradient", self.gradients.record(name, 3)
 
     def _record(self, ops: Ops, node: Node, method: Callable[[Frame], None], **extras: Any) -> None:
         batches = {"x": self._maps[node.source], "y": self._maps[node.name], **self._kept[node.name]}
         arrays = {slot: batch[: ops.samples] for slot, batch in batches.items()} | extras
-        arrays |= {slot: self.parameters.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
+        for slot in (*node.spec.parameters, *node.spec.statistics):
+            arrays[slot] = self.storage.records[f"{node.name}/{slot}"].values
+        for slot in node.spec.statistics:
+            arrays[f"next_{slot}"] = self.next_statistics.views[f"{node.name}/{slot}"]
         if is_recorded(method):
-            method(Frame(ops=ops, **arrays))
+            method(Frame(ops=ops, training=self.training, **arrays))
         else:
-            ops.python(partial(method, Frame(**arrays)))
+            ops.python(partial(method, Frame(training=self.training, **arrays)))

@@ -14,7 +14,7 @@ from timlet.datasets import Dataset, Split
 from timlet.errors import TimletError, at
 from timlet.kernels.buffers import blocks
 from timlet.network import Network, Scaling
-from timlet.network.network import NetworkSettings
+from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import check_finite
 
 _VALUES_AT_ONCE = 1 << 16
@@ -46,6 +46,7 @@ class Feed:
         self.validation = data.validation and checked_split(network, data.validation, "validation", data.source)
         self.test = data.test and checked_split(network, data.test, "test", data.source)
         self.digest = digest_of(self.train)
+        self.validation_digest = digest_of(self.validation) if self.validation else ""
         self.network_settings = self._learn(network, data.classes)
         self._order_epoch, self._order = -1, np.empty(0, np.intp)
 

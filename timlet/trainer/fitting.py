@@ -37,13 +37,17 @@ class Fit:
     save_every: int | None
     show_progress: bool
     _saved_step: int = 0
+    _epoch_started: float = 0.0
 
     def __call__(self) -> FitResult:
         state, feed = self.state, self.feed
         with self.run.held() if self.run else contextlib.nullcontext():
             self._take_up()
-            with StopRequests() as requests:
-                self._train(requests)
+            try:
+                with StopRequests() as requests:
+                    self._train(requests)
+            finally:
+                state.mark_on_path()
             test = state.network.evaluate(*feed.test) if feed.test else None
             if test:
                 self._tell(f"Test: cost {test.cost:.4f}, accuracy {test.accuracy:.4f}")
@@ -54,37 +58,46 @@ class Fit:
     def _take_up(self) -> None:
         """Go on from the run where it is ahead of the trainer. Nothing changes until every check has passed."""
         state, feed = self.state, self.feed
-        state.note_start()
+        origin = state.origin()
+        if state.progress.data_digest not in ("", feed.digest):
+            origin = state.digest()  # other data starts another path
         saved = self.run.newest() if self.run else None
-        origin = ""
         if saved:
-            check_same_training(saved, state, feed)
-            self._saved_step = saved.manifest["state"]["step"]
-            if self._saved_step > state.stepper.steps:
-                state.restore(saved)
-            if self._saved_step == state.stepper.steps:
-                origin = f" from {saved.place}"
+            self._saved_step = check_same_training(saved, state, feed, origin)
+        if saved and self._saved_step >= state.stepper.steps:
+            state.restore(saved)
+            self._announce(f" from {saved.place}")
+        else:
+            state.progress.origin_digest = origin
+            self._announce("")
+
         classes = feed.network_settings.classes or state.network.settings.classes
         state.network.adopt(replace(feed.network_settings, classes=classes))
         state.settings = replace(state.settings, epochs=max(self.epochs, state.progress.epoch))
         state.data = DataSettings(name_of(feed.source or ""))
-        state.progress.data_digest = feed.digest
-
-        steps, epoch = state.stepper.steps, state.progress.epoch
-        if epoch >= self.epochs:
-            say(f"Nothing is left to train: step {steps:,}{origin} has finished {counted(epoch, 'epoch')}.")
-        elif steps and (self.run or self.show_progress):
-            say(f"Resuming{origin} at step {steps:,}, in epoch {epoch + 1} of {self.epochs}.")
+        state.progress.data_digest, state.progress.validation_digest = feed.digest, feed.validation_digest
+        state.mark_on_path()
         if self.run:
             self.run.tidy(self._saved_step, state.progress.history)
-        self._log("resume" if steps else "start", data=feed.source, threads=thread_count(), version=__version__)
+        event = "resume" if state.stepper.steps else "start"
+        self._log(event, data=feed.source, threads=thread_count(), version=__version__)
+
+    def _announce(self, source: str) -> None:
+        steps, progress = self.state.stepper.steps, self.state.progress
+        if progress.epoch >= self.epochs:
+            done = counted(progress.epoch, "epoch") + (" and part of another" if progress.position else "")
+            say(f"Nothing is left to train: step {steps:,}{source} has finished {done}.")
+        elif steps and (self.run or self.show_progress):
+            say(f"Resuming{source} at step {steps:,}, in epoch {progress.epoch + 1} of {self.epochs}.")
+            if progress.data_digest == self.feed.digest and progress.validation_digest != self.feed.validation_digest:
+                say("The validation samples are not those used so far. That changes the metrics, but not the weights.")
 
     def _train(self, requests: StopRequests) -> None:
         from tqdm import tqdm  # slow to import
 
         state, stepper, size = self.state, self.state.stepper, self.state.settings.batch_size
         progress, batches = state.progress, ceil_div(len(self.feed.train), size)
-        self._started = time.perf_counter()
+        self._epoch_started = time.perf_counter()
         self._move_on()
         self._save()
         total, done = self.epochs * batches, progress.epoch * batches + ceil_div(progress.position, size)
@@ -124,7 +137,7 @@ class Fit:
     def _end_epoch(self) -> None:
         validation = self.state.network.evaluate(*self.feed.validation) if self.feed.validation else None
         epoch = self.state.progress.end_epoch(self.state.stepper.steps, validation)
-        seconds, self._started = time.perf_counter() - self._started, time.perf_counter()
+        seconds, self._epoch_started = time.perf_counter() - self._epoch_started, time.perf_counter()
         if self.run:
             self.run.add_metrics(epoch)
         self._log("epoch", epoch=epoch.epoch, seconds=round(seconds, 4))
@@ -135,7 +148,7 @@ class Fit:
 
     def _save(self) -> None:
         if self.run and (step := self.state.stepper.steps) > self._saved_step:
-            self.run.save(self.state.snapshot(3), step)
+            self.run.save(self.state.live_snapshot(3, self.state.progress.origin_digest), step)
             self._saved_step = step
 
     def _log(self, event: str, **details: object) -> None:

@@ -12,6 +12,7 @@ from timlet.network import Evaluation
 from timlet.network.graph import TRAINER
 
 _HISTORY = f"{TRAINER}/history"
+_EMPTY = -1  # in the history. NaN would look like a fault to whoever scans a dump for one.
 _Counter: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
@@ -34,14 +35,17 @@ class _State(msgspec.Struct):
     position: _Counter
     cost_sum: float
     accuracy_sum: float
-    start_digest: str
+    origin_digest: str
     data_digest: str
+    validation_digest: str
+    metrics: list[str]  # the columns of the history
 
 
 @dataclass
 class Progress:
-    start_digest: str = ""  # of the parameters before the first step: tells one run from another of the same recipe
+    origin_digest: str = ""  # see TrainingState.origin
     data_digest: str = ""  # of the training samples, once `fit` has seen them
+    validation_digest: str = ""
     position: int = 0  # samples done in this epoch
     cost_sum: float = 0.0
     accuracy_sum: float = 0.0
@@ -65,11 +69,12 @@ class Progress:
         return self.history[-1]
 
     def table(self, step: int) -> dict[str, Any]:
-        sums, digests = (self.cost_sum, self.accuracy_sum), (self.start_digest, self.data_digest)
-        return msgspec.structs.asdict(_State(step, self.epoch, self.position, *sums, *digests))
+        sums = self.cost_sum, self.accuracy_sum
+        digests = self.origin_digest, self.data_digest, self.validation_digest
+        return msgspec.structs.asdict(_State(step, self.epoch, self.position, *sums, *digests, list(Epoch._fields)))
 
     def records(self) -> dict[str, Record]:
-        rows = [[-1 if value is None else value for value in row] for row in self.history]  # no figure is negative
+        rows = [[_EMPTY if value is None else value for value in row] for row in self.history]
         history = np.array(rows, np.float64).reshape(self.epoch, len(Epoch._fields))
         return {_HISTORY: Record(history, 3, ("epochs", "metrics"))}
 
@@ -80,11 +85,12 @@ class Progress:
             state = msgspec.convert(snapshot.manifest.get("state"), _State)
         except msgspec.ValidationError as error:
             raise TimletError(f"{snapshot.place}: [state]: {error}") from error
-        history = [
-            Epoch(int(epoch), int(step), cost, accuracy, *(None if value == -1 else value for value in validated))
-            for epoch, step, cost, accuracy, *validated in snapshot.array(
-                _HISTORY, (state.epoch, len(Epoch._fields))
-            ).tolist()
-        ]
-        sums = state.cost_sum, state.accuracy_sum
-        return cls(state.start_digest, state.data_digest, state.position, *sums, history), state.step
+        rows = snapshot.array(_HISTORY, (state.epoch, len(state.metrics))).tolist()
+        history = [_epoch(dict(zip(state.metrics, row, strict=True))) for row in rows]
+        digests = state.origin_digest, state.data_digest, state.validation_digest
+        return cls(*digests, state.position, state.cost_sum, state.accuracy_sum, history), state.step
+
+
+def _epoch(stored: dict[str, float]) -> Epoch:
+    values: list[Any] = [None if stored.get(column, _EMPTY) == _EMPTY else stored[column] for column in Epoch._fields]
+    return Epoch(*values)._replace(epoch=int(stored.get("epoch", 0)), step=int(stored.get("step", 0)))

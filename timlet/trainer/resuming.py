@@ -1,41 +1,66 @@
-"""Decide whether a checkpoint is an earlier point of the training that `fit` was asked for."""
+"""Decide whether a trainer may go on with some data, and in some run. One run holds one training."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from timlet import io
-from timlet.errors import TimletError
+from timlet.errors import TimletError, at
 from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
-from timlet.trainer.feed import Feed, digest_of
+from timlet.network.graph import connect
+from timlet.network.manifest import describe, parse
+from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Progress
-from timlet.trainer.state import TrainingState
+from timlet.trainer.state import TrainingSettings, TrainingState
 
 _DIFFERENCES_SHOWN = 6
 
 
-def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed) -> None:
-    """Refuse to mix two trainings in one run. Only the number of epochs and the class names may differ."""
+def check_same_data(state: TrainingState, feed: Feed, loaded_from: Path | None) -> None:
+    """A trainer may move on to other data only between two epochs, and not if it was loaded to resume."""
+    progress = state.progress
+    if progress.data_digest not in ("", feed.digest) and (loaded_from or progress.position):
+        raise TimletError(
+            f"{feed.source or 'the data'}: these are not the training samples of "
+            f"{loaded_from or 'the epoch under way'}. To train further on other data, give the network to a new Trainer"
+        )
+
+
+def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> int:
+    """Refuse a run's newest checkpoint unless it lies on the trainer's path. Returns its step."""
     saved.require_level(3, "resuming")
-    progress, _ = Progress.from_snapshot(saved)
-    theirs, ours = _what_decides(saved.manifest), _what_decides(state.recipe(feed.network_settings))
+    progress, step = Progress.from_snapshot(saved)
+    with at(saved.place):
+        theirs = _what_decides(saved.manifest)
+    ours = _what_decides(state.recipe() | {"network": feed.network_settings.table()})
     found = []
     if progress.data_digest not in ("", feed.digest):
         found.append("the training data is not the same")
-        ours["network"]["scaling"] = theirs["network"].get("scaling")  # learned from the data, so it adds nothing
+        ours["network"]["scaling"] = theirs["network"]["scaling"]  # learned from the data, so it adds nothing
     found += differences(theirs, ours)
-    if not found and progress.start_digest != state.progress.start_digest:
-        parameters = (record.values.ravel() for record in saved.records.values() if record.level == 2)
-        if digest_of(parameters) != state.parameter_digest():
-            found.append("it started from other weights")
+    if not found and progress.origin_digest != origin and not _is_new_trainer_for(saved, state):
+        found.append("it started from other weights, or they have been changed outside fit, as step does")
     if found:
         more = f"; and {len(found) - _DIFFERENCES_SHOWN} more" if len(found) > _DIFFERENCES_SHOWN else ""
         raise TimletError(
             f"{saved.place}: the run differs from what is asked now ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more}). "
             "Train into another folder, or go on with the run as it was with `timlet resume` or Trainer.load"
         )
+    return step
+
+
+def _is_new_trainer_for(saved: io.Snapshot, state: TrainingState) -> bool:
+    """As when a notebook's cell runs again, on the network that it has trained."""
+    return state.stepper.steps == 0 and all(
+        np.array_equal(values, saved.arrays.get(name, ())) for name, values in state.network.parameters.items()
+    )
 
 
 def _what_decides(manifest: Manifest) -> Manifest:
-    return {
-        "network": {key: value for key, value in manifest["network"].items() if key not in ("name", "classes")},
-        "training": {key: value for key, value in manifest.get("training", {}).items() if key != "epochs"},
-        "layer": manifest["layer"],
-    }
+    """The settings that fix the steps. They are parsed anew, so a key that an older timlet lacked has its default."""
+    network, layers = parse(manifest)
+    training = TrainingSettings.from_table(manifest.get("training", {}))
+    tables = describe(replace(network, name="any", classes=None), connect(layers, network.input_shape))
+    return tables | {"training": replace(training, epochs=None).table()}

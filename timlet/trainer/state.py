@@ -4,13 +4,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 from msgspec import Meta
 
 from timlet import io
 from timlet.errors import at
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
-from timlet.network.network import NetworkSettings
+from timlet.network.manifest import NetworkSettings, describe
 from timlet.settings import Count, Settings
 from timlet.trainer.feed import digest_of
 from timlet.trainer.optimizers import Adam, Optimizer
@@ -40,6 +41,7 @@ class TrainingState:
         self.network, self.settings = network, settings
         self.progress = Progress()
         self.data = DataSettings()
+        self._left_by_fit = ""
 
     @cached_property
     def stepper(self) -> "Stepper":
@@ -47,27 +49,37 @@ class TrainingState:
 
         return Stepper(self.network, self.settings.optimizer, self.settings.batch_size)
 
-    def parameter_digest(self) -> str:
-        return digest_of(view.ravel() for view in self.network.parameters.values())
+    def origin(self) -> str:
+        """A digest of the state as it was when something other than `fit` last made or changed it.
 
-    def note_start(self) -> None:
-        """Call before a step. Until the first one, the user may still set the parameters."""
-        if not self.stepper.steps:
-            self.progress.start_digest = self.parameter_digest()
+        From there on, the recipe and the data fix every step. So two states with one origin lie on one path.
+        """
+        now = self.digest()
+        return self.progress.origin_digest if now == self._left_by_fit else now
 
-    def recipe(self, network_settings: NetworkSettings | None = None) -> Manifest:
-        network = (network_settings or self.network.settings).table()
+    def mark_on_path(self) -> None:
+        """Note that `fit` led here from the origin."""
+        self._left_by_fit = self.digest()
+
+    def digest(self) -> str:
+        storage = self.network.storage
+        roles = storage.parameters, storage.statistics, *self.stepper.moments.values()
+        arrays = [view.ravel() for role in roles for view in role.views.values()]
+        return digest_of([np.array(divmod(self.stepper.steps, 1 << 24)), *arrays])
+
+    def recipe(self) -> Manifest:
+        network = describe(self.network.settings, self.network.nodes)
         data = {"data": self.data.table()} if self.data.source else {}
-        layers = [node.table() for node in self.network.nodes]
-        return {"network": network, "training": self.settings.table(), **data, "layer": layers}
+        return {"network": network["network"], "training": self.settings.table(), **data, "layer": network["layer"]}
 
-    def snapshot(self, level: int) -> io.Snapshot:
-        """The arrays are views of the live ones."""
+    def live_snapshot(self, level: int, origin: str | None = None) -> io.Snapshot:
+        """A snapshot whose arrays are the live ones. `fit` passes the origin, which it knows."""
         if (level := checked_level(level)) < 3:
-            return replace(self.network.snapshot(level), manifest=self.recipe())
-        state = {"state": self.progress.table(self.stepper.steps), "trace": {"samples": self.stepper.samples}}
-        records = self.network.snapshot(2).records | self.stepper.records() | self.progress.records()
-        return io.Snapshot(3, self.recipe() | state, records)
+            return replace(self.network.live_snapshot(level), manifest=self.recipe())
+        progress = replace(self.progress, origin_digest=origin or self.origin())
+        tables = {"state": progress.table(self.stepper.steps), "trace": {"samples": self.stepper.samples}}
+        records = self.network.storage.records | self.stepper.replay() | progress.records()
+        return io.Snapshot(3, self.recipe() | tables, records)
 
     def restore(self, snapshot: io.Snapshot) -> None:
         """Become a level-3 checkpoint of the same layers and settings."""
@@ -78,3 +90,4 @@ class TrainingState:
         self.network.restore_parameters(snapshot)
         self.stepper.restore(snapshot, steps)
         self.progress = progress
+        self.mark_on_path()

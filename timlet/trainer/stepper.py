@@ -12,18 +12,18 @@ from timlet.io import Record, Snapshot
 from timlet.kernels.updates import APPLIED, LEARNING_RATE, STEP, Update
 from timlet.network import Network
 from timlet.network.graph import INPUT
-from timlet.network.parameters import FlatParameters
+from timlet.network.plan import Plan
 from timlet.trainer.optimizers import Optimizer
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
 
 
 class Stepper:
-    """Holds the optimizer's state and the current batch, which `step` trains on and `records` traces."""
+    """Holds the optimizer's state and the current batch, which `step` trains on and `replay` traces."""
 
     def __init__(self, network: Network, optimizer: Optimizer, batch_size: int) -> None:
         self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
-        self._moments = {name: FlatParameters(network.nodes) for name in optimizer.moment_names()}
+        self.moments = {name: network.storage.parameters.zeros_like() for name in optimizer.moment_names()}
         self._control = np.zeros(3)
         self._control[LEARNING_RATE] = optimizer.learning_rate
         self.samples = 0
@@ -54,18 +54,18 @@ class Stepper:
                 f"step {self.steps + 1}: the cost or a gradient is not finite, so the step was not applied; {cause}"
             )
 
-    def records(self) -> dict[str, Record]:
+    def replay(self) -> dict[str, Record]:
         """The trace of the current batch, then the moments, as views. Making them changes no lasting state."""
         if self.samples:
             self._trace_program(self.samples)()
         records = dict(self._plan.trace(self.samples, padded_to=max(self.samples, self._batch_size)))
-        for moment, arrays in self._moments.items():
-            records |= {f"{name}_{moment}": Record(view, 3, arrays.axes(name)) for name, view in arrays.views.items()}
+        for moment, arrays in self.moments.items():
+            records |= {f"{name}_{moment}": arrays.record(name, 3) for name in arrays.views}
         return records
 
     def restore(self, snapshot: Snapshot, steps: int) -> None:
         """Take up a checkpoint's moments, and the batch that it traced."""
-        for moment, arrays in self._moments.items():
+        for moment, arrays in self.moments.items():
             for name, view in arrays.views.items():
                 snapshot.copy_into(f"{name}_{moment}", view)
         self._control[STEP] = steps
@@ -77,9 +77,11 @@ class Stepper:
             self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
 
     def _make_room(self, capacity: int) -> None:
-        self._plan = plan = self._network.plan(capacity)
-        update = Update(plan.parameters.flat, plan.gradients.flat, plan.totals, self._control)
-        moments = {name: arrays.flat for name, arrays in self._moments.items()}
+        storage = self._network.storage
+        self._plan = plan = Plan(self._network.nodes, storage, capacity, training=True)
+        lasting = storage.parameters.flat, plan.gradients.flat, storage.statistics.flat, plan.next_statistics.flat
+        update = Update(*lasting, plan.totals, self._control)
+        moments = {name: arrays.flat for name, arrays in self.moments.items()}
         optimizer = self._optimizer
 
         @lru_cache(_PROGRAMS_KEPT)

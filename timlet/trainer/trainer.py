@@ -17,6 +17,7 @@ from timlet.trainer.feed import Feed
 from timlet.trainer.fitting import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.progress import Epoch
+from timlet.trainer.resuming import check_same_data
 from timlet.trainer.run_folder import RunFolder
 from timlet.trainer.state import TrainingSettings, TrainingState
 
@@ -52,7 +53,7 @@ class Trainer:
         """
         snapshot = io.read(source)
         snapshot.require_level(3, "resuming")
-        if run_dir is None and not isinstance(source, io.Snapshot) and is_run(Path(source)):
+        if run_dir is None and not isinstance(source, io.Snapshot) and is_run(Path(source).expanduser()):
             run_dir = source
         with at(f"{snapshot.place}: [training]"):
             settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
@@ -104,9 +105,9 @@ class Trainer:
         dataset = self._dataset(data, y)
         if validation is not None:
             with at("the validation data"):
-                dataset = replace(dataset, validation=_split(*validation))
+                dataset = replace(dataset, validation=_split(*validation), source=None)  # no longer what it names
         feed = Feed(dataset, self.network)
-        self._check_same_data(feed)
+        check_same_data(self._state, feed, self._loaded_from)
         run = RunFolder(Path(self.run_dir)) if self.run_dir else None
         return Fit(self._state, feed, epochs, run, save_every, progress)()
 
@@ -117,7 +118,6 @@ class Trainer:
         """
         network, stepper = self.network, self._state.stepper
         stepper.load(*network.checked_batch(x, y))
-        self._state.note_start()
         stepper.step()
         if network.scaling == "standardize":
             network.adopt(replace(network.settings, scaling="none"))
@@ -135,18 +135,18 @@ class Trainer:
         int_format: str | None = None,
     ) -> Path:
         """Write a checkpoint. Level 3 traces one batch, so it holds real samples; level 2 is the one to share."""
-        return io.write(self.snapshot(level), path, float_format, int_format)
+        return io.write(self._state.live_snapshot(level), path, float_format, int_format)
 
     def snapshot(self, level: int = 3) -> io.Snapshot:
-        """What `save` would write. The arrays are views of the live ones."""
-        return self._state.snapshot(level)
+        """What `save` would write."""
+        return self._state.live_snapshot(level).copy()
 
     def _dataset(self, data: Any, y: ArrayLike | None) -> Dataset:
         if y is not None:
             with at("the train data"):
                 return Dataset(_split(data, y))
         if data is None:
-            data = self._recorded_source()
+            data = self._known_source()
         if isinstance(data, str | os.PathLike):
             return datasets.load(data)
         if isinstance(data, Split):
@@ -155,25 +155,13 @@ class Trainer:
             raise TimletError("fit takes a data set, or the samples and the labels as two arguments: fit(x, y)")
         return data
 
-    def _recorded_source(self) -> str:
+    def _known_source(self) -> str:
         runs = [self.run_dir, self._loaded_from and self._loaded_from.parent]
         for source in (self._state.data.source, *(RunFolder(Path(run)).logged_source() for run in runs if run)):
             if source:
                 return source
         place = f"{self._loaded_from}: it doesn't record where its data is, so " if self._loaded_from else ""
         raise TimletError(f"{place}say what to train on: --data, or the first argument of fit")
-
-    def _check_same_data(self, feed: Feed) -> None:
-        """Only a trainer that has nothing to resume may move on to other data, and only between two epochs."""
-        progress = self._state.progress
-        if progress.data_digest in ("", feed.digest) or not self.steps:
-            return
-        if self.run_dir or self._loaded_from or progress.position:
-            raise TimletError(
-                f"{feed.source or 'the data'}: these are not the training samples of "
-                f"{self._loaded_from or self.run_dir or 'the epoch under way'}. "
-                "To train the weights further on other data, give the network to a new Trainer"
-            )
 
 
 def _split(x: ArrayLike, y: ArrayLike) -> Split:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 import llvmlite.binding as llvm
 import numba
@@ -117,4 +118,5 @@ def optimised_module(kernel: Kernel[...]) -> llvm.ModuleRef:
 
 
 def compile_object(kernel: Kernel[...]) -> bytes:
-    return target.machine().emit_object(optimised_module(kernel))
+    with patch.object(numba.config, "DISABLE_JIT", 0):  # that is for debugging; our kernels can't run as Python
+        return target.machine().emit_object(optimised_module(kernel))

@@ -53,7 +53,8 @@ def _announce_compiling() -> None:
 
 
 def _object_code(kernel: Kernel[...]) -> bytes:
-    path = cache_folder() / kernel.name
+    own_source = Path(kernel.function.__code__.co_filename).read_bytes()  # it may lie outside this package
+    path = cache_folder() / f"{kernel.name}-{xxhash.xxh3_64_hexdigest(own_source)}"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_CHECKSUM_BYTES] == xxhash.xxh3_128_digest(code := stored[_CHECKSUM_BYTES:]):

@@ -1,0 +1,54 @@
+"""Run a checkpoint on files: the commands `eval` and `predict`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet import datasets, io
+from timlet.datasets import Dataset
+from timlet.errors import at
+from timlet.network import Evaluation, Network
+from timlet.network.samples import as_samples, check_finite
+from timlet.trainer.feed import checked_split
+
+PathLike = str | os.PathLike[str]
+
+
+def evaluate(source: io.Source, data: Dataset | PathLike, split: str | None = None) -> tuple[str, Evaluation]:
+    """Score a checkpoint on one split of the data, by default the test split. Also returns the split's name."""
+    network = _trained(source, "evaluating")
+    dataset = data if isinstance(data, Dataset) else datasets.load(data)
+    name, found = dataset.reported(split)
+    return name, network.evaluate(*checked_split(network, found, name, dataset.source))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For each sample of one input, or for each of its pixels: the likeliest class, and the network's outputs."""
+
+    input: str
+    classes: NDArray[Any]
+    outputs: NDArray[np.float32]
+
+
+def predict(source: io.Source, *inputs: PathLike) -> list[Prediction]:
+    """Classify the samples in each input. A file may also hold one sample with no batch axis."""
+    network = _trained(source, "predicting")
+    predictions = []
+    for name in inputs:
+        x = datasets.load_samples(name)
+        with at(name):
+            x = as_samples(x, network.input_shape, may_be_single=True)
+            check_finite(x)
+        outputs = network.predict(x)
+        predictions.append(Prediction(str(name), np.array(network.classes, object)[outputs.argmax(-1)], outputs))
+    return predictions
+
+
+def _trained(source: io.Source, purpose: str) -> Network:
+    snapshot = io.read(source, level=2)
+    snapshot.require_level(2, purpose)
+    return Network.from_snapshot(snapshot)
