@@ -59,10 +59,12 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
         if isinstance(kind, type) and issubclass(kind, Settings):
             if isinstance(value, kind):
                 return value
+            if isinstance(value, type):
+                raise TimletError(f"{key} is the class {value.__name__}; call it, as in {value.__name__}()")
             if isinstance(value, Mapping) or len(members) == 1:
                 with at(key):
                     return kind.from_table(value)
-    plain = msgspec.to_builtins(value, enc_hook=_from_numpy)
+    plain = msgspec.to_builtins(value, enc_hook=_as_builtin)
     for spelling in (plain, plain.strip().lower()) if isinstance(plain, str) else (plain,):
         for kind in members:
             try:
@@ -117,6 +119,7 @@ class TypedSettings(Settings):
 
     type: ClassVar[str] = ""
     _family: ClassVar[dict[str, Any]]
+    _if_unknown: ClassVar[str] = ""
 
     def __init_subclass__(cls, type: str = "") -> None:
         super().__init_subclass__()
@@ -141,7 +144,7 @@ class TypedSettings(Settings):
             raise TimletError(f"the key 'type' is missing; {suggest('', cls._family)}")
         name = table[key] if table[key] in cls.types() else spelled(table[key], cls._family)
         if name is None:
-            raise TimletError(f"unknown type {table[key]!r}; {suggest(table[key], cls._family)}")
+            raise TimletError(f"unknown type {table[key]!r}; {suggest(table[key], cls._family)}{cls._if_unknown}")
         return cls._family[name]._from_values({k: v for k, v in table.items() if k != key})
 
     def table(self) -> dict[str, Any]:
@@ -173,9 +176,11 @@ def _description(annotation: Any) -> str | None:
     return None
 
 
-def _from_numpy(value: Any) -> Any:
+def _as_builtin(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, range):
+        return list(value)
     raise TimletError(f"a setting must be a number, text or a list of them, not {reprlib.repr(value)}")
 
 

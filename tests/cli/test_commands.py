@@ -113,7 +113,7 @@ def test_a_difference_or_damage_gives_status_1(command, run):
         (
             "train r.toml",
             ("8, 8, 1", "9, 9, 1"),
-            "digits, train split: each sample is 8x8x1, but the network's input_shape",
+            "digits, train split: each sample has the shape 8x8x1, but the network's input_shape",
         ),
         (
             "train r.toml",
@@ -125,7 +125,9 @@ def test_a_difference_or_damage_gives_status_1(command, run):
             ("filters = 32", "filters = 31"),
             "differs from what is asked now (layer conv1.filters: 32 against 31",
         ),
-        ("train r.toml", ("epochs = 20", ""), "say how many epochs"),
+        ("train r.toml", ("epochs = 20", ""), "r.toml: say how many epochs"),
+        ("train r.toml", ('source = "digits"', ""), "r.toml: say what to train on"),
+        ("train runs/digits", None, "this is a run, not a recipe"),
         ("train missing.toml", None, "missing.toml: No such file"),
         ("train digits.toml --data missing.npz", None, "missing.npz: no such file"),
         ("train digits.toml --epochs 0", None, "epochs must be a whole number from 1"),

@@ -98,6 +98,17 @@ def test_a_bad_npz_is_explained(arrays, message):
         datasets.load("d.npz")
 
 
+def test_npz_arrays_that_are_not_used_are_named(capsys):
+    np.savez("d.npz", x_train=X, y_train=Y, x_tst=X, classes=["é".encode()])
+    assert datasets.load("d.npz").classes == ("é",)
+    assert capsys.readouterr().err == "d.npz: not used: x_tst\n"
+
+
+def test_samples_to_predict_for_need_no_labels():
+    np.savez("d.npz", X)
+    assert np.array_equal(datasets.load_samples("d.npz"), X)
+
+
 def test_a_damaged_npz_gives_only_our_error():
     np.savez_compressed("d.npz", x_train=X, y_train=Y)
     content, refused = Path("d.npz").read_bytes(), 0

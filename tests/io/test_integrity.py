@@ -93,6 +93,11 @@ def test_a_run_means_its_newest_sound_checkpoint(digits, capsys):
         timlet.load("run")
 
 
+def test_saving_leaves_the_current_folder_in_place():
+    with pytest.raises(TimletError, match="won't replace the current folder"):
+        small_network().save(".")
+
+
 def test_saving_replaces_a_checkpoint_whole(dump):
     small_network(seed=1).save(dump)
     assert sorted(files_of(".")) == ["dump/level1.toml", "dump/level2.bin"]

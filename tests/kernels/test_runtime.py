@@ -115,9 +115,12 @@ def test_the_cache_spares_numba_and_heals_itself(tmp_path):
     assert python("-c", PREDICT, **cache)[0] == "[[0.0, 3.0]] False\n"
 
 
-def test_a_cache_that_cant_be_written_only_costs_time():
+def test_a_cache_that_cant_be_written_only_costs_time_even_with_numba_switched_off():
     Path("file").touch()
-    assert python("-c", PREDICT, XDG_CACHE_HOME=str(Path("file").absolute()))[0] == "[[0.0, 3.0]] True\n"
+    assert (
+        python("-c", PREDICT, XDG_CACHE_HOME=str(Path("file").absolute()), NUMBA_DISABLE_JIT="1")[0]
+        == "[[0.0, 3.0]] True\n"
+    )
 
 
 @pytest.mark.parametrize("wrong", [np.zeros(4), buffer(8)[::2]], ids=["dtype", "strided"])

@@ -65,7 +65,7 @@ def test_softmax_survives_huge_inputs():
         (lambda: L.Dense(2.5), "units must be a whole number"),
         (lambda: L.Dense(True), "units must be a whole number"),
         (lambda: L.Conv2D(4, (3, 3, 3)), r"kernel must be .* \[rows, columns\], not \(3, 3, 3\)"),
-        (lambda: L.Conv2D(4, 3, padding="full"), 'padding must be "valid", "same" or'),
+        (lambda: L.Conv2D(4, 3, padding="full"), 'padding must be "valid", "same", a number'),
         (lambda: L.MaxPool(2, stride=0), "stride must be"),
         (lambda: L.ReLU(name=""), "name must be text"),
         (lambda: LearnedSlope("steep"), "start can't be 'steep'"),
@@ -112,3 +112,75 @@ def test_assigning_to_a_frame_is_refused_rather_than_lost():
 
     with pytest.raises(TimletError, match=r"write f\.y\[\.\.\.\] ="):
         timlet.Network([Forgetful()], (1,)).predict([[1]])
+
+
+def test_returning_a_result_is_refused_rather_than_lost():
+    class Returning(L.ReLU, type="returning"):
+        def forward(self, f):
+            return np.tanh(f.x)
+
+    with pytest.raises(TimletError, match="forward returned a value"):
+        timlet.Network([Returning()], (1,)).predict([[1]])
+
+
+def test_a_backward_pass_may_add_to_its_gradients():
+    class Adding(LearnedSlope, type="adding"):
+        def backward(self, f):
+            f.dx += np.where(f.x > 0, f.dy, f.slope * f.dy)
+            f.dslope += (f.dy * np.minimum(f.x, 0)).sum(0)
+
+    check_gradients(Adding(), (5,))
+
+
+class Centre(timlet.Layer, type="centre"):
+    def declare(self, x):
+        return Spec(output=(np.prod(x),), statistics={"mean": Parameter(x, init=1)})
+
+    def forward(self, f):
+        f.y[...] = f.x - f.mean
+        if f.training:
+            f.next_mean[...] = (f.mean + f.x.mean(0)) / 2
+
+    def backward(self, f):
+        f.dx[...] = f.dy
+
+
+def test_running_statistics_change_only_with_a_sound_step():
+    network = timlet.Network([Centre(), L.Dense(2), L.SoftmaxCost()], (1,))
+    trainer = timlet.Trainer(network, timlet.Adam())
+    trainer.step([[4], [6]], [0, 1])
+    network.predict([[100]])
+    with pytest.raises(timlet.DivergedError):
+        trainer.step([[np.nan]], [0])
+    trainer.save("dump")
+    assert network.parameters["centre1/mean"] == timlet.load("dump").parameters["centre1/mean"] == 3
+    assert list(timlet.io.read("dump", level=2).arrays) == ["centre1/mean", "dense1/weights", "dense1/bias"]
+    loaded = timlet.Trainer.load("dump")
+    loaded.step([[9]], [0])
+    assert loaded.network.parameters["centre1/mean"] == 6
+
+
+@pytest.mark.parametrize(
+    ("declare", "top", "message"),
+    [
+        (lambda x: Spec(x, {"w": Parameter(x), "w_gradient": Parameter(x)}), 1, "called 'w_gradient'"),
+        (lambda x: Spec(x, {"x": Parameter(x)}), 1, "called 'x'"),
+        (lambda x: Spec(x, kept={"z": timlet.Kept(x, np.complex64)}), 1, "can't hold an array of complex64"),
+        (lambda x: Spec((x[0] / 2,)), 1, "the declared output must be a tuple of whole numbers"),
+        (Spec, None, "can record top = None only if that is its default"),
+    ],
+)
+def test_what_a_checkpoint_cant_hold_is_refused_before_training(declare, top, message):
+    class Odd(timlet.Layer, type="odd"):
+        top: float | None = 1.0
+
+        def declare(self, x):
+            return declare(x)
+
+    with pytest.raises(TimletError, match=rf"layer 1 \(odd1\): .*{message}"):
+        timlet.Network([Odd(top)], (3,))
+
+
+@pytest.mark.parametrize(("padding", "pads"), [(1, (1, 1, 1, 1)), ([2, 0], (2, 2, 0, 0))])
+def test_padding_may_be_given_for_both_sides_at_once(padding, pads):
+    assert timlet.Network([L.Conv2D(1, 3, padding=padding)], (4, 4, 1)).nodes[0].layer.padding == pads

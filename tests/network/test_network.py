@@ -84,10 +84,10 @@ def test_samples_may_come_in_any_unambiguous_form(digits, form):
     [
         (
             np.zeros((2, 3, 4, 5)),
-            "each sample is 3x4x5, but the network's input_shape is 4x5x3; the channels must come",
+            "each sample has the shape 3x4x5, but the network's input_shape is 4x5x3; the channels must come",
         ),
-        (np.zeros((2, 5, 4, 3)), "each sample is 5x4x3"),
-        (np.zeros((4, 5, 3)), r"one 4x5x3 sample, not a batch .* x\[None\]"),
+        (np.zeros((2, 5, 4, 3)), "each sample has the shape 5x4x3"),
+        (np.zeros((4, 5, 3)), r"one sample of shape 4x5x3, not a batch .* x\[None\]"),
         ([["a"]], "they are text"),
         ([[1, 2], [3]], "not all of one shape"),
     ],

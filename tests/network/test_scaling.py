@@ -60,3 +60,9 @@ def test_a_scaling_must_fit_the_channels():
         small_network(scaling=timlet.Scaling(mean=[1, 2, 3]))
     with pytest.raises(timlet.TimletError, match="std must be a number above 0"):
         timlet.Scaling(std=0)
+
+
+def test_rounding_noise_in_a_constant_feature_is_not_blown_up():
+    x = np.full((500, 1), 0.1, np.float32)
+    x[7] = np.nextafter(x[7], 1)
+    assert fitted(x).network.scaling.std == (1,)

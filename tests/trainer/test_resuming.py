@@ -1,4 +1,6 @@
+import copy
 import os
+import pickle
 import shutil
 import signal
 from pathlib import Path
@@ -43,12 +45,11 @@ def test_a_second_fit_resumes_and_says_from_where(whole, digits, capsys):
     assert not list(run.glob(".*"))
 
 
-@pytest.mark.parametrize("epochs", [3, 1])
-def test_fit_on_a_finished_run_restores_it(whole, digits, capsys, epochs):
+def test_fit_on_a_finished_run_restores_it(whole, digits, capsys):
     trainer = small_trainer(whole)
     bias = trainer.network.parameters["dense1/bias"]
     untrained = trainer.predict(digits.test.x)
-    result = trainer.fit(digits, epochs=epochs)
+    result = trainer.fit(digits, epochs=3)
     assert "Nothing is left to train: step 39 from whole/step-00000039" in capsys.readouterr().err
     assert (result.step, len(result.history), bias.any()) == (39, 3, True)
     assert not np.array_equal(trainer.predict(digits.test.x), untrained)
@@ -182,3 +183,105 @@ def test_fit_goes_on_exactly_after_ctrl_c(whole, digits, monkeypatch, signals, a
     assert signal.getsignal(signal.SIGINT) == handler
     trainer.fit(digits, epochs=3)
     assert_same_end(whole, "run")
+
+
+def test_a_script_with_several_fits_sees_the_same_weights_when_run_again(digits):
+    def script():
+        trainer = small_trainer("run")
+        return [trainer.fit(digits, epochs=epochs).test.cost for epochs in (1, 2, 3)]
+
+    costs, metrics = script(), Path("run/metrics.csv").read_text()
+    assert len(set(costs)) == 3
+    assert script() == costs
+    assert small_trainer("run").fit(digits, epochs=1).step == 13
+    assert Path("run/metrics.csv").read_text() == metrics
+    shutil.rmtree("run/step-00000013")
+    assert small_trainer("run").fit(digits, epochs=1).step == 39
+
+
+@pytest.mark.parametrize("change", ["step", "edit"])
+def test_work_outside_fit_needs_a_run_of_its_own_and_then_repeats(digits, change):
+    def script(second_run):
+        trainer = small_trainer("first")
+        trainer.fit(digits, epochs=1)
+        if change == "step":
+            trainer.step(*digits.test)
+        else:
+            trainer.network.parameters["dense1/weights"][...] *= 0.5
+        trainer.run_dir = second_run
+        trainer.fit(digits, epochs=2)
+        return trainer.snapshot()
+
+    with pytest.raises(TimletError, match="changed outside fit"):
+        script("first")
+    assert timlet.diff(script("second"), script("second")).equal
+
+
+def test_two_step_loops_from_one_seed_are_different_trainings(digits):
+    for name, split in (("a", digits.test), ("b", digits.validation)):
+        trainer = small_trainer()
+        trainer.step(*split)
+        trainer.save(name)
+    timlet.resume("a", "run", "digits", epochs=1)
+    with pytest.raises(TimletError, match="started from other weights"):
+        timlet.resume("b", "run", "digits", epochs=1)
+
+
+def test_a_run_from_before_a_setting_existed_resumes(whole):
+    older = timlet.io.read(whole / "step-00000016")
+    del older.manifest["layer"][0]["stride"], older.manifest["training"]["optimizer"]["beta1"]
+    timlet.io.write(older, "run/step-00000016")
+    timlet.resume("run")
+    assert_same_end(whole, "run")
+
+
+def test_an_extension_outlives_its_only_checkpoint(digits):
+    for epochs in (1, 2):
+        small_trainer("run").fit(digits, epochs=epochs)
+    text = (newest("run") / "level1.toml").read_text()
+    (newest("run") / "level1.toml").write_text(text.replace("format = 1", "format = 3"))
+    assert timlet.resume("run").step == 26
+
+
+def test_a_misnamed_step_condemns_no_other(whole):
+    shutil.copytree(whole / "step-00000004", whole / "step-00000999")
+    before = files_of(whole)
+    with pytest.raises(TimletError, match="step-00000999: this folder holds step 4"):
+        timlet.resume(whole)
+    assert files_of(whole) == before
+
+
+def test_a_runs_step_is_not_replaced_by_a_lower_level(whole):
+    with pytest.raises(TimletError, match="won't replace a step of a run with level 2"):
+        timlet.load(whole).save(newest(whole))
+
+
+def test_a_validation_set_of_ones_own_is_not_swapped_in_silence(digits, capsys):
+    small_trainer("run").fit(digits, validation=digits.test, epochs=1)
+    with pytest.raises(TimletError, match="say what to train on"):
+        timlet.resume("run", epochs=2)
+    timlet.resume("run", data="digits", epochs=2)
+    assert "The validation samples are not those used so far" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda trainer: pickle.loads(pickle.dumps(trainer))])
+def test_a_copied_trainer_goes_on_by_itself(digits, duplicate):
+    original = small_trainer()
+    original.fit(digits, epochs=1)
+    copied, before = duplicate(original), original.snapshot()
+    copied.fit(digits, epochs=2)
+    assert timlet.diff(original.snapshot(), before).equal
+    original.fit(digits, epochs=2)
+    assert timlet.diff(original.snapshot(), copied.snapshot()).equal
+    assert timlet.diff(original.snapshot(), before).arrays[0].name == "conv1/weights"
+
+
+def test_a_run_stays_where_it_was_named(digits, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    trainer = small_trainer("run")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    trainer.fit(digits, epochs=1)
+    timlet.load("~/run").save("~/net")
+    assert timlet.Trainer.load("~/run").run_dir == tmp_path / "run"
+    assert (files_of("."), (tmp_path / "net").is_dir()) == ({}, True)

@@ -131,7 +131,7 @@ def test_a_run_that_diverges_stops_with_finite_weights(digits):
         ([0, 1.5, 1], "sample 1 has the label 1.5"),
         ([0, np.nan, 1], "sample 1 has the label nan"),
         ([0, 2**32, 1], "sample 1 has the label 4294967296"),
-        (np.eye(10)[:3], r"each label is 10, .* one-hot"),
+        (np.eye(10)[:3], r"each label has the shape 10, .* one-hot"),
         (["a", "b", "c"], "they are text"),
         ([0, 1], "3 samples but 2 labels"),
     ],
@@ -164,3 +164,34 @@ def test_epochs_is_a_total(digits):
     for epochs in (1, 1, 3, 2):
         trainer.fit(digits, epochs=epochs)
     assert_same_end("at-once", "in-turn")
+
+
+def test_a_finite_gradient_cant_overflow_the_weights(digits):
+    trainer = small_trainer(optimizer=timlet.SGD(1e30))
+    with pytest.raises(DivergedError):
+        trainer.step(digits.test.x * 1e9, digits.test.y)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda data: small_trainer().fit(data, 5), r"fit\(data, epochs=5\)"),
+        (lambda data: small_trainer().fit(data.train.x, epochs=1), r"fit\(x, y, epochs=5\)"),
+        (lambda data: small_trainer().fit(data, epochs=1, validation=0.1), r"validation: .* \(x, y\), not a float"),
+        (lambda _: timlet.Trainer("run", timlet.Adam()), "use Trainer.load"),
+        (lambda _: small_trainer(optimizer=timlet.Adam), r"call it, as in Adam\(\)"),
+        (lambda _: small_trainer(""), "empty"),
+    ],
+)
+def test_mistakes_in_a_call_are_explained(digits, call, message):
+    with pytest.raises(TimletError, match=message):
+        call(digits)
+
+
+def test_classes_match_by_name(digits, capsys):
+    (x, y), names, trainer = digits.train, list("abcdefghij"), small_trainer()
+    trainer.fit(timlet.datasets.Dataset((x, y), classes=names), epochs=2)
+    expected = trainer.network.evaluate(x, y)
+    assert timlet.evaluate(trainer.network, timlet.datasets.Dataset((x, 9 - y), classes=names[::-1]))[1] == expected
+    assert timlet.evaluate(trainer.network, digits, "train")[1] == expected
+    assert "no class called '0', so labels match its outputs by number" in capsys.readouterr().err

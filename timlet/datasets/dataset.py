@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from timlet.arrays import as_numbers
 from timlet.errors import TimletError
 from timlet.messages import counted
 
@@ -19,10 +19,21 @@ class Split:
     y: NDArray[Any]
 
     def __post_init__(self) -> None:
-        if 0 in (np.ndim(self.x), np.ndim(self.y)):
+        object.__setattr__(self, "x", as_numbers(self.x, "the samples"))
+        object.__setattr__(self, "y", as_numbers(self.y, "the labels"))
+        if 0 in (self.x.ndim, self.y.ndim):
             raise TimletError("the samples and the labels must each be an array, not a single value")
         if len(self.x) != len(self.y):
             raise TimletError(f"there are {counted(len(self.x), 'sample')} but {counted(len(self.y), 'label')}")
+
+    @classmethod
+    def of(cls, pair: Any) -> "Split":
+        """From a split, or from `(x, y)`."""
+        if isinstance(pair, Split):
+            return pair
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TimletError(f"expected the samples and their labels as (x, y), not a {type(pair).__name__}")
+        return cls(*pair)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -41,9 +52,16 @@ class Dataset:
     classes: tuple[str, ...] | None = None
     source: str | None = None
 
+    def __post_init__(self) -> None:
+        for name in SPLITS:
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, Split.of(getattr(self, name)))
+        if self.classes is not None:
+            object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+
     def reported(self, split: str | None = None) -> tuple[str, Split]:
-        """A split and its name. By default the test split, or else the validation split, or else the training split."""
+        """A split and its name: by default test, or else validation, or else train. A lone split is called "only"."""
         for name in [split] if split else reversed(SPLITS):
             if name in SPLITS and (found := getattr(self, name)):
-                return name, found
+                return name if split or sum(bool(getattr(self, s)) for s in SPLITS) > 1 else "only", found
         raise TimletError(f"{self.source or 'the data'}: there are no {f'{split} ' if split else ''}samples")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from timlet.datasets.dataset import Dataset, Split
 from timlet.errors import TimletError, at
+from timlet.messages import say
 from timlet.settings import spelled
 
 _ENDINGS = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
@@ -21,14 +22,24 @@ _UNREADABLE = ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFil
 
 def read_npz(path: Path) -> Dataset:
     """`x_train` and `y_train`; optionally `x_val` and `y_val`, `x_test` and `y_test`, and the names in `classes`."""
-    with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        splits = {split: _split(archive, endings) for split, endings in _ENDINGS.items()}
+    with _archive(path) as archive:
+        unread = list(archive.files)
+        splits = {split: _split(archive, unread, endings) for split, endings in _ENDINGS.items()}
         if not any(splits.values()):
             holds = ", ".join(archive.files) or "nothing"
             raise TimletError(f"expected samples in the arrays x_train and y_train, but it holds {holds}")
-        key = spelled("classes", archive.files)
-        classes = tuple(archive[key].astype(str).ravel().tolist()) if key else None
+        classes = None
+        if key := _take(unread, "classes"):
+            classes = tuple(n.decode() if isinstance(n, bytes) else n for n in archive[key].ravel().tolist())
+    if unread:
+        say(f"{path}: not used: {', '.join(unread)}")
     return Dataset(splits["train"], splits["validation"], splits["test"], classes)
+
+
+def read_unlabelled(path: Path) -> NDArray[Any] | None:
+    """The array of an .npz file that holds only one."""
+    with _archive(path) as archive:
+        return archive[archive.files[0]] if len(archive.files) == 1 else None
 
 
 def read_npy(path: Path) -> NDArray[Any]:
@@ -36,15 +47,27 @@ def read_npy(path: Path) -> NDArray[Any]:
         return np.lib.format.open_memmap(path, mode="r")
 
 
-def _split(archive: Any, endings: list[str]) -> Split | None:
+def _take(unread: list[str], name: str) -> str | None:
+    if key := spelled(name, unread):
+        unread.remove(key)
+    return key
+
+
+def _split(archive: Any, unread: list[str], endings: list[str]) -> Split | None:
     for ending in endings:
-        x, y = (spelled(f"{v}_{ending}", archive.files) or spelled(f"{ending}_{v}", archive.files) for v in "xy")
+        x, y = (_take(unread, f"{axis}_{ending}") or _take(unread, f"{ending}_{axis}") for axis in "xy")
         if x and y:
             with at(f"{x} and {y}"):
                 return Split(archive[x], archive[y])
         if x or y:
             raise TimletError(f"it has {x or y}, but no {'y' if x else 'x'}_{ending}")
     return None
+
+
+@contextlib.contextmanager
+def _archive(path: Path) -> Iterator[Any]:
+    with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+        yield archive
 
 
 @contextlib.contextmanager

@@ -36,10 +36,12 @@ def load(source: str | os.PathLike[str]) -> Dataset:
 
 
 def load_samples(source: str | os.PathLike[str]) -> NDArray[Any]:
-    """Samples to predict for: an .npy or IDX file, or a data set's test split (its last, if it has none)."""
-    if not name_of(source) and (path := _existing(source)).is_file() and path.suffix.lower() != ".npz":
-        return numpy_files.read_npy(path) if path.suffix.lower() == ".npy" else idx.read_array(path)
-    return load(source).reported()[1].x
+    """Samples to predict for: a file with one array, or the split of a data set that `Dataset.reported` gives."""
+    samples = None
+    if not name_of(source) and (path := _existing(source)).is_file():
+        readers = {".npy": numpy_files.read_npy, ".npz": numpy_files.read_unlabelled}
+        samples = readers.get(path.suffix.lower(), idx.read_array)(path)
+    return load(source).reported()[1].x if samples is None else samples
 
 
 def _existing(source: str | os.PathLike[str]) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +17,7 @@ from timlet.io.snapshot import Manifest, Record, Snapshot
 from timlet.io.text import TextWriter
 
 FORMAT = 1
+STEP_NAME = re.compile(r"step-([0-9]+)")
 _FILE_NAMES = {file_name(level) for level in (1, 2, 3)}
 _HEADING = (
     "# A timlet checkpoint. Any edit is noticed as damage, but a copy is a recipe that you can change freely.\n\n"
@@ -67,7 +69,7 @@ def write(
     text = TextWriter(float_format, int_format)
     with at(path):
         target = Path(path).expanduser().resolve()
-        _check_replaceable(target)
+        _check_replaceable(target, snapshot.level)
         with commit.new_folder(target) as folder:
             tables = {"checkpoint": {"format": FORMAT, "level": snapshot.level}, **snapshot.manifest}
             for level in range(2, snapshot.level + 1):
@@ -122,7 +124,7 @@ def _read_level1(path: Path) -> tuple[Manifest, _Level1]:
         raise DamageError(str(error)) from error
 
 
-def _check_replaceable(path: Path) -> None:
+def _check_replaceable(path: Path, level: int) -> None:
     if not path.exists():
         return
     if path == Path.cwd():
@@ -132,5 +134,7 @@ def _check_replaceable(path: Path) -> None:
     names = {entry.name for entry in path.iterdir()}
     if others := sorted(names - _FILE_NAMES):
         raise TimletError(f"won't replace this folder with a checkpoint, because it holds {others[0]!r}")
+    if level < 3 and file_name(3) in names and STEP_NAME.fullmatch(path.name):
+        raise TimletError(f"won't replace a step of a run with level {level}, from which the run can't resume")
     if names == {file_name(1)} and b"[checkpoint]" not in (path / file_name(1)).read_bytes():
         raise TimletError("won't replace this folder with a checkpoint, because it holds a recipe")

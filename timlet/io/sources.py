@@ -1,13 +1,12 @@
 """Find the checkpoint that a path means: the path itself, or the newest sound one of a run."""
 
 import os
-import re
 from pathlib import Path
 from typing import TypeAlias
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
-from timlet.io.checkpoint import is_checkpoint, read_checkpoint
+from timlet.io.checkpoint import STEP_NAME, is_checkpoint, read_checkpoint
 from timlet.io.levels import file_name
 from timlet.io.snapshot import Snapshot, checked_level
 from timlet.messages import say
@@ -21,7 +20,7 @@ def step_folder(run: Path, step: int) -> Path:
 
 def checkpoints_of(run: Path) -> dict[int, Path]:
     """A run's checkpoints by step, oldest first."""
-    found = (re.fullmatch(r"step-([0-9]+)", entry.name) for entry in run.iterdir() if entry.is_dir())
+    found = (STEP_NAME.fullmatch(entry.name) for entry in run.iterdir() if entry.is_dir())
     return dict(sorted((int(match[1]), run / match[0]) for match in found if match))
 
 

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.kernels.buffers import blocks, buffer
+from timlet.arrays import chunks, rows_at_once
+from timlet.kernels.buffers import buffer
 from timlet.kernels.runtime.language import Doubles, Floats, Matrix, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.vectors import add, load, splat, store
-
-_VALUES_AT_ONCE = 1 << 16
 
 
 @kernel
@@ -37,10 +36,9 @@ def _add_moments(rows: Matrix, origin: Floats, sums: Doubles, squares: Doubles) 
 def moments_about(origin: Floats, samples: NDArray[Any]) -> tuple[Doubles, Doubles]:
     """At each position of a sample, the sums of its distances from `origin` and of their squares, in sample order."""
     sums, squares = np.zeros((2, origin.size))
-    chunk = buffer(max(1, _VALUES_AT_ONCE // origin.size), origin.size)
-    add_chunk = Program([[[_add_moments(chunk, origin, sums, squares)]]], private=[], max_threads=1)
-    for block in blocks(len(samples), len(chunk)):
-        count = block.stop - block.start
-        chunk[:count], chunk[count:] = samples[block].reshape(count, -1), origin
-        add_chunk()
+    rows = buffer(rows_at_once(samples), origin.size)
+    add_rows = Program([[[_add_moments(rows, origin, sums, squares)]]], private=[], max_threads=1)
+    for _, chunk in chunks(samples):
+        rows[: len(chunk)], rows[len(chunk) :] = chunk.reshape(len(chunk), -1), origin
+        add_rows()
     return sums, squares

@@ -97,7 +97,7 @@ class Frame:
     """The arrays of one layer for one batch. Write into them: `f.y[...] = ...`.
 
     `x` and `y` are its input and output, and `dx` and `dy` their gradients. Each declared array is here under its
-    own name, and a parameter's gradient under "d" and that name. Backward overwrites gradients; it never adds to them.
+    own name, and a parameter's gradient under "d" and that name. Backward sets the gradients.
     In training, forward writes each statistic's new value under "next_" and its name, and the update commits that.
     """
 
@@ -137,6 +137,7 @@ class Layer(TypedSettings):
     inputs: tuple[Name, ...] | None = field(default=None, kw_only=True)
 
     default_name: ClassVar[str] = ""  # numbered to name a layer; the type serves where this is empty
+    _if_unknown = " (a type of your own works in Python, once its class is defined)"
 
     def declare(self, x: Shape) -> Spec:
         raise NotImplementedError(f"{type(self).__name__} has no declare method")

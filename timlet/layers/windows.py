@@ -15,8 +15,8 @@ Pair: TypeAlias = Annotated[
     Count | tuple[Count, Count], Meta(description="a whole number of 1 or more, or [rows, columns]")
 ]
 Padding: TypeAlias = Annotated[
-    Literal["valid", "same"] | tuple[_Pad, _Pad, _Pad, _Pad],
-    Meta(description='"valid", "same" or [top, bottom, left, right], each from 0 to 4096'),
+    Literal["valid", "same"] | _Pad | tuple[_Pad, _Pad] | tuple[_Pad, _Pad, _Pad, _Pad],
+    Meta(description='"valid", "same", a number, [rows, columns] or [top, bottom, left, right], each from 0 to 4096'),
 ]
 
 
@@ -25,13 +25,22 @@ def window_over(x: Shape, size: Pair, stride: Pair, padding: Padding = "valid") 
     if len(x) != 3:
         raise TimletError(f"needs an input of height x width x channels, but gets {shape_text(x)}")
     size, stride = _pair(size), _pair(stride)
-    if padding == "same":
-        padding = (*_same_pads(x[0], size[0], stride[0]), *_same_pads(x[1], size[1], stride[1]))
-    window = Window(size, stride) if padding == "valid" else Window(size, stride, padding)
+    window = Window(size, stride, _pads(padding, x, size, stride))
     if min(window.output(x[0], x[1])) < 1:
         padded = f" ({shape_text(window.padded(x[0], x[1]))} with padding)" if any(window.pads) else ""
         raise TimletError(f"its {shape_text(size)} window doesn't fit in its {shape_text(x)} input{padded}")
     return window
+
+
+def _pads(padding: Padding, x: Shape, size: tuple[int, int], stride: tuple[int, int]) -> tuple[int, int, int, int]:
+    if padding == "valid":
+        return 0, 0, 0, 0
+    if padding == "same":
+        return *_same_pads(x[0], size[0], stride[0]), *_same_pads(x[1], size[1], stride[1])
+    if isinstance(padding, int) or len(padding) == 2:
+        rows, columns = _pair(padding)
+        return rows, rows, columns, columns
+    return padding
 
 
 def _pair(value: Pair) -> tuple[int, int]:

@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.errors import TimletError
 from timlet.io import Record
 from timlet.kernels.buffers import buffer
 from timlet.kernels.ops import Ops
 from timlet.layers.base import CostLayer, Frame, Kept, axes_of, is_recorded
 from timlet.network.graph import INPUT, Node
 from timlet.network.parameters import Storage
+
+_Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
 class Plan:
@@ -30,7 +33,7 @@ class Plan:
         self.raw: NDArray[np.float32] = buffer(capacity, *storage.scaling.shape[1:])
         self._maps = {INPUT: buffer(*self.raw.shape)}
         self._map_gradients = {INPUT: buffer(*self.raw.shape)}
-        self._kept: dict[str, dict[str, NDArray[Any]]] = {}
+        self._kept: dict[str, _Arrays] = {}
         for node in nodes:
             shape = (capacity, *node.spec.output)
             for maps in (self._maps, self._map_gradients):
@@ -54,9 +57,9 @@ class Plan:
         ops.standardize(self.raw[:samples], mean, std, self._maps[INPUT][:samples])
         for node in self.nodes:
             if not node.spec.view:
-                self._record(ops, node, node.layer.forward)
+                self._record(ops, node, node.layer.forward, {})
             if scored and isinstance(node.layer, CostLayer):
-                self._record(ops, node, node.layer.score, totals=self.totals)
+                self._record(ops, node, node.layer.score, {}, totals=self.totals)
         return ops
 
     def backward(self, ops: Ops, to_input: bool = False) -> None:
@@ -67,8 +70,8 @@ class Plan:
         for node in reversed(self.nodes):
             if wanted[node.name] and not node.spec.view:
                 gradients = {f"d{slot}": self.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
-                dx, dy = (self._map_gradients[name][: ops.samples] for name in (node.source, node.name))
-                self._record(ops, node, node.layer.backward, dx=dx, dy=dy, needs_dx=wanted[node.source], **gradients)
+                gradients["dx"], dy = (self._map_gradients[name][: ops.samples] for name in (node.source, node.name))
+                self._record(ops, node, node.layer.backward, gradients, dy=dy, needs_dx=wanted[node.source])
 
     def trace(self, samples: int, padded_to: int) -> Iterator[tuple[str, Record]]:
         """What the last pass left, layer after layer, as views. Rows from `samples` on are zeroed."""
@@ -90,9 +93,9 @@ class Plan:
             for name in (f"{node.name}/{slot}" for slot in node.spec.parameters):
                 yield f"{name}_gradient", self.gradients.record(name, 3)
 
-    def _record(self, ops: Ops, node: Node, method: Callable[[Frame], None], **extras: Any) -> None:
+    def _record(self, ops: Ops, node: Node, method: Callable[[Frame], None], gradients: _Arrays, **extras: Any) -> None:
         batches = {"x": self._maps[node.source], "y": self._maps[node.name], **self._kept[node.name]}
-        arrays = {slot: batch[: ops.samples] for slot, batch in batches.items()} | extras
+        arrays = {slot: batch[: ops.samples] for slot, batch in batches.items()} | gradients | extras
         for slot in (*node.spec.parameters, *node.spec.statistics):
             arrays[slot] = self.storage.records[f"{node.name}/{slot}"].values
         for slot in node.spec.statistics:
@@ -100,4 +103,11 @@ class Plan:
         if is_recorded(method):
             method(Frame(ops=ops, training=self.training, **arrays))
         else:
-            ops.python(partial(method, Frame(training=self.training, **arrays)))
+            ops.python(partial(_run_in_python, method, Frame(training=self.training, **arrays), gradients))
+
+
+def _run_in_python(method: Callable[[Frame], object], frame: Frame, gradients: _Arrays) -> None:
+    for gradient in gradients.values():  # or a pass that adds to them would depend on the last replay
+        gradient[...] = 0
+    if method(frame) is not None:
+        raise TimletError(f"{method.__qualname__} returned a value; write it into the frame: f.y[...] = or f.dx[...] =")

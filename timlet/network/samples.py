@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from timlet.arrays import as_numbers, chunks
 from timlet.errors import TimletError
-from timlet.kernels.buffers import blocks
 from timlet.layers.base import Shape
 from timlet.messages import counted, shape_text
 
 _LARGEST = np.finfo(np.float32).max
-_VALUES_AT_ONCE = 1 << 18
 
 
 def as_samples(x: ArrayLike, input_shape: Shape, may_be_single: bool = False) -> NDArray[Any]:
@@ -26,9 +25,11 @@ def as_samples(x: ArrayLike, input_shape: Shape, may_be_single: bool = False) ->
     is_single = _fits(array.shape, input_shape)
     if is_single and may_be_single:
         return array.reshape(1, *input_shape)
-    problem = f"each sample is {shape_text(given)}, but the network's input_shape is {shape_text(input_shape)}"
+    problem = (
+        f"each sample has the shape {shape_text(given)}, but the network's input_shape is {shape_text(input_shape)}"
+    )
     if is_single:
-        problem = f"got one {shape_text(array.shape)} sample, not a batch of them; add an axis in front, with x[None]"
+        problem = f"got one sample of shape {shape_text(array.shape)}, not a batch of them; add an axis in front, with x[None]"
     elif (*given[1:], *given[:1]) == input_shape:
         problem += "; the channels must come last, so transpose them"
     raise TimletError(problem)
@@ -43,7 +44,9 @@ def as_labels(y: ArrayLike, samples: int, label_shape: Shape, classes: int) -> N
     if array.shape[1:] != label_shape and _squeezed(array.shape[1:]) != _squeezed(label_shape):
         wanted = f"a class number for each of {shape_text(label_shape)} pixels" if label_shape else "one class number"
         hint = "; for one-hot labels, pass y.argmax(-1)" if array.shape[-1] == classes else ""
-        raise TimletError(f"each label is {shape_text(array.shape[1:])}, but the cost layer takes {wanted}{hint}")
+        raise TimletError(
+            f"each label has the shape {shape_text(array.shape[1:])}, but the cost layer takes {wanted}{hint}"
+        )
     sound = (array >= 0) & (array < classes)
     if array.dtype.kind == "f":
         sound &= array == np.floor(array)
@@ -59,25 +62,14 @@ def as_labels(y: ArrayLike, samples: int, label_shape: Shape, classes: int) -> N
 def check_finite(x: NDArray[Any]) -> None:
     if x.dtype.kind != "f":
         return
-    for block in blocks(len(x), max(1, _VALUES_AT_ONCE // prod(x.shape[1:]))):
-        sound = np.abs(x[block]) <= _LARGEST
+    for start, chunk in chunks(x):
+        sound = np.abs(chunk) <= _LARGEST
         if not sound.all():
             place = np.unravel_index(sound.argmin(), sound.shape)
             raise TimletError(
-                f"sample {block.start + place[0]} holds {x[block][place]} at {[int(i) for i in place[1:]]}, "
+                f"sample {start + place[0]} holds {chunk[place]} at {[int(i) for i in place[1:]]}, "
                 "which is not a finite float32"
             )
-
-
-def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise TimletError(f"{what} are not all of one shape") from error
-    if array.dtype.kind not in "buif":
-        found = "text" if array.dtype.kind in "SU" else f"of type {array.dtype}"
-        raise TimletError(f"{what} must be an array of numbers, but they are {found}")
-    return array
 
 
 def _fits(given: Shape, wanted: Shape) -> bool:

@@ -37,7 +37,9 @@ class Scaling(Settings):
             np.array([math.fsum(s[c::channels]) for c in range(channels)]) / count for s in (sums, squares)
         )
         std = np.sqrt(np.maximum(square - shift * shift, 0))
-        return cls(_short(origin + shift), _short(np.where(std < 1e-29, 1, std)))
+        mean = origin + shift
+        is_constant = std < np.maximum(np.abs(mean) * 2.0**-24, 1e-29)  # but for float32's own rounding
+        return cls(_short(mean), _short(np.where(is_constant, 1, std)))
 
     def check_fits(self, channels: int) -> None:
         for key, values in (("mean", self.mean), ("std", self.std)):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,30 +9,41 @@ import xxhash
 from numpy.typing import NDArray
 
 from timlet import randomness
+from timlet.arrays import chunks
 from timlet.datasets import Dataset, Split
 from timlet.errors import TimletError, at
-from timlet.kernels.buffers import blocks
+from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import check_finite
-
-_VALUES_AT_ONCE = 1 << 16
 
 
 def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
     """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
     digest = xxhash.xxh3_64()
     for array in arrays:
-        for block in blocks(len(array), max(1, _VALUES_AT_ONCE // prod(array.shape[1:]))):
-            digest.update(np.ascontiguousarray(array[block], "<f4").data)
+        for _, chunk in chunks(array):
+            digest.update(np.ascontiguousarray(chunk, "<f4").data)
     return digest.hexdigest()
 
 
-def checked_split(network: Network, split: Split, name: str, source: str | None) -> Split:
-    with at(f"{source}, {name} split" if source else f"the {name} data"):
+def checked_split(network: Network, data: Dataset, split: Split, name: str) -> Split:
+    """The split as the network takes it. Where the data has the network's classes in another order, names decide."""
+    with at(f"{data.source}, {name} split" if data.source else f"the {name} data"):
         x, labels = network.checked_batch(split.x, split.y)
         check_finite(x)
+    ours = network.settings.classes
+    if ours and data.classes and set(data.classes) <= set(ours) and len(set(ours)) == len(ours):
+        numbers = np.arange(len(ours), dtype=np.int32)
+        numbers[: len(data.classes)] = [ours.index(name) for name in data.classes[: len(ours)]]
+        labels = numbers[labels]
     return Split(x, labels)
+
+
+def note_other_classes(network: Network, data: Dataset) -> None:
+    ours = network.settings.classes
+    if ours and (unknown := [name for name in data.classes or () if name not in ours]):
+        say(f"The network has no class called {unknown[0]!r}, so labels match its outputs by number and not by name.")
 
 
 class Feed:
@@ -42,9 +52,10 @@ class Feed:
             hint = "; to train on its test images, name that file" if data.test and data.source else ""
             raise TimletError(f"{data.source or 'the data'}: there are no training samples{hint}")
         self.source = data.source
-        self.train = checked_split(network, data.train, "train", data.source)
-        self.validation = data.validation and checked_split(network, data.validation, "validation", data.source)
-        self.test = data.test and checked_split(network, data.test, "test", data.source)
+        self.train = checked_split(network, data, data.train, "train")
+        self.validation = data.validation and checked_split(network, data, data.validation, "validation")
+        self.test = data.test and checked_split(network, data, data.test, "test")
+        note_other_classes(network, data)
         self.digest = digest_of(self.train)
         self.validation_digest = digest_of(self.validation) if self.validation else ""
         self.network_settings = self._learn(network, data.classes)

@@ -11,7 +11,7 @@ from timlet.network import Evaluation
 from timlet.threads import thread_count
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Epoch
-from timlet.trainer.resuming import check_same_training
+from timlet.trainer.resuming import check_same_training, point_to_restore
 from timlet.trainer.run_folder import RunFolder
 from timlet.trainer.signals import StopRequests
 from timlet.trainer.state import DataSettings, TrainingState
@@ -61,10 +61,12 @@ class Fit:
         origin = state.origin()
         if state.progress.data_digest not in ("", feed.digest):
             origin = state.digest()  # other data starts another path
-        saved = self.run.newest() if self.run else None
+        saved = None
+        if self.run and (newest := self.run.newest()):
+            check_same_training(newest, state, feed, origin)
+            self._saved_step = newest.manifest["state"]["step"]
+            saved = point_to_restore(self.run, newest, self.epochs, state.stepper.steps)
         if saved:
-            self._saved_step = check_same_training(saved, state, feed, origin)
-        if saved and self._saved_step >= state.stepper.steps:
             state.restore(saved)
             self._announce(f" from {saved.place}")
         else:
@@ -77,16 +79,18 @@ class Fit:
         state.data = DataSettings(name_of(feed.source or ""))
         state.progress.data_digest, state.progress.validation_digest = feed.digest, feed.validation_digest
         state.mark_on_path()
-        if self.run:
+        if self.run and state.stepper.steps >= self._saved_step:  # a look back leaves the run as it is
             self.run.tidy(self._saved_step, state.progress.history)
-        event = "resume" if state.stepper.steps else "start"
-        self._log(event, data=feed.source, threads=thread_count(), version=__version__)
+            asked = {"epochs": state.settings.epochs, "data": feed.source, "threads": thread_count()}
+            self._log("resume" if state.stepper.steps else "start", **asked, version=__version__)
 
     def _announce(self, source: str) -> None:
         steps, progress = self.state.stepper.steps, self.state.progress
         if progress.epoch >= self.epochs:
             done = counted(progress.epoch, "epoch") + (" and part of another" if progress.position else "")
             say(f"Nothing is left to train: step {steps:,}{source} has finished {done}.")
+            if self._saved_step > steps:
+                say(f"The run itself has gone on to step {self._saved_step:,}.")
         elif steps and (self.run or self.show_progress):
             say(f"Resuming{source} at step {steps:,}, in epoch {progress.epoch + 1} of {self.epochs}.")
             if progress.data_digest == self.feed.digest and progress.validation_digest != self.feed.validation_digest:

@@ -25,6 +25,8 @@ def train(
     progress: bool = True,
 ) -> FitResult:
     """Train a recipe into the run `out`, by default runs/<the recipe's name>. The same call again resumes it."""
+    if is_run(Path(recipe).expanduser()):
+        raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
     manifest = io.read_recipe(recipe)
     with at(recipe):
         network = Network.from_manifest(manifest)
@@ -32,7 +34,11 @@ def train(
             settings = TrainingSettings.from_table(manifest.get("training", {}))
         with at("[data]"):
             source = DataSettings.from_table(manifest.get("data", {})).source
-        run = out or Path("runs", Path(recipe).stem)
+        if data is None and not source:
+            raise TimletError("say what to train on: --data, or `source` in [data]")
+        if epochs is None and settings.epochs is None:
+            raise TimletError("say how many epochs to train: --epochs, or `epochs` in [training]")
+        run = Path("runs", Path(recipe).stem) if out is None else out
         trainer = Trainer(network, run_dir=run, save_every=save_every, **vars(settings))
     if data is None and source:  # a path in a recipe starts from the recipe's folder
         data = name_of(source) or Path(recipe).parent / Path(source).expanduser()

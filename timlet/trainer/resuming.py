@@ -13,6 +13,7 @@ from timlet.network.graph import connect
 from timlet.network.manifest import describe, parse
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Progress
+from timlet.trainer.run_folder import RunFolder
 from timlet.trainer.state import TrainingSettings, TrainingState
 
 _DIFFERENCES_SHOWN = 6
@@ -28,10 +29,9 @@ def check_same_data(state: TrainingState, feed: Feed, loaded_from: Path | None) 
         )
 
 
-def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> int:
-    """Refuse a run's newest checkpoint unless it lies on the trainer's path. Returns its step."""
-    saved.require_level(3, "resuming")
-    progress, step = Progress.from_snapshot(saved)
+def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> None:
+    """Refuse a run's checkpoint unless it lies on the trainer's path."""
+    progress, _ = Progress.from_snapshot(saved)
     with at(saved.place):
         theirs = _what_decides(saved.manifest)
     ours = _what_decides(state.recipe() | {"network": feed.network_settings.table()})
@@ -48,7 +48,20 @@ def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, or
             f"{saved.place}: the run differs from what is asked now ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more}). "
             "Train into another folder, or go on with the run as it was with `timlet resume` or Trainer.load"
         )
-    return step
+
+
+def point_to_restore(run: RunFolder, newest: io.Snapshot, epochs: int, steps_taken: int) -> io.Snapshot | None:
+    """The checkpoint that a trainer should become, or None if it is ahead of the run.
+
+    Where the run has gone past `epochs`, that is the end of the last epoch asked for. So a script with several calls
+    of `fit` sees the same weights after each of them when it runs again.
+    """
+    progress, step = Progress.from_snapshot(newest)
+    if step < steps_taken:
+        return None
+    if progress.epoch >= epochs and steps_taken <= (wanted := progress.history[epochs - 1].step) < step:
+        return run.at_step(wanted) or newest
+    return newest
 
 
 def _is_new_trainer_for(saved: io.Snapshot, state: TrainingState) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from timlet import io
 from timlet.errors import TimletError, at
@@ -18,6 +18,7 @@ from timlet.messages import say
 from timlet.trainer.progress import Epoch
 
 _LOG, _METRICS = "log.jsonl", "metrics.csv"
+T = TypeVar("T")
 
 
 class RunFolder:
@@ -44,7 +45,21 @@ class RunFolder:
 
     def newest(self) -> io.Snapshot | None:
         """The newest sound checkpoint, or None for a run that has saved nothing yet."""
-        return io.read(self.path) if checkpoints_of(self.path) else None
+        if not checkpoints_of(self.path):
+            return None
+        snapshot = io.read(self.path)
+        snapshot.require_level(3, "resuming")
+        if checkpoints_of(self.path).get(step := snapshot.manifest.get("state", {}).get("step")) != snapshot.path:
+            raise TimletError(f"{snapshot.place}: this folder holds step {step}; move it out of the run")
+        return snapshot
+
+    def at_step(self, step: int) -> io.Snapshot | None:
+        """That step's checkpoint, if it is still there and sound."""
+        with contextlib.suppress(TimletError):
+            snapshot = io.read(step_folder(self.path, step))
+            if snapshot.manifest.get("state", {}).get("step") == step:
+                return snapshot
+        return None
 
     def tidy(self, saved_step: int, history: Iterable[Epoch]) -> None:
         """Put the folder in order for going on from `history`. Checkpoints after `saved_step` are damaged ones."""
@@ -67,14 +82,14 @@ class RunFolder:
         entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "event": event, **details}
         self._append(_LOG, json.dumps(entry) + "\n")
 
-    def logged_source(self) -> str | None:
-        """Where the data was when the run last started."""
-        source = None
+    def last_logged(self, key: str, kind: type[T]) -> T | None:
+        """What the run was last started with, such as its "data" or its "epochs"."""
+        found = None
         with contextlib.suppress(OSError), (self.path / _LOG).open("rb") as log:
             for line in log:
                 with contextlib.suppress(ValueError, KeyError, TypeError):  # a line may be torn
-                    source = json.loads(line)["data"] or source
-        return source if isinstance(source, str) else None
+                    found = json.loads(line)[key]
+        return found if isinstance(found, kind) else None
 
     def _append(self, name: str, line: str) -> None:
         with at(self.path / name), (self.path / name).open("a") as file:

@@ -12,17 +12,18 @@ from timlet.datasets import Dataset
 from timlet.errors import at
 from timlet.network import Evaluation, Network
 from timlet.network.samples import as_samples, check_finite
-from timlet.trainer.feed import checked_split
+from timlet.trainer.feed import checked_split, note_other_classes
 
 PathLike = str | os.PathLike[str]
 
 
-def evaluate(source: io.Source, data: Dataset | PathLike, split: str | None = None) -> tuple[str, Evaluation]:
+def evaluate(source: io.Source | Network, data: Dataset | PathLike, split: str | None = None) -> tuple[str, Evaluation]:
     """Score a checkpoint on one split of the data, by default the test split. Also returns the split's name."""
     network = _trained(source, "evaluating")
     dataset = data if isinstance(data, Dataset) else datasets.load(data)
     name, found = dataset.reported(split)
-    return name, network.evaluate(*checked_split(network, found, name, dataset.source))
+    note_other_classes(network, dataset)
+    return name, network.evaluate(*checked_split(network, dataset, found, name))
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Prediction:
     outputs: NDArray[np.float32]
 
 
-def predict(source: io.Source, *inputs: PathLike) -> list[Prediction]:
+def predict(source: io.Source | Network, *inputs: PathLike) -> list[Prediction]:
     """Classify the samples in each input. A file may also hold one sample with no batch axis."""
     network = _trained(source, "predicting")
     predictions = []
@@ -48,7 +49,9 @@ def predict(source: io.Source, *inputs: PathLike) -> list[Prediction]:
     return predictions
 
 
-def _trained(source: io.Source, purpose: str) -> Network:
+def _trained(source: io.Source | Network, purpose: str) -> Network:
+    if isinstance(source, Network):
+        return source
     snapshot = io.read(source, level=2)
     snapshot.require_level(2, purpose)
     return Network.from_snapshot(snapshot)

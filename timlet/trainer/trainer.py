@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from timlet import datasets, io
 from timlet.datasets import Dataset, Split
+from timlet.datasets.sources import name_of
 from timlet.errors import TimletError, at
 from timlet.io.sources import is_run
+from timlet.messages import say
 from timlet.network import Network
-from timlet.network.samples import as_numbers
 from timlet.settings import Count, checked
 from timlet.trainer.feed import Feed
 from timlet.trainer.fitting import Fit, FitResult
@@ -40,10 +41,13 @@ class Trainer:
         epochs: int | None = None,
         save_every: int | None = None,
     ) -> None:
+        if not isinstance(network, Network):
+            raise TimletError(f"Trainer takes a Network, not {network!r}; to go on from a checkpoint, use Trainer.load")
         self._state = TrainingState(network, TrainingSettings(batch_size, epochs, optimizer))
-        self.run_dir = None if run_dir is None else Path(run_dir).expanduser()
+        self.run_dir = run_dir
         self.save_every = save_every
         self._loaded_from: Path | None = None
+        self._planned_epochs = self._state.settings.epochs
 
     @classmethod
     def load(cls, source: io.Source, run_dir: str | os.PathLike[str] | None = None) -> Self:
@@ -59,8 +63,23 @@ class Trainer:
             settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
         trainer = cls(Network.from_snapshot(snapshot), run_dir=run_dir, **vars(settings))
         trainer._state.restore(snapshot)
-        trainer._loaded_from = Path(snapshot.place)
+        trainer._loaded_from = snapshot.path
+        # A run that was extended may have lost, or not yet made, the first checkpoint that says so.
+        if trainer.run_dir and (epochs := RunFolder(trainer.run_dir).last_logged("epochs", int)):
+            trainer._planned_epochs = epochs
         return trainer
+
+    @property
+    def run_dir(self) -> Path | None:
+        """It stays the same folder if the current one changes."""
+        run = self._run_dir
+        return run.relative_to(Path.cwd()) if run and run.is_relative_to(Path.cwd()) else run
+
+    @run_dir.setter
+    def run_dir(self, path: str | os.PathLike[str] | None) -> None:
+        if path == "":
+            raise TimletError("the name of the run's folder is empty")
+        self._run_dir = None if path is None else Path(path).expanduser().absolute()
 
     @property
     def network(self) -> Network:
@@ -98,17 +117,20 @@ class Trainer:
         Every training sample is used, and none is held out. A loaded trainer knows its epochs, and its data if that
         has a name or is in the run's log. A signal to stop ends the step, saves, and then raises.
         """
-        epochs = self._state.settings.epochs if epochs is None else checked("epochs", epochs, Count)
-        if epochs is None:
-            raise TimletError("say how many epochs to train: `epochs` in [training] or in fit, or --epochs")
-        save_every = checked("save_every", self.save_every if save_every is None else save_every, Count | None)
         dataset = self._dataset(data, y)
         if validation is not None:
-            with at("the validation data"):
-                dataset = replace(dataset, validation=_split(*validation), source=None)  # no longer what it names
+            with at("validation"):
+                dataset = replace(dataset, validation=Split.of(validation), source=None)  # no longer what it names
+        epochs = self._planned_epochs if epochs is None else checked("epochs", epochs, Count)
+        if epochs is None:
+            raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
+        save_every = checked("save_every", self.save_every if save_every is None else save_every, Count | None)
         feed = Feed(dataset, self.network)
         check_same_data(self._state, feed, self._loaded_from)
-        run = RunFolder(Path(self.run_dir)) if self.run_dir else None
+        if self._loaded_from and not self.run_dir and progress:
+            say("This trainer has no run_dir, so fit saves nothing.")
+        self._planned_epochs = epochs
+        run = RunFolder(self.run_dir) if self.run_dir else None
         return Fit(self._state, feed, epochs, run, save_every, progress)()
 
     def step(self, x: ArrayLike, y: ArrayLike) -> float:
@@ -141,28 +163,29 @@ class Trainer:
         """What `save` would write."""
         return self._state.live_snapshot(level).copy()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies go through a snapshot, because compiled passes hold the addresses of these very arrays."""
+        attributes = {name: value for name, value in vars(self).items() if name != "_state"}
+        return type(self).load, (self.snapshot(),), attributes
+
     def _dataset(self, data: Any, y: ArrayLike | None) -> Dataset:
-        if y is not None:
-            with at("the train data"):
-                return Dataset(_split(data, y))
+        is_source = isinstance(data, Dataset | Split | str | os.PathLike)
+        if data is not None and is_source == (y is not None):
+            raise TimletError("fit takes a data set, as in fit(data, epochs=5), or two arrays: fit(x, y, epochs=5)")
         if data is None:
-            data = self._known_source()
+            return self._known_data()
         if isinstance(data, str | os.PathLike):
             return datasets.load(data)
-        if isinstance(data, Split):
-            return Dataset(data)
-        if not isinstance(data, Dataset):
-            raise TimletError("fit takes a data set, or the samples and the labels as two arguments: fit(x, y)")
-        return data
+        with at("the train data"):
+            return data if isinstance(data, Dataset) else Dataset(data if is_source else Split.of((data, y)))
 
-    def _known_source(self) -> str:
-        runs = [self.run_dir, self._loaded_from and self._loaded_from.parent]
-        for source in (self._state.data.source, *(RunFolder(Path(run)).logged_source() for run in runs if run)):
-            if source:
-                return source
+    def _known_data(self) -> Dataset:
+        if self._state.data.source:
+            return datasets.load(self._state.data.source)
+        for run in filter(None, [self.run_dir, self._loaded_from and self._loaded_from.parent]):
+            if source := RunFolder(run).last_logged("data", str):
+                if not name_of(source) and not Path(source).exists():
+                    raise TimletError(f"{run}: its data is no longer at {source}; say where it is now with --data")
+                return datasets.load(source)
         place = f"{self._loaded_from}: it doesn't record where its data is, so " if self._loaded_from else ""
         raise TimletError(f"{place}say what to train on: --data, or the first argument of fit")
-
-
-def _split(x: ArrayLike, y: ArrayLike) -> Split:
-    return Split(as_numbers(x, "the samples"), as_numbers(y, "the labels"))

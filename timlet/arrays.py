@@ -1,0 +1,33 @@
+"""Small helpers for the user's arrays."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from timlet.errors import TimletError
+
+_VALUES_AT_ONCE = 1 << 16
+
+
+def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise TimletError(f"{what} are not all of one shape") from error
+    if array.dtype.kind not in "buif":
+        found = "text" if array.dtype.kind in "SU" else f"of type {array.dtype}"
+        raise TimletError(f"{what} must be an array of numbers, but they are {found}")
+    return array
+
+
+def rows_at_once(array: NDArray[Any]) -> int:
+    return max(1, _VALUES_AT_ONCE // max(1, prod(array.shape[1:])))
+
+
+def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Runs of rows, each with its start, small enough that a converted copy stays in the cache."""
+    rows = rows_at_once(array)
+    return ((start, array[start : start + rows]) for start in range(0, len(array), rows))
