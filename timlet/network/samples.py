@@ -29,7 +29,7 @@ def as_samples(x: ArrayLike, input_shape: Shape, may_be_single: bool = False) ->
         f"each sample has the shape {shape_text(given)}, but the network's input_shape is {shape_text(input_shape)}"
     )
     if is_single:
-        problem = f"got one sample of shape {shape_text(array.shape)}, not a batch of them; add an axis in front, with x[None]"
+        problem = f"got one sample of shape {shape_text(array.shape)}, not a batch of them; pass x[None]"
     elif (*given[1:], *given[:1]) == input_shape:
         problem += "; the channels must come last, so transpose them"
     raise TimletError(problem)
