@@ -136,7 +136,7 @@ class Trainer:
     def step(self, x: ArrayLike, y: ArrayLike) -> float:
         """One update on a batch of any size. Returns its mean cost before the update.
 
-        It sets no scaling: a network that has none yet takes its input as it is from now on.
+        It learns no scaling: a network that has none yet takes its input as it is from now on.
         """
         network, stepper = self.network, self._state.stepper
         stepper.load(*network.checked_batch(x, y))
