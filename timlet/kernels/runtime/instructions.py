@@ -4,7 +4,7 @@ from llvmlite import ir
 
 from timlet.kernels.runtime.target import LANES
 
-F32, I1, I32, I64, VOID = ir.FloatType(), ir.IntType(1), ir.IntType(32), ir.IntType(64), ir.VoidType()
+F32, I32, I64, VOID = ir.FloatType(), ir.IntType(32), ir.IntType(64), ir.VoidType()
 VECTOR, INT_VECTOR = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 
 
