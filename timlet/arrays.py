@@ -1,10 +1,11 @@
 """Small helpers for the user's arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import ArrayLike, NDArray
 
 from timlet.errors import TimletError
@@ -31,3 +32,12 @@ def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     """Runs of rows, each with its start, small enough that a converted copy stays in the cache."""
     rows = rows_at_once(array)
     return ((start, array[start : start + rows]) for start in range(0, len(array), rows))
+
+
+def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
+    """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        for _, chunk in chunks(array):
+            digest.update(np.ascontiguousarray(chunk, "<f4").data)
+    return digest.hexdigest()

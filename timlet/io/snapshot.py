@@ -41,6 +41,11 @@ class Snapshot:
         return str(self.path or "the snapshot")
 
     @property
+    def step(self) -> int:
+        """How many updates a level-3 checkpoint has had, or -1 where it doesn't say."""
+        return self.manifest.get("state", {}).get("step", -1)
+
+    @property
     def traced_samples(self) -> int:
         """How many rows of the trace are real. The rest pad a short batch."""
         return self.manifest.get("trace", {}).get("samples", 0)

@@ -24,7 +24,8 @@ def checkpoints_of(run: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), run / match[0]) for match in found if match))
 
 
-def is_run(folder: Path) -> bool:
+def is_run(path: str | os.PathLike[str]) -> bool:
+    folder = Path(path).expanduser()
     return folder.is_dir() and not is_checkpoint(folder) and bool(checkpoints_of(folder))
 
 
@@ -49,7 +50,7 @@ def read(source: Source, level: int = 3) -> Snapshot:
     if isinstance(source, Snapshot):
         return source
     folders = locate(source)
-    if not is_run(Path(source).expanduser()):
+    if not is_run(source):
         return read_checkpoint(folders[0], checked_level(level))
     skipped: list[DamageError] = []
     for folder in reversed(folders):

@@ -85,6 +85,10 @@ class Network:
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
         x, labels = self.checked_batch(x, y)
         samples.check_finite(x)
+        return self.evaluate_checked(x, labels)
+
+    def evaluate_checked(self, x: NDArray[Any], labels: NDArray[np.int32]) -> Evaluation:
+        """For arrays that have passed `checked_batch`. The kernels index by label, so any others are unsafe."""
         return self._inference.evaluate(x, labels, self.classes)
 
     def save(

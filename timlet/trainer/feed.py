@@ -1,30 +1,19 @@
 """The data of one `fit`: checked against the network before any training, then served in shuffled batches."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
 from timlet import randomness
-from timlet.arrays import chunks
+from timlet.arrays import digest_of
 from timlet.datasets import Dataset, Split
 from timlet.errors import TimletError, at
 from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import check_finite
-
-
-def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
-    """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
-    digest = xxhash.xxh3_64()
-    for array in arrays:
-        for _, chunk in chunks(array):
-            digest.update(np.ascontiguousarray(chunk, "<f4").data)
-    return digest.hexdigest()
 
 
 def checked_split(network: Network, data: Dataset, split: Split, name: str) -> Split:

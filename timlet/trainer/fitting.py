@@ -48,7 +48,7 @@ class Fit:
                     self._train(requests)
             finally:
                 state.mark_on_path()
-            test = state.network.evaluate(*feed.test) if feed.test else None
+            test = state.network.evaluate_checked(*feed.test) if feed.test else None
             if test:
                 self._tell(f"Test: cost {test.cost:.4f}, accuracy {test.accuracy:.4f}")
                 self._log("test", accuracy=test.accuracy, cost=test.cost)
@@ -59,12 +59,12 @@ class Fit:
         """Go on from the run where it is ahead of the trainer. Nothing changes until every check has passed."""
         state, feed = self.state, self.feed
         origin = state.origin()
-        if state.progress.data_digest not in ("", feed.digest):
+        if state.progress.saw_other_data_than(feed.digest):
             origin = state.digest()  # other data starts another path
         saved = None
         if self.run and (newest := self.run.newest()):
             check_same_training(newest, state, feed, origin)
-            self._saved_step = newest.manifest["state"]["step"]
+            self._saved_step = newest.step
             saved = point_to_restore(self.run, newest, self.epochs, state.stepper.steps)
         if saved:
             state.restore(saved)
@@ -78,7 +78,6 @@ class Fit:
         state.settings = replace(state.settings, epochs=max(self.epochs, state.progress.epoch))
         state.data = DataSettings(name_of(feed.source or ""))
         state.progress.data_digest, state.progress.validation_digest = feed.digest, feed.validation_digest
-        state.mark_on_path()
         if self.run and state.stepper.steps >= self._saved_step:  # a look back leaves the run as it is
             self.run.tidy(self._saved_step, state.progress.history)
             asked = {"epochs": state.settings.epochs, "data": feed.source, "threads": thread_count()}
@@ -139,7 +138,7 @@ class Fit:
         state.stepper.load(*self.feed.batch(progress.epoch, progress.position, state.settings.batch_size))
 
     def _end_epoch(self) -> None:
-        validation = self.state.network.evaluate(*self.feed.validation) if self.feed.validation else None
+        validation = self.state.network.evaluate_checked(*self.feed.validation) if self.feed.validation else None
         epoch = self.state.progress.end_epoch(self.state.stepper.steps, validation)
         seconds, self._epoch_started = time.perf_counter() - self._epoch_started, time.perf_counter()
         if self.run:

@@ -25,7 +25,7 @@ def train(
     progress: bool = True,
 ) -> FitResult:
     """Train a recipe into the run `out`, by default runs/<the recipe's name>. The same call again resumes it."""
-    if is_run(Path(recipe).expanduser()):
+    if is_run(recipe):
         raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
     manifest = io.read_recipe(recipe)
     with at(recipe):

@@ -56,6 +56,9 @@ class Progress:
         """How many are finished."""
         return len(self.history)
 
+    def saw_other_data_than(self, digest: str) -> bool:
+        return self.data_digest not in ("", digest)
+
     def add_step(self, samples: int, cost_sum: float, accuracy_sum: float) -> None:
         self.position += samples
         self.cost_sum += cost_sum

@@ -22,7 +22,7 @@ _DIFFERENCES_SHOWN = 6
 def check_same_data(state: TrainingState, feed: Feed, loaded_from: Path | None) -> None:
     """A trainer may move on to other data only between two epochs, and not if it was loaded to resume."""
     progress = state.progress
-    if progress.data_digest not in ("", feed.digest) and (loaded_from or progress.position):
+    if progress.saw_other_data_than(feed.digest) and (loaded_from or progress.position):
         raise TimletError(
             f"{feed.source or 'the data'}: these are not the training samples of "
             f"{loaded_from or 'the epoch under way'}. To train further on other data, give the network to a new Trainer"
@@ -36,7 +36,7 @@ def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, or
         theirs = _what_decides(saved.manifest)
     ours = _what_decides(state.recipe() | {"network": feed.network_settings.table()})
     found = []
-    if progress.data_digest not in ("", feed.digest):
+    if progress.saw_other_data_than(feed.digest):
         found.append("the training data is not the same")
         ours["network"]["scaling"] = theirs["network"]["scaling"]  # learned from the data, so it adds nothing
     found += differences(theirs, ours)

@@ -45,19 +45,19 @@ class RunFolder:
 
     def newest(self) -> io.Snapshot | None:
         """The newest sound checkpoint, or None for a run that has saved nothing yet."""
-        if not checkpoints_of(self.path):
+        if not (folders := checkpoints_of(self.path)):
             return None
         snapshot = io.read(self.path)
         snapshot.require_level(3, "resuming")
-        if checkpoints_of(self.path).get(step := snapshot.manifest.get("state", {}).get("step")) != snapshot.path:
-            raise TimletError(f"{snapshot.place}: this folder holds step {step}; move it out of the run")
+        if folders.get(snapshot.step) != snapshot.path:
+            raise TimletError(f"{snapshot.place}: this folder holds step {snapshot.step}; move it out of the run")
         return snapshot
 
     def at_step(self, step: int) -> io.Snapshot | None:
         """That step's checkpoint, if it is still there and sound."""
         with contextlib.suppress(TimletError):
             snapshot = io.read(step_folder(self.path, step))
-            if snapshot.manifest.get("state", {}).get("step") == step:
+            if snapshot.step == step:
                 return snapshot
         return None
 

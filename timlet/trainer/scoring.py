@@ -23,7 +23,7 @@ def evaluate(source: io.Source | Network, data: Dataset | PathLike, split: str |
     dataset = data if isinstance(data, Dataset) else datasets.load(data)
     name, found = dataset.reported(split)
     note_other_classes(network, dataset)
-    return name, network.evaluate(*checked_split(network, dataset, found, name))
+    return name, network.evaluate_checked(*checked_split(network, dataset, found, name))
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import numpy as np
 from msgspec import Meta
 
 from timlet import io
+from timlet.arrays import digest_of
 from timlet.errors import at
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
 from timlet.network.manifest import NetworkSettings, describe
 from timlet.settings import Count, Settings
-from timlet.trainer.feed import digest_of
 from timlet.trainer.optimizers import Adam, Optimizer
 from timlet.trainer.progress import Progress
 

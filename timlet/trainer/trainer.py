@@ -57,7 +57,7 @@ class Trainer:
         """
         snapshot = io.read(source)
         snapshot.require_level(3, "resuming")
-        if run_dir is None and not isinstance(source, io.Snapshot) and is_run(Path(source).expanduser()):
+        if run_dir is None and not isinstance(source, io.Snapshot) and is_run(source):
             run_dir = source
         with at(f"{snapshot.place}: [training]"):
             settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
