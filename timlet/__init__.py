@@ -4,7 +4,8 @@ from timlet import datasets, io, layers
 from timlet.dumps import diff, inspect, verify
 from timlet.errors import DamageError, DivergedError, TimletError
 from timlet.layers import Kept, Layer, Parameter, Spec, Uniform
-from timlet.network import Network, Scaling, load
+from timlet.loading import load
+from timlet.network import Network, Scaling
 from timlet.threads import set_threads
 from timlet.trainer import SGD, Adam, Trainer, evaluate, predict, resume, train
 from timlet.version import __version__

@@ -5,7 +5,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from timlet.cli.arguments import parser
+from timlet.cli import deploying, exchange, reading, scoring, tracing, training
+from timlet.cli.arguments import Commands
+from timlet.cli.user_code import import_module
 from timlet.errors import DamageError, TimletError
 from timlet.messages import printable
 from timlet.threads import set_threads
@@ -13,10 +15,15 @@ from timlet.threads import set_threads
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 1 for a difference or damage, 2 for bad usage or input, 128 + the signal after a stop."""
-    arguments = parser().parse_args(argv)
+    commands = Commands()
+    for area in (training, scoring, reading, tracing, exchange, deploying):
+        area.add_commands(commands)
+    arguments = commands.parser.parse_args(argv)
     try:
-        if getattr(arguments, "threads", None) is not None:
+        if arguments.threads is not None:
             set_threads(arguments.threads)
+        for module in arguments.modules:
+            import_module(module)
         status = arguments.run(arguments)
         sys.stdout.flush()
     except (TimletError, MemoryError) as error:

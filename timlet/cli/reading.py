@@ -9,11 +9,25 @@ from typing import Any
 import numpy as np
 
 from timlet import dumps
+from timlet.cli.arguments import CHECKPOINT_HELP, Commands
 from timlet.cli.output import print_json, print_line, print_table, read_and_announce
 from timlet.dumps.inspection import ArraySummary
 from timlet.messages import counted, shape_text
 
 _DIFFERENCES_SHOWN = 10
+
+
+def add_commands(commands: Commands) -> None:
+    command = commands.add("inspect", inspect, "show what a checkpoint holds, or one of its arrays")
+    command.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
+    command.add_argument("array", metavar="ARRAY", nargs="?", help="a name such as conv1/weights")
+
+    command = commands.add("verify", verify, "check a checkpoint, or all of a run's, for damage")
+    command.add_argument("checkpoint", metavar="CKPT", help="a checkpoint or a run")
+
+    command = commands.add("diff", diff, "find the first difference between two checkpoints")
+    command.add_argument("a", metavar="A", help=CHECKPOINT_HELP)
+    command.add_argument("b", metavar="B", help=CHECKPOINT_HELP)
 
 
 def inspect(a: Namespace) -> int:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from timlet import datasets, io
 from timlet.datasets import Dataset
 from timlet.errors import at
+from timlet.loading import load_trained
 from timlet.network import Evaluation, Network
 from timlet.network.samples import as_samples, check_finite
 from timlet.trainer.feed import checked_split, note_other_classes
@@ -19,7 +20,7 @@ PathLike = str | os.PathLike[str]
 
 def evaluate(source: io.Source | Network, data: Dataset | PathLike, split: str | None = None) -> tuple[str, Evaluation]:
     """Score a checkpoint on one split of the data, by default the test split. Also returns the split's name."""
-    network = _trained(source, "evaluating")
+    network = load_trained(source, "evaluating")
     dataset = data if isinstance(data, Dataset) else datasets.load(data)
     name, found = dataset.reported(split)
     note_other_classes(network, dataset)
@@ -37,7 +38,7 @@ class Prediction:
 
 def predict(source: io.Source | Network, *inputs: PathLike) -> list[Prediction]:
     """Classify the samples in each input. A file may also hold one sample with no batch axis."""
-    network = _trained(source, "predicting")
+    network = load_trained(source, "predicting")
     predictions = []
     for name in inputs:
         x = datasets.load_samples(name)
@@ -47,11 +48,3 @@ def predict(source: io.Source | Network, *inputs: PathLike) -> list[Prediction]:
         outputs = network.predict(x)
         predictions.append(Prediction(str(name), np.array(network.classes, object)[outputs.argmax(-1)], outputs))
     return predictions
-
-
-def _trained(source: io.Source | Network, purpose: str) -> Network:
-    if isinstance(source, Network):
-        return source
-    snapshot = io.read(source, level=2)
-    snapshot.require_level(2, purpose)
-    return Network.from_snapshot(snapshot)

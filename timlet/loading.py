@@ -1,3 +1,5 @@
+"""The network that a path means."""
+
 from pathlib import Path
 
 from timlet import io
@@ -16,6 +18,15 @@ def load(source: io.Source) -> Network:
         say(f"{source} is read as a recipe, so the network is untrained. For its weights, load the folder.")
     with at(source):
         return Network.from_manifest(manifest)
+
+
+def load_trained(source: io.Source | Network, purpose: str) -> Network:
+    """As `load`, but a bare level 1 is refused, since `purpose` needs weights."""
+    if isinstance(source, Network):
+        return source
+    snapshot = io.read(source, level=2)
+    snapshot.require_level(2, purpose)
+    return load(snapshot)
 
 
 def _is_recipe(path: Path) -> bool:

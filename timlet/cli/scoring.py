@@ -1,22 +1,26 @@
-"""The commands that run a network."""
+"""The commands that run a trained network on data."""
 
 from argparse import Namespace
 
 import numpy as np
 
+from timlet.cli.arguments import CHECKPOINT_HELP, Commands
+from timlet.cli.data_options import add_data_options
 from timlet.cli.output import print_json, print_line, print_table, read_and_announce
+from timlet.datasets.dataset import SPLITS
 from timlet.messages import counted
-from timlet.trainer import FitResult, jobs, scoring
+from timlet.trainer import scoring
 
 
-def train(a: Namespace) -> int:
-    result = jobs.train(a.recipe, a.data, a.out, epochs=a.epochs, save_every=a.save_every, progress=not a.quiet)
-    return _report_training(result, a.json)
+def add_commands(commands: Commands) -> None:
+    command = commands.add("eval", evaluate, "report accuracy, cost and per-class figures", runs_network=True)
+    command.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
+    add_data_options(command)
+    command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
 
-
-def resume(a: Namespace) -> int:
-    result = jobs.resume(a.checkpoint, a.out, a.data, epochs=a.epochs, save_every=a.save_every, progress=not a.quiet)
-    return _report_training(result, a.json)
+    command = commands.add("predict", predict, "print the likeliest class of each sample", runs_network=True)
+    command.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
+    command.add_argument("inputs", metavar="INPUT", nargs="+", help="an .npy or IDX file, or a data set's test split")
 
 
 def evaluate(a: Namespace) -> int:
@@ -43,15 +47,6 @@ def predict(a: Namespace) -> int:
         for index in np.ndindex(prediction.classes.shape):
             top = prediction.outputs[index].max()
             print_line(f"{prediction.input}{list(index)}  {prediction.classes[index]}  {top:.4f}")
-    return 0
-
-
-def _report_training(result: FitResult, as_json: bool) -> int:
-    if as_json:
-        print_json(vars(result) | {"history": [epoch._asdict() for epoch in result.history]})
-    else:
-        done = f"{counted(len(result.history), 'epoch')} and {counted(result.step, 'step')}"
-        print_line(f"{result.run_dir}: {done}" + (f", test accuracy {result.test.accuracy:.4f}" if result.test else ""))
     return 0
 
 
