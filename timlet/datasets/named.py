@@ -11,6 +11,7 @@ from timlet.datasets import idx
 from timlet.datasets.dataset import Dataset, Split
 from timlet.errors import TimletError
 from timlet.messages import say
+from timlet.settings import spelled
 
 _DIGIT_NAMES = tuple("0123456789")
 
@@ -77,3 +78,8 @@ def download(name: str, url: str, sha256: Mapping[str, str]) -> Path:
 
 
 NAMES: Mapping[str, Callable[[], Dataset]] = {"digits": _digits, "mnist": _mnist, "fashion-mnist": _fashion_mnist}
+
+
+def name_of(source: object) -> str | None:
+    """The data set that `source` names. A name never means a path; for a folder called mnist, write ./mnist."""
+    return spelled(source, NAMES) if isinstance(source, str) else None

@@ -3,20 +3,20 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from timlet.datasets import idx, numpy_files
-from timlet.datasets.dataset import Dataset
-from timlet.datasets.named import NAMES
+from timlet.datasets.dataset import Dataset, Split
+from timlet.datasets.named import NAMES, name_of
+from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError, suggest
-from timlet.settings import spelled
 
 
-def name_of(source: str | os.PathLike[str]) -> str | None:
-    """The data set that `source` names. A name never means a path; for a folder called mnist, write ./mnist."""
-    return spelled(source, NAMES) if isinstance(source, str) else None
+__all__ = ["Data", "load", "load_samples", "name_of"]
+
+Data: TypeAlias = Dataset | Split | DataSettings | str | os.PathLike[str]
 
 
 def load(source: str | os.PathLike[str]) -> Dataset:

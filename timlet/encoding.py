@@ -1,0 +1,72 @@
+"""How a user's files become a network's input and labels. The first `fit` learns it, and level 1 records it."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+import msgspec
+
+from timlet.settings import Count, Settings
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Resize: TypeAlias = Literal["stretch", "crop", "pad"]
+
+
+class Column(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A column of the training table. Text has one input for each category; `fill` stands for a missing number."""
+
+    name: str
+    role: Literal["input", "label", "unused"] = "input"
+    fill: Annotated[float, msgspec.Meta(ge=-3.5e38, le=3.5e38)] | None = None
+    categories: tuple[str, ...] | None = None
+
+
+class ImageForm(Settings):
+    """What every picture is brought to."""
+
+    height: Count
+    width: Count
+    mode: Literal["L", "LA", "RGB", "RGBA"]
+    resize: Resize = "stretch"
+
+
+class HeldOut(Settings):
+    """Which of a source's `samples` were kept for validation. The digest tells whether data is that source again."""
+
+    samples: int
+    count: int
+    seed: int
+    digest: str
+
+
+class Encoding(Settings):
+    """The key `encoding` of [network].
+
+    `label_values` has the user's own label for each class number. Samples whose stored shape is `channels_first` are
+    transposed.
+    """
+
+    columns: tuple[Column, ...] | None = None
+    image: ImageForm | None = None
+    channels_first: tuple[Count, ...] | None = None
+    label_values: tuple[str, ...] | None = None
+    held_out: HeldOut | None = None
+
+    def column_names(self, role: str) -> list[str]:
+        return [column.name for column in self.columns or () if column.role == role]
+
+
+class Encodable(ABC):
+    """Samples that are not yet numbers in an input's shape, such as a table's rows or image files."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: "NDArray[Any] | None" = None) -> Encoding:
+        """`known`, with what it leaves open learned from these `rows`, by default all."""
+
+    @abstractmethod
+    def encoded(self, encoding: Encoding, input_shape: tuple[int, ...]) -> Any:
+        """An array or `Rows`, exactly as `encoding` says."""
