@@ -1,18 +1,37 @@
-"""Results on stdout, as text that can't drive the terminal or as JSON."""
+"""What commands share: the checkpoint that they read, and results on stdout, as safe text or as JSON."""
 
 import json
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
 from timlet import io
+from timlet.cli.arguments import CHECKPOINT_HELP
+from timlet.io.sources import Which
 from timlet.messages import printable, say
 
 
-def read_and_announce(path: str, level: int = 3) -> io.Snapshot:
-    snapshot = io.read(path, level)
-    if snapshot.path != Path(path).expanduser():
+def add_checkpoint(command: ArgumentParser, *names: str, help: str = CHECKPOINT_HELP) -> None:
+    """Add the argument CKPT, or one for each of `names`, and the options that choose within a run."""
+    for name in names or ["checkpoint"]:
+        command.add_argument(name, metavar=name.upper() if names else "CKPT", help=help)
+    choice = command.add_mutually_exclusive_group()
+    for which, meaning in (("best", "the weights with the best validation score"), ("last", "the newest checkpoint")):
+        choice.add_argument(f"--{which}", dest="which", action="store_const", const=which, help=f"take {meaning}")
+
+
+def read_chosen(a: Namespace, level: int = 3, *, name: str = "checkpoint", default: Which = None) -> io.Snapshot:
+    """Read what `add_checkpoint` asked for."""
+    return read_and_announce(getattr(a, name), level, a.which or default)
+
+
+def read_and_announce(path: str, level: int = 3, which: Which = None) -> io.Snapshot:
+    snapshot = io.read(path, level, which)
+    if snapshot.best_step is not None:
+        say(f"Using the best weights, from step {snapshot.best_step:,}, kept in {snapshot.place}")
+    elif snapshot.path != Path(path).expanduser():
         say(f"Using {snapshot.place}")
     return snapshot
 

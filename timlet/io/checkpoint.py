@@ -1,127 +1,118 @@
 """A checkpoint as a folder: `level1.toml`, and `level2.bin` and `level3.bin` as far as its level goes."""
 
-import json
+import contextlib
 import os
 import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import msgspec
-import xxhash
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
-from timlet.io.levels import IndexEntry, file_name, read_arrays, write_arrays
-from timlet.io.recipe import read_toml
+from timlet.io.level1 import Level1, level1_text, manifest_of, parse_level1
+from timlet.io.levels import file_name, read_arrays, write_arrays
+from timlet.io.recipe import read_text
 from timlet.io.snapshot import Manifest, Record, Snapshot
 from timlet.io.text import TextWriter
 
-FORMAT = 1
 STEP_NAME = re.compile(r"step-([0-9]+)")
-_FILE_NAMES = {file_name(level) for level in (1, 2, 3)}
-_HEADING = (
-    "# A timlet checkpoint. Any edit is noticed as damage, but a copy is a recipe that you can change freely.\n\n"
-)
+FILE_NAMES = {file_name(level) for level in (1, 2, 3)}
+ATTEMPTS = 100  # to catch a checkpoint that a writer keeps replacing
 
 
-class _Header(msgspec.Struct):
-    format: Literal[1]
-    level: Literal[1, 2, 3]
-    digest: str
+class VanishedError(TimletError):
+    """The checkpoint was there a moment ago: its run has pruned it."""
 
 
-class _Layer(msgspec.Struct):
-    name: str
-    type: str
-    output_shape: list[int]
+@dataclass(frozen=True)
+class OpenCheckpoint:
+    """Level 1, checked, and the binary files, open. They stay readable if the folder is pruned or replaced."""
 
-
-class _Network(msgspec.Struct):
-    name: str
-    input_shape: list[int]
-
-
-class _Trace(msgspec.Struct):
-    samples: Annotated[int, msgspec.Meta(ge=0)]
-
-
-class _Level1(msgspec.Struct):
-    """What any reader may rely on, without knowing the layers."""
-
-    checkpoint: _Header
-    network: _Network
-    layer: list[_Layer]
-    arrays: dict[str, list[IndexEntry]] = {}
-    training: dict[str, Any] = {}
-    data: dict[str, Any] = {}
-    state: dict[str, Any] = {}
-    trace: _Trace | None = None
+    tables: Manifest
+    level1: Level1
+    files: dict[int, BufferedReader]
 
 
 def is_checkpoint(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _FILE_NAMES)
+    return any((folder / name).exists() for name in FILE_NAMES)
 
 
 def write(
-    snapshot: Snapshot, path: str | os.PathLike[str], float_format: str | None = None, int_format: str | None = None
+    snapshot: Snapshot,
+    path: str | os.PathLike[str],
+    float_format: str | None = None,
+    int_format: str | None = None,
+    *,
+    text: str | None = None,
 ) -> Path:
-    """Write a checkpoint, whole or not at all. It may replace another checkpoint, but nothing else."""
-    text = TextWriter(float_format, int_format)
+    """Write a checkpoint, whole or not at all. It may replace another checkpoint, but nothing else.
+
+    `text` is the `level1.toml` that this very snapshot was read from, to be kept as it is.
+    """
+    writer = TextWriter(float_format, int_format)
     with at(path):
         target = Path(path).expanduser().resolve()
         _check_replaceable(target, snapshot.level)
         with commit.new_folder(target) as folder:
-            tables = {"checkpoint": {"format": FORMAT, "level": snapshot.level}, **snapshot.manifest}
+            indexes = {}
             for level in range(2, snapshot.level + 1):
                 records = {name: record for name, record in snapshot.records.items() if record.level == level}
-                index = write_arrays(folder / file_name(level), records)
-                tables.setdefault("arrays", {})[f"level{level}"] = msgspec.to_builtins(index)
-            tables["checkpoint"]["digest"] = digest(tables)
-            commit.write_synced(folder / file_name(1), [(_HEADING + text.document(tables)).encode()])
+                indexes[level] = write_arrays(folder / file_name(level), records)
+            commit.write_unsynced(folder / file_name(1), [(text or level1_text(snapshot, indexes, writer)).encode()])
     return Path(path).expanduser()
 
 
 def read_checkpoint(folder: Path, up_to: int = 3) -> Snapshot:
     """Read and check the files up to a level."""
-    with at(folder / file_name(1)):
-        tables, level1 = _read_level1(folder / file_name(1))
-    level = min(level1.checkpoint.level, up_to)
     records: dict[str, Record] = {}
-    for binary in range(2, level + 1):
-        with at(folder / file_name(binary)):
-            records.update(read_arrays(folder / file_name(binary), level1.arrays.get(f"level{binary}", []), binary))
-    left_out = {"checkpoint", "arrays"} | (set() if level == 3 else {"state", "trace"})
-    return Snapshot(level, {name: table for name, table in tables.items() if name not in left_out}, records, folder)
+    with open_checkpoint(folder, up_to) as opened:
+        for level, file in opened.files.items():
+            with at(folder / file_name(level)):
+                records.update(read_arrays(file, opened.level1.index(level), level))
+    level = max(opened.files, default=1)
+    return Snapshot(level, manifest_of(opened.tables, level), records, folder)
 
 
-def digest(tables: Manifest) -> str:
-    """Of the values rather than the bytes, so that line ends, spacing and comments may change."""
-    header = {key: value for key, value in tables["checkpoint"].items() if key != "digest"}
-    canonical = json.dumps({**tables, "checkpoint": header}, sort_keys=True, separators=(",", ":"), default=str)
-    return xxhash.xxh3_64_hexdigest(canonical.encode())
+@contextlib.contextmanager
+def open_checkpoint(folder: Path, up_to: int = 3) -> Iterator[OpenCheckpoint]:
+    with contextlib.ExitStack() as stack:
+        with at(folder):
+            found = _open_together(folder, stack)
+
+        def file(level: int) -> BufferedReader:
+            if level not in found:
+                raise DamageError(f"{folder / file_name(level)}: the file is missing")
+            return found[level]
+
+        first = file(1)
+        with at(folder / file_name(1)):
+            try:
+                text = read_text(first)
+            except TimletError as error:
+                raise DamageError(str(error)) from error
+            tables, level1 = parse_level1(text)
+        levels = range(2, min(level1.checkpoint.level, up_to) + 1)
+        yield OpenCheckpoint(tables, level1, {level: file(level) for level in levels})
 
 
-def _read_level1(path: Path) -> tuple[Manifest, _Level1]:
-    if not path.is_file():
-        raise DamageError("the file is missing")
-    try:
-        tables = read_toml(path)
-    except TimletError as error:
-        raise DamageError(str(error)) from error
-    header = tables.get("checkpoint")
-    if not isinstance(header, dict):
-        raise DamageError("it has no [checkpoint] table")
-    if isinstance(version := header.get("format"), int) and version > FORMAT:
-        newer = f"format {version} is newer than this timlet reads (format {FORMAT})"
-        if header.get("digest") == digest(tables | {"checkpoint": header | {"format": FORMAT}}):
-            raise DamageError(f"{newer}, but its digest shows that the number was edited or damaged")
-        raise TimletError(f"{newer}; upgrade timlet")
-    if header.get("digest") != digest(tables):
-        raise DamageError("its values don't match its digest, so it was edited or damaged")
-    try:
-        return tables, msgspec.convert(tables, _Level1)
-    except msgspec.ValidationError as error:
-        raise DamageError(str(error)) from error
+def _open_together(folder: Path, stack: contextlib.ExitStack) -> dict[int, BufferedReader]:
+    """The files that the folder held at one moment."""
+    for _ in range(ATTEMPTS):
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as attempt:
+            handle = os.open(commit.committed(folder), os.O_RDONLY | os.O_DIRECTORY)
+            attempt.callback(os.close, handle)
+            files = {}
+            for level in (1, 2, 3):
+                with contextlib.suppress(FileNotFoundError):
+                    if stat.S_ISREG(os.stat(file_name(level), dir_fd=handle).st_mode):  # a pipe would never end
+                        descriptor = os.open(file_name(level), os.O_RDONLY, dir_fd=handle)
+                        files[level] = attempt.enter_context(os.fdopen(descriptor, "rb"))
+            if len(files) == len(FILE_NAMES) or os.path.samestat(os.fstat(handle), commit.committed(folder).stat()):
+                stack.enter_context(attempt.pop_all())
+                return files
+    raise VanishedError("the checkpoint was removed as it was being opened")
 
 
 def _check_replaceable(path: Path, level: int) -> None:
@@ -132,9 +123,11 @@ def _check_replaceable(path: Path, level: int) -> None:
     if not path.is_dir():
         raise TimletError("a file is in the way; a checkpoint is a folder")
     names = {entry.name for entry in path.iterdir()}
-    if others := sorted(names - _FILE_NAMES):
+    if others := sorted(name for name in names if name not in FILE_NAMES or (path / name).is_dir()):
         raise TimletError(f"won't replace this folder with a checkpoint, because it holds {others[0]!r}")
     if level < 3 and file_name(3) in names and STEP_NAME.fullmatch(path.name):
         raise TimletError(f"won't replace a step of a run with level {level}, from which the run can't resume")
+    if names and file_name(1) not in names:
+        raise TimletError(f"won't replace this folder with a checkpoint, because it has no {file_name(1)}")
     if names == {file_name(1)} and b"[checkpoint]" not in (path / file_name(1)).read_bytes():
         raise TimletError("won't replace this folder with a checkpoint, because it holds a recipe")

@@ -2,22 +2,26 @@
 
 import os
 from collections.abc import Iterator
+from io import BufferedReader
 from math import prod
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias, cast
+from typing import Annotated, Any, Literal, TypeAlias, cast, get_args
 
 import msgspec
 import numpy as np
 import xxhash
+from numpy.typing import NDArray
 
-from timlet.errors import DamageError
-from timlet.io.commit import write_synced
+from timlet.errors import DamageError, TimletError
+from timlet.io.commit import write_unsynced
 from timlet.io.snapshot import Record
 
+_LARGEST = 1 << 48
+_PIECE_BYTES = 1 << 19
 _Dtype: TypeAlias = Literal[
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
 ]
-_Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=1 << 48)]
+_Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]
 
 
 class IndexEntry(msgspec.Struct, frozen=True):
@@ -46,31 +50,48 @@ def write_arrays(path: Path, records: dict[str, Record]) -> list[IndexEntry]:
 
     def chunks() -> Iterator[memoryview]:
         for name, record in records.items():
-            values = record.values
-            stored = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
-            dtype = cast(_Dtype, values.dtype.name)
-            offset, checksum = index[-1].end if index else 0, xxhash.xxh3_64_hexdigest(stored)
-            index.append(IndexEntry(name, dtype, values.shape, record.axes, offset, checksum))
-            yield stored
+            values, checksum = record.values, xxhash.xxh3_64()
+            if values.dtype.name not in get_args(_Dtype):
+                raise TimletError(f"the array {name!r} is of type {values.dtype}, which a checkpoint can't hold")
+            for piece in _pieces(np.ascontiguousarray(values, values.dtype.newbyteorder("<"))):
+                checksum.update(piece)
+                yield piece
+            dtype, offset = cast(_Dtype, values.dtype.name), index[-1].end if index else 0
+            index.append(IndexEntry(name, dtype, values.shape, record.axes, offset, checksum.hexdigest()))
 
-    write_synced(path, chunks())
+    write_unsynced(path, chunks())
     return index
 
 
-def read_arrays(path: Path, index: list[IndexEntry], level: int) -> Iterator[tuple[str, Record]]:
-    """Each array in turn, checked. The index is held against the file's size before anything is allocated."""
-    if not path.is_file():
-        raise DamageError("the file is missing")
-    with path.open("rb") as file:
-        expected = 0
-        for entry in index:
-            if entry.offset != expected or len(entry.axes) != len(entry.shape):
-                raise DamageError(f"the index entry of {entry.name!r} is not consistent")
-            expected = entry.end
-        if (size := os.fstat(file.fileno()).st_size) != expected:
-            raise DamageError(f"it has {size:,} bytes, but should have {expected:,}")
-        for entry in index:
-            stored = np.empty(entry.end - entry.offset, np.uint8)
-            if file.readinto(stored.data) != len(stored) or xxhash.xxh3_64_hexdigest(stored.data) != entry.checksum:
-                raise DamageError(f"the array {entry.name!r} fails its checksum")
-            yield entry.name, Record(stored.view(entry.stored_dtype).reshape(entry.shape), level, entry.axes)
+def check_index(index: list[IndexEntry], size: int) -> None:
+    """Hold an index against the size of its file, before anything is allocated."""
+    expected = 0
+    for entry in index:
+        is_possible = prod(filter(None, entry.shape)) <= _LARGEST  # even with no values, NumPy limits the extents
+        if entry.offset != expected or len(entry.axes) != len(entry.shape) or not is_possible:
+            raise DamageError(f"the index entry of {entry.name!r} is not consistent")
+        expected = entry.end
+    if size != expected:
+        cut = next((f", so the array {entry.name!r} is cut short" for entry in index if entry.end > size), "")
+        raise DamageError(f"it has {size:,} bytes, but should have {expected:,}{cut}")
+
+
+def read_arrays(file: BufferedReader, index: list[IndexEntry], level: int) -> Iterator[tuple[str, Record]]:
+    """Each array in turn, checked."""
+    check_index(index, os.fstat(file.fileno()).st_size)
+    for entry in index:
+        try:
+            values, checksum = np.empty(entry.shape, entry.stored_dtype), xxhash.xxh3_64()
+        except MemoryError as error:
+            raise TimletError(f"the array {entry.name!r} doesn't fit in memory") from error
+        for piece in _pieces(values):
+            checksum.update(piece[: file.readinto(piece)])
+        if checksum.hexdigest() != entry.checksum:
+            raise DamageError(f"the array {entry.name!r} fails its checksum")
+        yield entry.name, Record(values, level, entry.axes)
+
+
+def _pieces(values: NDArray[Any]) -> Iterator[memoryview]:
+    """An array's bytes, in parts that stay in the cache between the checksum and the copy."""
+    content = values.reshape(-1).view(np.uint8).data
+    return (content[start : start + _PIECE_BYTES] for start in range(0, len(content), _PIECE_BYTES))

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
@@ -31,6 +32,7 @@ class Snapshot:
     manifest: Manifest
     records: dict[str, Record] = field(default_factory=dict)
     path: Path | None = None  # where it was read from
+    best_step: int | None = None  # where these are the best weights that a checkpoint kept: the step they are from
 
     @cached_property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -42,8 +44,8 @@ class Snapshot:
 
     @property
     def step(self) -> int:
-        """How many updates a level-3 checkpoint has had, or -1 where it doesn't say."""
-        return self.manifest.get("state", {}).get("step", -1)
+        """How many updates the weights have had, or -1 where it doesn't say."""
+        return self.manifest.get("state", {}).get("step", -1) if self.best_step is None else self.best_step
 
     @property
     def traced_samples(self) -> int:
@@ -54,6 +56,11 @@ class Snapshot:
         return replace(self, records={name: replace(r, values=r.values.copy()) for name, r in self.records.items()})
 
     def require_level(self, level: int, purpose: str) -> None:
+        if self.level < level and self.best_step is not None:
+            raise TimletError(
+                f"{self.place}: {purpose} needs level {level}, but the best weights are only level 2; "
+                "--last takes the whole checkpoint"
+            )
         if self.level < level:
             raise TimletError(
                 f"{self.place}: {purpose} needs a level-{level} checkpoint; "
@@ -61,7 +68,10 @@ class Snapshot:
             )
 
     def copy_into(self, name: str, target: NDArray[Any]) -> None:
-        target[...] = self.array(name, target.shape)
+        values = self.array(name, target.shape)
+        if not np.can_cast(values.dtype, target.dtype):
+            raise TimletError(f"{self.place}: the array {name!r} is {values.dtype}, but should be {target.dtype}")
+        target[...] = values
 
     def array(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
         """An array that must be there, in this shape."""

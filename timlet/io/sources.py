@@ -1,17 +1,22 @@
-"""Find the checkpoint that a path means: the path itself, or the newest sound one of a run."""
+"""Find the checkpoint that a path means: the path itself, or the newest sound one of a run, or its best weights."""
 
+import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
-from timlet.io.checkpoint import STEP_NAME, is_checkpoint, read_checkpoint
+from timlet.io.best import best_of, ended_by_early_stopping
+from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoint, read_checkpoint
 from timlet.io.levels import file_name
-from timlet.io.snapshot import Snapshot, checked_level
+from timlet.io.snapshot import Manifest, Snapshot, checked_level
 from timlet.messages import say
 
 Source: TypeAlias = str | os.PathLike[str] | Snapshot
+Which: TypeAlias = Literal["best", "last"] | None
+T = TypeVar("T")
 
 
 def step_folder(run: Path, step: int) -> Path:
@@ -20,13 +25,15 @@ def step_folder(run: Path, step: int) -> Path:
 
 def checkpoints_of(run: Path) -> dict[int, Path]:
     """A run's checkpoints by step, oldest first."""
-    found = (STEP_NAME.fullmatch(entry.name) for entry in run.iterdir() if entry.is_dir())
+    with os.scandir(run) as entries:
+        found = [STEP_NAME.fullmatch(entry.name) for entry in entries if entry.is_dir()]
     return dict(sorted((int(match[1]), run / match[0]) for match in found if match))
 
 
 def is_run(path: str | os.PathLike[str]) -> bool:
     folder = Path(path).expanduser()
-    return folder.is_dir() and not is_checkpoint(folder) and bool(checkpoints_of(folder))
+    with at(path):
+        return folder.is_dir() and not is_checkpoint(folder) and bool(checkpoints_of(folder))
 
 
 def locate(path: str | os.PathLike[str]) -> list[Path]:
@@ -45,21 +52,48 @@ def locate(path: str | os.PathLike[str]) -> list[Path]:
     return found
 
 
-def read(source: Source, level: int = 3) -> Snapshot:
-    """Read and check a checkpoint, or a run's newest sound one. A lone checkpoint is read only up to `level`."""
+def choose(path: str | os.PathLike[str], open_one: Callable[[Path], T]) -> T:
+    """What `open_one` makes of the checkpoint at a path, or of the newest in the run there that it finds sound."""
+    if not is_run(path):
+        return open_one(locate(path)[0])
+    for _ in range(ATTEMPTS):
+        with contextlib.suppress(VanishedError):  # pruned, so there is a newer one
+            return _newest_sound(path, open_one)
+    raise TimletError(f"{path}: its checkpoints are pruned faster than they can be opened")
+
+
+def means_best(source: Source, manifest: Manifest, which: Which) -> bool:
+    """Whether the best weights are meant, given the manifest of the checkpoint that `choose` found."""
+    if which not in (None, "best", "last"):
+        raise TimletError(f'which must be "best" or "last", not {which!r}')
+    if which is None and not isinstance(source, Snapshot):
+        return ended_by_early_stopping(manifest) and is_run(source)
+    return which == "best"
+
+
+def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
+    """Read and check a checkpoint, or a run's newest sound one. A lone checkpoint is read only up to `level`.
+
+    `which="best"` gives the best weights that it kept, as level 2. So does a run that early stopping ended, unless
+    `which="last"`.
+    """
     if isinstance(source, Snapshot):
-        return source
-    folders = locate(source)
-    if not is_run(source):
-        return read_checkpoint(folders[0], checked_level(level))
+        snapshot = source
+    else:
+        up_to = 3 if which == "best" or is_run(source) else checked_level(level)
+        snapshot = choose(source, lambda folder: read_checkpoint(folder, up_to))
+    return best_of(snapshot) if means_best(source, snapshot.manifest, which) else snapshot
+
+
+def _newest_sound(run: str | os.PathLike[str], open_one: Callable[[Path], T]) -> T:
     skipped: list[DamageError] = []
-    for folder in reversed(folders):
+    for folder in reversed(locate(run)):
         try:
-            snapshot = read_checkpoint(folder)
+            opened = open_one(folder)
         except DamageError as error:
-            skipped.append(error)
+            skipped.append(error.with_traceback(None))  # its frames would hold on to the arrays read so far
         else:
             for damage in skipped:
                 say(f"Skipped a damaged checkpoint: {damage}")
-            return snapshot
-    raise DamageError(f"{source}: none of the run's checkpoints is sound. The newest: {skipped[0]}")
+            return opened
+    raise DamageError(f"{run}: none of the run's checkpoints is sound. The newest: {skipped[0]}")

@@ -36,9 +36,9 @@ class TextWriter:
         return "\n".join(lines)
 
     def _entry(self, key: str, value: Any) -> str:
-        if isinstance(value, list) and value and isinstance(value[0], dict):  # an index: one array to a line
-            return "\n".join([f"{key} = [", *(f"  {self._value(item)}," for item in value), "]"])
         bare_key = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else self._value(key)
+        if isinstance(value, list) and value and isinstance(value[0], dict):  # as an index: one array to a line
+            return "\n".join([f"{bare_key} = [", *(f"  {self._value(item)}," for item in value), "]"])
         return f"{bare_key} = {self._value(value)}"
 
     def _value(self, value: Any) -> str:
