@@ -10,6 +10,7 @@ from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
 from timlet.io.best import best_of, ended_by_early_stopping
 from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoint, read_checkpoint
+from timlet.io.hdf5 import is_hdf5, open_hdf5
 from timlet.io.levels import file_name
 from timlet.io.snapshot import Manifest, Snapshot, checked_level
 from timlet.messages import say
@@ -36,6 +37,12 @@ def is_run(path: str | os.PathLike[str]) -> bool:
         return folder.is_dir() and not is_checkpoint(folder) and bool(checkpoints_of(folder))
 
 
+def is_recipe(path: str | os.PathLike[str]) -> bool:
+    file = Path(path).expanduser()
+    with at(path):
+        return not is_hdf5(file) if file.is_file() else file.suffix == ".toml" and not file.exists()
+
+
 def locate(path: str | os.PathLike[str]) -> list[Path]:
     """The checkpoint at a path, or all those of the run there, oldest first."""
     with at(path):
@@ -43,9 +50,11 @@ def locate(path: str | os.PathLike[str]) -> list[Path]:
         if not folder.exists():
             raise TimletError("no such checkpoint or run")
         if not folder.is_dir():
+            if is_hdf5(folder):
+                return [folder]
             if folder.suffix == ".toml" and folder.name != file_name(1):
                 raise TimletError("this is a recipe (a bare level 1, with no weights), not a checkpoint or a run")
-            raise TimletError("this is a file, but a checkpoint or a run is a folder")
+            raise TimletError("this is a file, but a checkpoint is a folder or an HDF5 file")
         found = [folder] if is_checkpoint(folder) else list(checkpoints_of(folder).values())
         if not found:
             raise TimletError(f"no checkpoint here: the folder has no {file_name(1)} and no step-<number> folder")
@@ -81,8 +90,12 @@ def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
         snapshot = source
     else:
         up_to = 3 if which == "best" or is_run(source) else checked_level(level)
-        snapshot = choose(source, lambda folder: read_checkpoint(folder, up_to))
+        snapshot = choose(source, lambda path: _read_one(path, up_to))
     return best_of(snapshot) if means_best(source, snapshot.manifest, which) else snapshot
+
+
+def _read_one(path: Path, up_to: int) -> Snapshot:
+    return open_hdf5(path, up_to).snapshot() if path.is_file() else read_checkpoint(path, up_to)
 
 
 def _newest_sound(run: str | os.PathLike[str], open_one: Callable[[Path], T]) -> T:

@@ -1,0 +1,77 @@
+"""Copy a checkpoint at some level, to a folder or to an HDF5 file. No layer's code is needed."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from timlet.errors import TimletError, at
+from timlet.io.checkpoint import write
+from timlet.io.hdf5 import is_hdf5, is_timlet_hdf5, level1_of_hdf5, write_hdf5
+from timlet.io.level1 import level1_text, manifest_of, parse_level1
+from timlet.io.levels import IndexEntry, file_name
+from timlet.io.recipe import MAX_CHARACTERS
+from timlet.io.snapshot import Snapshot, checked_level
+from timlet.io.sources import Source, read
+
+
+def copy_checkpoint(source: Source, path: str | os.PathLike[str], level: int | None = 2) -> Path:
+    """Write a folder. At the source's own level, which None means, its files have the original's bytes."""
+    snapshot = _cut(source, level, path)
+    return write(snapshot, path, text=_level1(snapshot))
+
+
+def export_hdf5(source: Source, path: str | os.PathLike[str], level: int | None = 2) -> Path:
+    """Write one HDF5 file. It may replace another such file, but nothing else."""
+    snapshot, target = _cut(source, level, path), Path(path).expanduser()
+    if target.is_dir() or (target.exists() and target.stat().st_size and not _is_replaceable(target)):
+        raise TimletError(f"{path}: won't replace this, because it is not one of timlet's HDF5 files")
+    with at(path):
+        write_hdf5(snapshot, _level1(snapshot), target.resolve())
+    return target
+
+
+def _is_replaceable(path: Path) -> bool:
+    with contextlib.suppress(TimletError):
+        return is_timlet_hdf5(path)
+    return False
+
+
+def _cut(source: Source, level: int | None, target: str | os.PathLike[str]) -> Snapshot:
+    snapshot = read(source, 3 if level is None else checked_level(level), "last" if level == 3 else None)
+    if snapshot.path and Path(target).expanduser().resolve() == snapshot.path.resolve():
+        raise TimletError(f"{target}: the copy would replace its own source; give it another name")
+    level = snapshot.level if level is None else level
+    snapshot.require_level(level, f"a copy at level {level}")
+    records = {name: record for name, record in snapshot.records.items() if record.level <= level}
+    return Snapshot(level, manifest_of(snapshot.manifest, level), records, snapshot.path)
+
+
+def _level1(snapshot: Snapshot) -> str:
+    """The source's own text, with its number formats, where that describes this very snapshot."""
+    text = level1_text(snapshot, {level: _index(snapshot, level) for level in range(2, snapshot.level + 1)})
+    if path := snapshot.path:
+        with contextlib.suppress(OSError, UnicodeError, TimletError):  # as when its run has pruned it
+            if is_hdf5(path):
+                original = level1_of_hdf5(path)
+            else:
+                with (path / file_name(1)).open(encoding="utf-8", newline="") as file:
+                    original = file.read(MAX_CHARACTERS + 1)
+            if parse_level1(original.removeprefix("\ufeff"))[1].checkpoint == parse_level1(text)[1].checkpoint:
+                return original
+    return text
+
+
+def _index(snapshot: Snapshot, level: int) -> list[IndexEntry]:
+    index: list[IndexEntry] = []
+    for name, record in snapshot.records.items():
+        if record.level == level:
+            values = np.ascontiguousarray(record.values, record.values.dtype.newbyteorder("<"))
+            offset, checksum = (
+                index[-1].end if index else 0,
+                xxhash.xxh3_64_hexdigest(values.reshape(-1).view("u1").data),
+            )
+            index.append(IndexEntry(name, values.dtype.name, record.values.shape, record.axes, offset, checksum))  # type: ignore[arg-type]
+    return index
