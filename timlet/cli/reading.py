@@ -1,48 +1,88 @@
 """The commands that only read checkpoints."""
 
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Iterable
-from math import prod
-from typing import Any
-
-import numpy as np
+from pathlib import Path
 
 from timlet import dumps
-from timlet.cli.arguments import CHECKPOINT_HELP, Commands
-from timlet.cli.output import print_json, print_line, print_table, read_and_announce
-from timlet.dumps.inspection import ArraySummary
-from timlet.messages import counted, shape_text
+from timlet.cli import inspection_text as text
+from timlet.cli.arguments import Commands
+from timlet.cli.output import add_checkpoint, print_json, print_line
+from timlet.errors import TimletError
+from timlet.io.opening import open_stored
+from timlet.io.sources import Which, is_recipe
+from timlet.io.stored import Stored
+from timlet.loading import load
+from timlet.messages import counted, say
 
 _DIFFERENCES_SHOWN = 10
+_LATER_ARRAYS_NAMED = 4
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("inspect", inspect, "show what a checkpoint holds, or one of its arrays")
-    command.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
-    command.add_argument("array", metavar="ARRAY", nargs="?", help="a name such as conv1/weights")
+    command = commands.add("inspect", inspect, "show what a checkpoint or a recipe holds, and what looks wrong in it")
+    add_checkpoint(command, help="a checkpoint, a run or a recipe")
+    command.add_argument("array", metavar="ARRAY", nargs="?", help="such as conv1/weights, or 'conv1/weights[0,:,:,2]'")
+    command.add_argument("--out", metavar="FILE", help="save ARRAY as an .npy file")
+    extent = command.add_mutually_exclusive_group()
+    extent.add_argument("--all", action="store_true", help="give figures for gradients, moments and every other array")
+    extent.add_argument("--list", action="store_true", help="list the arrays from the index, without reading them")
 
     command = commands.add("verify", verify, "check a checkpoint, or all of a run's, for damage")
     command.add_argument("checkpoint", metavar="CKPT", help="a checkpoint or a run")
 
-    command = commands.add("diff", diff, "find the first difference between two checkpoints")
-    command.add_argument("a", metavar="A", help=CHECKPOINT_HELP)
-    command.add_argument("b", metavar="B", help=CHECKPOINT_HELP)
+    command = commands.add("diff", diff, "find the first difference between two checkpoints or runs")
+    add_checkpoint(command, "a", "b")
+    command.add_argument("--atol", metavar="X", type=float, help="let values differ by this much")
+    command.add_argument("--rtol", metavar="X", type=float, help="and by this share of B's value")
+    command.add_argument("--ulp", metavar="N", type=int, help="or by this many units in the last place")
+
+    command = commands.add("report", report, "write one HTML page about a run or a checkpoint")
+    command.add_argument("checkpoint", metavar="RUN", help="a run or a checkpoint")
+    command.add_argument("--out", metavar="FILE", help="default: report.html in the run, or beside the checkpoint")
 
 
 def inspect(a: Namespace) -> int:
-    snapshot = read_and_announce(a.checkpoint)
-    if a.array is None:
-        (print_json if a.json else _print_inspection)(dumps.inspect(snapshot))
-        return 0
-    summary, values = dumps.inspect_array(snapshot, a.array)
+    if a.out is not None and a.array is None:
+        raise TimletError("--out saves one array, so name it, as in: inspect CKPT conv1/weights --out weights.npy")
+    if a.array is None and is_recipe(a.checkpoint):
+        return _inspect_recipe(a)
+    stored = _opened(a.checkpoint, a.which, check=not a.list)
+    if a.array is not None:
+        return _inspect_array(a, stored)
+    found = dumps.inspect(stored, values=not a.list)
     if a.json:
-        print_json(vars(summary) | {"values": values})
-    else:
-        _print_arrays([summary])
+        print_json(found)
+        return 0
+    text.print_overview(found)
+    if found.arrays and (a.list or a.all):
         print_line()
-        print_line(f"axes: {', '.join(summary.axes)}")
-        print(np.array2string(values, max_line_width=120))
+        (text.print_index if a.list else text.print_arrays)(found.arrays)
+    elif found.arrays:
+        text.print_figures(found)
+    if found.arrays and not a.list:
+        text.print_findings(found)
+    return 0
+
+
+def _inspect_recipe(a: Namespace) -> int:
+    summary = load(a.checkpoint).summary()
+    if a.json:
+        print_json(summary)
+    else:
+        print(summary)
+    return 0
+
+
+def _inspect_array(a: Namespace, stored: Stored) -> int:
+    if a.out is not None:
+        path = dumps.save_array(stored, a.array, a.out)
+        return _wrote(path, a.json)
+    summary, values = dumps.inspect_array(stored, a.array)
+    histogram = dumps.histogram_of(stored, a.array)
+    if a.json:
+        print_json(vars(summary) | {"histogram": histogram, "values": values})
+    else:
+        text.print_array(summary, values, histogram)
     return 0
 
 
@@ -60,69 +100,50 @@ def verify(a: Namespace) -> int:
 
 
 def diff(a: Namespace) -> int:
-    result = dumps.diff(read_and_announce(a.a), read_and_announce(a.b))
+    result = dumps.diff(_opened(a.a, a.which), _opened(a.b, a.which), atol=a.atol, rtol=a.rtol, ulp=a.ulp)
     if a.json:
         print_json(result)
     elif result.equal:
-        print_line(
-            f"Equal up to level {result.level}: the settings and {counted(result.compared, 'array')}, bit for bit."
-        )
+        how = "bit for bit" if (a.atol, a.rtol, a.ulp) == (None, None, None) else "within the tolerance"
+        print_line(f"Equal up to level {result.level}: the settings and {counted(result.compared, 'array')}, {how}.")
     else:
-        for line in result.settings[:_DIFFERENCES_SHOWN]:
-            print_line(line)
-        if len(result.settings) > _DIFFERENCES_SHOWN:
-            print_line(f"... and {len(result.settings) - _DIFFERENCES_SHOWN} more settings, which --json lists")
-        if result.arrays:
-            print_line(f"{result.arrays[0].name}: {result.arrays[0].description}")
-        print_line(f"{len(result.arrays)} of {counted(result.compared, 'array')} differ, up to level {result.level}.")
+        _print_differences(result)
     return 0 if result.equal else 1
 
 
-def _print_inspection(found: dumps.Inspection) -> None:
-    size = f", {counted(found.parameters, 'parameter')}" if found.level > 1 else ""
-    print_line(f"{found.path}: level {found.level} of the network {found.network['name']!r}{size}")
-    print_line(f"Input {shape_text(found.network['input_shape'])}, scaling {_text(found.network.get('scaling'))}")
-    if found.training:
-        print_line(f"Training: {_settings_text(found.training)}")
-    if state := found.state:
-        print_line(f"At step {state.get('step')}: {state.get('epoch')} epochs and {state.get('position')} samples done")
-    if found.traced_samples:
-        print_line(f"Level 3 holds {counted(found.traced_samples, 'real sample')} of the data. To share, use level 2.")
-    print_line()
-    _print_layers(found)
-    if found.arrays:
-        print_line()
-        _print_arrays(found.arrays)
+def report(a: Namespace) -> int:
+    return _wrote(dumps.report(_opened(a.checkpoint, "last"), a.out), a.json)
 
 
-def _print_layers(found: dumps.Inspection) -> None:
-    parameters: Counter[str] = Counter()
-    for array in found.arrays:
-        if array.level == 2:
-            parameters[array.name.rpartition("/")[0]] += prod(array.shape)
-    rows = []
-    for layer in found.layers:
-        settings = {key: value for key, value in layer.items() if key not in ("name", "type", "inputs", "output_shape")}
-        count = parameters[layer["name"]] if found.level > 1 else None
-        rows.append((layer["name"], layer["type"], _settings_text(settings), shape_text(layer["output_shape"]), count))
-    print_table(["layer", "type", "settings", "output", "parameters"], rows, text_columns=4)
+def _wrote(path: Path, as_json: bool) -> int:
+    if as_json:
+        print_json({"path": str(path)})
+    else:
+        print_line(f"Wrote {path}")
+    return 0
 
 
-def _print_arrays(arrays: Iterable[ArraySummary]) -> None:
-    rows = []
-    for a in arrays:
-        zeros = None if a.zeros is None else f"{a.zeros:.0%}"
-        rows.append((a.name, a.dtype, shape_text(a.shape), a.min, a.max, a.mean, a.std, zeros, a.non_finite))
-    print_table(["array", "dtype", "shape", "min", "max", "mean", "std", "zeros", "non-finite"], rows, text_columns=3)
+def _opened(path: str, which: Which | None, check: bool = True) -> Stored:
+    stored = open_stored(path, which, check=check)
+    if stored.best_step is not None:
+        say(f"Using the best weights, from step {stored.best_step:,}, kept in {stored.place}; --last has the trace")
+    elif stored.run:
+        say(f"Using {stored.place}")
+    return stored
 
 
-def _settings_text(table: dict[str, Any]) -> str:
-    return ", ".join(f"{key} {_text(value)}" for key, value in table.items())
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"({_settings_text(value)})"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_text, value[:4]))}{', ...' if len(value) > 4 else ''}]"
-    return str(value)
+def _print_differences(result: dumps.Comparison) -> None:
+    for line in result.settings[:_DIFFERENCES_SHOWN]:
+        text.print_wrapped(line)
+    if len(result.settings) > _DIFFERENCES_SHOWN:
+        print_line(f"... and {len(result.settings) - _DIFFERENCES_SHOWN} more settings, which --json lists")
+    if parting := result.parting:
+        values = f"{parting.first} against {parting.second}"
+        text.print_wrapped(f"The metrics part at epoch {parting.epoch}: {parting.metric} is {values}")
+    if result.arrays:
+        first, *later = result.arrays
+        text.print_wrapped(f"{first.name}: {first.description}")
+        if later:
+            more = ", ..." if len(later) > _LATER_ARRAYS_NAMED else ""
+            text.print_wrapped(f"Then {', '.join(array.name for array in later[:_LATER_ARRAYS_NAMED])}{more}")
+    print_line(f"{len(result.arrays)} of {counted(result.compared, 'array')} differ, up to level {result.level}.")

@@ -1,61 +1,96 @@
-"""Where two checkpoints differ."""
+"""Where two checkpoints, or two runs, differ."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from timlet import io
+from timlet.dumps.array_differences import ArrayDifference, Tolerance, compare_arrays
+from timlet.dumps.history import Epoch, epochs_of
+from timlet.dumps.order import in_order_of_execution
 from timlet.io.differences import differences
-from timlet.messages import shape_text
+from timlet.io.opening import Openable, open_stored
+from timlet.io.stored import Stored, StoredArray
+
+_TOPOLOGY = ("network", "layer")
 
 
 @dataclass(frozen=True)
-class ArrayDifference:
-    """`index` is the first position that differs. It is None where the arrays can't be compared value by value."""
+class Parting:
+    """The first epoch whose metrics differ, the first column in which they do, and its two values."""
 
-    name: str
-    description: str
-    index: tuple[int, ...] | None = None
-    count: int | None = None
-    largest: float | None = None
+    epoch: int
+    metric: str
+    first: float | None
+    second: float | None
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`level` is the highest that both have. `arrays` lists those that differ, in the order of the files."""
+    """`level` is the highest that both have. `arrays` lists those that differ, in the order of execution."""
 
     equal: bool
     level: int
     compared: int
     settings: list[str]
     arrays: list[ArrayDifference]
+    parting: Parting | None
 
 
-def diff(a: io.Source, b: io.Source) -> Comparison:
-    """Compare two checkpoints or runs bit for bit: -0.0 differs from 0.0, and a NaN equals itself."""
-    first, second = io.read(a), io.read(b)
+def diff(
+    a: Openable, b: Openable, *, atol: float | None = None, rtol: float | None = None, ulp: int | None = None
+) -> Comparison:
+    """Compare two checkpoints or runs. By default that is bit for bit: -0.0 differs from 0.0, and a NaN equals itself.
+
+    With a tolerance, two values agree if |a - b| <= atol + rtol * |b|, or if they are at most `ulp` floats apart.
+    """
+    tolerance = Tolerance(atol, rtol, ulp)
+    first, second = open_stored(a), open_stored(b)
     level = min(first.level, second.level)
-    # A network's own checkpoint says nothing of training, which is no difference from one that does.
-    tables = [name for name in first.manifest if name in second.manifest]
-    settings = differences(*({name: side.manifest[name] for name in tables} for side in (first, second)))
-    names = [name for name, record in (first.records | second.records).items() if record.level <= level]
-    found = (_compare(name, first.arrays.get(name), second.arrays.get(name)) for name in names)
+    shared = (array for array in (second.arrays | first.arrays).values() if array.level <= level)
+    names = [array.name for array in in_order_of_execution(first, shared)]
+    found = (_compare(name, first.arrays.get(name), second.arrays.get(name), tolerance) for name in names)
     arrays = [difference for difference in found if difference]
-    return Comparison(not settings and not arrays, level, len(names), settings, arrays)
+    settings = _settings(first, second, tolerance)
+    parting = _parting(epochs_of(first), epochs_of(second), tolerance)
+    return Comparison(not (settings or arrays or parting), level, len(names), settings, arrays, parting)
 
 
-def _compare(name: str, a: NDArray[Any] | None, b: NDArray[Any] | None) -> ArrayDifference | None:
+def _compare(name: str, a: StoredArray | None, b: StoredArray | None, tolerance: Tolerance) -> ArrayDifference | None:
     if a is None or b is None:
         return ArrayDifference(name, f"only in the {'second' if a is None else 'first'}")
-    if a.shape != b.shape or a.dtype != b.dtype:
-        return ArrayDifference(name, f"{a.dtype} {shape_text(a.shape)} against {b.dtype} {shape_text(b.shape)}")
-    unequal = a.view(f"u{a.itemsize}") != b.view(f"u{b.itemsize}")
-    if not (count := int(np.count_nonzero(unequal))):
-        return None
-    index = tuple(int(i) for i in np.unravel_index(unequal.argmax(), a.shape))
-    with np.errstate(invalid="ignore"):
-        largest = float(np.abs(a[unequal].astype(np.float64) - b[unequal]).max())
-    description = f"{a[index]!s} against {b[index]!s} at {list(index)}; {count:,} of {a.size:,} values differ"
-    return ArrayDifference(name, f"{description}, by up to {largest:.3g}", index, count, largest)
+    return compare_arrays(a, b, tolerance)
+
+
+def _settings(first: Stored, second: Stored, tolerance: Tolerance) -> list[str]:
+    # A network's own checkpoint says nothing of training, which is no difference from one that does.
+    names = sorted((name for name in first.manifest if name in second.manifest), key=lambda n: n not in _TOPOLOGY)
+    ours, theirs = ({name: side.manifest[name] for name in names} for side in (first, second))
+    if tolerance and "state" in names:  # its sums round as the arrays do, and one digest is of the weights' bits
+        ours["state"] = ours["state"] | {
+            key: value
+            for key, value in theirs["state"].items()
+            if key == "origin_digest" or (isinstance(value, float) and _agree(ours["state"].get(key), value, tolerance))
+        }
+    return differences(ours, theirs)
+
+
+def _parting(ours: Sequence[Epoch], theirs: Sequence[Epoch], tolerance: Tolerance) -> Parting | None:
+    columns = {column for epoch in ours for column in epoch} & {column for epoch in theirs for column in epoch}
+    for number, (a, b) in enumerate(zip(ours, theirs, strict=False), start=1):
+        for column in a | b:
+            if column in columns and not _agree(a.get(column), b.get(column), tolerance):
+                return Parting(number, column, a.get(column), b.get(column))
+    return None
+
+
+def _agree(a: Any, b: Any, tolerance: Tolerance) -> bool:
+    if not isinstance(a, float) or not isinstance(b, float):
+        return a == b
+    if a == b or (math.isnan(a) and math.isnan(b)):
+        return True
+    with np.errstate(over="ignore"):  # metrics come from float32, so that is the size of their last place
+        x, y = (StoredArray.of("", np.array(value, np.float32), 3, ()) for value in (a, b))
+    return bool(tolerance) and compare_arrays(x, y, tolerance) is None

@@ -1,30 +1,24 @@
-"""What a checkpoint holds."""
+"""What a checkpoint holds, and what looks wrong in it."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import io
-from timlet.errors import TimletError, suggest
+from timlet.dumps.findings import Finding, findings
+from timlet.dumps.history import epochs_of
+from timlet.dumps.layers import layer_figures
+from timlet.dumps.samples import SampleScore, worst_samples
+from timlet.dumps.slices import select
+from timlet.dumps.statistics import ArraySummary, Histogram, histogram, listed, summarise
+from timlet.errors import TimletError, at
+from timlet.io import commit
+from timlet.io.opening import Openable, open_stored
 
-
-@dataclass(frozen=True)
-class ArraySummary:
-    """The figures cover the finite values, and are None where there is none. A short batch's padding is left out."""
-
-    name: str
-    level: int
-    dtype: str
-    shape: tuple[int, ...]
-    axes: tuple[str, ...]
-    min: float | None
-    max: float | None
-    mean: float | None
-    std: float | None
-    zeros: float | None  # as a share
-    non_finite: int
+_WORST_SAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -36,41 +30,59 @@ class Inspection:
     network: dict[str, Any]
     training: dict[str, Any] | None
     state: dict[str, Any] | None
+    trace: dict[str, Any] | None
     traced_samples: int
     parameters: int
     layers: list[dict[str, Any]]
     arrays: list[ArraySummary]
+    worst_samples: list[SampleScore]
+    findings: list[Finding]
 
 
-def inspect(source: io.Source) -> Inspection:
-    snapshot = io.read(source)
-    manifest = snapshot.manifest
+def inspect(source: Openable, *, values: bool = True) -> Inspection:
+    """Without `values`, only level 1 is read: it is as quick at any size, and gives no figures and no findings."""
+    stored = open_stored(source, check=values)
+    manifest = stored.manifest
+    summaries = {name: summarise(array) if values else listed(array) for name, array in stored.arrays.items()}
+    figures = layer_figures(stored, summaries)
+    layers = [layer.described() for layer in figures]
     return Inspection(
-        path=snapshot.place,
-        level=snapshot.level,
+        path=stored.place,
+        level=stored.level,
         network=manifest["network"],
         training=manifest.get("training"),
         state=manifest.get("state"),
-        traced_samples=snapshot.traced_samples,
-        parameters=sum(record.values.size for record in snapshot.records.values() if record.level == 2),
-        layers=manifest["layer"],
-        arrays=[inspect_array(snapshot, name)[0] for name in snapshot.records],
+        trace=manifest.get("trace"),
+        traced_samples=stored.traced_samples,
+        parameters=sum(layer["parameters"] for layer in layers),
+        layers=layers,
+        arrays=list(summaries.values()),
+        worst_samples=worst_samples(stored, _WORST_SAMPLES) if values else [],
+        findings=findings(stored, summaries, figures, epochs_of(stored)) if values else [],
     )
 
 
-def inspect_array(source: io.Source, name: str) -> tuple[ArraySummary, NDArray[Any]]:
-    """One array's summary, and its values without a short batch's padding."""
-    snapshot = io.read(source)
-    if name not in snapshot.records:
-        hint = suggest(name, snapshot.records) if snapshot.records else "level 1 holds no arrays"
-        raise TimletError(f"{snapshot.place}: there is no array {name!r}; {hint}")
-    record = snapshot.records[name]
-    values = record.values[: snapshot.traced_samples] if record.axes[:1] == ("samples",) else record.values
-    finite = values[np.isfinite(values)]
-    low = high = mean = std = zeros = None
-    if finite.size:
-        low, high = float(finite.min()), float(finite.max())
-        mean, std = float(finite.mean(dtype=np.float64)), float(finite.std(dtype=np.float64))
-        zeros = 1 - int(np.count_nonzero(finite)) / finite.size
-    described = name, record.level, values.dtype.name, record.values.shape, record.axes
-    return ArraySummary(*described, low, high, mean, std, zeros, values.size - finite.size), values
+def inspect_array(source: Openable, name: str) -> tuple[ArraySummary, NDArray[Any]]:
+    """One array's summary, and its values without a short batch's padding. `name` may end in a slice: `[0, :3]`."""
+    stored = open_stored(source)
+    with at(stored.place):
+        array = select(stored, name)
+    return summarise(array), array.view()
+
+
+def histogram_of(source: Openable, name: str, bins: int = 10) -> Histogram:
+    stored = open_stored(source)
+    with at(stored.place):
+        array = select(stored, name)
+    return histogram(array, summarise(array), bins)
+
+
+def save_array(source: Openable, name: str, path: str | os.PathLike[str]) -> Path:
+    """Write one array, or a slice of it, as an .npy file."""
+    target = Path(path).expanduser()
+    if target.suffix.lower() != ".npy":
+        raise TimletError(f"{path}: an array is saved in NumPy's format, so end the name in .npy")
+    values = inspect_array(source, name)[1]
+    with at(path), commit.new_file(target) as aside, aside.open("wb") as file:
+        np.save(file, values)
+    return target

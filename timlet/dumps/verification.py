@@ -1,11 +1,13 @@
 """Whether checkpoints still hold what was written."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from timlet.errors import DamageError
-from timlet.io.checkpoint import read_checkpoint
+from timlet.io.checkpoint import VanishedError
+from timlet.io.opening import open_one
 from timlet.io.sources import locate
 
 
@@ -19,11 +21,16 @@ class Verdict:
 
 def verify(path: str | os.PathLike[str]) -> list[Verdict]:
     """Check level 1's digest and every array's checksum, for a checkpoint or for each one in a run."""
-    return [_verdict(folder) for folder in locate(path)]
+    verdicts: list[Verdict] = []
+    while not verdicts:  # a run that is training may prune all that were listed, once it has newer ones
+        for checkpoint in locate(path):
+            with contextlib.suppress(VanishedError):
+                verdicts.append(_verdict(checkpoint))
+    return verdicts
 
 
-def _verdict(folder: Path) -> Verdict:
+def _verdict(path: Path) -> Verdict:
     try:
-        return Verdict(str(folder), sound=True, level=read_checkpoint(folder).level)
+        return Verdict(str(path), sound=True, level=open_one(path).checked().level)
     except DamageError as error:
-        return Verdict(str(folder), sound=False, damage=str(error))
+        return Verdict(str(path), sound=False, damage=str(error))

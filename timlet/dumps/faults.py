@@ -1,0 +1,87 @@
+"""Where the first value that is not finite arose, and whether some samples are to blame."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from timlet.dumps.order import INPUT, in_order_of_execution, phase_of
+from timlet.dumps.statistics import ArraySummary, largest_by_sample
+from timlet.io.stored import Stored, StoredArray
+from timlet.messages import counted
+
+_OUTLYING = 1e3  # times the other samples' values
+_SAMPLES_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`phase` is "parameters", "input", "forward", "backward" or "state". `samples` are rows of the traced batch."""
+
+    layer: str
+    phase: str
+    array: str
+    samples: list[int]
+    message: str
+
+
+def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:
+    faulty = (array for array in stored.arrays.values() if summaries[array.name].non_finite)
+    if not (ordered := in_order_of_execution(stored, faulty)):
+        return None
+    array = ordered[0]
+    layer, phase = array.layer, phase_of(array)
+    if phase == "backward" and array.slot == "gradient":  # which a reader's backward pass wrote
+        readers = [table["name"] for table in stored.manifest["layer"] if layer in table.get("inputs", ())]
+        layer = readers[-1] if readers else layer
+    count = summaries[array.name].non_finite or 0
+    held = f"{array.name} holds {counted(count, 'value')} that {'is' if count == 1 else 'are'} not finite"
+    samples = _samples_to_blame(stored, array)
+    if phase in ("forward", "backward"):
+        message = f"the {phase} pass of {layer} is the first to go wrong: {held}"
+        if samples:
+            message += f". The cause is {samples_text(stored, samples)}, with values far beyond the other samples'"
+        elif phase == "forward":
+            message += _sizes_text(stored, summaries, layer)
+    else:
+        message = held + (f". The cause is {samples_text(stored, samples)}" if samples else "")
+    return Fault(layer, phase, array.name, samples, message)
+
+
+def position_of(stored: Stored, sample: int) -> int | None:
+    """A traced sample's number in its data, where the dump records that."""
+    positions = stored.manifest.get("trace", {}).get("positions")
+    return positions[sample] if isinstance(positions, list) and sample < len(positions) else None
+
+
+def samples_text(stored: Stored, samples: Sequence[int]) -> str:
+    shown, more = samples[:_SAMPLES_NAMED], ", ..." if len(samples) > _SAMPLES_NAMED else ""
+    plural = "" if len(samples) == 1 else "s"
+    text = f"sample{plural} {', '.join(map(str, shown))}{more} of the batch"
+    positions = [position_of(stored, sample) for sample in shown]
+    if None not in positions:
+        text += f" (number{plural} {', '.join(map(str, positions))}{more} in the data, from 0)"
+    return text
+
+
+def _samples_to_blame(stored: Stored, array: StoredArray) -> list[int]:
+    """Those that were not finite to begin with, or that dwarf the rest of the batch and alone went wrong."""
+    phase, raw = phase_of(array), stored.arrays.get(f"{INPUT}/raw")
+    if phase in ("parameters", "state") or raw is None or array.axes[:1] != ("samples",):
+        return []
+    wrong = ~np.isfinite(largest_by_sample(array))
+    if phase != "input":
+        sizes = largest_by_sample(raw)
+        if len(sizes) != len(wrong) or wrong.all() or sizes[wrong].min() <= _OUTLYING * np.median(sizes[~wrong]):
+            return []
+    return np.flatnonzero(wrong).tolist()
+
+
+def _sizes_text(stored: Stored, summaries: Mapping[str, ArraySummary], layer: str) -> str:
+    """How large the layer's operands were, which tells an overflow from a 0 / 0."""
+    sources = [name for table in stored.manifest["layer"] if table["name"] == layer for name in table.get("inputs", ())]
+    inputs = [summaries[name].largest for source in sources if (name := f"{source}/feature_map") in summaries]
+    weights = [summaries[a.name].largest for a in stored.arrays.values() if a.level == 2 and a.layer == layer]
+    if not inputs:
+        return ""
+    return f". Its input reaches {max(inputs):.3g}" + (f", and its parameters {max(weights):.3g}" if weights else "")

@@ -1,0 +1,115 @@
+"""What looks wrong in a checkpoint, in plain words. Each fault is named where it starts, not wherever it shows."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from timlet.dumps.faults import first_fault
+from timlet.dumps.history import Epoch
+from timlet.dumps.layers import LayerFigures
+from timlet.dumps.statistics import ArraySummary, share_outside
+from timlet.io.stored import Stored
+
+_DEAD = 0.85  # of a layer's units. Over half of a sound ReLU layer's can be silent for a whole batch.
+_SATURATED = 0.75  # of a layer's outputs
+_CLIPPED = 0.1  # of an integer layer's outputs
+_HUGE_VALUE = 1e6
+_EXPLODING_NORM = 1e3
+_VANISHING = 1e-4  # of the largest gradient norm among the later layers
+_FLAT_BEYOND = {"sigmoid": (0.01, 0.99), "tanh": (-0.99, 0.99)}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`samples` are the rows of the traced batch that cause it, if any do."""
+
+    kind: str
+    layer: str | None
+    message: str
+    samples: list[int] = field(default_factory=list)
+
+
+def findings(
+    stored: Stored, summaries: Mapping[str, ArraySummary], layers: Sequence[LayerFigures], epochs: Sequence[Epoch]
+) -> list[Finding]:
+    if fault := first_fault(stored, summaries):  # every later figure follows from it
+        return [*_huge_values(layers), Finding("non_finite", fault.layer, fault.message, fault.samples)]
+    found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers), *_exploding(layers)]
+    if not any(finding.kind == "dead" for finding in found):
+        found += _vanishing(stored, layers)
+    return [*found, *_no_progress(epochs, stored.manifest["layer"][-1])]
+
+
+def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+    for layer in layers:
+        if layer.output and layer.output.dtype.startswith("float") and layer.output.largest > _HUGE_VALUE:
+            size = f"{layer.name} is the first layer whose output is huge: it reaches {layer.output.largest:.3g}"
+            yield Finding("huge_values", layer.name, f"{size}. Check the input's scaling and the learning rate")
+            return
+
+
+def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+    cut_off: set[str] = set()
+    for layer in layers:
+        if layer.inputs and cut_off.issuperset(layer.inputs):
+            cut_off.add(layer.name)
+        elif layer.dead is not None and layer.dead >= _DEAD and layer.output:
+            cut_off.add(layer.name)
+            units = layer.output.shape[-1]
+            share = f"{round(layer.dead * units):,} of its {units:,} units give one value for all"
+            message = f"{layer.name} is dead: {share} {stored.traced_samples:,} traced samples"
+            if layer.type == "relu":
+                message += (
+                    f", as {' and '.join(layer.inputs)} stays below 0 there. No gradient passes them. "
+                    "Try a lower learning rate, or leaky_relu"
+                )
+            yield Finding("dead", layer.name, message)
+
+
+def _saturation(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+    for layer in layers[:-1]:  # the last layer's outputs may well be sure of themselves
+        if layer.output is None:
+            continue
+        ceiling = layer.table.get("ceiling") if layer.type == "relu" else None
+        bounds = (-math.inf, ceiling) if isinstance(ceiling, int | float) else _FLAT_BEYOND.get(layer.type)
+        limit, where = _SATURATED, "where it is flat, so little gradient passes. Its input is too large"
+        if layer.output.dtype == "int8":
+            bounds, limit, where = (-128, 127), _CLIPPED, "at the ends of int8's range"
+        if bounds and (share := share_outside(stored.arrays[layer.output.name], *bounds)) >= limit:
+            yield Finding("saturated", layer.name, f"{layer.name} is saturated: {share:.0%} of its outputs lie {where}")
+
+
+def _exploding(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+    worst = max(layers, key=lambda layer: layer.gradient_norm or 0)
+    if (norm := worst.gradient_norm or 0) > _EXPLODING_NORM:
+        size = f"the gradient explodes: its norm is {norm:.3g} at {worst.name}"
+        yield Finding("exploding_gradient", worst.name, f"{size}. Scale the input, lower the learning rate or clip it")
+
+
+def _vanishing(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+    frozen = stored.manifest.get("training", {}).get("frozen")
+    strongest, strongest_name = 0.0, ""
+    starved: list[LayerFigures] = []
+    for layer in reversed(layers):
+        if layer.gradient_norm is None or (isinstance(frozen, list) and layer.name in frozen):
+            continue
+        if layer.gradient_norm > strongest:
+            strongest, strongest_name = layer.gradient_norm, layer.name
+        # A lone layer may rightly have none, as a bias before batch norm does. Only an unbroken fading counts.
+        starved = [*starved, layer] if layer.gradient_norm < _VANISHING * strongest else []
+    if starved:
+        first, span = starved[-1], f"{starved[-1].name} to {starved[0].name}"
+        size = f"its norm is {first.gradient_norm:.3g} at {first.name}, against {strongest:.3g} at {strongest_name}"
+        slow = f"The layers from {span} hardly learn" if len(starved) > 1 else f"{first.name} hardly learns"
+        yield Finding("vanishing_gradient", first.name, f"the gradient vanishes: {size}. {slow}")
+
+
+def _no_progress(epochs: Sequence[Epoch], last_layer: Mapping[str, Any]) -> Iterator[Finding]:
+    if len(epochs) < 2 or last_layer["type"] != "softmax_cost" or not last_layer["output_shape"]:
+        return
+    classes, costs = max(2, last_layer["output_shape"][-1]), [epoch.get("train_cost", 0.0) for epoch in epochs[-2:]]
+    if costs[1] > 0.98 * max(math.log(classes), costs[0]):
+        cost = f"after {len(epochs):,} epochs the training cost is {costs[1]:.3g}"
+        guess = f"guessing among {classes:,} classes costs {math.log(classes):.3g}"
+        yield Finding("not_learning", None, f"the network doesn't learn: {cost}, and {guess}")

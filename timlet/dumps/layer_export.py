@@ -1,0 +1,86 @@
+"""Write a trace as one file a layer, to hold against what a device computes."""
+
+import csv
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.dumps.order import INPUT
+from timlet.errors import TimletError, at, suggest
+from timlet.io import commit
+from timlet.io.layer_files import file_stems, planar, tidl_name
+from timlet.io.opening import Openable, open_stored
+from timlet.io.text import TextWriter
+from timlet.messages import shape_text
+from timlet.spreadsheets import inert_cell
+
+FORMS = {"npy": ".npy", "raw": ".bin", "raw-chw": ".bin", "text": ".txt", "tidl": ".bin"}
+_PLANAR_FORMS = ("raw-chw", "tidl")
+_INDEX = "index.csv"
+_COLUMNS = ["file", "layer", "dtype", "shape", "order"]
+
+
+def write_layer_files(
+    source: Openable,
+    folder: str | os.PathLike[str],
+    form: str = "npy",
+    *,
+    float_format: str | None = None,
+    int_format: str | None = None,
+) -> Path:
+    """The input and each layer's output, with all traced samples back to back, and an index.csv that lists them.
+
+    In text, the formats apply as they are, so they may round. By default no digit is lost.
+    """
+    check_destination(folder, form)
+    TextWriter(float_format, int_format)
+    stored, target = open_stored(source), Path(folder).expanduser()
+    layers = [INPUT, *(table["name"] for table in stored.manifest["layer"])]
+    if any(f"{layer}/feature_map" not in stored.arrays for layer in layers):
+        raise TimletError(f"{stored.place}: it holds no trace of the layers; `timlet dump` makes one")
+    with at(folder), commit.new_folder(target.resolve()) as aside:
+        rows = [_COLUMNS]
+        for buffer, (layer, stem) in enumerate(file_stems(layers).items()):
+            values = stored.arrays[f"{layer}/feature_map"].view()
+            name = tidl_name(buffer, values.shape[1:]) if form == "tidl" else stem + FORMS[form]
+            values, order = (planar(values), "first") if form in _PLANAR_FORMS else (values, "last")
+            with (aside / name).open("wb") as file:
+                _write(file, values, form, float_format if values.dtype.kind == "f" else int_format)
+            rows.append([name, inert_cell(layer), values.dtype.name, shape_text(values.shape), f"channels {order}"])
+        with (aside / _INDEX).open("w", encoding="utf-8", newline="") as index:
+            csv.writer(index).writerows(rows)
+    return target
+
+
+def check_destination(folder: str | os.PathLike[str], form: str) -> None:
+    """Only a folder of such files is replaced, and only if nothing has been added to it."""
+    if form not in FORMS:
+        raise TimletError(f"there is no form of layer files called {form!r}; {suggest(form, FORMS)}")
+    target = Path(folder).expanduser()
+    with at(folder):
+        if target.resolve() == Path.cwd():
+            raise TimletError("won't replace the current folder with layer files; name a folder inside it")
+        if target.exists() and (others := sorted({path.name for path in target.iterdir()} - set(_listed(target)))):
+            raise TimletError(f"won't replace this folder with layer files, because it holds {others[0]!r}")
+
+
+def _listed(folder: Path) -> Iterator[str]:
+    if (folder / _INDEX).is_file():
+        lines = (folder / _INDEX).read_text("utf-8", "replace").splitlines()
+        if lines[:1] == [",".join(_COLUMNS)]:
+            yield _INDEX
+            yield from (line.partition(",")[0] for line in lines[1:])
+
+
+def _write(file: BinaryIO, values: NDArray[Any], form: str, number_format: str | None) -> None:
+    if form == "npy":
+        np.save(file, values)
+    elif form == "text":  # one line for each pixel
+        exact = "%.9g" if values.dtype.kind == "f" else "%d"
+        np.savetxt(file, values.reshape(-1, values.shape[-1]), number_format or exact, encoding="utf-8")
+    else:
+        file.writelines(sample.tobytes() for sample in values)

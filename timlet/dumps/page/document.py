@@ -1,0 +1,81 @@
+"""Gather what the page shows, and fill the template."""
+
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from timlet.dumps.confusion import confusion_of
+from timlet.dumps.history import Epoch, epochs_of, events_of
+from timlet.dumps.inspection import inspect
+from timlet.dumps.page import charts, pictures
+from timlet.dumps.page.diagram import diagram
+from timlet.dumps.samples import worst_samples
+from timlet.dumps.statistics import ArraySummary, histogram
+from timlet.io.stored import Stored
+from timlet.messages import printable
+
+_LAYERS_DRAWN = 200
+_CLASSES_IN_TABLE = 30
+_WORST_SAMPLES = 12
+_BINS = 40
+
+
+def render(stored: Stored) -> str:
+    found, epochs = inspect(stored), epochs_of(stored)
+    summaries = {array.name: array for array in found.arrays}
+    resumes = sorted({event["step"] for event in events_of(stored.run, "resume")})
+    marks = _epochs_at(resumes, epochs)
+    worst, confusion = worst_samples(stored, _WORST_SAMPLES), confusion_of(stored)
+    heat_map = None
+    if confusion and len(confusion.classes) > _CLASSES_IN_TABLE:
+        shares = confusion.counts / np.maximum(1, confusion.counts.sum(axis=1, keepdims=True))
+        heat_map = pictures.picture(shares, (0, 1), "Blues", longest_side=len(shares))
+    boxes, edges = diagram(found.network["input_shape"], found.layers)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
+    )
+    return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8")).render(
+        found=found,
+        place=path.resolve().name if (path := stored.run or stored.path) else "",
+        step=stored.step,
+        epochs=epochs,
+        resumes=resumes,
+        curves={metric: url for metric in ("cost", "accuracy") if (url := charts.curve(epochs, metric, marks))},
+        confusion=confusion,
+        heat_map=heat_map,
+        worst=list(zip(worst, pictures.sample_pictures(stored, [score.sample for score in worst]), strict=True)),
+        filters=pictures.first_filters(stored),
+        boxes=boxes,
+        edges=edges,
+        layers=[_layer(stored, layer, summaries) for layer in found.layers[:_LAYERS_DRAWN]],
+    )
+
+
+def _layer(stored: Stored, layer: dict[str, Any], summaries: dict[str, ArraySummary]) -> dict[str, Any]:
+    output = f"{layer['name']}/feature_map"
+    shown = dict.fromkeys(layer["weights"], "weights") | {output: "output"}
+    shown |= {f"{name}_gradient": "gradient" for name in layer["weights"][:1]}
+    histograms = []
+    for name, role in shown.items():
+        if (summary := summaries.get(name)) and summary.min is not None:
+            counted = histogram(stored.arrays[name], summary, _BINS)
+            histograms.append((stored.arrays[name].slot, summary, charts.bars(counted, charts.COLOURS[role])))
+    return layer | {"histograms": histograms, "maps": pictures.feature_maps(stored.arrays.get(output))}
+
+
+def _epochs_at(steps: Sequence[int], epochs: Sequence[Epoch]) -> list[float]:
+    """Where steps fall on the axis of epochs."""
+    ends = [0, *(epoch.get("step", 0) for epoch in epochs)]
+    return [float(np.interp(step, ends, np.arange(len(ends)))) for step in steps if 0 <= step <= ends[-1]]
+
+
+def _as_text(value: Any) -> Any:
+    """Escaping takes care of HTML. This spells out the control characters, which can hide or reorder text."""
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    return (
+        value if hasattr(value, "__html__") or not isinstance(value, str) or value.isprintable() else printable(value)
+    )

@@ -1,0 +1,32 @@
+"""One HTML page about a run or a checkpoint."""
+
+import os
+from pathlib import Path
+
+from timlet.errors import TimletError, at
+from timlet.extras import needs_extra
+from timlet.io import commit
+from timlet.io.opening import Openable, open_stored
+
+
+def report(source: Openable, out: str | os.PathLike[str] | None = None) -> Path:
+    """Write a page that needs no network: by default report.html in a run, or NAME-report.html beside a checkpoint."""
+    with needs_extra("report"):
+        from timlet.dumps.page.document import render
+
+    stored = open_stored(source, "last")
+    if out is not None:
+        target = Path(out).expanduser()
+    elif stored.run:
+        target = stored.run / "report.html"
+    elif stored.path:
+        named = stored.path if stored.path.name not in ("", "..") else stored.path.resolve()
+        target = named.with_name(f"{named.name}-report.html")
+    else:
+        raise TimletError("this snapshot has no path, so say where to write its report")
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise TimletError(f"{target}: a report is an HTML page, so end the name in .html")
+    page = render(stored)
+    with at(target), commit.new_file(target) as aside:
+        aside.write_text(page, "utf-8")
+    return target
