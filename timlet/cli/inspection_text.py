@@ -77,7 +77,7 @@ def print_index(arrays: Iterable[ArraySummary]) -> None:
 
 def print_findings(found: Inspection) -> None:
     if found.worst_samples:
-        columns = {
+        columns: dict[str, Sequence[object]] = {
             "sample": [str(score.sample) for score in found.worst_samples],
             "in the data": [score.position is not None and str(score.position) for score in found.worst_samples],
             "label": [score.label for score in found.worst_samples],
@@ -85,7 +85,7 @@ def print_findings(found: Inspection) -> None:
             "cost": [_figure(score.cost) for score in found.worst_samples],
         }
         columns = {header: cells for header, cells in columns.items() if any(cells)}
-        print_line("")
+        print_line()
         print_line("The traced samples with the highest cost:")
         print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
     print_line()

@@ -64,7 +64,7 @@ def compare_arrays(a: StoredArray, b: StoredArray, tolerance: Tolerance) -> Arra
         if tolerance:
             near = gaps <= (tolerance.atol or 0) + (tolerance.rtol or 0) * np.abs(y)
             near = (near | (steps <= (tolerance.ulp or 0))) & np.isfinite(gaps) | np.isnan(x) & np.isnan(y)
-            places, x, y, gaps, steps = (values[~near] for values in (places, x, y, gaps, steps))
+            places, x, y, gaps, steps = places[~near], x[~near], y[~near], gaps[~near], steps[~near]
             if not len(places):
                 continue
         first = first or (start + int(places[0]), ours[places[0]], theirs[places[0]])

@@ -163,7 +163,7 @@ def _dataset_paths(names: Iterable[str]) -> dict[str, str]:
     slots = defaultdict(list)
     for name in names:
         slots[name.rpartition("/")[0]].append(name)
-    paths = {}
+    paths: dict[str, str] = {}
     for layer, group in file_stems(slots).items():
         stems = file_stems(name.rpartition("/")[2] for name in slots[layer])
         paths |= {name: f"{group}/{stems[name.rpartition('/')[2]]}" for name in slots[layer]}

@@ -26,7 +26,7 @@ def picture(
     low, high = limits or (values.min(), values.max())
     content = io.BytesIO()
     shades = np.clip((values - low) / (high - low or 1), 0, 1)
-    imsave(content, shades, vmin=0, vmax=1, cmap=colours, format="png", origin="upper", metadata={"Software": None})
+    imsave(content, shades, vmin=0, vmax=1, cmap=colours, format="png", origin="upper", metadata={"Software": "timlet"})
     return data_url(content.getvalue(), "image/png")
 
 
