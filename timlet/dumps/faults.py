@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from timlet.dumps.order import INPUT, in_order_of_execution, phase_of
-from timlet.dumps.statistics import ArraySummary, largest_by_sample
+from timlet.dumps.statistics import ArraySummary, largest_by_sample, summarise
+from timlet.io import Snapshot
 from timlet.io.stored import Stored, StoredArray
 from timlet.messages import counted
 
@@ -23,6 +24,11 @@ class Fault:
     array: str
     samples: list[int]
     message: str
+
+
+def fault_of(snapshot: Snapshot) -> Fault | None:
+    stored = Stored.of(snapshot)
+    return first_fault(stored, {name: summarise(array) for name, array in stored.arrays.items()})
 
 
 def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:

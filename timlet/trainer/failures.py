@@ -1,0 +1,48 @@
+"""Keep a dump of a step that was not finite, and say what went wrong in it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from timlet import io
+from timlet.dumps.faults import Fault, fault_of
+from timlet.errors import DivergedError, TimletError
+from timlet.io.sources import is_run
+
+FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
+
+
+def explained(
+    error: DivergedError, snapshot: io.Snapshot, run: Path | None, positions: Sequence[int] | None = None
+) -> DivergedError:
+    """`snapshot` is level 3 with the failing batch traced. `positions` are its samples' numbers in the data."""
+    if positions is not None:
+        trace = snapshot.manifest["trace"] | {"positions": [int(position) for position in positions]}
+        snapshot = replace(snapshot, manifest=snapshot.manifest | {"trace": trace})
+    fault = fault_of(snapshot)
+    what = f"step {snapshot.step + 1} is not finite, so it was not applied: {fault.message}" if fault else str(error)
+    return DivergedError(f"{what}. {_kept(snapshot, run)}. {_advice(snapshot, run, fault)}")
+
+
+def _kept(snapshot: io.Snapshot, run: Path | None) -> str:
+    if run is None:
+        return "`trainer.save(path)` now keeps this state and batch, for `timlet replay`"
+    try:
+        path = io.write(snapshot, run / FAILED_STEP)
+    except TimletError as error:
+        return f"Its dump could not be kept ({error})"
+    return f"To see it again, without the data: `timlet replay {shlex.quote(str(path))}`"
+
+
+def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None) -> str:
+    if fault and fault.samples:
+        return "Mend the data, or leave those samples out"
+    if not snapshot.step:
+        return "No update has been made yet, so look at the starting weights and the input's scaling"
+    lower = f"{snapshot.manifest['training']['optimizer']['learning_rate'] / 10:.3g}"
+    if run is None:
+        return f"Try a lower learning rate, such as {lower}"
+    if not is_run(run):
+        return f"The run has saved nothing yet, so train again with a lower learning rate, such as {lower}"
+    return f"To go on with a lower learning rate: `timlet resume {shlex.quote(str(run))} --set learning_rate={lower}`"
