@@ -6,7 +6,7 @@ import pytest
 import timlet
 from timlet.datasets.named import DEBIAN_FASHION_MNIST
 
-pytest.register_assert_rewrite("tests.gradient_checker", "tests.support")
+pytest.register_assert_rewrite("tests.support")
 
 
 @pytest.hookimpl(wrapper=True)

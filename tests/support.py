@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import timlet
+from tests.random_networks import random_network as random_network
 from timlet import layers as L
 from timlet.io.sources import checkpoints_of
 
@@ -26,35 +27,6 @@ def small_network(**options):
 def small_trainer(run_dir=None, optimizer=None, batch_size=100, **options):
     """On `digits`, an epoch is 13 steps, and the last has 61 samples."""
     return timlet.Trainer(small_network(**options), optimizer or timlet.Adam(0.01), batch_size, run_dir)
-
-
-def random_network(random):
-    """A chain with odd sizes, strides and pads, and a batch for it."""
-
-    def pair(high):
-        return tuple(random.integers(1, np.asarray(high) + 1, 2).tolist())
-
-    shape = input_shape = (*random.integers(5, 20, 2).tolist(), int(random.choice([1, 3, 5, 16, 19])))
-    layers = []
-    for _ in range(random.integers(1, 5)):
-        size = pair(np.minimum(shape[:2], 4))
-        padding = ["valid", "same", tuple(random.integers(0, 4, 4).tolist())][random.integers(3)]
-        filters = int(random.choice([1, 7, 16, 21, 50, 70]))
-        conv = L.Conv2D(filters, size, pair(random.integers(1, 4)), padding)
-        layers.append([conv, conv, L.MaxPool(size, pair(3)), L.AvgPool(size, pair(3)), L.ReLU()][random.integers(5)])
-        shape = timlet.Network(layers, input_shape).output_shape
-    heads = [
-        [L.Conv2D(3, 1)],
-        [L.Flatten(), L.Dense(int(random.integers(2, 300))), L.ReLU(), L.Dense(5)],
-        [L.Dense(24), L.Reshape((2, 3, 4))],
-    ]
-    network = timlet.Network([*layers, *heads[random.integers(3)], L.SoftmaxCost()], input_shape, scaling=None)
-    for name, values in network.parameters.items():
-        if name.endswith("/bias"):
-            values[...] = random.normal(0, 0.1, values.shape)
-    samples = int(random.choice([1, 2, 7, 33, 70]))
-    x = random.standard_normal((samples, *input_shape), np.float32)
-    return network, x, random.integers(network.output_shape[-1], size=(samples, *network.output_shape[:-1]))
 
 
 def newest(run):

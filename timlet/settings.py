@@ -29,6 +29,9 @@ MAX_COUNT = 1 << 24
 Count: TypeAlias = Annotated[
     int, msgspec.Meta(ge=1, le=MAX_COUNT, description=f"a whole number from 1 to {MAX_COUNT:,}")
 ]
+Finite: TypeAlias = Annotated[float, msgspec.Meta(ge=-3e38, le=3e38, description="a finite number")]
+Positive: TypeAlias = Annotated[float, msgspec.Meta(ge=1e-30, le=3e38, description="a finite number above 0")]
+Share: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=1, description="a number from 0 up to, but not including, 1")]
 Name: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=200, description="text of 1 to 200 characters")]
 
 
@@ -144,7 +147,9 @@ class TypedSettings(Settings):
             raise TimletError(f"the key 'type' is missing; {suggest('', cls._family)}")
         name = table[key] if table[key] in cls.types() else spelled(table[key], cls._family)
         if name is None:
-            raise TimletError(f"unknown type {table[key]!r}; {suggest(table[key], cls._family)}{cls._if_unknown}")
+            hint = suggest(table[key], cls._family)
+            more = f"{'' if hint.endswith('?') else '.'} {cls._if_unknown}" if cls._if_unknown else ""
+            raise TimletError(f"unknown type {table[key]!r}; {hint}{more}")
         return cls._family[name]._from_values({k: v for k, v in table.items() if k != key})
 
     def table(self) -> dict[str, Any]:
@@ -153,7 +158,8 @@ class TypedSettings(Settings):
 
 def _read_annotations(cls: Any) -> dict[str, Any]:
     hints = get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    main_keys_first = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
+    return {field.name: hints[field.name] for field in main_keys_first}
 
 
 _annotations: Callable[[Any], dict[str, Any]] = functools.cache(_read_annotations)

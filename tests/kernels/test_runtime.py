@@ -10,7 +10,7 @@ import pytest
 import timlet
 from tests.support import AVX2, flip_bit, python, random_network, small_trainer
 from timlet.kernels.buffers import buffer
-from timlet.kernels.elementwise import _relu_forward
+from timlet.kernels.elementwise import add_to
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
@@ -24,9 +24,10 @@ import numpy as np, timlet, xxhash
 from tests.support import random_network
 from timlet.kernels.runtime.target import LANES
 print(LANES)
+optimizers = timlet.AdamW(), timlet.SGD(0.01, 0.9, clip_norm=0.1), timlet.SGD(), timlet.RMSprop(momentum=0.5)
 for seed in range(40):
     network, x, y = random_network(np.random.default_rng(seed))
-    trainer = timlet.Trainer(network, [timlet.Adam(), timlet.SGD(0.01, 0.9), timlet.SGD()][seed % 3], len(x))
+    trainer = timlet.Trainer(network, optimizers[seed % 4], len(x))
     for _ in range(2):
         trainer.step(x, y)
     print(xxhash.xxh3_64_hexdigest(b"".join(array.tobytes() for array in trainer.snapshot().arrays.values())))
@@ -126,4 +127,4 @@ def test_a_cache_that_cant_be_written_only_costs_time_even_with_numba_switched_o
 @pytest.mark.parametrize("wrong", [np.zeros(4), buffer(8)[::2]], ids=["dtype", "strided"])
 def test_a_kernel_refuses_an_array_that_it_would_misread(wrong):
     with pytest.raises(TypeError, match="takes a contiguous"):
-        _relu_forward(wrong, buffer(4))
+        add_to(wrong, buffer(4))

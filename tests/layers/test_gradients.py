@@ -2,38 +2,85 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.gradient_checker import check_gradients
-from tests.support import random_network
+from tests.random_networks import random_network
+from timlet import TimletError, check_gradients
 from timlet import layers as L
+
+
+class HardClip(L.Layer, type="hard_clip"):
+    """What `Binarize((0.5, -1, 0), (True, False, True))` passes its gradient as."""
+
+    def declare(self, x):
+        return L.Spec(output=x)
+
+    def forward(self, f):
+        f.y[...] = np.clip(f.x - [0.5, -1, 0], -1, 1) * [1, -1, 1]
+
 
 CASES = [
     (L.Dense(5), (7,)),
-    (L.Dense(17), (3, 2, 3)),
+    (L.Dense(17, bias=False), (3, 2, 3)),
     (L.Conv2D(3, 3), (5, 6, 2)),
     (L.Conv2D(17, (2, 3), stride=(2, 1), padding="same"), (5, 4, 3)),
-    (L.Conv2D(2, (3, 2), stride=(2, 3), padding=(0, 2, 3, 1)), (6, 5, 1)),
+    (L.Conv2D(2, (3, 2), stride=(2, 3), padding=(0, 2, 3, 1), pad_value=1), (6, 5, 1)),
     (L.Conv2D(4, 1, stride=2), (3, 3, 19)),
+    (L.Conv2D(3, 3, stride=(1, 2), padding="same", dilation=2, bias=False), (6, 7, 2)),
+    (L.Conv2D(4, 5, stride=2, padding=(3, 1)), (11, 3)),
+    (L.DepthwiseConv2D(3, padding="same"), (5, 4, 19)),
+    (L.DepthwiseConv2D((3, 2), stride=2, dilation=(2, 1), multiplier=3), (8, 5, 2)),
+    (L.DepthwiseConv2D(2, stride=3, bias=False), (9, 35)),
     (L.MaxPool(2), (4, 6, 3)),
-    (L.MaxPool((3, 2), stride=(2, 1)), (6, 5, 3)),
+    (L.MaxPool((3, 2), stride=(2, 1), padding="same"), (6, 5, 3)),
     (L.MaxPool(2, stride=3), (5, 2, 17)),
+    (L.MaxPool(3, 2, ceil_mode=True), (6, 3)),
     (L.AvgPool(2), (5, 7, 3)),
-    (L.AvgPool((2, 3), stride=(1, 2)), (3, 5, 17)),
+    (L.AvgPool((2, 3), stride=(1, 2), padding=1), (3, 5, 17)),
+    (L.AvgPool(3, 2, 1, ceil_mode=True, count_padding=True), (6, 4, 2)),
+    (L.GlobalAvgPool(), (3, 5, 17)),
+    (L.GlobalMaxPool(), (7, 3)),
+    (L.BatchNorm(), (3, 2, 5)),
+    (L.BatchNorm(gamma=False), (9, 7, 3)),
+    (L.BatchNorm(beta=False, epsilon=0.1), (19,)),
+    (L.LayerNorm(), (2, 3, 19)),
+    (L.LayerNorm(gamma=False, beta=False), (5,)),
+    (L.LRN(3, alpha=0.9, k=2), (2, 2, 19)),
+    (L.Dropout(0.3), (5, 7)),
     (L.ReLU(), (3, 5, 3)),
+    (L.ReLU(ceiling=0.7), (45,)),
+    (L.LeakyReLU(-0.2), (45,)),
+    (L.Sigmoid(), (45,)),
+    (L.Tanh(), (45,)),
+    (L.HardSwish(), (45,)),
+    (L.Softmax(), (2, 19)),
+    (L.Rescale((1, -2, 3), 4), (5, 3)),
+    (L.Binarize((0.5, -1, 0), (True, False, True)), (9, 3)),
+    (L.ZeroPad((1, 0, 2, 3)), (2, 3, 2)),
+    (L.Upsample((2, 3)), (2, 3, 5)),
+    (L.Upsample(3), (4, 1)),
+    (L.Permute((1, 0, 2)), (2, 3, 5)),
+    (L.Permute((2, 0, 1)), (2, 3, 5)),
     (L.Flatten(), (3, 2, 5)),
     (L.Reshape((5, -1)), (3, 2, 5)),
+    (L.Add(), (2, 3), (2, 3), (2, 3)),
+    (L.Concat(), (2, 3), (2, 17), (2, 1)),
+    (L.Concat(0), (2, 3), (1, 3)),
     (L.SoftmaxCost(), (7,)),
     (L.SoftmaxCost(), (2, 3, 3)),
+    (L.SoftmaxCost((1, 0.2, 3), label_smoothing=0.2, ignore_label=1), (5, 3)),
+    (L.SigmoidCost(), (2, 3)),
+    (L.MeanSquaredError(), (2, 3)),
 ]
 
 
-@pytest.mark.parametrize(("layer", "shape"), CASES, ids=[f"{layer.type}{shape}" for layer, shape in CASES])
-def test_backward_is_the_derivative_of_forward(layer, shape):
-    check_gradients(layer, shape)
+@pytest.mark.parametrize("case", CASES, ids=[f"{layer.type}{shape}" for layer, shape, *_ in CASES])
+def test_backward_is_the_derivative_of_forward(case):
+    check_gradients(*case, stands_for=HardClip() if isinstance(case[0], L.Binarize) else None)
 
 
 def test_the_checker_covers_every_built_in_layer():
-    built_in = {name for name, kind in L.Layer._family.items() if kind.__module__.startswith("timlet.")}
-    assert {layer.type for layer, _ in CASES} == built_in
+    kinds = L.Layer._family.items()
+    built_in = {name for name, kind in kinds if kind.__module__.startswith("timlet.") and kind.trainable}
+    assert {layer.type for layer, *_ in CASES} == built_in
 
 
 def test_the_checker_catches_a_wrong_backward():
@@ -47,8 +94,10 @@ def test_the_checker_catches_a_wrong_backward():
         def backward(self, f):
             f.dx[...] = 2.97 * f.dy
 
-    with pytest.raises(AssertionError, match="input/gradient"):
+    with pytest.raises(TimletError, match=r"wrong_triple: backward gives .* for dx at \[\d, \d\], but the slope"):
         check_gradients(Triple(), (4,))
+    with pytest.raises(TimletError, match="wrong_triple1: backward gives"):
+        check_gradients(timlet.Network([L.Dense(3), L.Binarize(), Triple()], (4,)))
 
 
 def test_dense_gives_the_cldnn_test_vector_in_the_inputs_shape():
@@ -70,32 +119,36 @@ def test_dense_gives_the_cldnn_test_vector_in_the_inputs_shape():
     assert trainer.snapshot().arrays["input/gradient"].tolist() == [[[[-1.125], [5.625], [10.125]]]]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(120))
 def test_every_traced_array_agrees_with_pytorch(twin, seed):
     torch = twin.torch
-    network, x, y = random_network(np.random.default_rng(seed))
+    network, x, y = random_network(np.random.default_rng(seed), dropout=False)
+    model = twin.Twin(network)
+    predicted = network.predict(x)
     trainer = timlet.Trainer(network, timlet.SGD(0.0), len(x))
     cost = trainer.step(x, y)
     ours = trainer.snapshot().arrays
 
-    model = twin.torch_twin(network)
-    maps = {"input": torch.tensor(x, dtype=torch.float64).movedim(-1, 1).requires_grad_()}
-    for node, module in zip(network.nodes[:-1], model, strict=False):
-        maps[node.name] = module(maps[node.source])
-        maps[node.name].retain_grad()
-    last = network.nodes[-1]
-    costs = torch.nn.functional.cross_entropy(maps[last.source], torch.tensor(y), reduction="none")
-    costs.mean().backward()
-
-    def assert_close(name, got, expected):
+    def assert_close(name, got, expected, scale=0.0):
         expected = expected.detach().numpy()
-        np.testing.assert_allclose(got, expected, atol=2e-5 * np.abs(expected).max() + 1e-9, err_msg=name)
+        np.testing.assert_allclose(got, expected, atol=1e-4 * max(np.abs(expected).max(), scale), err_msg=name)
 
-    assert cost == pytest.approx(costs.mean().item(), rel=1e-5)
-    assert_close("cost", ours[f"{last.name}/cost"], costs.reshape(len(x), -1).mean(1))
-    assert_close("predict", network.predict(x), maps[last.source].softmax(1).movedim(1, -1))
+    inputs = twin.to_torch(x, torch.float64).requires_grad_()
+    assert_close("predict", predicted, model.eval().predict(inputs).movedim(1, -1))
+    maps = model.train().feature_maps(inputs)
+    for values in maps.values():
+        values.retain_grad()
+    expected = model.cost(maps[network.nodes[-1].sources[0]], twin.to_torch_labels(network, x, y, torch.float64))
+    expected.backward()
+
+    assert cost == pytest.approx(expected.item(), rel=1e-4)
+    floor = 1e-3 * max(values.grad.abs().max().item() for values in maps.values())  # a true gradient may be zero
     for name, values in maps.items():
         assert_close(name, ours[f"{name}/feature_map"], values.movedim(1, -1))
-        assert_close(f"{name}/gradient", ours[f"{name}/gradient"], values.grad.movedim(1, -1))
-    for name, parameter in zip(network.parameters, model.parameters(), strict=True):
-        assert_close(name, twin.to_torch_layout(ours[f"{name}_gradient"]).reshape(parameter.shape), parameter.grad)
+        assert_close(f"{name}/gradient", ours[f"{name}/gradient"], values.grad.movedim(1, -1), floor)
+    for name, array in model.arrays.items():
+        if array.requires_grad:  # before a batch norm, a bias has a gradient of zero, which is a sum of larger terms
+            terms = np.abs(ours[f"{name.rpartition('/')[0]}/gradient"]).sum() / 100 if array.ndim == 1 else floor
+            assert_close(name, twin.to_torch_layout(network, name, ours[f"{name}_gradient"]), array.grad, terms)
+        else:
+            assert_close(name, network.parameters[name], array)

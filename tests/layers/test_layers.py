@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.gradient_checker import check_gradients
 from tests.support import assert_same_end
-from timlet import Parameter, Spec, TimletError
+from timlet import Parameter, Spec, TimletError, check_gradients
 from timlet import layers as L
 
 

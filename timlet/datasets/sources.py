@@ -13,7 +13,6 @@ from timlet.datasets.named import NAMES, name_of
 from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError, suggest
 
-
 __all__ = ["Data", "load", "load_samples", "name_of"]
 
 Data: TypeAlias = Dataset | Split | DataSettings | str | os.PathLike[str]

@@ -4,7 +4,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError
 from timlet.kernels.runtime.language import inline
@@ -19,6 +19,16 @@ def buffer(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     raw = np.zeros(size + CACHE_LINE + _SLACK, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def constant(values: ArrayLike, *shape: int) -> NDArray[np.float32]:
+    filled = buffer(*shape)
+    filled[...] = values
+    return filled
+
+
+def by_pixel(array: NDArray[Any]) -> NDArray[Any]:
+    return array.reshape(-1, array.shape[-1])
 
 
 def offsets(*axes: tuple[int, int]) -> NDArray[np.int32]:

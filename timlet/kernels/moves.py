@@ -1,90 +1,105 @@
-"""Kernels that only move values: fill, pad, crop and transpose."""
+"""Passes that only move values: copy, gather and join."""
 
-from llvmlite import ir
+from math import prod
 
-from timlet.kernels.buffers import blocks
-from timlet.kernels.runtime.instructions import I64, INT_VECTOR, load_vector, store_vector
-from timlet.kernels.runtime.language import Call, Floats, Ints, Matrix, inline, kernel, primitive
-from timlet.kernels.runtime.program import Stage
+from timlet.kernels.recorder import Recorder
+from timlet.kernels.runtime.language import Floats, Ints, inline, kernel
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.vectors import load, splat, store
+from timlet.kernels.vectors import add, load, splat, store
 
-_VALUES_IN_TASK = 8192
+_SHORTEST_VECTOR_RUN = 3  # a masked store costs about as much as that many plain ones
 
 
 @inline
-def _clear(target: Floats, start: int, count: int) -> None:
+def fill_run(target: Floats, start: int, count: int, value: float) -> None:
     for i in range(0, count, LANES):
-        store(target, start + i, splat(0), count - i)
+        store(target, start + i, splat(value), count - i)
 
 
 @inline
-def _copy(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
+def copy_run(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
     for i in range(0, count, LANES):
         store(target, target_start + i, load(source, source_start + i), count - i)
 
 
 @kernel
 def clear(target: Floats) -> None:
-    _clear(target, 0, len(target))
+    fill_run(target, 0, len(target), 0)
 
 
 @kernel
-def pad(images: Floats, padded: Floats, line_starts: Ints) -> None:
-    """Put each line of the images at its place in `padded`, and zeros everywhere else."""
-    line, written = len(images) // len(line_starts), 0
-    for index, start in enumerate(line_starts):
-        _clear(padded, written, start - written)
-        _copy(images, index * line, padded, start, line)
-        written = start + line
-    _clear(padded, written, len(padded) - written)
+def copy_values(source: Floats, target: Floats) -> None:
+    copy_run(source, 0, target, 0, len(target))
 
 
 @kernel
-def crop(padded: Floats, images: Floats, line_starts: Ints) -> None:
-    line = len(images) // len(line_starts)
-    for index, start in enumerate(line_starts):
-        _copy(padded, start, images, index * line, line)
-
-
-@primitive
-def _transpose_square(
-    builder: ir.IRBuilder, source: Floats, source_stride: int, target: Floats, target_stride: int
-) -> None:
-    """Transpose LANES x LANES values. Interleaving the two halves of the rows log2(LANES) times does that."""
-    rows = [load_vector(builder, source, builder.mul(source_stride, I64(row))) for row in range(LANES)]
-    half = LANES // 2
-    zipped = [lane + side for lane in range(LANES) for side in (0, LANES)]
-    for _ in range(LANES.bit_length() - 1):
-        rows = [
-            builder.shuffle_vector(upper, lower, INT_VECTOR(lanes))
-            for upper, lower in zip(rows[:half], rows[half:], strict=True)
-            for lanes in (zipped[:LANES], zipped[LANES:])
-        ]
-    for row, values in enumerate(rows):
-        store_vector(builder, target, builder.mul(target_stride, I64(row)), values)
+def _copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
+    for row in range(rows):
+        copy_run(source, row * source_stride, target, row * target_stride, run)
 
 
 @kernel
-def _transpose(source: Matrix, target: Floats, target_stride: int) -> None:
-    rows, columns = source.shape
-    if rows < LANES or columns < LANES:
-        for i in range(rows):
-            for j in range(columns):
-                target[j * target_stride + i] = source[i, j]
-        return
-    for row in range(0, rows, LANES):
-        for column in range(0, columns, LANES):
-            i, j = min(row, rows - LANES), min(column, columns - LANES)  # the last squares overlap the ones before
-            _transpose_square(source[i, j:], columns, target[j * target_stride + i :], target_stride)
+def _gather(x: Floats, y: Floats, starts: Ints, run: int, samples: int) -> None:
+    for sample in range(samples):
+        source, target = x[sample * (len(x) // samples) :], y[sample * len(starts) * run :]
+        for index, start in enumerate(starts):
+            if run >= _SHORTEST_VECTOR_RUN:
+                copy_run(source, start, target, index * run, run)
+            else:
+                for i in range(run):
+                    target[index * run + i] = source[start + i]
 
 
-def transpose_rows(source: Matrix, rows: slice, target: Matrix) -> Call:
-    """target[:, rows] = source[rows].T"""
-    return _transpose(source[rows], target.ravel()[rows.start :], len(source))
+@kernel
+def _scatter_adding(dy: Floats, dx: Floats, starts: Ints, run: int, samples: int) -> None:
+    for sample in range(samples):
+        source, target = dy[sample * len(starts) * run :], dx[sample * (len(dx) // samples) :]
+        for index, start in enumerate(starts):
+            if run >= _SHORTEST_VECTOR_RUN:
+                for i in range(0, run, LANES):
+                    store(target, start + i, add(load(target, start + i), load(source, index * run + i)), run - i)
+            else:
+                for i in range(run):
+                    target[start + i] += source[index * run + i]
 
 
-def transposing(source: Matrix, target: Matrix) -> Stage:
-    """Tasks that together make target = source.T. Sixteen rows fill a cache line of the target."""
-    height = 16 * max(1, _VALUES_IN_TASK // (16 * source.shape[1]))
-    return [[transpose_rows(source, rows, target)] for rows in blocks(len(source), height)]
+def copy(ops: Recorder, x: Floats, y: Floats) -> None:
+    ops.for_each_group(lambda g: [copy_values(x[g.samples], y[g.samples])])
+
+
+def gather(ops: Recorder, x: Floats, y: Floats, starts: Ints) -> None:
+    """Each sample of y is runs of equal length, which begin at `starts` in that sample of x."""
+    run = y[0].size // starts.size
+    ops.for_each_group(lambda g: [_gather(x[g.samples], y[g.samples], starts, run, g.size)])
+
+
+def gather_backward(ops: Recorder, dy: Floats, dx: Floats, starts: Ints) -> None:
+    run = dy[0].size // starts.size
+    ops.for_each_group(
+        lambda g: [clear(dx[g.samples]), _scatter_adding(dy[g.samples], dx[g.samples], starts, run, g.size)]
+    )
+
+
+def join(ops: Recorder, xs: list[Floats], y: Floats, axis: int) -> None:
+    """y = concatenate(xs, axis). Axis 0 is the samples'."""
+    _move_pieces(ops, xs, y, axis, joining=True)
+
+
+def join_backward(ops: Recorder, dy: Floats, dxs: list[Floats], axis: int) -> None:
+    _move_pieces(ops, dxs, dy, axis, joining=False)
+
+
+def _move_pieces(ops: Recorder, pieces: list[Floats], whole: Floats, axis: int, joining: bool) -> None:
+    rows, stride = prod(whole.shape[1:axis]), prod(whole.shape[axis:])
+
+    def move(piece: Floats, start: int, run: int) -> None:
+        def ends(samples: slice) -> tuple[Floats, int, Floats, int]:
+            inside, apart = (whole[samples].ravel()[start:], stride), (piece[samples], run)
+            return (*apart, *inside) if joining else (*inside, *apart)
+
+        ops.for_each_group(lambda g: [_copy_columns(*ends(g.samples), g.size * rows, run)])
+
+    start = 0
+    for piece in pieces:
+        move(piece, start, prod(piece.shape[axis:]))
+        start += prod(piece.shape[axis:])

@@ -1,6 +1,23 @@
 """The coarse operations that layers and optimizers call. Each call is recorded once and replayed at every step."""
 
-from timlet.kernels import convolution, elementwise, pooling, softmax, updates
+from timlet.kernels import (
+    activations,
+    batch_norm,
+    binary,
+    channels,
+    convolution,
+    cross_entropy,
+    depthwise,
+    elementwise,
+    layer_norm,
+    lrn,
+    moves,
+    padding,
+    pooling,
+    softmax,
+    updates,
+    value_costs,
+)
 from timlet.kernels.recorder import Recorder
 
 
@@ -8,21 +25,54 @@ class Ops(Recorder):
     convolve = convolution.forward
     convolve_grad_weights = convolution.grad_weights
     convolve_grad_input = convolution.grad_input
+    convolve_depthwise = depthwise.forward
+    depthwise_grad_weights = depthwise.grad_weights
+    depthwise_grad_input = depthwise.grad_input
 
     max_pool = pooling.max_forward
     max_pool_backward = pooling.max_backward
     average_pool = pooling.average_forward
     average_pool_backward = pooling.average_backward
 
-    relu = elementwise.relu_forward
-    relu_backward = elementwise.relu_backward
-    standardize = elementwise.standardize
+    normalise_channels = batch_norm.forward
+    normalise_batch = batch_norm.forward_in_training
+    keep_statistics = batch_norm.keep_statistics
+    normalise_backward = batch_norm.backward
+    normalise_pixels = layer_norm.forward
+    normalise_pixels_grad_input = layer_norm.grad_input
+    normalise_pixels_grad_parameters = layer_norm.grad_parameters
+    normalise_locally = lrn.forward
+    normalise_locally_backward = lrn.backward
 
+    activate = activations.forward
+    activate_backward = activations.backward
     channel_softmax = softmax.forward
-    cross_entropy = softmax.cross_entropy
-    cross_entropy_backward = softmax.cross_entropy_backward
-    score_classes = softmax.score
+    channel_softmax_backward = softmax.backward
+    binarize = binary.forward
+    binarize_backward = binary.backward
+    derive_signs = binary.derive_signs
+
+    add = elementwise.add
+    drop = elementwise.drop
+    rescale = channels.rescale
+    standardize = elementwise.standardize
+    unstandardize = elementwise.unstandardize
+
+    copy = moves.copy
+    gather = moves.gather
+    gather_backward = moves.gather_backward
+    join = moves.join
+    join_backward = moves.join_backward
+    pad = padding.pad
+    crop = padding.crop
+
+    score_classes = cross_entropy.score
+    score_classes_backward = cross_entropy.backward
+    score_squared_error = value_costs.squared_error
+    score_flags = value_costs.sigmoid_cross_entropy
+    scaled_difference = value_costs.scaled_difference
 
     sgd = updates.sgd
     sgd_with_momentum = updates.sgd_with_momentum
     adam = updates.adam
+    rmsprop = updates.rmsprop

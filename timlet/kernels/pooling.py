@@ -1,10 +1,16 @@
-"""Max and average pooling. x is (samples, height, width, channels); `winner` has the shape of y."""
+"""Max and average pooling. x is (samples, height, width, channels); `winner` has the shape of y.
 
-from math import prod
+An average has a divisor for each pixel of one sample's output.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
 
 from timlet.kernels import moves
-from timlet.kernels.recorder import Recorder
-from timlet.kernels.runtime.language import Floats, Images, Ints, Vector, inline, kernel
+from timlet.kernels.padding import Padded
+from timlet.kernels.recorder import Group, Recorder
+from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Vector, inline, kernel
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.vectors import add, beats, divide, equal, load, load_ints, splat, store, store_ints, where
 from timlet.kernels.window import Window
@@ -45,20 +51,25 @@ def _max_backward(
 
 
 @kernel
-def _average_forward(x: Floats, y: Floats, corners: Ints, cells: Ints, channels: int) -> None:
+def _average_forward(x: Floats, y: Floats, divisors: Floats, corners: Ints, cells: Ints, channels: int) -> None:
     for pixel in range(len(y) // channels):
         for channel in range(0, channels, LANES):
             corner, total = corners[pixel] + channel, splat(0)
             for offset in cells:
                 total = add(total, load(x, corner + offset))
-            store(y, pixel * channels + channel, divide(total, splat(len(cells))), channels - channel)
+            store(y, pixel * channels + channel, divide(total, splat(divisors[pixel])), channels - channel)
 
 
 @kernel
-def _average_backward(dy: Floats, dx: Floats, corners: Ints, cells: Ints, channels: int, adding: bool) -> None:
+def _average_backward(
+    dy: Floats, dx: Floats, divisors: Floats, corners: Ints, cells: Ints, channels: int, adding: bool
+) -> None:
     for pixel in range(len(dy) // channels):
         for channel in range(0, channels, LANES):
-            corner, share = corners[pixel] + channel, divide(load(dy, pixel * channels + channel), splat(len(cells)))
+            corner, share = (
+                corners[pixel] + channel,
+                divide(load(dy, pixel * channels + channel), splat(divisors[pixel])),
+            )
             for offset in cells:
                 _give(dx, corner + offset, share, channels - channel, adding)
 
@@ -68,29 +79,39 @@ def _geometry(ops: Recorder, x: Images, window: Window) -> tuple[Ints, Ints, int
     return window.corners(ops.group_size, height, width, channels), window.cells(width, channels), channels
 
 
-def _start_gradient(ops: Recorder, dy: Images, dx: Images, window: Window) -> bool:
-    """Clear dx unless the windows cover each of its values just once. Says whether shares must then be added."""
-    adding = window.size != window.stride or dy.size * prod(window.size) != dx.size
+def _forward(ops: Recorder, x: Images, window: Window, call: Callable[[Group, Images], Call]) -> None:
+    padded = Padded(ops, x, window.pads, window.pad_value)
+    ops.for_each_group(lambda g: [*padded.pad(g), call(g, padded.images(g))])
+
+
+def _backward(ops: Recorder, dx: Images, window: Window, call: Callable[[Group, Images, bool], Call]) -> None:
+    """Unless the windows cover each value just once, their shares are added to zeros."""
+    padded, adding = Padded(ops, dx, window.pads), not window.tiles(*dx.shape[1:3])
     if adding:
-        ops.for_each_group(lambda g: [moves.clear(dx[g.samples])])
-    return adding
+        ops.for_each_group(lambda g: [moves.clear(padded.images(g))])
+    ops.for_each_group(lambda g: [call(g, padded.images(g), adding), *padded.crop(g)])
 
 
 def max_forward(ops: Recorder, x: Images, y: Images, winner: Ints, window: Window) -> None:
     geometry = _geometry(ops, x, window)
-    ops.for_each_group(lambda g: [_max_forward(x[g.samples], y[g.samples], winner[g.samples], *geometry)])
+    _forward(ops, x, window, lambda g, images: _max_forward(images, y[g.samples], winner[g.samples], *geometry))
 
 
 def max_backward(ops: Recorder, dy: Images, winner: Ints, dx: Images, window: Window) -> None:
-    geometry, adding = _geometry(ops, dx, window), _start_gradient(ops, dy, dx, window)
-    ops.for_each_group(lambda g: [_max_backward(dy[g.samples], winner[g.samples], dx[g.samples], *geometry, adding)])
+    geometry = _geometry(ops, dx, window)
+    _backward(
+        ops,
+        dx,
+        window,
+        lambda g, images, adding: _max_backward(dy[g.samples], winner[g.samples], images, *geometry, adding),
+    )
 
 
-def average_forward(ops: Recorder, x: Images, y: Images, window: Window) -> None:
-    geometry = _geometry(ops, x, window)
-    ops.for_each_group(lambda g: [_average_forward(x[g.samples], y[g.samples], *geometry)])
+def average_forward(ops: Recorder, x: Images, y: Images, window: Window, divisors: Floats) -> None:
+    tables = np.tile(divisors.ravel(), ops.group_size), *_geometry(ops, x, window)
+    _forward(ops, x, window, lambda g, images: _average_forward(images, y[g.samples], *tables))
 
 
-def average_backward(ops: Recorder, dy: Images, dx: Images, window: Window) -> None:
-    geometry, adding = _geometry(ops, dx, window), _start_gradient(ops, dy, dx, window)
-    ops.for_each_group(lambda g: [_average_backward(dy[g.samples], dx[g.samples], *geometry, adding)])
+def average_backward(ops: Recorder, dy: Images, dx: Images, window: Window, divisors: Floats) -> None:
+    tables = np.tile(divisors.ravel(), ops.group_size), *_geometry(ops, dx, window)
+    _backward(ops, dx, window, lambda g, images, adding: _average_backward(dy[g.samples], images, *tables, adding))

@@ -4,16 +4,29 @@
 
 The offset tables stand in for transposing and for im2col. Each output is one chain of FMAs in the order of k,
 so tile shapes, blocking and the split into tasks can't change a bit.
+
+In a *channelwise* product, which is a depthwise convolution, n is also added to the index of A.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 from timlet.kernels.buffers import blocks, ceil_div
-from timlet.kernels.runtime.language import Call, Floats, Ints, kernel
+from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel
 from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE, SHORT, TALL, tile
+from timlet.kernels.tile import (
+    ADD,
+    CONTINUE,
+    OVERWRITE,
+    SHORT,
+    TALL,
+    WIDEST,
+    WIDEST_CHANNELWISE,
+    channelwise_tile,
+    tile,
+)
 
 TASK_WORK = 1 << 20  # multiply-adds that make a task worth handing to another core
 _TASK_COLUMNS = 64
@@ -22,43 +35,50 @@ _MOST_TASKS = 64
 _DEPTH_BLOCK = 512
 
 
-@kernel
-def _product(
-    a: Floats,
-    a_rows: Ints,
-    a_columns: Ints,
-    b: Floats,
-    b_rows: Ints,
-    c: Floats,
-    c_rows: Ints,
-    bias: Floats,
-    mode: int,
-    first_column: int,
-    end_column: int,
-) -> None:
-    height, depth = len(a_rows), len(a_columns)
-    depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, _DEPTH_BLOCK))
-    vectors_left = ceil_div(end_column - first_column, LANES)
-    # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
-    while vectors_left:
-        panels_left = ceil_div(vectors_left, len(TALL))
-        vectors = vectors_left // panels_left
-        vectors_left -= vectors
-        n = first_column + vectors_left * LANES
-        k = 0
-        while k < depth:
-            m = 0
-            while m < height:
-                rows = height - m
-                tall, short = TALL[vectors - 1], SHORT[vectors - 1]
-                tile_height = short if rows <= short or tall < rows <= 2 * short else tall
-                tile(
-                    tile_height, vectors,
-                    a, a_rows[m:], a_columns[k:], b[n:], b_rows[k:], c[n:], c_rows[m:], bias[n:],
-                    CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
-                )  # fmt: skip
-                m += tile_height
-            k += depth_block
+def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwise: bool) -> Kernel[...]:
+    def product(
+        a: Floats,
+        a_rows: Ints,
+        a_columns: Ints,
+        b: Floats,
+        b_rows: Ints,
+        c: Floats,
+        c_rows: Ints,
+        bias: Floats,
+        mode: int,
+        first_column: int,
+        end_column: int,
+    ) -> None:
+        height, depth = len(a_rows), len(a_columns)
+        depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, _DEPTH_BLOCK))
+        vectors_left = ceil_div(end_column - first_column, LANES)
+        # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
+        while vectors_left:
+            panels_left = ceil_div(vectors_left, widest)
+            vectors = vectors_left // panels_left
+            vectors_left -= vectors
+            n = first_column + vectors_left * LANES
+            k = 0
+            while k < depth:
+                m = 0
+                while m < height:
+                    rows = height - m
+                    tall, short = TALL[vectors - 1], SHORT[vectors - 1]
+                    tile_height = short if rows <= short or tall < rows <= 2 * short else tall
+                    tile(
+                        tile_height, vectors,
+                        a[n if channelwise else 0:], a_rows[m:], a_columns[k:],
+                        b[n:], b_rows[k:], c[n:], c_rows[m:], bias[n:],
+                        CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
+                    )  # fmt: skip
+                    m += tile_height
+                k += depth_block
+
+    return Kernel(product, name)
+
+
+_product = _product_kernel("product", tile, WIDEST, channelwise=False)
+_channelwise_product = _product_kernel("channelwise_product", channelwise_tile, WIDEST_CHANNELWISE, channelwise=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +94,12 @@ class Product:
     c_rows: Ints
     bias: Floats
     mode: int = OVERWRITE
+    channelwise: bool = False
 
     def call(self, columns: slice | None = None) -> Call:
         first, end = (columns.start, columns.stop) if columns else (0, self.bias.size)
         operands = self.a, self.a_rows, self.a_columns, self.b, self.b_rows, self.c, self.c_rows
-        return _product(*operands, self.bias, self.mode, first, end)
+        return (_channelwise_product if self.channelwise else _product)(*operands, self.bias, self.mode, first, end)
 
     def rows(self, rows: slice) -> Self:
         return replace(self, a_rows=self.a_rows[rows], c_rows=self.c_rows[rows])

@@ -26,6 +26,7 @@ class Group:
     samples: slice
     part: int
     opens_part: bool
+    closes_part: bool
 
     @property
     def size(self) -> int:
@@ -41,12 +42,14 @@ class Recorder:
         self.group_size = min(self.part_size, max(1, _MOST_VALUES_IN_GROUP // sample_size))
         self.parts = ceil_div(samples, self.part_size)
         self._groups = [
-            Group(slice(part.start + group.start, part.start + group.stop), index, group.start == 0)
+            Group(slice(start, min(stop, part.stop)), index, start == part.start, stop >= part.stop)
             for index, part in enumerate(blocks(samples, self.part_size))
-            for group in blocks(part.stop - part.start, self.group_size)
+            for start in range(part.start, part.stop, self.group_size)
+            for stop in [start + self.group_size]
         ]
         self._steps: list[Stage | Callable[[], None]] = []
         self._chain: list[list[Call]] = [[] for _ in self._groups]
+        self._derived: Stage = []
         self._prepared: Stage = []
         self._deferred: Stage = []
         self._private: list[NDArray[Any]] = []
@@ -67,8 +70,12 @@ class Recorder:
         self._end_chain()
         self._steps.append(self._counted(tasks))
 
+    def derive(self, tasks: Stage) -> None:
+        """Record tasks that make other weights from the parameters. They run first of all."""
+        self._derived += self._counted(tasks)
+
     def prepare(self, tasks: Stage) -> None:
-        """Record tasks that read only parameters. They run first, where they break no chain."""
+        """Record tasks that read only weights or labels. They run before the pass, where they break no chain."""
         self._prepared += self._counted(tasks)
 
     def defer(self, tasks: Stage) -> None:
@@ -89,7 +96,7 @@ class Recorder:
         """A function that runs all that was recorded."""
         self.settle()
         pieces: list[Callable[[], None]] = []
-        for is_python, steps in groupby(filter(None, [self._prepared, *self._steps]), callable):
+        for is_python, steps in groupby(filter(None, [self._derived, self._prepared, *self._steps]), callable):
             found: list[Any] = list(steps)
             pieces += found if is_python else [Program(found, self._private, self._max_threads)]
 

@@ -63,3 +63,19 @@ def log(x: float) -> float:
         series = fma(series, s * s, coefficient)
     result = fma(single(n), _LN2_HIGH, fma(single(n), _LN2_LOW, fma(series, s * s * s, s + s)))
     return result if x < np.inf else x
+
+
+@inline
+def sigmoid(x: float) -> float:
+    return single(1) / (single(1) + exp(-x))
+
+
+@inline
+def tanh(x: float) -> float:
+    """Near 0, where the exponentials would cancel, it is Lambert's continued fraction."""
+    size, square = abs(x), x * x
+    grown = exp(single(20) if size > 10 else size + size)
+    is_small = size < 0.625
+    above = size * fma(square + single(105), square, single(945)) if is_small else grown - single(1)
+    below = fma(fma(square, single(15), single(420)), square, single(945)) if is_small else grown + single(1)
+    return -(above / below) if x < 0 else above / below

@@ -1,15 +1,16 @@
 """The innermost loop of every product: a tile of C that stays in registers through the whole sum."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from timlet.kernels.runtime.instructions import (
     I64,
-    VECTOR,
     broadcast,
-    call,
+    fused_multiply_add,
     load_vector,
+    repeat,
     store_lanes,
     store_vector,
     variable,
@@ -41,33 +42,41 @@ class _Operands(NamedTuple):
     rows: ir.Value
     depth: ir.Value
     width: ir.Value
+    channelwise: bool
 
 
-@primitive
-def tile(
-    builder: ir.IRBuilder,
-    height: int,
-    vectors: int,
-    a: Floats,
-    a_rows: Ints,
-    a_columns: Ints,
-    b: Floats,
-    b_rows: Ints,
-    c: Floats,
-    c_rows: Ints,
-    bias: Floats,
-    mode: int,
-    rows: int,
-    depth: int,
-    width: int,
-) -> None:
-    """The top left `height` rows and `vectors` vectors of a product that has `rows` rows and `width` columns."""
-    operands = _Operands(a, a_rows, a_columns, b, b_rows, c, c_rows, bias, mode, rows, depth, width)
-    for tile_vectors, heights in enumerate(zip(TALL, SHORT, strict=True), start=1):
-        for tile_height in heights:
-            has_height = builder.icmp_signed("==", height, I64(tile_height))
-            with builder.if_then(builder.and_(has_height, builder.icmp_signed("==", vectors, I64(tile_vectors)))):
-                _emit_tile(builder, operands, tile_height, tile_vectors)
+def _tile(widest: int, channelwise: bool) -> Callable[..., None]:
+    @primitive
+    def tile(
+        builder: ir.IRBuilder,
+        height: int,
+        vectors: int,
+        a: Floats,
+        a_rows: Ints,
+        a_columns: Ints,
+        b: Floats,
+        b_rows: Ints,
+        c: Floats,
+        c_rows: Ints,
+        bias: Floats,
+        mode: int,
+        rows: int,
+        depth: int,
+        width: int,
+    ) -> None:
+        """The top left `height` rows and `vectors` vectors of a product that has `rows` rows and `width` columns."""
+        operands = _Operands(a, a_rows, a_columns, b, b_rows, c, c_rows, bias, mode, rows, depth, width, channelwise)
+        for tile_vectors, heights in enumerate(zip(TALL[:widest], SHORT, strict=False), start=1):
+            for tile_height in heights:
+                has_height = builder.icmp_signed("==", height, I64(tile_height))
+                with builder.if_then(builder.and_(has_height, builder.icmp_signed("==", vectors, I64(tile_vectors)))):
+                    _emit_tile(builder, operands, tile_height, tile_vectors)
+
+    return tile
+
+
+WIDEST, WIDEST_CHANNELWISE = len(TALL), 2
+tile, channelwise_tile = _tile(WIDEST, channelwise=False), _tile(WIDEST_CHANNELWISE, channelwise=True)
 
 
 def _emit_tile(builder: ir.IRBuilder, o: _Operands, height: int, vectors: int) -> None:
@@ -97,22 +106,14 @@ def _emit_sum(
     builder: ir.IRBuilder, o: _Operands, a_rows: list[ir.Value], columns: list[ir.Value], sums: list[list[ir.Value]]
 ) -> None:
     """for k in range(depth): sums[row][column] = fma(A[row, k], B[k, column], sums[row][column])"""
-    counter = variable(builder, I64(0))
-    loop, done = builder.append_basic_block("sum"), builder.append_basic_block("summed")
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    k = builder.load(counter)
-    b_row = _row(builder, o.b, o.b_rows, k)
-    b_vectors = [load_vector(builder, b_row, column) for column in columns]
-    for a_row, row_sums in zip(a_rows, sums, strict=True):
-        a_value = broadcast(builder, builder.load(_row(builder, a_row, o.a_columns, k)))
-        for b_vector, total in zip(b_vectors, row_sums, strict=True):
-            fused = call(builder, f"llvm.fma.v{LANES}f32", VECTOR, a_value, b_vector, builder.load(total))
-            builder.store(fused, total)
-    following = builder.add(k, I64(1))
-    builder.store(following, counter)
-    builder.cbranch(builder.icmp_signed("<", following, o.depth), loop, done)
-    builder.position_at_end(done)
+    with repeat(builder, o.depth) as k:
+        b_row = _row(builder, o.b, o.b_rows, k)
+        b_vectors = [load_vector(builder, b_row, column) for column in columns]
+        for a_row, row_sums in zip(a_rows, sums, strict=True):
+            place = _row(builder, a_row, o.a_columns, k)
+            for column, b_vector, total in zip(columns, b_vectors, row_sums, strict=True):
+                a = load_vector(builder, place, column) if o.channelwise else broadcast(builder, builder.load(place))
+                builder.store(fused_multiply_add(builder, a, b_vector, builder.load(total)), total)
 
 
 def _row(builder: ir.IRBuilder, array: ir.Value, table: ir.Value, index: ir.Value) -> ir.Value:

@@ -6,7 +6,14 @@ which `buffers.buffer` leaves room for; a store writes at most `count` lanes.
 
 from llvmlite import ir
 
-from timlet.kernels.runtime.instructions import INT_VECTOR, VECTOR, broadcast, load_vector, store_lanes
+from timlet.kernels.runtime.instructions import (
+    INT_VECTOR,
+    VECTOR,
+    broadcast,
+    fused_multiply_add,
+    load_vector,
+    store_lanes,
+)
 from timlet.kernels.runtime.language import Floats, Ints, Mask, Vector, primitive
 
 
@@ -38,6 +45,22 @@ def store_ints(builder: ir.IRBuilder, array: Ints, index: int, value: Vector, co
 @primitive
 def add(builder: ir.IRBuilder, a: Vector, b: Vector) -> Vector:
     return builder.fadd(a, b)
+
+
+@primitive
+def subtract(builder: ir.IRBuilder, a: Vector, b: Vector) -> Vector:
+    return builder.fsub(a, b)
+
+
+@primitive
+def multiply(builder: ir.IRBuilder, a: Vector, b: Vector) -> Vector:
+    return builder.fmul(a, b)
+
+
+@primitive
+def fused(builder: ir.IRBuilder, a: Vector, b: Vector, c: Vector) -> Vector:
+    """a * b + c, rounded once."""
+    return fused_multiply_add(builder, a, b, c)
 
 
 @primitive

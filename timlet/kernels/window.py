@@ -1,18 +1,28 @@
 """The geometry of a window that slides over a channels-last image."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlet.kernels.buffers import offsets
 
+Pads: TypeAlias = tuple[int, int, int, int]  # top, bottom, left, right
+
 
 @dataclass(frozen=True, slots=True)
 class Window:
     size: tuple[int, int]
     stride: tuple[int, int] = (1, 1)
-    pads: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, bottom, left, right
+    pads: Pads = (0, 0, 0, 0)
+    dilation: tuple[int, int] = (1, 1)
+    pad_value: float = 0.0
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The rows and columns that it spans, with the gaps that dilation leaves."""
+        return (self.size[0] - 1) * self.dilation[0] + 1, (self.size[1] - 1) * self.dilation[1] + 1
 
     def padded(self, height: int, width: int) -> tuple[int, int]:
         top, bottom, left, right = self.pads
@@ -20,7 +30,12 @@ class Window:
 
     def output(self, height: int, width: int) -> tuple[int, int]:
         height, width = self.padded(height, width)
-        return (height - self.size[0]) // self.stride[0] + 1, (width - self.size[1]) // self.stride[1] + 1
+        return (height - self.reach[0]) // self.stride[0] + 1, (width - self.reach[1]) // self.stride[1] + 1
+
+    def tiles(self, height: int, width: int) -> bool:
+        """Whether the windows cover each pixel of the padded image just once."""
+        whole = not any(extent % size for extent, size in zip(self.padded(height, width), self.size, strict=True))
+        return whole and self.size == self.stride == self.reach
 
     def corners(self, samples: int, height: int, width: int, channels: int) -> NDArray[np.int32]:
         """Where the window starts in the padded images, by sample, row and column."""
@@ -30,4 +45,5 @@ class Window:
 
     def cells(self, width: int, channels: int) -> NDArray[np.int32]:
         """Where each pixel of the window lies from its corner, in row order."""
-        return offsets((self.size[0], self.padded(0, width)[1] * channels), (self.size[1], channels))
+        line = self.padded(0, width)[1] * channels
+        return offsets((self.size[0], self.dilation[0] * line), (self.size[1], self.dilation[1] * channels))

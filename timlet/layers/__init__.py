@@ -1,27 +1,56 @@
 """Each layer's configuration, declared arrays, and forward and backward passes."""
 
-from timlet.layers.activations import ReLU
-from timlet.layers.base import CostLayer, Frame, Kept, Layer, Parameter, Spec, Uniform
-from timlet.layers.convolution import Conv2D
-from timlet.layers.costs import SoftmaxCost
+from timlet.layers.activations import Binarize, HardSwish, LeakyReLU, ReLU, Rescale, Sigmoid, Softmax, Tanh
+from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
+from timlet.layers.blocks import Branches, Residual
+from timlet.layers.convolution import Conv2D, DepthwiseConv2D
+from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
-from timlet.layers.pooling import AvgPool, MaxPool
+from timlet.layers.dropout import Dropout
+from timlet.layers.joins import Add, Concat
+from timlet.layers.normalisation import LRN, BatchNorm, LayerNorm
+from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
+from timlet.layers.rearranging import Permute, Upsample, ZeroPad
 from timlet.layers.views import Flatten, Reshape
 
 __all__ = [
+    "LRN",
+    "Add",
     "AvgPool",
+    "BatchNorm",
+    "Binarize",
+    "Branches",
+    "Concat",
     "Conv2D",
     "CostLayer",
     "Dense",
+    "DepthwiseConv2D",
+    "Dropout",
     "Flatten",
     "Frame",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
+    "HardSwish",
     "Kept",
     "Layer",
+    "LayerNorm",
+    "LeakyReLU",
     "MaxPool",
+    "MeanSquaredError",
+    "Normal",
     "Parameter",
+    "Permute",
     "ReLU",
+    "Rescale",
     "Reshape",
+    "Residual",
+    "Sigmoid",
+    "SigmoidCost",
+    "Softmax",
     "SoftmaxCost",
     "Spec",
+    "Tanh",
     "Uniform",
+    "Upsample",
+    "ZeroPad",
 ]

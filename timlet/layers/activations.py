@@ -1,16 +1,135 @@
-from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
+"""Layers that apply a fixed function to each value, or to each pixel."""
+
+from math import nan
+from typing import Annotated, ClassVar, TypeAlias
+
+from msgspec import Meta
+
+from timlet.layers.base import Frame, Layer, Shape, Spec, check_per_channel, recorded
+from timlet.settings import Finite, Positive
+
+_PerChannel: TypeAlias = Annotated[
+    Finite | tuple[Finite, ...], Meta(description="a finite number, or a list with one for each channel")
+]
 
 
-class ReLU(Layer, type="relu"):
-    """y = max(x, 0)"""
+class _Activation(Layer):
+    function: ClassVar[str]  # its name in `kernels.activations`
+    gradient_takes: ClassVar[str] = "y"
+
+    @property
+    def setting(self) -> float:
+        return 0.0
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x)
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.relu(f.x, f.y)
+        f.ops.activate(self.function, f.x, f.y, self.setting)
 
     @recorded
     def backward(self, f: Frame) -> None:
-        f.ops.relu_backward(f.y, f.dy, f.dx)
+        f.ops.activate_backward(self.function, getattr(f, self.gradient_takes), f.dy, f.dx, self.setting)
+
+
+class ReLU(_Activation, type="relu"):
+    """y = min(max(x, 0), ceiling)"""
+
+    ceiling: Positive | None = None
+
+    function = "relu"
+
+    @property
+    def setting(self) -> float:
+        return self.ceiling or nan  # no value reaches NaN
+
+
+class LeakyReLU(_Activation, type="leaky_relu"):
+    """y = x if x > 0, else slope * x"""
+
+    slope: Finite = 0.01
+
+    function, gradient_takes = "leaky_relu", "x"
+
+    @property
+    def setting(self) -> float:
+        return self.slope
+
+
+class Sigmoid(_Activation, type="sigmoid"):
+    """y = 1 / (1 + e^-x)"""
+
+    function = "sigmoid"
+
+
+class Tanh(_Activation, type="tanh"):
+    function = "tanh"
+
+
+class HardSwish(_Activation, type="hard_swish"):
+    """y = x * min(max(x + 3, 0), 6) / 6 (Howard et al., 2019)"""
+
+    function, gradient_takes = "hard_swish", "x"
+
+
+class Softmax(Layer, type="softmax"):
+    """Over the channels at every pixel. To train a classifier, end in `SoftmaxCost` instead."""
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=x)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.channel_softmax(f.x, f.y)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.channel_softmax_backward(f.y, f.dy, f.dx)
+
+
+class Rescale(Layer, type="rescale"):
+    """y = x * scale + offset, with constants that are not trained."""
+
+    scale: _PerChannel = 1.0
+    offset: _PerChannel = 0.0
+
+    def declare(self, x: Shape) -> Spec:
+        check_per_channel(x, scale=self.scale, offset=self.offset)
+        return Spec(output=x)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.rescale(f.x, self.scale, self.offset, f.y)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.rescale(f.dy, self.scale, 0, f.dx)
+
+
+class Binarize(Layer, type="binarize"):
+    """y = +1 where x > threshold, else -1, and the other way round where `mask` is false. That is mkl-dnn's rule.
+
+    The gradient passes straight through where x is within 1 of the threshold (Courbariaux et al., 2016).
+    """
+
+    threshold: _PerChannel = 0.0
+    mask: Annotated[bool | tuple[bool, ...], Meta(description="true or false, or a list with one for each channel")] = (
+        True
+    )
+
+    @property
+    def is_straight_through(self) -> bool:
+        return True
+
+    def declare(self, x: Shape) -> Spec:
+        check_per_channel(x, threshold=self.threshold, mask=self.mask)
+        return Spec(output=x)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.binarize(f.x, f.y, self.threshold, self.mask)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.binarize_backward(f.x, f.dy, f.dx, self.threshold, self.mask)

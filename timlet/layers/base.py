@@ -7,13 +7,14 @@ writer, the buffer plan and the optimizer know of it.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError, suggest
+from timlet.randomness import Draws
 from timlet.settings import Name, TypedSettings, checked
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 Shape: TypeAlias = tuple[int, ...]  # of one sample
 _Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
+Labels: TypeAlias = Literal["classes", "flags", "numbers", "none"]
 Method = TypeVar("Method", bound=Callable[..., None])
 
 
@@ -43,12 +45,25 @@ class Uniform:
 
 
 @dataclass(frozen=True)
+class Normal:
+    """Start from bell-shaped random values around 0."""
+
+    std: float
+
+
+@dataclass(frozen=True)
 class Parameter:
-    """A float32 array that lasts from step to step. It is stored at level 2."""
+    """An array that lasts from step to step. It is stored at level 2.
+
+    Each update clips it to [-limit, limit], if it has a limit. Only a statistic that never changes may have a dtype
+    other than float32.
+    """
 
     shape: Shape
-    init: ArrayLike | Uniform = 0.0
+    init: ArrayLike | Uniform | Normal = 0.0
     axes: tuple[str, ...] | None = None
+    limit: float | None = None
+    dtype: DTypeLike = np.float32
 
     def __post_init__(self) -> None:
         _check_shape(self, "shape", self.axes)
@@ -72,15 +87,21 @@ class Kept:
 class Spec:
     """What a layer needs for a given input shape.
 
-    The optimizer changes `parameters`, and the layer itself its running `statistics`.
-    A `view` shares its input's memory, and has no passes.
+    The optimizer changes `parameters`, and the layer itself its running `statistics`. `work` gives the shapes of
+    float32 arrays that forward leaves for backward once for the whole batch; no checkpoint holds those.
+    A `view` shares its input's memory, and has no passes. A layer that `shares_gradient` has no backward pass: each
+    input's gradient is the output's.
     """
 
     output: Shape
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     statistics: Mapping[str, Parameter] = field(default_factory=dict)
     kept: Mapping[str, Kept] = field(default_factory=dict)
+    work: Mapping[str, Shape] = field(default_factory=dict)
     view: bool = False
+    shares_gradient: bool = False
+    multiply_adds: int = 0  # for one sample, forward
+    dtype: DTypeLike = np.float32  # of the output
 
     def __post_init__(self) -> None:
         _check_shape(self, "output")
@@ -96,21 +117,30 @@ def _check_shape(declaration: object, key: str, axes: tuple[str, ...] | None = N
 class Frame:
     """The arrays of one layer for one batch. Write into them: `f.y[...] = ...`.
 
-    `x` and `y` are its input and output, and `dx` and `dy` their gradients. Each declared array is here under its
-    own name, and a parameter's gradient under "d" and that name. Backward sets the gradients.
-    In training, forward writes each statistic's new value under "next_" and its name, and the update commits that.
+    `x` and `y` are its input and output, and `dx` and `dy` their gradients; `xs` and `dxs` list all its inputs.
+    Each declared array is here under its own name, and a parameter's gradient under "d" and that name. Backward sets
+    the gradients. In training, forward writes each statistic's new value under "next_" and its name, and the update
+    commits that.
     """
 
     x: NDArray[np.float32]
     y: NDArray[np.float32]
     dx: NDArray[np.float32]
     dy: NDArray[np.float32]
+    xs: list[NDArray[np.float32]]
+    dxs: list[NDArray[np.float32]]
     training: bool
     needs_dx: bool  # false where nothing will read dx
+    needs_dparameters: bool  # false for a frozen layer
+    draws: Draws
     ops: "Ops"  # only in a `recorded` method
 
     def __init__(self, **values: Any) -> None:
         vars(self).update(values)
+
+    def optional(self, name: str) -> NDArray[Any] | None:
+        """An array that the layer's settings may leave out."""
+        return vars(self).get(name)
 
     def __getattr__(self, name: str) -> NDArray[Any]:
         raise AttributeError(f"this pass has no f.{name}; {suggest(name, vars(self))}")
@@ -134,10 +164,30 @@ class Layer(TypedSettings):
     """Subclass it with `type="..."`, annotate the configuration, and write `declare`, `forward` and `backward`."""
 
     name: Name | None = field(default=None, kw_only=True)
-    inputs: tuple[Name, ...] | None = field(default=None, kw_only=True)
+    inputs: Annotated[tuple[Name, ...], Meta(description='a list of names, such as ["conv1"]')] | None = field(
+        default=None, kw_only=True
+    )
 
     default_name: ClassVar[str] = ""  # numbered to name a layer; the type serves where this is empty
-    _if_unknown = " (a type of your own works in Python, once its class is defined)"
+    takes_several: ClassVar[bool] = False  # two inputs or more; `declare` then gets a shape for each
+    trainable: ClassVar[bool] = True  # false if it only runs inference
+    _if_unknown = (
+        "For a type of your own, define its class first: import its module in Python, or give a command --import MODULE"
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.inputs, str):
+            object.__setattr__(self, "inputs", (self.inputs,))
+        super().__post_init__()
+
+    @property
+    def input_dtype(self) -> DTypeLike:
+        return np.float32
+
+    @property
+    def is_straight_through(self) -> bool:
+        """Whether backward stands in for a derivative that is zero almost everywhere."""
+        return False
 
     def declare(self, x: Shape) -> Spec:
         raise NotImplementedError(f"{type(self).__name__} has no declare method")
@@ -149,13 +199,28 @@ class Layer(TypedSettings):
         raise NotImplementedError(f"{type(self).__name__} has no backward method")
 
     def written_out(self, x: Shape) -> Self:
-        """The same layer with every shorthand replaced by what it means for this input, as level 1 records it."""
+        """The same layer with every shorthand replaced by what it means for this (first) input, as level 1 has it."""
         return self
 
 
 class CostLayer(Layer):
     """The last layer of a network that trains. It keeps a `label` and a `cost` for each sample, and has no `dy`."""
 
+    @property
+    def labels(self) -> Labels:
+        """What it trains against: a class number for each pixel, a flag or a number for each output, or its input."""
+        return "classes"
+
+    @property
+    def has_accuracy(self) -> bool:
+        return self.labels in ("classes", "flags")
+
     def score(self, f: Frame) -> None:
-        """Fill `f.cost` from the labels, and `f.totals` with the sums over the batch of cost and accuracy."""
+        """Fill `f.cost` from the labels, and `f.totals` with the batch's sums (see `kernels.totals`)."""
         raise NotImplementedError(f"{type(self).__name__} has no score method")
+
+
+def check_per_channel(x: Shape, **settings: ArrayLike) -> None:
+    for key, values in settings.items():
+        if np.size(values) not in (1, x[-1]):
+            raise TimletError(f"{key} has {np.size(values)} values, but its input has {x[-1]} channels")

@@ -1,50 +1,89 @@
-from dataclasses import replace
+from dataclasses import field, replace
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 from timlet.kernels.window import Window
-from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, Uniform, recorded
-from timlet.layers.windows import Padding, Pair, window_over
-from timlet.settings import Count
+from timlet.layers.base import Frame, Shape, Spec, recorded
+from timlet.layers.weighted import Weighted
+from timlet.layers.windows import Padding, Pair, as_images, output_shape, window_over
+from timlet.settings import Count, Finite
 
 
-class Conv2D(Layer, type="conv2d"):
-    """y[i, j, f] = bias[f] + sum over r, c, k of padded_x[i * stride + r, j * stride + c, k] * weights[r, c, k, f]"""
+def _window(layer: "Conv2D | DepthwiseConv2D", x: Shape) -> Window:
+    return replace(window_over(x, layer.kernel, layer.stride, layer.padding, layer.dilation), pad_value=layer.pad_value)
+
+
+def _geometry(window: Window) -> dict[str, Any]:
+    return {"kernel": window.size, "stride": window.stride, "padding": window.pads, "dilation": window.dilation}
+
+
+class Conv2D(Weighted, type="conv2d"):
+    """y[i, j, f] = bias[f] + sum of weights[r, c, k, f] * padded_x[i * stride + r * dilation, likewise with j, k]"""
 
     filters: Count
     kernel: Pair
     stride: Pair = 1
     padding: Padding = "valid"
+    dilation: Pair = 1
+    pad_value: Finite = field(default=0.0, kw_only=True)
 
     default_name = "conv"
+    window = _window
+
+    def written_out(self, x: Shape) -> Self:
+        return replace(self, **_geometry(self.window(x)))
 
     def declare(self, x: Shape) -> Spec:
-        window = self._window(x)
-        start = Uniform.glorot(prod(window.size) * x[2], prod(window.size) * self.filters)
-        return Spec(
-            output=(*window.output(x[0], x[1]), self.filters),
-            parameters={
-                "weights": Parameter(
-                    (*window.size, x[2], self.filters), start, ("rows", "columns", "channels", "filters")
-                ),
-                "bias": Parameter((self.filters,), axes=("filters",)),
-            },
-        )
+        window = self.window(x)
+        weights, axes = (*window.size, x[-1], self.filters), ("rows", "columns", "channels", "filters")
+        fans = prod(window.size) * x[-1], prod(window.size) * self.filters
+        return self._spec(output_shape(x, window, self.filters), weights, axes, fans, "filters")
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.convolve(f.x, f.weights, f.bias, f.y, self._window(f.x.shape[1:]))
+        weights, window = self._forward_weights(f), self.window(f.x.shape[1:])
+        f.ops.convolve(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window)
 
     @recorded
     def backward(self, f: Frame) -> None:
-        window = self._window(f.x.shape[1:])
-        f.ops.convolve_grad_weights(f.x, f.dy, f.dweights, f.dbias, window)
+        dy, window = as_images(f.dy), self.window(f.x.shape[1:])
+        if f.needs_dparameters:
+            f.ops.convolve_grad_weights(as_images(f.x), dy, f.dweights, f.optional("dbias"), window)
         if f.needs_dx:
-            f.ops.convolve_grad_input(f.dy, f.weights, f.dx, window)
+            f.ops.convolve_grad_input(dy, self._weights(f), as_images(f.dx), window)
+
+
+class DepthwiseConv2D(Weighted, type="depthwise_conv2d"):
+    """Each input channel k has `multiplier` filters of its own, whose outputs are the channels k * multiplier + m."""
+
+    kernel: Pair
+    stride: Pair = 1
+    padding: Padding = "valid"
+    dilation: Pair = 1
+    multiplier: Count = 1
+    pad_value: Finite = field(default=0.0, kw_only=True)
+
+    default_name = "depthwise"
+    window = _window
 
     def written_out(self, x: Shape) -> Self:
-        window = self._window(x)
-        return replace(self, kernel=window.size, stride=window.stride, padding=window.pads)
+        return replace(self, **_geometry(self.window(x)))
 
-    def _window(self, x: Shape) -> Window:
-        return window_over(x, self.kernel, self.stride, self.padding)
+    def declare(self, x: Shape) -> Spec:
+        window = self.window(x)
+        weights, axes = (*window.size, x[-1], self.multiplier), ("rows", "columns", "channels", "multiplier")
+        fans = prod(window.size), prod(window.size) * self.multiplier
+        return self._spec(output_shape(x, window, x[-1] * self.multiplier), weights, axes, fans, "filters")
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        weights, window = self._forward_weights(f), self.window(f.x.shape[1:])
+        f.ops.convolve_depthwise(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        dy, window = as_images(f.dy), self.window(f.x.shape[1:])
+        if f.needs_dparameters:
+            f.ops.depthwise_grad_weights(as_images(f.x), dy, f.dweights, f.optional("dbias"), window)
+        if f.needs_dx:
+            f.ops.depthwise_grad_input(dy, self._weights(f), as_images(f.dx), window)

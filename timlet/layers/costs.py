@@ -1,16 +1,38 @@
+"""The layers that a network trains against. A sample's cost is a mean over its pixels or outputs."""
+
+from typing import Annotated, Literal
+
 import numpy as np
+from msgspec import Meta
 
 from timlet.errors import TimletError
-from timlet.layers.base import CostLayer, Frame, Kept, Shape, Spec, axes_of, recorded
+from timlet.kernels.totals import Targets
+from timlet.layers.base import CostLayer, Frame, Kept, Labels, Shape, Spec, axes_of, recorded
 from timlet.messages import shape_text
+from timlet.settings import Share
+
+_Weight = Annotated[float, Meta(ge=0, le=1e30)]
+_INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")
 
 
 class SoftmaxCost(CostLayer, type="softmax_cost"):
-    """Softmax over the channels at every pixel. A sample's cost is the mean over its pixels of -ln y[label]."""
+    """Softmax over the channels at every pixel, and the cross-entropy -ln y[label].
+
+    As in PyTorch, a batch's cost is the weighted mean over the pixels whose label is not the ignored one.
+    """
+
+    class_weights: Annotated[tuple[_Weight, ...], Meta(description="a list of numbers of 0 or more")] | None = None
+    label_smoothing: Share = 0.0
+    ignore_label: Annotated[int, _INT32] | None = None
 
     def declare(self, x: Shape) -> Spec:
         if x[-1] < 2:
-            raise TimletError(f"needs a channel for each of at least 2 classes, but its input is {shape_text(x)}")
+            raise TimletError(
+                f"needs a channel for each of at least 2 classes, but its input is {shape_text(x)}; "
+                "for one output that says yes or no, use sigmoid_cost"
+            )
+        if self.class_weights is not None and (len(self.class_weights) != x[-1] or not any(self.class_weights)):
+            raise TimletError(f"class_weights must have a value for each of the {x[-1]} classes, and not only zeros")
         pixels, axes = x[:-1], axes_of(x)[:-1]
         # In the order of TIML's record, which level 3 keeps.
         return Spec(
@@ -25,13 +47,67 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.channel_softmax(f.x, f.y, f.max, f.sum)
+        f.ops.channel_softmax(f.x, f.y, (f.max, f.sum))
 
     @recorded
     def score(self, f: Frame) -> None:
-        f.ops.cross_entropy(f.x, f.max, f.sum, f.label, f.cost)
-        f.ops.score_classes(f.y, f.label, f.cost, f.totals)
+        f.ops.score_classes(f.x, f.y, f.max, f.sum, self._targets(f), f.cost, f.totals)
 
     @recorded
     def backward(self, f: Frame) -> None:
-        f.ops.cross_entropy_backward(f.y, f.label, f.dx)
+        f.ops.score_classes_backward(f.y, self._targets(f), f.totals, f.dx)
+
+    def _targets(self, f: Frame) -> Targets:
+        return Targets(f.label, self.class_weights, self.label_smoothing, self.ignore_label)
+
+
+class SigmoidCost(CostLayer, type="sigmoid_cost"):
+    """A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each."""
+
+    @property
+    def labels(self) -> Labels:
+        return "flags"
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=x, kept={"cost": Kept(()), "label": Kept(x)})
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.activate("sigmoid", f.x, f.y)
+
+    @recorded
+    def score(self, f: Frame) -> None:
+        f.ops.score_flags(f.x, f.label, f.cost, f.totals)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.scaled_difference(f.y, f.label, 1 / f.y.size, f.dx)
+
+
+class MeanSquaredError(CostLayer, type="mean_squared_error"):
+    """The mean of (x - target)^2. The target is the label or, for an auto-encoder, the network's input.
+
+    The network's `target_scaling` gives the target in x's units, and this layer's output in the user's.
+    """
+
+    target: Annotated[Literal["labels", "input"], Meta(description='"labels" or "input"')] = "labels"
+
+    @property
+    def labels(self) -> Labels:
+        return "numbers" if self.target == "labels" else "none"
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=x, kept={"cost": Kept(()), "label": Kept(x), "scaled_label": Kept(x)})
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.unstandardize(f.x, f.target_mean, f.target_std, f.y)
+
+    @recorded
+    def score(self, f: Frame) -> None:
+        f.ops.standardize(f.label, f.target_mean, f.target_std, f.scaled_label)
+        f.ops.score_squared_error(f.x, f.scaled_label, f.cost, f.totals)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.scaled_difference(f.x, f.scaled_label, 2 / f.x.size, f.dx)

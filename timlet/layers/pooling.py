@@ -1,53 +1,125 @@
 from dataclasses import replace
+from math import inf
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from timlet.errors import TimletError
 from timlet.kernels.window import Window
 from timlet.layers.base import Frame, Kept, Layer, Shape, Spec, recorded
-from timlet.layers.windows import Pair, window_over
+from timlet.layers.windows import Padding, Pair, as_images, image_shape, output_shape, window_over
 
 
 class _Pool(Layer):
-    """The stride defaults to the size. Rows and columns that no whole window reaches are left out."""
+    """A pooling layer is a window (`_Sliding` or `_Global`) and a rule for it (`_Max` or `_Average`)."""
+
+    def window(self, x: Shape) -> Window:
+        raise NotImplementedError
+
+
+class _Sliding(_Pool):
+    """The stride defaults to the size.
+
+    What no whole window reaches is left out, unless `ceil_mode` lets one more window hang over the edge, as in Caffe.
+    """
 
     size: Pair = 2
     stride: Pair | None = None
+    padding: Padding = "valid"
+    ceil_mode: bool = False
 
     def declare(self, x: Shape) -> Spec:
-        return Spec(output=(*self._window(x).output(x[0], x[1]), x[2]))
+        return Spec(output_shape(x, self.window(x), x[-1]))
 
     def written_out(self, x: Shape) -> Self:
-        window = self._window(x)
-        return replace(self, size=window.size, stride=window.stride)
+        window = self._as_given(x)
+        return replace(self, size=window.size, stride=window.stride, padding=window.pads)
 
-    def _window(self, x: Shape) -> Window:
-        return window_over(x, self.size, self.stride or self.size)
+    def window(self, x: Shape) -> Window:
+        """Its pads include the overhang of `ceil_mode`."""
+        window, (height, width, _) = self._as_given(x), image_shape(x)
+        top, bottom, left, right = window.pads
+        if self.ceil_mode:
+            bottom += _overhang(height, window.size[0], window.stride[0], top, bottom)
+            right += _overhang(width, window.size[1], window.stride[1], left, right)
+        return replace(window, pads=(top, bottom, left, right))
+
+    def _as_given(self, x: Shape) -> Window:
+        window = window_over(x, self.size, self.stride or self.size, self.padding)
+        if max(window.pads[:2]) >= window.size[0] or max(window.pads[2:]) >= window.size[1]:
+            raise TimletError("each pad must be smaller than the window, or a window would hold only padding")
+        return window
 
 
-class MaxPool(_Pool, type="max_pool"):
-    """The largest value in each window. Of equal values, the first in row order gets the gradient."""
+def _overhang(extent: int, size: int, stride: int, before: int, after: int) -> int:
+    """How far the last window sticks out of the padding. It must start before the end of the input itself."""
+    missing = -(before + extent + after - size) % stride
+    return missing if after + missing < size else 0
 
+
+class _Global(_Pool):
+    """One value for each channel, from the whole image or signal."""
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=image_shape(x)[-1:])
+
+    def window(self, x: Shape) -> Window:
+        size = image_shape(x)[:2]
+        return Window(size, stride=size)
+
+
+class _Max(_Pool):
     def declare(self, x: Shape) -> Spec:
         output = super().declare(x).output
         return Spec(output, kept={"winner": Kept(output, np.int32)})
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.max_pool(f.x, f.y, f.winner, self._window(f.x.shape[1:]))
+        f.ops.max_pool(as_images(f.x), f.y, f.winner, replace(self.window(f.x.shape[1:]), pad_value=-inf))
 
     @recorded
     def backward(self, f: Frame) -> None:
-        f.ops.max_pool_backward(f.dy, f.winner, f.dx, self._window(f.x.shape[1:]))
+        f.ops.max_pool_backward(f.dy, f.winner, as_images(f.dx), self.window(f.x.shape[1:]))
 
 
-class AvgPool(_Pool, type="avg_pool"):
-    """The mean of each window."""
+class _Average(_Pool):
+    def divisors(self, x: Shape) -> NDArray[np.float32]:
+        return np.full((1, 1), np.prod(x[:-1]), np.float32)
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.average_pool(f.x, f.y, self._window(f.x.shape[1:]))
+        f.ops.average_pool(as_images(f.x), f.y, self.window(f.x.shape[1:]), self.divisors(f.x.shape[1:]))
 
     @recorded
     def backward(self, f: Frame) -> None:
-        f.ops.average_pool_backward(f.dy, f.dx, self._window(f.x.shape[1:]))
+        f.ops.average_pool_backward(f.dy, as_images(f.dx), self.window(f.x.shape[1:]), self.divisors(f.x.shape[1:]))
+
+
+class MaxPool(_Max, _Sliding, type="max_pool"):
+    """The largest value in each window. Of equal values, the first in row order gets the gradient."""
+
+
+class AvgPool(_Average, _Sliding, type="avg_pool"):
+    """The mean of each window's cells that lie in the image. With `count_padding`, the pads count too, as zeros."""
+
+    count_padding: bool = False
+
+    def divisors(self, x: Shape) -> NDArray[np.float32]:
+        """For each row and column of the output. An overhang never counts."""
+        window, pads = self.window(x), self._as_given(x).pads
+        counts = []
+        for axis, (extent, outputs) in enumerate(zip(image_shape(x), window.output(*image_shape(x)[:2]), strict=False)):
+            before, after = pads[2 * axis : 2 * axis + 2]
+            first, end = (-before, extent + after) if self.count_padding else (0, extent)
+            starts = np.arange(outputs) * window.stride[axis] - before
+            counts.append(np.minimum(starts + window.size[axis], end) - np.maximum(starts, first))
+        return np.outer(*counts).astype(np.float32)
+
+
+class GlobalMaxPool(_Max, _Global, type="global_max_pool"):
+    """The largest value of each channel."""
+
+
+class GlobalAvgPool(_Average, _Global, type="global_avg_pool"):
+    """The mean of each channel."""

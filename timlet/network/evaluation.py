@@ -1,10 +1,14 @@
 """How well a network does on labelled samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from timlet.kernels.totals import COST, TOTALS, WEIGHT
+from timlet.layers.base import CostLayer
 
 
 @dataclass(frozen=True)
@@ -19,35 +23,101 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`accuracy` runs from 0 to 1. With a label for each pixel, it and the classes' figures count pixels."""
+    """`accuracy` runs from 0 to 1. With a label for each pixel, it and the classes' figures count pixels.
+
+    A network that gives numbers has no accuracy, but the two errors, which are in the user's units.
+    """
 
     samples: int
-    accuracy: float
+    accuracy: float | None
     cost: float
-    classes: list[ClassScore]
+    classes: list[ClassScore] = field(default_factory=list)
+    mean_squared_error: float | None = None
+    mean_absolute_error: float | None = None
 
 
 class Tally:
     """Counts batches up to an `Evaluation`."""
 
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._names = classes
-        self._labelled, self._predicted, self._right = np.zeros((3, len(classes)), np.int64)
-        self._samples, self._cost = 0, 0.0
+    def __init__(self) -> None:
+        self._samples, self._totals = 0, np.zeros(TOTALS)
 
-    def add(self, outputs: NDArray[np.float32], labels: NDArray[np.int32], cost: float) -> None:
+    def add(self, outputs: NDArray[np.float32], labels: NDArray[Any], totals: NDArray[np.float64]) -> None:
         self._samples += len(labels)
-        self._cost += cost
-        predicted = outputs.argmax(-1)
-        right = labels[(predicted == labels) & ~np.isnan(outputs[..., 0])]
-        for counts, classes in ((self._labelled, labels), (self._predicted, predicted), (self._right, right)):
-            counts += np.bincount(classes.ravel(), minlength=len(counts))
+        self._totals += totals
+        self._count(outputs, labels)
 
     def result(self) -> Evaluation:
-        rows = zip(self._names, self._labelled.tolist(), self._predicted.tolist(), self._right.tolist(), strict=True)
+        cost, weight = self._totals[[COST, WEIGHT]].tolist()
+        return Evaluation(self._samples, None, cost / weight if weight else 0.0)
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+
+def tally_for(cost: CostLayer, classes: Sequence[str]) -> Tally:
+    if cost.labels == "classes":
+        return _Classes(classes, getattr(cost, "ignore_label", None))
+    return _Flags(classes) if cost.labels == "flags" else _Errors()
+
+
+class _ByClass(Tally):
+    def __init__(self, classes: Sequence[str]) -> None:
+        super().__init__()
+        self._names = classes
+        self._labelled, self._predicted, self._found = np.zeros((3, len(classes)), np.int64)
+        self._right = self._judged = 0
+
+    def result(self) -> Evaluation:
+        rows = zip(self._names, self._labelled.tolist(), self._predicted.tolist(), self._found.tolist(), strict=True)
         classes = [
-            ClassScore(name, count, right / count if count else None, right / predicted if predicted else None)
-            for name, count, predicted, right in rows
+            ClassScore(name, count, found / count if count else None, found / predicted if predicted else None)
+            for name, count, predicted, found in rows
         ]
-        accuracy = int(self._right.sum()) / int(self._labelled.sum())
-        return Evaluation(self._samples, accuracy, self._cost / self._samples, classes)
+        return replace(super().result(), accuracy=self._right / max(self._judged, 1), classes=classes)
+
+
+class _Classes(_ByClass):
+    def __init__(self, classes: Sequence[str], ignored: int | None) -> None:
+        super().__init__(classes)
+        self._ignored = ignored
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        if self._ignored is not None:
+            outputs, labels = outputs[labels != self._ignored], labels[labels != self._ignored]
+        predicted = outputs.argmax(-1)
+        right = labels[(predicted == labels) & ~np.isnan(outputs[..., 0])]
+        for counts, classes in ((self._labelled, labels), (self._predicted, predicted), (self._found, right)):
+            counts += np.bincount(classes.ravel(), minlength=len(counts))
+        self._right, self._judged = self._right + right.size, self._judged + labels.size
+
+
+class _Flags(_ByClass):
+    """Each output is a class of its own, which is there where it is over a half."""
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        predicted, labelled = outputs > 0.5, labels > 0.5
+        right = (predicted == labelled) & ~np.isnan(outputs)
+        for counts, flags in (
+            (self._labelled, labelled),
+            (self._predicted, predicted),
+            (self._found, right & labelled),
+        ):
+            counts += flags.reshape(-1, len(counts)).sum(0)
+        self._right, self._judged = self._right + int(right.sum()), self._judged + labels.size
+
+
+class _Errors(Tally):
+    def __init__(self) -> None:
+        super().__init__()
+        self._squared, self._absolute, self._values = 0.0, 0.0, 0
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        errors = np.subtract(outputs, labels, dtype=np.float64)
+        self._squared += float(np.square(errors).sum())
+        self._absolute += float(np.abs(errors).sum())
+        self._values += errors.size
+
+    def result(self) -> Evaluation:
+        squared, absolute = self._squared / self._values, self._absolute / self._values
+        return replace(super().result(), mean_squared_error=squared, mean_absolute_error=absolute)

@@ -32,22 +32,26 @@ class Inference:
         self._lock = threading.Lock()  # callers share the plan's buffers
 
     def predict(self, x: NDArray[Any]) -> NDArray[np.float32]:
-        outputs = np.empty((len(x), *self._plan.output.shape[1:]), np.float32)
-        with self._lock:
-            for chunk in blocks(len(x), self._plan.capacity):
-                outputs[chunk] = self._run(x[chunk], scored=False)
-        return outputs
+        return self.feature_maps(x, [self._plan.nodes[-1].name])[0]
 
-    def evaluate(self, x: NDArray[Any], labels: NDArray[np.int32], classes: Sequence[str]) -> Evaluation:
-        tally = Tally(classes)
+    def feature_maps(self, x: NDArray[Any], names: Sequence[str]) -> list[NDArray[Any]]:
+        maps = [self._plan.maps[name] for name in names]
+        results = [np.empty((len(x), *values.shape[1:]), values.dtype) for values in maps]
         with self._lock:
             for chunk in blocks(len(x), self._plan.capacity):
-                self._plan.labels[: chunk.stop - chunk.start] = labels[chunk]
-                outputs = self._run(x[chunk], scored=True)
-                tally.add(outputs, labels[chunk], float(self._plan.totals[0]))
+                samples = chunk.stop - chunk.start
+                self._plan.raw[:samples] = x[chunk]
+                self._program(samples, False)()
+                for result, values in zip(results, maps, strict=True):
+                    result[chunk] = values[:samples]
+        return results
+
+    def evaluate(self, x: NDArray[Any], labels: NDArray[Any], tally: Tally) -> Evaluation:
+        plan = self._plan
+        with self._lock:
+            for chunk in blocks(len(x), plan.capacity):
+                samples = chunk.stop - chunk.start
+                plan.load(x[chunk], labels[chunk])
+                self._program(samples, True)()
+                tally.add(plan.output[:samples], plan.labels[:samples], plan.totals)
         return tally.result()
-
-    def _run(self, x: NDArray[Any], scored: bool) -> NDArray[np.float32]:
-        self._plan.raw[: len(x)] = x
-        self._program(len(x), scored)()
-        return self._plan.output[: len(x)]

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
+from timlet.encoding import Encoding
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import Layer
@@ -28,6 +29,10 @@ class NetworkSettings(Settings):
         "standardize"
     )
     classes: Annotated[tuple[str | int, ...], Meta(description="a list of class names")] | None = None
+    target_scaling: Annotated[
+        Scaling | Literal["none"] | None, Meta(description='"none" or { mean = ..., std = ... }')
+    ] = None
+    encoding: Encoding | None = None
 
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:

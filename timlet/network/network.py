@@ -4,22 +4,25 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from timlet import io
-from timlet.errors import TimletError, at
+from timlet.encoding import Encoding
+from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level
-from timlet.layers.base import CostLayer, Layer, Shape
+from timlet.layers import blocks
+from timlet.layers.base import CostLayer, Shape
 from timlet.messages import shape_text
 from timlet.network import samples
-from timlet.network.evaluation import Evaluation
-from timlet.network.graph import connect
+from timlet.network.evaluation import Evaluation, tally_for
+from timlet.network.graph import INPUT, connect
 from timlet.network.manifest import NetworkSettings, ScalingRule, describe, parse
 from timlet.network.parameters import Storage
 from timlet.network.scaling import Scaling
+from timlet.network.summary import Summary, summarise
 
 if TYPE_CHECKING:
     from timlet.network.inference import Inference
@@ -30,26 +33,29 @@ class Network:
 
     With the default `scaling`, the first `fit` standardises the input from its training samples. `None` leaves the
     input as it is. `classes` names the outputs; the first `fit` takes them from a data set that has names.
+    A network that gives numbers learns its `target_scaling` in the same way, unless one is given.
     """
 
     def __init__(
         self,
-        layers: Iterable[Layer],
+        layers: Iterable[blocks.Path],
         input_shape: Sequence[int],
         seed: int = 0,
         *,
         name: str = "network",
         scaling: ScalingRule | None = "standardize",
         classes: Sequence[str | int] | None = None,
+        target_scaling: Scaling | Literal["none"] | None = None,
+        encoding: Encoding | None = None,
     ) -> None:
         table = {"input_shape": input_shape, "name": name, "seed": seed, "scaling": scaling or "none"}
-        self._build(NetworkSettings.from_table(table | {"classes": classes}), list(layers))
-        for role in (self.storage.parameters, self.storage.statistics):
-            role.initialise(self._settings.seed)
+        learned = {"classes": classes, "target_scaling": target_scaling, "encoding": encoding}
+        self._build(NetworkSettings.from_table(table | learned), layers)
+        self.storage.initialise()
 
-    def _build(self, settings: NetworkSettings, layers: Sequence[Layer]) -> None:
+    def _build(self, settings: NetworkSettings, layers: blocks.Path) -> None:
         self.nodes = connect(layers, settings.input_shape)
-        self.storage = Storage(self.nodes, settings.input_shape)
+        self.storage = Storage(self.nodes, settings.input_shape, settings.seed)
         self.adopt(settings)
 
     @property
@@ -82,14 +88,28 @@ class Network:
         """The outputs of the last layer for (samples, *input_shape) values, given as the data set stores them."""
         return self._inference.predict(samples.as_samples(x, self.input_shape))
 
-    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
+    def feature_maps(self, x: ArrayLike, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """The outputs of these layers, as `predict` computes them. By default, the scaled input and every layer."""
+        known = [INPUT, *(node.name for node in self.nodes)]
+        names = known if names is None else [names] if isinstance(names, str) else list(names)
+        for name in names:
+            if name not in known:
+                raise TimletError(f"there is no layer called {name!r}; {suggest(name, known)}")
+        maps = self._inference.feature_maps(samples.as_samples(x, self.input_shape), names)
+        return dict(zip(names, maps, strict=True))
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
         x, labels = self.checked_batch(x, y)
         samples.check_finite(x)
         return self.evaluate_checked(x, labels)
 
-    def evaluate_checked(self, x: NDArray[Any], labels: NDArray[np.int32]) -> Evaluation:
+    def evaluate_checked(self, x: NDArray[Any], labels: NDArray[Any]) -> Evaluation:
         """For arrays that have passed `checked_batch`. The kernels index by label, so any others are unsafe."""
-        return self._inference.evaluate(x, labels, self.classes)
+        return self._inference.evaluate(x, labels, tally_for(self.cost, self.classes))
+
+    def summary(self) -> Summary:
+        """Each layer's output shape, parameters, multiply-adds and activation bytes. Print it for a table."""
+        return summarise(self._settings.name, self.input_shape, self.nodes)
 
     def save(
         self,
@@ -142,23 +162,59 @@ class Network:
                     f"classes has {len(settings.classes)} names, but the network has {self.output_shape[-1]} outputs"
                 )
             settings = replace(settings, classes=tuple(map(str, settings.classes)))
+        self._adopt_target_scaling(settings, scaling)
         self.storage.scaling[0], self.storage.scaling[1] = scaling.mean, scaling.std
         self._settings = settings
 
-    def checked_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[NDArray[Any], NDArray[np.int32]]:
-        """Samples and labels in the shapes that the network takes, or an error that says why they don't fit."""
-        label_shape, x = self.label_shape(), samples.as_samples(x, self.input_shape)
-        if not len(x):
-            raise TimletError("there are no samples")
-        return x, samples.as_labels(y, len(x), label_shape, self.output_shape[-1])
+    def _adopt_target_scaling(self, settings: NetworkSettings, input_scaling: Scaling) -> None:
+        labels = getattr(self.nodes[-1].layer, "labels", None)
+        if labels not in ("numbers", "none"):
+            if settings.target_scaling not in (None, "none"):
+                raise TimletError("target_scaling is only for a network that ends in mean_squared_error")
+            return
+        scaling = settings.target_scaling or (input_scaling if labels == "none" else "none")
+        scaling = Scaling() if scaling == "none" else scaling
+        shape = settings.input_shape if labels == "none" else self.output_shape
+        scaling.check_fits(shape[-1], "target_scaling", "target")
+        mean, std = self.storage.target_scaling.reshape(2, *shape)
+        mean[...], std[...] = scaling.mean, scaling.std
 
-    def label_shape(self) -> Shape:
+    def keep_scaling(self) -> None:
+        """Learn no scaling from now on: the weights have been trained without it."""
+        settings = self._settings
+        if settings.scaling == "standardize":
+            settings = replace(settings, scaling="none")
+        if settings.target_scaling is None and not self.cost.has_accuracy:
+            shared = settings.scaling if self.cost.labels == "none" else None
+            settings = replace(settings, target_scaling=shared if isinstance(shared, Scaling) else "none")
+        if settings is not self._settings:
+            self.adopt(settings)
+
+    @cached_property
+    def cost(self) -> CostLayer:
         last = self.nodes[-1]
         if not isinstance(last.layer, CostLayer):
             raise TimletError(
                 f"the last layer is {last.name}, but labels need a cost layer there, such as softmax_cost"
             )
-        return last.spec.kept["label"].shape
+        return last.layer
+
+    def checked_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Samples and labels in the shapes that the network takes, or an error that says why they don't fit.
+
+        An auto-encoder's labels are its samples, whatever `y` is.
+        """
+        cost, x, outputs = self.cost, samples.as_samples(x, self.input_shape), self.output_shape
+        if not len(x):
+            raise TimletError("there are no samples")
+        if cost.labels == "classes":
+            return x, samples.as_labels(y, len(x), outputs[:-1], outputs[-1], getattr(cost, "ignore_label", None))
+        if cost.labels == "none":
+            return x, x.reshape(len(x), *outputs)
+        return x, samples.as_targets(y, len(x), outputs, are_flags=cost.labels == "flags")
+
+    def label_shape(self) -> Shape:
+        return self.output_shape[:-1] if self.cost.labels == "classes" else self.output_shape
 
     @cached_property
     def _inference(self) -> "Inference":

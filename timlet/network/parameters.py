@@ -1,8 +1,9 @@
 """The arrays that last from step to step. Each role has one flat array, so an update is one pass over it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from timlet import randomness
 from timlet.io import Record
 from timlet.kernels.buffers import CACHE_LINE, buffer
-from timlet.layers.base import Parameter, Uniform, axes_of
+from timlet.layers.base import Normal, Parameter, Uniform, axes_of
 from timlet.network.graph import Node
 
 
@@ -22,36 +23,60 @@ class FlatArrays:
         sizes = [prod(parameter.shape) for parameter in declared.values()]
         starts = np.cumsum([0, *(size + -size % (CACHE_LINE // 4) for size in sizes)]).tolist()
         self.flat: NDArray[np.float32] = buffer(starts[-1])
+        self.runs = {name: slice(*ends) for name, ends in zip(declared, pairwise(starts), strict=True)}
         self.views: dict[str, NDArray[np.float32]] = {
-            name: self.flat[start : start + size].reshape(parameter.shape)
-            for (name, parameter), start, size in zip(declared.items(), starts, sizes, strict=False)
+            name: self.flat[run][:size].reshape(declared[name].shape)
+            for (name, run), size in zip(self.runs.items(), sizes, strict=True)
         }
 
     def zeros_like(self) -> Self:
         return type(self)(self._declared)
 
     def record(self, name: str, level: int) -> Record:
-        return Record(self.views[name], level, self._declared[name].axes or axes_of(self.views[name].shape))
+        return _record(self.views[name], self._declared[name], level)
 
-    def initialise(self, seed: int) -> None:
-        """An array's start depends on the seed and its own name alone, not on the other layers."""
-        for name, view in self.views.items():
-            start = self._declared[name].init
-            if isinstance(start, Uniform):
-                start = (randomness.uniform(view.size, seed, name) * start.limit).reshape(view.shape)
-            view[...] = start
+    def runs_where(self, is_wanted: Callable[[str], bool]) -> list[slice]:
+        """The runs of `flat` that hold the arrays of the wanted layers, with neighbours joined."""
+        found: list[slice] = []
+        for name, run in self.runs.items():
+            if is_wanted(name.rpartition("/")[0]):
+                found.append(slice(found.pop().start, run.stop) if found and found[-1].stop == run.start else run)
+        return found
 
 
 class Storage:
-    """All that a network's passes read besides the batch. `scaling` is the mean and the std, in the input's shape."""
+    """All that a network's passes read besides the batch.
 
-    def __init__(self, nodes: Sequence[Node], input_shape: Sequence[int]) -> None:
-        self.parameters = FlatArrays({f"{n.name}/{slot}": p for n in nodes for slot, p in n.spec.parameters.items()})
-        self.statistics = FlatArrays({f"{n.name}/{slot}": p for n in nodes for slot, p in n.spec.statistics.items()})
-        self.scaling: NDArray[np.float32] = np.empty((2, *input_shape), np.float32)
-        self.records = {  # level 2, layer after layer
-            f"{node.name}/{slot}": role.record(f"{node.name}/{slot}", 2)
-            for node in nodes
-            for role, slots in ((self.parameters, node.spec.parameters), (self.statistics, node.spec.statistics))
-            for slot in slots
+    `scaling` is the mean and the std in the input's shape, and `target_scaling` the same in the output's.
+    """
+
+    def __init__(self, nodes: Sequence[Node], input_shape: Sequence[int], seed: int) -> None:
+        self.seed = seed
+        trained = {f"{n.name}/{slot}": p for n in nodes for slot, p in n.spec.parameters.items()}
+        self.declared = {
+            f"{n.name}/{slot}": p for n in nodes for slot, p in (*n.spec.parameters.items(), *n.spec.statistics.items())
         }
+        floats = {name: p for name, p in self.declared.items() if np.dtype(p.dtype) == np.float32}
+        self.parameters = FlatArrays(trained)
+        self.statistics = FlatArrays({name: p for name, p in floats.items() if name not in trained})
+        views = self.parameters.views | self.statistics.views
+        self.records = {  # level 2, layer after layer
+            name: _record(views[name] if name in views else buffer(*p.shape, dtype=p.dtype), p, 2)
+            for name, p in self.declared.items()
+        }
+        self.scaling: NDArray[np.float32] = np.empty((2, *input_shape), np.float32)
+        self.target_scaling: NDArray[np.float32] = np.empty((2, *nodes[-1].spec.output), np.float32)
+
+    def initialise(self) -> None:
+        """An array's start depends on the seed and its own name alone, not on the other layers."""
+        for name, record in self.records.items():
+            values, start = record.values, self.declared[name].init
+            if isinstance(start, Uniform):
+                start = (randomness.uniform(values.size, self.seed, name) * start.limit).reshape(values.shape)
+            elif isinstance(start, Normal):
+                start = (randomness.normal(values.size, self.seed, name) * start.std).reshape(values.shape)
+            values[...] = start
+
+
+def _record(values: NDArray[Any], declared: Parameter, level: int) -> Record:
+    return Record(values, level, declared.axes or axes_of(values.shape))

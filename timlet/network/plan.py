@@ -1,7 +1,8 @@
 """Give each declared array its memory, and record the layers' passes over it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
 from math import prod
 from typing import Any, TypeAlias
 
@@ -12,66 +13,98 @@ from timlet.errors import TimletError
 from timlet.io import Record
 from timlet.kernels.buffers import buffer
 from timlet.kernels.ops import Ops
+from timlet.kernels.totals import TOTALS
 from timlet.layers.base import CostLayer, Frame, Kept, axes_of, is_recorded
 from timlet.network.graph import INPUT, Node
 from timlet.network.parameters import Storage
+from timlet.randomness import Draws
 
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
 class Plan:
-    """Buffers for up to `capacity` samples. Fill `raw` and `labels`, then run what was recorded for that many.
+    """Buffers for up to `capacity` samples. `load` a batch, then run what was recorded for that many.
 
-    Memory that no pass touches costs nothing.
+    Memory that no pass touches costs nothing. `frozen` layers get no gradients for their parameters in a step, and use
+    their running statistics as in inference.
     """
 
-    def __init__(self, nodes: Sequence[Node], storage: Storage, capacity: int, training: bool) -> None:
-        self.nodes, self.storage, self.capacity, self.training = nodes, storage, capacity, training
+    def __init__(
+        self, nodes: Sequence[Node], storage: Storage, capacity: int, training: bool, frozen: Collection[str] = ()
+    ) -> None:
+        self.nodes, self.storage, self.capacity, self.training, self.frozen = nodes, storage, capacity, training, frozen
         self.gradients = storage.parameters.zeros_like()
         self.next_statistics = storage.statistics.zeros_like()
-        self.totals: NDArray[np.float64] = buffer(2, dtype=np.float64)  # the batch's sums of cost and accuracy
+        self.totals: NDArray[np.float64] = buffer(TOTALS, dtype=np.float64)
+        self.clock: NDArray[np.int64] = buffer(2, dtype=np.int64)  # see `Draws`
         self.raw: NDArray[np.float32] = buffer(capacity, *storage.scaling.shape[1:])
-        self._maps = {INPUT: buffer(*self.raw.shape)}
-        self._map_gradients = {INPUT: buffer(*self.raw.shape)}
+        self.maps = {INPUT: buffer(*self.raw.shape)}
         self._kept: dict[str, _Arrays] = {}
+        self._work: dict[str, _Arrays] = {}
         for node in nodes:
-            shape = (capacity, *node.spec.output)
-            for maps in (self._maps, self._map_gradients):
-                maps[node.name] = maps[node.source].reshape(shape) if node.spec.view else buffer(*shape)
-            self._kept[node.name] = {
-                slot: buffer(capacity, *kept.shape, dtype=kept.dtype) for slot, kept in node.spec.kept.items()
-            }
+            spec, shape = node.spec, (capacity, *node.spec.output)
+            source = self.maps[node.sources[0]]
+            self.maps[node.name] = source.reshape(shape) if spec.view else buffer(*shape, dtype=spec.dtype)
+            self._kept[node.name] = {slot: buffer(capacity, *k.shape, dtype=k.dtype) for slot, k in spec.kept.items()}
+            self._work[node.name] = {slot: buffer(*extents) for slot, extents in spec.work.items()}
 
     @property
     def output(self) -> NDArray[np.float32]:
-        return self._maps[self.nodes[-1].name]
+        return self.maps[self.nodes[-1].name]
 
-    @property
-    def labels(self) -> NDArray[np.int32]:
+    @cached_property
+    def labels(self) -> NDArray[Any]:
         return self._kept[self.nodes[-1].name]["label"]
+
+    @cached_property
+    def map_gradients(self) -> "_MapGradients":
+        return _MapGradients(self.nodes, self.maps)
+
+    @cached_property
+    def _is_auto_encoder(self) -> bool:
+        return isinstance(cost := self.nodes[-1].layer, CostLayer) and cost.labels == "none"
+
+    def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
+        """An auto-encoder's labels are always its input. With no labels, the batch can only go forward, unscored."""
+        self.raw[: len(x)] = x
+        if self._is_auto_encoder:
+            self.labels[: len(x)] = x.reshape(len(x), *self.labels.shape[1:])
+        elif labels is not None:
+            self.labels[: len(x)] = labels
 
     def forward(self, samples: int, scored: bool) -> Ops:
         """Start recording a pass over the first `samples` samples, with the forward half."""
-        ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in self._maps.values()))
+        ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in self.maps.values()))
         mean, std = self.storage.scaling
-        ops.standardize(self.raw[:samples], mean, std, self._maps[INPUT][:samples])
+        ops.standardize(self.raw[:samples], mean, std, self.maps[INPUT][:samples])
         for node in self.nodes:
             if not node.spec.view:
-                self._record(ops, node, node.layer.forward, {})
+                self._record(ops, node, node.layer.forward)
             if scored and isinstance(node.layer, CostLayer):
-                self._record(ops, node, node.layer.score, {}, totals=self.totals)
+                self._record(ops, node, node.layer.score)
         return ops
 
     def backward(self, ops: Ops, to_input: bool = False) -> None:
-        """Add the backward half. Unless it goes `to_input`, it stops at the first layer that has parameters."""
+        """Add the backward half: every gradient if it goes `to_input`, and otherwise only what a step needs."""
+        learns = {n.name: bool(n.spec.parameters) and (to_input or n.name not in self.frozen) for n in self.nodes}
         wanted = {INPUT: to_input}
         for node in self.nodes:
-            wanted[node.name] = wanted[node.source] or bool(node.spec.parameters)
+            if not node.layer.trainable:
+                raise TimletError(f"the layer {node.name} ({node.layer.type}) only runs inference")
+            wanted[node.name] = learns[node.name] or any(wanted[source] for source in node.sources)
         for node in reversed(self.nodes):
-            if wanted[node.name] and not node.spec.view:
-                gradients = {f"d{slot}": self.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
-                gradients["dx"], dy = (self._map_gradients[name][: ops.samples] for name in (node.source, node.name))
-                self._record(ops, node, node.layer.backward, gradients, dy=dy, needs_dx=wanted[node.source])
+            if not wanted[node.name]:
+                continue
+            dy = self.map_gradients.gather(ops, node.name)
+            if not (node.spec.view or node.spec.shares_gradient):
+                own = {f"d{slot}": self.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
+                dxs = [dx[: ops.samples] for dx in self.map_gradients.at_inputs[node.name]]
+                needs = {"needs_dx": any(wanted[s] for s in node.sources), "needs_dparameters": learns[node.name]}
+                self._record(
+                    ops, node, node.layer.backward, [*own.values(), *dxs], dy=dy, dx=dxs[0], dxs=dxs, **own, **needs
+                )
+        if to_input:
+            self.map_gradients.gather(ops, INPUT)
 
     def trace(self, samples: int, padded_to: int) -> Iterator[tuple[str, Record]]:
         """What the last pass left, layer after layer, as views. Rows from `samples` on are zeroed."""
@@ -81,33 +114,70 @@ class Plan:
             axes = kept.axes if kept and kept.axes is not None else axes_of(batch.shape[1:])
             return Record(batch[:padded_to], 3, ("samples", *axes))
 
+        gradients = self.map_gradients.at_output
         yield f"{INPUT}/raw", record(self.raw)
-        yield f"{INPUT}/feature_map", record(self._maps[INPUT])
-        yield f"{INPUT}/gradient", record(self._map_gradients[INPUT])
+        yield f"{INPUT}/feature_map", record(self.maps[INPUT])
+        yield f"{INPUT}/gradient", record(gradients[INPUT])
         for node in self.nodes:
-            yield f"{node.name}/feature_map", record(self._maps[node.name])
+            yield f"{node.name}/feature_map", record(self.maps[node.name])
             for slot, kept in node.spec.kept.items():
                 yield f"{node.name}/{slot}", record(self._kept[node.name][slot], kept)
             if not isinstance(node.layer, CostLayer):
-                yield f"{node.name}/gradient", record(self._map_gradients[node.name])
+                yield f"{node.name}/gradient", record(gradients[node.name])
             for name in (f"{node.name}/{slot}" for slot in node.spec.parameters):
                 yield f"{name}_gradient", self.gradients.record(name, 3)
 
-    def _record(self, ops: Ops, node: Node, method: Callable[[Frame], None], gradients: _Arrays, **extras: Any) -> None:
-        batches = {"x": self._maps[node.source], "y": self._maps[node.name], **self._kept[node.name]}
-        arrays = {slot: batch[: ops.samples] for slot, batch in batches.items()} | gradients | extras
-        for slot in (*node.spec.parameters, *node.spec.statistics):
-            arrays[slot] = self.storage.records[f"{node.name}/{slot}"].values
-        for slot in node.spec.statistics:
-            arrays[f"next_{slot}"] = self.next_statistics.views[f"{node.name}/{slot}"]
+    def _record(
+        self, ops: Ops, node: Node, method: Callable[[Frame], None], gradients: Sequence[Any] = (), **values: Any
+    ) -> None:
+        name, spec, storage = node.name, node.spec, self.storage
+        xs = [self.maps[source][: ops.samples] for source in node.sources]
+        values |= {"x": xs[0], "xs": xs, "y": self.maps[name][: ops.samples], **self._work[name]}
+        values |= {slot: batch[: ops.samples] for slot, batch in self._kept[name].items()}
+        values |= {slot: storage.records[f"{name}/{slot}"].values for slot in (*spec.parameters, *spec.statistics)}
+        following = self.next_statistics.views
+        values |= {f"next_{slot}": following[key] for slot in spec.statistics if (key := f"{name}/{slot}") in following}
+        values["training"] = self.training and not (spec.statistics and name in self.frozen)
+        values["draws"] = Draws(storage.seed, name, self.clock)
+        if isinstance(node.layer, CostLayer):
+            values |= dict(zip(("target_mean", "target_std"), storage.target_scaling, strict=True), totals=self.totals)
         if is_recorded(method):
-            method(Frame(ops=ops, training=self.training, **arrays))
+            method(Frame(ops=ops, **values))
         else:
-            ops.python(partial(_run_in_python, method, Frame(training=self.training, **arrays), gradients))
+            ops.python(partial(_run_in_python, method, Frame(**values), gradients))
 
 
-def _run_in_python(method: Callable[[Frame], object], frame: Frame, gradients: _Arrays) -> None:
-    for gradient in gradients.values():  # or a pass that adds to them would depend on the last replay
+class _MapGradients:
+    """Each reader of a feature map writes a gradient of its own. Where there are several, the map's is their sum."""
+
+    def __init__(self, nodes: Sequence[Node], maps: _Arrays) -> None:
+        self.at_output: _Arrays = {}
+        self.at_inputs: dict[str, list[NDArray[np.float32]]] = {}
+        self._shares: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
+        for node in reversed(nodes):
+            dy = self._settle(node.name, maps[node.name].shape)
+            is_passed_on = node.spec.view or node.spec.shares_gradient
+            shapes = [maps[source].shape for source in node.sources]
+            self.at_inputs[node.name] = [dy.reshape(shape) if is_passed_on else buffer(*shape) for shape in shapes]
+            for source, dx in zip(node.sources, self.at_inputs[node.name], strict=True):
+                self._shares[source].append(dx)
+        self._settle(INPUT, maps[INPUT].shape)
+
+    def gather(self, ops: Ops, name: str) -> NDArray[np.float32]:
+        """The gradient at a layer's output, once all its readers have run backward."""
+        total = self.at_output[name][: ops.samples]
+        if len(self._shares[name]) > 1:
+            ops.add([share[: ops.samples] for share in self._shares[name]], total)
+        return total
+
+    def _settle(self, name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        shares = self._shares[name]
+        self.at_output[name] = shares[0] if len(shares) == 1 else buffer(*shape)
+        return self.at_output[name]
+
+
+def _run_in_python(method: Callable[[Frame], object], frame: Frame, gradients: Sequence[NDArray[Any]]) -> None:
+    for gradient in gradients:  # or a pass that adds to them would depend on the last replay
         gradient[...] = 0
     if method(frame) is not None:
         raise TimletError(f"{method.__qualname__} returned a value; write it into the frame: f.y[...] = or f.dx[...] =")

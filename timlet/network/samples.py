@@ -35,12 +35,37 @@ def as_samples(x: ArrayLike, input_shape: Shape, may_be_single: bool = False) ->
     raise TimletError(problem)
 
 
-def as_labels(y: ArrayLike, samples: int, label_shape: Shape, classes: int) -> NDArray[np.int32]:
-    """`y` as (samples, *label_shape) class numbers, each in range."""
+def _one_for_each(y: ArrayLike | None, samples: int) -> NDArray[Any]:
+    if y is None:
+        raise TimletError("the samples have no labels, which only an auto-encoder can do without")
     array = as_numbers(y, "the labels")
     if array.ndim == 0 or len(array) != samples:
         labels = counted(len(array), "label") if array.ndim else "a label with no batch axis"
         raise TimletError(f"got {counted(samples, 'sample')} but {labels}")
+    return array
+
+
+def as_targets(y: ArrayLike | None, samples: int, output_shape: Shape, are_flags: bool) -> NDArray[Any]:
+    """`y` as (samples, *output_shape) finite numbers. Flags must be from 0 to 1."""
+    array = _one_for_each(y, samples)
+    if not _fits(array.shape[1:], output_shape):
+        raise TimletError(
+            f"each label has the shape {shape_text(array.shape[1:])}, "
+            f"but the cost layer takes a value for each of its {shape_text(output_shape)} outputs"
+        )
+    for start, chunk in chunks(array):
+        if not (sound := (chunk >= 0) & (chunk <= 1) if are_flags else np.abs(chunk) <= _LARGEST).all():
+            place = np.unravel_index(sound.argmin(), sound.shape)
+            rule = "sigmoid_cost takes labels from 0 to 1" if are_flags else "a target must be a finite float32"
+            raise TimletError(f"sample {start + place[0]} has the label {chunk[place]}, but {rule}")
+    return array.reshape(samples, *output_shape)
+
+
+def as_labels(
+    y: ArrayLike | None, samples: int, label_shape: Shape, classes: int, ignored: int | None = None
+) -> NDArray[np.int32]:
+    """`y` as (samples, *label_shape) class numbers, each in range or the ignored one."""
+    array = _one_for_each(y, samples)
     if array.shape[1:] != label_shape and _squeezed(array.shape[1:]) != _squeezed(label_shape):
         wanted = f"a class number for each of {shape_text(label_shape)} pixels" if label_shape else "one class number"
         hint = "; for one-hot labels, pass y.argmax(-1)" if array.shape[-1] == classes else ""
@@ -50,6 +75,8 @@ def as_labels(y: ArrayLike, samples: int, label_shape: Shape, classes: int) -> N
     sound = (array >= 0) & (array < classes)
     if array.dtype.kind == "f":
         sound &= array == np.floor(array)
+    if ignored is not None:
+        sound |= array == ignored
     if not sound.all():
         place = np.unravel_index(sound.argmin(), array.shape)
         raise TimletError(

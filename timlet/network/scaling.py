@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from timlet.arrays import chunks
 from timlet.errors import TimletError
 from timlet.settings import Settings
 
@@ -41,11 +42,19 @@ class Scaling(Settings):
         is_constant = std < np.maximum(np.abs(mean) * 2.0**-24, 1e-29)  # but for float32's own rounding
         return cls(_short(mean), _short(np.where(is_constant, 1, std)))
 
-    def check_fits(self, channels: int) -> None:
+    @classmethod
+    def spanning(cls, x: NDArray[Any], channels: int) -> Self:
+        """The scaling that takes each channel of these samples to the range from 0 to 1."""
+        pixels = (chunk.reshape(-1, channels) for _, chunk in chunks(x))
+        ends = np.array([(values.min(0), values.max(0)) for values in pixels], np.float32).astype(np.float64)
+        low, high = ends[:, 0].min(0), ends[:, 1].max(0)
+        return cls(_short(low), _short(np.where(high - low < 1e-29, 1, high - low)))
+
+    def check_fits(self, channels: int, setting: str = "scaling", of: str = "input") -> None:
         for key, values in (("mean", self.mean), ("std", self.std)):
             if np.size(values) not in (1, channels):
                 raise TimletError(
-                    f"scaling: {key} has {np.size(values)} values, but the input's last axis has {channels}"
+                    f"{setting}: {key} has {np.size(values)} values, but the {of}'s last axis has {channels}"
                 )
 
 

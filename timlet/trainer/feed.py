@@ -14,6 +14,7 @@ from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import check_finite
+from timlet.network.target_scaling import with_target_scaling
 
 
 def checked_split(network: Network, data: Dataset, split: Split, name: str) -> Split:
@@ -22,10 +23,18 @@ def checked_split(network: Network, data: Dataset, split: Split, name: str) -> S
         x, labels = network.checked_batch(split.x, split.y)
         check_finite(x)
     ours = network.settings.classes
-    if ours and data.classes and set(data.classes) <= set(ours) and len(set(ours)) == len(ours):
+    if (
+        network.cost.labels == "classes"
+        and ours
+        and data.classes
+        and set(data.classes) <= set(ours)
+        and len(set(ours)) == len(ours)
+    ):
         numbers = np.arange(len(ours), dtype=np.int32)
         numbers[: len(data.classes)] = [ours.index(name) for name in data.classes[: len(ours)]]
-        labels = numbers[labels]
+        labels = np.where(
+            labels == getattr(network.cost, "ignore_label", None), labels, numbers.take(labels, mode="clip")
+        )
     return Split(x, labels)
 
 
@@ -64,4 +73,4 @@ class Feed:
             settings = replace(settings, scaling=Scaling.standardizing(self.train.x, network.input_shape[-1]))
         if settings.classes is None and classes:
             settings = replace(settings, classes=(*classes, *network.classes[len(classes) :])[:outputs])
-        return settings
+        return with_target_scaling(network, settings, *self.train)

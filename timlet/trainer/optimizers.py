@@ -1,25 +1,32 @@
 """Optimizers are frozen configuration. The trainer owns their moments, and level 3 stores those by name."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from dataclasses import field
+from typing import TYPE_CHECKING, Annotated, ClassVar, TypeAlias
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.settings import TypedSettings
+from timlet.errors import TimletError
+from timlet.settings import Positive, Share, TypedSettings
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
     from timlet.kernels.updates import Update
 
 _Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e30, description="a finite number of 0 or more")]
-_Decay: TypeAlias = Annotated[float, Meta(ge=0, lt=1, description="a number from 0 up to, but not including, 1")]
 _Moments: TypeAlias = Mapping[str, NDArray[np.float32]]
 
 
 class Optimizer(TypedSettings):
+    """As in PyTorch, the gradient is first scaled down to a norm of `clip_norm`, over all the trained parameters, and
+    `weight_decay` times each parameter is then added to it.
+    """
+
     learning_rate: _Rate
+    weight_decay: _Rate = field(default=0.0, kw_only=True)
+    clip_norm: Positive | None = field(default=None, kw_only=True)
 
     def moment_names(self) -> tuple[str, ...]:
         """The arrays that it keeps for each parameter. They start at zero."""
@@ -33,19 +40,26 @@ class SGD(Optimizer, type="sgd"):
     """velocity = momentum * velocity + gradient; parameter -= learning_rate * velocity
 
     This is PyTorch's form. Caffe's puts the rate inside the velocity, which differs once the rate changes.
+    With `nesterov`, the parameter moves by momentum * velocity + gradient instead.
     """
 
     learning_rate: _Rate = 0.01
-    momentum: _Decay = 0.0
+    momentum: Share = 0.0
+    nesterov: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nesterov and not self.momentum:
+            raise TimletError("nesterov needs a momentum, such as 0.9")
 
     def moment_names(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
     def record(self, ops: "Ops", update: "Update", moments: _Moments) -> None:
         if self.momentum:
-            ops.sgd_with_momentum(update, moments["velocity"], self.momentum)
+            ops.sgd_with_momentum(update, self.weight_decay, moments["velocity"], self.momentum, self.nesterov)
         else:
-            ops.sgd(update)
+            ops.sgd(update, self.weight_decay)
 
 
 class Adam(Optimizer, type="adam"):
@@ -55,12 +69,39 @@ class Adam(Optimizer, type="adam"):
     """
 
     learning_rate: _Rate = 0.001
-    beta1: _Decay = 0.9
-    beta2: _Decay = 0.999
-    epsilon: Annotated[float, Meta(ge=1e-30, le=1e30, description="a number of 1e-30 or more")] = 1e-8
+    beta1: Share = 0.9
+    beta2: Share = 0.999
+    epsilon: Positive = 1e-8
+
+    _decay_is_decoupled: ClassVar[bool] = False
 
     def moment_names(self) -> tuple[str, ...]:
         return "moment1", "moment2"
 
     def record(self, ops: "Ops", update: "Update", moments: _Moments) -> None:
-        ops.adam(update, moments["moment1"], moments["moment2"], (self.beta1, self.beta2), self.epsilon)
+        means, betas = (moments["moment1"], moments["moment2"]), (self.beta1, self.beta2)
+        ops.adam(update, self.weight_decay, means, betas, self.epsilon, self._decay_is_decoupled)
+
+
+class AdamW(Adam, type="adamw"):
+    """Adam, after parameter *= 1 - learning_rate * weight_decay (Loshchilov and Hutter, 2019)."""
+
+    weight_decay: _Rate = field(default=0.01, kw_only=True)
+
+    _decay_is_decoupled = True
+
+
+class RMSprop(Optimizer, type="rmsprop"):
+    """v = alpha * v + (1 - alpha) * gradient^2; then SGD on gradient / (sqrt(v) + epsilon) (Hinton, 2012)."""
+
+    learning_rate: _Rate = 0.001
+    alpha: Share = 0.99
+    epsilon: Positive = 1e-8
+    momentum: Share = 0.0
+
+    def moment_names(self) -> tuple[str, ...]:
+        return ("moment2", "velocity") if self.momentum else ("moment2",)
+
+    def record(self, ops: "Ops", update: "Update", moments: _Moments) -> None:
+        settings = self.alpha, self.epsilon, self.momentum
+        ops.rmsprop(update, self.weight_decay, moments["moment2"], moments.get("velocity"), *settings)

@@ -1,31 +1,35 @@
 """One update on one batch, and the replay of it that level 3 stores."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.errors import DivergedError
+from timlet.errors import DivergedError, TimletError
 from timlet.io import Record, Snapshot
-from timlet.kernels.updates import APPLIED, LEARNING_RATE, STEP, Update
+from timlet.kernels.ops import Ops
+from timlet.kernels.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
 from timlet.network import Network
 from timlet.network.graph import INPUT
 from timlet.network.plan import Plan
+from timlet.trainer.batches import ShardedBatch, WholeBatch
 from timlet.trainer.optimizers import Optimizer
-
-_PROGRAMS_KEPT = 8  # one is recorded for each batch size
 
 
 class Stepper:
     """Holds the optimizer's state and the current batch, which `step` trains on and `replay` traces."""
 
-    def __init__(self, network: Network, optimizer: Optimizer, batch_size: int) -> None:
+    def __init__(
+        self, network: Network, optimizer: Optimizer, batch_size: int, shards: int = 1, frozen: Collection[str] = ()
+    ) -> None:
+        if frozen and all(node.name in frozen for node in network.nodes if node.spec.parameters):
+            raise TimletError("every layer that has parameters is frozen, so there is nothing to train")
         self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
+        self._shards, self._frozen = shards, frozenset(frozen)
         self.moments = {name: network.storage.parameters.zeros_like() for name in optimizer.moment_names()}
-        self._control = np.zeros(3)
-        self._control[LEARNING_RATE] = optimizer.learning_rate
+        self._control = np.zeros(CONTROLS)
+        self.learning_rate = optimizer.learning_rate
         self.samples = 0
         self._make_room(batch_size)
 
@@ -34,21 +38,31 @@ class Stepper:
         return int(self._control[STEP])
 
     @property
-    def totals(self) -> list[float]:
-        """The last step's sums of cost and accuracy over its samples."""
-        return self._plan.totals.tolist()
+    def learning_rate(self) -> float:
+        """That of the next step."""
+        return float(self._control[LEARNING_RATE])
 
-    def load(self, x: NDArray[Any], labels: NDArray[np.int32]) -> None:
-        if len(x) > self._plan.capacity:
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._control[LEARNING_RATE] = rate
+
+    @property
+    def totals(self) -> tuple[float, float]:
+        """The last step's mean cost and accuracy, each times its samples. Without an accuracy, that is 0."""
+        cost, weight, hits, counted = self._batch.plan.totals.tolist()
+        return weight and cost * (self.samples / weight), counted and hits * (self.samples / counted)
+
+    def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
+        if len(x) > len(self._batch.x):
             self._make_room(len(x))
         self.samples = len(x)
-        self._plan.raw[: len(x)] = x
-        self._plan.labels[: len(x)] = labels
+        self._batch.load(x, labels)
 
     def step(self) -> None:
-        self._step_program(self.samples)()
+        self._batch.plan.clock[0] = self._control[STEP]
+        self._batch.step(self.samples)
         if not self._control[APPLIED]:
-            has_bad_sample = not np.isfinite(self._plan.raw[: self.samples]).all()
+            has_bad_sample = not np.isfinite(self._batch.x[: self.samples]).all()
             cause = "the batch holds a value that is not finite" if has_bad_sample else "try a lower learning rate"
             raise DivergedError(
                 f"step {self.steps + 1}: the cost or a gradient is not finite, so the step was not applied; {cause}"
@@ -56,9 +70,8 @@ class Stepper:
 
     def replay(self) -> dict[str, Record]:
         """The trace of the current batch, then the moments, as views. Making them changes no lasting state."""
-        if self.samples:
-            self._trace_program(self.samples)()
-        records = dict(self._plan.trace(self.samples, padded_to=max(self.samples, self._batch_size)))
+        self._batch.plan.clock[0] = self._control[STEP]
+        records = self._batch.trace(self.samples, padded_to=max(self.samples, self._batch_size))
         for moment, arrays in self.moments.items():
             records |= {f"{name}_{moment}": arrays.record(name, 3) for name in arrays.views}
         return records
@@ -71,30 +84,29 @@ class Stepper:
         self._control[STEP] = steps
         self.samples = 0
         if samples := snapshot.traced_samples:
-            rows = max(samples, self._batch_size)
-            x = snapshot.array(f"{INPUT}/raw", (rows, *self._plan.raw.shape[1:]))
-            labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._plan.labels.shape[1:]))
+            rows = max(samples, len(snapshot.arrays.get(f"{INPUT}/raw", ())))
+            x = snapshot.array(f"{INPUT}/raw", (rows, *self._batch.x.shape[1:]))
+            labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._batch.labels.shape[1:]))
             self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
 
     def _make_room(self, capacity: int) -> None:
+        arguments = self._network, capacity, self._frozen, self._record_update
+        self._batch = ShardedBatch(*arguments, self._shards) if self._shards > 1 else WholeBatch(*arguments)
+
+    def _record_update(self, ops: Ops, plan: Plan) -> None:
         storage = self._network.storage
-        self._plan = plan = Plan(self._network.nodes, storage, capacity, training=True)
-        lasting = storage.parameters.flat, plan.gradients.flat, storage.statistics.flat, plan.next_statistics.flat
-        update = Update(*lasting, plan.totals, self._control)
-        moments = {name: arrays.flat for name, arrays in self.moments.items()}
-        optimizer = self._optimizer
-
-        @lru_cache(_PROGRAMS_KEPT)
-        def step_program(samples: int) -> Callable[[], None]:
-            ops = plan.forward(samples, scored=True)
-            plan.backward(ops)
-            optimizer.record(ops, update, moments)
-            return ops.finish()
-
-        @lru_cache(2)
-        def trace_program(samples: int) -> Callable[[], None]:
-            ops = plan.forward(samples, scored=True)
-            plan.backward(ops, to_input=True)
-            return ops.finish()
-
-        self._step_program, self._trace_program = step_program, trace_program
+        parameters, statistics = storage.parameters, storage.statistics
+        limits = [(run, limit) for name, run in parameters.runs.items() if (limit := storage.declared[name].limit)]
+        update = Update(
+            parameters=parameters.flat,
+            gradients=plan.gradients.flat,
+            statistics=statistics.flat,
+            next_statistics=plan.next_statistics.flat,
+            totals=plan.totals,
+            control=self._control,
+            trained=parameters.runs_where(lambda layer: layer not in self._frozen),
+            moving=statistics.runs_where(lambda layer: layer not in self._frozen),
+            limits=limits,
+            clip_norm=self._optimizer.clip_norm,
+        )
+        self._optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})

@@ -50,7 +50,9 @@ def _numba_type(annotation: Any) -> Any:
 def _register_primitive(handle: Callable[..., Any], emit: Callable[..., Any]) -> None:
     _builder, *parameters, result = emit.__annotations__.values()
     signature = _numba_type(result)(*map(_numba_type, parameters))
-    infer_global(handle)(type(emit.__name__, (ConcreteTemplate,), {"cases": [signature]}))
+    infer_global(
+        handle, types.Function(type(emit.__name__, (ConcreteTemplate,), {"key": handle, "cases": [signature]}))
+    )
 
     def lower(context: Any, builder: ir.IRBuilder, _: Any, arguments: Any) -> Any:
         values = [

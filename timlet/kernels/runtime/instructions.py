@@ -1,5 +1,8 @@
 """Small helpers for the primitives, which write LLVM instructions."""
 
+import contextlib
+from collections.abc import Iterator
+
 from llvmlite import ir
 
 from timlet.kernels.runtime.target import LANES
@@ -16,6 +19,25 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value
     return builder.call(function, arguments)
 
 
+def fused_multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    return call(builder, f"llvm.fma.v{a.type.count}f32", a.type, a, b, c)
+
+
+@contextlib.contextmanager
+def repeat(builder: ir.IRBuilder, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+    """for index in range(0, stop, step), where `stop` is at least 1."""
+    counter = variable(builder, I64(0))
+    body, done = builder.append_basic_block("repeat"), builder.append_basic_block("repeated")
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.load(counter)
+    yield index
+    following = builder.add(index, I64(step))
+    builder.store(following, counter)
+    builder.cbranch(builder.icmp_signed("<", following, stop), body, done)
+    builder.position_at_end(done)
+
+
 def variable(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     """A local variable. LLVM keeps it in a register only if it is declared in the entry block."""
     with builder.goto_entry_block():
@@ -24,9 +46,9 @@ def variable(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return slot
 
 
-def broadcast(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, I32(0))
-    return builder.shuffle_vector(first, first, INT_VECTOR(None))
+def broadcast(builder: ir.IRBuilder, value: ir.Value, lanes: int = LANES) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
 
 def _as_vector(builder: ir.IRBuilder, array: ir.Value, index: ir.Value) -> ir.Value:

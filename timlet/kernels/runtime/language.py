@@ -58,9 +58,10 @@ class Call:
 class Kernel(Generic[P]):
     """A serial function over arrays and numbers. Calling it runs nothing: it gives a `Call` for a program."""
 
-    def __init__(self, function: Callable[P, None]) -> None:
+    def __init__(self, function: Callable[P, None], name: str = "") -> None:
+        """Kernels that are made from one function need a `name` each."""
         self.function = function
-        self.name = f"{function.__module__}.{function.__name__}"
+        self.name = f"{function.__module__}.{name or function.__name__}"
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self._array_types = [array_type(kind) for kind in self.parameters]
 

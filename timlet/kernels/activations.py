@@ -1,0 +1,80 @@
+"""Functions of one value, and their gradients. The compiler vectorises the plain loops around them."""
+
+from collections.abc import Callable
+
+from timlet.kernels import scalars
+from timlet.kernels.recorder import Recorder
+from timlet.kernels.runtime.language import Floats, Kernel, inline, single
+
+# Each is written so that NaN propagates. A gradient is worked out from the output y where that is enough, since the
+# next layer keeps that anyway.
+
+
+def _relu(x: float, ceiling: float) -> float:
+    return single(0) if x <= 0 else ceiling if x > ceiling else x
+
+
+def _relu_gradient(y: float, dy: float, ceiling: float) -> float:
+    return single(0) if (y <= 0) | (y >= ceiling) else dy
+
+
+def _leaky_relu(x: float, slope: float) -> float:
+    return x if x > 0 else slope * x
+
+
+def _leaky_relu_gradient(x: float, dy: float, slope: float) -> float:
+    return dy if x > 0 else slope * dy
+
+
+def _sigmoid(x: float, _: float) -> float:
+    return scalars.sigmoid(x)
+
+
+def _sigmoid_gradient(y: float, dy: float, _: float) -> float:
+    return dy * (y * (single(1) - y))
+
+
+def _tanh(x: float, _: float) -> float:
+    return scalars.tanh(x)
+
+
+def _tanh_gradient(y: float, dy: float, _: float) -> float:
+    return dy * scalars.fma(-y, y, single(1))
+
+
+def _hard_swish(x: float, _: float) -> float:
+    return single(0) if x <= -3 else x if x >= 3 else x * scalars.fma(x, single(1 / 6), single(0.5))
+
+
+def _hard_swish_gradient(x: float, dy: float, _: float) -> float:
+    return single(0) if x <= -3 else dy if x >= 3 else dy * scalars.fma(x, single(1 / 3), single(0.5))
+
+
+def _kernels(value: Callable[..., float], gradient: Callable[..., float]) -> tuple[Kernel[...], Kernel[...]]:
+    def forward(x: Floats, y: Floats, setting: float) -> None:
+        for i in range(len(x)):
+            y[i] = value(x[i], setting)
+
+    def backward(seen: Floats, dy: Floats, dx: Floats, setting: float) -> None:
+        for i in range(len(dy)):
+            dx[i] = gradient(seen[i], dy[i], setting)
+
+    return Kernel(forward, inline(value).__name__), Kernel(backward, inline(gradient).__name__)
+
+
+_KERNELS = {
+    "relu": _kernels(_relu, _relu_gradient),
+    "leaky_relu": _kernels(_leaky_relu, _leaky_relu_gradient),
+    "sigmoid": _kernels(_sigmoid, _sigmoid_gradient),
+    "tanh": _kernels(_tanh, _tanh_gradient),
+    "hard_swish": _kernels(_hard_swish, _hard_swish_gradient),
+}
+
+
+def forward(ops: Recorder, function: str, x: Floats, y: Floats, setting: float = 0.0) -> None:
+    ops.for_each_group(lambda g: [_KERNELS[function][0](x[g.samples], y[g.samples], setting)])
+
+
+def backward(ops: Recorder, function: str, seen: Floats, dy: Floats, dx: Floats, setting: float = 0.0) -> None:
+    """`seen` is the input or the output, whichever the function's gradient takes."""
+    ops.for_each_group(lambda g: [_KERNELS[function][1](seen[g.samples], dy[g.samples], dx[g.samples], setting)])

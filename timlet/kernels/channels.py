@@ -1,0 +1,134 @@
+"""Passes that have a constant, or make a sum, for each channel.
+
+A feature map is read as rows of several pixels, so that whole vectors are used however few the channels are. The shape
+alone fixes the width of a row, and with it the order of the sums.
+"""
+
+from math import gcd
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from timlet.kernels.buffers import buffer, ceil_div
+from timlet.kernels.moves import fill_run
+from timlet.kernels.recorder import Group, Recorder
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.vectors import add, fused, load, store, subtract
+
+_LEAST_ROW = 128  # so that a sum has been stored by the time the next row adds to it
+
+
+def row_width(x: Floats) -> int:
+    channels = x.shape[-1]
+    unit = channels * 16 // gcd(channels, 16)
+    return min(x[0].size, ceil_div(_LEAST_ROW, unit) * unit)
+
+
+def as_rows(x: Floats, *constants: ArrayLike) -> Matrix:
+    """Each constant, which is one value or one for each channel, as a row for the feature map `x`."""
+    rows = buffer(len(constants), row_width(x))
+    for row, values in zip(rows, constants, strict=True):
+        row.reshape(-1, x.shape[-1])[...] = values
+    return rows
+
+
+@inline
+def repeat_along(row: Floats, channels: int) -> None:
+    """Fill a row from its first pixel."""
+    for i in range(channels, len(row)):
+        row[i] = row[i - channels]
+
+
+@kernel
+def _shift_and_scale(x: Floats, rows: Matrix, y: Floats) -> None:
+    centre, scale, offset = rows[0], rows[1], rows[2]
+    for start in range(0, len(x), len(scale)):
+        count = min(len(scale), len(x) - start)
+        for i in range(0, count, LANES):
+            centred = subtract(load(x, start + i), load(centre, i))
+            store(y, start + i, fused(centred, load(scale, i), load(offset, i)), count - i)
+
+
+def shift_and_scale(ops: Recorder, x: Floats, rows: Matrix, y: Floats) -> None:
+    """y = (x - rows[0]) * rows[1] + rows[2]"""
+    ops.for_each_group(lambda g: [_shift_and_scale(x[g.samples], rows, y[g.samples])])
+
+
+def rescale(ops: Recorder, x: Floats, scale: ArrayLike, offset: ArrayLike, y: Floats) -> None:
+    shift_and_scale(ops, x, as_rows(x, 0, scale, offset), y)
+
+
+@kernel
+def _open_sums(origin: Floats, channels: int, rows: Matrix) -> None:
+    for channel in range(channels):
+        rows[0, channel] = origin[channel]
+    repeat_along(rows[0], channels)
+    fill_run(rows[1], 0, 2 * rows.shape[1], 0)
+
+
+@kernel
+def _add_to_sums(x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows: Matrix) -> None:
+    origin, sums, products = rows[0], rows[1], rows[2]
+    for sample in range(0, len(x), sample_size):
+        for start in range(sample, sample + sample_size, len(origin)):
+            count = min(len(origin), sample + sample_size - start)
+            for i in range(0, count, LANES):
+                distance = subtract(load(x, start + i), load(origin, i))
+                weight = load(weights, start + i) if is_weighted else distance
+                store(sums, i, add(load(sums, i), weight), count - i)
+                store(products, i, fused(weight, distance, load(products, i)), count - i)
+
+
+@kernel
+def _close_sums(rows: Matrix, part: Doubles) -> None:
+    channels = len(part) // 3
+    for kind in range(3):
+        totals = part[kind * channels :]
+        for channel in range(channels):
+            totals[channel] = rows[kind, channel]
+        for start in range(channels, rows.shape[1] if kind else 0, channels):
+            pixel = rows[kind, start:]
+            for channel in range(channels):
+                totals[channel] += pixel[channel]
+
+
+def _sums(ops: Recorder, x: Floats, weights: Floats | None, origin: Floats | None) -> Doubles:
+    channels, rows = x.shape[-1], ops.scratch(3, row_width(x))
+    parts = buffer(ops.parts, 3, channels, dtype=np.float64)
+
+    def calls(g: Group) -> list[Call]:
+        values = x[g.samples]
+        opening = [_open_sums(values if origin is None else origin, channels, rows)] if g.opens_part else []
+        closing = [_close_sums(rows, parts[g.part])] if g.closes_part else []
+        factors = values if weights is None else weights[g.samples]
+        return [*opening, _add_to_sums(values, factors, weights is not None, x[0].size, rows), *closing]
+
+    ops.for_each_group(calls)
+    return parts
+
+
+def moments_by_part(ops: Recorder, x: Floats) -> Doubles:
+    """For each part of the batch: its first pixel, and the sums of the distances from that and of their squares.
+
+    Distances from a real value keep the variance exact where a large mean would cancel it.
+    """
+    return _sums(ops, x, None, None)
+
+
+def gradient_sums(ops: Recorder, x: Floats, centre: Floats, dy: Floats, plain: Floats, weighted: Floats) -> Call:
+    """Record the parts' sums of dy and of dy * (x - centre). Gives the call that adds those into the two arrays."""
+    return _add_parts(_sums(ops, x, dy, centre), buffer(2, len(plain), dtype=np.float64), plain, weighted)
+
+
+@kernel
+def _add_parts(parts: Doubles, totals: Doubles, plain: Floats, weighted: Floats) -> None:
+    channels = len(plain)
+    for i in range(len(totals)):
+        totals[i] = 0
+    for start in range(channels, len(parts), 3 * channels):
+        part = parts[start:]
+        for i in range(len(totals)):
+            totals[i] += part[i]
+    for channel in range(channels):
+        plain[channel], weighted[channel] = totals[channel], totals[channels + channel]

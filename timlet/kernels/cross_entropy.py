@@ -1,0 +1,115 @@
+"""The cross-entropy of a softmax against one label for each pixel, as PyTorch defines it."""
+
+import numpy as np
+
+from timlet.kernels.buffers import buffer, by_pixel, constant
+from timlet.kernels.recorder import Recorder
+from timlet.kernels.runtime.language import Doubles, Floats, Ints, Matrix, kernel, single
+from timlet.kernels.scalars import log
+from timlet.kernels.totals import COST, COUNTED, HITS, WEIGHT, Targets
+
+
+@kernel
+def _costs(
+    x: Matrix, largest: Floats, sums: Floats, label: Ints, weights: Floats, smoothing: float, ignored: int, cost: Floats
+) -> None:
+    pixels = len(x) // len(cost)
+    for sample in range(len(cost)):
+        total = 0.0
+        for pixel in range(sample * pixels, (sample + 1) * pixels):
+            true = label[pixel]
+            if true != ignored:
+                log_sum = log(sums[pixel])
+                total += (single(1) - smoothing) * weights[true] * (log_sum + (largest[pixel] - x[pixel, true]))
+                for other in range(len(weights) if smoothing else 0):
+                    total += smoothing / len(weights) * weights[other] * (log_sum + (largest[pixel] - x[pixel, other]))
+        cost[sample] = total / pixels
+
+
+@kernel
+def _count_hits(y: Matrix, label: Ints, hits: Ints) -> None:
+    pixels = len(y) // len(hits)
+    for sample in range(len(hits)):
+        hits[sample] = 0
+        for pixel in range(sample * pixels, (sample + 1) * pixels):
+            best = 0
+            for channel in range(1, y.shape[1]):
+                if y[pixel, channel] > y[pixel, best]:
+                    best = channel
+            hits[sample] += best == label[pixel]
+
+
+@kernel
+def _weigh_labels(label: Ints, weights: Floats, ignored: int, pixels: int, totals: Doubles) -> None:
+    weight, counted = 0.0, 0
+    for true in label:
+        if true != ignored:
+            weight, counted = weight + weights[true], counted + 1
+    totals[WEIGHT], totals[COUNTED] = weight / pixels, counted / pixels
+
+
+@kernel
+def add_scores(cost: Floats, hits: Ints, values: int, is_weighed: bool, totals: Doubles) -> None:
+    """`hits` counts how many of each sample's `values` are right. Unless the labels were weighed, each sample is 1."""
+    total_cost, total_hits = 0.0, 0
+    for sample in range(len(cost)):
+        total_cost += np.float64(cost[sample])
+        total_hits += hits[sample]
+    totals[COST], totals[HITS] = total_cost, total_hits / values
+    if not is_weighed:
+        totals[WEIGHT] = totals[COUNTED] = len(cost)
+
+
+@kernel
+def _backward(
+    y: Matrix, label: Ints, weights: Floats, smoothing: float, ignored: int, pixels: int, weight: Doubles, dx: Matrix
+) -> None:
+    share = single(1 / (weight[0] * pixels)) if weight[0] else single(0)
+    spread, all_spread = smoothing / single(len(weights)), single(0)
+    for other in range(len(weights) if smoothing else 0):
+        all_spread += spread * weights[other]
+    for pixel in range(len(y)):
+        true = label[pixel]
+        if true == ignored:
+            for channel in range(y.shape[1]):
+                dx[pixel, channel] = 0
+            continue
+        at_label = (single(1) - smoothing) * weights[true]
+        for channel in range(y.shape[1]):
+            target = spread * weights[channel] + (at_label if channel == true else single(0))
+            dx[pixel, channel] = (y[pixel, channel] * (at_label + all_spread) - target) * share
+
+
+def _arguments(targets: Targets, classes: int) -> tuple[Floats, float, int]:
+    weights = constant(1 if targets.class_weights is None else targets.class_weights, classes)
+    return weights, targets.smoothing, -1 if targets.ignored is None else targets.ignored
+
+
+def _is_weighed(targets: Targets) -> bool:
+    return targets.class_weights is not None or targets.ignored is not None
+
+
+def score(
+    ops: Recorder, x: Floats, y: Floats, largest: Floats, sums: Floats, targets: Targets, cost: Floats, totals: Doubles
+) -> None:
+    """Each sample's cost, as the mean over its pixels, and the batch's totals. The labels must be in range."""
+    label, pixels, hits = targets.label, targets.label.size // len(x), buffer(len(x), dtype=np.int32)
+    settings = weights, _, ignored = _arguments(targets, x.shape[-1])
+    if _is_weighed(targets):
+        ops.prepare([[_weigh_labels(label, weights, ignored, pixels, totals)]])
+    ops.for_each_group(
+        lambda g: [
+            _costs(by_pixel(x[s := g.samples]), largest[s], sums[s], label[s], *settings, cost[s]),
+            _count_hits(by_pixel(y[s]), label[s], hits[s]),
+        ]
+    )
+    ops.defer([[add_scores(cost, hits, pixels, _is_weighed(targets), totals)]])
+
+
+def backward(ops: Recorder, y: Floats, targets: Targets, totals: Doubles, dx: Floats) -> None:
+    """The gradient of the batch's mean cost with respect to the softmax's input."""
+    weight = totals[WEIGHT:] if _is_weighed(targets) else np.array([len(y)], np.float64)
+    settings = *_arguments(targets, y.shape[-1]), targets.label.size // len(y), weight
+    ops.for_each_group(
+        lambda g: [_backward(by_pixel(y[g.samples]), targets.label[g.samples], *settings, by_pixel(dx[g.samples]))]
+    )

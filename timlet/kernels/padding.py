@@ -1,0 +1,83 @@
+"""Put a border around images, and take it off their gradients."""
+
+from math import prod
+
+from timlet.kernels.buffers import buffer, offsets
+from timlet.kernels.moves import copy_run, fill_run
+from timlet.kernels.recorder import Group, Recorder
+from timlet.kernels.runtime.language import Call, Floats, Images, Ints, kernel
+from timlet.kernels.window import Pads
+
+
+@kernel
+def _pad(images: Floats, padded: Floats, line_starts: Ints, value: float) -> None:
+    """Put each line of the images at its place in `padded`, and `value` everywhere else."""
+    line, written = len(images) // len(line_starts), 0
+    for index, start in enumerate(line_starts):
+        fill_run(padded, written, start - written, value)
+        copy_run(images, index * line, padded, start, line)
+        written = start + line
+    fill_run(padded, written, len(padded) - written, value)
+
+
+@kernel
+def _crop(padded: Floats, images: Floats, line_starts: Ints) -> None:
+    line = len(images) // len(line_starts)
+    for index, start in enumerate(line_starts):
+        copy_run(padded, start, images, index * line, line)
+
+
+class Padded:
+    """`x` with its border, group by group.
+
+    That is in a thread's scratch memory, where it is still hot, unless a batch to put it `into` is given.
+    With no pads it is `x` itself, and costs nothing.
+    """
+
+    def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float = 0.0, into: Images | None = None) -> None:
+        self._x, self._value, self._into = x, value, into
+        self._is_needed = any(pads) or into is not None
+        _, self._height, _, channels = x.shape
+        shape = padded_shape(x, pads)
+        self._scratch = ops.scratch(ops.group_size, *shape) if any(pads) and into is None else None
+        line = prod(shape[1:])
+        self._line_starts = offsets((ops.group_size, prod(shape)), (self._height, line))
+        self._line_starts += pads[0] * line + pads[2] * channels
+
+    def images(self, group: Group) -> Images:
+        if self._scratch is not None:
+            return self._scratch[: group.size]
+        return (self._x if self._into is None else self._into)[group.samples]
+
+    def pad(self, group: Group) -> list[Call]:
+        if not self._is_needed:
+            return []
+        return [_pad(self._x[group.samples], self.images(group), self._lines(group), self._value)]
+
+    def crop(self, group: Group) -> list[Call]:
+        return [_crop(self.images(group), self._x[group.samples], self._lines(group))] if self._is_needed else []
+
+    def _lines(self, group: Group) -> Ints:
+        return self._line_starts[: group.size * self._height]
+
+
+def padded_shape(x: Images, pads: Pads) -> tuple[int, int, int]:
+    (_, height, width, channels), (top, bottom, left, right) = x.shape, pads
+    return top + height + bottom, left + width + right, channels
+
+
+def padded_batch(ops: Recorder, x: Images, pads: Pads, value: float) -> Images:
+    """All of `x` with its border, for work that doesn't go by groups."""
+    if not any(pads):
+        return x
+    padded = buffer(len(x), *padded_shape(x, pads))
+    pad(ops, x, padded, pads, value)
+    return padded
+
+
+def pad(ops: Recorder, x: Images, y: Images, pads: Pads, value: float = 0.0) -> None:
+    ops.for_each_group(Padded(ops, x, pads, value, into=y).pad)
+
+
+def crop(ops: Recorder, dy: Images, dx: Images, pads: Pads) -> None:
+    ops.for_each_group(Padded(ops, dx, pads, into=dy).crop)

@@ -1,0 +1,56 @@
+"""Layers that take several inputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+from timlet.errors import TimletError
+from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
+from timlet.messages import shape_text
+
+
+def inputs_text(layer: Layer, shapes: Sequence[Shape]) -> str:
+    names = layer.inputs or [f"input {number}" for number in range(1, len(shapes) + 1)]
+    return " and ".join(f"{name} is {shape_text(shape)}" for name, shape in zip(names, shapes, strict=True))
+
+
+class Add(Layer, type="add"):
+    """The sum of its inputs, in their order."""
+
+    takes_several = True
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        if any(other != x for other in others):
+            raise TimletError(f"its inputs must have one shape, but {inputs_text(self, [x, *others])}")
+        return Spec(output=x, shares_gradient=True)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.add(f.xs, f.y)
+
+
+class Concat(Layer, type="concat"):
+    """Its inputs side by side along one of a sample's axes: by default the channels."""
+
+    axis: int = -1
+
+    takes_several = True
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        if not -len(x) <= self.axis < len(x):
+            raise TimletError(f"its {shape_text(x)} input has no axis {self.axis}; a sample's axes count from 0")
+        axis, shapes = self.axis % len(x), [x, *others]
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+            raise TimletError(f"its inputs may differ only along axis {axis}, but {inputs_text(self, shapes)}")
+        return Spec(output=(*x[:axis], sum(shape[axis] for shape in shapes), *x[axis + 1 :]))
+
+    def written_out(self, x: Shape) -> Self:
+        return replace(self, axis=self.axis % len(x))
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.join(f.xs, f.y, 1 + self.axis)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.join_backward(f.dy, f.dxs, 1 + self.axis)

@@ -1,0 +1,85 @@
+"""Layers that move values without changing them."""
+
+from dataclasses import replace
+from math import prod
+from typing import Annotated, Self
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from timlet.errors import TimletError
+from timlet.kernels.buffers import offsets
+from timlet.kernels.window import Window
+from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
+from timlet.layers.windows import Border, Pair, as_images, image_shape, output_shape, pads_for, pair_for
+from timlet.messages import shape_text
+
+
+class ZeroPad(Layer, type="zero_pad"):
+    padding: Border = 1
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output_shape(x, self.window(x), x[-1]))
+
+    def written_out(self, x: Shape) -> Self:
+        return replace(self, padding=self.window(x).pads)
+
+    def window(self, x: Shape) -> Window:
+        return Window((1, 1), pads=pads_for(x, self.padding))
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.pad(as_images(f.x), as_images(f.y), self.window(f.x.shape[1:]).pads)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.crop(as_images(f.dy), as_images(f.dx), self.window(f.x.shape[1:]).pads)
+
+
+class _Gather(Layer):
+    def starts(self, x: Shape) -> NDArray[np.int32]:
+        """The output is runs of equal length. This is where each starts in the flat input."""
+        raise NotImplementedError
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.gather(f.x, f.y, self.starts(f.x.shape[1:]))
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.gather_backward(f.dy, f.dx, self.starts(f.x.shape[1:]))
+
+
+class Upsample(_Gather, type="upsample"):
+    """Repeats each row and each column `size` times."""
+
+    size: Pair = 2
+
+    def declare(self, x: Shape) -> Spec:
+        (height, width, channels), (down, across) = image_shape(x), pair_for(x, self.size)
+        return Spec(output=(*(height * down, width * across)[: len(x) - 1], channels))
+
+    def written_out(self, x: Shape) -> Self:
+        return replace(self, size=pair_for(x, self.size))
+
+    def starts(self, x: Shape) -> NDArray[np.int32]:
+        (height, width, channels), (down, across) = image_shape(x), pair_for(x, self.size)
+        return offsets((height, width * channels), (down, 0), (width, channels), (across, 0))
+
+
+class Permute(_Gather, type="permute"):
+    """Axis i of the output is axis `axes[i]` of the input. A sample's axes count from 0."""
+
+    axes: Annotated[tuple[int, ...], Meta(max_length=8, description="a list of the input's axes, such as [1, 0, 2]")]
+
+    def declare(self, x: Shape) -> Spec:
+        if sorted(self.axes) != list(range(len(x))):
+            raise TimletError(
+                f"axes must list 0 to {len(x) - 1} once each for its {shape_text(x)} input, not {list(self.axes)}"
+            )
+        return Spec(output=tuple(x[axis] for axis in self.axes))
+
+    def starts(self, x: Shape) -> NDArray[np.int32]:
+        moved = max((place + 1 for place, axis in enumerate(self.axes) if axis != place), default=0)
+        return offsets(*((x[axis], prod(x[axis + 1 :])) for axis in self.axes[:moved]))
