@@ -1,7 +1,125 @@
 """The commands that trace samples, replay a step and run frames."""
 
+import json
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
 from timlet.cli.arguments import Commands
+from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.inspection_text import print_wrapped
+from timlet.cli.output import add_checkpoint, print_json, print_line, read_chosen
+from timlet.datasets.dataset import SPLITS
+from timlet.dumps.layer_export import FORMS, check_destination, write_layer_files
+from timlet.errors import TimletError
+from timlet.io.opening import open_stored
+from timlet.messages import counted
+from timlet.trainer import frame_loop, replaying, tracing
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    command = commands.add("dump", dump, "trace chosen samples into a level-3 checkpoint", runs_network=True)
+    add_checkpoint(command)
+    add_data_options(command)
+    command.add_argument("--out", metavar="DIR", required=True, help="the checkpoint to write")
+    command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
+    command.add_argument("--pick", metavar="NUMBERS", help="the samples, from 0, as in 3,7,10-19 (default: 0-15)")
+    command.add_argument("--mode", choices=["inference", "training"], default="inference", help="default: inference")
+    command.add_argument("--files", choices=FORMS, help="also write one file a layer, in this form")
+    command.add_argument("--files-out", metavar="DIR", help="where those go (default: DIR-layers)")
+    command.add_argument("--float-format", metavar="FORMAT", help="for text, as in C: %%.6f")
+    command.add_argument("--int-format", metavar="FORMAT", help="for text, as in C: %%4d")
+
+    command = commands.add("replay", replay, "run a dump's step again, and name what goes wrong", runs_network=True)
+    command.add_argument("dump", metavar="DUMP", help="a level-3 checkpoint, or a run for its failed step")
+
+    command = commands.add("frames", frames, "run a file of raw frames, timed and checked", runs_network=True)
+    add_checkpoint(command)
+    command.add_argument("--input", metavar="FILE", required=True, help="planar frames, one byte a value")
+    command.add_argument("--output", metavar="FILE", help="write the outputs here, back to back")
+    command.add_argument("--reference", metavar="FILE", help="compare the outputs with this file, byte for byte")
+    command.add_argument("--count", metavar="N", type=int, help="run this many, starting again at the file's end")
+    command.add_argument("--signed", action="store_true", help="the bytes run from -128 to 127")
+    command.add_argument("--bgr", action="store_true", help="the planes are blue, green, red, for a network of RGB")
+    command.add_argument("--quiet", action="store_true", help="print only the summary")
+
+
+def dump(a: Namespace) -> int:
+    form = a.files or ("npy" if a.files_out else None)
+    out = Path(a.out).expanduser()
+    folder = Path(a.files_out or f"{out}-layers").expanduser()
+    if form:
+        check_destination(folder, form)
+        if folder.resolve().is_relative_to(out.resolve()) or out.resolve().is_relative_to(folder.resolve()):
+            raise TimletError(f"{folder}: the layer files and the dump each need a folder of their own")
+    formats = {"float_format": a.float_format, "int_format": a.int_format}
+    pick = None if a.pick is None else _numbers(a.pick)
+    path = tracing.dump(read_chosen(a), data_from(a), out, split=a.split, pick=pick, mode=a.mode, **formats)
+    stored = open_stored(path, check=False)
+    files = str(write_layer_files(stored, folder, form, **formats)) if form else None
+    if a.json:
+        print_json({"path": str(path), "files": files, **stored.manifest["trace"]})
+    else:
+        print_line(f"{path}: {counted(stored.traced_samples, 'real sample')}, traced in {a.mode} mode")
+        if files:
+            print_line(f"{files}: one file a layer, listed in index.csv")
+    return 0
+
+
+def replay(a: Namespace) -> int:
+    result = replaying.replay(a.dump)
+    if a.json:
+        print_json(result)
+    else:
+        what = "the trace" if result.step is None else f"step {result.step:,}"
+        cost = "" if result.cost is None else f", with the cost {result.cost:.6g}"
+        verdict = "is finite" if result.finite else "is not finite"
+        print_wrapped(f"{result.path}: {what}, on {counted(result.samples, 'sample')}, {verdict}{cost}.")
+        if result.fault:
+            print_wrapped(f"{result.fault.message}.", indent="- ")
+        if difference := result.difference:
+            print_wrapped(f"The dump differs from the replay, first in {difference.name}: {difference.description}")
+        else:
+            print_line("Reproduced: every value is as the dump recorded it.")
+    return 0 if result.reproduced else 1
+
+
+def frames(a: Namespace) -> int:
+    show = None if a.quiet else _print_frame_as_json if a.json else _print_frame
+    options = {"count": a.count, "signed": a.signed, "bgr": a.bgr, "on_frame": show}
+    result = frame_loop.frames(read_chosen(a, level=2), a.input, a.output, a.reference, **options)
+    if a.json:
+        summary = json.dumps(asdict(result))
+        print(f"], {summary[1:]}" if show else summary)
+    else:
+        print_line(counted(result.count, "frame"))
+        for name, times in (("compute", result.compute_ms), ("host", result.host_ms)):
+            print_line(f"{name} ms: median {times.median:g}, 99th percentile {times.p99:g}")
+        if result.mismatch:
+            print_wrapped(result.mismatch.message)
+            print_line(f"{result.differing:,} of {counted(result.count, 'frame')} differ.")
+        elif a.reference is not None:
+            print_line("The outputs equal the reference, byte for byte.")
+    return 1 if result.mismatch else 0
+
+
+def _print_frame(frame: frame_loop.Frame) -> None:
+    if not frame.index:
+        print("frame  compute ms   host ms  overhead  argmax")
+    times = f"{frame.compute_ms:10.3f}  {frame.host_ms:8.3f}  {frame.overhead:7.1f}%"
+    print(f"{frame.index:5}  {times}  {frame.output.argmax():6}")
+
+
+def _print_frame_as_json(frame: frame_loop.Frame) -> None:
+    """The object is written as the frames come, so that memory doesn't grow with their number."""
+    figures = {key: value for key, value in vars(frame).items() if key != "output"}
+    print(", " if frame.index else '{"frames": [', json.dumps(figures | {"argmax": int(frame.output.argmax())}), end="")
+
+
+def _numbers(text: str) -> Iterator[int]:
+    for part in re.split(r"[,;\s]+", re.sub(r"\s*-\s*", "-", text.strip(",; "))):
+        if not (match := re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)) or int(match[1]) > int(match[2] or part):
+            raise TimletError(f"--pick: {part!r} is not a sample's number, or a rising range such as 10-19")
+        yield from range(int(match[1]), int(match[2] or part) + 1)

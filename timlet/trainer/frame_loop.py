@@ -1,0 +1,139 @@
+"""Run a network on raw frames one by one, as a device's frame loop does: timed, written out and checked."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from time import perf_counter
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet import io
+from timlet.errors import TimletError, at
+from timlet.io import commit
+from timlet.io.frames import FrameFile, Mismatch, compare_frame
+from timlet.loading import load_trained
+from timlet.network import Network
+from timlet.settings import Count, checked
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Host time is compute time plus reading, writing and checking. `overhead` is those three's part, in percent."""
+
+    index: int
+    compute_ms: float
+    host_ms: float
+    overhead: float
+    output: NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Times:
+    """In ms, to three digits."""
+
+    median: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class FramesResult:
+    """`mismatch` is the first difference from the reference, and `differing` counts the frames that have one."""
+
+    count: int
+    compute_ms: Times
+    host_ms: Times
+    differing: int
+    mismatch: Mismatch | None
+
+
+def frames(
+    source: io.Source | Network,
+    input: PathLike,
+    output: PathLike | None = None,
+    reference: PathLike | None = None,
+    *,
+    count: int | None = None,
+    signed: bool = False,
+    bgr: bool = False,
+    on_frame: Callable[[Frame], object] | None = None,
+) -> FramesResult:
+    """Run `count` frames, by default each of the file's once. Outputs are float32, or an int8 network's integers."""
+    network = load_trained(source, "running frames")
+    file = FrameFile(Path(input).expanduser(), network.input_shape, signed, bgr)
+    in_file = len(file)
+    total = checked("count", count, Count | None) or in_file
+    compute = _device_function(network)
+    compute_times, host_times = _Timings(), _Timings()
+    differing, first = 0, None
+    with contextlib.ExitStack() as files:
+        expected = None if reference is None else files.enter_context(_opened(Path(reference).expanduser()))
+        written = None if output is None else _created(files, Path(output).expanduser(), [input, reference])
+        frame_bytes = compute(np.zeros((1, *network.input_shape), np.float32)).nbytes  # so frame 0 compiles nothing
+        known_bytes = os.fstat(expected.fileno()).st_size if expected else 0
+        period = in_file if known_bytes == in_file * frame_bytes else total  # a reference may wrap with the input
+        started = perf_counter()
+        for index, x in enumerate(file.read(total)):
+            loaded = perf_counter()
+            y = compute(x)[0]
+            computed = perf_counter()
+            if written:
+                with at(output):
+                    written.write(y.tobytes())
+            if expected and (mismatch := compare_frame(index, y, expected, index % period * frame_bytes)):
+                differing, first = differing + 1, first or mismatch
+            compute_ms, host_ms = 1e3 * (computed - loaded), 1e3 * (perf_counter() - started)
+            compute_times.add(compute_ms)
+            host_times.add(host_ms)
+            if on_frame:
+                on_frame(Frame(index, compute_ms, host_ms, 100 * (1 - compute_ms / host_ms), y))
+            started = perf_counter()
+    if count is None and not first and known_bytes > (end := total * frame_bytes):
+        first = Mismatch(total, 0, end, f"the reference goes on after the last frame, from its byte {end}")
+    return FramesResult(total, compute_times.summary(), host_times.summary(), differing, first)
+
+
+def _device_function(network: Network) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """A device stops at the integers, before they are turned back into floats."""
+    for node in network.nodes:
+        if node.layer.type == "dequantize":
+            return lambda x: network.feature_maps(x)[node.sources[0]]
+    return network.predict
+
+
+def _opened(path: Path) -> BinaryIO:
+    with at(path):
+        if path.exists() and not path.is_file():
+            raise TimletError("a reference is a plain file, and this is not one")
+        return path.open("rb")
+
+
+def _created(files: contextlib.ExitStack, path: Path, read: list[PathLike | None]) -> BinaryIO:
+    with at(path):
+        if path.exists() and any(other and path.samefile(Path(other).expanduser()) for other in read):
+            raise TimletError("the outputs would replace a file that is being read; name another")
+        if path.exists() and not path.is_file():
+            raise TimletError("the outputs go to a plain file, and this is not one")
+        return files.enter_context(files.enter_context(commit.new_file(path)).open("wb"))
+
+
+class _Timings:
+    """Counts times rounded to three digits, so that memory doesn't grow with their number."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[float] = Counter()
+
+    def add(self, ms: float) -> None:
+        self._counts[float(f"{ms:.3g}")] += 1
+
+    def summary(self) -> Times:
+        times = sorted(self._counts)
+        ranks = list(accumulate(self._counts[time] for time in times))
+        return Times(*(times[np.searchsorted(ranks, share * ranks[-1])] for share in (0.5, 0.99)))
