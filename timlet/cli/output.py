@@ -17,6 +17,10 @@ def add_checkpoint(command: ArgumentParser, *names: str, help: str = CHECKPOINT_
     """Add the argument CKPT, or one for each of `names`, and the options that choose within a run."""
     for name in names or ["checkpoint"]:
         command.add_argument(name, metavar=name.upper() if names else "CKPT", help=help)
+    add_choice(command)
+
+
+def add_choice(command: ArgumentParser) -> None:
     choice = command.add_mutually_exclusive_group()
     for which, meaning in (("best", "the weights with the best validation score"), ("last", "the newest checkpoint")):
         choice.add_argument(f"--{which}", dest="which", action="store_const", const=which, help=f"take {meaning}")

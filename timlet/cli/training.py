@@ -1,47 +1,70 @@
 """The commands that train."""
 
 from argparse import Namespace
+from typing import Any
 
-from timlet.cli.arguments import CHECKPOINT_HELP, Commands
-from timlet.cli.data_options import add_data_options
-from timlet.cli.output import print_json, print_line
+from timlet import io
+from timlet.cli.arguments import Commands
+from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.output import add_checkpoint, add_choice, print_json, print_line
+from timlet.errors import TimletError
 from timlet.messages import counted
 from timlet.trainer import FitResult, jobs
+from timlet.trainer.changes import parse_change
 
 
 def add_commands(commands: Commands) -> None:
     first = commands.add("train", train, "train a recipe; the same command again resumes it", runs_network=True)
     first.add_argument("recipe", metavar="RECIPE", help="a TOML file that describes the network and its training")
-    add_data_options(first, default="the recipe's [data] source")
+    add_data_options(first, default="the recipe's [data] source", training=True)
     first.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/ and the recipe's file name)")
+    first.add_argument("--start-from", metavar="CKPT", help="fine-tune: start from its parameters, by layer name")
+    add_choice(first)
+    first.add_argument("--freeze", metavar="LAYER", action="append", help="leave it as it is; may be a pattern: 'conv*'")
 
     again = commands.add(
         "resume", resume, "continue a run, or any level-3 checkpoint into a new run", runs_network=True
     )
-    again.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
-    add_data_options(again, default="where it was")
+    add_checkpoint(again, help="a run, or a level-3 checkpoint")
+    add_data_options(again, default="where it was", training=True)
     again.add_argument("--out", metavar="RUN", help="the new run's folder (default: go on in the same run)")
+    again.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a setting, as in learning_rate=0.001"
+    )
 
     for command in (first, again):
         command.add_argument("--epochs", metavar="N", type=int, help="the total to reach, counting those done")
-        command.add_argument("--save-every", metavar="STEPS", type=int, help="save this often, besides at each epoch")
+        command.add_argument("--save-every", metavar="STEPS", type=int, help="default: by elapsed time")
+        command.add_argument("--keep-last", metavar="N", help="how many of the newest checkpoints stay: 3, or all")
         command.add_argument("--quiet", action="store_true", help="show no progress")
 
 
 def train(a: Namespace) -> int:
-    result = jobs.train(a.recipe, a.data, a.out, epochs=a.epochs, save_every=a.save_every, progress=not a.quiet)
+    if a.which and not a.start_from:
+        raise TimletError(f"--{a.which} chooses among the weights of --start-from, which is not given")
+    start = a.start_from and io.read(a.start_from, 2, a.which)
+    result = jobs.train(a.recipe, data_from(a), a.out, start_from=start, frozen=a.freeze, **_options(a))
     return _report_training(result, a.json)
 
 
 def resume(a: Namespace) -> int:
-    result = jobs.resume(a.checkpoint, a.out, a.data, epochs=a.epochs, save_every=a.save_every, progress=not a.quiet)
+    changes = dict(map(parse_change, a.set))
+    result = jobs.resume(a.checkpoint, a.out, data_from(a), changes=changes, which=a.which, **_options(a))
     return _report_training(result, a.json)
+
+
+def _options(a: Namespace) -> dict[str, Any]:
+    return {"epochs": a.epochs, "save_every": a.save_every, "keep_last": a.keep_last, "progress": not a.quiet}
 
 
 def _report_training(result: FitResult, as_json: bool) -> int:
     if as_json:
         print_json(vars(result) | {"history": [epoch._asdict() for epoch in result.history]})
-    else:
-        done = f"{counted(len(result.history), 'epoch')} and {counted(result.step, 'step')}"
-        print_line(f"{result.run_dir}: {done}" + (f", test accuracy {result.test.accuracy:.4f}" if result.test else ""))
+        return 0
+    line = f"{result.run_dir}: {counted(len(result.history), 'epoch')} and {counted(result.step, 'step')}"
+    if result.stopped_early:
+        line += ", stopped early"
+    if test := result.test:
+        line += f", test cost {test.cost:.4g}" if test.accuracy is None else f", test accuracy {test.accuracy:.4f}"
+    print_line(line)
     return 0

@@ -1,9 +1,32 @@
 """The training loop, the optimizers and the run folder."""
 
+from timlet.trainer.callbacks import Callback
+from timlet.trainer.fine_tuning import load_parameters
 from timlet.trainer.fitting import FitResult
 from timlet.trainer.jobs import resume, train
 from timlet.trainer.optimizers import SGD, Adam, Optimizer
+from timlet.trainer.patience import EarlyStopping, ReduceOnPlateau
+from timlet.trainer.schedules import ConstantSchedule, CosineSchedule, ExponentialSchedule, Schedule, StepSchedule
 from timlet.trainer.scoring import evaluate, predict
 from timlet.trainer.trainer import Trainer
 
-__all__ = ["SGD", "Adam", "FitResult", "Optimizer", "Trainer", "evaluate", "predict", "resume", "train"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "Callback",
+    "ConstantSchedule",
+    "CosineSchedule",
+    "EarlyStopping",
+    "ExponentialSchedule",
+    "FitResult",
+    "Optimizer",
+    "ReduceOnPlateau",
+    "Schedule",
+    "StepSchedule",
+    "Trainer",
+    "evaluate",
+    "load_parameters",
+    "predict",
+    "resume",
+    "train",
+]

@@ -1,31 +1,40 @@
-"""The loop of `fit`: resume, then step, validate and save until the epochs are done."""
+"""One call of `fit`: take up the run, then let the loop step while others write, show and stop it."""
 
 import contextlib
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from timlet.datasets.sources import name_of
-from timlet.kernels.buffers import ceil_div
-from timlet.messages import counted, say
+from timlet.io.best import EARLY_STOPPING
+from timlet.io.level1 import Best
+from timlet.messages import say
 from timlet.network import Evaluation
 from timlet.threads import thread_count
+from timlet.trainer import verdict
+from timlet.trainer.display import Display, scores_text
 from timlet.trainer.feed import Feed
+from timlet.trainer.loop import Loop
 from timlet.trainer.progress import Epoch
-from timlet.trainer.resuming import check_same_training, point_to_restore
+from timlet.trainer.resuming import Loaded, check_same_data, take_up
 from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.run_writer import Keeping, RunWriter
 from timlet.trainer.signals import StopRequests
-from timlet.trainer.state import DataSettings, TrainingState
-from timlet.version import __version__
+from timlet.trainer.state import TrainingState
+from timlet.version import NUMERICS, __version__
 
 
 @dataclass(frozen=True)
 class FitResult:
-    """`history` has every epoch of the run, also those before a resume. `test` is None without a test split."""
+    """`history` has every epoch of the run, also those before a resume.
+
+    `test` is None without a test split, and `best` without a validation split.
+    """
 
     step: int
     history: list[Epoch]
     test: Evaluation | None
     run_dir: str | None
+    best: Best | None = None
+    stopped_early: bool = False
 
 
 @dataclass
@@ -34,130 +43,92 @@ class Fit:
     feed: Feed
     epochs: int
     run: RunFolder | None
-    save_every: int | None
+    loaded: Loaded | None
+    keeping: Keeping
     show_progress: bool
-    _saved_step: int = 0
-    _epoch_started: float = 0.0
 
     def __call__(self) -> FitResult:
-        state, feed = self.state, self.feed
+        state = self.state
+        check_same_data(state.progress, self.feed, self.loaded)
         with self.run.held() if self.run else contextlib.nullcontext():
-            self._take_up()
+            writer = self._begin()
             try:
-                with StopRequests() as requests:
-                    self._train(requests)
+                self._train(writer)
+                self._end_on_best_weights()
             finally:
                 state.mark_on_path()
-            test = state.network.evaluate_checked(*feed.test) if feed.test else None
-            if test:
-                self._tell(f"Test: cost {test.cost:.4f}, accuracy {test.accuracy:.4f}")
-                self._log("test", accuracy=test.accuracy, cost=test.cost)
-        run_dir = str(self.run.path) if self.run else None
-        return FitResult(state.stepper.steps, list(state.progress.history), test, run_dir)
+            test = self._test(writer)
+        progress, run_dir = state.progress, str(self.run.path) if self.run else None
+        outcome = progress.best, bool(progress.stopped_by)
+        return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
 
-    def _take_up(self) -> None:
-        """Go on from the run where it is ahead of the trainer. Nothing changes until every check has passed."""
-        state, feed = self.state, self.feed
-        origin = state.origin()
-        if state.progress.saw_other_data_than(feed.digest):
-            origin = state.digest()  # other data starts another path
-        saved = None
-        if self.run and (newest := self.run.newest()):
-            check_same_training(newest, state, feed, origin)
-            self._saved_step = newest.step
-            saved = point_to_restore(self.run, newest, self.epochs, state.stepper.steps)
-        if saved:
-            state.restore(saved)
-            self._announce(f" from {saved.place}")
-        else:
-            state.progress.origin_digest = origin
-            self._announce("")
+    def _begin(self) -> RunWriter | None:
+        state, feed, loaded = self.state, self.feed, self.loaded
+        start = take_up(state, feed, self.epochs, self.run, loaded)
+        verdict.adopt_data(state, feed, is_deliberate=loaded is not None)
+        is_done = state.progress.epoch >= self.epochs or state.progress.stopped_by
+        lines = verdict.nothing_left(state, start) if is_done else verdict.going_on(state, self.epochs, start)
+        for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():
+            say(line)
+        if not self.run or state.stepper.steps < start.saved_step:  # a look back leaves the run as it is
+            state.unsaved_changes = []
+            return None
+        writer = RunWriter(self.run, state, start.saved_step, self.keeping)
+        asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
+        writer.begin(**asked, threads=thread_count(), version=__version__, numerics=NUMERICS)
+        if state.unsaved_changes and not is_done:
+            writer.note_changes()
+        return writer
 
-        classes = feed.network_settings.classes or state.network.settings.classes
-        state.network.adopt(replace(feed.network_settings, classes=classes))
-        state.settings = replace(state.settings, epochs=max(self.epochs, state.progress.epoch))
-        state.data = DataSettings(name_of(feed.source or ""))
-        state.progress.data_digest, state.progress.validation_digest = feed.digest, feed.validation_digest
-        if self.run and state.stepper.steps >= self._saved_step:  # a look back leaves the run as it is
-            self.run.tidy(self._saved_step, state.progress.history)
-            asked = {"epochs": state.settings.epochs, "data": feed.source, "threads": thread_count()}
-            self._log("resume" if state.stepper.steps else "start", **asked, version=__version__)
+    def _train(self, writer: RunWriter | None) -> None:
+        loop, stepper = Loop(self.state, self.feed, self.epochs), self.state.stepper
+        with StopRequests() as requests, Display(self.state, self.epochs, self.show_progress) as display:
+            epoch_started = time.perf_counter()
 
-    def _announce(self, source: str) -> None:
-        steps, progress = self.state.stepper.steps, self.state.progress
-        if progress.epoch >= self.epochs:
-            done = counted(progress.epoch, "epoch") + (" and part of another" if progress.position else "")
-            say(f"Nothing is left to train: step {steps:,}{source} has finished {done}.")
-            if self._saved_step > steps:
-                say(f"The run itself has gone on to step {self._saved_step:,}.")
-        elif steps and (self.run or self.show_progress):
-            say(f"Resuming{source} at step {steps:,}, in epoch {progress.epoch + 1} of {self.epochs}.")
-            if progress.data_digest == self.feed.digest and progress.validation_digest != self.feed.validation_digest:
-                say("The validation samples are not those used so far. That changes the metrics, but not the weights.")
+            def report(epoch: Epoch) -> None:
+                nonlocal epoch_started
+                seconds, epoch_started = time.perf_counter() - epoch_started, time.perf_counter()
+                if writer:
+                    writer.add_epoch(epoch, seconds)
+                display.show_epoch(epoch, seconds)
 
-    def _train(self, requests: StopRequests) -> None:
-        from tqdm import tqdm  # slow to import
-
-        state, stepper, size = self.state, self.state.stepper, self.state.settings.batch_size
-        progress, batches = state.progress, ceil_div(len(self.feed.train), size)
-        self._epoch_started = time.perf_counter()
-        self._move_on()
-        self._save()
-        total, done = self.epochs * batches, progress.epoch * batches + ceil_div(progress.position, size)
-        hidden = None if self.show_progress and done < total else True  # None: hidden unless on a terminal
-        with tqdm(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True) as bar:
-            while progress.epoch < self.epochs and not requests.received:
-                self._step()
-                bar.update()
-                if stepper.steps % 32 == 1:
-                    cost = progress.cost_sum / progress.position
-                    bar.set_description_str(f"Epoch {progress.epoch + 1}/{self.epochs}, cost {cost:.4f}", refresh=False)
-                self._move_on()
-                if progress.position == 0 or (self.save_every and stepper.steps % self.save_every == 0):
-                    self._save()
+            if ended := loop.prepare():
+                report(ended)
+            if writer:
+                writer.save()  # a state that came from elsewhere is the run's first checkpoint
+            while not loop.is_done and not requests.received:
+                if ended := loop.advance():
+                    report(ended)
+                if display.has_bar:
+                    display.show_step()
+                if writer and writer.is_due(stepper.steps):
+                    writer.save()
+            if writer:
+                writer.end() if loop.is_done else writer.save()
         if requests.received:
-            self._save()
-            self._log("stop", signal=requests.received)
-            say(f"Stopped at step {stepper.steps:,}" + (f", and saved in {self.run.path}." if self.run else "."))
+            if writer:
+                writer.log("stop", signal=requests.received)
+            saved = f", and saved in {writer.run.path}" if writer and stepper.steps else ""
+            say(f"Stopped at step {stepper.steps:,}{saved}.")
             requests.stop()
 
-    def _step(self) -> None:
-        stepper = self.state.stepper
-        before = stepper.steps
-        try:
-            stepper.step()
-        finally:  # a second Ctrl-C lands just here, and must not part the weights from the position
-            if stepper.steps > before:
-                self.state.progress.add_step(stepper.samples, *stepper.totals)
+    def _end_on_best_weights(self) -> None:
+        progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")
+        if progress.stopped_by == EARLY_STOPPING and (best := progress.best):
+            self.state.take_best_weights()
+            say(
+                f"Stopped early after epoch {progress.epoch}. The network has the best weights: those of "
+                f"epoch {best.epoch}, step {best.step:,}, with {monitor} {best.score:.4f}."
+            )
+        elif progress.stopped_by:
+            say(f"Stopped early by {progress.stopped_by}, at step {self.state.stepper.steps:,}.")
 
-    def _move_on(self) -> None:
-        """End the epoch if its samples are used up, and load the next batch, which is also what a save traces."""
-        state, progress = self.state, self.state.progress
-        if progress.position >= len(self.feed.train):
-            self._end_epoch()
-        state.stepper.load(*self.feed.batch(progress.epoch, progress.position, state.settings.batch_size))
-
-    def _end_epoch(self) -> None:
-        validation = self.state.network.evaluate_checked(*self.feed.validation) if self.feed.validation else None
-        epoch = self.state.progress.end_epoch(self.state.stepper.steps, validation)
-        seconds, self._epoch_started = time.perf_counter() - self._epoch_started, time.perf_counter()
-        if self.run:
-            self.run.add_metrics(epoch)
-        self._log("epoch", epoch=epoch.epoch, seconds=round(seconds, 4))
-        line = f"Epoch {epoch.epoch}/{self.epochs}: cost {epoch.train_cost:.4f}, accuracy {epoch.train_accuracy:.4f}"
-        if validation:
-            line += f"; validation cost {validation.cost:.4f}, accuracy {validation.accuracy:.4f}"
-        self._tell(f"{line} ({seconds:.2f} s)")
-
-    def _save(self) -> None:
-        if self.run and (step := self.state.stepper.steps) > self._saved_step:
-            self.run.save(self.state.live_snapshot(3, self.state.progress.origin_digest), step)
-            self._saved_step = step
-
-    def _log(self, event: str, **details: object) -> None:
-        if self.run:
-            self.run.log(event, step=self.state.stepper.steps, **details)
-
-    def _tell(self, message: str) -> None:
+    def _test(self, writer: RunWriter | None) -> Evaluation | None:
+        if not self.feed.test:
+            return None
+        test = self.state.network.evaluate_checked(*self.feed.test)
         if self.show_progress:
-            say(message)
+            say(f"Test: {scores_text(test.cost, test.accuracy)}")
+        if writer:
+            writer.log("test", accuracy=test.accuracy, cost=test.cost)
+        return test

@@ -1,18 +1,23 @@
 """Train from files: the commands `train` and `resume`."""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from timlet import io
-from timlet.datasets.sources import name_of
+from timlet.datasets import Data
 from timlet.errors import TimletError, at
-from timlet.io.sources import checkpoints_of, is_run
+from timlet.io.sources import Which, checkpoints_of, is_run, step_folder
 from timlet.network import Network
+from timlet.settings import checked, spelled
+from timlet.trainer import intake
 from timlet.trainer.fitting import FitResult
-from timlet.trainer.state import DataSettings, TrainingSettings
-from timlet.trainer.trainer import Data, Trainer
+from timlet.trainer.trainer import Trainer
+from timlet.trainer.training_settings import TrainingSettings
 
-PathLike = str | os.PathLike[str]
+PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def train(
@@ -21,28 +26,29 @@ def train(
     out: PathLike | None = None,
     *,
     epochs: int | None = None,
-    save_every: int | None = None,
-    progress: bool = True,
+    start_from: io.Source | None = None,
+    frozen: Sequence[str] | None = None,
+    **options: Any,
 ) -> FitResult:
-    """Train a recipe into the run `out`, by default runs/<the recipe's name>. The same call again resumes it."""
+    """Train a recipe into the run `out`, by default runs/<the recipe's name>. The same call again resumes it.
+
+    `epochs`, `start_from` and `frozen` override the recipe's. The `options` are those of `Trainer.fit`.
+    """
     if is_run(recipe):
         raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
-    manifest = io.read_recipe(recipe)
+    manifest, data = intake.recipe_data(recipe, io.read_recipe(recipe), data)
     with at(recipe):
         network = Network.from_manifest(manifest)
         with at("[training]"):
-            settings = TrainingSettings.from_table(manifest.get("training", {}))
-        with at("[data]"):
-            source = DataSettings.from_table(manifest.get("data", {})).source
-        if data is None and not source:
-            raise TimletError("say what to train on: --data, or `source` in [data]")
+            settings, written_start = _training_of(manifest.get("training", {}), Path(recipe).expanduser().parent)
         if epochs is None and settings.epochs is None:
             raise TimletError("say how many epochs to train: --epochs, or `epochs` in [training]")
+        if frozen is not None:
+            settings = replace(settings, frozen=frozen)
         run = Path("runs", Path(recipe).stem) if out is None else out
-        trainer = Trainer(network, run_dir=run, save_every=save_every, **vars(settings))
-    if data is None and source:  # a path in a recipe starts from the recipe's folder
-        data = name_of(source) or Path(recipe).parent / Path(source).expanduser()
-    return trainer.fit(data, epochs=epochs, progress=progress)
+        start = written_start if start_from is None else start_from
+        trainer = Trainer(network, run_dir=run, start_from=start, **vars(settings))
+    return trainer.fit(data, epochs=epochs, **options)
 
 
 def resume(
@@ -50,14 +56,40 @@ def resume(
     out: PathLike | None = None,
     data: Data | None = None,
     *,
-    epochs: int | None = None,
-    save_every: int | None = None,
-    progress: bool = True,
+    changes: Mapping[str, Any] | None = None,
+    which: Which = None,
+    **options: Any,
 ) -> FitResult:
-    """Continue a run where it is, or any level-3 checkpoint into the run `out`."""
-    trainer, path = Trainer.load(source, out), Path(source).expanduser().resolve()
+    """Continue a run where it is, or any level-3 checkpoint into the run `out`.
+
+    `changes` are as for `Trainer.load`, and the `options`, such as `epochs`, are those of `Trainer.fit`.
+    """
+    if which == "best":
+        source = _best_checkpoint(source)
+    path = Path(source).expanduser().resolve()
+    if out is None and path.is_dir() and is_run(path.parent) and path == max(checkpoints_of(path.parent).items())[1]:
+        trainer = Trainer.load(io.read(source), path.parent, changes=changes)
+    else:
+        trainer = Trainer.load(source, out, changes=changes)
     if trainer.run_dir is None:
-        if not is_run(path.parent) or path != list(checkpoints_of(path.parent).values())[-1]:
-            raise TimletError(f"{source}: this is not a run or its newest step, so name a new run for it with --out")
-        trainer.run_dir = path.parent
-    return trainer.fit(data, epochs=epochs, save_every=save_every, progress=progress)
+        raise TimletError(f"{source}: this is not a run or its newest step, so name a new run for it with --out")
+    return trainer.fit(data, **options)
+
+
+def _training_of(table: Any, folder: Path) -> tuple[TrainingSettings, Path | None]:
+    """`start_from` is a key of recipes alone, since a checkpoint holds no path."""
+    if not isinstance(table, dict) or not (key := spelled("start_from", table)):
+        return TrainingSettings.from_table(table), None
+    start = folder / Path(checked(key, table[key], str)).expanduser()
+    return TrainingSettings.from_table({name: value for name, value in table.items() if name != key}), start
+
+
+def _best_checkpoint(source: PathLike) -> Path:
+    best = io.read(source, which="best")
+    assert best.path is not None
+    if not (folder := step_folder(best.path.parent, best.step)).is_dir():
+        raise TimletError(
+            f"{source}: its best step, {best.step:,}, was not saved whole, so it has no optimizer state to resume with. "
+            "To train those weights further, give `timlet train` --start-from with --best"
+        )
+    return folder

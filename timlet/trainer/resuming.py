@@ -1,12 +1,13 @@
 """Decide whether a trainer may go on with some data, and in some run. One run holds one training."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from timlet import io
+from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
+from timlet.io.best import best_name
 from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
 from timlet.network.graph import connect
@@ -14,66 +15,127 @@ from timlet.network.manifest import describe, parse
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Progress
 from timlet.trainer.run_folder import RunFolder
-from timlet.trainer.state import TrainingSettings, TrainingState
+from timlet.trainer.state import TrainingState
+from timlet.trainer.training_settings import TrainingSettings
 
 _DIFFERENCES_SHOWN = 6
+_OTHER_START = "it started from other weights, or they have been changed outside fit, as step does"
 
 
-def check_same_data(state: TrainingState, feed: Feed, loaded_from: Path | None) -> None:
+@dataclass(frozen=True)
+class Loaded:
+    """What `Trainer.load` read. While a run has this `stamp`, it is still that run's newest sound checkpoint."""
+
+    snapshot: io.Snapshot  # without its arrays
+    stamp: object = None
+    data_changes: DataSettings = field(default_factory=DataSettings)
+
+
+@dataclass(frozen=True)
+class Start:
+    """`source` is the checkpoint that the state has come from, and `saved_step` the run's newest."""
+
+    source: str | None
+    saved_step: int
+
+
+def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None, loaded: Loaded | None) -> Start:
+    """Go on from the run where it is ahead of the trainer. Nothing changes until every check has passed."""
+    origin, progress, steps = state.origin(), state.progress, state.stepper.steps
+    if progress.data_digest not in ("", feed.digest) and not loaded:
+        origin = state.digest()  # other data starts another path
+    source = loaded.snapshot.place if loaded and loaded.snapshot.step == steps else None
+    saved_step = 0
+    if run and loaded and not state.is_torn and loaded.stamp == run.stamp():
+        if origin != loaded.snapshot.manifest["state"]["origin_digest"]:
+            raise _refusal(loaded.snapshot, [_OTHER_START])
+        saved_step = loaded.snapshot.step
+    elif run and (newest := run.newest()):
+        _check_same_training(newest, state, feed, origin)
+        saved_step = newest.step
+        if point := _point_to_restore(run, newest, epochs, 0 if state.is_torn else steps):
+            state.restore(point)
+            return Start(point.place, saved_step)
+    progress.origin_digest = origin
+    return Start(source, saved_step)
+
+
+def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> None:
     """A trainer may move on to other data only between two epochs, and not if it was loaded to resume."""
-    progress = state.progress
-    if progress.saw_other_data_than(feed.digest) and (loaded_from or progress.position):
+    if loaded and loaded.data_changes.table():
+        return
+    if (found := data_differences(progress, feed)) and (loaded or progress.position):
         raise TimletError(
-            f"{feed.source or 'the data'}: these are not the training samples of "
-            f"{loaded_from or 'the epoch under way'}. To train further on other data, give the network to a new Trainer"
+            f"{feed.source or 'the data'}: this is not the data of "
+            f"{loaded.snapshot.place if loaded else 'the epoch under way'} ({'; '.join(found)}). To train further on "
+            "it, start a new run from these weights with start_from, or use `timlet resume --set data.source=SRC`"
         )
 
 
-def check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> None:
-    """Refuse a run's checkpoint unless it lies on the trainer's path."""
-    progress, _ = Progress.from_snapshot(saved)
-    with at(saved.place):
-        theirs = _what_decides(saved.manifest)
-    ours = _what_decides(state.recipe() | {"network": feed.network_settings.table()})
+def data_differences(progress: Progress, feed: Feed) -> list[str]:
+    """A run may gain validation samples, since no score so far depends on them."""
     found = []
-    if progress.saw_other_data_than(feed.digest):
-        found.append("the training data is not the same")
-        ours["network"]["scaling"] = theirs["network"]["scaling"]  # learned from the data, so it adds nothing
+    if progress.data_digest not in ("", feed.digest):
+        before, now = progress.epoch_samples, len(feed.train)
+        sizes = f", with {before:,} samples against {now:,}" if before not in (0, now) else ""
+        found.append(f"the training data is not the same{sizes}")
+    if progress.validation_digest not in ("", feed.validation_digest):
+        found.append(f"the validation data is {'not the same' if feed.validation_digest else 'missing'}")
+    return found
+
+
+def _check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> None:
+    """Refuse a run's checkpoint unless it lies on the trainer's path."""
+    progress = Progress.from_snapshot(saved)
+    with at(saved.place):
+        theirs = what_decides(saved.manifest)
+    ours = what_decides(state.recipe() | {"network": feed.network_settings.table()})
+    if found := data_differences(progress, feed):
+        ours["network"] |= {key: value for key, value in theirs["network"].items() if key.endswith("scaling")}
     found += differences(theirs, ours)
     if not found and progress.origin_digest != origin and not _is_new_trainer_for(saved, state):
-        found.append("it started from other weights, or they have been changed outside fit, as step does")
+        found.append(_OTHER_START)
     if found:
-        more = f"; and {len(found) - _DIFFERENCES_SHOWN} more" if len(found) > _DIFFERENCES_SHOWN else ""
-        raise TimletError(
-            f"{saved.place}: the run differs from what is asked now ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more}). "
-            "Train into another folder, or go on with the run as it was with `timlet resume` or Trainer.load"
-        )
+        raise _refusal(saved, found)
 
 
-def point_to_restore(run: RunFolder, newest: io.Snapshot, epochs: int, steps_taken: int) -> io.Snapshot | None:
+def what_decides(manifest: Manifest) -> Manifest:
+    """The settings that fix the steps. They are parsed anew, so a key that an older timlet lacked has its default."""
+    network, layers = parse(manifest)
+    with at("[training]"):
+        training = TrainingSettings.from_table(manifest.get("training", {}))
+    tables = describe(network, connect(layers, network.input_shape))
+    for key in ("name", "classes", "encoding"):  # the data's digest covers what of these matters
+        tables["network"].pop(key, None)
+    return tables | {"training": replace(training, epochs=None).table()}
+
+
+def _refusal(saved: io.Snapshot, found: list[str]) -> TimletError:
+    more = f"; and {len(found) - _DIFFERENCES_SHOWN} more" if len(found) > _DIFFERENCES_SHOWN else ""
+    return TimletError(
+        f"{saved.place}: the run differs from what is asked now ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more}). "
+        "Train into another folder, or go on with the run with `timlet resume`, where --set makes a deliberate change"
+    )
+
+
+def _point_to_restore(run: RunFolder, newest: io.Snapshot, epochs: int, steps_taken: int) -> io.Snapshot | None:
     """The checkpoint that a trainer should become, or None if it is ahead of the run.
 
     Where the run has gone past `epochs`, that is the end of the last epoch asked for. So a script with several calls
     of `fit` sees the same weights after each of them when it runs again.
     """
-    progress, step = Progress.from_snapshot(newest)
-    if step < steps_taken:
+    if newest.step < steps_taken:
         return None
-    if progress.epoch >= epochs and steps_taken <= (wanted := progress.history[epochs - 1].step) < step:
+    history = Progress.from_snapshot(newest).history
+    if len(history) >= epochs and steps_taken <= (wanted := history[epochs - 1].step) < newest.step:
         return run.at_step(wanted) or newest
     return newest
 
 
 def _is_new_trainer_for(saved: io.Snapshot, state: TrainingState) -> bool:
     """As when a notebook's cell runs again, on the network that it has trained."""
-    return state.stepper.steps == 0 and all(
-        np.array_equal(values, saved.arrays.get(name, ())) for name, values in state.network.parameters.items()
+    parameters = state.network.parameters.items()
+    return state.stepper.steps == 0 and any(
+        all(np.array_equal(values, saved.arrays.get(named(name), ())) for name, values in parameters)
+        for named in (str, best_name)
     )
-
-
-def _what_decides(manifest: Manifest) -> Manifest:
-    """The settings that fix the steps. They are parsed anew, so a key that an older timlet lacked has its default."""
-    network, layers = parse(manifest)
-    training = TrainingSettings.from_table(manifest.get("training", {}))
-    tables = describe(replace(network, name="any", classes=None), connect(layers, network.input_shape))
-    return tables | {"training": replace(training, epochs=None).table()}

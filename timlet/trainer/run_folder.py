@@ -1,10 +1,11 @@
 """The folder of a run: its `step-<number>` checkpoints, `metrics.csv` and `log.jsonl`."""
 
 import contextlib
-import fcntl
 import json
+import os
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from io import FileIO
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from timlet.io.checkpoint import is_checkpoint
 from timlet.io.sources import checkpoints_of, step_folder
 from timlet.messages import say
 from timlet.trainer.progress import Epoch
+from timlet.trainer.run_lock import locked
 
 _LOG, _METRICS = "log.jsonl", "metrics.csv"
 T = TypeVar("T")
@@ -24,34 +26,34 @@ T = TypeVar("T")
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._files: dict[str, FileIO] = {}  # open to append, while it is held
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Be the run's one writer. The lock ends with the process, however that ends."""
+        """Be the run's one writer."""
         with at(self.path):
             self._check_usable()
-            self.path.mkdir(parents=True, exist_ok=True)
-            log = (self.path / _LOG).open("a")
-        with log:
-            with at(self.path):
-                try:
-                    fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError as error:
-                    raise TimletError("another process is training this run") from error
-            try:
+            commit.make_folder(self.path)
+        try:
+            with locked(self._opened(_LOG), self.path):
                 yield
-            finally:
-                fcntl.flock(log, fcntl.LOCK_UN)  # closing is not enough: a forked child may still have it open
+        finally:
+            while self._files:
+                self._files.popitem()[1].close()
 
     def newest(self) -> io.Snapshot | None:
         """The newest sound checkpoint, or None for a run that has saved nothing yet."""
-        if not (folders := checkpoints_of(self.path)):
-            return None
-        snapshot = io.read(self.path)
-        snapshot.require_level(3, "resuming")
-        if folders.get(snapshot.step) != snapshot.path:
-            raise TimletError(f"{snapshot.place}: this folder holds step {snapshot.step}; move it out of the run")
+        with at(self.path):
+            if not checkpoints_of(self.path):
+                return None
+        snapshot = io.read(self.path, which="last")
+        self.check_resumable(snapshot)
         return snapshot
+
+    def check_resumable(self, snapshot: io.Snapshot) -> None:
+        snapshot.require_level(3, "resuming")
+        if snapshot.path and snapshot.step not in (-1, int(snapshot.path.name.removeprefix("step-"))):
+            raise TimletError(f"{snapshot.place}: this folder holds step {snapshot.step}; move it out of the run")
 
     def at_step(self, step: int) -> io.Snapshot | None:
         """That step's checkpoint, if it is still there and sound."""
@@ -60,6 +62,14 @@ class RunFolder:
             if snapshot.step == step:
                 return snapshot
         return None
+
+    def stamp(self) -> object:
+        """Something that differs once a checkpoint has been added or replaced."""
+        with contextlib.suppress(OSError, ValueError):
+            step, folder = max(checkpoints_of(self.path).items())
+            status = folder.stat()
+            return step, status.st_dev, status.st_ino, status.st_ctime_ns
+        return object()
 
     def tidy(self, saved_step: int, history: Iterable[Epoch]) -> None:
         """Put the folder in order for going on from `history`. Checkpoints after `saved_step` are damaged ones."""
@@ -71,9 +81,9 @@ class RunFolder:
                     aside = folder.rename(next(name for name in names if not name.exists()))
                     say(f"Kept the damaged checkpoint as {aside}")
             commit.replace_file(self.path / _METRICS, "".join(map(_csv_line, [Epoch._fields, *history])).encode())
-
-    def save(self, snapshot: io.Snapshot, step: int) -> None:
-        io.write(snapshot, step_folder(self.path, step))
+            log = self._opened(_LOG)
+            if (end := log.seek(0, os.SEEK_END)) and os.pread(log.fileno(), 1, end - 1) != b"\n":
+                self._append(_LOG, "\n")  # a power cut tore its last line
 
     def add_metrics(self, epoch: Epoch) -> None:
         self._append(_METRICS, _csv_line(epoch))
@@ -82,18 +92,42 @@ class RunFolder:
         entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "event": event, **details}
         self._append(_LOG, json.dumps(entry) + "\n")
 
+    def logged(self, *words: str) -> Iterator[dict[str, Any]]:
+        """The entries of the log that have one of these words as a key or a value, oldest first."""
+        quoted = [json.dumps(word).encode() for word in words]
+        if (self.path / _LOG).is_file():
+            with at(self.path / _LOG), (self.path / _LOG).open("rb") as log:
+                for line in log:
+                    with contextlib.suppress(ValueError, RecursionError):  # a line may be torn
+                        if any(word in line for word in quoted) and isinstance(entry := json.loads(line), dict):
+                            yield entry
+
     def last_logged(self, key: str, kind: type[T]) -> T | None:
         """What the run was last started with, such as its "data" or its "epochs"."""
         found = None
-        with contextlib.suppress(OSError), (self.path / _LOG).open("rb") as log:
-            for line in log:
-                with contextlib.suppress(ValueError, KeyError, TypeError):  # a line may be torn
-                    found = json.loads(line)[key]
+        for entry in self.logged(key):
+            found = entry.get(key, found)
         return found if isinstance(found, kind) else None
 
+    def _opened(self, name: str) -> FileIO:
+        if name not in self._files:
+            with at(self.path / name):
+                if (self.path / name).is_symlink():
+                    raise TimletError("this is a link, and a run writes only inside its own folder")
+                self._files[name] = FileIO(self.path / name, "a+")
+        return self._files[name]
+
     def _append(self, name: str, line: str) -> None:
-        with at(self.path / name), (self.path / name).open("a") as file:
-            file.write(line)
+        """In one write, so that no kill can tear it. A full disk can, and then the part is taken back."""
+        file, content = self._opened(name), line.encode()
+        rest = content
+        try:
+            while rest:
+                rest = rest[os.write(file.fileno(), rest) :]
+        except OSError:
+            with at(self.path / name):
+                file.truncate(file.seek(0, os.SEEK_END) - (len(content) - len(rest)))
+                raise
 
     def _check_usable(self) -> None:
         if self.path.is_file():

@@ -9,7 +9,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class StopRequests:
-    """Notes the first signal. It gives the caller's handlers back at once, so a second one acts as it would have."""
+    """Notes the first signal. After it, only Ctrl-C acts at once: schedulers and `timeout` repeat their signals."""
 
     def __init__(self) -> None:
         self.received: int | None = None
@@ -30,9 +30,11 @@ class StopRequests:
         raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        self.received = number
-        self._restore()
+        if self.received and number == signal.SIGINT:
+            self._restore()
+            raise KeyboardInterrupt
+        self.received = self.received or number
 
     def _restore(self) -> None:
-        while self._callers_handlers:
-            signal.signal(*self._callers_handlers.popitem())
+        for number, handler in self._callers_handlers.items():
+            signal.signal(number, handler)

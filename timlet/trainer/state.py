@@ -2,52 +2,86 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import Meta
 
 from timlet import io
 from timlet.arrays import digest_of
-from timlet.errors import at
+from timlet.datasets import DataSettings
+from timlet.datasets.named import name_of
+from timlet.errors import TimletError, at
+from timlet.io.best import best_name
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
+from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
-from timlet.settings import Count, Settings
-from timlet.trainer.optimizers import Adam, Optimizer
+from timlet.trainer import callbacks
 from timlet.trainer.progress import Progress
+from timlet.trainer.schedules import Curve
+from timlet.trainer.training_settings import TrainingSettings
 
 if TYPE_CHECKING:
     from timlet.trainer.stepper import Stepper
 
-
-class TrainingSettings(Settings):
-    """The [training] table."""
-
-    batch_size: Annotated[int, Meta(ge=1, le=1 << 20, description="a whole number from 1 to 1,048,576")] = 64
-    epochs: Count | None = None
-    optimizer: Optimizer = Adam()
-
-
-class DataSettings(Settings):
-    """The [data] table. A checkpoint records only a name there: a path belongs in the run's log."""
-
-    source: str | None = None
+CONFUSION = f"{TRAINER}/confusion"
 
 
 class TrainingState:
     def __init__(self, network: Network, settings: TrainingSettings) -> None:
         network.label_shape()  # refuses a network that has no cost layer
         self.network, self.settings = network, settings
-        self.progress = Progress()
+        self.frozen = settings.frozen_among([node.name for node in network.nodes])
+        self.has_accuracy = getattr(network.nodes[-1].layer, "labels", "classes") in ("classes", "flags")
+        if settings.monitor == "validation_accuracy" and not self.has_accuracy:
+            raise TimletError(f'monitor: {network.nodes[-1].name} gives no accuracy, so monitor "validation_cost"')
+        self.progress = Progress.start()
         self.data = DataSettings()
+        self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
+        self.confusion: io.Record | None = None  # of the latest validation
+        self.unsaved_changes: list[str] = []
+        self.is_torn = False  # an exception cut short the work between two steps
         self._left_by_fit = ""
 
     @cached_property
     def stepper(self) -> "Stepper":
         from timlet.trainer.stepper import Stepper  # loads LLVM, which only running needs
 
-        return Stepper(self.network, self.settings.optimizer, self.settings.batch_size)
+        settings = self.settings
+        return Stepper(self.network, settings.optimizer, settings.batch_size)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """0 until `fit` has seen the data."""
+        return -(-self.progress.epoch_samples // self.settings.batch_size)
+
+    @property
+    def batches_done(self) -> int:
+        """The steps that the place in the data stands for. Calls of `step` don't move it."""
+        return self.progress.epoch * self.steps_per_epoch - (-self.progress.position // self.settings.batch_size)
+
+    def curve(self) -> Curve:
+        """The schedule's rates, for the data and the epochs as they are now."""
+        rate, schedule = self.settings.optimizer.learning_rate, self.settings.schedule
+        return schedule.curve(rate, self.steps_per_epoch, self.settings.epochs or 0) if schedule else lambda _: rate
+
+    def next_rate(self, curve: Curve) -> float:
+        counts_steps = self.settings.schedule and self.settings.schedule.unit == "steps"
+        return self.progress.rate_scale * curve(self.stepper.steps if counts_steps else self.batches_done)
+
+    def keep_best_weights(self) -> None:
+        self.best_weights = {
+            name: io.Record(record.values.copy(), 3, record.axes)
+            for name, record in self.network.storage.records.items()
+        }
+
+    def take_best_weights(self) -> None:
+        for name, record in self.best_weights.items():
+            self.network.parameters[name][...] = record.values
+
+    def note_change(self, change: str) -> None:
+        self.progress.changes.append(f"step {self.stepper.steps}: {change}")
+        self.unsaved_changes.append(change)
 
     def origin(self) -> str:
         """A digest of the state as it was when something other than `fit` last made or changed it.
@@ -69,25 +103,42 @@ class TrainingState:
 
     def recipe(self) -> Manifest:
         network = describe(self.network.settings, self.network.nodes)
-        data = {"data": self.data.table()} if self.data.source else {}
+        data = {"data": table} if (table := _without_paths(self.data)) else {}
         return {"network": network["network"], "training": self.settings.table(), **data, "layer": network["layer"]}
 
     def live_snapshot(self, level: int, origin: str | None = None) -> io.Snapshot:
         """A snapshot whose arrays are the live ones. `fit` passes the origin, which it knows."""
         if (level := checked_level(level)) < 3:
             return replace(self.network.live_snapshot(level), manifest=self.recipe())
-        progress = replace(self.progress, origin_digest=origin or self.origin())
-        tables = {"state": progress.table(self.stepper.steps), "trace": {"samples": self.stepper.samples}}
-        records = self.network.storage.records | self.stepper.replay() | progress.records()
-        return io.Snapshot(3, self.recipe() | tables, records)
+        progress, stepper = self.progress, self.stepper
+        plain_values, callbacks_arrays = callbacks.stored(progress.callbacks)
+        table = progress.table(stepper.steps, origin_digest=origin or self.origin(), callbacks=plain_values)
+        records = self.network.storage.records | stepper.replay()
+        if progress.best:
+            records |= {best_name(name): record for name, record in self.best_weights.items()}
+        records |= callbacks_arrays | ({CONFUSION: self.confusion} if self.confusion else {}) | progress.records()
+        return io.Snapshot(3, self.recipe() | {"state": table, "trace": {"samples": stepper.samples}}, records)
 
     def restore(self, snapshot: io.Snapshot) -> None:
         """Become a level-3 checkpoint of the same layers and settings."""
-        progress, steps = Progress.from_snapshot(snapshot)
+        progress, manifest = Progress.from_snapshot(snapshot), snapshot.manifest
+        progress.callbacks = callbacks.restored(self.settings.callbacks, progress.callbacks, snapshot)
         with at(snapshot.place):
-            self.network.adopt(NetworkSettings.from_table(snapshot.manifest["network"]))
-            self.data = DataSettings.from_table(snapshot.manifest.get("data", {}))
+            self.network.adopt(NetworkSettings.from_table(manifest["network"]))
+            self.data = DataSettings.from_table(_without_paths(DataSettings.from_table(manifest.get("data", {}))))
+            self.settings = replace(self.settings, epochs=manifest.get("training", {}).get("epochs"))
         self.network.restore_parameters(snapshot)
-        self.stepper.restore(snapshot, steps)
-        self.progress = progress
+        self.stepper.restore(snapshot, snapshot.step)
+        if progress.best:
+            self.keep_best_weights()
+            for name, record in self.best_weights.items():
+                snapshot.copy_into(best_name(name), record.values)
+        self.progress, self.confusion = progress, snapshot.records.get(CONFUSION)
+        self.unsaved_changes, self.is_torn = [], False
         self.mark_on_path()
+
+
+def _without_paths(data: DataSettings) -> dict[str, Any]:
+    """A path belongs in the run's log. A checkpoint neither tells one nor is believed about one."""
+    paths = data.paths()
+    return {key: value for key, value in data.table().items() if key not in paths or name_of(value)}

@@ -1,34 +1,41 @@
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from timlet import datasets, io
-from timlet.datasets import Dataset, Split
-from timlet.datasets.sources import name_of
+from timlet import io
+from timlet.datasets import Augment, Data, DataSettings
 from timlet.errors import TimletError, at
 from timlet.io.sources import is_run
 from timlet.messages import say
 from timlet.network import Network
 from timlet.settings import Count, checked
+from timlet.trainer import intake
+from timlet.trainer.callbacks import Callback
+from timlet.trainer.changes import changed, note_changes
 from timlet.trainer.feed import Feed
+from timlet.trainer.fine_tuning import Transfer, load_parameters
 from timlet.trainer.fitting import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
-from timlet.trainer.progress import Epoch
-from timlet.trainer.resuming import check_same_data
+from timlet.trainer.patience import EarlyStopping, ReduceOnPlateau
+from timlet.trainer.progress import Epoch, Progress
+from timlet.trainer.resuming import Loaded
 from timlet.trainer.run_folder import RunFolder
-from timlet.trainer.state import TrainingSettings, TrainingState
-
-Data: TypeAlias = Dataset | Split | str | os.PathLike[str]
+from timlet.trainer.run_writer import Keeping
+from timlet.trainer.schedules import Schedule
+from timlet.trainer.state import TrainingState
+from timlet.trainer.training_settings import Monitor, TrainingSettings
 
 
 class Trainer:
     """Trains a network. With a `run_dir`, `fit` saves there and resumes from there.
 
-    A run saves at the end of each epoch, and also after every `save_every` steps.
+    A run saves by elapsed time, or else every `save_every` steps, and keeps its `keep_last` newest checkpoints.
+    `start_from` loads another network's parameters, for fine-tuning. The other keywords are the keys of [training].
     """
 
     def __init__(
@@ -39,34 +46,66 @@ class Trainer:
         run_dir: str | os.PathLike[str] | None = None,
         *,
         epochs: int | None = None,
+        shards: int = 1,
+        frozen: Sequence[str] = (),
+        schedule: Schedule | None = None,
+        monitor: Monitor = "validation_cost",
+        plateau: ReduceOnPlateau | None = None,
+        early_stopping: EarlyStopping | None = None,
+        augment: Augment | None = None,
+        callbacks: Sequence[Callback] = (),
+        start_from: io.Source | Network | None = None,
         save_every: int | None = None,
+        keep_last: int | str | None = None,
     ) -> None:
         if not isinstance(network, Network):
             raise TimletError(f"Trainer takes a Network, not {network!r}; to go on from a checkpoint, use Trainer.load")
-        self._state = TrainingState(network, TrainingSettings(batch_size, epochs, optimizer))
-        self.run_dir = run_dir
-        self.save_every = save_every
-        self._loaded_from: Path | None = None
-        self._planned_epochs = self._state.settings.epochs
+        steering = schedule, monitor, plateau, early_stopping
+        settings = TrainingSettings(batch_size, epochs, optimizer, shards, frozen, *steering, augment, callbacks)
+        self._state = TrainingState(network, settings)
+        self.run_dir, self.save_every, self.keep_last = run_dir, save_every, keep_last
+        self._loaded: Loaded | None = None
+        self._planned_epochs = settings.epochs
+        self.transfer: Transfer | None = None
+        if start_from is not None:
+            self.transfer = load_parameters(network, start_from, self._state.frozen)
+            for line in self.transfer.lines():
+                say(line)
 
     @classmethod
-    def load(cls, source: io.Source, run_dir: str | os.PathLike[str] | None = None) -> Self:
+    def load(
+        cls,
+        source: io.Source,
+        run_dir: str | os.PathLike[str] | None = None,
+        *,
+        changes: Mapping[str, Any] | None = None,
+    ) -> Self:
         """A trainer that goes on exactly from a level-3 checkpoint, or from a run's newest sound one.
 
-        Loaded from a run, it goes on saving there unless `run_dir` names another folder.
+        Loaded from a run, it goes on saving there unless `run_dir` names another folder. `changes` are deliberate
+        ones to its settings, as in {"learning_rate": 1e-4}.
         """
-        snapshot = io.read(source)
-        snapshot.require_level(3, "resuming")
-        if run_dir is None and not isinstance(source, io.Snapshot) and is_run(source):
-            run_dir = source
+        run = RunFolder(Path(source).expanduser()) if not isinstance(source, io.Snapshot) and is_run(source) else None
+        stamp = run and run.stamp()
+        saved = io.read(source, which="last")
+        saved.require_level(3, "resuming")
+        Progress.from_snapshot(saved)  # refuses a bare trace
+        if run and run_dir is None:
+            run.check_resumable(saved)
+            run_dir = run.path
+        snapshot, data_changes = changed(saved, changes) if changes else (saved, DataSettings())
         with at(f"{snapshot.place}: [training]"):
             settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
         trainer = cls(Network.from_snapshot(snapshot), run_dir=run_dir, **vars(settings))
         trainer._state.restore(snapshot)
-        trainer._loaded_from = snapshot.path
+        trainer._loaded = Loaded(replace(saved, records={}), stamp, data_changes) if saved.path or changes else None
+        if changes:
+            note_changes(trainer._state, saved.manifest)
         # A run that was extended may have lost, or not yet made, the first checkpoint that says so.
-        if trainer.run_dir and (epochs := RunFolder(trainer.run_dir).last_logged("epochs", int)):
-            trainer._planned_epochs = epochs
+        saved_epochs = saved.manifest.get("training", {}).get("epochs")
+        if trainer.run_dir and not any(key.split(".")[-1] == "epochs" for key in changes or ()):
+            trainer._planned_epochs = RunFolder(trainer.run_dir).last_logged("epochs", int) or saved_epochs
+        trainer._state.settings = replace(trainer._state.settings, epochs=saved_epochs)
         return trainer
 
     @property
@@ -99,6 +138,11 @@ class Trainer:
         return self._state.stepper.steps
 
     @property
+    def learning_rate(self) -> float:
+        """The next step's."""
+        return self._state.next_rate(self._state.curve())
+
+    @property
     def history(self) -> list[Epoch]:
         return list(self._state.progress.history)
 
@@ -108,38 +152,37 @@ class Trainer:
         y: ArrayLike | None = None,
         *,
         epochs: int | None = None,
-        validation: Split | tuple[ArrayLike, ArrayLike] | None = None,
+        validation: Any = None,
         save_every: int | None = None,
+        keep_last: int | str | None = None,
         progress: bool = True,
     ) -> FitResult:
-        """Train until `epochs` are done in all: `fit(dataset)`, `fit("digits")` or `fit(x, y)`.
+        """Train until `epochs` are done in all: `fit(dataset)`, `fit("digits")`, `fit(x, y)`, or `fit(x)` with no labels.
 
-        Every training sample is used, and none is held out. A loaded trainer knows its epochs, and its data if that
-        has a name or is in the run's log. A signal to stop ends the step, saves, and then raises.
+        A loaded trainer knows its epochs, and its data if that has a name or is in the run's log. A signal to stop
+        ends the step, saves, and then raises.
         """
-        dataset = self._dataset(data, y)
-        if validation is not None:
-            with at("validation"):
-                dataset = replace(dataset, validation=Split.of(validation), source=None)  # no longer what it names
-        epochs = self._planned_epochs if epochs is None else checked("epochs", epochs, Count)
+        feed = self._feed(data, y, validation)
+        epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
         if epochs is None:
             raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
-        save_every = checked("save_every", self.save_every if save_every is None else save_every, Count | None)
-        feed = Feed(dataset, self.network)
-        check_same_data(self._state, feed, self._loaded_from)
-        if self._loaded_from and not self.run_dir and progress:
+        keeping = Keeping(
+            self.save_every if save_every is None else save_every, self.keep_last if keep_last is None else keep_last
+        )
+        if self._loaded and not self.run_dir and progress:
             say("This trainer has no run_dir, so fit saves nothing.")
         self._planned_epochs = epochs
         run = RunFolder(self.run_dir) if self.run_dir else None
-        return Fit(self._state, feed, epochs, run, save_every, progress)()
+        return Fit(self._state, feed, epochs, run, self._loaded, keeping, progress)()
 
-    def step(self, x: ArrayLike, y: ArrayLike) -> float:
+    def step(self, x: ArrayLike, y: ArrayLike | None = None) -> float:
         """One update on a batch of any size. Returns its mean cost before the update.
 
-        It learns no scaling: a network that has none yet takes its input as it is from now on.
+        It calls no callback, and learns no scaling: a network that has none yet takes its input as it is from now on.
         """
         network, stepper = self.network, self._state.stepper
         stepper.load(*network.checked_batch(x, y))
+        stepper.learning_rate = self.learning_rate
         stepper.step()
         if network.scaling == "standardize":
             network.adopt(replace(network.settings, scaling="none"))
@@ -168,24 +211,22 @@ class Trainer:
         attributes = {name: value for name, value in vars(self).items() if name != "_state"}
         return type(self).load, (self.snapshot(),), attributes
 
-    def _dataset(self, data: Any, y: ArrayLike | None) -> Dataset:
-        is_source = isinstance(data, Dataset | Split | str | os.PathLike)
-        if data is not None and is_source == (y is not None):
-            raise TimletError("fit takes a data set, as in fit(data, epochs=5), or two arrays: fit(x, y, epochs=5)")
-        if data is None:
-            return self._known_data()
-        if isinstance(data, str | os.PathLike):
-            return datasets.load(data)
-        with at("the train data"):
-            return data if isinstance(data, Dataset) else Dataset(data if is_source else Split.of((data, y)))
-
-    def _known_data(self) -> Dataset:
-        if self._state.data.source:
-            return datasets.load(self._state.data.source)
-        for run in filter(None, [self.run_dir, self._loaded_from and self._loaded_from.parent]):
-            if source := RunFolder(run).last_logged("data", str):
-                if not name_of(source) and not Path(source).exists():
-                    raise TimletError(f"{run}: its data is no longer at {source}; say where it is now with --data")
-                return datasets.load(source)
-        place = f"{self._loaded_from}: it doesn't record where its data is, so " if self._loaded_from else ""
-        raise TimletError(f"{place}say what to train on: --data, or the first argument of fit")
+    def _feed(self, data: Any, y: ArrayLike | None, validation: Any) -> Feed:
+        state, loaded = self._state, self._loaded
+        feed = intake.feed_for(
+            self.network,
+            data,
+            y,
+            validation,
+            needs_validation=state.settings.needs_validation,
+            augment=state.settings.augment,
+            recorded=loaded.data_changes.over(state.data) if loaded else state.data,
+            run_dir=self.run_dir,
+            loaded_from=loaded.snapshot.path if loaded else None,
+        )
+        # A head that was loaded has its classes in the source's order, whatever order this data has them in.
+        inherited, found = self.transfer and self.transfer.classes, feed.network_settings.classes
+        if inherited and found and not self.network.settings.classes and set(found) == set(inherited):
+            self.network.adopt(replace(self.network.settings, classes=inherited))
+            return feed if found == inherited else self._feed(data, y, validation)
+        return feed

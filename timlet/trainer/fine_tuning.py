@@ -1,0 +1,108 @@
+"""Start a network from another's parameters, matched by layer name."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet import io
+from timlet.errors import TimletError, at
+from timlet.messages import counted, shape_text
+from timlet.network import Network, Scaling
+from timlet.network.manifest import NetworkSettings
+
+_NAMES_SHOWN = 8
+_Layers = dict[str, dict[str, NDArray[Any]]]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Of the layers that have parameters: those `loaded`, those left `fresh` and why, and the source's `unused` ones.
+
+    `classes` are the source's, where the layer that gives them was loaded.
+    """
+
+    source: str
+    loaded: list[str]
+    fresh: dict[str, str]
+    unused: list[str]
+    keeps_scaling: bool
+    classes: tuple[str | int, ...] | None
+
+    def lines(self) -> list[str]:
+        lines = [f"Starting from {self.source}: loaded {counted(len(self.loaded), 'layer')} ({_some(self.loaded)})."]
+        lines += [f"  {name} starts anew: {reason}." for name, reason in self.fresh.items()]
+        if self.unused:
+            lines.append(f"  Not used: {_some(self.unused)}.")
+        scaling = "is the source's" if self.keeps_scaling else "is not the one that these weights were trained with"
+        return [*lines, f"  The input scaling {scaling}."]
+
+
+def load_parameters(network: Network, source: io.Source | Network, frozen: Collection[str] = ()) -> Transfer:
+    """Copy each layer whose name and arrays' shapes are the same in `source`. Nothing changes if it raises.
+
+    A network that would learn its input scaling takes the source's. A `frozen` layer must be among those loaded.
+    """
+    snapshot = source.live_snapshot(2) if isinstance(source, Network) else io.read(source, level=2)
+    snapshot.require_level(2, "fine-tuning")
+    ours = _by_layer(network.parameters)
+    theirs = _by_layer({name: record.values for name, record in snapshot.records.items() if record.level == 2})
+    fresh = {name: reason for name, arrays in ours.items() if (reason := _mismatch(arrays, theirs.get(name)))}
+    loaded = [name for name in ours if name not in fresh]
+    with at(snapshot.place):
+        if not loaded:
+            reasons = _some([f"{name}: {reason}" for name, reason in fresh.items()], "; ")
+            raise TimletError(f"none of its layers ({_some(theirs)}) fits this network ({reasons})")
+        if stuck := [name for name in fresh if name in frozen]:
+            raise TimletError(f"{stuck[0]} is frozen, so it would stay untrained, as {fresh[stuck[0]]}")
+        learned = NetworkSettings.from_table(snapshot.manifest["network"])
+    has_head = list(ours)[-1] in loaded
+    network.adopt(_inherited(network.settings, learned, has_head))
+    for name in loaded:
+        for slot, values in ours[name].items():
+            values[...] = theirs[name][slot]
+    keeps_scaling = _as_applied(network.scaling) == _as_applied(learned.scaling)
+    place = snapshot.place + ("" if snapshot.best_step is None else f" (its best weights, from step {snapshot.step:,})")
+    classes = learned.classes if has_head and len(learned.classes or ()) == network.output_shape[-1] else None
+    return Transfer(place, loaded, fresh, [name for name in theirs if name not in ours], keeps_scaling, classes)
+
+
+def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_head: bool) -> NetworkSettings:
+    """What the loaded weights presume, wherever our settings leave it to be learned."""
+    if ours.scaling == "standardize" and ours.input_shape[-1] == theirs.input_shape[-1]:
+        ours = replace(ours, scaling=theirs.scaling)
+    return ours
+
+
+def _as_applied(scaling: Any) -> Any:
+    return Scaling() if scaling == "none" else scaling
+
+
+def _by_layer(arrays: Mapping[str, NDArray[Any]]) -> _Layers:
+    layers: _Layers = {}
+    for name, values in arrays.items():
+        layer, _, slot = name.rpartition("/")
+        layers.setdefault(layer, {})[slot] = values
+    return layers
+
+
+def _mismatch(ours: dict[str, NDArray[Any]], theirs: dict[str, NDArray[Any]] | None) -> str | None:
+    if theirs is None:
+        return "the source has no layer of that name with parameters"
+    if set(ours) != set(theirs):
+        return f"it has {_some(ours)} here, but {_some(theirs)} there"
+    for slot, values in ours.items():
+        other = theirs[slot]
+        if other.shape != values.shape:
+            return f"its {slot} array is {shape_text(values.shape)} here, but {shape_text(other.shape)} there"
+        if other.dtype != values.dtype or not np.isfinite(other).all():
+            return f"its {slot} array there is not of finite {values.dtype} values"
+    return None
+
+
+def _some(names: Iterable[str], separator: str = ", ") -> str:
+    names = list(names)
+    more = f"{separator}and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return separator.join(names[:_NAMES_SHOWN]) + more

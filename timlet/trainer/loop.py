@@ -1,0 +1,104 @@
+"""Steps and epochs, and the choices that follow from their scores. It reads no clock, and writes and prints nothing."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from timlet.io import Record
+from timlet.io.best import EARLY_STOPPING
+from timlet.io.level1 import Best
+from timlet.trainer.callbacks import RunView, hooks
+from timlet.trainer.feed import Feed
+from timlet.trainer.patience import Wait
+from timlet.trainer.progress import Epoch
+from timlet.trainer.state import TrainingState
+
+
+class Loop:
+    """After `prepare` and after each `advance`, the state is whole, and the next batch, which a save traces, is loaded."""
+
+    def __init__(self, state: TrainingState, feed: Feed, epochs: int) -> None:
+        self._state, self._feed, self._epochs = state, feed, epochs
+        self._stepper, self._progress, self._settings = state.stepper, state.progress, state.settings
+        self._curve, self._samples = state.curve(), len(feed.train)
+        context = state.settings.callbacks, state.progress.callbacks, state.network, state.progress
+        self._after_step, self._after_epoch = hooks("after_step", *context), hooks("after_epoch", *context)
+        self._rate_moves = bool(state.settings.schedule or self._after_step)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self._progress.history) >= self._epochs or bool(self._progress.stopped_by)
+
+    def prepare(self) -> Epoch | None:
+        """Gives the epoch that this has ended, if any."""
+        return self._move_on(sets_rate=True)
+
+    def advance(self) -> Epoch | None:
+        """Take one step. Gives the epoch that it has ended, if any."""
+        stepper = self._stepper
+        before = stepper.steps
+        try:
+            stepper.step()
+        finally:  # a second Ctrl-C lands just here, and must not part the weights from the position
+            if stepper.steps > before:
+                self._progress.add_step(stepper.samples, *stepper.totals)
+                self._state.is_torn = bool(self._after_step)
+        if self._after_step:
+            self._call(self._after_step)
+            self._state.is_torn = False
+        return self._move_on(self._rate_moves)
+
+    def _move_on(self, sets_rate: bool) -> Epoch | None:
+        progress = self._progress
+        ended = self._end_epoch() if progress.position >= self._samples else None
+        if sets_rate or ended:
+            self._stepper.learning_rate = self._state.next_rate(self._curve)
+        self._stepper.load(*self._feed.batch(len(progress.history), progress.position, self._settings.batch_size))
+        return ended
+
+    def _end_epoch(self) -> Epoch:
+        state, progress, validation = self._state, self._progress, self._feed.validation
+        scores = state.network.evaluate_checked(*validation) if validation else None
+        epoch = Epoch(
+            epoch=progress.epoch + 1,
+            step=self._stepper.steps,
+            train_cost=progress.cost_sum / progress.position,
+            train_accuracy=progress.accuracy_sum / progress.position if state.has_accuracy else None,
+            validation_cost=scores.cost if scores else None,
+            validation_accuracy=scores.accuracy if scores else None,
+            learning_rate=self._stepper.learning_rate,
+        )
+        state.is_torn = True
+        progress.add_epoch(epoch)
+        if (confusion := getattr(scores, "confusion", None)) is not None:
+            state.confusion = Record(np.asarray(confusion, np.int64), 3, ("labels", "predictions"))
+        if scores:
+            self._judge(epoch)
+        self._call(self._after_epoch)
+        state.is_torn = False
+        return epoch
+
+    def _judge(self, epoch: Epoch) -> None:
+        progress, settings = self._progress, self._settings
+        sign = -1 if settings.monitor == "validation_accuracy" else 1
+        score = getattr(epoch, settings.monitor)
+        if math.isfinite(score) and (not progress.best or sign * score < sign * progress.best.score):
+            self._state.keep_best_weights()
+            progress.best = Best(epoch.epoch, epoch.step, score)
+        if plateau := settings.plateau:
+            progress.plateau = wait = progress.plateau or Wait()
+            rate = settings.optimizer.learning_rate
+            progress.rate_scale = plateau.next_scale(wait, sign * score, progress.rate_scale, rate)
+        if stopping := settings.early_stopping:
+            progress.early_stopping = wait = progress.early_stopping or Wait()
+            wait.note(sign * score, stopping.min_delta)
+            if stopping.is_due(wait):
+                progress.stopped_by = EARLY_STOPPING
+
+    def _call(self, methods: list[tuple[Callable[[RunView], None], RunView]]) -> None:
+        stepper = self._stepper
+        for method, run in methods:
+            run.step, run.learning_rate = stepper.steps, stepper.learning_rate
+            run.cost = stepper.totals[0] / stepper.samples
+            method(run)

@@ -1,0 +1,81 @@
+"""All that `fit` writes into its run."""
+
+import time
+from dataclasses import dataclass
+
+from timlet.errors import TimletError
+from timlet.messages import say
+from timlet.settings import Count, checked
+from timlet.trainer.progress import Epoch
+from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.saving import DEFAULT_KEEP_LAST, Cadence, KeepLast, Shelf
+from timlet.trainer.state import TrainingState
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """How a run is written. None of it changes a result."""
+
+    save_every: int | None = None
+    keep_last: int | str | None = None
+
+    def __post_init__(self) -> None:
+        vars(self)["save_every"] = checked("save_every", self.save_every, Count | None)
+        vars(self)["keep_last"] = checked("keep_last", self.keep_last, KeepLast | None)
+
+
+class RunWriter:
+    """For a run that is held, and whose newest sound checkpoint is of `saved_step`, or 0."""
+
+    def __init__(self, run: RunFolder, state: TrainingState, saved_step: int, keeping: Keeping) -> None:
+        self.run, self._state, self._saved_step = run, state, saved_step
+        keep_last = keeping.keep_last or run.last_logged("keep_last", object) or DEFAULT_KEEP_LAST
+        self._keep_last = checked("keep_last", keep_last, KeepLast)
+        self._shelf, self._cadence = Shelf(run, self._keep_last), Cadence(keeping.save_every)
+
+    def begin(self, **asked: object) -> None:
+        state, step = self._state, self._state.stepper.steps
+        if self._shelf.had_reached and not step:
+            say(f"{self.run.path} had reached step {self._shelf.had_reached:,}, but has no checkpoint. It starts anew.")
+        self.run.tidy(self._saved_step, state.progress.history)
+        self.log("resume" if step else "start", **asked, keep_last=self._keep_last)
+
+    def note_changes(self) -> None:
+        """The checkpoint from before them stays, as a way back."""
+        self._shelf.spare(self._state.stepper.steps, "change", changes=self._state.unsaved_changes)
+
+    def add_epoch(self, epoch: Epoch, seconds: float) -> None:
+        self.run.add_metrics(epoch)
+        self.log("epoch", epoch=epoch.epoch, seconds=round(seconds, 4))
+
+    def is_due(self, step: int) -> bool:
+        """A change is saved with its first step, so that a plain resume goes on with it."""
+        return self._cadence.is_due(step) or bool(self._state.unsaved_changes)
+
+    def save(self) -> None:
+        """Unless this step is saved already."""
+        state, started = self._state, time.monotonic()
+        if state.stepper.steps <= self._saved_step:
+            return
+        snapshot = state.live_snapshot(3, state.progress.origin_digest)
+        try:
+            self._shelf.add(snapshot)
+        except TimletError as error:
+            whole = f"The run is whole up to step {self._saved_step:,}, and resumes from there"
+            raise TimletError(f"{error}. {whole if self._saved_step else 'The run has no checkpoint yet'}") from error
+        self._saved_step, state.unsaved_changes = snapshot.step, []
+        self._prune()
+        self._cadence.note_save(time.monotonic() - started)
+
+    def end(self) -> None:
+        """Where a call of `fit` ended stays for good, so that a script with several calls can repeat each."""
+        self.save()
+        self._shelf.spare(self._saved_step, "end")
+        self._prune()
+
+    def log(self, event: str, **details: object) -> None:
+        self.run.log(event, step=self._state.stepper.steps, **details)
+
+    def _prune(self) -> None:
+        best = self._state.progress.best
+        self._shelf.prune([best.step] if best else [])

@@ -1,0 +1,72 @@
+"""Fit the state to what `fit` is asked now, and say whether going on is exact."""
+
+from dataclasses import replace
+
+from timlet.io.best import EARLY_STOPPING
+from timlet.messages import counted
+from timlet.trainer.feed import Feed
+from timlet.trainer.resuming import Start, data_differences
+from timlet.trainer.state import TrainingState
+from timlet.version import NUMERICS
+
+
+def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool) -> None:
+    progress, network = state.progress, state.network
+    for difference in data_differences(progress, feed) if is_deliberate else ():
+        state.note_change(difference)
+    if progress.validation_digest != feed.validation_digest:
+        progress.forget_scores()
+        state.confusion = None
+    network.adopt(replace(feed.network_settings, classes=feed.network_settings.classes or network.settings.classes))
+    state.data, progress.epoch_samples = feed.settings, len(feed.train)
+    progress.data_digest, progress.validation_digest = feed.digest, feed.validation_digest
+
+
+def going_on(state: TrainingState, epochs: int, start: Start) -> list[str]:
+    """Note what differs from the run so far, and give the lines that say so."""
+    progress, steps = state.progress, state.stepper.steps
+    schedule_notes = _adopt_epochs(state, epochs)
+    if progress.numerics != NUMERICS:
+        state.note_change(f"this timlet rounds differently, with numerics version {NUMERICS} for {progress.numerics}")
+        progress.numerics = NUMERICS
+    if state.is_torn:
+        state.note_change("an exception cut short a callback or the end of an epoch, and no checkpoint undoes that")
+        state.is_torn = False
+    if not steps:
+        return []
+    source = f" from {start.source}" if start.source else ""
+    line = f"Resuming{source} at step {steps:,}, in epoch {progress.epoch + 1} of {epochs}."
+    if state.unsaved_changes:
+        changes = [f"  {change}" for change in state.unsaved_changes]
+        return [f"{line} From here on it differs from an unbroken run:", *changes, *schedule_notes]
+    return [f"{line} The resume is exact." if start.source else line, *schedule_notes]
+
+
+def nothing_left(state: TrainingState, start: Start) -> list[str]:
+    progress, steps = state.progress, state.stepper.steps
+    done = counted(progress.epoch, "epoch") + (" and part of another" if progress.position else "")
+    source = f" from {start.source}" if start.source else ""
+    outcome = f"was stopped early, after {done}" if progress.stopped_by else f"has finished {done}"
+    lines = [f"Nothing is left to train: step {steps:,}{source} {outcome}."]
+    if progress.stopped_by == EARLY_STOPPING:
+        lines.append("To go on, give `timlet resume` --set early_stopping.patience=N, or --set early_stopping=none.")
+    if start.saved_step > steps:
+        lines.append(f"The run itself has gone on to step {start.saved_step:,}.")
+    elif state.unsaved_changes and start.saved_step == steps:
+        lines.append("So the run is not changed. To go on with the change, give it again with more --epochs.")
+    return lines
+
+
+def _adopt_epochs(state: TrainingState, epochs: int) -> list[str]:
+    schedule, before = state.settings.schedule, state.settings.epochs
+    if not schedule or before in (None, epochs) or not (state.progress.epoch or state.progress.position):
+        state.settings = replace(state.settings, epochs=epochs)
+        return []
+    old_rate = state.next_rate(state.curve())
+    state.settings = replace(state.settings, epochs=epochs)
+    rate = state.next_rate(state.curve())
+    if not schedule.stretches:
+        idle = " Nothing is learned at that rate; --set changes the schedule." if rate == 0 else ""
+        return [f"The {schedule.type} schedule keeps its course, and the learning rate is now {rate:.3g}.{idle}"]
+    state.note_change(f"the {schedule.type} schedule now ends at epoch {epochs}, not {before}")
+    return [f"So the learning rate goes from {old_rate:.3g} to {rate:.3g}. A schedule with a `length` stays as it is."]
