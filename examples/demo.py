@@ -28,7 +28,7 @@ run("Train without a break", "train", RECIPE, "--out", unbroken, "--quiet")
 
 command = "train", RECIPE, "--out", killed, "--save-every", 25
 training = start("Train again, and kill the process part-way", *command)
-while training.poll() is None and len(list(killed.glob("step-*"))) < 12:
+while training.poll() is None and not list(killed.glob("step-00000[3-9]*")):
     time.sleep(0.001)
 training.kill()
 if training.wait() >= 0:

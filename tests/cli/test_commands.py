@@ -29,7 +29,7 @@ def command(capsys):
 @pytest.fixture
 def run(command):
     shutil.copy(DIGITS_RECIPE, "digits.toml")
-    command("train digits.toml --epochs 2")
+    command("train digits.toml --epochs 2 --save-every 40")
     return Path("runs/digits")
 
 

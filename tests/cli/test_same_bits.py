@@ -10,7 +10,20 @@ import timlet
 from tests.support import AVX2, DIGITS_RECIPE, ROOT, assert_same_end, newest, python, start_python, wait_for_checkpoints
 
 LENET = ROOT / "examples" / "lenet.toml"
-TRAIN_DIGITS = "-m", "timlet", "train", DIGITS_RECIPE, "--epochs", 30, "--out", "run", "--save-every", 7
+TRAIN_DIGITS = (
+    "-m",
+    "timlet",
+    "train",
+    DIGITS_RECIPE,
+    "--epochs",
+    30,
+    "--out",
+    "run",
+    "--save-every",
+    7,
+    "--keep-last",
+    "all",
+)
 
 
 @pytest.fixture(scope="module")

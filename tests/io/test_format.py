@@ -98,7 +98,8 @@ def test_level_1_writes_out_every_default(trainer):
     }
     assert tables["layer"][2]["stride"] == [2, 2]
     adam = {"type": "adam", "learning_rate": 0.01, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
-    assert tables["training"] == {"batch_size": 100, "epochs": 1, "optimizer": adam}
+    defaults = {"shards": 1, "frozen": [], "monitor": "validation_cost", "callbacks": []}
+    assert tables["training"] == {"batch_size": 100, "epochs": 1, "optimizer": adam} | defaults
     assert tables["network"]["classes"] == list("0123456789")
 
 

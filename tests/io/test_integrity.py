@@ -84,7 +84,7 @@ def test_a_forged_level_1_is_refused(dump, change, message):
 
 
 def test_a_run_means_its_newest_sound_checkpoint(digits, capsys):
-    small_trainer("run").fit(digits, epochs=2)
+    small_trainer("run").fit(digits, epochs=2, save_every=13)
     flip_bit(newest("run") / "level3.bin")
     assert timlet.io.read("run").manifest["state"]["step"] == 13
     assert "Skipped a damaged checkpoint: run/step-00000026/level3.bin" in capsys.readouterr().err

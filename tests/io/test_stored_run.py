@@ -20,5 +20,5 @@ def test_a_run_of_format_1_opens_and_resumes():
     # Close and not equal, since a later version may round differently.
     for name, values in timlet.load(STORED / "end").parameters.items():
         np.testing.assert_allclose(timlet.load("run").parameters[name], values, atol=1e-3)
-    ours, theirs = (np.loadtxt(f, delimiter=",", skiprows=1) for f in ("run/metrics.csv", STORED / "end-metrics.csv"))
+    ours, theirs = (np.genfromtxt(f, delimiter=",")[1:] for f in ("run/metrics.csv", STORED / "end-metrics.csv"))
     np.testing.assert_allclose(ours[:, :6], theirs, atol=1e-3)

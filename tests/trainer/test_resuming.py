@@ -18,13 +18,13 @@ from timlet.trainer.stepper import Stepper
 @pytest.fixture
 def whole(digits):
     """An unbroken run of 39 steps."""
-    small_trainer("whole").fit(digits, epochs=3, save_every=4)
+    small_trainer("whole").fit(digits, epochs=3, save_every=4, keep_last="all")
     return Path("whole")
 
 
 @pytest.mark.parametrize("optimizer", [timlet.SGD(0.1), timlet.SGD(0.05, 0.9), timlet.Adam(0.01)], ids=repr)
 def test_every_checkpoint_goes_on_to_the_same_end(digits, optimizer):
-    small_trainer("whole", optimizer).fit(digits, epochs=2, save_every=4)
+    small_trainer("whole", optimizer).fit(digits, epochs=2, save_every=4, keep_last="all")
     for checkpoint in Path("whole").glob("step-*"):
         lone = shutil.copytree(checkpoint, f"copy-{checkpoint.name}")
         timlet.resume(lone, out=f"from-{checkpoint.name}")
@@ -33,14 +33,16 @@ def test_every_checkpoint_goes_on_to_the_same_end(digits, optimizer):
 
 def test_a_second_fit_resumes_and_says_from_where(whole, digits, capsys):
     run = shutil.copytree(whole, Path("run"))
-    for checkpoint in sorted(run.glob("step-*"))[5:]:
+    for checkpoint in sorted(run.glob("step-*"))[4:]:
         shutil.rmtree(checkpoint)
     with (run / "metrics.csv").open("a") as metrics:
         metrics.write("4,52,0.")
     (run / ".0123.timlet-unfinished").mkdir()
     capsys.readouterr()
     small_trainer("run").fit(digits, epochs=3, progress=False)
-    assert capsys.readouterr().err == "Resuming from run/step-00000016 at step 16, in epoch 2 of 3.\n"
+    assert (
+        capsys.readouterr().err == "Resuming from run/step-00000016 at step 16, in epoch 2 of 3. The resume is exact.\n"
+    )
     assert_same_end(whole, run)
     assert not list(run.glob(".*"))
 
@@ -122,7 +124,7 @@ def test_another_training_is_kept_out_of_a_run(whole, digits, make, message):
 def test_other_data_is_refused_but_moved_data_is_not(whole, digits):
     x, y = digits.train
     for trainer in (small_trainer(whole), timlet.Trainer.load(whole / "step-00000008")):
-        with pytest.raises(TimletError, match=r"training data is not the same\)|not the training samples"):
+        with pytest.raises(TimletError, match=r"training data is not the same"):
             trainer.fit(x, np.roll(y, 1), epochs=4)
     np.savez("first.npz", x_train=x, y_train=y)
     small_trainer("run").fit("first.npz", epochs=1)
@@ -178,7 +180,7 @@ def test_fit_goes_on_exactly_after_ctrl_c(whole, digits, monkeypatch, signals, a
     monkeypatch.setattr(Stepper, "step", interrupted_step)
     trainer = small_trainer("run")
     with pytest.raises(KeyboardInterrupt):
-        trainer.fit(digits, epochs=3)
+        trainer.fit(digits, epochs=3, save_every=13)
     assert newest("run").name == ("step-00000017" if signals == 1 else "step-00000013")
     assert signal.getsignal(signal.SIGINT) == handler
     trainer.fit(digits, epochs=3)
@@ -260,8 +262,10 @@ def test_a_validation_set_of_ones_own_is_not_swapped_in_silence(digits, capsys):
     small_trainer("run").fit(digits, validation=digits.test, epochs=1)
     with pytest.raises(TimletError, match="say what to train on"):
         timlet.resume("run", epochs=2)
-    timlet.resume("run", data="digits", epochs=2)
-    assert "The validation samples are not those used so far" in capsys.readouterr().err
+    with pytest.raises(TimletError, match="the validation data is not the same"):
+        timlet.resume("run", data="digits", epochs=2)
+    timlet.resume("run", changes={"data.source": "digits"}, epochs=2)
+    assert "differs from an unbroken run:\n  the validation data is not the same" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda trainer: pickle.loads(pickle.dumps(trainer))])

@@ -68,7 +68,7 @@ def test_metrics_are_those_of_the_saved_weights(digits):
     result = small_trainer("run", timlet.SGD(0.0)).fit(digits, epochs=1)
     assert result.history[0].train_accuracy == timlet.load("run").evaluate(*digits.train).accuracy
 
-    result = small_trainer("trained").fit(digits, epochs=6)
+    result = small_trainer("trained").fit(digits, epochs=6, save_every=13, keep_last="all")
     rows = list(csv.DictReader(Path("trained/metrics.csv").read_text().splitlines()))
     assert [(row["epoch"], row["step"]) for row in rows] == [(str(n), str(13 * n)) for n in range(1, 7)]
     outputs = timlet.load("trained/step-00000026").predict(digits.validation.x)
@@ -80,9 +80,9 @@ def test_metrics_are_those_of_the_saved_weights(digits):
 def test_neither_saving_nor_validating_changes_a_run(digits):
     plain, busy = small_trainer(), small_trainer("run")
     plain.fit(*digits.train, epochs=2)
-    busy.fit(*digits.train, validation=digits.test, epochs=2, save_every=3)
+    busy.fit(*digits.train, validation=digits.test, epochs=2, save_every=3, keep_last="all")
     assert_same_files(plain.network.save("plain"), busy.network.save("busy"))
-    assert sorted(int(path.name[5:]) for path in Path("run").glob("step-*")) == [3, 6, 9, 12, 13, 15, 18, 21, 24, 26]
+    assert sorted(int(path.name[5:]) for path in Path("run").glob("step-*")) == [3, 6, 9, 12, 15, 18, 21, 24, 26]
     assert (plain.history[1].validation_cost, busy.history[1].validation_cost > 0) == (None, True)
 
 
@@ -109,7 +109,7 @@ def test_a_step_that_is_not_finite_changes_nothing(digits):
     x, y = digits.train.x[:9].astype(float), digits.train.y[:9]
     hit, spared = small_trainer(), small_trainer()
     hit.step(x, y)
-    with pytest.raises(DivergedError, match=r"step 2: .* the batch holds a value that is not finite"):
+    with pytest.raises(DivergedError, match=r"step 2 is not finite, .* input/raw holds"):
         hit.step(np.where(x == 16, np.inf, x), y)
     for trainer in (hit, spared, spared):
         trainer.step(x, y)
@@ -118,7 +118,7 @@ def test_a_step_that_is_not_finite_changes_nothing(digits):
 
 def test_a_run_that_diverges_stops_with_finite_weights(digits):
     trainer = small_trainer("run", timlet.SGD(1e12))
-    with pytest.raises(DivergedError, match="try a lower learning rate"):
+    with pytest.raises(DivergedError, match="a lower learning rate"):
         trainer.fit(digits, epochs=3)
     assert all(np.isfinite(values).all() for values in trainer.network.parameters.values())
 

@@ -20,7 +20,9 @@ def add_commands(commands: Commands) -> None:
     first.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/ and the recipe's file name)")
     first.add_argument("--start-from", metavar="CKPT", help="fine-tune: start from its parameters, by layer name")
     add_choice(first)
-    first.add_argument("--freeze", metavar="LAYER", action="append", help="leave it as it is; may be a pattern: 'conv*'")
+    first.add_argument(
+        "--freeze", metavar="LAYER", action="append", help="leave it as it is; may be a pattern: 'conv*'"
+    )
 
     again = commands.add(
         "resume", resume, "continue a run, or any level-3 checkpoint into a new run", runs_network=True
@@ -36,6 +38,7 @@ def add_commands(commands: Commands) -> None:
         command.add_argument("--epochs", metavar="N", type=int, help="the total to reach, counting those done")
         command.add_argument("--save-every", metavar="STEPS", type=int, help="default: by elapsed time")
         command.add_argument("--keep-last", metavar="N", help="how many of the newest checkpoints stay: 3, or all")
+        command.add_argument("--tensorboard", action="store_true", help="also write the metrics for TensorBoard")
         command.add_argument("--quiet", action="store_true", help="show no progress")
 
 
@@ -54,7 +57,9 @@ def resume(a: Namespace) -> int:
 
 
 def _options(a: Namespace) -> dict[str, Any]:
-    return {"epochs": a.epochs, "save_every": a.save_every, "keep_last": a.keep_last, "progress": not a.quiet}
+    return {key: getattr(a, key) for key in ("epochs", "save_every", "keep_last", "tensorboard")} | {
+        "progress": not a.quiet
+    }
 
 
 def _report_training(result: FitResult, as_json: bool) -> int:

@@ -18,7 +18,7 @@ _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 
 
 def write_unsynced(path: Path, chunks: Iterable[Any]) -> None:
-    """Write a file, and set the disk to work on each part while the next is made. `sync` then has little to wait for."""
+    """Write a file, and set the disk to work on each part while the next is made. That shortens the `sync`."""
     with path.open("wb") as file:
         started = written = 0
         for chunk in chunks:

@@ -35,7 +35,7 @@ def parse_change(text: str) -> tuple[str, Any]:
 
 def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataSettings]:
     """The checkpoint as if it had these settings, and the changes to [data], which may name paths."""
-    manifest = copy.deepcopy(snapshot.manifest) | {"data": {}}
+    manifest: Manifest = copy.deepcopy(snapshot.manifest) | {"data": {}}
     for key, value in changes.items():
         with at(f"--set {key}"):
             _set(manifest, _path(manifest, key), value.table() if isinstance(value, Settings) else value)
@@ -89,7 +89,9 @@ def _path(manifest: Manifest, key: str) -> list[str]:
     if len(matches) > 1:
         raise TimletError(f"that could be {' or '.join('.'.join(path) for path in matches[:4])}")
     if not matches:
-        raise TimletError(f"there is no such key; {suggest(key, dict.fromkeys(p[-1] for p in known if p[0] != 'layer'))}")
+        raise TimletError(
+            f"there is no such key; {suggest(key, dict.fromkeys(p[-1] for p in known if p[0] != 'layer'))}"
+        )
     return matches[0]
 
 

@@ -8,7 +8,9 @@ from timlet.trainer.state import TrainingState
 
 
 def scores_text(cost: float | None, accuracy: float | None) -> str:
-    return ", ".join(f"{name} {value:.4f}" for name, value in (("cost", cost), ("accuracy", accuracy)) if value is not None)
+    return ", ".join(
+        f"{name} {value:.4f}" for name, value in (("cost", cost), ("accuracy", accuracy)) if value is not None
+    )
 
 
 class Display:

@@ -4,6 +4,7 @@ import contextlib
 import time
 from dataclasses import dataclass
 
+from timlet.errors import DivergedError
 from timlet.io.best import EARLY_STOPPING
 from timlet.io.level1 import Best
 from timlet.messages import say
@@ -11,6 +12,7 @@ from timlet.network import Evaluation
 from timlet.threads import thread_count
 from timlet.trainer import verdict
 from timlet.trainer.display import Display, scores_text
+from timlet.trainer.failures import explained
 from timlet.trainer.feed import Feed
 from timlet.trainer.loop import Loop
 from timlet.trainer.progress import Epoch
@@ -50,11 +52,16 @@ class Fit:
     def __call__(self) -> FitResult:
         state = self.state
         check_same_data(state.progress, self.feed, self.loaded)
-        with self.run.held() if self.run else contextlib.nullcontext():
-            writer = self._begin()
+        with contextlib.ExitStack() as stack:
+            if self.run:
+                stack.enter_context(self.run.held())
+            writer = self._begin(stack)
             try:
                 self._train(writer)
                 self._end_on_best_weights()
+            except DivergedError as error:
+                snapshot = state.live_snapshot(3, state.progress.origin_digest)
+                raise explained(error, snapshot, self.run.path if self.run else None) from None
             finally:
                 state.mark_on_path()
             test = self._test(writer)
@@ -62,7 +69,7 @@ class Fit:
         outcome = progress.best, bool(progress.stopped_by)
         return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
 
-    def _begin(self) -> RunWriter | None:
+    def _begin(self, stack: contextlib.ExitStack) -> RunWriter | None:
         state, feed, loaded = self.state, self.feed, self.loaded
         start = take_up(state, feed, self.epochs, self.run, loaded)
         verdict.adopt_data(state, feed, is_deliberate=loaded is not None)
@@ -75,7 +82,7 @@ class Fit:
             return None
         writer = RunWriter(self.run, state, start.saved_step, self.keeping)
         asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
-        writer.begin(**asked, threads=thread_count(), version=__version__, numerics=NUMERICS)
+        stack.enter_context(writer.begun(**asked, threads=thread_count(), version=__version__, numerics=NUMERICS))
         if state.unsaved_changes and not is_done:
             writer.note_changes()
         return writer
@@ -130,5 +137,5 @@ class Fit:
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}")
         if writer:
-            writer.log("test", accuracy=test.accuracy, cost=test.cost)
+            writer.log("test", accuracy=test.accuracy, cost=test.cost, confusion=getattr(test, "confusion", None))
         return test

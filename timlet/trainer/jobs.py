@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from timlet import io
 from timlet.datasets import Data
 from timlet.errors import TimletError, at
-from timlet.io.sources import Which, checkpoints_of, is_run, step_folder
+from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
 from timlet.network import Network
 from timlet.settings import checked, spelled
 from timlet.trainer import intake
@@ -36,6 +36,10 @@ def train(
     """
     if is_run(recipe):
         raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
+    if Path(recipe).is_file() and not is_recipe(recipe):
+        raise TimletError(
+            f"{recipe}: this is an HDF5 file, not a recipe; to train its weights further, see --start-from"
+        )
     manifest, data = intake.recipe_data(recipe, io.read_recipe(recipe), data)
     with at(recipe):
         network = Network.from_manifest(manifest)
@@ -68,9 +72,8 @@ def resume(
         source = _best_checkpoint(source)
     path = Path(source).expanduser().resolve()
     if out is None and path.is_dir() and is_run(path.parent) and path == max(checkpoints_of(path.parent).items())[1]:
-        trainer = Trainer.load(io.read(source), path.parent, changes=changes)
-    else:
-        trainer = Trainer.load(source, out, changes=changes)
+        source = os.path.relpath(path.parent)  # the newest step stands for its run
+    trainer = Trainer.load(source, out, changes=changes)
     if trainer.run_dir is None:
         raise TimletError(f"{source}: this is not a run or its newest step, so name a new run for it with --out")
     return trainer.fit(data, **options)
@@ -89,7 +92,7 @@ def _best_checkpoint(source: PathLike) -> Path:
     assert best.path is not None
     if not (folder := step_folder(best.path.parent, best.step)).is_dir():
         raise TimletError(
-            f"{source}: its best step, {best.step:,}, was not saved whole, so it has no optimizer state to resume with. "
+            f"{source}: its best step, {best.step:,}, was not saved whole, so it lacks the optimizer's state. "
             "To train those weights further, give `timlet train` --start-from with --best"
         )
     return folder

@@ -16,7 +16,7 @@ from timlet.trainer.state import TrainingState
 
 
 class Loop:
-    """After `prepare` and after each `advance`, the state is whole, and the next batch, which a save traces, is loaded."""
+    """After `prepare` and after each `advance`, the state is whole, with the next batch loaded for a save to trace."""
 
     def __init__(self, state: TrainingState, feed: Feed, epochs: int) -> None:
         self._state, self._feed, self._epochs = state, feed, epochs

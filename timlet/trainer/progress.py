@@ -18,7 +18,7 @@ _EMPTY = -1  # in the history. NaN would look like a fault to whoever scans a du
 
 
 class Epoch(NamedTuple):
-    """One row of metrics.csv. The training figures are means over the epoch's steps, and the rate is its last step's."""
+    """One row of metrics.csv. The training figures are means over the epoch's steps, the rate is its last step's."""
 
     epoch: int
     step: int
@@ -93,7 +93,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
         if "state" not in snapshot.manifest:
             raise TimletError(f"{snapshot.place}: it holds a trace but no training state, so it can't resume")
         try:
-            counts, progress = (msgspec.convert(snapshot.manifest["state"], kind) for kind in (_Counts, cls))
+            counts = msgspec.convert(snapshot.manifest["state"], _Counts)
+            progress = msgspec.convert(snapshot.manifest["state"], cls)
         except msgspec.ValidationError as error:
             raise TimletError(f"{snapshot.place}: [state]: {error}") from error
         if not set(Epoch._fields[:3]) <= set(counts.metrics):

@@ -1,11 +1,15 @@
 """All that `fit` writes into its run."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from timlet.errors import TimletError
 from timlet.messages import say
 from timlet.settings import Count, checked
+from timlet.trainer.boards import EpochBoard
 from timlet.trainer.progress import Epoch
 from timlet.trainer.run_folder import RunFolder
 from timlet.trainer.saving import DEFAULT_KEEP_LAST, Cadence, KeepLast, Shelf
@@ -18,6 +22,7 @@ class Keeping:
 
     save_every: int | None = None
     keep_last: int | str | None = None
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
         vars(self)["save_every"] = checked("save_every", self.save_every, Count | None)
@@ -32,13 +37,21 @@ class RunWriter:
         keep_last = keeping.keep_last or run.last_logged("keep_last", object) or DEFAULT_KEEP_LAST
         self._keep_last = checked("keep_last", keep_last, KeepLast)
         self._shelf, self._cadence = Shelf(run, self._keep_last), Cadence(keeping.save_every)
+        self._has_board = keeping.tensorboard
+        self._board: EpochBoard | None = None
 
-    def begin(self, **asked: object) -> None:
+    @contextlib.contextmanager
+    def begun(self, **asked: object) -> Iterator[Self]:
         state, step = self._state, self._state.stepper.steps
         if self._shelf.had_reached and not step:
             say(f"{self.run.path} had reached step {self._shelf.had_reached:,}, but has no checkpoint. It starts anew.")
         self.run.tidy(self._saved_step, state.progress.history)
         self.log("resume" if step else "start", **asked, keep_last=self._keep_last)
+        with (
+            EpochBoard(self.run.path, state.progress.history) if self._has_board else contextlib.nullcontext() as board
+        ):
+            self._board = board
+            yield self
 
     def note_changes(self) -> None:
         """The checkpoint from before them stays, as a way back."""
@@ -47,6 +60,8 @@ class RunWriter:
     def add_epoch(self, epoch: Epoch, seconds: float) -> None:
         self.run.add_metrics(epoch)
         self.log("epoch", epoch=epoch.epoch, seconds=round(seconds, 4))
+        if self._board:
+            self._board.add(epoch)
 
     def is_due(self, step: int) -> bool:
         """A change is saved with its first step, so that a plain resume goes on with it."""

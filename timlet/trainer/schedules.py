@@ -26,7 +26,9 @@ class Schedule(TypedSettings):
     """Spans are counted in `unit`. Over the first `warmup`, the rate rises in a straight line."""
 
     warmup: _Span = field(default=0.0, kw_only=True)
-    unit: Annotated[Literal["epochs", "steps"], Meta(description='"epochs" or "steps"')] = field(default="epochs", kw_only=True)
+    unit: Annotated[Literal["epochs", "steps"], Meta(description='"epochs" or "steps"')] = field(
+        default="epochs", kw_only=True
+    )
 
     @property
     def stretches(self) -> bool:
@@ -38,7 +40,7 @@ class Schedule(TypedSettings):
         steps_per_unit = steps_per_epoch if self.unit == "epochs" else 1
         if not steps_per_unit or (self.stretches and not steps_per_epoch * epochs):
             raise TimletError(
-                'the schedule counts epochs, which only fit knows; for step, give it unit="steps", and a cosine a length'
+                'the schedule counts epochs, which only fit knows; for step, give unit="steps", and a cosine a length'
             )
         warmup = round(self.warmup * steps_per_unit)
         decay = self._decay(rate, steps_per_unit, warmup, steps_per_epoch * epochs)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from timlet import io
 from timlet.datasets import Augment, Data, DataSettings
-from timlet.errors import TimletError, at
+from timlet.errors import DivergedError, TimletError, at
 from timlet.io.sources import is_run
 from timlet.messages import say
 from timlet.network import Network
@@ -17,6 +17,7 @@ from timlet.settings import Count, checked
 from timlet.trainer import intake
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.changes import changed, note_changes
+from timlet.trainer.failures import explained
 from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, load_parameters
 from timlet.trainer.fitting import Fit, FitResult
@@ -155,9 +156,10 @@ class Trainer:
         validation: Any = None,
         save_every: int | None = None,
         keep_last: int | str | None = None,
+        tensorboard: bool = False,
         progress: bool = True,
     ) -> FitResult:
-        """Train until `epochs` are done in all: `fit(dataset)`, `fit("digits")`, `fit(x, y)`, or `fit(x)` with no labels.
+        """Train until `epochs` are done in all: `fit(dataset)`, `fit("digits")`, `fit(x, y)` or `fit(x)`.
 
         A loaded trainer knows its epochs, and its data if that has a name or is in the run's log. A signal to stop
         ends the step, saves, and then raises.
@@ -166,9 +168,10 @@ class Trainer:
         epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
         if epochs is None:
             raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
-        keeping = Keeping(
-            self.save_every if save_every is None else save_every, self.keep_last if keep_last is None else keep_last
-        )
+        save_every = self.save_every if save_every is None else save_every
+        keeping = Keeping(save_every, self.keep_last if keep_last is None else keep_last, tensorboard)
+        if tensorboard and not self.run_dir:
+            raise TimletError("TensorBoard's files go into the run, so give the trainer a run_dir")
         if self._loaded and not self.run_dir and progress:
             say("This trainer has no run_dir, so fit saves nothing.")
         self._planned_epochs = epochs
@@ -183,7 +186,10 @@ class Trainer:
         network, stepper = self.network, self._state.stepper
         stepper.load(*network.checked_batch(x, y))
         stepper.learning_rate = self.learning_rate
-        stepper.step()
+        try:
+            stepper.step()
+        except DivergedError as error:
+            raise explained(error, self._state.live_snapshot(3), self.run_dir) from None
         if network.scaling == "standardize":
             network.adopt(replace(network.settings, scaling="none"))
         return stepper.totals[0] / stepper.samples
