@@ -93,11 +93,16 @@ def test_level_1_writes_out_every_default(trainer):
         "kernel": [3, 3],
         "stride": [1, 1],
         "padding": [1, 1, 1, 1],
+        "dilation": [1, 1],
+        "bias": True,
+        "binary": False,
+        "pad_value": 0.0,
+        "init": "glorot",
         "inputs": ["input"],
         "output_shape": [8, 8, 6],
     }
     assert tables["layer"][2]["stride"] == [2, 2]
-    adam = {"type": "adam", "learning_rate": 0.01, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8}
+    adam = {"type": "adam", "learning_rate": 0.01, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-8, "weight_decay": 0}
     defaults = {"shards": 1, "frozen": [], "monitor": "validation_cost", "callbacks": []}
     assert tables["training"] == {"batch_size": 100, "epochs": 1, "optimizer": adam} | defaults
     assert tables["network"]["classes"] == list("0123456789")

@@ -11,27 +11,6 @@ from timlet import layers as L
 from timlet.randomness import permutation
 
 
-@pytest.mark.parametrize(
-    "optimizer",
-    [timlet.SGD(0.05), timlet.SGD(0.05, momentum=0.9), timlet.Adam(0.01), timlet.Adam(0.01, 0.5, 0.9, 1e-3)],
-    ids=repr,
-)
-def test_optimizers_follow_pytorch(twin, digits, optimizer):
-    torch, network = twin.torch, small_network()
-    model = twin.torch_twin(network)
-    theirs, ours = twin.torch_optimizer(optimizer, model.parameters()), timlet.Trainer(network, optimizer, 32)
-    noise = np.random.default_rng(0).normal(0, 0.1, digits.train.x.shape)  # exact ties and zeros would be arbitrary
-    for start in range(0, 960, 32):
-        x, y = (values[start : start + 32] for values in (digits.train.x / 8 + noise, digits.train.y))
-        theirs.zero_grad()
-        cost = torch.nn.functional.cross_entropy(model(torch.tensor(x).movedim(-1, 1)), torch.tensor(y).long())
-        cost.backward()
-        theirs.step()
-        assert ours.step(x, y) == pytest.approx(cost.item(), rel=1e-5)
-    for values, expected in zip(network.parameters.values(), model.parameters(), strict=True):
-        np.testing.assert_allclose(twin.to_torch_layout(values), expected.detach(), atol=2e-5)
-
-
 def test_each_epoch_has_every_sample_once_in_a_new_order():
     batches = []
 

@@ -4,7 +4,7 @@ from timlet.trainer.callbacks import Callback
 from timlet.trainer.fine_tuning import load_parameters
 from timlet.trainer.fitting import FitResult
 from timlet.trainer.jobs import resume, train
-from timlet.trainer.optimizers import SGD, Adam, Optimizer
+from timlet.trainer.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
 from timlet.trainer.patience import EarlyStopping, ReduceOnPlateau
 from timlet.trainer.schedules import ConstantSchedule, CosineSchedule, ExponentialSchedule, Schedule, StepSchedule
 from timlet.trainer.scoring import evaluate, predict
@@ -13,6 +13,7 @@ from timlet.trainer.trainer import Trainer
 __all__ = [
     "SGD",
     "Adam",
+    "AdamW",
     "Callback",
     "ConstantSchedule",
     "CosineSchedule",
@@ -20,6 +21,7 @@ __all__ = [
     "ExponentialSchedule",
     "FitResult",
     "Optimizer",
+    "RMSprop",
     "ReduceOnPlateau",
     "Schedule",
     "StepSchedule",

@@ -59,7 +59,8 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
             raise TimletError(f"{stuck[0]} is frozen, so it would stay untrained, as {fresh[stuck[0]]}")
         learned = NetworkSettings.from_table(snapshot.manifest["network"])
     has_head = list(ours)[-1] in loaded
-    network.adopt(_inherited(network.settings, learned, has_head))
+    gives_numbers = getattr(network.nodes[-1].layer, "labels", None) in ("numbers", "none")
+    network.adopt(_inherited(network.settings, learned, has_head and gives_numbers))
     for name in loaded:
         for slot, values in ours[name].items():
             values[...] = theirs[name][slot]
@@ -69,10 +70,12 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
     return Transfer(place, loaded, fresh, [name for name in theirs if name not in ours], keeps_scaling, classes)
 
 
-def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_head: bool) -> NetworkSettings:
+def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_same_targets: bool) -> NetworkSettings:
     """What the loaded weights presume, wherever our settings leave it to be learned."""
     if ours.scaling == "standardize" and ours.input_shape[-1] == theirs.input_shape[-1]:
-        ours = replace(ours, scaling=theirs.scaling)
+        ours = replace(ours, scaling=theirs.scaling, encoding=ours.encoding or theirs.encoding)
+    if has_same_targets and ours.target_scaling is None:
+        ours = replace(ours, target_scaling=theirs.target_scaling)
     return ours
 
 

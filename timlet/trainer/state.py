@@ -29,10 +29,9 @@ CONFUSION = f"{TRAINER}/confusion"
 
 class TrainingState:
     def __init__(self, network: Network, settings: TrainingSettings) -> None:
-        network.label_shape()  # refuses a network that has no cost layer
+        self.has_accuracy = network.cost.has_accuracy
         self.network, self.settings = network, settings
         self.frozen = settings.frozen_among([node.name for node in network.nodes])
-        self.has_accuracy = getattr(network.nodes[-1].layer, "labels", "classes") in ("classes", "flags")
         if settings.monitor == "validation_accuracy" and not self.has_accuracy:
             raise TimletError(f'monitor: {network.nodes[-1].name} gives no accuracy, so monitor "validation_cost"')
         self.progress = Progress.start()
@@ -48,7 +47,7 @@ class TrainingState:
         from timlet.trainer.stepper import Stepper  # loads LLVM, which only running needs
 
         settings = self.settings
-        return Stepper(self.network, settings.optimizer, settings.batch_size)
+        return Stepper(self.network, settings.optimizer, settings.batch_size, settings.shards, self.frozen)
 
     @property
     def steps_per_epoch(self) -> int:

@@ -190,8 +190,7 @@ class Trainer:
             stepper.step()
         except DivergedError as error:
             raise explained(error, self._state.live_snapshot(3), self.run_dir) from None
-        if network.scaling == "standardize":
-            network.adopt(replace(network.settings, scaling="none"))
+        network.keep_scaling()
         return stepper.totals[0] / stepper.samples
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
