@@ -37,7 +37,7 @@ def findings(
         return [*_huge_values(layers), Finding("non_finite", fault.layer, fault.message, fault.samples)]
     found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers), *_exploding(layers)]
     if not any(finding.kind == "dead" for finding in found):
-        found += _vanishing(stored, layers)
+        found += _vanishing(layers)
     return [*found, *_no_progress(epochs, stored.manifest["layer"][-1])]
 
 
@@ -87,12 +87,11 @@ def _exploding(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
         yield Finding("exploding_gradient", worst.name, f"{size}. Scale the input, lower the learning rate or clip it")
 
 
-def _vanishing(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
-    frozen = stored.manifest.get("training", {}).get("frozen")
+def _vanishing(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     strongest, strongest_name = 0.0, ""
     starved: list[LayerFigures] = []
     for layer in reversed(layers):
-        if layer.gradient_norm is None or (isinstance(frozen, list) and layer.name in frozen):
+        if layer.gradient_norm is None:
             continue
         if layer.gradient_norm > strongest:
             strongest, strongest_name = layer.gradient_norm, layer.name

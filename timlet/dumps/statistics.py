@@ -78,7 +78,7 @@ def histogram(array: StoredArray, summary: ArraySummary, bins: int) -> Histogram
         edges = np.maximum.accumulate(summary.min * (1 - shares) + summary.max * shares)
     counts = np.zeros(len(edges) - 1, np.int64)
     for piece, _, _ in _finite_pieces(array):
-        counts += np.histogram(piece, edges)[0]
+        counts += np.histogram(piece.astype(np.float64), edges)[0]
     return Histogram(edges.tolist(), counts.tolist())
 
 

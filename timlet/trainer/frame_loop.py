@@ -104,7 +104,7 @@ def _device_function(network: Network) -> Callable[[NDArray[Any]], NDArray[Any]]
     """A device stops at the integers, before they are turned back into floats."""
     for node in network.nodes:
         if node.layer.type == "dequantize":
-            return lambda x: network.feature_maps(x)[node.sources[0]]
+            return lambda x: network.feature_maps(x, node.sources)[node.sources[0]]
     return network.predict
 
 
