@@ -7,8 +7,8 @@ from timlet import layers as L
 
 
 class _Maker:
-    def __init__(self, random, dropout):
-        self.random, self.dropout = random, dropout
+    def __init__(self, random, dropout, batch_norm):
+        self.random, self.dropout, self.batch_norm = random, dropout, batch_norm
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
@@ -42,7 +42,7 @@ class _Maker:
 
     def same_shape(self, shape):
         choices = [L.ReLU(), L.ReLU(1.5), L.LeakyReLU(0.1), L.Sigmoid(), L.Tanh(), L.HardSwish(), L.Rescale(2, -1)]
-        choices += [L.BatchNorm(0.7, gamma=self.flag(), beta=self.flag())] * 4 + [L.LRN(3, 0.5)]
+        choices += [L.BatchNorm(0.7, gamma=self.flag(), beta=self.flag())] * 4 * self.batch_norm + [L.LRN(3, 0.5)]
         choices += [L.LayerNorm(0.1, gamma=self.flag()), L.Softmax()] * (shape[-1] > 2)
         return self.pick(*choices, *[L.Dropout(0.25)] * 2 * self.dropout)
 
@@ -63,7 +63,12 @@ class _Maker:
     def head(self):
         return self.pick(
             [L.Conv2D(3, 1)],
-            [L.Flatten(), L.Dense(int(self.random.integers(2, 300))), self.pick(L.ReLU(), L.BatchNorm()), L.Dense(5)],
+            [
+                L.Flatten(),
+                L.Dense(int(self.random.integers(2, 300))),
+                self.pick(L.ReLU(), L.BatchNorm() if self.batch_norm else L.Tanh()),
+                L.Dense(5),
+            ],
             [L.Dense(24), L.Reshape((2, 3, 4))],
             [self.pick(L.GlobalAvgPool(), L.GlobalMaxPool()), L.Dense(3)],
         )
@@ -76,9 +81,9 @@ class _Maker:
         )
 
 
-def random_network(random, dropout=True):
+def random_network(random, dropout=True, batch_norm=True):
     """A network, and a batch of samples and labels for it."""
-    maker = _Maker(random, dropout)
+    maker = _Maker(random, dropout, batch_norm)
     shape = input_shape = (*random.integers(5, 16, maker.pick(1, 2, 2, 2)).tolist(), maker.pick(1, 3, 5, 16, 19))
     layers = []
     for _ in range(random.integers(2, 7)):

@@ -46,14 +46,14 @@ def torch_optimizer(optimizer, parameters, **options):
 class Twin(nn.Module):
     """Calling it gives the input of the cost layer."""
 
-    def __init__(self, network, dtype=torch.float64):
+    def __init__(self, network, dtype=torch.float64, frozen=()):
         super().__init__()
-        self.names, self.last = list(network.parameters), network.nodes[-1].layer
+        self.names, self.last, self.frozen = list(network.parameters), network.nodes[-1].layer, frozen
         trained = {f"{node.name}/{slot}" for node in network.nodes for slot in node.spec.parameters}
         for number, name in enumerate(self.names):
             tensor = to_torch_layout(network, name, network.parameters[name]).to(dtype)
             if name in trained:
-                self.register_parameter(f"array{number}", nn.Parameter(tensor))
+                self.register_parameter(f"array{number}", nn.Parameter(tensor, name.rpartition("/")[0] not in frozen))
             else:
                 self.register_buffer(f"array{number}", tensor)
         self.steps = [
@@ -79,7 +79,7 @@ class Twin(nn.Module):
         maps = {"input": x}
         for name, sources, function, slots, has_modes in self.steps:
             arrays = {slot: getattr(self, attribute) for slot, attribute in slots.items()}
-            mode = {"training": self.training} if has_modes else {}
+            mode = {"training": self.training and name not in self.frozen} if has_modes else {}
             maps[name] = function(*[maps[source] for source in sources], **arrays, **mode)
         return maps
 
