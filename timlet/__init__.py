@@ -8,24 +8,51 @@ from timlet.loading import load
 from timlet.network import Network, Scaling
 from timlet.network.gradient_check import check_gradients
 from timlet.threads import set_threads
-from timlet.trainer import Trainer, evaluate, predict, resume, train
-from timlet.trainer.optimizers import SGD, Adam, AdamW, RMSprop
+from timlet.trainer import (
+    SGD,
+    Adam,
+    AdamW,
+    Callback,
+    ConstantSchedule,
+    CosineSchedule,
+    EarlyStopping,
+    ExponentialSchedule,
+    ReduceOnPlateau,
+    RMSprop,
+    StepSchedule,
+    Trainer,
+    evaluate,
+    load_parameters,
+    predict,
+    resume,
+    train,
+)
+from timlet.trainer.frame_loop import frames
+from timlet.trainer.replaying import replay
+from timlet.trainer.tracing import dump
 from timlet.version import __version__
 
 __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Callback",
+    "ConstantSchedule",
+    "CosineSchedule",
     "DamageError",
     "DivergedError",
+    "EarlyStopping",
+    "ExponentialSchedule",
     "Kept",
     "Layer",
     "Network",
     "Normal",
     "Parameter",
     "RMSprop",
+    "ReduceOnPlateau",
     "Scaling",
     "Spec",
+    "StepSchedule",
     "TimletError",
     "Trainer",
     "Uniform",
@@ -33,12 +60,16 @@ __all__ = [
     "check_gradients",
     "datasets",
     "diff",
+    "dump",
     "evaluate",
+    "frames",
     "inspect",
     "io",
     "layers",
     "load",
+    "load_parameters",
     "predict",
+    "replay",
     "report",
     "resume",
     "set_threads",
