@@ -11,7 +11,9 @@ from timlet.dumps.layers import LayerFigures
 from timlet.dumps.statistics import ArraySummary, share_outside
 from timlet.io.stored import Stored
 
-_DEAD = 0.85  # of a layer's units. Over half of a sound ReLU layer's can be silent for a whole batch.
+_DEAD = 0.5  # of a layer's units
+_DEAD_IN_FEW = 0.7  # with few values for each, since a quarter of a sound ReLU layer can be silent for a whole batch
+_MANY_VALUES = 512
 _SATURATED = 0.75  # of a layer's outputs
 _CLIPPED = 0.1  # of an integer layer's outputs
 _HUGE_VALUE = 1e6
@@ -50,16 +52,26 @@ def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
 
 
 def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
-    cut_off: set[str] = set()
+    dead: set[str] = set()
+    cut_off: set[str] = set()  # no sample reaches beyond these
     for layer in layers:
         if layer.inputs and cut_off.issuperset(layer.inputs):
             cut_off.add(layer.name)
-        elif layer.dead is not None and layer.dead >= _DEAD and layer.output:
+            continue
+        if layer.dead is None or layer.output is None:
+            continue
+        is_well_sampled = stored.traced_samples * math.prod(layer.output.shape[1:-1]) >= _MANY_VALUES
+        if layer.dead < (_DEAD if is_well_sampled else _DEAD_IN_FEW):
+            continue
+        dead.add(layer.name)
+        if layer.dead == 1:
             cut_off.add(layer.name)
+        if dead.isdisjoint(layer.inputs):
             units = layer.output.shape[-1]
             share = f"{round(layer.dead * units):,} of its {units:,} units give one value for all"
-            message = f"{layer.name} is dead: {share} {stored.traced_samples:,} traced samples"
-            if layer.type == "relu":
+            state = "is dead" if layer.dead == 1 else "has dead units"
+            message = f"{layer.name} {state}: {share} {stored.traced_samples:,} traced samples"
+            if layer.type == "relu" and not layer.table.get("ceiling"):
                 message += (
                     f", as {' and '.join(layer.inputs)} stays below 0 there. No gradient passes them. "
                     "Try a lower learning rate, or leaky_relu"

@@ -19,6 +19,7 @@ from timlet.layers.base import CostLayer
 from timlet.loading import load_trained
 from timlet.messages import counted
 from timlet.network import Network
+from timlet.trainer.training_settings import TrainingSettings
 
 Mode: TypeAlias = Literal["inference", "training"]
 MOST_SAMPLES = 1 << 16
@@ -85,7 +86,9 @@ def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: 
 
 
 def _frozen(network: Network, manifest: dict[str, Any]) -> Sequence[str]:
-    return manifest.get("training", {}).get("frozen", ())
+    """These use their running statistics even in training mode."""
+    settings = TrainingSettings(frozen=manifest.get("training", {}).get("frozen", ()))
+    return settings.frozen_among([node.name for node in network.nodes])
 
 
 def _positions(pick: Iterable[int] | None, available: int, description: str) -> list[int]:
