@@ -1,6 +1,7 @@
 """Train small neural networks on a CPU, stop at any moment, and resume to the same bits."""
 
 from timlet import datasets, io, layers
+from timlet.datasets import Augment
 from timlet.dumps import diff, inspect, report, verify
 from timlet.errors import DamageError, DivergedError, TimletError
 from timlet.layers import Kept, Layer, Normal, Parameter, Spec, Uniform
@@ -36,6 +37,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Augment",
     "Callback",
     "ConstantSchedule",
     "CosineSchedule",

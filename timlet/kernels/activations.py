@@ -50,6 +50,54 @@ def _hard_swish_gradient(x: float, dy: float, _: float) -> float:
     return single(0) if x <= -3 else dy if x >= 3 else dy * scalars.fma(x, single(1 / 3), single(0.5))
 
 
+def _elu(x: float, alpha: float) -> float:
+    half = scalars.tanh(single(0.5) * x)  # e^x - 1 in a form that doesn't cancel near 0
+    return x if x > 0 else alpha * ((half + half) / (single(1) - half))
+
+
+def _elu_gradient(x: float, dy: float, alpha: float) -> float:
+    return dy if x > 0 else dy * (alpha * scalars.exp(x))
+
+
+_ERFC_SERIES = tuple(map(single, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)))
+_ROOT_HALF, _ROOT_2_OVER_PI, _CUBIC = single(0.7071067811865476), single(0.7978845608028654), single(0.044715)
+
+
+@inline
+def _normal_share(x: float) -> float:
+    """The normal distribution's mass below x, to within 1e-7 (Abramowitz and Stegun, 7.1.26)."""
+    t, series = single(1) / scalars.fma(abs(x) * _ROOT_HALF, single(0.3275911), single(1)), single(0)
+    for coefficient in _ERFC_SERIES:
+        series = scalars.fma(series, t, coefficient)
+    tail = single(0.5) * (series * t) * scalars.exp(single(-0.5) * (x * x))
+    return tail if x < 0 else single(1) - tail
+
+
+def _gelu(x: float, _: float) -> float:
+    return x * _normal_share(x)
+
+
+def _gelu_gradient(x: float, dy: float, _: float) -> float:
+    return dy * scalars.fma(single(0.5) * _ROOT_2_OVER_PI * x, scalars.exp(single(-0.5) * (x * x)), _normal_share(x))
+
+
+@inline
+def _rough_normal_share(x: float) -> float:
+    return scalars.sigmoid(single(2) * _ROOT_2_OVER_PI * x * scalars.fma(_CUBIC * x, x, single(1)))
+
+
+def _rough_gelu(x: float, _: float) -> float:
+    return x * _rough_normal_share(x)
+
+
+def _rough_gelu_gradient(x: float, dy: float, _: float) -> float:
+    share, slope = (
+        _rough_normal_share(x),
+        single(2) * _ROOT_2_OVER_PI * scalars.fma(single(3) * _CUBIC * x, x, single(1)),
+    )
+    return dy * scalars.fma(x * (share * (single(1) - share)), slope, share)
+
+
 def _kernels(value: Callable[..., float], gradient: Callable[..., float]) -> tuple[Kernel[...], Kernel[...]]:
     def forward(x: Floats, y: Floats, setting: float) -> None:
         for i in range(len(x)):
@@ -67,6 +115,9 @@ _KERNELS = {
     "leaky_relu": _kernels(_leaky_relu, _leaky_relu_gradient),
     "sigmoid": _kernels(_sigmoid, _sigmoid_gradient),
     "tanh": _kernels(_tanh, _tanh_gradient),
+    "elu": _kernels(_elu, _elu_gradient),
+    "gelu": _kernels(_gelu, _gelu_gradient),
+    "rough_gelu": _kernels(_rough_gelu, _rough_gelu_gradient),
     "hard_swish": _kernels(_hard_swish, _hard_swish_gradient),
 }
 

@@ -9,7 +9,9 @@ from timlet.kernels import (
     cross_entropy,
     depthwise,
     elementwise,
+    gating,
     layer_norm,
+    log_softmax,
     lrn,
     moves,
     padding,
@@ -48,11 +50,15 @@ class Ops(Recorder):
     activate_backward = activations.backward
     channel_softmax = softmax.forward
     channel_softmax_backward = softmax.backward
+    channel_log_softmax = log_softmax.forward
+    channel_log_softmax_backward = log_softmax.backward
     binarize = binary.forward
     binarize_backward = binary.backward
     derive_signs = binary.derive_signs
 
     add = elementwise.add
+    multiply = gating.multiply
+    multiply_grad_gate = gating.grad_gate
     drop = elementwise.drop
     rescale = channels.rescale
     standardize = elementwise.standardize

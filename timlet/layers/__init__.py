@@ -1,19 +1,33 @@
 """Each layer's configuration, declared arrays, and forward and backward passes."""
 
-from timlet.layers.activations import Binarize, HardSwish, LeakyReLU, ReLU, Rescale, Sigmoid, Softmax, Tanh
+from timlet.layers.activations import (
+    ELU,
+    GELU,
+    Binarize,
+    HardSwish,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    Rescale,
+    Sigmoid,
+    Softmax,
+    Tanh,
+)
 from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.layers.blocks import Branches, Residual
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
 from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
 from timlet.layers.dropout import Dropout
-from timlet.layers.joins import Add, Concat
+from timlet.layers.joins import Add, Concat, Multiply
 from timlet.layers.normalisation import LRN, BatchNorm, LayerNorm
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
-from timlet.layers.rearranging import Permute, Upsample, ZeroPad
+from timlet.layers.rearranging import Permute, Slice, Upsample, ZeroPad
 from timlet.layers.views import Flatten, Reshape
 
 __all__ = [
+    "ELU",
+    "GELU",
     "LRN",
     "Add",
     "AvgPool",
@@ -35,8 +49,10 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "LeakyReLU",
+    "LogSoftmax",
     "MaxPool",
     "MeanSquaredError",
+    "Multiply",
     "Normal",
     "Parameter",
     "Permute",
@@ -46,6 +62,7 @@ __all__ = [
     "Residual",
     "Sigmoid",
     "SigmoidCost",
+    "Slice",
     "Softmax",
     "SoftmaxCost",
     "Spec",

@@ -14,8 +14,12 @@ _PerChannel: TypeAlias = Annotated[
 
 
 class _Activation(Layer):
-    function: ClassVar[str]  # its name in `kernels.activations`
     gradient_takes: ClassVar[str] = "y"
+
+    @property
+    def function(self) -> str:
+        """Its name in `kernels.activations`."""
+        return self.type
 
     @property
     def setting(self) -> float:
@@ -38,8 +42,6 @@ class ReLU(_Activation, type="relu"):
 
     ceiling: Positive | None = None
 
-    function = "relu"
-
     @property
     def setting(self) -> float:
         return self.ceiling or nan  # no value reaches NaN
@@ -50,7 +52,7 @@ class LeakyReLU(_Activation, type="leaky_relu"):
 
     slope: Finite = 0.01
 
-    function, gradient_takes = "leaky_relu", "x"
+    gradient_takes = "x"
 
     @property
     def setting(self) -> float:
@@ -60,17 +62,39 @@ class LeakyReLU(_Activation, type="leaky_relu"):
 class Sigmoid(_Activation, type="sigmoid"):
     """y = 1 / (1 + e^-x)"""
 
-    function = "sigmoid"
-
 
 class Tanh(_Activation, type="tanh"):
-    function = "tanh"
+    """y = tanh x"""
 
 
 class HardSwish(_Activation, type="hard_swish"):
     """y = x * min(max(x + 3, 0), 6) / 6 (Howard et al., 2019)"""
 
-    function, gradient_takes = "hard_swish", "x"
+    gradient_takes = "x"
+
+
+class ELU(_Activation, type="elu"):
+    """y = x if x > 0, else alpha * (e^x - 1)"""
+
+    alpha: Finite = 1.0
+
+    gradient_takes = "x"
+
+    @property
+    def setting(self) -> float:
+        return self.alpha
+
+
+class GELU(_Activation, type="gelu"):
+    """y = x * the normal distribution's mass below x, or its tanh form if `approximate` (Hendrycks and Gimpel, 2016)"""
+
+    approximate: bool = False
+
+    gradient_takes = "x"
+
+    @property
+    def function(self) -> str:
+        return "rough_gelu" if self.approximate else "gelu"
 
 
 class Softmax(Layer, type="softmax"):
@@ -86,6 +110,21 @@ class Softmax(Layer, type="softmax"):
     @recorded
     def backward(self, f: Frame) -> None:
         f.ops.channel_softmax_backward(f.y, f.dy, f.dx)
+
+
+class LogSoftmax(Layer, type="log_softmax"):
+    """The logarithm of `Softmax`."""
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=x)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.channel_log_softmax(f.x, f.y)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.channel_log_softmax_backward(f.y, f.dy, f.dx)
 
 
 class Rescale(Layer, type="rescale"):

@@ -29,6 +29,27 @@ class Add(Layer, type="add"):
         f.ops.add(f.xs, f.y)
 
 
+class Multiply(Layer, type="multiply"):
+    """The product of two inputs. The second may have just one value for each channel, as in squeeze-and-excite."""
+
+    takes_several = True
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        if others not in ((x,), (x[-1:],)):
+            wanted = "two inputs, the second with the first's shape or only its channels"
+            raise TimletError(f"takes {wanted}, but {inputs_text(self, [x, *others])}")
+        return Spec(output=x)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.multiply(f.xs[0], f.xs[1], f.y)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.multiply(f.dy, f.xs[1], f.dxs[0])
+        f.ops.multiply_grad_gate(f.xs[0], f.dy, f.dxs[1])
+
+
 class Concat(Layer, type="concat"):
     """Its inputs side by side along one of a sample's axes: by default the channels."""
 

@@ -14,6 +14,7 @@ from timlet.kernels.window import Window
 from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
 from timlet.layers.windows import Border, Pair, as_images, image_shape, output_shape, pads_for, pair_for
 from timlet.messages import shape_text
+from timlet.settings import Count
 
 
 class ZeroPad(Layer, type="zero_pad"):
@@ -66,6 +67,36 @@ class Upsample(_Gather, type="upsample"):
     def starts(self, x: Shape) -> NDArray[np.int32]:
         (height, width, channels), (down, across) = image_shape(x), pair_for(x, self.size)
         return offsets((height, width * channels), (down, 0), (width, channels), (across, 0))
+
+
+class Slice(_Gather, type="slice"):
+    """x[start:stop:step] along one of a sample's axes, as in Python. By default that is the channels."""
+
+    start: int = 0
+    stop: int | None = None
+    step: Count = 1
+    axis: int = -1
+
+    def declare(self, x: Shape) -> Spec:
+        axis, kept = self._kept(x)
+        return Spec(output=(*x[:axis], len(kept), *x[axis + 1 :]))
+
+    def written_out(self, x: Shape) -> Self:
+        axis, kept = self._kept(x)
+        return replace(self, start=kept.start, stop=kept.stop, axis=axis)
+
+    def starts(self, x: Shape) -> NDArray[np.int32]:
+        axis, kept = self._kept(x)
+        inner = prod(x[axis + 1 :])
+        runs = offsets((prod(x[:axis]), x[axis] * inner), (len(kept) if kept.step > 1 else 1, kept.step * inner))
+        return runs + np.int32(kept.start * inner)
+
+    def _kept(self, x: Shape) -> tuple[int, range]:
+        if not -len(x) <= self.axis < len(x):
+            raise TimletError(f"its {shape_text(x)} input has no axis {self.axis}; a sample's axes count from 0")
+        if not (kept := range(x[self.axis])[self.start : self.stop : self.step]):
+            raise TimletError(f"it keeps none of the {x[self.axis]} positions along axis {self.axis}")
+        return self.axis % len(x), kept
 
 
 class Permute(_Gather, type="permute"):
