@@ -19,6 +19,7 @@ _CLIPPED = 0.1  # of an integer layer's outputs
 _HUGE_VALUE = 1e6
 _EXPLODING_NORM = 1e3
 _VANISHING = 1e-4  # of the largest gradient norm among the later layers
+_ABRUPT = 300  # a layer that scales the gradient by more than this, up or down, is the cause
 _FLAT_BEYOND = {"sigmoid": (0.01, 0.99), "tanh": (-0.99, 0.99)}
 
 
@@ -96,7 +97,11 @@ def _exploding(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     worst = max(layers, key=lambda layer: layer.gradient_norm or 0)
     if (norm := worst.gradient_norm or 0) > _EXPLODING_NORM:
         size = f"the gradient explodes: its norm is {norm:.3g} at {worst.name}"
-        yield Finding("exploding_gradient", worst.name, f"{size}. Scale the input, lower the learning rate or clip it")
+        culprit = max(layers, key=lambda layer: layer.gain or 0)
+        if (culprit.gain or 0) > _ABRUPT:
+            yield Finding("exploding_gradient", culprit.name, f"{size}. {_gain_text(culprit)}")
+        else:
+            yield Finding("exploding_gradient", worst.name, f"{size}. Scale the input, or lower the learning rate")
 
 
 def _vanishing(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
@@ -113,7 +118,14 @@ def _vanishing(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
         first, span = starved[-1], f"{starved[-1].name} to {starved[0].name}"
         size = f"its norm is {first.gradient_norm:.3g} at {first.name}, against {strongest:.3g} at {strongest_name}"
         slow = f"The layers from {span} hardly learn" if len(starved) > 1 else f"{first.name} hardly learns"
+        culprit = min(layers, key=lambda layer: math.inf if layer.gain is None else layer.gain)
+        if culprit.gain is not None and culprit.gain < 1 / _ABRUPT:
+            first, slow = culprit, f"{slow}. {_gain_text(culprit)}"
         yield Finding("vanishing_gradient", first.name, f"the gradient vanishes: {size}. {slow}")
+
+
+def _gain_text(layer: LayerFigures) -> str:
+    return f"The backward pass of {layer.name} multiplies it by {layer.gain:.3g}"
 
 
 def _no_progress(epochs: Sequence[Epoch], last_layer: Mapping[str, Any]) -> Iterator[Finding]:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from timlet.dumps.order import INPUT
-from timlet.dumps.statistics import ArraySummary, constant_share
+from timlet.dumps.statistics import ArraySummary, constant_share, distinct_samples
 from timlet.io.stored import Stored
 
 _COMMON_KEYS = ("name", "type", "inputs", "output_shape")
+_SHARES = ("softmax", "softmax_cost", "sigmoid_cost")  # an unlikely class may well be 0 throughout
 _ENOUGH_VALUES = 16  # for each unit, to tell a dead one from a quiet one
 
 
@@ -25,6 +26,7 @@ class LayerFigures:
     weights: list[ArraySummary]
     output: ArraySummary | None
     gradient_norm: float | None  # over all its parameters
+    gain: float | None  # the gradient's norm at its input, over that at its output
     dead: float | None
 
     def described(self) -> dict[str, Any]:
@@ -45,23 +47,25 @@ def layer_figures(stored: Stored, summaries: Mapping[str, ArraySummary]) -> list
         if array.level == 2:
             weights[array.layer].append(summaries[array.name])
     seen = summaries.get(f"{INPUT}/feature_map")
-    input_varies = stored.traced_samples > 1 and seen is not None and _dead_share(stored, seen) != 1
+    samples = distinct_samples(stored.arrays[seen.name]) if seen and seen.min is not None else 0
     layers = []
     for table in stored.manifest["layer"]:
         name, output = table["name"], summaries.get(f"{table['name']}/feature_map")
         gradients = [found for array in weights[name] if (found := summaries.get(f"{array.name}_gradient"))]
         norms = [found.norm for found in gradients if found.norm is not None and not found.non_finite]
         norm = math.hypot(*norms) if gradients and len(norms) == len(gradients) else None
-        dead = _dead_share(stored, output) if output and input_varies else None
+        dead = _dead_share(stored, output, samples) if output and table["type"] not in _SHARES else None
         inputs = [str(source) for source in table.get("inputs", ())]
-        layers.append(LayerFigures(name, table["type"], inputs, table, weights[name], output, norm, dead))
+        dx, dy = (summaries.get(f"{layer}/gradient") for layer in (next(iter(inputs), None), name))
+        gain = dx.norm / dy.norm if dx and dy and dx.norm is not None and dy.norm else None
+        layers.append(LayerFigures(name, table["type"], inputs, table, weights[name], output, norm, gain, dead))
     return layers
 
 
-def _dead_share(stored: Stored, output: ArraySummary) -> float | None:
+def _dead_share(stored: Stored, output: ArraySummary, samples: int) -> float | None:
     array = stored.arrays[output.name]
-    if output.min is None or len(array.shape) < 2:
+    if samples < 2 or output.min is None or len(array.shape) < 2:
         return None
     if output.min == output.max:
         return 1.0
-    return constant_share(array) if math.prod(array.real_shape[:-1]) >= _ENOUGH_VALUES else None
+    return constant_share(array) if samples * math.prod(array.shape[1:-1]) >= _ENOUGH_VALUES else None

@@ -94,6 +94,11 @@ def constant_share(array: StoredArray) -> float:
     return 1 - float(varies.mean())
 
 
+def distinct_samples(array: StoredArray) -> int:
+    width = max(1, math.prod(array.shape[1:]))
+    return len({hash(row.tobytes()) for piece in array.pieces(width) for row in piece.reshape(-1, width)})
+
+
 def share_outside(array: StoredArray, low: float, high: float) -> float:
     """The share of the values that are at or beyond either bound."""
     count = sum(int(np.count_nonzero((piece <= low) | (piece >= high))) for piece in array.pieces())

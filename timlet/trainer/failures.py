@@ -1,5 +1,6 @@
 """Keep a dump of a step that was not finite, and say what went wrong in it."""
 
+import contextlib
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +8,9 @@ from pathlib import Path
 
 from timlet import io
 from timlet.dumps.faults import Fault, fault_of
+from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
-from timlet.io.sources import is_run
+from timlet.io.sources import checkpoints_of, is_run
 
 FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
 
@@ -43,6 +45,16 @@ def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None) -> str
     lower = f"{snapshot.manifest['training']['optimizer']['learning_rate'] / 10:.3g}"
     if run is None:
         return f"Try a lower learning rate, such as {lower}"
-    if not is_run(run):
-        return f"The run has saved nothing yet, so train again with a lower learning rate, such as {lower}"
-    return f"To go on with a lower learning rate: `timlet resume {shlex.quote(str(run))} --set learning_rate={lower}`"
+    saved = list(checkpoints_of(run).values()) if is_run(run) else []
+    if (start := next(filter(_is_unharmed, reversed(saved)), None)) is None:
+        return f"The run has no checkpoint from before the trouble, so train anew with a lower rate, such as {lower}"
+    # Going back to an earlier step makes a new run, so that this one stays as it is.
+    words = [str(run)] if start == saved[-1] else [str(start), "--out", f"{run}-from-{start.name}"]
+    return f"To go on with a lower learning rate: `timlet resume {shlex.join(words)} --set learning_rate={lower}`"
+
+
+def _is_unharmed(checkpoint: Path) -> bool:
+    """Weights blow up some steps before a value overflows, and no rate brings them back."""
+    with contextlib.suppress(TimletError):
+        return not any(finding.kind in ("non_finite", "huge_values") for finding in inspect(checkpoint).findings)
+    return False
