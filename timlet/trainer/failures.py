@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from timlet import io
 from timlet.dumps.faults import Fault, fault_of
@@ -42,19 +43,27 @@ def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None) -> str
         return "Mend the data, or leave those samples out"
     if not snapshot.step:
         return "No update has been made yet, so look at the starting weights and the input's scaling"
-    lower = f"{snapshot.manifest['training']['optimizer']['learning_rate'] / 10:.3g}"
+    lower = _rate(snapshot.manifest["training"]) / 10
     if run is None:
-        return f"Try a lower learning rate, such as {lower}"
+        return f"Try a lower learning rate, such as {lower:.3g}"
     saved = list(checkpoints_of(run).values()) if is_run(run) else []
-    if (start := next(filter(_is_unharmed, reversed(saved)), None)) is None:
-        return f"The run has no checkpoint from before the trouble, so train anew with a lower rate, such as {lower}"
-    # Going back to an earlier step makes a new run, so that this one stays as it is.
-    words = [str(run)] if start == saved[-1] else [str(start), "--out", f"{run}-from-{start.name}"]
-    return f"To go on with a lower learning rate: `timlet resume {shlex.join(words)} --set learning_rate={lower}`"
+    for start in reversed(saved):
+        if (rate := _rate_if_unharmed(start)) is not None:
+            # Going back to an earlier step makes a new run, so that this one stays as it is.
+            words = [str(run)] if start == saved[-1] else [str(start), "--out", f"{run}-from-{start.name}"]
+            command = shlex.join(["timlet", "resume", *words, "--set", f"learning_rate={min(lower, rate):.3g}"])
+            return f"To go on with a lower learning rate: `{command}`"
+    return f"The run has no checkpoint from before the trouble, so train anew with a lower rate, such as {lower:.3g}"
 
 
-def _is_unharmed(checkpoint: Path) -> bool:
+def _rate_if_unharmed(checkpoint: Path) -> float | None:
     """Weights blow up some steps before a value overflows, and no rate brings them back."""
     with contextlib.suppress(TimletError):
-        return not any(finding.kind in ("non_finite", "huge_values") for finding in inspect(checkpoint).findings)
-    return False
+        found = inspect(checkpoint)
+        if found.training and not any(finding.kind in ("non_finite", "huge_values") for finding in found.findings):
+            return _rate(found.training)
+    return None
+
+
+def _rate(training: dict[str, Any]) -> float:
+    return training["optimizer"]["learning_rate"]
