@@ -1,7 +1,121 @@
 """The commands that bring models in and take them out."""
 
+import re
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+
+import numpy as np
+
+from timlet import interop
 from timlet.cli.arguments import Commands
+from timlet.cli.output import add_checkpoint, print_json, print_line, read_chosen
+from timlet.errors import TimletError, at
+from timlet.interop.building.assembly import COSTS
+from timlet.interop.exporting import FORMATS
+from timlet.io.copies import copy_checkpoint
+from timlet.io.hdf5 import is_timlet_hdf5
+from timlet.layers import CostLayer
+from timlet.messages import counted, say, shape_text
+from timlet.network import Network, Scaling
+
+_OPTIONS = ("recipe", "mean", "scale", "std", "classes", "cost", "input_shape", "output")
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    command = commands.add("import", import_model, "make a checkpoint of a Keras, ONNX, PyTorch or Caffe model")
+    command.add_argument(
+        "file", metavar="FILE", help=".h5, .keras or .onnx; with --recipe, safetensors or Caffe's HDF5"
+    )
+    command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
+    command.add_argument("--recipe", metavar="RECIPE", help="the layers, for a file of weights alone")
+    prepared = command.add_argument_group(
+        "how the model's input was prepared", "(x - mean) * scale, or (x - mean) / std; one number, or one a channel"
+    )
+    prepared.add_argument("--mean", metavar="M[,M...]", type=_numbers, help="subtracted first, in the data's own units")
+    prepared.add_argument("--scale", metavar="S[,S...]", type=_numbers, help="multiplies: 1/255 turns bytes into 0..1")
+    prepared.add_argument("--std", metavar="S[,S...]", type=_numbers, help="divides: 255 turns bytes into 0..1")
+    command.add_argument("--classes", metavar="A,B,...", help="the class names, or a text file with one on each line")
+    command.add_argument("--cost", metavar="COST", help=f"add a cost layer, for training: {', '.join(COSTS)}")
+    command.add_argument("--input-shape", metavar="H,W,C", type=_shape, help="where the file leaves sizes free")
+    command.add_argument("--output", metavar="NAME", help="the Keras layer or ONNX tensor to end at")
+
+    command = commands.add("export", export, "write a checkpoint in another format", runs_network=True)
+    add_checkpoint(command)
+    command.add_argument("--to", metavar="FORMAT", help=f"{', '.join(FORMATS)}; default: by the suffix of --out")
+    command.add_argument("--out", metavar="FILE", required=True, help="where to write it")
+    command.add_argument("--level", type=int, choices=(1, 2, 3), default=2, help="default: 2; level 3 holds samples")
+
+
+def import_model(a: Namespace) -> int:
+    options = {key: getattr(a, key) for key in _OPTIONS if getattr(a, key) is not None}
+    if is_timlet_hdf5(Path(a.file).expanduser()):
+        if options:
+            raise TimletError(f"{a.file}: this is a timlet checkpoint, which is copied as it is and takes no options")
+        path = copy_checkpoint(a.file, a.out, level=None)
+        print_json({"checkpoint": str(path)}) if a.json else print_line(f"Wrote {path}")
+        return 0
+    if a.classes is not None:
+        options["classes"] = _class_names(a.classes)
+    network = interop.import_model(a.file, **options)
+    path, last = network.save(a.out), network.nodes[-1].layer
+    parameters = sum(values.size for values in network.parameters.values())
+    if a.json:
+        shapes = {"output_shape": network.output_shape, "layers": len(network.nodes), "parameters": parameters}
+        print_json({"checkpoint": str(path), **network.settings.table(), **shapes})
+        return 0
+    print_line(f"Wrote {path}: {counted(len(network.nodes), 'layer')}, {counted(parameters, 'parameter')}")
+    print_line(f"input:  {shape_text(network.input_shape)}, {_scaling_text(network)}")
+    print_line(f"output: {shape_text(network.output_shape)}, from {last.name} ({last.type})")
+    if not isinstance(last, CostLayer):
+        say("It has no cost layer. To train it, import it with --cost; softmax_cost turns logits into probabilities.")
+    return 0
+
+
+def export(a: Namespace) -> int:
+    snapshot = read_chosen(a, a.level, default="last" if a.level == 3 else None)
+    result = interop.export(snapshot, a.out, a.to, a.level)
+    if a.json:
+        print_json({"checkpoint": snapshot.place, **vars(result), "path": str(result.path)})
+        return 0
+    print_line(f"Wrote {result.path}" + (", which holds samples of the data" if result.level == 3 else ""))
+    for line in str(result.details or "").splitlines():
+        print_line(line)
+    return 0
+
+
+def _scaling_text(network: Network) -> str:
+    if not isinstance(scaling := network.scaling, Scaling):
+        return "unscaled: it takes the values that the original took (see --scale and --mean)"
+    mean, std = (
+        np.array2string(np.array(values), separator=", ", threshold=6, formatter={"all": "{:g}".format})
+        for values in (scaling.mean, scaling.std)
+    )
+    return f"scaled as (x - {mean}) / {std}"
+
+
+def _parts(text: str) -> list[str]:
+    return re.split(r"\s*[,;x]\s*|\s+", re.sub(r"\s*/\s*", "/", text.strip("[]() ")))
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(above) / float(below or 1) for above, _, below in (part.partition("/") for part in _parts(text))]
+    except (ValueError, ZeroDivisionError):
+        raise ArgumentTypeError(f"expected numbers such as 0.5, 1/255 or 124,117,104, not {text!r}") from None
+
+
+def _shape(text: str) -> list[int]:
+    if not all(part.isdecimal() for part in _parts(text)):
+        raise ArgumentTypeError(f"expected sizes such as 96,96,3, not {text!r}")
+    return [int(part) for part in _parts(text)]
+
+
+def _class_names(text: str) -> list[str]:
+    lines = [text]
+    if "," not in text and (Path(text).expanduser().is_file() or text.lower().endswith(".txt")):
+        with at(text):
+            try:
+                lines = Path(text).expanduser().read_text(encoding="utf-8-sig").strip().splitlines()
+            except UnicodeDecodeError as error:
+                raise TimletError("this is not UTF-8 text; save it as UTF-8") from error
+    return [name.strip() for name in (lines[0].split(",") if len(lines) == 1 else lines) if name.strip()]

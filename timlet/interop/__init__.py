@@ -1,0 +1,6 @@
+"""Bring models in from other frameworks, and take trained ones out."""
+
+from timlet.interop.exporting import Export, export
+from timlet.interop.importing import import_model
+
+__all__ = ["Export", "export", "import_model"]

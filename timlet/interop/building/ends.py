@@ -1,0 +1,59 @@
+"""Where the channels of a foreign model's input and output are. Files don't say, but their graphs show it."""
+
+from collections.abc import Callable, Sequence
+
+from timlet import layers as L
+from timlet.errors import TimletError
+from timlet.interop.building.steps import Draft, Step
+from timlet.interop.building.tensor import Tensor
+from timlet.messages import shape_text
+
+
+def draft(
+    convert: Callable[[Tensor], Tensor], declared: Sequence[int | None], given: Sequence[int] | None, as_is: bool
+) -> Draft:
+    """Convert a model for each layout that its input may have, and keep the one that moves the fewest values.
+
+    `declared` is the file's shape for a sample, with None for a free size, and `given` the user's, channels last.
+    """
+    drafts: list[Draft] = []
+    errors: list[TimletError] = []
+    for moved in _layouts(declared, as_is):
+        wanted = [*declared[1:], declared[0]] if moved else declared
+        shape = given or wanted
+        if len(shape) == len(wanted) and all(n and size in (n, None) for n, size in zip(shape, wanted, strict=True)):
+            x = Tensor.of(Step(None, tuple(n for n in shape if n) or (1,)))
+            x = x.move_axis(-1, 1) if moved else x.reshape(x.shape[: len(shape) + 1])
+            try:
+                drafts.append(_ended(convert(x), moved, as_is))
+            except TimletError as error:
+                errors.append(error)
+    if drafts:
+        return min(drafts, key=_moves)
+    if errors:
+        raise errors[0]
+    known = "x".join(str(size or "?") for size in declared)
+    if given:
+        raise TimletError(f"the input shape {shape_text(given)} doesn't fit the model's, which is {known}")
+    raise TimletError(f"the model's input is {known}; fix the free sizes with --input-shape, channels last")
+
+
+def _layouts(declared: Sequence[int | None], as_is: bool) -> list[bool]:
+    """Whether the channels are first, likeliest first. That order decides where no layer cares."""
+    if as_is or len(declared) not in (2, 3):
+        return [False]
+    first, last = (size or float("inf") for size in (declared[0], declared[-1]))
+    return [True, False] if len(declared) == 3 and first < last else [False, True]
+
+
+def _ended(y: Tensor, moved_input: bool, as_is: bool) -> Draft:
+    if not as_is and y.rank in (3, 4) and y.shape[0] == 1:
+        last = y.move_axis(1, -1)
+        if (moved_input and (y.rank == 4 or last.in_order)) or (last.in_order and not y.in_order):
+            return Draft(last.stored(), moved_input, moved_output=True)
+    return Draft(y.stored(), moved_input)
+
+
+def _moves(draft: Draft) -> tuple[int, int]:
+    layers = [step.layer for step in draft.output.history()]
+    return sum(isinstance(layer, L.Permute) for layer in layers), sum(isinstance(layer, L.Reshape) for layer in layers)

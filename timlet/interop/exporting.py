@@ -1,0 +1,117 @@
+"""Write a checkpoint in a format that other programs read."""
+
+import io as streams
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from timlet import io
+from timlet.errors import TimletError, at, suggest
+from timlet.extras import needs_extra
+from timlet.interop.building.steps import Array
+from timlet.interop.weights_alone import MANIFEST_KEY
+from timlet.io import commit
+from timlet.io.copies import copy_checkpoint, export_hdf5
+from timlet.io.snapshot import checked_level
+from timlet.io.sources import Which
+from timlet.loading import load_trained
+from timlet.network import Network
+from timlet.settings import spelled
+
+
+@dataclass(frozen=True)
+class Export:
+    """`details` is what the format has to report, if anything."""
+
+    path: Path
+    format: str
+    level: int
+    details: object = None
+
+
+@dataclass(frozen=True)
+class RuntimeCheck:
+    largest_difference: float | None
+
+    def __str__(self) -> str:
+        if self.largest_difference is None:
+            return "It is unchecked, because onnxruntime is not installed."
+        return f"ONNX Runtime's outputs differ from timlet's by at most {self.largest_difference:.2g} on trial samples."
+
+
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[io.Snapshot, Path, int], object]
+    levels: tuple[int, ...]
+    suffixes: tuple[str, ...] = ()
+
+
+def export(source: io.Source | Network, path: str | os.PathLike[str], to: str | None = None, level: int = 2) -> Export:
+    """Write `source` in the format `to`, by default the one that the path's suffix names.
+
+    Only level 3 holds samples. It is for the formats that are plain arrays, and never the default.
+    """
+    target, level = Path(path).expanduser(), checked_level(level)
+    name = _format_name(to, target)
+    if level not in FORMATS[name].levels:
+        raise TimletError(f"{name} takes level {' or '.join(map(str, FORMATS[name].levels))}, not {level}")
+    which: Which = "last" if level == 3 else None  # a run's best weights have no level 3
+    snapshot = source.snapshot(level) if isinstance(source, Network) else io.read(source, level, which)
+    snapshot.require_level(level, f"exporting to {name}")
+    if snapshot.path and target.resolve().is_relative_to(snapshot.path.resolve()):
+        raise TimletError(f"{path}: won't write over or inside the checkpoint that is being exported")
+    with at(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    details = FORMATS[name].write(snapshot, target, level)
+    return Export(target, name, level, None if isinstance(details, Path) else details)
+
+
+def _format_name(to: str | None, path: Path) -> str:
+    if to is None:
+        for name, format in FORMATS.items():
+            if path.suffix.lower() in format.suffixes:
+                return name
+        raise TimletError(f"{path}: the name doesn't tell the format, so give --to; {suggest('', FORMATS)}")
+    if (spelling := spelled(to, FORMATS)) is None:
+        raise TimletError(f"unknown format {to!r}; {suggest(to, FORMATS)}")
+    return spelling
+
+
+def _onnx(snapshot: io.Snapshot, path: Path, level: int) -> RuntimeCheck:
+    with needs_extra("onnx"):
+        from timlet.interop.onnx.writing import write_onnx
+    network = load_trained(snapshot, "exporting")
+    with at(path):
+        return RuntimeCheck(write_onnx(network, path))
+
+
+def _safetensors(snapshot: io.Snapshot, path: Path, level: int) -> None:
+    import safetensors.numpy
+
+    manifest = json.dumps({table: snapshot.manifest[table] for table in ("network", "layer")})
+    with at(path):
+        commit.replace_file(path, safetensors.numpy.save(_arrays(snapshot, level), {MANIFEST_KEY: manifest}))
+
+
+def _npz(snapshot: io.Snapshot, path: Path, level: int) -> None:
+    np.savez(content := streams.BytesIO(), allow_pickle=False, **_arrays(snapshot, level))
+    with at(path):
+        commit.replace_file(path, content.getvalue())
+
+
+def _arrays(snapshot: io.Snapshot, level: int) -> dict[str, Array]:
+    """A run gives its snapshot whole, whatever level was asked for."""
+    return {name: np.asarray(r.values, order="C") for name, r in snapshot.records.items() if r.level <= level}
+
+
+FORMATS: dict[str, Format] = {
+    "onnx": Format(_onnx, (2,), (".onnx",)),
+    "safetensors": Format(_safetensors, (2, 3), (".safetensors",)),
+    "npz": Format(_npz, (2, 3), (".npz",)),
+    "hdf5": Format(export_hdf5, (1, 2, 3), (".h5", ".hdf5")),
+    "checkpoint": Format(copy_checkpoint, (1, 2, 3)),
+}

@@ -1,0 +1,1 @@
+"""Keras models, read with h5py alone."""

@@ -1,0 +1,116 @@
+"""The JSON that describes a Keras model, in the dialects of Keras 2 and Keras 3."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from timlet.errors import TimletError
+
+MODELS = ("Sequential", "Functional", "Model")
+MAX_NESTING = 32
+
+
+class Link(NamedTuple):
+    """The output of a layer, from one of the times that it is called."""
+
+    layer: str
+    call: int = 0
+
+
+@dataclass(eq=False)
+class KerasLayer:
+    """Each of `calls` holds positional and keyword arguments, with a `Link` for each tensor."""
+
+    kind: str
+    name: str
+    config: dict[str, Any]
+    calls: list[tuple[list[Any], dict[str, Any]]]
+    layers: list["KerasLayer"] = field(default_factory=list)  # the rest is for models
+    inputs: list[Link] = field(default_factory=list)
+    outputs: list[Link] = field(default_factory=list)
+    built_for: list[int | None] | None = None
+
+    def sample_shape(self) -> list[int | None]:
+        shape = self.config.get("batch_shape") or self.config.get("batch_input_shape") or self.built_for
+        if shape:
+            return list(shape[1:])
+        if not self.layers:
+            raise TimletError("the model was saved before it was built, so it has no input shape and no weights")
+        return next((k for k in self.layers if Link(k.name) in self.inputs), self.layers[0]).sample_shape()
+
+
+def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
+    config = entry["config"]
+    config = {"layers": config} if isinstance(config, list) else config  # a Sequential before Keras 2.2.3
+    kind = entry["class_name"]
+    if not (entry.get("module") or "keras").startswith(("keras", "tf_keras")) or ">" in str(
+        entry.get("registered_name")
+    ):
+        kind = f"the custom layer {kind}"
+    layer = KerasLayer(kind, entry.get("name") or config.get("name") or kind, _plain(config | {"layers": None}), [])
+    layer.calls = [_call(node) for node in entry.get("inbound_nodes") or []]
+    layer.built_for = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
+    if kind == "TFOpLambda":
+        layer.kind = f"tf.{config['function']}"
+    elif kind in MODELS:
+        if depth > MAX_NESTING:
+            raise TimletError(f"models are nested more than {MAX_NESTING} deep")
+        layer.layers = [parse(inner, depth + 1) for inner in config["layers"]]
+        if kind == "Sequential":
+            _chain(layer)
+        else:
+            layer.inputs, layer.outputs = (links(_old_argument(config[f"{end}_layers"])) for end in ("input", "output"))
+    return layer
+
+
+def links(value: Any) -> list[Link]:
+    if isinstance(value, Link):
+        return [value]
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [link for item in inner for link in links(item)]
+
+
+def _chain(model: KerasLayer) -> None:
+    model.inputs = model.outputs = [Link("")]
+    for layer in model.layers:
+        if layer.kind != "InputLayer":
+            layer.calls, model.outputs = [([model.outputs[0]], {})], [Link(layer.name)]
+
+
+def _call(node: Any) -> tuple[list[Any], dict[str, Any]]:
+    if isinstance(node, dict):
+        return _plain(node["args"]), _plain(node["kwargs"])
+    # Keras 2 writes [layer, call, output, keywords] for each tensor of the first argument.
+    entries = [node] if isinstance(node[0], str) else node
+    keywords = entries[0][3] if len(entries[0]) > 3 else {}
+    return [_old_argument(entry) for entry in entries], _old_argument(keywords)
+
+
+def _old_argument(value: Any) -> Any:
+    match value:
+        case ["_CONSTANT_VALUE", -1, constant, *_]:
+            return constant
+        case [str(layer), int(call), int(), *_]:
+            return Link(layer, call)
+        case list():
+            return [_old_argument(item) for item in value]
+        case dict() if "class_name" not in value:
+            return {key: _old_argument(item) for key, item in value.items()}
+    return _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    """Without the wrappers that carry tensors, arrays and tuples through JSON."""
+    match value:
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, _]}}:
+            return Link(layer, call)
+        case {"class_name": "__numpy__" | "__tensor__", "config": {"value": values}}:
+            return np.array(values, np.float64).tolist()
+        case {"class_name": "__tuple__", "items": items} | {"class_name": "__tuple__", "config": {"value": items}}:
+            return _plain(items)
+        case dict():
+            return {key: _plain(item) for key, item in value.items()}
+        case list():
+            return [_plain(item) for item in value]
+    return value

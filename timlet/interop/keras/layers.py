@@ -1,0 +1,128 @@
+"""The table of Keras layers and operations that can be imported."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from timlet import layers as L
+from timlet.errors import TimletError
+from timlet.interop.building import features, joins, pointwise
+from timlet.interop.building.tensor import Tensor
+from timlet.interop.keras import windows
+from timlet.interop.keras.activations import ACTIVATIONS
+from timlet.interop.keras.call import Call, Converter
+
+_LEAST_DEVIATION = 1e-7  # Keras's epsilon()
+_ONLY_IN_TRAINING = (
+    "ActivityRegularization AlphaDropout GaussianDropout GaussianNoise RandomBrightness RandomContrast RandomFlip "
+    "RandomHue RandomRotation RandomSaturation RandomShear RandomTranslation RandomZoom"
+)
+
+
+def _batch_norm(c: Call) -> Tensor:
+    if len(axes := c.axes()) > 1:
+        raise TimletError(f"it keeps the axes {axes}")
+    arrays = {slot.removeprefix("moving_"): values for slot, values in c.weights.items()}
+    return features.batch_norm(c.x, axes[0], arrays, c["momentum"], c["epsilon"])
+
+
+def _normalization(c: Call) -> Tensor:
+    axes = c.axes(default=[])
+    shape = [extent if axis in axes else 1 for axis, extent in enumerate(c.x.shape)]
+    given = (np.asarray(c.weights.get(key, c.first_of(key)), np.float64) for key in ("mean", "variance"))
+    mean, variance = (values.reshape(shape if values.size > 1 else ()) for values in given)
+    std = np.maximum(np.sqrt(variance), _LEAST_DEVIATION)
+    if c.first_of("invert"):
+        return pointwise.rescale(c.x, std, mean)
+    return pointwise.rescale(pointwise.rescale(c.x, offset=-mean), 1 / std)
+
+
+def _reshaped(x: Tensor, shape: list[int]) -> Tensor:
+    """A layer of its own where that moves nothing, so that its name is kept."""
+    y = x.reshape([1, *shape])
+    return y.settled() if y.in_order else y
+
+
+def _flatten(c: Call) -> Tensor:
+    return _reshaped(c.x.move_axis(1, -1) if c.first_of("data_format") == "channels_first" else c.x, [-1])
+
+
+def _arithmetic(operator: str) -> Converter:
+    def convert(c: Call) -> Tensor:
+        operands = c.operands + [c[key] for key in ("x1", "x2", "y") if key in c.settings]
+        rank = max(x.rank for x in operands if isinstance(x, Tensor))
+        operands = [
+            x.reshape((1,) * (1 + rank - x.rank) + x.shape[1:]) if isinstance(x, Tensor) else x for x in operands
+        ]
+        if operator == "+" and all(isinstance(x, Tensor) for x in operands):
+            return joins.add(operands)
+        return functools.reduce(functools.partial(pointwise.arithmetic, operator), operands)
+
+    return Converter(convert)
+
+
+def _reduction(layer: L.Layer) -> Converter:
+    return Converter(lambda c: features.reduce(c.x, layer, c.axes(default=0), bool(c.first_of("keepdims"))))
+
+
+def _noted(note: str, convert: Callable[[Call], Tensor]) -> Converter:
+    def converted(c: Call) -> Tensor:
+        y = convert(c)
+        y.step.notes.append(note)
+        return y
+
+    return Converter(converted)
+
+
+def _for(kinds: str, converter: Converter) -> dict[str, Converter]:
+    return {kind.replace("#", str(rank)): converter for kind in kinds.split() for rank in (1, 2)}
+
+
+_dropout = Converter(lambda c: pointwise.dropout(c.x, c["rate"]))
+
+LAYERS: dict[str, Converter] = {
+    "Dense": Converter(lambda c: features.dense(c.x, c.weights["kernel"], c.weights.get("bias"))),
+    **_for("Conv#D", Converter(windows.convolution)),
+    **_for("DepthwiseConv#D", Converter(windows.depthwise)),
+    **_for("SeparableConv#D", Converter(windows.separable)),
+    **_for("Conv#DTranspose", Converter(windows.transposed, {"output_padding": [None], "groups": [1]})),
+    **_for("MaxPooling#D", Converter(windows.pool(L.MaxPool))),
+    **_for("AveragePooling#D", Converter(windows.pool(L.AvgPool))),
+    **_for("GlobalMaxPooling#D", Converter(windows.global_pool(L.GlobalMaxPool()))),
+    **_for("GlobalAveragePooling#D", Converter(windows.global_pool(L.GlobalAvgPool()))),
+    **_for("ZeroPadding#D", Converter(windows.border("padding", 1))),
+    **_for("Cropping#D", Converter(windows.border("cropping", -1))),
+    **_for("UpSampling#D", Converter(windows.upsampling, {"interpolation": ["nearest"]})),
+    **_for("BatchNormalization BatchNormalizationV1", Converter(_batch_norm, {"renorm": [False]})),
+    "LayerNormalization": Converter(
+        lambda c: features.layer_norm(c.x, c.axes(), c.weights.get("gamma"), c.weights.get("beta"), c["epsilon"]),
+        {"rms_scaling": [False]},
+    ),
+    "Normalization": Converter(_normalization),
+    "Rescaling": Converter(lambda c: pointwise.rescale(c.x, c["scale"], c["offset"])),
+    "Flatten": Converter(_flatten),
+    "Reshape": Converter(lambda c: _reshaped(c.x, c.first_of("target_shape") or c["newshape"][1:])),
+    "Permute": Converter(lambda c: c.x.transpose([0, *c["dims"]])),
+    **_for("Activation Identity InputLayer", Converter(lambda c: c.x)),
+    "ReLU": Converter(ACTIVATIONS["relu"], {"threshold": [0]}),
+    "LeakyReLU": Converter(ACTIVATIONS["leaky_relu"]),
+    "PReLU": Converter(lambda c: pointwise.learned_relu(c.x, c.weights["alpha"])),
+    "ELU": Converter(ACTIVATIONS["elu"]),
+    **{name.title().replace("_", ""): Converter(convert) for name, convert in ACTIVATIONS.items()},  # keras.ops
+    **{f"tf.{area}.{name}": Converter(convert) for name, convert in ACTIVATIONS.items() for area in ("nn", "math")},
+    "Dropout": _dropout,
+    **_for("SpatialDropout#D", _noted("Spatial dropout drops single values here, not channels.", _dropout.convert)),
+    **{
+        kind: _noted(f"{kind} does nothing outside training, and is left out.", lambda c: c.x)
+        for kind in _ONLY_IN_TRAINING.split()
+    },
+    **_for("Add tf.__operators__.add tf.math.add", _arithmetic("+")),
+    **_for("Subtract tf.math.subtract", _arithmetic("-")),
+    **_for("Multiply tf.math.multiply", _arithmetic("*")),
+    **_for("Divide TrueDivide tf.math.truediv tf.math.divide", _arithmetic("/")),
+    "Average": Converter(lambda c: pointwise.rescale(joins.add(c.operands), 1 / len(c.operands))),
+    **_for("Concatenate tf.concat", Converter(lambda c: joins.concat(c.operands, c.axes(default=0)[0]))),
+    **_for("Mean tf.math.reduce_mean", _reduction(L.GlobalAvgPool())),
+    **_for("Max tf.math.reduce_max", _reduction(L.GlobalMaxPool())),
+}

@@ -1,0 +1,178 @@
+"""The table of layer types that can be written as ONNX. Each entry takes the graph, the layer and its inputs."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from timlet.interop.building.steps import Array
+from timlet.interop.onnx.emitting import Graph, Value
+
+
+def _weights(graph: Graph, layer: Any) -> Array:
+    weights = graph.parameter("weights")
+    assert weights is not None
+    return np.where(weights >= 0, 1.0, -1.0) if layer.binary else weights
+
+
+def _convolution(graph: Graph, layer: Any, x: Value) -> Value:
+    axes, weights, pads = len(x.shape) - 1, _weights(graph, layer), _pads(layer.padding, x)
+    groups = x.shape[-1] if layer.type == "depthwise_conv2d" else 1
+    weights = weights.reshape(*layer.kernel[:axes], x.shape[-1] // groups, -1)
+    if layer.pad_value and any(pads):
+        x, pads = _padded(graph, x, pads, layer.pad_value), [0] * len(pads)
+    window = {"kernel_shape": layer.kernel[:axes], "strides": layer.stride[:axes], "dilations": layer.dilation[:axes]}
+    arrays = np.moveaxis(weights, (-1, -2), (0, 1)), graph.parameter("bias")
+    return graph.apply("Conv", graph.first(x), *arrays, pads=pads, group=groups, **window)
+
+
+def _pool(graph: Graph, layer: Any, x: Value) -> Value:
+    """What ceil_mode adds is written as padding, because runtimes and opsets disagree about its last window."""
+    axes, pads = len(x.shape) - 1, _pads(layer.padding, x)
+    reached = [(graph.output_shape[a] - 1) * layer.stride[a] + layer.size[a] for a in range(axes)]
+    overhang = [0] * axes + [max(reached[a] - pads[a] - x.shape[a] - pads[axes + a], 0) for a in range(axes)]
+    window: dict[str, Any] = {"kernel_shape": layer.size[:axes], "strides": layer.stride[:axes]}
+    if layer.type == "avg_pool" and layer.count_padding and any(pads):
+        if any(overhang):  # which never counts
+            x, pads = _padded(graph, x, pads), [0] * len(pads)
+        else:
+            window["count_include_pad"] = 1
+    operator = "MaxPool" if layer.type == "max_pool" else "AveragePool"
+    return graph.apply(operator, graph.first(x), pads=np.add(pads, overhang).tolist(), **window)
+
+
+def _pads(padding: tuple[int, ...], x: Value) -> list[int]:
+    """ONNX lists all the starts, and then all the ends."""
+    return [*padding[0 : 2 * len(x.shape) - 2 : 2], *padding[1 : 2 * len(x.shape) - 2 : 2]]
+
+
+def _padded(graph: Graph, x: Value, pads: list[int], value: float = 0.0) -> Value:
+    half = len(pads) // 2
+    return graph.apply("Pad", graph.first(x), [0, 0, *pads[:half], 0, 0, *pads[half:]], float(value) or None)
+
+
+def _global_pool(operator: str) -> Callable[..., Value]:
+    return lambda graph, layer, x: graph.last(graph.apply("Flatten", graph.apply(operator, graph.first(x))))
+
+
+def _upsample(graph: Graph, layer: Any, x: Value) -> Value:
+    scales = np.array([1, 1, *layer.size[: len(x.shape) - 1]], np.float32)
+    rule = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return graph.apply("Resize", graph.first(x), Value("", ()), scales, **rule)
+
+
+def _dense(graph: Graph, layer: Any, x: Value) -> Value:
+    row = graph.last(graph.reshaped(x, (prod(x.shape),)))
+    return graph.apply("Gemm", row, _weights(graph, layer).reshape(-1, layer.units), graph.parameter("bias"))
+
+
+def _gamma_and_beta(graph: Graph, x: Value) -> list[Array]:
+    given = (graph.parameter("gamma"), 1.0), (graph.parameter("beta"), 0.0)
+    return [np.full(x.shape[-1], default) if values is None else values for values, default in given]
+
+
+def _batch_norm(graph: Graph, layer: Any, x: Value) -> Value:
+    arrays = [*_gamma_and_beta(graph, x), graph.parameter("mean"), graph.parameter("variance")]
+    return graph.apply("BatchNormalization", graph.first(x), *arrays, epsilon=layer.epsilon, momentum=layer.momentum)
+
+
+def _lrn(graph: Graph, layer: Any, x: Value) -> Value:
+    """ONNX Runtime normalises only images."""
+    image = graph.first(x if len(x.shape) == 3 else graph.reshaped(x, (prod(x.shape[:-1]), 1, x.shape[-1])))
+    y = graph.apply("LRN", image, size=layer.size, alpha=layer.alpha, beta=layer.beta, bias=layer.k)
+    return graph.reshaped(replace(y, shape=image.shape), x.shape)
+
+
+def _rescale(graph: Graph, x: Value, scale: Any, offset: Any) -> Value:
+    scaled = x if np.all(np.equal(scale, 1)) else graph.by_channel("Mul", x, scale)
+    return graph.by_channel("Add", scaled, offset) if np.any(offset) else scaled
+
+
+def _binarize(graph: Graph, layer: Any, x: Value) -> Value:
+    sign = np.where(layer.mask, 1.0, -1.0)
+    return graph.by_channel("Where", graph.by_channel("Greater", x, layer.threshold), sign, -sign)
+
+
+def _gelu(graph: Graph, layer: Any, x: Value) -> Value:
+    return graph.apply("Gelu", x, approximate="tanh" if layer.approximate else "none")
+
+
+def _multiply(graph: Graph, layer: Any, x: Value, gate: Value) -> Value:
+    if gate.shape == x.shape:
+        return graph.apply("Mul", x, graph.laid_out(gate, x.channels_first))
+    ones = (1,) * (len(x.shape) - 1)
+    shape = (0, *gate.shape, *ones) if x.channels_first else (0, *ones, *gate.shape)
+    return graph.apply("Mul", x, graph.apply("Reshape", gate, shape))
+
+
+def _add(graph: Graph, layer: Any, *inputs: Value) -> Value:
+    return functools.reduce(lambda x, y: graph.apply("Add", x, graph.laid_out(y, x.channels_first)), inputs)
+
+
+def _slice(graph: Graph, layer: Any, x: Value) -> Value:
+    return graph.apply("Slice", x, [layer.start], [layer.stop], [x.axis(layer.axis)], [layer.step])
+
+
+def _concat(graph: Graph, layer: Any, x: Value, *others: Value) -> Value:
+    return graph.apply("Concat", x, *(graph.laid_out(y, x.channels_first) for y in others), axis=x.axis(layer.axis))
+
+
+def _mean_squared_error(graph: Graph, layer: Any, x: Value) -> Value:
+    mean, std = graph.network.storage.target_scaling.reshape(2, -1, x.shape[-1])
+    if (mean == mean[0]).all() and (std == std[0]).all():
+        return _rescale(graph, x, std[0], mean[0])
+    scaled = graph.apply("Mul", graph.last(x), std.reshape(x.shape))  # the target's channels are not the output's
+    return graph.apply("Add", scaled, mean.reshape(x.shape))
+
+
+def _each(operator: str) -> Callable[..., Value]:
+    return lambda graph, layer, x: graph.apply(operator, x)
+
+
+def _over_channels(operator: str) -> Callable[..., Value]:
+    return lambda graph, layer, x: graph.apply(operator, graph.last(x), axis=-1)
+
+
+EMITTERS: dict[str, Callable[..., Value]] = {
+    "conv2d": _convolution,
+    "depthwise_conv2d": _convolution,
+    "dense": _dense,
+    "max_pool": _pool,
+    "avg_pool": _pool,
+    "global_avg_pool": _global_pool("GlobalAveragePool"),
+    "global_max_pool": _global_pool("GlobalMaxPool"),
+    "zero_pad": lambda graph, layer, x: _padded(graph, x, _pads(layer.padding, x)),
+    "upsample": _upsample,
+    "batch_norm": _batch_norm,
+    "layer_norm": lambda graph, layer, x: graph.apply(
+        "LayerNormalization", graph.last(x), *_gamma_and_beta(graph, x), axis=-1, epsilon=layer.epsilon
+    ),
+    "lrn": _lrn,
+    "dropout": lambda graph, layer, x: graph.apply("Dropout", x, layer.rate),
+    "relu": lambda graph, layer, x: (
+        graph.apply("Relu", x) if layer.ceiling is None else graph.apply("Clip", x, 0.0, layer.ceiling)
+    ),
+    "leaky_relu": lambda graph, layer, x: graph.apply("LeakyRelu", x, alpha=layer.slope),
+    "elu": lambda graph, layer, x: graph.apply("Elu", x, alpha=layer.alpha),
+    "gelu": _gelu,
+    "sigmoid": _each("Sigmoid"),
+    "tanh": _each("Tanh"),
+    "hard_swish": _each("HardSwish"),
+    "softmax": _over_channels("Softmax"),
+    "log_softmax": _over_channels("LogSoftmax"),
+    "rescale": lambda graph, layer, x: _rescale(graph, x, layer.scale, layer.offset),
+    "binarize": _binarize,
+    "flatten": lambda graph, layer, x: graph.reshaped(x, graph.output_shape),
+    "reshape": lambda graph, layer, x: graph.reshaped(x, graph.output_shape),
+    "permute": lambda graph, layer, x: graph.apply("Transpose", graph.last(x), perm=[0, *(a + 1 for a in layer.axes)]),
+    "slice": _slice,
+    "add": _add,
+    "multiply": _multiply,
+    "concat": _concat,
+    "softmax_cost": _over_channels("Softmax"),
+    "sigmoid_cost": _each("Sigmoid"),
+    "mean_squared_error": _mean_squared_error,
+}

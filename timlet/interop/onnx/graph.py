@@ -1,0 +1,127 @@
+"""Walk an ONNX graph from its input to its output."""
+
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+
+from timlet.errors import TimletError
+from timlet.interop.building.steps import next_number
+from timlet.interop.building.tensor import Tensor
+from timlet.interop.onnx.call import Call
+from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
+from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
+from timlet.interop.refusals import Refusals
+
+
+class _Lost(enum.Enum):
+    """What stands for a value after a refusal, so that the walk can go on to find what else is unsupported."""
+
+    TENSOR = enum.auto()
+    CONSTANT = enum.auto()
+
+
+@dataclass
+class Conversion:
+    nodes: Sequence[onnx.NodeProto]
+    input: onnx.ValueInfoProto
+    output: str
+    constants: Constants
+    batches: Sequence[int]
+    is_ours: bool
+
+    def __post_init__(self) -> None:
+        self._used = {self.output, *(name for node in self.nodes for name in node.input if name)}
+        self._folded: dict[str, Any] = {}  # the same in any layout, so kept from one run to the next
+
+    def run(self, x: Tensor) -> Tensor:
+        self._refusals = Refusals()
+        self._values: dict[str, Any] = {"": None, **self.constants.initializers, self.input.name: x}
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(self.input.type.tensor_type.elem_type or onnx.TensorProto.STRING)
+        self._holds = {self.input.name: "reals" if dtype in (np.float32, np.float64) else "integers"}
+        self._input_type = dtype
+        if dtype.kind not in "biuf" and self.nodes:
+            raise TimletError(f"can't import {self.nodes[0].op_type} where the model's input is of type {dtype}")
+        for node in self.nodes:
+            self._values.update(zip(node.output, self._outputs(node), strict=False))
+            self._values[""] = None
+        self._refusals.raise_any()
+        if not isinstance(y := self._values[self.output], Tensor):
+            raise TimletError("the model's output doesn't depend on its input")
+        last = self.nodes[-1].op_type if self.nodes else "the model"
+        if self._holds[self.output] != "reals":
+            raise TimletError(f"can't import {last} where the output is not of type float")
+        if max(self.batches) > 1 and y.shape[0] > 1:
+            raise TimletError(f"can't import {last} where the output has {y.shape[0]} rows for each sample")
+        return y
+
+    def _outputs(self, node: onnx.NodeProto) -> list[Any]:
+        is_standard = node.domain in ("", "ai.onnx")
+        kind = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
+        inputs = [self._values[name] for name in node.input]
+        is_lost = any(isinstance(value, _Lost) for value in inputs)
+        is_constant = kind == "Shape" or not any(isinstance(v, Tensor) or v is _Lost.TENSOR for v in inputs)
+        place = node.name or node.output[0]
+        with self._refusals.gathering(kind, place):
+            if is_constant and (kind in FOLDED or kind in ("Constant", "Shape")):
+                return [_Lost.CONSTANT] * len(node.output) if is_lost else self._constant(node, inputs)
+            if kind not in OPERATORS:
+                self._refusals.add(kind, place)
+            elif self._allowed(node, place) and not is_lost:
+                return self._convert(node, inputs)
+        return [_Lost.TENSOR if node.input and not is_constant else _Lost.CONSTANT] * len(node.output)
+
+    def _constant(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
+        attributes = self.constants.attributes(node)
+        if node.op_type == "Constant":
+            ((key, value),) = attributes.items()
+            if key == "sparse_value":
+                raise TimletError("its value is sparse")
+            return [np.asarray(value, np.float32 if key.startswith("value_float") else None)]
+        if node.op_type == "Shape":
+            shape, part = inputs[0].shape, slice(attributes.get("start"), attributes.get("end"))
+            batches = self.batches if isinstance(inputs[0], Tensor) else [1]
+            return [per_batch([np.array([n * k for k in shape[:1]] + [*shape[1:]], np.int64)[part] for n in batches])]
+        if node.output[0] not in self._folded:
+            self._folded[node.output[0]] = self.constants.fold(node, inputs, len(self.batches))
+        return self._folded[node.output[0]]
+
+    def _allowed(self, node: onnx.NodeProto, place: str) -> bool:
+        given, known = self.constants.attributes(node), self.constants.schema(node)
+        only = {key: () for key in given if key not in known.attributes} | dict(OPERATORS[node.op_type].only)
+        if known.since_version > NEWEST_OPSET:
+            raise TimletError(f"it is of opset {known.since_version}, and the newest supported is {NEWEST_OPSET}")
+        if node.op_type != "Split" and self._used.intersection(node.output[1:]):
+            raise TimletError("more than its first output is used")
+        return self._refusals.allow(node.op_type, place, given, only)
+
+    def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Tensor]:
+        operator, opset = OPERATORS[node.op_type], self.constants.opset
+        held = [self._holds[name] for name, value in zip(node.input, inputs, strict=True) if isinstance(value, Tensor)]
+        if not held:
+            raise TimletError("all its inputs are constants")
+        for kind in set(held).difference(operator.takes):
+            found = {"integers": self._input_type, "flags": "bool", "reals": "float"}[kind]
+            raise TimletError(f"its input is of type {found}")
+        declared = self.constants.schema(node).attributes.values()
+        defaults = onnx.NodeProto(attribute=[entry.default_value for entry in declared if entry.default_value.name])
+        attributes = self.constants.attributes(defaults) | self.constants.attributes(node)
+        since = next_number()
+        y = operator.convert(Call(inputs, attributes, opset, self.batches, len(node.output)))
+        self._holds |= dict.fromkeys(node.output, operator.gives or held[0])
+        if isinstance(y, list):
+            return y
+        if name := self._name(node):
+            y.step.name_since(since, name)
+        return [y]
+
+    def _name(self, node: onnx.NodeProto) -> str | None:
+        """Exporters name nodes for themselves, but a weight keeps the name of the user's layer."""
+        if self.is_ours:
+            return node.doc_string
+        found = (re.fullmatch(r"(.+)[._](weight|W|w)", name) for name in node.input[1:2])
+        return next((match[1] for match in found if match), None)

@@ -1,0 +1,91 @@
+"""An ONNX file: its input, its output and its arrays."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from timlet.errors import TimletError, suggest
+from timlet.interop.building import ends
+from timlet.interop.building.steps import Draft
+from timlet.interop.containers import Allowance
+from timlet.interop.onnx import CLASSES_KEY, PRODUCER
+from timlet.interop.onnx.constants import Constants
+from timlet.interop.onnx.graph import Conversion
+
+MAX_BYTES = 2**31 - 1  # protobuf's own limit
+_TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out for both
+
+
+def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str | None = None) -> Draft:
+    model = _parsed(path)
+    graph = model.graph
+    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    if opset > onnx.defs.onnx_opset_version():
+        raise TimletError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
+    last = _output(graph, output)
+    nodes = _needed_for(last, graph)
+    x = _input(graph, {last, *(name for node in nodes for name in node.input)})
+    shape = [dim.dim_value if dim.dim_value > 0 else None for dim in x.type.tensor_type.shape.dim]
+    if not x.type.tensor_type.HasField("shape") and input_shape:
+        shape = [None] * (1 + len(input_shape))
+    if not shape:
+        raise TimletError(f"the input {x.name!r} has no shape; give it with --input-shape")
+    is_one_row = len(shape) == 1  # with no batch axis
+    batch, *sample = [1, *shape] if is_one_row else shape
+    is_ours = model.producer_name == PRODUCER
+    constants = Constants(graph, opset, path.resolve().parent, Allowance(path))
+    conversion = Conversion(nodes, x, last, constants, (batch,) if batch else _TRIAL_BATCHES, is_ours)
+    draft = ends.draft(lambda x: conversion.run(x.reshape([-1]) if is_one_row else x), sample, input_shape, is_ours)
+    for entry in model.metadata_props:
+        if is_ours and entry.key == CLASSES_KEY and output is None:
+            draft.classes = json.loads(entry.value)
+    return draft
+
+
+def _parsed(path: Path) -> onnx.ModelProto:
+    if path.stat().st_size > MAX_BYTES:
+        raise TimletError("an ONNX file can't be larger than 2 GiB")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise TimletError("the ONNX file is cut short or damaged") from error
+    if not model.graph.output or not model.opset_import:
+        raise TimletError("the ONNX file is cut short or damaged: it has no graph or no opset")
+    if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
+        raise TimletError(f"can't import {', '.join(dict.fromkeys(node.op_type for node in model.graph.node))}")
+    return model
+
+
+def _output(graph: onnx.GraphProto, chosen: str | None) -> str:
+    if chosen is None:
+        if len(graph.output) > 1:
+            listed = ", ".join(output.name for output in graph.output)
+            raise TimletError(f"the model has {len(graph.output)} outputs ({listed}); choose one with --output")
+        return graph.output[0].name
+    names = [name for node in graph.node for name in node.output]
+    if chosen not in names:
+        raise TimletError(f"there is no tensor {chosen!r}; {suggest(chosen, names)}")
+    return chosen
+
+
+def _needed_for(output: str, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    wanted, nodes = {output}, []
+    for node in reversed(graph.node):
+        if wanted.intersection(node.output):
+            wanted.update(name for name in node.input if name)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def _input(graph: onnx.GraphProto, used: set[str]) -> onnx.ValueInfoProto:
+    """Old files list their weights among the inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    inputs = [value for value in inputs if value.name in used] or inputs
+    if len(inputs) != 1:
+        listed = ", ".join(value.name for value in inputs)
+        raise TimletError(f"the model has {len(inputs)} inputs ({listed}), but a network takes one")
+    return inputs[0]

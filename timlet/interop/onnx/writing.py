@@ -1,0 +1,78 @@
+"""Write a network as an ONNX file, and check it with ONNX Runtime."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from timlet import randomness
+from timlet.errors import TimletError
+from timlet.interop.onnx import CLASSES_KEY, PRODUCER
+from timlet.interop.onnx.emitters import EMITTERS
+from timlet.interop.onnx.emitting import Graph, Value
+from timlet.interop.refusals import Refusals
+from timlet.io import commit
+from timlet.network import Network, Scaling
+from timlet.network.graph import INPUT
+from timlet.version import __version__
+
+OPSET = 17  # the older it is, the more runtimes read the file
+_LATER_OPSETS = {"gelu": 20}
+_TRIAL_SAMPLES = 4
+
+
+def write_onnx(network: Network, path: Path) -> float | None:
+    """Give the largest difference of ONNX Runtime's outputs from ours, or None where it is not installed."""
+    if sum(values.nbytes for values in network.parameters.values()) >= 2**31:
+        raise TimletError("an ONNX file can't be larger than 2 GiB")
+    content = model_of(network).SerializeToString()
+    difference = _largest_difference(network, content) if importlib.util.find_spec("onnxruntime") else None
+    commit.replace_file(path, content)
+    return difference
+
+
+def model_of(network: Network) -> onnx.ModelProto:
+    refusals = Refusals("export")
+    for node in network.nodes:
+        if node.layer.type not in EMITTERS:
+            refusals.add(f"the layer type {node.layer.type}", node.name)
+    refusals.raise_any()
+    graph = Graph(network)
+    x = Value(INPUT, network.input_shape)
+    if isinstance(scaling := network.scaling, Scaling):
+        x = graph.by_channel("Div", graph.by_channel("Sub", x, scaling.mean), scaling.std)
+    values = {INPUT: x}
+    for node in network.nodes:
+        graph.node = node
+        values[node.name] = EMITTERS[node.layer.type](graph, node.layer, *(values[name] for name in node.sources))
+    graph.nodes.append(helper.make_node("Identity", [graph.last(values[node.name]).name], ["output"], "output"))
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
+        for name, shape in ((INPUT, network.input_shape), ("output", network.output_shape))
+    ]
+    opsets = [helper.make_opsetid("", max(_LATER_OPSETS.get(node.layer.type, OPSET) for node in network.nodes))]
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, network.settings.name, ends[0], ends[1], graph.arrays),
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name=PRODUCER,
+        producer_version=__version__,
+    )
+    if network.settings.classes:
+        helper.set_model_props(model, {CLASSES_KEY: json.dumps(network.classes, ensure_ascii=False)})
+    return model
+
+
+def _largest_difference(network: Network, content: bytes) -> float:
+    """On made-up samples that have the mean and the spread which the network's scaling expects."""
+    import onnxruntime
+
+    shape = (_TRIAL_SAMPLES, *network.input_shape)
+    scaling = network.scaling if isinstance(network.scaling, Scaling) else Scaling()
+    noise = randomness.uniform(int(np.prod(shape)), 0, "export").reshape(shape) * np.sqrt(3)
+    x = (noise * scaling.std + scaling.mean).astype(np.float32)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return float(np.abs(session.run(None, {INPUT: x})[0] - network.predict(x)).max())

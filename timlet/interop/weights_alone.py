@@ -1,0 +1,114 @@
+"""Files that hold weights but no layers: safetensors from a PyTorch state_dict, and Caffe's HDF5."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from timlet import io
+from timlet.errors import TimletError, at
+from timlet.interop.building.steps import Array, Draft
+from timlet.interop.containers import Hdf5
+from timlet.interop.filling import Modules, fill_channels_first, fill_exactly
+from timlet.messages import say
+from timlet.network import Network
+from timlet.network.manifest import parse
+from timlet.settings import spelled
+
+Recipe: TypeAlias = str | os.PathLike[str]
+
+MANIFEST_KEY = "timlet"
+_EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1", "BOOL": "?"}
+_PYTORCH_SLOTS = {"running_mean": "mean", "running_var": "variance"}
+
+
+def from_safetensors(path: Path, recipe: Recipe | None) -> Draft:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            manifest = (file.metadata() or {}).get(MANIFEST_KEY)
+        arrays = {name: _array(name, entry) for name, entry in safetensors.deserialize(path.read_bytes())}
+    except safetensors.SafetensorError as error:
+        raise TimletError(f"the safetensors file is cut short or damaged: {error}") from error
+    if manifest:
+        return fill_exactly(Network.from_manifest(io.read_recipe(recipe) if recipe else json.loads(manifest)), arrays)
+    modules: Modules = defaultdict(dict)
+    for name, values in sorted(arrays.items()):
+        module, _, slot = name.rpartition(".")
+        if slot != "num_batches_tracked":
+            modules[module][_PYTORCH_SLOTS.get(slot, slot)] = values
+    return fill_channels_first(_network(recipe, "PyTorch"), modules)
+
+
+def from_caffe(file: Hdf5, recipe: Recipe | None) -> Draft:
+    blobs: dict[str, dict[int, Array]] = defaultdict(dict)
+    for path, item in file.items.items():
+        if (match := re.fullmatch(r"data/(.+)/(\d+)", path)) and hasattr(item, "dtype"):
+            blobs[match[1]][int(match[2])] = file.array(path)
+    modules: Modules = {}
+    for name, arrays in blobs.items():
+        if len(arrays) == 3:  # BatchNorm keeps sums, and what to divide them by
+            share = 1 / arrays[2].item() if arrays[2].item() else 0.0
+            modules[name] = {"mean": arrays[0] * share, "variance": arrays[1] * share}
+        else:
+            modules[name] = {("weight", "bias")[place]: values for place, values in arrays.items()}
+    for name in [name for name in modules if "mean" in modules[name]]:  # its gamma and beta are in a Scale layer
+        if scale := next(
+            (n for n in (name.replace("bn", "scale"), f"{name}/scale") if n != name and n in modules), None
+        ):
+            modules[name] |= modules.pop(scale)
+    return fill_channels_first(_network(recipe, "Caffe"), modules)
+
+
+def _array(name: str, entry: dict[str, Any]) -> Array:
+    if entry["dtype"] == "BF16":  # the upper half of a float32
+        return (np.frombuffer(entry["data"], "<u2").astype("<u4") << 16).view("<f4").reshape(entry["shape"])
+    if entry["dtype"] not in _DTYPES:
+        raise TimletError(f"the array {name!r} is of the unsupported type {entry['dtype']}")
+    return np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+
+
+def _network(recipe: Recipe | None, maker: str) -> Network:
+    """Keys that the recipe leaves out mean what they mean to the weights' maker, where its defaults are not ours."""
+    if recipe is None:
+        raise TimletError("this file holds weights alone; give the layers with --recipe")
+    manifest = io.read_recipe(recipe)
+    with at(recipe):
+        layers, notes = parse(manifest)[1], {}
+        for table, layer in zip(manifest["layer"], layers, strict=True):
+            for key, value in _defaults(layer.table(), maker).items():
+                if not spelled(key, table):
+                    table[key] = value
+                    notes[key] = f"Where the recipe gives no {key}, it is {str(value).lower()}, as in {maker}."
+        network = Network.from_manifest(manifest)
+        for layer, node in zip(layers, network.nodes, strict=True):
+            keys = node.layer.table()
+            if layer.table().get("padding") == "same" and "kernel" in keys and _is_shifted(keys):
+                raise TimletError(
+                    f'{node.name}: "same" pads {keys["padding"]} at this stride, but {maker} pads both sides alike; '
+                    "write the model's own padding as a number"
+                )
+    for note in notes.values():
+        say(note)
+    return network
+
+
+def _defaults(layer: dict[str, Any], maker: str) -> dict[str, object]:
+    defaults: dict[str, object] = {"epsilon": _EPSILON} if layer["type"] == "batch_norm" else {}
+    if layer["type"] in ("max_pool", "avg_pool") and maker == "Caffe" and layer["padding"] != "same":
+        defaults["ceil_mode"] = True
+    pads = layer.get("padding")
+    if layer["type"] == "avg_pool" and not isinstance(pads, str) and np.any(pads):
+        if np.size(pads) < 4 or pads[::2] == pads[1::2]:
+            defaults["count_padding"] = True
+    return defaults
+
+
+def _is_shifted(keys: dict[str, Any]) -> bool:
+    return max(keys["stride"]) > 1 and keys["padding"][::2] != keys["padding"][1::2]

@@ -1,0 +1,36 @@
+"""Give a trained network other last layers."""
+
+from collections.abc import Iterable, Sequence
+
+from timlet.errors import TimletError, suggest
+from timlet.layers.base import Layer
+from timlet.layers.blocks import Path
+from timlet.network.graph import INPUT
+from timlet.network.network import Network
+
+
+def with_head(
+    network: Network, layers: Iterable[Path], after: str | None = None, classes: Sequence[str | int] | None = None
+) -> Network:
+    """A new network: this one as far as the layer `after`, with its weights and its scaling, and then `layers`.
+
+    By default the head starts where the last layer with weights did.
+    """
+    names = [INPUT, *(node.name for node in network.nodes)]
+    if after is None:
+        after = next((node.sources[0] for node in reversed(network.nodes) if node.spec.parameters), names[-1])
+    if after not in names:
+        raise TimletError(f"there is no layer {after!r}; {suggest(after, names)}")
+    needed = {after}
+    body: list[Layer] = []
+    for node in reversed(network.nodes):
+        if node.name in needed:
+            needed.update(node.sources)
+            body.insert(0, node.layer)
+    kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling", "encoding")}
+    result = Network([*body, *layers], classes=classes, **kept)
+    trained = network.parameters
+    for name, values in result.parameters.items():
+        if name.rpartition("/")[0] in needed:
+            values[...] = trained[name]
+    return result
