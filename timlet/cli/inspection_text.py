@@ -1,5 +1,6 @@
 """An inspection as text that fits the terminal."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -64,9 +65,11 @@ def print_figures(found: Inspection) -> None:
 def print_arrays(arrays: Sequence[ArraySummary], more: Mapping[str, Sequence[object]] | None = None) -> None:
     columns: dict[str, Sequence[object]] = {"array": [array.name for array in arrays]}
     columns |= {key: [_figure(getattr(array, key)) for array in arrays] for key in ("min", "max", "mean", "std")}
-    columns["zeros"] = [_share(array.zeros) for array in arrays]
-    optional = {"nan/inf": [array.non_finite or None for array in arrays], **(more or {})}
-    columns |= {header: cells for header, cells in optional.items() if any(cells)}
+    if any(array.non_finite for array in arrays):  # there is room for only one of the two
+        columns["nan/inf"] = [array.non_finite for array in arrays]
+    else:
+        columns["zeros"] = [_share(array.zeros) for array in arrays]
+    columns |= {header: cells for header, cells in (more or {}).items() if any(cells)}
     print_table(list(columns), zip(*columns.values(), strict=True), text_columns=1)
 
 
@@ -130,7 +133,11 @@ def _columns() -> int:
 
 
 def _figure(value: float | None) -> str | None:
-    return None if value is None else f"{value:.3g}"
+    if value is None:
+        return None
+    if value == 0 or 0.01 <= abs(value) < 999.5:
+        return f"{value:.3g}"
+    return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.1e}")
 
 
 def _share(value: float | None) -> str | None:

@@ -46,6 +46,6 @@ def _of_trace(stored: Stored) -> ArrayLike:
         return []
     counts = np.zeros((classes, classes), np.int64)
     for label, predicted in zip(labels, predictions, strict=True):
-        if 0 <= label < classes:  # not the ignored label
+        if 0 <= label < classes and predicted >= 0:  # not the ignored label
             counts[label, predicted] += 1
     return counts

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from timlet.dumps.faults import first_fault
 from timlet.dumps.history import Epoch
@@ -20,6 +19,8 @@ _HUGE_VALUE = 1e6
 _EXPLODING_NORM = 1e3
 _VANISHING = 1e-4  # of the largest gradient norm among the later layers
 _ABRUPT = 300  # a layer that scales the gradient by more than this, up or down, is the cause
+_RUNAWAY = 20  # times the first epoch's cost
+_STEPS_TO_START = 20
 _FLAT_BEYOND = {"sigmoid": (0.01, 0.99), "tanh": (-0.99, 0.99)}
 
 
@@ -41,7 +42,7 @@ def findings(
     found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers), *_exploding(layers)]
     if not any(finding.kind == "dead" for finding in found):
         found += _vanishing(layers)
-    return [*found, *_no_progress(epochs, stored.manifest["layer"][-1])]
+    return [*found, *_progress(epochs, layers[-1], summaries.get(f"{layers[-1].name}/cost"))]
 
 
 def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
@@ -128,11 +129,16 @@ def _gain_text(layer: LayerFigures) -> str:
     return f"The backward pass of {layer.name} multiplies it by {layer.gain:.3g}"
 
 
-def _no_progress(epochs: Sequence[Epoch], last_layer: Mapping[str, Any]) -> Iterator[Finding]:
-    if len(epochs) < 2 or last_layer["type"] != "softmax_cost" or not last_layer["output_shape"]:
+def _progress(epochs: Sequence[Epoch], last: LayerFigures, traced_cost: ArraySummary | None) -> Iterator[Finding]:
+    if not epochs:
         return
-    classes, costs = max(2, last_layer["output_shape"][-1]), [epoch.get("train_cost", 0.0) for epoch in epochs[-2:]]
-    if costs[1] > 0.98 * max(math.log(classes), costs[0]):
-        cost = f"after {len(epochs):,} epochs the training cost is {costs[1]:.3g}"
-        guess = f"guessing among {classes:,} classes costs {math.log(classes):.3g}"
-        yield Finding("not_learning", None, f"the network doesn't learn: {cost}, and {guess}")
+    first, latest = (epoch.get("train_cost", 0.0) for epoch in (epochs[0], epochs[-1]))
+    if traced_cost and traced_cost.mean and traced_cost.mean > _RUNAWAY * max(first, 1):
+        size = f"the traced batch costs {traced_cost.mean:.3g}, against {first:.3g} in the first epoch"
+        yield Finding("diverging", None, f"the training diverges: {size}. Try a lower learning rate")
+    elif last.type == "softmax_cost" and len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START:
+        classes = max([2, *last.table["output_shape"][-1:]])
+        if latest > 0.98 * math.log(classes):
+            cost = f"after {len(epochs):,} epochs the training cost is {latest:.3g}"
+            guess = f"guessing among {classes:,} classes costs {math.log(classes):.3g}"
+            yield Finding("not_learning", None, f"the network doesn't learn: {cost}, and {guess}")

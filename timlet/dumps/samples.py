@@ -25,14 +25,16 @@ def class_names(stored: Stored, count: int) -> list[str]:
 
 
 def traced_classes(stored: Stored) -> tuple[list[int], list[int], int] | None:
-    """A classifier's label and prediction for each traced sample, and its number of classes."""
+    """A classifier's label and prediction for each traced sample, and its number of classes. NaN predicts -1."""
     last = stored.manifest["layer"][-1]["name"]
     labels, outputs = stored.arrays.get(f"{last}/label"), stored.arrays.get(f"{last}/feature_map")
     if not labels or not outputs or labels.dtype.kind != "i" or len(outputs.shape) != 2 or not outputs.shape[1]:
         return None
     if labels.real_shape != outputs.real_shape[:1]:
         return None
-    return labels.read().tolist(), outputs.view().argmax(axis=1).tolist(), outputs.shape[1]
+    values = outputs.view()
+    predictions = np.where(np.isfinite(values).all(axis=1), values.argmax(axis=1), -1)
+    return labels.read().tolist(), predictions.tolist(), outputs.shape[1]
 
 
 def worst_samples(stored: Stored, count: int) -> list[SampleScore]:

@@ -14,6 +14,7 @@ from timlet.errors import DivergedError, TimletError
 from timlet.io.sources import checkpoints_of, is_run
 
 FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
+_HARM = ("non_finite", "huge_values", "diverging")
 
 
 def explained(
@@ -60,7 +61,7 @@ def _rate_if_unharmed(checkpoint: Path) -> float | None:
     """Weights blow up some steps before a value overflows, and no rate brings them back."""
     with contextlib.suppress(TimletError):
         found = inspect(checkpoint)
-        if found.training and not any(finding.kind in ("non_finite", "huge_values") for finding in found.findings):
+        if found.training and not any(finding.kind in _HARM for finding in found.findings):
             return _rate(found.training)
     return None
 
