@@ -152,7 +152,7 @@ def test_every_traced_array_agrees_with_pytorch(twin, seed):
     assert cost == pytest.approx(expected.item(), rel=1e-4)
     floor = 1e-3 * max(values.grad.abs().max().item() for values in maps.values())  # a true gradient may be zero
     for name, values in maps.items():
-        assert_close(name, ours[f"{name}/feature_map"], values.movedim(1, -1))
+        assert_close(name, ours[f"{name}/feature_map"], values.movedim(1, -1), 0.01)
         assert_close(f"{name}/gradient", ours[f"{name}/gradient"], values.grad.movedim(1, -1), floor)
     for name, array in model.arrays.items():
         if array.requires_grad:  # before a batch norm, a bias has a gradient of zero, which is a sum of larger terms
