@@ -5,13 +5,14 @@ from pathlib import Path
 from timlet import io
 from timlet.errors import at
 from timlet.io.levels import file_name
+from timlet.io.sources import is_recipe
 from timlet.messages import say
 from timlet.network.network import Network
 
 
 def load(source: io.Source) -> Network:
     """The network of a run or a checkpoint. From a recipe or a level-1 checkpoint, it is untrained."""
-    if isinstance(source, io.Snapshot) or not _is_recipe(path := Path(source).expanduser()):
+    if isinstance(source, io.Snapshot) or not is_recipe(path := Path(source).expanduser()):
         return Network.from_snapshot(io.read(source, level=2))
     manifest = io.read_recipe(path)
     if path.name == file_name(1) and path.with_name(file_name(2)).exists():
@@ -27,7 +28,3 @@ def load_trained(source: io.Source | Network, purpose: str) -> Network:
     snapshot = io.read(source, level=2)
     snapshot.require_level(2, purpose)
     return load(snapshot)
-
-
-def _is_recipe(path: Path) -> bool:
-    return path.is_file() or (path.suffix == ".toml" and not path.exists())

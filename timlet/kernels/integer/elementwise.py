@@ -1,0 +1,71 @@
+"""int8 passes that treat each value by itself."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from timlet.kernels.integer.instructions import Int8s
+from timlet.kernels.recorder import Group, Recorder
+from timlet.kernels.runtime.language import Call, Ints, inline, kernel
+
+
+@kernel
+def _clamp(x: Int8s, low: int, high: int, y: Int8s) -> None:
+    for i in range(len(x)):
+        y[i] = min(max(x[i], np.int8(low)), np.int8(high))
+
+
+@kernel
+def _look_up(x: Int8s, table: Int8s, y: Int8s) -> None:
+    for i in range(len(x)):
+        y[i] = table[x[i] + 128]
+
+
+@inline
+def _shifted(total: int, shift: int) -> int:
+    rounded = np.int32(np.int32(total + np.int32(1 << shift >> 1)) >> np.int32(shift & 15))
+    return min(max(rounded, np.int32(-128)), np.int32(127))
+
+
+@kernel
+def _add(a: Int8s, b: Int8s, shift: int, y: Int8s) -> None:
+    for i in range(len(y)):
+        y[i] = _shifted(a[i] + b[i], shift)
+
+
+@kernel
+def _accumulate(x: Int8s, sums: Ints, continuing: bool) -> None:
+    for i in range(len(x)):
+        sums[i] = x[i] + (sums[i] if continuing else 0)
+
+
+@kernel
+def _add_last(x: Int8s, sums: Ints, shift: int, y: Int8s) -> None:
+    for i in range(len(y)):
+        y[i] = _shifted(x[i] + sums[i], shift)
+
+
+def clamp(ops: Recorder, x: Int8s, low: int, high: int, y: Int8s) -> None:
+    ops.for_each_group(lambda g: [_clamp(x[g.samples], low, high, y[g.samples])])
+
+
+def look_up(ops: Recorder, x: Int8s, table: Int8s, y: Int8s) -> None:
+    """`table` has the results for -128 to 127."""
+    if np.array_equal(table, np.arange(-128, 128).clip(table[0], table[-1])):  # such as a ReLU with a ceiling
+        clamp(ops, x, table[0], table[-1], y)
+    else:
+        ops.for_each_group(lambda g: [_look_up(x[g.samples], table, y[g.samples])])
+
+
+def add(ops: Recorder, xs: Sequence[Int8s], shift: int, y: Int8s) -> None:
+    """y = saturate((the sum of xs + half) >> shift), for a shift from 0 to 15."""
+    if len(xs) == 2:
+        ops.for_each_group(lambda g: [_add(xs[0][g.samples], xs[1][g.samples], shift, y[g.samples])])
+        return
+    sums = ops.scratch(ops.group_size * y[0].size).view(np.int32)
+
+    def calls(g: Group) -> list[Call]:
+        earlier = [_accumulate(x[g.samples], sums, index > 0) for index, x in enumerate(xs[:-1])]
+        return [*earlier, _add_last(xs[-1][g.samples], sums, shift, y[g.samples])]
+
+    ops.for_each_group(calls)

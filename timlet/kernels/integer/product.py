@@ -1,0 +1,142 @@
+"""The register-tiled product over 32-bit words, each of which holds several int8 values or 32 bits.
+
+    C[m, n] = finish(start[n] combined, for each k, with A[a_rows[m] + a_columns[k]] and B[k, n], extra[n])
+
+An `Arithmetic` says how words are fetched, combined and finished. Integer sums are the same in any order.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.integer.instructions import Bytes, load, store_before
+from timlet.kernels.runtime.instructions import I32, I64, INT_VECTOR, broadcast, repeat, variable
+from timlet.kernels.runtime.language import Call, Ints, kernel, primitive
+from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
+
+# Rows in a tile that is 1, 2, ... vectors wide, and in the tiles for the last few rows.
+_TALL = (8, 8, 8, 6) if VECTOR_REGISTERS == 32 else (8, 5)
+_SHORT = 2
+
+
+def same_word(builder: ir.IRBuilder, place: ir.Value, column: ir.Value) -> ir.Value:
+    """Every column of C takes the same word of A, as in a matrix product."""
+    return broadcast(builder, load(builder, place, I64(0), I32))
+
+
+class Arithmetic(NamedTuple):
+    """Each function writes LLVM instructions, and takes the builder first."""
+
+    name: str
+    fetch: Callable[..., ir.Value]  # (a place in A, a column of C) to a vector of words
+    combine: Callable[..., ir.Value]  # (sums, words of A, words of B) to sums
+    finish: Callable[..., ir.Value]  # (sums, extra) to a vector of C's values
+
+
+class _Operands(NamedTuple):
+    a: ir.Value
+    a_rows: ir.Value
+    a_columns: ir.Value
+    panel: ir.Value
+    c: ir.Value
+    rows: ir.Value
+    depth: ir.Value
+    column: ir.Value
+    width: ir.Value
+
+
+class Product:
+    """The kernel for one arithmetic."""
+
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        @primitive
+        def tile(
+            builder: ir.IRBuilder, height: int, vectors: int, a: Bytes, a_rows: Ints, a_columns: Ints, panel: Ints,
+            c: Bytes, rows: int, depth: int, column: int, width: int,
+        ) -> None:  # fmt: skip
+            operands = _Operands(a, a_rows, a_columns, panel, c, rows, depth, column, width)
+            for tile_vectors, tall in enumerate(_TALL, start=1):
+                with builder.if_then(builder.icmp_signed("==", vectors, I64(tile_vectors))):
+                    for tile_height in (tall, _SHORT):
+                        with builder.if_then(builder.icmp_signed("==", height, I64(tile_height))):
+                            _emit_tile(builder, arithmetic, operands, tile_height, tile_vectors)
+
+        def multiply(a: Bytes, a_rows: Ints, a_columns: Ints, panel: Ints, c: Bytes, column: int, width: int) -> None:
+            height, depth = len(a_rows), len(a_columns)
+            vectors, row_bytes = len(panel) // ((depth + 2) * LANES), len(c) // height
+            m = 0
+            while m < height:
+                rows = _SHORT if height - m <= 2 * _SHORT else _TALL[vectors - 1]
+                tile(rows, vectors, a, a_rows[m:], a_columns, panel, c[m * row_bytes :], height - m, depth, column, width)
+                m += rows
+
+        self._kernel = kernel(multiply, arithmetic.name)
+
+    def calls(self, a: Bytes, a_rows: Ints, a_columns: Ints, b: "Panels", c: NDArray[Any]) -> list[Call]:
+        """Offsets count bytes of A. The last panel goes first, since its spare lanes spill into the next row."""
+        rows = a_rows[: c.size // b.width]
+        return [
+            self._kernel(a, rows, a_columns, panel, c.view(np.uint8), column, b.width)
+            for column, panel in reversed(b.by_column.items())
+        ]
+
+
+@dataclass(frozen=True)
+class Panels:
+    """B in strips as wide as a tile, each in one piece. A strip's first two rows are `start` and `extra`."""
+
+    by_column: dict[int, Ints]
+    width: int
+
+    @classmethod
+    def of(cls, words: NDArray[Any], start: NDArray[Any], extra: NDArray[Any]) -> "Panels":
+        rows = np.vstack([start.astype(np.int32), extra.astype(np.int32), words.view(np.int32)])
+        vectors = ceil_div(len(start), LANES)
+        by_column = {}
+        for strip in blocks(len(start), ceil_div(vectors, ceil_div(vectors, len(_TALL))) * LANES):
+            width = strip.stop - strip.start
+            by_column[strip.start] = buffer(len(rows), width + -width % LANES, dtype=np.int32)
+            by_column[strip.start][:, :width] = rows[:, strip]
+        return cls(by_column, len(start))
+
+
+def as_words(runs: NDArray[Any]) -> Ints:
+    """(runs, values, columns) as (words, columns), with zeros to fill the last word of each run."""
+    runs = np.pad(runs, [(0, 0), (0, -runs.shape[1] % (4 // runs.itemsize)), (0, 0)])
+    return np.ascontiguousarray(runs.reshape(-1, runs.shape[2]).T).view(np.int32).T
+
+
+def _emit_tile(builder: ir.IRBuilder, arithmetic: Arithmetic, o: _Operands, height: int, vectors: int) -> None:
+    def panel_row(row: ir.Value) -> list[ir.Value]:
+        start = builder.gep(o.panel, [builder.mul(row, I64(vectors * LANES))])
+        return [load(builder, start, I64(vector * LANES), INT_VECTOR) for vector in range(vectors)]
+
+    def moved(place: ir.Value, table: ir.Value, index: ir.Value) -> ir.Value:
+        return builder.gep(place, [builder.sext(load(builder, table, index, I32), I64)])
+
+    columns = [builder.add(o.column, I64(vector * LANES)) for vector in range(vectors)]
+    exists = [builder.icmp_signed("<", I64(row), o.rows) for row in range(height)]
+    a_rows = [moved(o.a, o.a_rows, builder.select(exists[row], I64(row), I64(0))) for row in range(height)]
+    sums = [[variable(builder, start) for start in panel_row(I64(0))] for _ in a_rows]
+
+    with repeat(builder, o.depth) as k:
+        b_words = panel_row(builder.add(k, I64(2)))
+        for a_row, row_sums in zip(a_rows, sums, strict=True):
+            place = moved(a_row, o.a_columns, k)
+            for column, b, total in zip(columns, b_words, row_sums, strict=True):
+                a = arithmetic.fetch(builder, place, column)
+                builder.store(arithmetic.combine(builder, builder.load(total), a, b), total)
+
+    extras, end = panel_row(I64(1)), builder.mul(o.rows, o.width)
+    for row, row_sums in enumerate(sums):
+        with builder.if_then(exists[row], likely=True):
+            for vector, total in enumerate(row_sums):
+                values = arithmetic.finish(builder, builder.load(total), extras[vector])
+                c = builder.bitcast(o.c, values.type.element.as_pointer())
+                index = builder.add(builder.mul(I64(row), o.width), columns[vector])
+                store_before(builder, c, index, values, end if vector == vectors - 1 else builder.add(index, I64(LANES)))

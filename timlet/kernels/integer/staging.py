@@ -1,0 +1,87 @@
+"""Copy a group's images into a thread's scratch memory, padded and in the form that a product takes."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from timlet.kernels.buffers import ceil_div, offsets
+from timlet.kernels.integer.instructions import I8, I16, Bytes, filled, load, store
+from timlet.kernels.recorder import Group, Recorder
+from timlet.kernels.runtime.instructions import I64
+from timlet.kernels.runtime.language import Call, Ints, inline, kernel, primitive
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.window import Window
+
+AS_THEY_ARE, PLUS_128, AS_INT16 = range(3)
+_VECTOR_BYTES = 4 * LANES
+_BYTES = ir.VectorType(I8, _VECTOR_BYTES)
+
+
+@primitive
+def _copy_vector(builder: ir.IRBuilder, source: Bytes, start: int, target: Bytes, at: int, form: int) -> None:
+    with builder.if_else(builder.icmp_signed("==", form, I64(AS_INT16))) as (wide, narrow):
+        with wide:
+            values = load(builder, source, start, ir.VectorType(I8, 2 * LANES))
+            store(builder, target, at, builder.sext(values, ir.VectorType(I16, 2 * LANES)))
+        with narrow:
+            store(builder, target, at, builder.xor(load(builder, source, start, _BYTES), _zeros(builder, form)))
+
+
+@primitive
+def _clear_vector(builder: ir.IRBuilder, target: Bytes, at: int, form: int) -> None:
+    store(builder, target, at, _zeros(builder, form))
+
+
+def _zeros(builder: ir.IRBuilder, form: ir.Value) -> ir.Value:
+    return builder.select(builder.icmp_signed("==", form, I64(PLUS_128)), filled(_BYTES, -128), filled(_BYTES, 0))
+
+
+@inline
+def _clear(target: Bytes, start: int, end: int, form: int) -> None:
+    while start < end:
+        _clear_vector(target, start, form)
+        start += _VECTOR_BYTES
+
+
+@kernel
+def _stage(images: Bytes, staged: Bytes, line_starts: Ints, form: int) -> None:
+    """Whole vectors go out in rising order, so each covers what the one before spilled. `staged` has room after it."""
+    line, written, widening = len(images) // len(line_starts), 0, int(form == AS_INT16)
+    for index, start in enumerate(line_starts):
+        _clear(staged, written, start, form)
+        done = 0
+        while done < line:
+            _copy_vector(images, index * line + done, staged, start + (done << widening), form)
+            done += _VECTOR_BYTES >> widening
+        written = start + (line << widening)
+    _clear(staged, written, len(staged), form)
+
+
+class Staged:
+    """The padded images of a group. Offsets count bytes, and each pixel takes `pixel_bytes` of them."""
+
+    def __init__(self, ops: Recorder, x: NDArray[Any], window: Window, form: int, pixel_bytes: int) -> None:
+        _, height, width, channels = x.shape
+        self._x, self._form = x.view(np.uint8), form
+        padded = (*window.padded(height, width), pixel_bytes)
+        self.corners = window.corners(ops.group_size, height, width, pixel_bytes)
+        self.cells = window.cells(width, pixel_bytes)
+        self._sample_bytes = prod(padded)
+        self._scratch = ops.scratch(ceil_div(ops.group_size * self._sample_bytes, 4)).view(np.uint8)
+
+        # A line is the longest run of values that stays in one piece.
+        axes = [(ops.group_size, self._sample_bytes), (height, prod(padded[1:])), (width, pixel_bytes)]
+        if pixel_bytes == channels * (2 if form == AS_INT16 else 1):
+            axes = axes[: 2 if any(window.pads) else 1]
+        self._lines = prod(count for count, _ in axes[1:])
+        self._line_starts = offsets(*axes) + np.int32((window.pads[0] * padded[1] + window.pads[2]) * pixel_bytes)
+
+    def images(self, group: Group) -> Bytes:
+        return self._scratch[: group.size * self._sample_bytes]
+
+    def fill(self, group: Group) -> Call:
+        starts = self._line_starts[: group.size * self._lines]
+        return _stage(self._x[group.samples], self.images(group), starts, self._form)

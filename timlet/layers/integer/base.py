@@ -1,0 +1,55 @@
+"""NNoM's Q format, in which a real value is an int8 times 2^-dec, and what the layers for devices share."""
+
+from dataclasses import field, fields
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from timlet.errors import TimletError
+from timlet.layers.base import Layer, Shape, Spec
+
+MAX_DEC = 60
+_Dec: TypeAlias = Annotated[int, Meta(ge=-MAX_DEC, le=MAX_DEC)]
+Dec: TypeAlias = Annotated[_Dec, Meta(description=f"a whole number from -{MAX_DEC} to {MAX_DEC}")]
+Decs: TypeAlias = Annotated[
+    _Dec | tuple[_Dec, ...],
+    Meta(description=f"a whole number from -{MAX_DEC} to {MAX_DEC}, or a list with one for each filter"),
+]
+Rounding: TypeAlias = Literal["half_even", "half_up", "toward_zero"]
+SomeLayer = TypeVar("SomeLayer", bound=Layer)
+
+
+class Int8Layer(Layer):
+    """It takes int8 values and gives int8 values. Listed before a float layer among the bases, it has that one's keys."""
+
+    dec: Dec = field(kw_only=True)
+
+    trainable = False
+    rounding: ClassVar[Rounding | None] = None  # None where each output is one of the inputs, or 0
+
+    @property
+    def input_dtype(self) -> DTypeLike:
+        return np.int8
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        return Spec(super().declare(x, *others).output, dtype=np.int8)
+
+
+def recast(layer: Layer, kind: type[SomeLayer], **settings: Any) -> SomeLayer:
+    """A layer of another type, with the settings that the two types share."""
+    shared = {key.name: getattr(layer, key.name) for key in fields(kind) if key.name in vars(layer)}
+    return kind(**shared | settings)
+
+
+def fixed(array: NDArray[Any]) -> NDArray[Any]:
+    """Kernels take a rearranged copy of these values once, so a later change must fail rather than be missed."""
+    array.flags.writeable = False
+    return array
+
+
+def check_per_filter(filters: int, **decs: ArrayLike) -> None:
+    for key, values in decs.items():
+        if np.ndim(values) and np.size(values) != filters:
+            raise TimletError(f"{key} has {np.size(values)} values, but there are {filters} filters")

@@ -1,0 +1,153 @@
+"""The int8 layers that have no weights. Each gives the same integers as NNoM's portable C."""
+
+from dataclasses import field
+from math import prod
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from timlet.errors import TimletError
+from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
+from timlet.layers.integer.base import Dec, Int8Layer, fixed
+from timlet.layers.joins import Add, Concat
+from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, _Pool
+from timlet.layers.rearranging import Permute, Upsample, ZeroPad, _Gather
+from timlet.layers.windows import as_images, image_shape
+
+MAX_ADD_SHIFT = 15
+
+
+class Int8Input(Int8Layer, type="int8_input"):
+    """y = saturate(round(x * 2^dec))"""
+
+    rounding = "half_even"
+
+    @property
+    def input_dtype(self) -> DTypeLike:
+        return np.float32
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        return Spec(x, dtype=np.int8)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.quantize(f.x, self.dec, f.y)
+
+
+class Dequantize(Layer, type="dequantize"):
+    """y = x * 2^-input_dec, as float32. Its input is what the device gives."""
+
+    input_dec: Dec
+
+    trainable = False
+
+    @property
+    def input_dtype(self) -> DTypeLike:
+        return np.int8
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(x)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.dequantize(f.x, self.input_dec, f.y)
+
+
+class Int8ReLU(Int8Layer, type="int8_relu"):
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        return Spec(x, dtype=np.int8)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.clamp_int8(f.x, 0, 127, f.y)
+
+
+class Int8Lookup(Int8Layer, type="int8_lookup"):
+    """y = table[x + 128], which stands for any other activation."""
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        return Spec(x, statistics={"table": Parameter((256,), axes=("inputs",), dtype=np.int8)}, dtype=np.int8)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.look_up_int8(f.x, fixed(f.table), f.y)
+
+
+class Int8Add(Int8Layer, Add, type="int8_add"):
+    """y = saturate((the sum + half) >> shift). All its inputs have one format."""
+
+    input_dec: Dec = field(kw_only=True)
+
+    rounding = "half_up"
+
+    @property
+    def shift(self) -> int:
+        return self.input_dec - self.dec
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        if not 0 <= self.shift <= MAX_ADD_SHIFT:
+            raise TimletError(f"input_dec - dec must be from 0 to {MAX_ADD_SHIFT}, not {self.shift}")
+        return super().declare(x, *others)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.add_int8(f.xs, self.shift, f.y)
+
+
+class Int8Concat(Int8Layer, Concat, type="int8_concat"):
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.join_int8(f.xs, self.axis, f.y)
+
+
+class Int8Pool(Int8Layer, _Pool):
+    """The largest value or, where it rounds, the mean of a window's cells that lie in the image."""
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        pool = f.ops.average_pool_int8 if self.rounding else f.ops.max_pool_int8
+        pool(as_images(f.x), f.y, self.window(f.x.shape[1:]))
+
+
+class Int8MaxPool(Int8Pool, MaxPool, type="int8_max_pool"):
+    pass
+
+
+class Int8GlobalMaxPool(Int8Pool, GlobalMaxPool, type="int8_global_max_pool"):
+    pass
+
+
+class Int8AvgPool(Int8Pool, AvgPool, type="int8_avg_pool"):
+    rounding = "toward_zero"
+
+    def declare(self, x: Shape, *others: Shape) -> Spec:
+        if self.count_padding:
+            raise TimletError("in int8, padding never counts; put an int8_zero_pad before it")
+        return super().declare(x)
+
+
+class Int8GlobalAvgPool(Int8Pool, GlobalAvgPool, type="int8_global_avg_pool"):
+    rounding = "toward_zero"
+
+
+class Int8ZeroPad(Int8Layer, ZeroPad, type="int8_zero_pad"):
+    @recorded
+    def forward(self, f: Frame) -> None:
+        shape = f.x.shape[1:]
+        places, pads = np.arange(prod(shape)).reshape(image_shape(shape)), self.window(shape).pads
+        f.ops.gather_int8(f.x, np.pad(places, [pads[:2], pads[2:], (0, 0)], constant_values=-1), f.y)
+
+
+class _Int8Gather(Int8Layer, _Gather):
+    @recorded
+    def forward(self, f: Frame) -> None:
+        starts = self.starts(f.x.shape[1:])
+        f.ops.gather_int8(f.x, np.add.outer(starts, np.arange(f.y[0].size // len(starts))), f.y)
+
+
+class Int8Upsample(_Int8Gather, Upsample, type="int8_upsample"):
+    pass
+
+
+class Int8Permute(_Int8Gather, Permute, type="int8_permute"):
+    pass
