@@ -60,8 +60,18 @@ class Encoding(Settings):
 class Encodable(ABC):
     """Samples that are not yet numbers in an input's shape, such as a table's rows or image files."""
 
+    origin: str  # the file or the folder, for messages
+
     @abstractmethod
     def __len__(self) -> int: ...
+
+    @abstractmethod
+    def place(self, row: int) -> str:
+        """Where a sample is, for a message."""
+
+    @abstractmethod
+    def input_shape(self) -> tuple[int, ...]:
+        """The input that these samples need, if they fix it."""
 
     @abstractmethod
     def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: "NDArray[Any] | None" = None) -> Encoding:

@@ -2,53 +2,95 @@
 
 from argparse import Namespace
 
-import numpy as np
-
-from timlet.cli.arguments import CHECKPOINT_HELP, Commands
-from timlet.cli.data_options import add_data_options
-from timlet.cli.output import print_json, print_line, print_table, read_and_announce
+from timlet.cli.arguments import Commands
+from timlet.cli.data_options import add_data_options, add_reading_options, data_from
+from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_chosen
 from timlet.datasets.dataset import SPLITS
-from timlet.messages import counted
+from timlet.messages import counted, printable, say
+from timlet.network import Evaluation
 from timlet.trainer import scoring
+from timlet.trainer.prediction_table import rows_of, write_csv
+
+_MOST_CLASSES_IN_MATRIX = 20
+_MOST_OUTPUTS_IN_LINE = 12
+_MISTAKES_SHOWN = 10
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("eval", evaluate, "report accuracy, cost and per-class figures", runs_network=True)
-    command.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
+    summary = "report accuracy, cost, per-class figures and the confusion matrix"
+    command = commands.add("eval", evaluate, summary, runs_network=True)
+    add_checkpoint(command)
     add_data_options(command)
     command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
 
-    command = commands.add("predict", predict, "print the likeliest class of each sample", runs_network=True)
-    command.add_argument("checkpoint", metavar="CKPT", help=CHECKPOINT_HELP)
-    command.add_argument("inputs", metavar="INPUT", nargs="+", help="an .npy or IDX file, or a data set's test split")
+    command = commands.add("predict", predict, "print each sample's likeliest class, or its outputs", runs_network=True)
+    add_checkpoint(command)
+    command.add_argument("inputs", metavar="INPUT", nargs="+", help="a table, an image, a folder, or a file of arrays")
+    command.add_argument("--out", metavar="FILE", help="write the predictions to a CSV file")
+    add_reading_options(command)
 
 
 def evaluate(a: Namespace) -> int:
-    snapshot = read_and_announce(a.checkpoint, level=2)
-    split, scores = scoring.evaluate(snapshot, a.data, a.split)
+    snapshot = read_chosen(a, level=2)
+    found = scoring.score(snapshot, data_from(a), a.split)
+    scores = found.evaluation
     if a.json:
-        print_json({"checkpoint": snapshot.place, "split": split, **vars(scores)})
+        print_json({"checkpoint": snapshot.place, "split": found.split, "scored": found.description, **vars(scores)})
         return 0
-    scored = f"{counted(scores.samples, 'sample')} of the {split} split"
-    print_line(f"accuracy {scores.accuracy:.4f}, cost {scores.cost:.4f}, on {scored}")
-    print_line()
-    rows = [(score.name, score.count, _share(score.recall), _share(score.precision)) for score in scores.classes]
-    print_table(["class", "count", "recall", "precision"], rows, text_columns=1)
+    names = "accuracy", "mean_squared_error", "mean_absolute_error", "cost"
+    figures = [
+        f"{name.replace('_', ' ')} {_figure(getattr(scores, name))}"
+        for name in names
+        if getattr(scores, name) is not None
+    ]
+    joint = ":" if found.split == "only" else " of"
+    print_line(f"{', '.join(figures)}, on {counted(scores.samples, 'sample')}{joint} {found.description}")
+    if scores.classes:
+        print_line()
+        rows = [(score.name, score.count, _figure(score.recall), _figure(score.precision)) for score in scores.classes]
+        print_table(["class", "count", "recall", "precision"], rows, text_columns=1)
+        _print_confusion(scores)
     return 0
 
 
 def predict(a: Namespace) -> int:
-    snapshot = read_and_announce(a.checkpoint, level=2)
-    predictions = scoring.predict(snapshot, *a.inputs)
+    snapshot = read_chosen(a, level=2)
+    predictions = scoring.predict(snapshot, *a.inputs, **data_from(a).table())
+    if a.out:
+        say(f"Wrote {counted(write_csv(predictions, a.out), 'prediction')} to {a.out}")
     if a.json:
         print_json({"checkpoint": snapshot.place, "predictions": predictions})
-        return 0
-    for prediction in predictions:
-        for index in np.ndindex(prediction.classes.shape):
-            top = prediction.outputs[index].max()
-            print_line(f"{prediction.input}{list(index)}  {prediction.classes[index]}  {top:.4f}")
+    elif not a.out:
+        for prediction in predictions:
+            for file, place, chosen, outputs in rows_of(prediction):
+                more = " ..." if len(outputs) > _MOST_OUTPUTS_IN_LINE else ""
+                values = [f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]]
+                answer = "  ".join(values) + more if chosen is None else f"{chosen}  {max(outputs):.4f}"
+                print_line(f"{file}{list(place) or ''}  {answer}")
     return 0
 
 
-def _share(value: float | None) -> str | None:
-    return None if value is None else f"{value:.4f}"
+def _print_confusion(scores: Evaluation) -> None:
+    """A matrix that is too wide for a terminal is shown as its largest mistakes."""
+    if not (matrix := scores.confusion):
+        return
+    names = [score.name for score in scores.classes]
+    names = [f"not {names[0]}", names[0]] if len(names) == 1 else names
+    print_line()
+    if len(names) <= _MOST_CLASSES_IN_MATRIX:
+        headers = [printable(name)[:12] for name in names]
+        print_table(
+            ["label \\ predicted", *headers], [(name, *row) for name, row in zip(names, matrix, strict=True)], 1
+        )
+        return
+    cells = (
+        (label, names[j], n)
+        for i, (label, row) in enumerate(zip(names, matrix, strict=True))
+        for j, n in enumerate(row)
+        if n and i != j
+    )
+    print_table(["label", "mistaken for", "count"], sorted(cells, key=lambda cell: -cell[2])[:_MISTAKES_SHOWN], 2)
+
+
+def _figure(value: float | None) -> str | None:
+    return None if value is None else f"{value:.4f}" if value == 0 or 1e-3 <= value < 1e6 else f"{value:.4g}"

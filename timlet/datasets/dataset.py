@@ -1,30 +1,45 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-
-from numpy.typing import NDArray
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from timlet.arrays import as_numbers
+from timlet.encoding import Encodable
 from timlet.errors import TimletError
 from timlet.messages import counted
+from timlet.names import numbered, positions_in
+from timlet.rows import Rows, Samples
+
+if TYPE_CHECKING:
+    from timlet.datasets.settings import DataSettings
 
 SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Samples `x` and their labels `y`. Its length counts the samples, and `x, y = split` unpacks it."""
+    """Samples `x` and their labels `y`, or None. Its length counts the samples, and `x, y = split` unpacks it.
 
-    x: NDArray[Any]
-    y: NDArray[Any]
+    Labels that are given as text become positions in `names`.
+    """
+
+    x: Samples
+    y: Samples = None
+    names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "x", as_numbers(self.x, "the samples"))
-        object.__setattr__(self, "y", as_numbers(self.y, "the labels"))
-        if 0 in (self.x.ndim, self.y.ndim):
+        if not isinstance(self.x, Rows | Encodable):
+            object.__setattr__(self, "x", as_numbers(self.x, "the samples"))
+        if not isinstance(self.y, Rows | None):
+            self._take_labels()
+        if 0 in (getattr(self.x, "ndim", 1), getattr(self.y, "ndim", 1)):
             raise TimletError("the samples and the labels must each be an array, not a single value")
-        if len(self.x) != len(self.y):
+        if self.y is not None and len(self.x) != len(self.y):
             raise TimletError(f"there are {counted(len(self.x), 'sample')} but {counted(len(self.y), 'label')}")
+
+    def _take_labels(self) -> None:
+        y, names = numbered(self.y)
+        object.__setattr__(self, "y", y)
+        object.__setattr__(self, "names", names or self.names)
 
     @classmethod
     def of(cls, pair: Any) -> "Split":
@@ -38,30 +53,56 @@ class Split:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __iter__(self) -> Iterator[NDArray[Any]]:
+    def __iter__(self) -> Iterator[Samples]:
         return iter((self.x, self.y))
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A split that the source doesn't have is None. `source` is what `load` takes to read the data again."""
+    """A split that the source doesn't have is None. `source` and `settings` are what `load` took to read it.
+
+    Where `may_hold_out` is set, as `load` does, `fit` keeps some of a lone split for validation.
+    """
 
     train: Split | None
     validation: Split | None = None
     test: Split | None = None
     classes: tuple[str, ...] | None = None
     source: str | None = None
+    settings: "DataSettings | None" = field(default=None, repr=False)
+    may_hold_out: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name in SPLITS:
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, Split.of(getattr(self, name)))
-        if self.classes is not None:
-            object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        splits = {name: Split.of(getattr(self, name)) for name in SPLITS if getattr(self, name) is not None}
+        classes = tuple(map(str, () if self.classes is None else self.classes))
+        for split in splits.values():  # so that a number means one class in every split
+            names = split.names or ()
+            classes += tuple(name for name, at in zip(names, positions_in(classes, names), strict=True) if at < 0)
+        for name, split in splits.items():
+            if split.names and split.names != classes:
+                split = replace(split, y=positions_in(classes, split.names)[split.y], names=classes)
+            object.__setattr__(self, name, split)
+        object.__setattr__(self, "classes", classes or None)
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {name: split for name in SPLITS if (split := getattr(self, name)) is not None}
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of a sample. A table has one input for each column of numbers, and one for each category."""
+        x = (self.train or self.reported()[1]).x
+        return x.input_shape() if isinstance(x, Encodable) else x.shape[1:] or (1,)
+
+    def with_split(self, name: str, other: "Dataset") -> "Dataset":
+        """With this split taken from other data: the one of that name there, or else the one that it would report."""
+        changes: dict[str, Any] = {name: other.splits.get(name) or other.reported()[1]}
+        return replace(self, classes=self.classes or other.classes, **changes)
 
     def reported(self, split: str | None = None) -> tuple[str, Split]:
         """A split and its name: by default test, or else validation, or else train. A lone split is called "only"."""
+        found = {name: samples for name, samples in self.splits.items() if samples}
         for name in [split] if split else reversed(SPLITS):
-            if name in SPLITS and (found := getattr(self, name)):
-                return name if split or sum(bool(getattr(self, s)) for s in SPLITS) > 1 else "only", found
+            if name in found:
+                return name if split or len(found) > 1 else "only", found[name]
         raise TimletError(f"{self.source or 'the data'}: there are no {f'{split} ' if split else ''}samples")

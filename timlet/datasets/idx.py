@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.datasets.dataset import Dataset, Split
+from timlet.datasets.listing import files_in
+from timlet.datasets.roles import SPLIT_WORDS
 from timlet.errors import TimletError, at
 from timlet.messages import shape_text
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_SPLIT_WORDS = {"train": "train", "val": "validation", "t10k": "test", "test": "test"}
 _CHUNK_BYTES = 1 << 22
 
 
@@ -27,16 +28,22 @@ def read_array(path: Path) -> NDArray[Any]:
             raise TimletError(f"the gzip data is cut short or damaged ({error})") from error
 
 
+def is_idx(start: bytes) -> bool:
+    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 9
+
+
+def split_in_name(file: Path) -> str | None:
+    """The split whose images a file holds, if it is named as an IDX file."""
+    match = re.search(f"({'|'.join(SPLIT_WORDS)})[a-z]* images$", _words(file))
+    return SPLIT_WORDS[match[1]] if match else None
+
+
 def read_pair(images: Path) -> Split:
-    """The samples in a file, with the labels in the file beside it that has "labels" for "images" in its name."""
-    x = read_array(images)
-    with at(images):
-        if "images" not in _words(images):
-            raise TimletError('name the IDX file that has "images" in its name, or the folder that holds it')
-        wanted = _words(images).replace("images", "labels")
-        labels = [file for file in _files(images.parent) if _words(file) == wanted]
-        if not labels:
-            raise TimletError('its labels are missing: no file beside it has the same name with "labels" for "images"')
+    """The samples in a file, with the labels in any file beside it that has "labels" for "images" in its name."""
+    x, wanted = read_array(images), _words(images).replace("images", "labels")
+    labels = [file for file in _files(images.parent) if _words(file) == wanted != _words(images)]
+    if not labels:
+        return Split(x)
     y = read_array(labels[0])
     with at(f"{images} and {labels[0].name}"):
         return Split(x, y)
@@ -45,21 +52,20 @@ def read_pair(images: Path) -> Split:
 def read_folder(folder: Path) -> Dataset:
     """Each split is a pair of files, such as train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."""
     found: dict[str, Path] = {}
-    with at(folder):
-        for file in _files(folder):
-            if match := re.search(f"({'|'.join(_SPLIT_WORDS)})[a-z]* images$", _words(file)):
-                first = found.setdefault(_SPLIT_WORDS[match[1]], file)
-                if _words(first) != _words(file):
-                    raise TimletError(f"it holds more than one data set: {first.name} and {file.name}")
-        if not found:
-            raise TimletError("no IDX files here, such as train-images-idx3-ubyte.gz")
+    for file in _files(folder):
+        if (split := split_in_name(file)) and _words(first := found.setdefault(split, file)) != _words(file):
+            raise TimletError(f"{folder}: it holds more than one data set: {first.name} and {file.name}")
     splits = {split: read_pair(file) for split, file in found.items()}
+    if bare := [found[name] for name, split in splits.items() if split.y is None]:
+        raise TimletError(
+            f'{bare[0]}: its labels are missing: no file beside it has the same name with "labels" for "images"'
+        )
     return Dataset(splits.get("train"), splits.get("validation"), splits.get("test"))
 
 
 def _files(folder: Path) -> list[Path]:
     """Sorted, so that a plain file comes before its gzipped twin."""
-    return sorted((file for file in folder.iterdir() if file.is_file() and file.name[0] != "."), key=_plain_first)
+    return sorted(files_in(folder), key=_plain_first)
 
 
 def _plain_first(file: Path) -> tuple[bool, str]:
@@ -73,8 +79,8 @@ def _words(file: Path) -> str:
 
 def _parse(file: IO[bytes]) -> NDArray[Any]:
     magic = file.read(4)
-    if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not 1 <= magic[3] <= 9:
-        raise TimletError("not a format that timlet reads: data is an .npz file, or IDX files")
+    if not is_idx(magic):
+        raise TimletError("it doesn't start as an IDX file does")
     extents = file.read(4 * magic[3])
     shape = [int.from_bytes(extents[start : start + 4]) for start in range(0, 4 * magic[3], 4)]
     dtype = np.dtype(_DTYPES[magic[2]])

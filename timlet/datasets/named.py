@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
-from timlet.datasets import idx
+from timlet.datasets import cifar, idx
 from timlet.datasets.dataset import Dataset, Split
 from timlet.errors import TimletError
 from timlet.messages import say
@@ -35,6 +36,12 @@ _FASHION_NAMES = (
 )  # fmt: skip
 DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
+_CIFAR_URL = "https://www.cs.toronto.edu/~kriz/"
+_CIFAR_SHA256 = {
+    "cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+    "cifar-100-binary.tar.gz": "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+}
+
 
 def _digits() -> Dataset:
     """Of every ten samples of a class, in the file's order, two are for testing and one is for validation."""
@@ -58,6 +65,11 @@ def _fashion_mnist() -> Dataset:
     return replace(idx.read_folder(folder), classes=_FASHION_NAMES)
 
 
+def _cifar(classes: int, label: object = None) -> Dataset:
+    archive = f"cifar-{classes}-binary.tar.gz"
+    return cifar.read(download(f"cifar{classes}", _CIFAR_URL, {archive: _CIFAR_SHA256[archive]}) / archive, label)
+
+
 def download(name: str, url: str, sha256: Mapping[str, str]) -> Path:
     """The folder in the user's cache that holds these files, each checked. Only what is missing is fetched."""
     import pooch  # slow to import
@@ -77,7 +89,19 @@ def download(name: str, url: str, sha256: Mapping[str, str]) -> Path:
     return folder
 
 
-NAMES: Mapping[str, Callable[[], Dataset]] = {"digits": _digits, "mnist": _mnist, "fashion-mnist": _fashion_mnist}
+NAMES: Mapping[str, Callable[..., Dataset]] = {
+    "digits": _digits,
+    "mnist": _mnist,
+    "fashion-mnist": _fashion_mnist,
+    "cifar10": partial(_cifar, 10),
+    "cifar100": partial(_cifar, 100),
+}
+
+
+def read(name: str, label: object) -> Dataset:
+    if label is not None and name != "cifar100":
+        raise TimletError(f"{name}: it has one set of labels, so there is none to choose with --label")
+    return NAMES[name]() if label is None else NAMES[name](label)
 
 
 def name_of(source: object) -> str | None:

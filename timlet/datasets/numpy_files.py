@@ -4,7 +4,7 @@ import contextlib
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,62 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.datasets.dataset import Dataset, Split
+from timlet.datasets.listing import files_in
+from timlet.datasets.roles import from_named_arrays, role_of
+from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError, at
-from timlet.messages import say
-from timlet.settings import spelled
 
-_ENDINGS = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
-_UNREADABLE = ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError
-
-
-def read_npz(path: Path) -> Dataset:
-    """`x_train` and `y_train`; optionally `x_val` and `y_val`, `x_test` and `y_test`, and the names in `classes`."""
-    with _archive(path) as archive:
-        unread = list(archive.files)
-        splits = {split: _split(archive, unread, endings) for split, endings in _ENDINGS.items()}
-        if not any(splits.values()):
-            holds = ", ".join(archive.files) or "nothing"
-            raise TimletError(f"expected samples in the arrays x_train and y_train, but it holds {holds}")
-        classes = None
-        if key := _take(unread, "classes"):
-            classes = tuple(n.decode() if isinstance(n, bytes) else n for n in archive[key].ravel().tolist())
-    if unread:
-        say(f"{path}: not used: {', '.join(unread)}")
-    return Dataset(splits["train"], splits["validation"], splits["test"], classes)
+_UNREADABLE = (
+    ValueError, EOFError, MemoryError, OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError,
+)  # fmt: skip
 
 
-def read_unlabelled(path: Path) -> NDArray[Any] | None:
-    """The array of an .npz file that holds only one."""
-    with _archive(path) as archive:
-        return archive[archive.files[0]] if len(archive.files) == 1 else None
-
-
-def read_npy(path: Path) -> NDArray[Any]:
-    with _reading(path):
-        return np.lib.format.open_memmap(path, mode="r")
-
-
-def _take(unread: list[str], name: str) -> str | None:
-    if key := spelled(name, unread):
-        unread.remove(key)
-    return key
-
-
-def _split(archive: Any, unread: list[str], endings: list[str]) -> Split | None:
-    for ending in endings:
-        x, y = (_take(unread, f"{axis}_{ending}") or _take(unread, f"{ending}_{axis}") for axis in "xy")
-        if x and y:
-            with at(f"{x} and {y}"):
-                return Split(archive[x], archive[y])
-        if x or y:
-            raise TimletError(f"it has {x or y}, but no {'y' if x else 'x'}_{ending}")
-    return None
-
-
-@contextlib.contextmanager
-def _archive(path: Path) -> Iterator[Any]:
+def read_npz(path: Path, options: DataSettings) -> Dataset:
     with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        yield archive
+        return from_named_arrays(path, archive.files, archive.__getitem__, options)
+
+
+def read_npy(path: Path, options: DataSettings) -> Dataset:
+    """Samples, with the labels in the file that `label` names, or in the one beside it: y_train.npy for x_train.npy."""
+    x, role = _mapped(path), role_of(path.stem)
+    if "label" in options.paths():
+        beside = [Path(str(options.label)).expanduser()]
+    elif options.label is not None:
+        raise TimletError(f"{path}: an .npy file holds one array, so --label must name another .npy file")
+    else:
+        wanted = role._replace(part="labels") if role.part != "labels" else None
+        beside = [file for file in files_in(path.parent, ".npy") if role_of(file.stem) == wanted and role.part]
+    if len(beside) > 1:
+        raise TimletError(
+            f"{path}: both {beside[0].name} and {beside[1].name} could be its labels; choose with --label"
+        )
+    y = _mapped(beside[0]) if beside else None
+    with at(f"{path} and {beside[0].name}" if beside else path):
+        return Dataset(Split(x, y))
+
+
+def read_folder(folder: Path, files: Sequence[Path], options: DataSettings) -> Dataset:
+    by_name = {file.stem: file for file in files}
+    with at(folder):
+        return from_named_arrays(folder, list(by_name), lambda name: _mapped(by_name[name]), options)
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    with _reading(path), np.errstate(over="ignore"):  # NumPy multiplies out whatever the header claims
+        return np.lib.format.open_memmap(path, mode="r")
 
 
 @contextlib.contextmanager
@@ -78,4 +65,6 @@ def _reading(path: Path) -> Iterator[None]:
         except _UNREADABLE as error:
             if "pickle" in str(error) or "Python objects" in str(error):
                 raise TimletError("it holds Python objects, which timlet never unpickles; save plain arrays") from error
+            if "mmap length" in str(error):
+                raise TimletError("it is cut short: its header promises more values than follow") from error
             raise TimletError(f"not a readable {path.suffix.lower()} file ({error})") from error

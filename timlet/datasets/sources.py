@@ -1,52 +1,107 @@
-"""Pick the reader for a name, a file or a folder."""
+"""Load a data set from a name, a file, a folder or an object."""
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
-from timlet.datasets import idx, numpy_files
+from timlet.datasets import formats, images, named, own
 from timlet.datasets.dataset import Dataset, Split
-from timlet.datasets.named import NAMES, name_of
 from timlet.datasets.settings import DataSettings
-from timlet.errors import TimletError, suggest
-
-__all__ = ["Data", "load", "load_samples", "name_of"]
+from timlet.datasets.tables.labelling import labelled, with_label_columns
+from timlet.datasets.tables.table import Table
+from timlet.encoding import Encoding
+from timlet.errors import TimletError, at, suggest
+from timlet.rows import Samples
 
 Data: TypeAlias = Dataset | Split | DataSettings | str | os.PathLike[str]
 
 
-def load(source: str | os.PathLike[str]) -> Dataset:
-    """A data set by name, an .npz file, a folder of IDX files, or one IDX file of images with its labels beside it."""
-    if name := name_of(source):
-        return replace(NAMES[name](), source=name)
-    path = _existing(source)
-    if path.is_dir():
-        data = idx.read_folder(path)
-    elif path.suffix.lower() == ".npz":
-        data = numpy_files.read_npz(path)
-    elif path.suffix.lower() == ".npy":
-        raise TimletError(f"{source}: an .npy file has no labels; save x_train and y_train together in an .npz file")
-    else:
-        data = Dataset(idx.read_pair(path))
-    return replace(data, source=str(path.absolute()))
+def load(source: Any, **options: Any) -> Dataset:
+    """A data set by name, from a file or a folder, from a pandas data frame, or from a source of one's own.
+
+    The options are the keys of [data], such as `label="species"`.
+    """
+    data = load_for(Encoding(), source, DataSettings.from_table(options))
+    if data.train and isinstance(table := data.train.x, Table):
+        table.input_shape()  # refuses a bad cell now, and not at the first fit
+    return data
 
 
-def load_samples(source: str | os.PathLike[str]) -> NDArray[Any]:
-    """Samples to predict for: a file with one array, or the split of a data set that `Dataset.reported` gives."""
-    samples = None
-    if not name_of(source) and (path := _existing(source)).is_file():
-        readers = {".npy": numpy_files.read_npy, ".npz": numpy_files.read_unlabelled}
-        samples = readers.get(path.suffix.lower(), idx.read_array)(path)
-    return load(source).reported()[1].x if samples is None else samples
+def load_samples(source: Any, **options: Any) -> Samples:
+    """Samples to predict for: each row of a table, each image under a folder, or a data set's test split."""
+    return samples_for(Encoding(), source, DataSettings.from_table(options))
+
+
+def load_for(known: Encoding, source: Any, options: DataSettings) -> Dataset:
+    """As `load`, for a network that may already know its columns."""
+    source, options = _apart(source, options)
+    data = _read(source, options, known)
+    for split in ("validation", "test"):
+        if other := getattr(options, split):
+            beside = replace(options, label=None) if "label" in options.paths() else options
+            data = data.with_split(split, _read(other, beside, known))
+    splits: dict[str, Any] = {
+        name: labelled(with_label_columns(split.x, known, needed=name != "test"))
+        for name, split in data.splits.items()
+        if isinstance(split.x, Table)
+    }
+    options = options.starting_from(Path.cwd())
+    return replace(data, **splits, source=options.source, settings=options, may_hold_out=True)
+
+
+def samples_for(known: Encoding, source: Any, options: DataSettings) -> Samples:
+    source, options = _apart(source, options)
+    is_folder = options.source and not named.name_of(source) and (path := _existing(source)).is_dir()
+    if is_folder and not formats.reader_of_files(path):
+        return images.all_under(path)
+    x = _read(source, options, known).reported()[1].x
+    return with_label_columns(x, known, needed=True) if isinstance(x, Table) else x
+
+
+def _apart(source: Any, options: DataSettings) -> tuple[Any, DataSettings]:
+    """The source, and the options with its name or its path, if it has one."""
+    if isinstance(source, DataSettings):
+        options = options.over(source)
+        if (source := options.source) is None:
+            raise TimletError("say where the data is: --data, or `source`")
+    if not isinstance(source, str | os.PathLike):
+        return source, options
+    path = os.fspath(source)
+    is_named_like_a_set = named.name_of(path) and not isinstance(source, str)
+    return source, replace(options, source=f"./{path}" if is_named_like_a_set else named.name_of(path) or path)
+
+
+def _read(source: Any, options: DataSettings, known: Encoding) -> Dataset:
+    if name := named.name_of(source):
+        return named.read(name, options.label)
+    if isinstance(source, str | os.PathLike):
+        if not (path := _existing(source)).is_dir():
+            return formats.read_file(path, options, known)
+        reader = formats.reader_of_files(path)
+        return reader(options, known) if reader else images.read_folder(path, options)
+    if is_frame(source):
+        from timlet.datasets.tables.parsing import from_frame
+
+        return Dataset(Split(from_frame(source, options)))
+    if isinstance(source, Dataset):
+        return source
+    with at("the data"):
+        if isinstance(source, Split | tuple):
+            return Dataset(Split.of(source))
+        return Dataset(own.split_of(source) if own.is_own_source(source) else Split(source))
+
+
+def is_frame(source: object) -> bool:
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
 def _existing(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
-    if not str(source) or not path.exists():
-        is_word = path.name == str(source) and not path.suffix
-        hint = f", and no data set has that name; {suggest(source, NAMES)}" if is_word else ""
-        raise TimletError(f"{source}: no such file or folder{hint}")
+    with at(source):
+        if not str(source) or not path.exists():
+            is_word = path.name == str(source) and not path.suffix
+            hint = f", and no data set has that name; {suggest(source, named.NAMES)}" if is_word else ""
+            raise TimletError(f"no such file or folder{hint}")
     return path

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from timlet.kernels.totals import COST, TOTALS, WEIGHT
 from timlet.layers.base import CostLayer
 
+_MOST_CLASSES_IN_CONFUSION = 100
+
 
 @dataclass(frozen=True)
 class ClassScore:
@@ -25,7 +27,8 @@ class ClassScore:
 class Evaluation:
     """`accuracy` runs from 0 to 1. With a label for each pixel, it and the classes' figures count pixels.
 
-    A network that gives numbers has no accuracy, but the two errors, which are in the user's units.
+    A network that gives numbers has no accuracy, but the two errors, which are in the user's units. `confusion` has a
+    row for each label and a column for each prediction, for a network with up to 100 classes.
     """
 
     samples: int
@@ -34,6 +37,7 @@ class Evaluation:
     classes: list[ClassScore] = field(default_factory=list)
     mean_squared_error: float | None = None
     mean_absolute_error: float | None = None
+    confusion: list[list[int]] | None = None
 
 
 class Tally:
@@ -81,6 +85,11 @@ class _Classes(_ByClass):
     def __init__(self, classes: Sequence[str], ignored: int | None) -> None:
         super().__init__(classes)
         self._ignored = ignored
+        self._pairs = np.zeros(len(classes) ** 2, np.int64) if len(classes) <= _MOST_CLASSES_IN_CONFUSION else None
+
+    def result(self) -> Evaluation:
+        confusion = None if self._pairs is None else self._pairs.reshape(len(self._names), -1).tolist()
+        return replace(super().result(), confusion=confusion)
 
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
         if self._ignored is not None:
@@ -89,11 +98,23 @@ class _Classes(_ByClass):
         right = labels[(predicted == labels) & ~np.isnan(outputs[..., 0])]
         for counts, classes in ((self._labelled, labels), (self._predicted, predicted), (self._found, right)):
             counts += np.bincount(classes.ravel(), minlength=len(counts))
+        if self._pairs is not None:
+            self._pairs += np.bincount((labels * len(self._names) + predicted).ravel(), minlength=len(self._pairs))
         self._right, self._judged = self._right + right.size, self._judged + labels.size
 
 
 class _Flags(_ByClass):
     """Each output is a class of its own, which is there where it is over a half."""
+
+    def result(self) -> Evaluation:
+        """A lone output has the two classes no and yes."""
+        if len(self._names) > 1:
+            return super().result()
+        found = int(self._found[0])
+        missed, mistaken = int(self._labelled[0]) - found, int(self._predicted[0]) - found
+        return replace(
+            super().result(), confusion=[[self._judged - found - missed - mistaken, mistaken], [missed, found]]
+        )
 
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
         predicted, labelled = outputs > 0.5, labels > 0.5

@@ -19,10 +19,13 @@ from timlet.messages import shape_text
 from timlet.network import samples
 from timlet.network.evaluation import Evaluation, tally_for
 from timlet.network.graph import INPUT, connect
+from timlet.network.label_codec import LabelCodec, Labels
+from timlet.network.labels import checked_labels
 from timlet.network.manifest import NetworkSettings, ScalingRule, describe, parse
 from timlet.network.parameters import Storage
 from timlet.network.scaling import Scaling
 from timlet.network.summary import Summary, summarise
+from timlet.rows import Samples, reshaped
 
 if TYPE_CHECKING:
     from timlet.network.inference import Inference
@@ -85,8 +88,11 @@ class Network:
         return MappingProxyType({name: record.values for name, record in self.storage.records.items()})
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
-        """The outputs of the last layer for (samples, *input_shape) values, given as the data set stores them."""
-        return self._inference.predict(samples.as_samples(x, self.input_shape))
+        """The outputs of the last layer for (samples, *input_shape) values, given as the data set stores them.
+
+        `x` may also be a table's rows or image files, as `timlet.datasets` gives them.
+        """
+        return self._inference.predict(samples.as_input(x, self._settings))
 
     def feature_maps(self, x: ArrayLike, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
         """The outputs of these layers, as `predict` computes them. By default, the scaled input and every layer."""
@@ -95,15 +101,15 @@ class Network:
         for name in names:
             if name not in known:
                 raise TimletError(f"there is no layer called {name!r}; {suggest(name, known)}")
-        maps = self._inference.feature_maps(samples.as_samples(x, self.input_shape), names)
+        maps = self._inference.feature_maps(samples.as_input(x, self._settings), names)
         return dict(zip(names, maps, strict=True))
 
     def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
-        x, labels = self.checked_batch(x, y)
+        x, labels = self.encoded_batch(x, y)
         samples.check_finite(x)
         return self.evaluate_checked(x, labels)
 
-    def evaluate_checked(self, x: NDArray[Any], labels: NDArray[Any]) -> Evaluation:
+    def evaluate_checked(self, x: Samples, labels: Samples) -> Evaluation:
         """For arrays that have passed `checked_batch`. The kernels index by label, so any others are unsafe."""
         return self._inference.evaluate(x, labels, tally_for(self.cost, self.classes))
 
@@ -199,19 +205,23 @@ class Network:
             )
         return last.layer
 
-    def checked_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[NDArray[Any], NDArray[Any]]:
+    def encoded_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
+        """As `checked_batch`, for the user's own forms: a table's rows, image files, and labels by name or value."""
+        if y is not None and self.cost.labels != "none":
+            y = LabelCodec(self.cost, self.output_shape, self._settings).encoded(Labels.of(y))
+        return self.checked_batch(samples.as_input(x, self._settings), y)
+
+    def checked_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
         """Samples and labels in the shapes that the network takes, or an error that says why they don't fit.
 
         An auto-encoder's labels are its samples, whatever `y` is.
         """
-        cost, x, outputs = self.cost, samples.as_samples(x, self.input_shape), self.output_shape
-        if not len(x):
+        cost, batch = self.cost, samples.as_samples(x, self.input_shape)
+        if not len(batch):
             raise TimletError("there are no samples")
-        if cost.labels == "classes":
-            return x, samples.as_labels(y, len(x), outputs[:-1], outputs[-1], getattr(cost, "ignore_label", None))
         if cost.labels == "none":
-            return x, x.reshape(len(x), *outputs)
-        return x, samples.as_targets(y, len(x), outputs, are_flags=cost.labels == "flags")
+            return batch, reshaped(batch, self.output_shape)
+        return batch, checked_labels(y, len(batch), cost, self.output_shape)
 
     def label_shape(self) -> Shape:
         return self.output_shape[:-1] if self.cost.labels == "classes" else self.output_shape

@@ -5,26 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from timlet import datasets
-from timlet.datasets import Augment, Data, Dataset, DataSettings, Split
+from timlet.datasets import Augment, Dataset, DataSettings, Split, own
 from timlet.datasets.named import name_of
+from timlet.datasets.sources import is_frame, load_for
+from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
+from timlet.settings import spelled
 from timlet.trainer.feed import Feed
 from timlet.trainer.run_folder import RunFolder
 
+_SOURCES = DataSettings, str, os.PathLike
 
-def recipe_data(recipe: str | os.PathLike[str], manifest: Manifest, data: Data | None) -> tuple[Manifest, Data]:
+
+def recipe_data(recipe: str | os.PathLike[str], manifest: Manifest, data: Any) -> tuple[Manifest, Any]:
     """The recipe with its input_shape filled in, and its data. What `data` says overrides [data]."""
-    with at(recipe):
-        with at("[data]"):
-            written = DataSettings.from_table(manifest.get("data", {})).starting_from(Path(recipe).parent)
-        if data is None or isinstance(data, DataSettings):
-            data = (data or DataSettings()).over(written).source
-        if data is None:
-            raise TimletError("say what to train on: --data, or `source` in [data]")
-    return manifest, data
+    with at(f"{recipe}: [data]"):
+        written = DataSettings.from_table(manifest.get("data", {})).starting_from(Path(recipe).expanduser().parent)
+    if data is None or isinstance(data, _SOURCES):
+        given = _as_settings(data)
+        if given.source and "label" in written.paths():  # those are the labels of other samples
+            written = replace(written, label=None)
+        if not (data := given.over(written)).source:
+            raise TimletError(f"{recipe}: say what to train on: --data, or `source` in [data]")
+    table = manifest.get("network", {})
+    if not isinstance(table, dict) or spelled("input_shape", table):
+        return manifest, data
+    data = data if isinstance(data, Dataset) else load_for(Encoding(), data, DataSettings())
+    return manifest | {"network": table | {"input_shape": data.input_shape}}, data
 
 
 def feed_for(
@@ -40,30 +49,74 @@ def feed_for(
     loaded_from: Path | None,
 ) -> Feed:
     """The feed for the arguments of `fit`. What they leave open comes from `recorded`, and from the run's log."""
-    data = data.source if isinstance(data, DataSettings) else data
-    is_source = isinstance(data, Dataset | Split | str | os.PathLike)
-    if data is not None and is_source == (y is not None):
-        raise TimletError("fit takes a data set, as in fit(data, epochs=5), or two arrays: fit(x, y, epochs=5)")
-    if data is None:
-        data = recorded.source or _logged_source(run_dir, loaded_from)
-    if isinstance(data, str | os.PathLike):
-        data = datasets.load(data)
-    elif not isinstance(data, Dataset):
-        with at("the train data"):
-            data = Dataset(data if is_source else Split.of((data, y)))
+    known = network.settings.encoding or Encoding()
+    if y is None and (data is None or isinstance(data, _SOURCES)):
+        settings = _as_settings(data)
+        if isinstance(validation, str | os.PathLike):
+            settings, validation = replace(settings, validation=_as_settings(validation).source), None
+        if loaded_from or not settings.source:
+            settings = _with_earlier(settings.over(recorded), run_dir, loaded_from)
+        dataset = load_for(known, settings, DataSettings())
+    else:
+        dataset = _in_memory(data, y, network)
     if validation is not None:
-        with at("validation"):
-            data = replace(data, validation=Split.of(validation), source=None)  # no longer what it names
-    feed = Feed(data, network)
-    vars(feed).update(settings=DataSettings(name_of(feed.source)), logged={"data": feed.source})
-    return feed
+        dataset = _with_validation(dataset, validation, known)
+    if loaded_from and not (dataset.settings and dataset.settings.source):  # part them as the run did
+        parting = DataSettings(hold_out=recorded.hold_out, split_seed=recorded.split_seed)
+        dataset = replace(dataset, settings=(dataset.settings or DataSettings()).over(parting))
+    if loaded_from:
+        dataset = replace(dataset, may_hold_out=known.held_out is not None)
+    return Feed(dataset, network, needs_validation, augment)
 
 
-def _logged_source(run_dir: Path | None, loaded_from: Path | None) -> str:
+def _as_settings(source: DataSettings | str | os.PathLike[str] | None) -> DataSettings:
+    if isinstance(source, os.PathLike):  # a path is never a data set's name
+        return DataSettings(f"./{source}" if name_of(os.fspath(source)) else os.fspath(source))
+    return source if isinstance(source, DataSettings) else DataSettings(source)
+
+
+def _with_earlier(settings: DataSettings, run_dir: Path | None, loaded_from: Path | None) -> DataSettings:
+    """With the paths that the run was last started with."""
     for run in filter(None, [run_dir, loaded_from and loaded_from.parent]):
         if source := RunFolder(run).last_logged("data", str):
-            if not name_of(source) and not Path(source).exists():
-                raise TimletError(f"{run}: its data is no longer at {source}; say where it is now with --data")
-            return source
+            with at(run):
+                earlier = DataSettings.from_table(
+                    (RunFolder(run).last_logged("data_paths", dict) or {}) | {"source": source}
+                )
+            for key, path in earlier.paths().items():
+                if getattr(settings, key) is None and not Path(path).exists():
+                    option = "--data" if key == "source" else f"--{key}"
+                    raise TimletError(f"{run}: its data is no longer at {path}; say where it is now with {option}")
+            return settings.over(earlier)
+    if settings.source:
+        return settings
     place = f"{loaded_from}: it doesn't record where its data is, so " if loaded_from else ""
     raise TimletError(f"{place}say what to train on: --data, or the first argument of fit")
+
+
+def _in_memory(data: Any, y: Any, network: Network) -> Dataset:
+    is_own = y is None and own.is_own_source(data)
+    is_whole = is_own or isinstance(data, (Dataset, Split, *_SOURCES))
+    if data is None or (is_whole and y is not None) or (not is_whole and y is None and network.cost.labels != "none"):
+        frames = '; for a data frame, fit(timlet.datasets.load(frame, label="..."))' if is_frame(data) else ""
+        raise TimletError(
+            f"fit takes a data set, as in fit(data, epochs=5), or two arrays: fit(x, y, epochs=5){frames}"
+        )
+    with at("the train data"):
+        if isinstance(data, Dataset):
+            return data
+        return Dataset(own.split_of(data) if is_own else data if is_whole else Split(data, y))
+
+
+def _with_validation(data: Dataset, validation: Any, known: Encoding) -> Dataset:
+    """It is then no longer the data that its source names."""
+    options = replace(data.settings or DataSettings(), source=None, validation=None, test=None)
+    with at("validation"):
+        if isinstance(validation, (Dataset, *_SOURCES)) or is_frame(validation):
+            data = data.with_split("validation", load_for(known, validation, options))
+        elif own.is_own_source(validation):
+            data = replace(data, validation=own.split_of(validation))
+        else:
+            is_bare = hasattr(validation, "__array__") or isinstance(validation, Encodable)
+            data = replace(data, validation=Split(validation) if is_bare else Split.of(validation))
+    return replace(data, source=None, settings=options)

@@ -1,50 +1,101 @@
 """Run a checkpoint on files: the commands `eval` and `predict`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import datasets, io
-from timlet.datasets import Dataset
-from timlet.errors import at
+from timlet import io
+from timlet.datasets import Dataset, DataSettings, Split
+from timlet.datasets.images import ImageFiles
+from timlet.datasets.sources import load_for, samples_for
+from timlet.encoding import Encoding
+from timlet.inputs import inputs_for
+from timlet.inputs.encoder import Encoder
+from timlet.layers import Softmax, SoftmaxCost
+from timlet.layers.base import CostLayer
 from timlet.loading import load_trained
 from timlet.network import Evaluation, Network
-from timlet.network.samples import as_samples, check_finite
-from timlet.trainer.feed import checked_split, note_other_classes
-
-PathLike = str | os.PathLike[str]
 
 
-def evaluate(source: io.Source | Network, data: Dataset | PathLike, split: str | None = None) -> tuple[str, Evaluation]:
-    """Score a checkpoint on one split of the data, by default the test split. Also returns the split's name."""
-    network = load_trained(source, "evaluating")
-    dataset = data if isinstance(data, Dataset) else datasets.load(data)
-    name, found = dataset.reported(split)
-    note_other_classes(network, dataset)
-    return name, network.evaluate_checked(*checked_split(network, dataset, found, name))
+@dataclass(frozen=True)
+class Score:
+    """`description` says in words which samples were scored."""
+
+    split: str
+    description: str
+    evaluation: Evaluation
+
+
+def score(source: io.Source | Network, data: Any, split: str | None = None, **options: Any) -> Score:
+    """As `evaluate`, and it also says which samples those were."""
+    network = _with_cost(load_trained(source, "evaluating"))
+    if options or not isinstance(data, Dataset):
+        data = load_for(network.settings.encoding or Encoding(), data, DataSettings.from_table(options))
+    found = inputs_for(network, data, split, labels="required")
+    return Score(found.split, found.description, network.evaluate_checked(found.x, found.y))
+
+
+def evaluate(
+    source: io.Source | Network, data: Any, split: str | None = None, **options: Any
+) -> tuple[str, Evaluation]:
+    """Score a checkpoint on one split: by default test, or else the validation split or the held-out samples.
+
+    Also returns the split's name. The options are the keys of [data].
+    """
+    found = score(source, data, split, **options)
+    return found.split, found.evaluation
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """For each sample of one input, or for each of its pixels: the likeliest class, and the network's outputs."""
+    """For each sample of one input, or for each of its pixels: the likeliest class, and the network's outputs.
+
+    `classes` is None unless the network chooses one. `files` names the samples, where they are images.
+    """
 
     input: str
-    classes: NDArray[Any]
+    classes: NDArray[Any] | None
     outputs: NDArray[np.float32]
+    output_names: list[str] = field(default_factory=list)
+    files: list[str] | None = None
 
 
-def predict(source: io.Source | Network, *inputs: PathLike) -> list[Prediction]:
-    """Classify the samples in each input. A file may also hold one sample with no batch axis."""
-    network = load_trained(source, "predicting")
+def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
+    """Run on tables, images, folders of them, arrays or single samples. The options are the keys of [data]."""
+    network, settings = load_trained(source, "predicting"), DataSettings.from_table(options)
     predictions = []
-    for name in inputs:
-        x = datasets.load_samples(name)
-        with at(name):
-            x = as_samples(x, network.input_shape, may_be_single=True)
-            check_finite(x)
-        outputs = network.predict(x)
-        predictions.append(Prediction(str(name), np.array(network.classes, object)[outputs.argmax(-1)], outputs))
+    for given in inputs:
+        name = os.fspath(given) if isinstance(given, str | os.PathLike) else "samples"
+        split = Split(samples_for(network.settings.encoding or Encoding(), given, settings))
+        encoder = Encoder(network, network.settings, Dataset(split, source=name, settings=settings))
+        outputs = network.predict(encoder.samples("train", split, may_be_single=True))
+        files = list(split.x.paths) if isinstance(split.x, ImageFiles) else None
+        predictions.append(Prediction(name, _classes_of(network, outputs), outputs, network.classes, files))
     return predictions
+
+
+def _classes_of(network: Network, outputs: NDArray[np.float32]) -> NDArray[Any] | None:
+    kind = getattr(network.nodes[-1].layer, "labels", "classes")
+    if kind == "flags" and outputs.shape[-1] == 1:
+        values = network.settings.encoding and network.settings.encoding.label_values
+        return np.array(values if values and len(values) == 2 else ["0", "1"], object)[
+            (outputs[..., 0] > 0.5).astype(int)
+        ]
+    return (
+        np.array(network.classes, object)[outputs.argmax(-1)] if kind == "classes" and outputs.shape[-1] > 1 else None
+    )
+
+
+def _with_cost(network: Network) -> Network:
+    """An imported classifier ends in logits or a softmax. It is scored as if softmax_cost came after its logits."""
+    last = network.nodes[-1].layer
+    if isinstance(last, CostLayer) or network.output_shape[-1] < 2:
+        return network
+    snapshot, cost = network.live_snapshot(2), SoftmaxCost().table()
+    layers = snapshot.manifest["layer"]
+    if isinstance(last, Softmax):
+        layers, cost = layers[:-1], cost | {"inputs": list(network.nodes[-1].sources)}
+    return Network.from_snapshot(replace(snapshot, manifest=snapshot.manifest | {"layer": [*layers, cost]}))

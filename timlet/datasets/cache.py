@@ -1,0 +1,79 @@
+"""Arrays that are slow to make, kept on disk as .npy files and read from there a batch at a time."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import xxhash
+from numpy.typing import DTypeLike, NDArray
+
+from timlet.errors import at
+
+_UNUSED_SECONDS = 30 * 24 * 3600
+_ABANDONED_SECONDS = 3600
+
+
+def folder() -> Path:
+    return platformdirs.user_cache_path("timlet") / "arrays"
+
+
+def state_of(files: Iterable[str | Path]) -> str:
+    """A digest that changes when a file is added, removed, renamed, replaced or written to."""
+    digest = xxhash.xxh3_128()
+    for file in files:
+        with at(file):
+            status = os.stat(file)  # noqa: PTH116, as a Path for each of a million files is slow
+        digest.update(os.fsencode(f"{file}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+    return digest.hexdigest()
+
+
+def cached(
+    identity: str, state: str, shape: tuple[int, ...], dtype: DTypeLike, make: Callable[[], Iterable[NDArray[Any]]]
+) -> NDArray[Any]:
+    """The array whose parts `make` gives in turn. One in a new `state` replaces the old one of the same `identity`."""
+    prefix = xxhash.xxh3_128_hexdigest(os.fsencode(f"{identity} {shape} {np.dtype(dtype)}"))
+    path = folder() / f"{prefix}-{state}.npy"
+    with contextlib.suppress(OSError, ValueError, EOFError):  # it is missing or cut short, so it is made again
+        array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        path.touch()
+        return array
+    with contextlib.ExitStack() as cleanup:
+        place = f"the cache {folder()}, which XDG_CACHE_HOME moves"
+        with at(place):
+            folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            _prune(prefix)
+            handle, name = tempfile.mkstemp(".part", dir=folder())
+            cleanup.callback(Path(name).unlink, missing_ok=True)
+            file = cleanup.enter_context(os.fdopen(handle, "wb", buffering=0))
+            header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        for part in make():
+            with at(place):
+                np.ascontiguousarray(part, dtype).tofile(file)
+        with at(place):
+            os.fsync(handle)
+            array = np.asarray(np.lib.format.open_memmap(name, mode="r"))
+            Path(name).replace(path)
+    return array
+
+
+def progress_bar(total: int, doing: str, unit: str) -> Any:
+    """For making such an array. It shows only on a terminal, and only if the work takes a while."""
+    from tqdm import tqdm  # slow to import
+
+    return tqdm(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
+
+
+def _prune(prefix: str) -> None:
+    """Remove older states of this array, and whatever has lain unused for long. Open files stay readable."""
+    for ending, lifetime in ((".npy", _UNUSED_SECONDS), (".part", _ABANDONED_SECONDS)):
+        for file in folder().glob(f"*{ending}"):
+            with contextlib.suppress(FileNotFoundError):  # another process may prune too
+                if file.name.startswith(prefix) or time.time() - file.stat().st_mtime > lifetime:
+                    file.unlink()

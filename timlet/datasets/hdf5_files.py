@@ -1,0 +1,71 @@
+"""HDF5 files, such as Caffe's with `data` and `label`."""
+
+from collections.abc import Iterator
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.datasets import cache
+from timlet.datasets.dataset import Dataset
+from timlet.datasets.roles import from_named_arrays
+from timlet.datasets.settings import DataSettings
+from timlet.errors import TimletError, at
+from timlet.messages import shape_text
+
+BYTES_IN_MEMORY = 64 << 20
+_BYTES_AT_ONCE = 16 << 20
+_BEST_COMPRESSION = 1100  # deflate's limit is 1,032
+
+
+def read(path: Path, options: DataSettings) -> Dataset:
+    with at(path):
+        try:
+            with h5py.File(path, "r", locking=False) as file:
+                names: list[str] = []  # a visit follows no link out of the file
+                file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+                return from_named_arrays(path, names, lambda name: _array(path, file[name]), options)
+        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
+            raise TimletError(f"not a readable HDF5 file ({error})") from error
+
+
+def _array(path: Path, stored: h5py.Dataset) -> NDArray[Any]:
+    """A large array is mapped where it lies. One in chunks is unpacked once, as a shuffled read of it would crawl."""
+    with at(stored.name.lstrip("/")):
+        _check_is_all_here(path, stored)
+        if stored.nbytes <= BYTES_IN_MEMORY or stored.dtype.kind not in "buif":
+            return np.asarray(stored[()])
+        if (offset := stored.id.get_offset()) is not None and stored.id.get_type() == h5py.h5t.py_create(stored.dtype):
+            return np.memmap(path, stored.dtype, "r", offset, stored.shape)
+        identity = f"{path.resolve()}:{stored.name}"
+        return cache.cached(
+            identity, cache.state_of([path.resolve()]), stored.shape, stored.dtype, lambda: _parts(stored)
+        )
+
+
+def _check_is_all_here(path: Path, stored: h5py.Dataset) -> None:
+    if stored.shape is None:
+        raise TimletError("it holds no values")
+    if stored.is_virtual or stored.external:
+        raise TimletError("its values are in other files, which timlet doesn't follow; copy them into this one")
+    stored_bytes = min(stored.id.get_storage_size(), path.stat().st_size)
+    is_whole = stored_bytes > 0 or not stored.size
+    if stored.chunks:
+        chunks = prod(-(-extent // size) for extent, size in zip(stored.shape, stored.chunks, strict=True))
+        is_whole = stored.id.get_num_chunks() >= chunks
+    if not is_whole or stored.nbytes > max(BYTES_IN_MEMORY, _BEST_COMPRESSION * stored_bytes):
+        raise TimletError(f"it claims {shape_text(stored.shape)} values, but the file doesn't hold them all")
+
+
+def _parts(stored: h5py.Dataset) -> Iterator[NDArray[Any]]:
+    row_bytes, chunk_rows = stored.nbytes // len(stored), (stored.chunks or [1])[0]
+    rows = max(1, _BYTES_AT_ONCE // row_bytes)
+    if chunk_rows * row_bytes <= 16 * _BYTES_AT_ONCE:  # whole chunks, so that none is unpacked twice
+        rows = max(1, rows // chunk_rows) * chunk_rows
+    with cache.progress_bar(len(stored), "Unpacking", "sample") as bar:
+        for start in range(0, len(stored), rows):
+            yield (part := stored[start : start + rows])
+            bar.update(len(part))

@@ -1,0 +1,6 @@
+"""Image files: found in folders and lists, and decoded to a network's input."""
+
+from timlet.datasets.images.files import ImageFiles, is_image
+from timlet.datasets.images.folders import all_under, is_list, read_folder, read_list
+
+__all__ = ["ImageFiles", "all_under", "is_image", "is_list", "read_folder", "read_list"]

@@ -1,0 +1,125 @@
+"""Find images and their classes: one folder for each class, or a list of `path label` lines."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from timlet.datasets.dataset import Dataset, Split
+from timlet.datasets.images.files import ImageFiles, is_image
+from timlet.datasets.listing import entries_of, folders_in
+from timlet.datasets.roles import role_of
+from timlet.datasets.settings import DataSettings
+from timlet.errors import TimletError
+from timlet.messages import counted, say
+from timlet.names import in_order, number_of_name, some_of, tidy
+
+_DEEPEST = 16
+
+
+def read_folder(folder: Path, options: DataSettings) -> Dataset:
+    """Folders of classes, perhaps under train, val and test. Images with no folders around them have no labels."""
+    folder = _inside_wrappers(folder)
+    inner = folders_in(folder)
+    splits = {child: role.split for child in inner if (role := role_of(child.name)).split and not role.rest}
+    are_classes = len(splits) < len(inner) and not any(map(folders_in, splits))  # as "train" is, beside "bus"
+    if not splits or are_classes:
+        return Dataset(_classes_in(folder, options))
+    if len(set(splits.values())) < len(splits):
+        raise TimletError(f"{folder}: two of these folders stand for one split: {some_of([c.name for c in splits])}")
+    if others := [child.name for child in inner if child not in splits]:
+        say(f"{folder}: not used: {some_of(others)}")
+    found = {split: _classes_in(_inside_wrappers(child), options) for child, split in splits.items()}
+    return Dataset(found.get("train"), found.get("validation"), found.get("test"))
+
+
+def all_under(folder: Path) -> ImageFiles:
+    others: list[str] = []
+    images = _images_under(str(folder), others)
+    _check_found(folder, images, others)
+    return ImageFiles(images, f"{folder}/**")
+
+
+def is_list(text: str) -> bool:
+    first = next(iter(_entries(text[: 1 << 16])), None)
+    return first is not None and is_image(first[1]) and not re.search("[,;\t].*[,;\t]", first[1])
+
+
+def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
+    """Caffe's form. A path starts from the list's folder."""
+    entries = _entries(text)
+    labelled = entries[0][2] != ""
+    for line, image, label in entries:
+        if not is_image(image) or bool(label) != labelled:
+            raise TimletError(
+                f"{path}: line {line}: expected an image's path {'and a' if labelled else 'with no'} label"
+            )
+        if not (path.parent / image).is_file():
+            raise TimletError(f"{path}: line {line}: there is no file {path.parent / image}")
+    images = ImageFiles([str(path.parent / image) for _, image, _ in entries], str(path), options.resize)
+    labels = [label for _, _, label in entries]
+    numbers = [number_of_name(label) for label in labels]
+    return Dataset(Split(images, (labels if None in numbers else np.array(numbers)) if labelled else None))
+
+
+def _entries(text: str) -> list[tuple[int, str, str]]:
+    """Each line's number, path and label. Both may hold spaces, so the path ends with an image's extension."""
+    entries = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        if (line := line.strip().replace("\\", "/").replace('"', "")) and not line.startswith("#"):
+            gaps = (gap for gap in re.finditer(r"[\s,;]+|$", line) if is_image(line[: gap.start()]))
+            gap = next(gaps, None)
+            entries.append((number, line[: gap.start()], tidy(line[gap.end() :])) if gap else (number, line, ""))
+    return entries
+
+
+def _inside_wrappers(folder: Path) -> Path:
+    """Unpacking an archive often leaves a folder whose only content is the real one."""
+    for _ in range(_DEEPEST):
+        inner = folders_in(folder)
+        if len(inner) != 1 or _has_images(folder) or _has_images(inner[0]) or not folders_in(inner[0]):
+            break
+        folder = inner[0]
+    return folder
+
+
+def _has_images(folder: Path) -> bool:
+    return any(is_image(entry.name) for entry in entries_of(folder))
+
+
+def _classes_in(folder: Path, options: DataSettings) -> Split:
+    others: list[str] = []
+    by_class: dict[str, list[str]] = {}
+    for child in folders_in(folder):
+        by_class.setdefault(tidy(child.name), []).extend(_images_under(str(child), others))
+    loose = [entry.path for entry in entries_of(folder) if is_image(entry.name) and not entry.is_dir()]
+    names = in_order(name for name, images in by_class.items() if images)
+    images = [image for name in names for image in by_class[name]] or loose
+    _check_found(folder, images, others)
+    files = ImageFiles(images, str(folder), options.resize)
+    if not names:
+        return Split(files)
+    if loose:
+        say(f"{folder}: left out {counted(len(loose), 'image')} in no class's folder, such as {loose[0]}")
+    if empty := [name for name in by_class if name not in names]:
+        say(f"{folder}: these folders hold no images, so they are not classes: {some_of(empty)}")
+    return Split(files, np.repeat(np.arange(len(names), dtype=np.int32), [len(by_class[n]) for n in names]), names)
+
+
+def _images_under(folder: str, others: list[str], depth: int = 0) -> list[str]:
+    if depth > _DEEPEST:
+        raise TimletError(f"{folder}: folders are nested more than {_DEEPEST} deep; does a link lead in a circle?")
+    images = []
+    for entry in entries_of(folder):
+        if entry.is_dir():
+            images += _images_under(entry.path, others, depth + 1)
+        else:
+            (images if is_image(entry.name) else others).append(entry.path)
+    return images
+
+
+def _check_found(folder: Path, images: list[str], others: list[str]) -> None:
+    if not images:
+        raise TimletError(f"{folder}: no data here: expected images, IDX or .npy files, or such as train.csv")
+    if others:
+        say(f"{folder}: left out {counted(len(others), 'file')} of no known image format, such as {others[0]}")

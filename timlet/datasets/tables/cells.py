@@ -1,0 +1,49 @@
+"""What the text of one cell means: nothing, a number as people write it, or a word."""
+
+import re
+from collections.abc import Iterable
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "?", "-", "–", "—")  # noqa: RUF001
+_MISSING = {word.casefold() for word in MISSING} - {"na"} | {"n.a.", "."}  # "Na" is sodium
+_DECORATION = re.compile(r"^[$€£¥] ?| ?[%$€£¥]$|(?<=^[-+])[$€£¥]|(?<=\d)[ '’](?=\d{3}(?!\d))")  # noqa: RUF001
+
+
+def _number_with(mark: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+"
+    return re.compile(rf"[-+]?(?:(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I | re.A)
+
+
+_NUMBER = {".": _number_with(".", ","), ",": _number_with(",", ".")}
+
+
+def is_missing(cell: str) -> bool:
+    cell = cell.strip()
+    return cell in MISSING or cell.casefold() in _MISSING
+
+
+def marks_that_fit(cell: str) -> str:
+    """The decimal marks with which it is a number. Both fit 12 and 1,234, and none fits a word."""
+    if cell.isascii() and cell.isdigit():
+        return ".,"
+    bare = _bare(cell)
+    return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(bare))
+
+
+def is_number(cell: str) -> bool:
+    return bool(marks_that_fit(cell))
+
+
+def number(cell: str, mark: str) -> float:
+    return float(_bare(cell).replace("," if mark == "." else ".", "").replace(",", "."))
+
+
+def proven_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that most of the cells that allow only one agree on."""
+    fits = [marks_that_fit(cell) for cell in cells]
+    points, commas = fits.count("."), fits.count(",")
+    return None if points == commas == 0 else "," if commas > points else "."
+
+
+def _bare(cell: str) -> str:
+    """Without currency and percent signs, and without spaces between thousands."""
+    return _DECORATION.sub("", " ".join(cell.replace("\N{MINUS SIGN}", "-").split()))

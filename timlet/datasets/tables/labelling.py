@@ -1,0 +1,52 @@
+"""Take the labels out of a table."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from timlet.datasets.dataset import Split
+from timlet.datasets.tables.inputs import aligned
+from timlet.datasets.tables.layout import LABEL_WORDS
+from timlet.datasets.tables.table import Table
+from timlet.encoding import Encoding
+from timlet.errors import TimletError, at
+from timlet.messages import counted, say
+from timlet.names import positions_in
+
+
+def with_label_columns(table: Table, known: Encoding, needed: bool) -> Table:
+    """Marks those that --label names, or else those of the training table, or else one that is called so.
+
+    Unless it is `needed`, a column that --label names may be absent.
+    """
+    with at(table.origin):
+        if table.options.label is not None:
+            try:
+                table = replace(table, labels=table.names_of(table.options.label))
+                return aligned(table, known.columns) if known.columns else table
+            except TimletError:
+                if needed:
+                    raise
+        if known.columns:
+            table, names = aligned(table, known.columns), tuple(known.column_names("label"))
+            return replace(table, labels=names if all(name in table.columns for name in names) else ())
+    own = list(table.columns)
+    called_so = [own[position] for position in positions_in(own, LABEL_WORDS) if position >= 0]
+    return replace(table, labels=tuple(called_so)) if len(called_so) == 1 else table
+
+
+def labelled(table: Table) -> Split:
+    """Rows without a label are left out. If no row has one, the table is without labels."""
+    missing = np.logical_or.reduce([table.columns[name].missing for name in table.labels])
+    if not table.labels or missing.all():
+        return Split(table)
+    if missing.any():
+        first = table.place(int(missing.argmax()))
+        say(f"{table.origin}: left out {counted(int(missing.sum()), 'row')} without a label, the first at {first}")
+        table = table[~missing]
+    cells = table.columns[table.labels[0]]
+    with at(table.origin):
+        if len(table.labels) == 1 and (cells.is_text or table.labels[0] in table.names_of(table.options.text)):
+            return Split(table, *cells.categories())
+        y = [table.columns[name].numbers(table.place_in(name)) for name in table.labels]
+    return Split(table, y[0] if len(y) == 1 else np.stack(y, axis=1))

@@ -1,0 +1,110 @@
+"""Bring the splits of a data set into the form that a network's settings record."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from timlet.datasets import Dataset, DataSettings, Split
+from timlet.datasets.tables.labelling import labelled, with_label_columns
+from timlet.datasets.tables.table import Table
+from timlet.encoding import Encodable, Encoding
+from timlet.errors import TimletError
+from timlet.names import some_of
+from timlet.network import Network
+from timlet.network.label_codec import LabelCodec, Labels
+from timlet.network.labels import checked_labels
+from timlet.network.manifest import NetworkSettings
+from timlet.network.samples import SampleError, as_samples, channels_last, check_finite, fits, proves_channels_first
+from timlet.rows import Samples
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """`settings` are the network's, or those that it is about to get."""
+
+    network: Network
+    settings: NetworkSettings
+    data: Dataset
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.settings.encoding or Encoding()
+
+    @property
+    def options(self) -> DataSettings:
+        return self.data.settings or DataSettings()
+
+    @property
+    def codec(self) -> LabelCodec:
+        return LabelCodec(self.network.cost, self.network.output_shape, self.settings)
+
+    def split(self, name: str) -> Split:
+        """As it is in the data. A table that was loaded without labels gets those of the training table."""
+        split = self.data.splits[name]
+        if split.y is None and isinstance(split.x, Table) and not split.x.labels:
+            return labelled(with_label_columns(split.x, self.encoding, needed=False))
+        return split
+
+    def labels_of(self, split: Split) -> Labels:
+        """Where each output has a column of labels, the columns name the outputs."""
+        if split.y is None:
+            raise TimletError(_why_no_labels(split))
+        columns = split.x.labels if isinstance(split.x, Table) else ()
+        name_outputs = len(columns) == self.network.output_shape[-1] and self.network.cost.labels != "flags"
+        return Labels(split.y, split.names, columns if name_outputs or len(columns) > 1 else self.data.classes)
+
+    def labels(self, name: str, split: Split) -> Samples:
+        with self.placing(name, split):
+            labels = self.labels_of(split)
+            y = self.codec.encoded(labels)
+            return checked_labels(y, len(split), self.network.cost, self.network.output_shape)
+
+    def samples(self, name: str, split: Split, may_be_single: bool = False) -> Samples:
+        x, shape = split.x, self.settings.input_shape
+        if isinstance(x, Encodable):
+            x = x.encoded(self.encoding, shape)
+        with self.placing(name, split):
+            if may_be_single and not isinstance(split.x, Encodable) and self._is_planar(x.shape):
+                x = x[:][None]
+            is_planar = self._is_planar(x.shape[1:]) and self.can_be_planar(split)
+            x = as_samples(channels_last(x, shape) if is_planar else x, shape, may_be_single)
+            if not isinstance(split.x, Encodable):  # those have checked their own values
+                check_finite(x)
+        return x
+
+    @staticmethod
+    def can_be_planar(split: Split) -> bool:
+        return isinstance(split.x, Table) or not isinstance(split.x, Encodable)
+
+    def _is_planar(self, given: tuple[int, ...]) -> bool:
+        shape = self.settings.input_shape
+        if self.options.channels_first is not None:
+            return self.options.channels_first and fits(given, (shape[-1], *shape[:-1]))
+        return given == self.encoding.channels_first or proves_channels_first(given, shape)
+
+    @contextlib.contextmanager
+    def placing(self, name: str, split: Split) -> Iterator[None]:
+        """Put the file before an error's message, and the row or the image in place of a sample's number."""
+        source, x = self.data.source, split.x
+        is_one_of_several = len(self.data.splits) > 1
+        place = (f"{source}, {name} split" if is_one_of_several else source) if source else f"the {name} data"
+        try:
+            yield
+        except TimletError as error:
+            if isinstance(error, SampleError) and isinstance(x, Encodable):
+                raise TimletError(f"{x.origin}: {x.place(error.row)} {error.problem}") from error
+            raise TimletError(f"{x.origin if isinstance(x, Encodable) else place}: {error}") from error
+
+
+def _why_no_labels(split: Split) -> str:
+    x = split.x
+    if isinstance(x, Table) and x.labels:
+        return f"the label column {some_of(x.labels)} is empty"
+    if isinstance(x, Table):
+        choices = f"one of {some_of(list(x.columns))}" if x.has_header else "its position, from 0, or -1 for the last"
+        return f"say which column holds the labels: --label and {choices}"
+    if isinstance(x, Encodable):
+        return "the images have no labels; put those of each class in a folder of their own"
+    return (
+        "the samples have no labels, which only an auto-encoder can do without; --label names their array or .npy file"
+    )

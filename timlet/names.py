@@ -1,0 +1,80 @@
+"""The names of classes, categories and columns: how they are spelled, ordered and matched."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.arrays import as_numbers
+from timlet.errors import TimletError
+
+
+def tidy(name: str) -> str:
+    """Without the differences that nobody can see."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def name_of_number(value: Any) -> str:
+    return str(int(value)) if float(value).is_integer() else str(value)
+
+
+def number_of_name(name: str) -> float | None:
+    try:
+        value = float(name)
+    except ValueError:
+        return None
+    return value if math.isfinite(value) and "_" not in name else None
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Numbers by their value, and then the other names by their characters."""
+    return tuple(
+        sorted(set(names), key=lambda name: (n, name) if (n := number_of_name(name)) is not None else (math.inf, name))
+    )
+
+
+def positions_in(known: Sequence[str], names: Iterable[str]) -> NDArray[np.int32]:
+    """Where each name is among the known ones, or -1. Case and a number's spelling count only where they must."""
+    exact = {name: position for position, name in enumerate(known)}
+    keys = [_loosely(name) for name in known]
+    uses = Counter(keys)
+    loose = {key: position for position, key in enumerate(keys) if uses[key] == 1}
+    return np.array([exact[name] if name in exact else loose.get(_loosely(name), -1) for name in names], np.int32)
+
+
+def some_of(names: Sequence[object], most: int = 12) -> str:
+    """The start of a list, for a message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(str(name)[:60] for name in names[:most]) + more
+
+
+def numbered(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
+    """Labels as numbers. If they were text, also the names that the numbers stand for."""
+    try:
+        array = np.asarray(labels)
+    except ValueError as error:
+        raise TimletError("the labels are not all of one shape") from error
+    if array.dtype.kind not in "SUOT" or not array.size:
+        return as_numbers(array, "the labels"), None
+    values = array.ravel().tolist()
+    if (odd := next((i for i, v in enumerate(values) if not isinstance(v, str | bytes) or not v), None)) is not None:
+        raise TimletError(f"the labels must all be numbers or all be text, but label {odd} is {values[odd]!r}")
+    spelling = {value: as_text(value) for value in set(values)}
+    names = in_order(spelling.values())
+    number = dict(zip(spelling, positions_in(names, spelling.values()).tolist(), strict=True))
+    return np.array([number[value] for value in values], np.int32).reshape(array.shape), names
+
+
+def as_text(value: object) -> str:
+    return tidy(value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value))
+
+
+def _loosely(name: str) -> float | str:
+    number = number_of_name(name)
+    is_exact = number is not None and abs(number) < 2**53
+    return number if number is not None and is_exact else re.sub(r"[\s_]+", " ", tidy(name).casefold())
