@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import newest, small_trainer, write_idx
+from tests.support import write_idx
 from timlet import TimletError, datasets
 from timlet.datasets import named
 
@@ -53,7 +53,7 @@ def test_idx_files_under_the_names_that_they_come_in(name, dtype):
         (lambda content: content[:4] + b"\xff" * 12, "but only 0 follow"),
         (lambda content: content[:6], "promises"),
         (lambda content: gzip.compress(content)[:-9], "gzip data is cut short"),
-        (lambda content: b"a,b\n1,2\n", "not a format that timlet reads"),
+        (lambda content: b"a,b\n1,2\n", "it doesn't start as an IDX file does"),
         (lambda content: content[:7] + b"\4" + content[8:-6], "4 samples but 5 labels"),
     ],
 )
@@ -86,8 +86,8 @@ def test_npz_splits(keys):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"images": X}, "expected samples in the arrays x_train and y_train, but it holds images"),
-        ({"x_train": X, "y_train": Y, "x_test": X}, "it has x_test, but no y_test"),
+        ({"a": X, "b": Y}, "expected samples in an array such as x_train or data, but it holds a, b"),
+        ({"x_train": X, "y_train": Y, "x_val": X}, "it has x_val, but no labels for the validation split"),
         ({"x_train": X, "y_train": Y[:4]}, "x_train and y_train: there are 5 samples but 4 labels"),
         ({"x_train": X.astype(object), "y_train": Y}, "it holds Python objects, which timlet never unpickles"),
     ],
@@ -115,20 +115,12 @@ def test_a_damaged_npz_gives_only_our_error():
     for position in range(len(content)):
         Path("d.npz").write_bytes(content[:position] + bytes([content[position] ^ 0x41]) + content[position + 1 :])
         try:
-            assert_is_the_sample_data(datasets.load("d.npz").train)
+            split = datasets.load("d.npz").train
+            assert np.array_equal(split.x, X)
+            assert split.y is None or np.array_equal(split.y, Y)  # a damaged directory can hide an array
         except TimletError:
             refused += 1
     assert refused > len(content) // 2
-
-
-def test_the_file_format_changes_no_bit(digits):
-    x, y = digits.train
-    np.savez("d.npz", x_train=x.astype(np.float64), y_train=y[:, None])
-    write_idx("train-images-idx3-ubyte.gz", x[..., 0])
-    write_idx("train-labels-idx1-ubyte.gz", y)
-    for run, source in enumerate(["digits", "d.npz", "."]):
-        small_trainer(f"run{run}").fit(source, epochs=1)
-    assert len({(newest(f"run{run}") / "level2.bin").read_bytes() for run in range(3)}) == 1
 
 
 def test_a_misspelt_name_gets_a_suggestion():

@@ -70,7 +70,9 @@ def _encoded(encoder: Encoder, name: str, labels: str) -> tuple[Samples, Samples
     if is_scored and network.cost.labels == "none":
         return x, with_targets(network, x, None).y
     if labels == "required" or (is_scored and split.y is not None):
-        return x, _with_classes(encoder, split).labels(name, split)
+        y = _with_classes(encoder, split).labels(name, split)
+        encoder.codec.note_other_classes(encoder.labels_of(split))
+        return x, y
     return x, None
 
 

@@ -39,6 +39,7 @@ def prepare(network: Network, data: Dataset, needs_validation: bool = False) -> 
         with encoder.placing("train", whole):
             encoder = replace(encoder, settings=encoder.codec.learned(encoder.labels_of(whole)))
         y = encoder.labels("train", whole)
+        encoder.codec.note_other_classes(encoder.labels_of(whole))
     has_test = bool(data.test) and (not has_labels or encoder.split("test").y is not None)
     if data.test and not has_test:
         say(f"{data.source or 'the data'}: the test split has no labels, so it is not scored")
@@ -73,7 +74,9 @@ def parted(whole: Split, held: NDArray[np.bool_]) -> tuple[Split, Split | None]:
     """The samples for training, and those held out."""
     if not held.any():
         return whole, None
-    train, validation = (Split(taken(whole.x, rows), taken(whole.y, rows)) for rows in map(np.flatnonzero, (~held, held)))
+    train, validation = (
+        Split(taken(whole.x, rows), taken(whole.y, rows)) for rows in map(np.flatnonzero, (~held, held))
+    )
     return train, validation
 
 
@@ -89,9 +92,7 @@ def _count_to_hold(encoder: Encoder, samples: int, has_test: bool, needs_validat
     data, share = encoder.data, encoder.options.hold_out
     if data.validation:
         if share:
-            say(
-                f"{data.source or 'the data'}: it has a validation split, so no samples are held out"
-            )
+            say(f"{data.source or 'the data'}: it has a validation split, so no samples are held out")
         return 0
     is_wanted = share is not None or needs_validation or (data.may_hold_out and not has_test)
     return holding.count_to_hold(samples, share) if is_wanted else 0

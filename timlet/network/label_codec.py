@@ -78,16 +78,19 @@ class LabelCodec:
                 "a one-hot label has a 1 and otherwise 0",
             )
             y = converted(y, lambda values: values.argmax(-1).astype(np.int32))
-        if self.cost.labels == "classes" and ours and labels.classes and self._values in ((), ours):
-            if set(labels.classes) <= set(ours) and len(set(ours)) == len(ours):
-                return self._renumbered(y, positions_in(ours, labels.classes))
-            if unknown := [name for name in labels.classes if name not in ours]:
-                say(
-                    f"The network has no class called {unknown[0]!r}, "
- "so labels match its outputs by number and not by name."
-                )
+        if self._names_could_match(labels) and set(labels.classes or ()) <= set(ours) and len(set(ours)) == len(ours):
+            return self._renumbered(y, positions_in(ours, labels.classes or ()))
         has_values = y.ndim and not is_one_hot and any(number_of_name(value) is not None for value in self._values)
         return self._by_value(y) if has_values else y
+
+    def note_other_classes(self, labels: Labels) -> None:
+        unknown = [name for name in labels.classes or () if name not in self._classes]
+        if unknown and self._names_could_match(labels):
+            say(f"The network has no class called {unknown[0]!r}, so labels match its outputs by number and not by name.")
+
+    def _names_could_match(self, labels: Labels) -> bool:
+        both_name_numbers = bool(self._classes and labels.classes) and not labels.names
+        return self.cost.labels == "classes" and both_name_numbers and self._values in ((), self._classes)
 
     def _names_in(self, labels: Labels) -> tuple[str, ...]:
         if self._classes and self.cost.labels == "classes":
