@@ -42,7 +42,7 @@ class Hdf5:
         self._allowance = allowance
 
     def array(self, path: str) -> Array:
-        dataset = self.items.get(path)
+        dataset: Any = self.items.get(path)
         if not hasattr(dataset, "dtype") or dataset.external or dataset.is_virtual:
             raise TimletError(f"the array {path!r} is not in the file")
         if dataset.dtype.kind not in "fiu":

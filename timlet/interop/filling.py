@@ -126,4 +126,6 @@ def _draft(network: Network, arrays: Mapping[str, Array]) -> Draft:
     if isinstance(settings.target_scaling, Scaling):
         kept["target_scaling"] = settings.target_scaling
     scaling = settings.scaling if isinstance(settings.scaling, Scaling) else None
-    return Draft(steps[node.name], classes=settings.classes and network.classes, scaling=scaling, settings=kept)
+    return Draft(
+        steps[node.name], classes=network.classes if settings.classes else None, scaling=scaling, settings=kept
+    )

@@ -67,7 +67,7 @@ def import_model(
 def _numbers(key: str, values: ArrayLike | None, default: float) -> Array:
     numbers = as_numbers(default if values is None else values, key).astype(np.float64).ravel()
     if not (len(numbers) and np.isfinite(numbers).all() and (key == "mean" or (numbers > 0).all())):
-        raise TimletError(f"{key} must be finite{'' if key == 'mean' else ' and above 0'}, not {values}")
+        raise TimletError(f"{key} must be finite{'' if key == 'mean' else ' and above 0'}, not {numbers.tolist()}")
     return numbers
 
 

@@ -12,6 +12,10 @@ _NAMES_SHOWN = 5
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
+class UnsupportedError(TimletError):
+    """Lists all that a model has and timlet lacks."""
+
+
 class Refusals:
     def __init__(self, verb: str = "import") -> None:
         self._verb = verb
@@ -38,7 +42,7 @@ class Refusals:
     def raise_any(self) -> None:
         if self._places:
             listed = "; ".join(f"{what} (at {_some(list(places))})" for what, places in self._places.items())
-            raise TimletError(f"can't {self._verb} {listed}")
+            raise UnsupportedError(f"can't {self._verb} {listed}")
 
 
 @contextlib.contextmanager

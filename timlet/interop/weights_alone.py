@@ -33,9 +33,10 @@ def from_safetensors(path: Path, recipe: Recipe | None) -> Draft:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             manifest = (file.metadata() or {}).get(MANIFEST_KEY)
-        arrays = {name: _array(name, entry) for name, entry in safetensors.deserialize(path.read_bytes())}
+        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise TimletError(f"the safetensors file is cut short or damaged: {error}") from error
+    arrays = {name: _array(name, entry) for name, entry in entries}  # its NumPy reader lacks bfloat16
     if manifest:
         return fill_exactly(Network.from_manifest(io.read_recipe(recipe) if recipe else json.loads(manifest)), arrays)
     modules: Modules = defaultdict(dict)
@@ -103,10 +104,10 @@ def _defaults(layer: dict[str, Any], maker: str) -> dict[str, object]:
     defaults: dict[str, object] = {"epsilon": _EPSILON} if layer["type"] == "batch_norm" else {}
     if layer["type"] in ("max_pool", "avg_pool") and maker == "Caffe" and layer["padding"] != "same":
         defaults["ceil_mode"] = True
-    pads = layer.get("padding")
-    if layer["type"] == "avg_pool" and not isinstance(pads, str) and np.any(pads):
-        if np.size(pads) < 4 or pads[::2] == pads[1::2]:
-            defaults["count_padding"] = True
+    pads = layer.get("padding", "valid")
+    is_even = not isinstance(pads, str) and (np.size(pads) < 4 or pads[::2] == pads[1::2])  # as both makers pad
+    if layer["type"] == "avg_pool" and is_even and np.any(pads):
+        defaults["count_padding"] = True
     return defaults
 
 

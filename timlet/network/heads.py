@@ -14,11 +14,13 @@ def with_head(
 ) -> Network:
     """A new network: this one as far as the layer `after`, with its weights and its scaling, and then `layers`.
 
-    By default the head starts where the last layer with weights did.
+    By default the head starts where the last dense layer or convolution did.
     """
     names = [INPUT, *(node.name for node in network.nodes)]
     if after is None:
-        after = next((node.sources[0] for node in reversed(network.nodes) if node.spec.parameters), names[-1])
+        after = next(
+            (node.sources[0] for node in reversed(network.nodes) if "weights" in node.spec.parameters), names[-1]
+        )
     if after not in names:
         raise TimletError(f"there is no layer {after!r}; {suggest(after, names)}")
     needed = {after}

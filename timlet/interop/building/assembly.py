@@ -12,6 +12,7 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array, Draft, Step
 from timlet.layers.base import Layer
+from timlet.layers.weighted import Weighted
 from timlet.messages import say, shape_text
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT, TRAINER
@@ -92,10 +93,12 @@ def _absorb_biases(output: Step) -> None:
     steps = output.history()
     readers = Counter(source for step in steps for source in step.sources)
     for step in steps:
-        if isinstance(step.layer, L.Rescale) and step.layer.scale == 1 and readers[source := step.sources[0]] == 1:
-            if isinstance(source.layer, L.Dense | L.Conv2D | L.DepthwiseConv2D) and not source.layer.bias:
-                step.arrays = source.arrays | {"bias": np.broadcast_to(step.layer.offset, step.shape[-1])}
-                step.layer, step.sources, step.name = replace(source.layer, bias=True), source.sources, source.name
+        if not (isinstance(step.layer, L.Rescale) and step.layer.scale == 1):
+            continue
+        (source,) = step.sources
+        if isinstance(source.layer, Weighted) and not source.layer.bias and readers[source] == 1:
+            step.arrays = source.arrays | {"bias": np.broadcast_to(step.layer.offset, step.shape[-1])}
+            step.layer, step.sources, step.name = replace(source.layer, bias=True), source.sources, source.name
 
 
 def _absorb_scaling(output: Step, mean: Array, std: Array) -> tuple[Array, Array]:

@@ -53,7 +53,7 @@ def convolve(x: Tensor, weights: Array, bias: Array | None, sliding: Sliding, gr
 
 def convolve_depthwise(x: Tensor, weights: Array, bias: Array | None, sliding: Sliding) -> Tensor:
     """`weights` is (*size, channels, multiplier)."""
-    keys = sliding.keys() | {"dilation": _pair(sliding.dilation), "multiplier": weights.shape[-1]}
+    keys: dict[str, Any] = sliding.keys() | {"dilation": _pair(sliding.dilation), "multiplier": weights.shape[-1]}
     layer = L.DepthwiseConv2D(_pair(sliding.size), bias=bias is not None, **keys)
     return Tensor.of(_image(x).then(layer, arrays={"weights": _as_2d(weights), "bias": bias}))
 
@@ -76,7 +76,7 @@ def convolve_transposed(x: Tensor, weights: Array, bias: Array | None, sliding: 
     return convolve(x, flipped, bias, replace(sliding, stride=(1,), pads=pads))
 
 
-def pool(x: Tensor, kind: type[L.MaxPool | L.AvgPool], sliding: Sliding, **keys: bool) -> Tensor:
+def pool(x: Tensor, kind: type[L.MaxPool | L.AvgPool], sliding: Sliding, **keys: Any) -> Tensor:
     return Tensor.of(_image(x).then(kind(_pair(sliding.size), **sliding.keys(), **keys)))
 
 

@@ -53,6 +53,11 @@ def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
     layer.built_for = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
     if kind == "TFOpLambda":
         layer.kind = f"tf.{config['function']}"
+    elif kind == "TensorFlowOpLayer":  # how TensorFlow 2.0 to 2.3 saved an operator
+        layer.kind = f"tf.raw_ops.{config['node_def']['op']}"
+        for arguments, _ in layer.calls:
+            for place, constant in sorted((config.get("constants") or {}).items()):
+                arguments.insert(int(place), constant)
     elif kind in MODELS:
         if depth > MAX_NESTING:
             raise TimletError(f"models are nested more than {MAX_NESTING} deep")

@@ -15,7 +15,7 @@ from timlet.interop.keras.layers import LAYERS
 from timlet.interop.refusals import Refusals
 from timlet.network.graph import MAX_LAYERS
 
-_FOR_ALL = {"training": [None, False], "mask": [None], "quantization_config": [None]}
+_FOR_ALL: dict[str, list[Any]] = {"training": [None, False], "mask": [None], "quantization_config": [None]}
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Conversion:
     def run(self, x: Tensor) -> Tensor:
         self._refusals, self._calls = Refusals(), 0
         self._converted: set[KerasLayer] = set()
+        self._unmatched: list[KerasLayer] = []
         names = [layer.name for layer in self.model.layers]
         if self.output is not None and self.output not in names:
             raise TimletError(f"there is no layer {self.output!r}; {suggest(self.output, names)}")
@@ -45,7 +46,8 @@ class Conversion:
         y = self._through(self.model, [x], outputs[0])
         self._refusals.raise_any()
         if y is None:
-            raise TimletError("the weights in the file don't match its layers")
+            unmatched = ", ".join(layer.name for layer in self._unmatched)
+            raise TimletError(f"the weights in the file don't match the layers {unmatched}")
         return y
 
     def _through(self, model: KerasLayer, inputs: list[Tensor | None], output: Link) -> Tensor | None:
@@ -93,8 +95,9 @@ class Conversion:
                 layer.kind, layer.name, {"activation": activation}, {"activation": ACTIVATIONS}
             )
         since, y = next_number(), None
-        has_weights = layer in self.paths or not weights.slots(layer)
-        if is_supported and has_weights and all(operand is not None for operand in operands):
+        if layer not in self.paths and weights.slots(layer):  # as when it is nested beside a layer of unknown kind
+            self._unmatched.append(layer)
+        elif is_supported and all(operand is not None for operand in operands):
             with self._refusals.gathering(layer.kind, layer.name):
                 y = LAYERS[layer.kind].convert(Call(settings, operands, self._weights_of(layer), self.version))
                 if isinstance(activation, str):

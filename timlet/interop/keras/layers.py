@@ -94,7 +94,9 @@ LAYERS: dict[str, Converter] = {
     **_for("ZeroPadding#D", Converter(windows.border("padding", 1))),
     **_for("Cropping#D", Converter(windows.border("cropping", -1))),
     **_for("UpSampling#D", Converter(windows.upsampling, {"interpolation": ["nearest"]})),
-    **_for("BatchNormalization BatchNormalizationV1", Converter(_batch_norm, {"renorm": [False]})),
+    **_for(
+        "BatchNormalization BatchNormalizationV1 SyncBatchNormalization", Converter(_batch_norm, {"renorm": [False]})
+    ),
     "LayerNormalization": Converter(
         lambda c: features.layer_norm(c.x, c.axes(), c.weights.get("gamma"), c.weights.get("beta"), c["epsilon"]),
         {"rms_scaling": [False]},
@@ -117,10 +119,10 @@ LAYERS: dict[str, Converter] = {
         kind: _noted(f"{kind} does nothing outside training, and is left out.", lambda c: c.x)
         for kind in _ONLY_IN_TRAINING.split()
     },
-    **_for("Add tf.__operators__.add tf.math.add", _arithmetic("+")),
-    **_for("Subtract tf.math.subtract", _arithmetic("-")),
-    **_for("Multiply tf.math.multiply", _arithmetic("*")),
-    **_for("Divide TrueDivide tf.math.truediv tf.math.divide", _arithmetic("/")),
+    **_for("Add tf.__operators__.add tf.math.add tf.raw_ops.Add tf.raw_ops.AddV2", _arithmetic("+")),
+    **_for("Subtract tf.math.subtract tf.raw_ops.Sub", _arithmetic("-")),
+    **_for("Multiply tf.math.multiply tf.raw_ops.Mul", _arithmetic("*")),
+    **_for("Divide TrueDivide tf.math.truediv tf.math.divide tf.raw_ops.RealDiv", _arithmetic("/")),
     "Average": Converter(lambda c: pointwise.rescale(joins.add(c.operands), 1 / len(c.operands))),
     **_for("Concatenate tf.concat", Converter(lambda c: joins.concat(c.operands, c.axes(default=0)[0]))),
     **_for("Mean tf.math.reduce_mean", _reduction(L.GlobalAvgPool())),

@@ -17,14 +17,14 @@ _NEVER_TRAINED = ("moving_mean", "moving_variance", "mean", "variance", "count")
 def slots(layer: KerasLayer) -> list[str]:
     """A layer's arrays, in the order in which Keras saves them."""
     config = layer.config
-    bias = ["bias"] * config.get("use_bias", True)
-    affine = ["gamma"] * (config.get("scale", True) is True) + ["beta"] * config.get("center", True)
+    bias = ["bias"] if config.get("use_bias", True) else []
+    affine = [slot for slot, key in (("gamma", "scale"), ("beta", "center")) if config.get(key, True)]
     match re.sub(r"\dD", "", layer.kind):
         case "Dense" | "Conv" | "ConvTranspose" | "DepthwiseConv":
             return ["kernel", *bias]
         case "SeparableConv":
             return ["depthwise_kernel", "pointwise_kernel", *bias]
-        case "BatchNormalization" | "BatchNormalizationV1":
+        case "BatchNormalization" | "BatchNormalizationV1" | "SyncBatchNormalization":
             return [*affine, "moving_mean", "moving_variance"]
         case "LayerNormalization":
             return affine

@@ -85,7 +85,7 @@ class Call:
 class Operator:
     """`only` lists the supported values of attributes that have unsupported ones.
 
-    `takes` is what the first input may hold: "reals", the "integers" of a model's input, or the "flags" of a comparison.
+    `takes` is what its tensors may hold: "reals", the "integers" of a model's input, or a comparison's "flags".
     """
 
     convert: Callable[[Call], Tensor | list[Tensor]]

@@ -116,10 +116,12 @@ class Constants:
         from onnx.reference import ReferenceEvaluator  # slow to import, and most graphs fold nothing
 
         given = {name: values for name, values in zip(node.input, inputs, strict=True) if values is not None}
+        ends = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (given, node.output))
+        graph = helper.make_graph([node], "constants", next(ends), next(ends))  # a bare node would get the newest opset
         try:
             self._allowance.spend(4 * self._output_size(node, given))
             with warnings.catch_warnings(action="ignore"):
-                results = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, given)
+                results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, given)
         except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             raise TimletError(f"its constants don't work out ({str(error)[:200]})") from error
         return [np.asarray(values) for values in results]

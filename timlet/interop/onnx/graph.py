@@ -17,6 +17,13 @@ from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
 from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
 from timlet.interop.refusals import Refusals
 
+_ON_CONSTANTS = FOLDED | {"Constant", "Shape"}
+KNOWN = _ON_CONSTANTS.union(OPERATORS)
+
+
+def kind_of(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
 
 class _Lost(enum.Enum):
     """What stands for a value after a refusal, so that the walk can go on to find what else is unsupported."""
@@ -60,14 +67,12 @@ class Conversion:
         return y
 
     def _outputs(self, node: onnx.NodeProto) -> list[Any]:
-        is_standard = node.domain in ("", "ai.onnx")
-        kind = node.op_type if is_standard else f"{node.domain}.{node.op_type}"
-        inputs = [self._values[name] for name in node.input]
+        kind, inputs = kind_of(node), [self._values[name] for name in node.input]
         is_lost = any(isinstance(value, _Lost) for value in inputs)
         is_constant = kind == "Shape" or not any(isinstance(v, Tensor) or v is _Lost.TENSOR for v in inputs)
         place = node.name or node.output[0]
         with self._refusals.gathering(kind, place):
-            if is_constant and (kind in FOLDED or kind in ("Constant", "Shape")):
+            if is_constant and kind in _ON_CONSTANTS:
                 return [_Lost.CONSTANT] * len(node.output) if is_lost else self._constant(node, inputs)
             if kind not in OPERATORS:
                 self._refusals.add(kind, place)

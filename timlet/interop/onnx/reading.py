@@ -13,7 +13,8 @@ from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Allowance
 from timlet.interop.onnx import CLASSES_KEY, PRODUCER
 from timlet.interop.onnx.constants import Constants
-from timlet.interop.onnx.graph import Conversion
+from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
+from timlet.interop.refusals import UnsupportedError
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out for both
@@ -21,8 +22,20 @@ _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out f
 
 def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str | None = None) -> Draft:
     model = _parsed(path)
+    try:
+        return _converted(model, path, input_shape, output)
+    except UnsupportedError:
+        raise
+    except TimletError as error:  # about its ends, which are no use mending if the operators then stand in the way
+        unknown = [kind for kind in dict.fromkeys(map(kind_of, model.graph.node)) if kind not in KNOWN]
+        if unknown and output is None:
+            raise TimletError(f"{error}. It also has operators that can't be imported: {', '.join(unknown)}") from error
+        raise
+
+
+def _converted(model: onnx.ModelProto, path: Path, input_shape: Sequence[int] | None, output: str | None) -> Draft:
     graph = model.graph
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
     if opset > onnx.defs.onnx_opset_version():
         raise TimletError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
     last = _output(graph, output)
@@ -54,8 +67,6 @@ def _parsed(path: Path) -> onnx.ModelProto:
         raise TimletError("the ONNX file is cut short or damaged") from error
     if not model.graph.output or not model.opset_import:
         raise TimletError("the ONNX file is cut short or damaged: it has no graph or no opset")
-    if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
-        raise TimletError(f"can't import {', '.join(dict.fromkeys(node.op_type for node in model.graph.node))}")
     return model
 
 
@@ -86,6 +97,7 @@ def _input(graph: onnx.GraphProto, used: set[str]) -> onnx.ValueInfoProto:
     inputs = [value for value in graph.input if value.name not in weights]
     inputs = [value for value in inputs if value.name in used] or inputs
     if len(inputs) != 1:
-        listed = ", ".join(value.name for value in inputs)
+        readers = {name: f" for {node.op_type}" for node in reversed(graph.node) for name in node.input}
+        listed = ", ".join(value.name + readers.get(value.name, "") for value in inputs) or "only constants"
         raise TimletError(f"the model has {len(inputs)} inputs ({listed}), but a network takes one")
     return inputs[0]

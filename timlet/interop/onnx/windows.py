@@ -1,6 +1,6 @@
 """ONNX operators over rows and columns. ONNX has the channels first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from timlet.interop.building.tensor import Tensor
 from timlet.interop.building.windows import Sliding
 from timlet.interop.onnx.call import Call
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda place: np.ceil(place - 0.5),
