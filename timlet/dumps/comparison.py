@@ -69,12 +69,16 @@ def _settings(first: Stored, second: Stored, tolerance: Tolerance) -> list[str]:
     names = sorted((name for name in first.manifest if name in second.manifest), key=lambda n: n not in _TOPOLOGY)
     ours, theirs = ({name: side.manifest[name] for name in names} for side in (first, second))
     if tolerance and "state" in names:  # its sums round as the arrays do, and one digest is of the weights' bits
-        ours["state"] = ours["state"] | {
-            key: value
-            for key, value in theirs["state"].items()
-            if key == "origin_digest" or (isinstance(value, float) and _agree(ours["state"].get(key), value, tolerance))
-        }
+        ours["state"] = _rounded_to(ours["state"], theirs["state"], tolerance)
+        ours["state"] |= {key: value for key, value in theirs["state"].items() if key == "origin_digest"}
     return differences(ours, theirs)
+
+
+def _rounded_to(ours: Any, theirs: Any, tolerance: Tolerance) -> Any:
+    """Our values, but theirs wherever the two agree."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return {key: _rounded_to(value, theirs.get(key), tolerance) for key, value in ours.items()}
+    return theirs if _agree(ours, theirs, tolerance) else ours
 
 
 def _parting(ours: Sequence[Epoch], theirs: Sequence[Epoch], tolerance: Tolerance) -> Parting | None:

@@ -34,7 +34,7 @@ def fault_of(snapshot: Snapshot) -> Fault | None:
 def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:
     faulty = (array for array in stored.arrays.values() if summaries[array.name].non_finite)
     if not (ordered := in_order_of_execution(stored, faulty)):
-        return None
+        return _overflow_of_total(stored, summaries)
     array = ordered[0]
     layer, phase = array.layer, phase_of(array)
     if phase == "backward" and array.slot == "gradient":  # which a reader's backward pass wrote
@@ -68,6 +68,15 @@ def samples_text(stored: Stored, samples: Sequence[int]) -> str:
     if None not in positions:
         text += f" (number{plural} {', '.join(map(str, positions))}{more} in the data, from 0)"
     return text
+
+
+def _overflow_of_total(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:
+    layer = stored.manifest["layer"][-1]["name"]
+    costs = summaries.get(f"{layer}/cost")
+    if costs is None or (costs.mean or 0) * stored.traced_samples <= float(np.finfo(np.float32).max):
+        return None
+    total = f"the samples' costs reach {costs.largest:.3g}, and their sum overflows"
+    return Fault(layer, "forward", costs.name, [], f"the forward pass of {layer} is the first to go wrong: {total}")
 
 
 def _samples_to_blame(stored: Stored, array: StoredArray) -> list[int]:

@@ -25,7 +25,9 @@ def explained(
         trace = snapshot.manifest["trace"] | {"positions": [int(position) for position in positions]}
         snapshot = replace(snapshot, manifest=snapshot.manifest | {"trace": trace})
     fault = fault_of(snapshot)
-    what = f"step {snapshot.step + 1} is not finite, so it was not applied: {fault.message}" if fault else str(error)
+    # A trace doesn't hold all that can overflow, such as the next running variance. Then its findings must serve.
+    causes = [fault.message] if fault else [finding.message for finding in inspect(snapshot).findings]
+    what = f"step {snapshot.step + 1} is not finite, so it was not applied: {causes[0]}" if causes else str(error)
     return DivergedError(f"{what}. {_kept(snapshot, run)}. {_advice(snapshot, run, fault)}")
 
 
