@@ -97,7 +97,7 @@ def test_level_1_writes_out_every_default(trainer):
         "bias": True,
         "binary": False,
         "pad_value": 0.0,
-        "init": "glorot",
+        "init": "glorot_uniform",
         "inputs": ["input"],
         "output_shape": [8, 8, 6],
     }

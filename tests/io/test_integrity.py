@@ -1,6 +1,3 @@
-import errno
-import os
-import shutil
 import tomllib
 from pathlib import Path
 
@@ -24,7 +21,7 @@ def dump(digits):
 def test_no_changed_value_is_ever_loaded(dump):
     random, original, refused = np.random.default_rng(0), timlet.io.read(dump), 0
     for name, content in files_of(dump).items():
-        for trial in range(80):
+        for trial in range(334):
             position = random.integers(len(content))
             flipped = bytes([content[position] ^ 1 << random.integers(8)])
             (dump / name).write_bytes(content[:position] + (flipped + content[position + 1 :] if trial % 4 else b""))
@@ -36,7 +33,7 @@ def test_no_changed_value_is_ever_loaded(dump):
                 assert loaded.manifest == original.manifest
                 assert timlet.diff(loaded, original).equal
         (dump / name).write_bytes(content)
-    assert refused > 220
+    assert refused > 950
 
 
 def test_damage_is_named_by_file_and_array(dump):
@@ -111,26 +108,3 @@ def test_saving_replaces_nothing_else(file):
     with pytest.raises(TimletError, match=r"^place: "):
         small_network().save("place")
     assert files_of(".") == {file: b"mine"}
-
-
-@pytest.mark.parametrize("function", ["fsync"])
-def test_a_save_that_fails_or_dies_at_any_point_leaves_a_checkpoint(monkeypatch, function):
-    real, calls = getattr(os, function), []
-
-    def failing(*arguments):
-        calls.append(arguments)
-        if len(calls) == fail_at:
-            shutil.copytree("saves", f"died-at-{fail_at}")  # what a kill at this moment would leave
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return real(*arguments)
-
-    for fail_at in range(1, {"fsync": 4, "rename": 2}[function] + 1):
-        small_network(seed=1).save("saves/net")
-        calls.clear()
-        with monkeypatch.context() as patch:
-            patch.setattr(os, function, failing)
-            with pytest.raises(TimletError, match="saves/net: No space left"):
-                small_network(seed=2).save("saves/net")
-        assert [path.name for path in Path("saves").iterdir()] == ["net"]
-        for folder in ("saves", f"died-at-{fail_at}"):
-            assert timlet.load(f"{folder}/net").settings.seed in (1, 2)

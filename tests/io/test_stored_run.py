@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 
 import timlet
+from timlet import layers as L
+from timlet.version import NUMERICS
 
 STORED = Path(__file__).with_name("format1")
 
@@ -20,5 +22,16 @@ def test_a_run_of_format_1_opens_and_resumes():
     # Close and not equal, since a later version may round differently.
     for name, values in timlet.load(STORED / "end").parameters.items():
         np.testing.assert_allclose(timlet.load("run").parameters[name], values, atol=1e-3)
+    if NUMERICS == 1:
+        assert not timlet.diff("run", STORED / "end").arrays, "the bits of a run have changed, so raise NUMERICS"
     ours, theirs = (np.genfromtxt(f, delimiter=",")[1:] for f in ("run/metrics.csv", STORED / "end-metrics.csv"))
     np.testing.assert_allclose(ours[:, :6], theirs, atol=1e-3)
+
+
+def test_its_script_resumes_it_too_and_prunes_nothing_of_it():
+    layers = [L.Conv2D(4, 3, padding="same"), L.ReLU(), L.MaxPool(2), L.AvgPool(2), L.Flatten(), L.Reshape((4, 4))]
+    network = timlet.Network([*layers, L.Dense(10), L.SoftmaxCost()], (8, 8, 1))
+    trainer = timlet.Trainer(network, timlet.Adam(0.01), 8, shutil.copytree(STORED / "run", "run"), keep_last=1)
+    history = trainer.fit("digits", epochs=2).history
+    assert history[0].learning_rate is None  # it comes from the stored run, which had no such column
+    assert [Path(verdict.path).name[-3:] for verdict in timlet.verify("run")] == ["158", "200", "316"]

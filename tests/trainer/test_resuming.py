@@ -126,7 +126,7 @@ def test_other_data_is_refused_but_moved_data_is_not(whole, digits):
     for trainer in (small_trainer(whole), timlet.Trainer.load(whole / "step-00000008")):
         with pytest.raises(TimletError, match=r"training data is not the same"):
             trainer.fit(x, np.roll(y, 1), epochs=4)
-    np.savez("first.npz", x_train=x, y_train=y)
+    np.savez("first.npz", x_train=x, y_train=y, x_val=digits.validation.x, y_val=digits.validation.y)
     small_trainer("run").fit("first.npz", epochs=1)
     timlet.resume("run", epochs=2)
     Path("first.npz").rename("moved.npz")

@@ -110,8 +110,8 @@ def test_a_run_that_diverges_stops_with_finite_weights(digits):
         ([0, 1.5, 1], "sample 1 has the label 1.5"),
         ([0, np.nan, 1], "sample 1 has the label nan"),
         ([0, 2**32, 1], "sample 1 has the label 4294967296"),
-        (np.eye(10)[:3], r"each label has the shape 10, .* one-hot"),
-        (["a", "b", "c"], "they are text"),
+        (np.eye(4)[:3], r"each label has the shape 4, .* one-hot"),
+        (["a", None, "c"], "label 1 is None"),
         ([0, 1], "3 samples but 2 labels"),
     ],
 )

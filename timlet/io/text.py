@@ -9,6 +9,8 @@ from typing import Any
 from timlet.errors import TimletError
 from timlet.io.snapshot import Manifest
 
+_SURROGATE = re.compile("[\ud800-\udfff]")  # as in a file name that is not UTF-8
+
 
 @dataclass(frozen=True)
 class TextWriter:
@@ -43,6 +45,8 @@ class TextWriter:
 
     def _value(self, value: Any) -> str:
         match value:
+            case str() if _SURROGATE.search(value):
+                raise TimletError(f"level 1 can't hold {value!r}, which is not valid Unicode")
             case str() | bool():
                 return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
             case int():

@@ -60,8 +60,7 @@ class Fit:
                 self._train(writer)
                 self._end_on_best_weights()
             except DivergedError as error:
-                snapshot = state.live_snapshot(3, state.progress.origin_digest)
-                raise explained(error, snapshot, self.run.path if self.run else None) from None
+                raise self._explained(error) from None
             finally:
                 state.mark_on_path()
             test = self._test(writer)
@@ -110,14 +109,22 @@ class Fit:
                     display.show_step()
                 if writer and writer.is_due(stepper.steps):
                     writer.save()
-            if writer:
-                writer.end() if loop.is_done else writer.save()
+            if writer and loop.is_done:
+                writer.end()
+            elif writer:
+                writer.save(is_last=True)
         if requests.received:
             if writer:
                 writer.log("stop", signal=requests.received)
             saved = f", and saved in {writer.run.path}" if writer and stepper.steps else ""
             say(f"Stopped at step {stepper.steps:,}{saved}.")
             requests.stop()
+
+    def _explained(self, error: DivergedError) -> DivergedError:
+        state, progress = self.state, self.state.progress
+        rows = self.feed.rows(progress.epoch, progress.position, state.settings.batch_size)
+        snapshot = state.live_snapshot(3, progress.origin_digest)
+        return explained(error, snapshot, self.run.path if self.run else None, rows.tolist())
 
     def _end_on_best_weights(self) -> None:
         progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")
@@ -137,5 +144,5 @@ class Fit:
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}")
         if writer:
-            writer.log("test", accuracy=test.accuracy, cost=test.cost, confusion=getattr(test, "confusion", None))
+            writer.log("test", accuracy=test.accuracy, cost=test.cost, confusion=test.confusion)
         return test

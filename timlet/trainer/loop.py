@@ -71,8 +71,8 @@ class Loop:
         )
         state.is_torn = True
         progress.add_epoch(epoch)
-        if (confusion := getattr(scores, "confusion", None)) is not None:
-            state.confusion = Record(np.asarray(confusion, np.int64), 3, ("labels", "predictions"))
+        if scores and scores.confusion is not None:
+            state.confusion = Record(np.asarray(scores.confusion, np.int64), 3, ("labels", "predictions"))
         if scores:
             self._judge(epoch)
         self._call(self._after_epoch)

@@ -1,6 +1,7 @@
 """All that `fit` writes into its run."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -67,12 +68,14 @@ class RunWriter:
         """A change is saved with its first step, so that a plain resume goes on with it."""
         return self._cadence.is_due(step) or bool(self._state.unsaved_changes)
 
-    def save(self) -> None:
-        """Unless this step is saved already."""
+    def save(self, *, is_last: bool = False) -> None:
+        """Unless this step is saved already, or its trace shows that the next one is about to fail."""
         state, started = self._state, time.monotonic()
         if state.stepper.steps <= self._saved_step:
             return
         snapshot = state.live_snapshot(3, state.progress.origin_digest)
+        if not is_last and not math.isfinite(state.stepper.totals[0]):
+            return
         try:
             self._shelf.add(snapshot)
         except TimletError as error:
@@ -84,7 +87,7 @@ class RunWriter:
 
     def end(self) -> None:
         """Where a call of `fit` ended stays for good, so that a script with several calls can repeat each."""
-        self.save()
+        self.save(is_last=True)
         self._shelf.spare(self._saved_step, "end")
         self._prune()
 

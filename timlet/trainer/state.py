@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from timlet import io
 from timlet.arrays import digest_of
 from timlet.datasets import DataSettings
-from timlet.datasets.named import name_of
 from timlet.errors import TimletError, at
 from timlet.io.best import best_name
 from timlet.io.snapshot import Manifest, checked_level
@@ -102,7 +101,7 @@ class TrainingState:
 
     def recipe(self) -> Manifest:
         network = describe(self.network.settings, self.network.nodes)
-        data = {"data": table} if (table := _without_paths(self.data)) else {}
+        data = {"data": table} if (table := self.data.without_paths().table()) else {}
         return {"network": network["network"], "training": self.settings.table(), **data, "layer": network["layer"]}
 
     def live_snapshot(self, level: int, origin: str | None = None) -> io.Snapshot:
@@ -124,7 +123,8 @@ class TrainingState:
         progress.callbacks = callbacks.restored(self.settings.callbacks, progress.callbacks, snapshot)
         with at(snapshot.place):
             self.network.adopt(NetworkSettings.from_table(manifest["network"]))
-            self.data = DataSettings.from_table(_without_paths(DataSettings.from_table(manifest.get("data", {}))))
+            # A path belongs in the run's log, so a checkpoint is not believed about one.
+            self.data = DataSettings.from_table(manifest.get("data", {})).without_paths()
             self.settings = replace(self.settings, epochs=manifest.get("training", {}).get("epochs"))
         self.network.restore_parameters(snapshot)
         self.stepper.restore(snapshot, snapshot.step)
@@ -135,9 +135,3 @@ class TrainingState:
         self.progress, self.confusion = progress, snapshot.records.get(CONFUSION)
         self.unsaved_changes, self.is_torn = [], False
         self.mark_on_path()
-
-
-def _without_paths(data: DataSettings) -> dict[str, Any]:
-    """A path belongs in the run's log. A checkpoint neither tells one nor is believed about one."""
-    paths = data.paths()
-    return {key: value for key, value in data.table().items() if key not in paths or name_of(value)}

@@ -184,7 +184,7 @@ class Trainer:
         It calls no callback, and learns no scaling: a network that has none yet takes its input as it is from now on.
         """
         network, stepper = self.network, self._state.stepper
-        stepper.load(*network.checked_batch(x, y))
+        stepper.load(*network.encoded_batch(x, y))
         stepper.learning_rate = self.learning_rate
         try:
             stepper.step()
