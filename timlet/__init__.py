@@ -4,10 +4,12 @@ from timlet import datasets, io, layers
 from timlet.datasets import Augment
 from timlet.dumps import diff, inspect, report, verify
 from timlet.errors import DamageError, DivergedError, TimletError
+from timlet.interop import export, import_model
 from timlet.layers import Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.loading import load
 from timlet.network import Network, Scaling
 from timlet.network.gradient_check import check_gradients
+from timlet.network.heads import with_head
 from timlet.threads import set_threads
 from timlet.trainer import (
     SGD,
@@ -64,7 +66,9 @@ __all__ = [
     "diff",
     "dump",
     "evaluate",
+    "export",
     "frames",
+    "import_model",
     "inspect",
     "io",
     "layers",
@@ -77,4 +81,5 @@ __all__ = [
     "set_threads",
     "train",
     "verify",
+    "with_head",
 ]
