@@ -20,10 +20,10 @@ from timlet.kernels import (
     updates,
     value_costs,
 )
-from timlet.kernels.recorder import Recorder
+from timlet.kernels.integer.ops import IntegerOps
 
 
-class Ops(Recorder):
+class Ops(IntegerOps):
     convolve = convolution.forward
     convolve_grad_weights = convolution.grad_weights
     convolve_grad_input = convolution.grad_input

@@ -1,5 +1,6 @@
 """Each layer's configuration, declared arrays, and forward and backward passes."""
 
+from timlet.layers import integer
 from timlet.layers.activations import (
     ELU,
     GELU,
@@ -70,4 +71,5 @@ __all__ = [
     "Uniform",
     "Upsample",
     "ZeroPad",
+    "integer",
 ]
