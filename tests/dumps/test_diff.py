@@ -73,5 +73,7 @@ def test_two_runs_part_at_the_epoch_where_one_changed(digits, command):
     assert "The metrics part at epoch 3" in command("diff a b", status=1).out
     loose = timlet.diff("a", "b", rtol=0.01)
     assert loose.parting is None
-    assert [line.split(":")[0] for line in loose.settings] == ["training.optimizer.learning_rate", "state.changes"]
+    assert loose.settings[0] == "training.optimizer.learning_rate: 0.01 against 0.01000001"
+    assert "state.best.score" in str(timlet.diff("a", "b").settings)
+    assert "state.best.score" not in str(loose.settings)
     assert timlet.diff("a/step-00000052", "b/step-00000052").parting.epoch == 3

@@ -70,7 +70,7 @@ def test_a_backward_pass_is_named(digits):
 def test_the_commands_in_the_message_work(digits, command):
     np.savez("data.npz", x_train=digits.train.x, y_train=digits.train.y)
     small_trainer("my run", timlet.SGD(0.01)).fit("data.npz", epochs=1)
-    message = command(["resume", "my run", "--epochs", "2", "--set", "learning_rate=1e30"], status=2).err
+    message = command(["resume", "my run", "--epochs", "2", "--set", "learning_rate=1e5"], status=2).err
     replay, resume = (shlex.split(words) for words in re.findall("`timlet (.*?)`", message))
     Path("data.npz").rename("away.npz")
     assert "is not finite" in command(replay).out
@@ -88,9 +88,9 @@ def test_a_replay_notices_a_dump_that_it_does_not_reproduce(digits, command):
     assert "first in relu1/feature_map" in command(["replay", timlet.io.write(snapshot, "other")], status=1).out
 
 
-def test_finite_costs_whose_sum_overflows_are_named(digits):
-    trainer = trainer_with(L.ReLU())
-    trainer.network.parameters["last/bias"][0] = 1e38
-    with pytest.raises(DivergedError, match=r"softmax_cost1 .* costs reach 1e\+38, and their sum overflows"):
-        trainer.fit(digits, epochs=1)
-    assert_replays("softmax_cost1", "forward", [])
+def test_a_finite_gradient_that_is_too_large_to_apply_is_named(digits):
+    x = digits.train.x[:20].astype(np.float32)
+    x[4] *= 1e22
+    with pytest.raises(DivergedError, match=r"last/weights_gradient reaches .* would overflow in the update"):
+        trainer_with(L.ReLU()).step(x, (digits.train.y[:20] + 1) % 10)
+    assert_replays("last", "backward", [4])

@@ -12,6 +12,7 @@ from timlet.io.stored import Stored, StoredArray
 from timlet.messages import counted
 
 _OUTLYING = 1e3  # times the other samples' values
+_LARGEST_GRADIENT = 2.0**63  # the trainer refuses a larger one, since its square is not finite
 _SAMPLES_NAMED = 8
 
 
@@ -32,9 +33,13 @@ def fault_of(snapshot: Snapshot) -> Fault | None:
 
 
 def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:
-    faulty = (array for array in stored.arrays.values() if summaries[array.name].non_finite)
+    faulty = [array for array in stored.arrays.values() if summaries[array.name].non_finite] or [
+        array
+        for array in stored.arrays.values()
+        if array.slot.endswith("_gradient") and (summaries[array.name].norm or 0) >= _LARGEST_GRADIENT
+    ]
     if not (ordered := in_order_of_execution(stored, faulty)):
-        return _overflow_of_total(stored, summaries)
+        return None
     array = ordered[0]
     layer, phase = array.layer, phase_of(array)
     if phase == "backward" and array.slot == "gradient":  # which a reader's backward pass wrote
@@ -42,6 +47,8 @@ def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault 
         layer = readers[-1] if readers else layer
     count = summaries[array.name].non_finite or 0
     held = f"{array.name} holds {counted(count, 'value')} that {'is' if count == 1 else 'are'} not finite"
+    if not count:
+        held = f"{array.name} reaches {summaries[array.name].largest:.3g}, which would overflow in the update"
     samples = _samples_to_blame(stored, array)
     if phase in ("forward", "backward"):
         message = f"the {phase} pass of {layer} is the first to go wrong: {held}"
@@ -70,26 +77,20 @@ def samples_text(stored: Stored, samples: Sequence[int]) -> str:
     return text
 
 
-def _overflow_of_total(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:
-    layer = stored.manifest["layer"][-1]["name"]
-    costs = summaries.get(f"{layer}/cost")
-    if costs is None or (costs.mean or 0) * stored.traced_samples <= float(np.finfo(np.float32).max):
-        return None
-    total = f"the samples' costs reach {costs.largest:.3g}, and their sum overflows"
-    return Fault(layer, "forward", costs.name, [], f"the forward pass of {layer} is the first to go wrong: {total}")
-
-
 def _samples_to_blame(stored: Stored, array: StoredArray) -> list[int]:
     """Those that were not finite to begin with, or that dwarf the rest of the batch and alone went wrong."""
     phase, raw = phase_of(array), stored.arrays.get(f"{INPUT}/raw")
-    if phase in ("parameters", "state") or raw is None or array.axes[:1] != ("samples",):
+    if phase == "input":
+        return np.flatnonzero(~np.isfinite(largest_by_sample(array))).tolist()
+    if phase in ("parameters", "state") or raw is None or not len(sizes := largest_by_sample(raw)):
         return []
-    wrong = ~np.isfinite(largest_by_sample(array))
-    if phase != "input":
-        sizes = largest_by_sample(raw)
-        if len(sizes) != len(wrong) or wrong.all() or sizes[wrong].min() <= _OUTLYING * np.median(sizes[~wrong]):
-            return []
-    return np.flatnonzero(wrong).tolist()
+    if array.axes[:1] == ("samples",):
+        wrong = ~np.isfinite(largest_by_sample(array))
+    else:  # a sum over the batch, which doesn't show whose share overflowed
+        wrong = sizes > _OUTLYING**2 * max(1, np.median(sizes))
+    if len(sizes) != len(wrong) or wrong.all() or not wrong.any():
+        return []
+    return np.flatnonzero(wrong).tolist() if sizes[wrong].min() > _OUTLYING * np.median(sizes[~wrong]) else []
 
 
 def _sizes_text(stored: Stored, summaries: Mapping[str, ArraySummary], layer: str) -> str:

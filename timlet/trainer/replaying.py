@@ -45,8 +45,8 @@ def replay(source: io.Source) -> Replay:
         raise TimletError(f"{recorded.place}: it traces no batch, so there is nothing to replay")
     last = recorded.manifest["layer"][-1]["name"]
     x, y = (recorded.arrays.get(name) for name in ("input/raw", f"{last}/label"))
-    if x is None:
-        raise TimletError(f"{recorded.place}: there is no array 'input/raw'")
+    if x is None or not x.ndim or (y is not None and not y.ndim):
+        raise TimletError(f"{recorded.place}: its trace doesn't hold the batch")
     x, y = x[:samples], None if y is None else y[:samples]
     step, applied = None, True
     if "mode" in recorded.manifest["trace"]:
