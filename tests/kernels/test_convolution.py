@@ -22,7 +22,7 @@ def reference(x, weights, bias, dy, window):
     return y, dweights, dy.sum((0, 1, 2), dtype=np.float64), dx
 
 
-def check(x_shape, filters, window, largest_map=0):
+def check(x_shape, filters, window, largest_map=0, tiled=False):
     random = np.random.default_rng(0)
 
     def whole_numbers(*shape):  # their sums are exact in float32, so the results must be equal, not just close
@@ -35,14 +35,18 @@ def check(x_shape, filters, window, largest_map=0):
     x, weights, bias, dy = (whole_numbers(*shape) for shape in shapes)
     dx, dweights, dbias, y = (whole_numbers(*shape) for shape in shapes)  # stale values, which must not show
     ops = Ops(len(x), max(x[0].size, y[0].size, largest_map))
-    ops.convolve(x, weights, bias, y, window)
-    ops.convolve_grad_weights(x, dy, dweights, dbias, window)
-    ops.convolve_grad_input(dy, weights, dx, window)
+    if tiled:
+        ops.convolve_tiled(x, weights, bias, y, window)
+        ops.convolve_tiled_backward(x, dy, weights, dweights, dbias, dx, window)
+    else:
+        ops.convolve(x, weights, bias, y, window)
+        ops.convolve_grad_weights(x, dy, dweights, dbias, window)
+        ops.convolve_grad_input(dy, weights, dx, window)
     run = ops.finish()
     for _ in range(2):
         run()
         for got, expected in zip((y, dweights, dbias, dx), reference(x, weights, bias, dy, window), strict=True):
-            np.testing.assert_array_equal(got, expected)
+            np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max() if tiled else 0)
 
 
 @pytest.mark.parametrize(
@@ -77,3 +81,18 @@ def test_random_geometry(seed):
     size, stride, pads = (tuple(random.integers(*bounds).tolist()) for bounds in ((1, 6, 2), (1, 4, 2), (0, 3, 4)))
     x_shape = tuple(random.integers((1, 5, 5, 1), (40, 18, 18, 40)).tolist())
     check(x_shape, int(random.integers(1, 80)), Window(size, stride, pads))
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "filters", "window"),
+    [
+        pytest.param((64, 12, 12, 20), 50, Window((5, 5)), id="LeNet"),
+        pytest.param((35, 16, 16, 32), 32, Window((5, 5), pads=(2, 2, 2, 2)), id="several chunks in a part"),
+        pytest.param((9, 7, 5, 70), 130, Window((3, 3), pads=(1, 1, 1, 1)), id="staged"),
+        pytest.param((3, 33, 41, 17), 7, Window((3, 3), pads=(0, 9, 4, 1)), id="tiles of only padding"),
+        pytest.param((5, 99, 1, 19), 33, Window((5, 1), pads=(2, 2, 0, 0)), id="a signal"),
+        pytest.param((5, 9, 14, 5), 16, Window((3, 7), pads=(1, 0, 3, 3)), id="an oblong kernel"),
+    ],
+)
+def test_winograds_tiles(x_shape, filters, window):
+    check(x_shape, filters, window, tiled=True)

@@ -86,8 +86,8 @@ def test_backward_is_the_derivative_of_forward(case):
 
 
 def test_the_checker_covers_every_built_in_layer():
-    kinds = L.Layer._family.items()
-    built_in = {name for name, kind in kinds if kind.__module__.startswith("timlet.") and kind.trainable}
+    modules = {name: kind.__module__ for name, kind in L.Layer._family.items()}
+    built_in = {name for name, module in modules.items() if module.startswith("timlet.") and ".integer" not in module}
     assert {layer.type for layer, *_ in CASES} == built_in
 
 

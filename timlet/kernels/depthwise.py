@@ -31,7 +31,7 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     if dx.shape[-1] == dy.shape[-1]:
         _channelwise_grad_input(ops, dy, weights, dx, window)
         return
-    repeated = buffer(*dx.shape[:-1], dy.shape[-1])
+    repeated = ops.temporary(buffer(*dx.shape[:-1], dy.shape[-1]))
     _channelwise_grad_input(ops, dy, weights, repeated, window)
     moves.gather_backward(ops, repeated, dx, _origins(dx, dy))
 
@@ -43,7 +43,7 @@ def _origins(x: Images, y: Images) -> Ints:
 def _repeated(ops: Recorder, x: Images, y: Images) -> Images:
     if x.shape[-1] == y.shape[-1]:
         return x
-    repeated = buffer(*x.shape[:-1], y.shape[-1])
+    repeated = ops.temporary(buffer(*x.shape[:-1], y.shape[-1]))
     moves.gather(ops, x, repeated, _origins(x, y))
     return repeated
 

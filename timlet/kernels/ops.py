@@ -21,12 +21,16 @@ from timlet.kernels import (
     value_costs,
 )
 from timlet.kernels.integer.ops import IntegerOps
+from timlet.kernels.winograd import passes as winograd
 
 
 class Ops(IntegerOps):
     convolve = convolution.forward
     convolve_grad_weights = convolution.grad_weights
     convolve_grad_input = convolution.grad_input
+    tiling_pays = winograd.pays
+    convolve_tiled = winograd.forward
+    convolve_tiled_backward = winograd.backward
     convolve_depthwise = depthwise.forward
     depthwise_grad_weights = depthwise.grad_weights
     depthwise_grad_input = depthwise.grad_input

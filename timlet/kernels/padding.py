@@ -39,7 +39,7 @@ class Padded:
         self._is_needed = any(pads) or into is not None
         _, self._height, _, channels = x.shape
         shape = padded_shape(x, pads)
-        self._scratch = ops.scratch(ops.group_size, *shape) if any(pads) and into is None else None
+        self._scratch = ops.transient(ops.group_size, *shape) if any(pads) and into is None else None
         line = prod(shape[1:])
         self._line_starts = offsets((ops.group_size, prod(shape)), (self._height, line))
         self._line_starts += pads[0] * line + pads[2] * channels
@@ -70,7 +70,7 @@ def padded_batch(ops: Recorder, x: Images, pads: Pads, value: float) -> Images:
     """All of `x` with its border, for work that doesn't go by groups."""
     if not any(pads):
         return x
-    padded = buffer(len(x), *padded_shape(x, pads))
+    padded = ops.temporary(buffer(len(x), *padded_shape(x, pads)))
     pad(ops, x, padded, pads, value)
     return padded
 

@@ -48,31 +48,39 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
         mode: int,
         first_column: int,
         end_column: int,
+        repeats: int,
+        a_step: int,
+        b_step: int,
+        c_step: int,
     ) -> None:
         height, depth = len(a_rows), len(a_columns)
         depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, _DEPTH_BLOCK))
-        vectors_left = ceil_div(end_column - first_column, LANES)
-        # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
-        while vectors_left:
-            panels_left = ceil_div(vectors_left, widest)
-            vectors = vectors_left // panels_left
-            vectors_left -= vectors
-            n = first_column + vectors_left * LANES
-            k = 0
-            while k < depth:
-                m = 0
-                while m < height:
-                    rows = height - m
-                    tall, short = TALL[vectors - 1], SHORT[vectors - 1]
-                    tile_height = short if rows <= short or tall < rows <= 2 * short else tall
-                    tile(
-                        tile_height, vectors,
-                        a[n if channelwise else 0:], a_rows[m:], a_columns[k:],
-                        b[n:], b_rows[k:], c[n:], c_rows[m:], bias[n:],
-                        CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
-                    )  # fmt: skip
-                    m += tile_height
-                k += depth_block
+        for turn in range(repeats):
+            vectors_left = ceil_div(end_column - first_column, LANES)
+            # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
+            while vectors_left:
+                vectors = min(widest, vectors_left - vectors_left // 2 if vectors_left > widest else vectors_left)
+                vectors_left -= vectors
+                n = first_column + vectors_left * LANES
+                left, right, result = (
+                    a[turn * a_step + n * channelwise :],
+                    b[turn * b_step + n :],
+                    c[turn * c_step + n :],
+                )
+                tall, short = TALL[vectors - 1], SHORT[vectors - 1]
+                k = 0
+                while k < depth:
+                    m = 0
+                    while m < height:
+                        rows = height - m
+                        tile_height = short if rows <= short or tall < rows <= 2 * short else tall
+                        tile(
+                            tile_height, vectors,
+                            left, a_rows[m:], a_columns[k:], right, b_rows[k:], result, c_rows[m:], bias[n:],
+                            CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
+                        )  # fmt: skip
+                        m += tile_height
+                    k += depth_block
 
     return Kernel(product, name)
 
@@ -83,7 +91,10 @@ _channelwise_product = _product_kernel("channelwise_product", channelwise_tile, 
 
 @dataclass(frozen=True, slots=True)
 class Product:
-    """The operands of one product. `bias` is as wide as C: zeros where there is none."""
+    """The operands of one product. `bias` is as wide as C: zeros where there is none.
+
+    With `repeats`, it is that many products, whose A, B and C lie `steps` apart.
+    """
 
     a: Floats
     a_rows: Ints
@@ -95,11 +106,20 @@ class Product:
     bias: Floats
     mode: int = OVERWRITE
     channelwise: bool = False
+    repeats: int = 1
+    steps: tuple[int, int, int] = (0, 0, 0)
 
     def call(self, columns: slice | None = None) -> Call:
         first, end = (columns.start, columns.stop) if columns else (0, self.bias.size)
         operands = self.a, self.a_rows, self.a_columns, self.b, self.b_rows, self.c, self.c_rows
-        return (_channelwise_product if self.channelwise else _product)(*operands, self.bias, self.mode, first, end)
+        kernel = _channelwise_product if self.channelwise else _product
+        return kernel(*operands, self.bias, self.mode, first, end, self.repeats, *self.steps)
+
+    def split_by_repeats(self) -> list[Call]:
+        (a, b, c), once = self.steps, replace(self, repeats=1)
+        return [
+            replace(once, a=self.a[n * a :], b=self.b[n * b :], c=self.c[n * c :]).call() for n in range(self.repeats)
+        ]
 
     def rows(self, rows: slice) -> Self:
         return replace(self, a_rows=self.a_rows[rows], c_rows=self.c_rows[rows])

@@ -6,114 +6,134 @@ each part. Work that can't go by samples is *spread* in a stage of its own.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.placement import Temporary, place
 from timlet.kernels.runtime.language import Call
 from timlet.kernels.runtime.program import Program, Stage
+from timlet.kernels.timing import Timer
+from timlet.kernels.work import Group as Group
+from timlet.kernels.work import Work, tasks_of
+from timlet.threads import thread_count
 
 _MAX_PARTS = 16
 _LEAST_VALUES_IN_PART = 4096  # of the largest feature map: less is not worth another core
-_MOST_VALUES_IN_GROUP = 65536  # of the largest feature map: a layer's input and output then stay in L2
-
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    samples: slice
-    part: int
-    opens_part: bool
-    closes_part: bool
-
-    @property
-    def size(self) -> int:
-        return self.samples.stop - self.samples.start
+_MOST_VALUES_IN_GROUP = 32768  # of the largest feature map: a layer's input and output then stay in L2
 
 
 class Recorder:
-    """Records a pass over `samples` samples, whose largest feature map has `sample_size` values for each."""
+    """Records a pass over `samples` samples, whose largest feature map has `sample_size` values for each.
 
-    def __init__(self, samples: int, sample_size: int) -> None:
-        self.samples = samples
+    `label` names the layer and the pass that are being recorded, for a `timer`.
+    """
+
+    def __init__(self, samples: int, sample_size: int, timer: Timer | None = None) -> None:
+        self.samples, self.label, self._timer = samples, ("", ""), timer
         self.part_size = min(samples, max(ceil_div(samples, _MAX_PARTS), _LEAST_VALUES_IN_PART // sample_size))
         self.group_size = min(self.part_size, max(1, _MOST_VALUES_IN_GROUP // sample_size))
-        self.parts = ceil_div(samples, self.part_size)
-        self._groups = [
-            Group(slice(start, min(stop, part.stop)), index, start == part.start, stop >= part.stop)
-            for index, part in enumerate(blocks(samples, self.part_size))
-            for start in range(part.start, part.stop, self.group_size)
-            for stop in [start + self.group_size]
-        ]
-        self._steps: list[Stage | Callable[[], None]] = []
-        self._chain: list[list[Call]] = [[] for _ in self._groups]
-        self._derived: Stage = []
-        self._prepared: Stage = []
-        self._deferred: Stage = []
-        self._private: list[NDArray[Any]] = []
+        self._parts = [Group(part, index) for index, part in enumerate(blocks(samples, self.part_size))]
+        self._groups = [group for part in self._parts for group in _cut(part, self.group_size)]
+        self.parts = len(self._parts)
+        self._derived: list[Work] = []
+        self._prepared: list[Work] = []
+        self._deferred: list[Work] = []
+        self._steps: list[list[Work] | Callable[[], None]] = [self._derived, self._prepared]
+        self._chain: list[Work] | None = None
+        self._private: list[NDArray[Any]] = [timer.private] if timer else []
+        self._temporaries: list[Temporary] = []
         self._max_threads = self.parts
 
     def scratch(self, *shape: int) -> NDArray[Any]:
-        """A buffer that each thread has a copy of. What a task writes there, only that task can read."""
+        """Zeros that each thread has a copy of. What a task writes there, only that task can read."""
         self._private.append(buffer(*shape))
         return self._private[-1]
 
+    def transient(self, *shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+        """Scratch that other operations use too, so it is hot. It keeps nothing from one group to the next."""
+        self._temporaries.append(Temporary(buffer(*shape, dtype=dtype), by_sample=False))
+        return self._temporaries[-1].array
+
+    def temporary(self, batch: NDArray[Any]) -> NDArray[Any]:
+        """Say that only this recording's kernels use an array that goes by sample, so that it may lie elsewhere."""
+        self._temporaries.append(Temporary(batch, by_sample=True))
+        return batch
+
     def for_each_group(self, calls: Callable[[Group], Iterable[Call]]) -> None:
         """Record work that touches only the group's samples, and its part's partial sums."""
-        for group, chain in zip(self._groups, self._chain, strict=True):
-            chain.extend(calls(group))
+        self._chained(Work("group", [list(calls(group)) for group in self._groups], self.label))
+
+    def for_each_part(self, calls: Callable[[Group], Iterable[Call]]) -> None:
+        """The same, for work that gains from having all of a part's samples at once."""
+        self._chained(Work("part", [list(calls(part)) for part in self._parts], self.label))
 
     def spread(self, tasks: Stage) -> None:
         """Record tasks that start after all earlier work, and end before any later work."""
-        self._end_chain()
-        self._steps.append(self._counted(tasks))
+        self._add_step([self._as_work(tasks)])
 
     def derive(self, tasks: Stage) -> None:
         """Record tasks that make other weights from the parameters. They run first of all."""
-        self._derived += self._counted(tasks)
+        self._derived.append(self._as_work(tasks))
 
     def prepare(self, tasks: Stage) -> None:
         """Record tasks that read only weights or labels. They run before the pass, where they break no chain."""
-        self._prepared += self._counted(tasks)
+        self._prepared.append(self._as_work(tasks))
 
     def defer(self, tasks: Stage) -> None:
         """Record tasks whose results nothing reads before `settle`."""
-        self._deferred += self._counted(tasks)
+        self._deferred.append(self._as_work(tasks))
 
     def settle(self) -> None:
-        self._end_chain()
-        self._steps.append(self._deferred)
+        self._add_step(self._deferred)
         self._deferred = []
 
     def python(self, function: Callable[[], None]) -> None:
         """Record a return to the interpreter."""
-        self._end_chain()
-        self._steps.append(function)
+        self._add_step(self._timer.around_python(function, self.label, thread_count()) if self._timer else function)
 
     def finish(self) -> Callable[[], None]:
         """A function that runs all that was recorded."""
         self.settle()
+        steps = list(filter(None, self._steps))
+        arena = place(self._temporaries, [step for step in steps if isinstance(step, list)], self._groups, self._parts)
         pieces: list[Callable[[], None]] = []
-        for is_python, steps in groupby(filter(None, [self._derived, self._prepared, *self._steps]), callable):
-            found: list[Any] = list(steps)
-            pieces += found if is_python else [Program(found, self._private, self._max_threads)]
+        for is_python, run in groupby(steps, callable):
+            found: list[Any] = list(run)
+            if is_python:
+                pieces += found
+            else:
+                timed = [list(map(self._timer.around, stage)) for stage in found] if self._timer else found
+                stages = [tasks_of(stage, self._groups) for stage in timed]
+                pieces.append(Program(stages, [*self._private, arena], self._max_threads))
 
-        def run() -> None:
+        def run_all() -> None:
             for piece in pieces:
                 piece()
 
-        return run
+        return pieces[0] if len(pieces) == 1 else run_all
 
-    def _counted(self, tasks: Stage) -> Stage:
+    def _as_work(self, tasks: Stage) -> Work:
         self._max_threads = max(self._max_threads, len(tasks))
-        return tasks
+        return Work("task", tasks, self.label)
 
-    def _end_chain(self) -> None:
-        if any(self._chain):
-            tasks: Stage = [[] for _ in range(self.parts)]
-            for group, chain in zip(self._groups, self._chain, strict=True):
-                tasks[group.part] += chain
-                chain.clear()
-            self._steps.append(tasks)
+    def _chained(self, work: Work) -> None:
+        if self._chain is None:
+            self._steps.append(chain := [])
+            self._chain = chain
+        self._chain.append(work)
+
+    def _add_step(self, step: list[Work] | Callable[[], None]) -> None:
+        self._chain = None
+        self._steps.append(step)
+
+
+def _cut(part: Group, size: int) -> list[Group]:
+    first, end = part.samples.start, part.samples.stop
+    return [
+        Group(slice(start, min(start + size, end)), part.part, start == first, start + size >= end)
+        for start in range(first, end, size)
+    ]

@@ -38,13 +38,13 @@ def _scaled_difference(a: Floats, b: Floats, factor: float, result: Floats) -> N
 
 
 def squared_error(ops: Recorder, x: Floats, target: Floats, cost: Floats, totals: Doubles) -> None:
-    errors = ops.scratch(ops.group_size, x[0].size)
+    errors = ops.transient(ops.group_size, x[0].size)
     ops.for_each_group(lambda g: [_squared_errors(x[g.samples], target[g.samples], errors, cost[g.samples])])
     ops.defer([[add_scores(cost, buffer(len(x), dtype=np.int32), 1, False, totals)]])
 
 
 def sigmoid_cross_entropy(ops: Recorder, x: Floats, target: Floats, cost: Floats, totals: Doubles) -> None:
-    terms, ones, hits = ops.scratch(ops.group_size, x[0].size), constant(1, x[0].size), buffer(len(x), dtype=np.int32)
+    terms, ones, hits = ops.transient(ops.group_size, x[0].size), constant(1, x[0].size), buffer(len(x), dtype=np.int32)
     ops.for_each_group(
         lambda g: [_sigmoid_costs(x[g.samples], target[g.samples], terms, ones, cost[g.samples], hits[g.samples])]
     )

@@ -42,15 +42,26 @@ class Conv2D(Weighted, type="conv2d"):
     @recorded
     def forward(self, f: Frame) -> None:
         weights, window = self._forward_weights(f), self.window(f.x.shape[1:])
-        f.ops.convolve(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window)
+        convolve = f.ops.convolve_tiled if self._is_tiled(f) else f.ops.convolve
+        convolve(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window)
 
     @recorded
     def backward(self, f: Frame) -> None:
         dy, window = as_images(f.dy), self.window(f.x.shape[1:])
-        if f.needs_dparameters:
-            f.ops.convolve_grad_weights(as_images(f.x), dy, f.dweights, f.optional("dbias"), window)
-        if f.needs_dx:
-            f.ops.convolve_grad_input(dy, self._weights(f), as_images(f.dx), window)
+        x, dx = as_images(f.x), as_images(f.dx) if f.needs_dx else None
+        dweights, dbias = f.dweights if f.needs_dparameters else None, f.optional("dbias")
+        if self._is_tiled(f):
+            f.ops.convolve_tiled_backward(x, dy, f.weights, dweights, dbias, dx, window)
+            return
+        if dweights is not None:
+            f.ops.convolve_grad_weights(x, dy, dweights, dbias, window)
+        if dx is not None:
+            f.ops.convolve_grad_input(dy, self._weights(f), dx, window)
+
+    def _is_tiled(self, f: Frame) -> bool:
+        """Winograd's tiles round differently. Inference, binary weights and subclasses rely on the plain sum."""
+        may_round = f.training and not self.binary and type(self) is Conv2D
+        return may_round and f.ops.tiling_pays(as_images(f.x), as_images(f.y), self.window(f.x.shape[1:]))
 
 
 class DepthwiseConv2D(Weighted, type="depthwise_conv2d"):

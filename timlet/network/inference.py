@@ -22,12 +22,12 @@ _LARGEST_CHUNK_VALUES = 1 << 28
 
 class Inference:
     def __init__(self, nodes: Sequence[Node], storage: Storage) -> None:
-        per_sample = storage.scaling[0].size + sum(prod(node.spec.output) for node in nodes if not node.spec.view)
+        per_sample = prod(storage.input_shape) + sum(prod(node.spec.output) for node in nodes if not node.spec.view)
         fallback = min(_CHUNK_SAMPLES[0], max(1, _LARGEST_CHUNK_VALUES // per_sample))
         chunk = max((n for n in _CHUNK_SAMPLES if n * per_sample <= _VALUES_IN_CHUNK), default=fallback)
         self._plan = plan = Plan(nodes, storage, chunk, training=False)
-        self._program: Callable[[int, bool], Callable[[], None]] = functools.lru_cache(32)(
-            lambda samples, scored: plan.forward(samples, scored).finish()
+        self._program: Callable[[int, bool, tuple[str, ...]], Callable[[], None]] = functools.lru_cache(32)(
+            lambda samples, scored, names: plan.finish(plan.forward(samples, scored), keeping=names)
         )
         self._lock = threading.Lock()  # callers share the plan's buffers
 
@@ -41,7 +41,7 @@ class Inference:
             for chunk in blocks(len(x), self._plan.capacity):
                 samples = chunk.stop - chunk.start
                 self._plan.raw[:samples] = x[chunk]
-                self._program(samples, False)()
+                self._program(samples, False, tuple(names))()
                 for result, values in zip(results, maps, strict=True):
                     result[chunk] = values[:samples]
         return results
@@ -52,6 +52,6 @@ class Inference:
             for chunk in blocks(len(x), plan.capacity):
                 samples = chunk.stop - chunk.start
                 plan.load(x[chunk], labels[chunk])
-                self._program(samples, True)()
+                self._program(samples, True, ())()
                 tally.add(plan.output[:samples], plan.labels[:samples], plan.totals)
         return tally.result()

@@ -86,7 +86,9 @@ class LabelCodec:
     def note_other_classes(self, labels: Labels) -> None:
         unknown = [name for name in labels.classes or () if name not in self._classes]
         if unknown and self._names_could_match(labels):
-            say(f"The network has no class called {unknown[0]!r}, so labels match its outputs by number and not by name.")
+            say(
+                f"The network has no class called {unknown[0]!r}, so labels match its outputs by number and not by name."
+            )
 
     def _names_could_match(self, labels: Labels) -> bool:
         both_name_numbers = bool(self._classes and labels.classes) and not labels.names

@@ -47,11 +47,11 @@ class FlatArrays:
 class Storage:
     """All that a network's passes read besides the batch.
 
-    `scaling` is the mean and the std in the input's shape, and `target_scaling` the same in the output's.
+    `scaling` is the mean and the std for a run of the input's pixels, and `target_scaling` for the whole output.
     """
 
     def __init__(self, nodes: Sequence[Node], input_shape: Sequence[int], seed: int) -> None:
-        self.seed = seed
+        self.input_shape, self.seed = tuple(input_shape), seed
         trained = {f"{n.name}/{slot}": p for n in nodes for slot, p in n.spec.parameters.items()}
         self.declared = {
             f"{n.name}/{slot}": p for n in nodes for slot, p in (*n.spec.parameters.items(), *n.spec.statistics.items())
@@ -64,7 +64,8 @@ class Storage:
             name: _record(views[name] if name in views else buffer(*p.shape, dtype=p.dtype), p, 2)
             for name, p in self.declared.items()
         }
-        self.scaling: NDArray[np.float32] = np.empty((2, *input_shape), np.float32)
+        pixels = 128 if input_shape[-1] < 16 else 16 if input_shape[-1] < 256 else 1  # enough for whole vectors
+        self.scaling: NDArray[np.float32] = buffer(2, pixels, input_shape[-1])
         self.target_scaling: NDArray[np.float32] = np.empty((2, *nodes[-1].spec.output), np.float32)
 
     def initialise(self) -> None:

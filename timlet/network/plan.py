@@ -1,6 +1,5 @@
 """Give each declared array its memory, and record the layers' passes over it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property, partial
 from math import prod
@@ -13,9 +12,11 @@ from timlet.errors import TimletError
 from timlet.io import Record
 from timlet.kernels.buffers import buffer
 from timlet.kernels.ops import Ops
+from timlet.kernels.timing import Timer
 from timlet.kernels.totals import TOTALS
 from timlet.layers.base import CostLayer, Frame, Kept, axes_of, is_recorded
-from timlet.network.graph import INPUT, Node
+from timlet.network.graph import INPUT, TRAINER, Node
+from timlet.network.map_gradients import MapGradients
 from timlet.network.parameters import Storage
 from timlet.randomness import Draws
 
@@ -37,10 +38,11 @@ class Plan:
         self.next_statistics = storage.statistics.zeros_like()
         self.totals: NDArray[np.float64] = buffer(TOTALS, dtype=np.float64)
         self.clock: NDArray[np.int64] = buffer(2, dtype=np.int64)  # see `Draws`
-        self.raw: NDArray[np.float32] = buffer(capacity, *storage.scaling.shape[1:])
+        self.raw: NDArray[np.float32] = buffer(capacity, *storage.input_shape)
         self.maps = {INPUT: buffer(*self.raw.shape)}
         self._kept: dict[str, _Arrays] = {}
         self._work: dict[str, _Arrays] = {}
+        self._seen_by_python: list[NDArray[Any]] = []
         for node in nodes:
             spec, shape = node.spec, (capacity, *node.spec.output)
             source = self.maps[node.sources[0]]
@@ -57,8 +59,8 @@ class Plan:
         return self._kept[self.nodes[-1].name]["label"]
 
     @cached_property
-    def map_gradients(self) -> "_MapGradients":
-        return _MapGradients(self.nodes, self.maps)
+    def map_gradients(self) -> MapGradients:
+        return MapGradients(self.nodes, self.maps)
 
     @cached_property
     def _is_auto_encoder(self) -> bool:
@@ -72,12 +74,14 @@ class Plan:
         elif labels is not None:
             self.labels[: len(x)] = labels
 
-    def forward(self, samples: int, scored: bool) -> Ops:
+    def forward(self, samples: int, scored: bool, timer: Timer | None = None) -> Ops:
         """Start recording a pass over the first `samples` samples, with the forward half."""
-        ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in self.maps.values()))
+        ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in self.maps.values()), timer)
+        ops.label = INPUT, "forward"
         mean, std = self.storage.scaling
         ops.standardize(self.raw[:samples], mean, std, self.maps[INPUT][:samples])
         for node in self.nodes:
+            ops.label = node.name, "forward"
             if not node.spec.view:
                 self._record(ops, node, node.layer.forward)
             if scored and isinstance(node.layer, CostLayer):
@@ -95,6 +99,7 @@ class Plan:
         for node in reversed(self.nodes):
             if not wanted[node.name]:
                 continue
+            ops.label = node.name, "backward"
             dy = self.map_gradients.gather(ops, node.name)
             if not (node.spec.view or node.spec.shares_gradient):
                 own = {f"d{slot}": self.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
@@ -105,6 +110,20 @@ class Plan:
                 )
         if to_input:
             self.map_gradients.gather(ops, INPUT)
+        ops.label = TRAINER, "update"
+
+    def finish(self, ops: Ops, keeping: Collection[str] = ()) -> Callable[[], None]:
+        """Like `ops.finish`, for a pass that need leave only the last layer's arrays and the named feature maps."""
+        last = self.nodes[-1].name
+        batches = [*self.maps.values(), *(batch for kept in self._kept.values() for batch in kept.values())]
+        if "map_gradients" in vars(self):
+            batches += self.map_gradients.arrays()
+        needed = [*(self.maps[name] for name in (last, *keeping)), *self._kept[last].values(), *self._seen_by_python]
+        fixed = {batch.ctypes.data for batch in needed}
+        for address, batch in {batch.ctypes.data: batch for batch in batches}.items():
+            if address not in fixed:
+                ops.temporary(batch[: ops.samples])
+        return ops.finish()
 
     def trace(self, samples: int, padded_to: int) -> Iterator[tuple[str, Record]]:
         """What the last pass left, layer after layer, as views. Rows from `samples` on are zeroed."""
@@ -144,36 +163,8 @@ class Plan:
         if is_recorded(method):
             method(Frame(ops=ops, **values))
         else:
+            self._seen_by_python += [*xs, *gradients, *(v for v in values.values() if isinstance(v, np.ndarray))]
             ops.python(partial(_run_in_python, method, Frame(**values), gradients))
-
-
-class _MapGradients:
-    """Each reader of a feature map writes a gradient of its own. Where there are several, the map's is their sum."""
-
-    def __init__(self, nodes: Sequence[Node], maps: _Arrays) -> None:
-        self.at_output: _Arrays = {}
-        self.at_inputs: dict[str, list[NDArray[np.float32]]] = {}
-        self._shares: dict[str, list[NDArray[np.float32]]] = defaultdict(list)
-        for node in reversed(nodes):
-            dy = self._settle(node.name, maps[node.name].shape)
-            is_passed_on = node.spec.view or node.spec.shares_gradient
-            shapes = [maps[source].shape for source in node.sources]
-            self.at_inputs[node.name] = [dy.reshape(shape) if is_passed_on else buffer(*shape) for shape in shapes]
-            for source, dx in zip(node.sources, self.at_inputs[node.name], strict=True):
-                self._shares[source].append(dx)
-        self._settle(INPUT, maps[INPUT].shape)
-
-    def gather(self, ops: Ops, name: str) -> NDArray[np.float32]:
-        """The gradient at a layer's output, once all its readers have run backward."""
-        total = self.at_output[name][: ops.samples]
-        if len(self._shares[name]) > 1:
-            ops.add([share[: ops.samples] for share in self._shares[name]], total)
-        return total
-
-    def _settle(self, name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
-        shares = self._shares[name]
-        self.at_output[name] = shares[0] if len(shares) == 1 else buffer(*shape)
-        return self.at_output[name]
 
 
 def _run_in_python(method: Callable[[Frame], object], frame: Frame, gradients: Sequence[NDArray[Any]]) -> None:

@@ -34,9 +34,10 @@ class WholeBatch:
         def program(samples: int, is_traced: bool) -> Callable[[], None]:
             ops = plan.forward(samples, scored=True)
             plan.backward(ops, to_input=is_traced)
-            if not is_traced:
-                record_update(ops, plan)
-            return ops.finish()
+            if is_traced:
+                return ops.finish()
+            record_update(ops, plan)
+            return plan.finish(ops)
 
         self.program = program
 

@@ -72,7 +72,9 @@ class Product:
             m = 0
             while m < height:
                 rows = _SHORT if height - m <= 2 * _SHORT else _TALL[vectors - 1]
-                tile(rows, vectors, a, a_rows[m:], a_columns, panel, c[m * row_bytes :], height - m, depth, column, width)
+                tile(
+                    rows, vectors, a, a_rows[m:], a_columns, panel, c[m * row_bytes :], height - m, depth, column, width
+                )
                 m += rows
 
         self._kernel = kernel(multiply, arithmetic.name)
@@ -139,4 +141,6 @@ def _emit_tile(builder: ir.IRBuilder, arithmetic: Arithmetic, o: _Operands, heig
                 values = arithmetic.finish(builder, builder.load(total), extras[vector])
                 c = builder.bitcast(o.c, values.type.element.as_pointer())
                 index = builder.add(builder.mul(I64(row), o.width), columns[vector])
-                store_before(builder, c, index, values, end if vector == vectors - 1 else builder.add(index, I64(LANES)))
+                store_before(
+                    builder, c, index, values, end if vector == vectors - 1 else builder.add(index, I64(LANES))
+                )
