@@ -2,7 +2,7 @@
 
     python benchmarks/dumps.py [--megabytes 1000] [--rounds 5]
 
-`inspect`, `verify` and `diff` should answer within 0.3 s on a small checkpoint, and `inspect --list` on a large one too.
+`inspect`, `verify` and `diff` should answer within 0.3 s on a small checkpoint, and `inspect --list` on a large one.
 No command's memory should grow with its input. The files are in the page cache.
 """
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import small_trainer
+from tests.support import newest, small_trainer
 from timlet import DivergedError
 from timlet import layers as L
 
@@ -70,12 +70,13 @@ def test_a_backward_pass_is_named(digits):
 def test_the_commands_in_the_message_work(digits, command):
     np.savez("data.npz", x_train=digits.train.x, y_train=digits.train.y)
     small_trainer("my run", timlet.SGD(0.01)).fit("data.npz", epochs=1)
+    sound = newest("my run")
     message = command(["resume", "my run", "--epochs", "2", "--set", "learning_rate=1e5"], status=2).err
     replay, resume = (shlex.split(words) for words in re.findall("`timlet (.*?)`", message))
     Path("data.npz").rename("away.npz")
     assert "is not finite" in command(replay).out
     Path("away.npz").rename("data.npz")
-    assert (resume[1], resume[-1]) == ("my run/step-00000013", "learning_rate=0.01")
+    assert (resume[1], resume[-1]) == (str(sound), "learning_rate=0.01")
     command([*resume, "--epochs", "2"])
 
 
