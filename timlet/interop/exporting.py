@@ -13,7 +13,6 @@ from timlet import io
 from timlet.errors import TimletError, at, suggest
 from timlet.extras import needs_extra
 from timlet.interop.building.steps import Array
-from timlet.interop.weights_alone import MANIFEST_KEY
 from timlet.io import commit
 from timlet.io.copies import copy_checkpoint, export_hdf5
 from timlet.io.snapshot import checked_level
@@ -91,6 +90,8 @@ def _onnx(snapshot: io.Snapshot, path: Path, level: int) -> RuntimeCheck:
 
 def _safetensors(snapshot: io.Snapshot, path: Path, level: int) -> None:
     import safetensors.numpy
+
+    from timlet.interop.weights_alone import MANIFEST_KEY
 
     manifest = json.dumps({table: snapshot.manifest[table] for table in ("network", "layer")})
     with at(path):

@@ -10,12 +10,10 @@ from numpy.typing import ArrayLike
 from timlet.arrays import as_numbers
 from timlet.errors import TimletError, at, suggest
 from timlet.extras import needs_extra
-from timlet.interop import weights_alone
 from timlet.interop.building.assembly import COSTS, assemble
 from timlet.interop.building.steps import Array, Draft
-from timlet.interop.containers import open_hdf5, open_zip
-from timlet.interop.keras import files as keras_files
 from timlet.interop.refusals import well_formed
+from timlet.messages import say
 from timlet.network import Network
 from timlet.settings import spelled
 
@@ -29,7 +27,7 @@ _PICKLED = (
 def import_model(
     path: str | os.PathLike[str],
     *,
-    recipe: weights_alone.Recipe | None = None,
+    recipe: str | os.PathLike[str] | None = None,
     mean: ArrayLike | None = None,
     scale: ArrayLike | None = None,
     std: ArrayLike | None = None,
@@ -53,6 +51,8 @@ def import_model(
     if cost is not None and not spelled(cost, COSTS):
         raise TimletError(f"unknown cost {cost!r}; {suggest(cost, COSTS)}")
     means, stds = _numbers("mean", mean, 0), _numbers("std", std, 1) / _numbers("scale", scale, 1)
+    if scale is not None and stds.max() < 1 / 100:
+        say("The scale multiplies the input. If you meant to divide by it, give it as the std.")
     file = Path(path).expanduser()
     with at(path):
         with well_formed():
@@ -72,9 +72,13 @@ def _numbers(key: str, values: ArrayLike | None, default: float) -> Array:
 
 
 def _read(
-    path: Path, recipe: weights_alone.Recipe | None, input_shape: Sequence[int] | None, output: str | None
+    path: Path, recipe: str | os.PathLike[str] | None, input_shape: Sequence[int] | None, output: str | None
 ) -> Draft:
     """A file is known by what it starts with, whatever it is called."""
+    from timlet.interop import weights_alone  # the readers would slow the start of every command
+    from timlet.interop.containers import open_hdf5, open_zip
+    from timlet.interop.keras import files as keras_files
+
     if path.is_dir():
         raise TimletError("this is a folder; a TensorFlow SavedModel must be saved as .keras, .h5 or ONNX")
     with path.open("rb") as file:

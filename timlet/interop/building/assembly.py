@@ -88,11 +88,14 @@ def _with_cost(output: Step, cost: str | None) -> Step:
     return step
 
 
+def _readers(output: Step) -> Counter[Step]:
+    return Counter(source for step in output.history() for source in step.sources)
+
+
 def _absorb_biases(output: Step) -> None:
     """A constant that is added straight after a layer with no bias is that layer's bias."""
-    steps = output.history()
-    readers = Counter(source for step in steps for source in step.sources)
-    for step in steps:
+    readers = _readers(output)
+    for step in output.history():
         if not (isinstance(step.layer, L.Rescale) and step.layer.scale == 1):
             continue
         (source,) = step.sources
@@ -105,9 +108,9 @@ def _absorb_scaling(output: Step, mean: Array, std: Array) -> tuple[Array, Array
     """Rescaling at the very start is the network's input scaling."""
     first, *steps = output.history()
     Scaling(tuple(np.ravel(mean)), tuple(np.ravel(std))).check_fits(first.shape[-1])
+    readers = _readers(output)
     for step in steps[:-1]:
-        is_only_reader = not any(first in other.sources for other in steps if other is not step)
-        if not (isinstance(step.layer, L.Rescale) and np.min(step.layer.scale) > 0 and is_only_reader):
+        if not (isinstance(step.layer, L.Rescale) and np.min(step.layer.scale) > 0 and readers[first] == 1):
             break
         std = std / step.layer.scale
         mean = mean - std * step.layer.offset

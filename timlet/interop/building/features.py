@@ -20,8 +20,8 @@ def dense(x: Tensor, weights: Array, bias: Array | None = None) -> Tensor:
     units, rows = weights.shape[1], prod(x.shape[:-1])
     if rows == 1:  # the weights take the order of the stored values, so that these need not move
         weights = weights if x.in_order else weights[np.argsort(x.positions(), axis=None)]
-        arrays = {"weights": weights.reshape(*x.step.shape, units), "bias": bias}
-        step = x.step.then(L.Dense(units, bias=bias is not None), arrays=arrays)
+        row = x.step.reshaped((len(weights),))
+        step = row.then(L.Dense(units, bias=bias is not None), arrays={"weights": weights, "bias": bias})
     else:
         image = x.stored(None if len(x.sample_shape) <= 3 else (rows, 1, len(weights)))
         arrays = {"weights": weights[None, None], "bias": bias}

@@ -74,7 +74,10 @@ class Step:
         if steps := self.history(since):
             main = next((step for step in reversed(steps) if step.arrays), self)
             for step in steps:
-                step.name = name if step is main or step.layer is None else f"{name}_{step.layer.type}"
+                if step is main:
+                    step.name = name
+                elif step.layer and not isinstance(step.layer, L.Flatten):
+                    step.name = f"{name}_{step.layer.type}"
 
 
 @dataclass

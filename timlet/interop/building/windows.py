@@ -14,6 +14,8 @@ from timlet.interop.building.steps import Array, Step
 from timlet.interop.building.tensor import Tensor
 from timlet.messages import shape_text
 
+_MOST_UNGROUPED_WEIGHTS = 1 << 26
+
 
 @dataclass(frozen=True)
 class Sliding:
@@ -40,6 +42,8 @@ def convolve(x: Tensor, weights: Array, bias: Array | None, sliding: Sliding, gr
     if groups == channels > 1:
         return convolve_depthwise(x, weights.reshape(*weights.shape[:-2], channels, -1), bias, sliding)
     if groups > 1:
+        if weights.size * groups > _MOST_UNGROUPED_WEIGHTS:
+            raise TimletError(f"its {groups} groups would make more than {_MOST_UNGROUPED_WEIGHTS:,} weights")
         own_group = np.kron(np.eye(groups, dtype=bool), np.ones((channels // groups, filters // groups), bool))
         weights = np.where(own_group, np.concatenate([weights] * groups, axis=-2), 0)
     layer = L.Conv2D(

@@ -122,7 +122,12 @@ class Constants:
             self._allowance.spend(4 * self._output_size(node, given))
             with warnings.catch_warnings(action="ignore"):
                 results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, given)
-        except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        except (
+            AssertionError,
+            RuntimeError,
+            onnx.shape_inference.InferenceError,
+            onnx.checker.ValidationError,
+        ) as error:
             raise TimletError(f"its constants don't work out ({str(error)[:200]})") from error
         return [np.asarray(values) for values in results]
 

@@ -15,8 +15,10 @@ from timlet.interop.onnx import CLASSES_KEY, PRODUCER
 from timlet.interop.onnx.constants import Constants
 from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
 from timlet.interop.refusals import UnsupportedError
+from timlet.network.graph import MAX_LAYERS
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
+MAX_NODES = 4 * MAX_LAYERS
 _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out for both
 
 
@@ -40,6 +42,8 @@ def _converted(model: onnx.ModelProto, path: Path, input_shape: Sequence[int] | 
         raise TimletError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
     last = _output(graph, output)
     nodes = _needed_for(last, graph)
+    if len(nodes) > MAX_NODES:
+        raise TimletError(f"the graph has {len(nodes):,} nodes; the limit is {MAX_NODES:,}")
     x = _input(graph, {last, *(name for node in nodes for name in node.input)})
     shape = [dim.dim_value if dim.dim_value > 0 else None for dim in x.type.tensor_type.shape.dim]
     if not x.type.tensor_type.HasField("shape") and input_shape:

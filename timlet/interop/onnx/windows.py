@@ -75,14 +75,17 @@ def resize(c: Call) -> Tensor:
     for axis, scale in by_axis.items():
         if scale != factors[axis] or not 1 <= scale <= 4096:
             raise TimletError(f"it scales by {scale:g}, not by a whole number")
-        if (_sources(c, x.shape[axis], factors[axis]) != np.arange(x.shape[axis]).repeat(factors[axis])).any():
-            raise TimletError(f"{c['coordinate_transformation_mode']} with {c['nearest_mode']} repeats values unevenly")
     is_first = _has_channels_first(x, [factor > 1 for factor in factors])
     if factors[0] > 1 or factors[1 if is_first else -1] > 1:
         raise TimletError("it scales the batch or the channels")
     if is_first:
-        return windows.upsample(x.move_axis(1, -1), factors[2:]).move_axis(-1, 1)
-    return windows.upsample(x, factors[1:-1])
+        y = windows.upsample(x.move_axis(1, -1), factors[2:]).move_axis(-1, 1)
+    else:
+        y = windows.upsample(x, factors[1:-1])
+    for extent, factor in zip(x.shape, factors, strict=True):
+        if (_sources(c, extent, factor) != np.arange(extent).repeat(factor)).any():
+            raise TimletError(f"{c['coordinate_transformation_mode']} with {c['nearest_mode']} repeats values unevenly")
+    return y
 
 
 def _sources(c: Call, extent: int, factor: int) -> Array:
