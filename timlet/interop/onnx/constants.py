@@ -15,58 +15,12 @@ from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.containers import Allowance
 
-FOLDED = frozenset(
-    [
-        "Abs",
-        "Add",
-        "And",
-        "Cast",
-        "CastLike",
-        "Ceil",
-        "Clip",
-        "Concat",
-        "ConstantOfShape",
-        "DequantizeLinear",
-        "Div",
-        "Equal",
-        "Exp",
-        "Expand",
-        "Flatten",
-        "Floor",
-        "Gather",
-        "Greater",
-        "Identity",
-        "Less",
-        "Log",
-        "Max",
-        "Min",
-        "Mod",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Pow",
-        "QuantizeLinear",
-        "Range",
-        "Reciprocal",
-        "ReduceL2",
-        "ReduceProd",
-        "ReduceSum",
-        "Reshape",
-        "Round",
-        "Sign",
-        "Size",
-        "Slice",
-        "Split",
-        "Sqrt",
-        "Squeeze",
-        "Sub",
-        "Tile",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_FOLDED = """
+    Abs Add And Cast CastLike Ceil Clip Concat ConstantOfShape DequantizeLinear Div Equal Exp Expand Flatten Floor
+    Gather Greater Identity Less Log Max Min Mod Mul Neg Not Or Pow QuantizeLinear Range Reciprocal ReduceL2 ReduceProd
+    ReduceSum Reshape Round Sign Size Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where
+"""
+FOLDED = frozenset(_FOLDED.split())
 _SMALL = 1024  # shape inference needs the values of arguments, but not of weights
 
 

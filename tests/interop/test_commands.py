@@ -1,0 +1,107 @@
+import json
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import timlet
+from tests.interop.helpers import assert_close, node, types_of, write_model
+from tests.support import assert_same_files, small_network, small_trainer
+from timlet import TimletError
+from timlet import layers as L
+from timlet.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(line, status=0):
+        capsys.readouterr()
+        assert main(line.split()) == status
+        return capsys.readouterr().err if status else capsys.readouterr().out
+
+    write_model([node("MatMul", "x,w", "y")], ["N", 2], w=np.eye(2))
+    return run
+
+
+def test_import_records_what_the_file_does_not(run):
+    assert "input:  2, unscaled" in run("import model.onnx --out plain")
+    assert timlet.load("plain").predict([[3, 5]]).tolist() == [[3, 5]]
+    out = run("import model.onnx --out net --mean 1,3 --scale 1/2 --classes cat,dog --cost softmax-cost")
+    assert "input:  2, scaled as (x - [1, 3]) / 2" in out
+    network = timlet.load("net")
+    assert (network.predict([[3, 5]]).tolist(), network.classes) == ([[0.5, 0.5]], ["cat", "dog"])
+    Path("names.txt").write_bytes("\ufeffsea lion, grey\r\n\r\nZoë \r\n".encode())
+    result = json.loads(run("import model.onnx --out net --std 255 --classes names.txt --json"))
+    assert (result["classes"], result["scaling"]) == (["sea lion, grey", "Zoë"], {"mean": 0, "std": 255})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--scale 0", "scale must be finite and above 0"),
+        ("--scale 2 --std 2", "not both"),
+        ("--mean 1,2,3", "mean has 3 values"),
+        ("--classes a,b,c", "classes has 3 names"),
+        ("--classes missing.txt", "missing.txt: No such file"),
+        ("--cost softmax", "did you mean 'softmax_cost'"),
+        ("--recipe any.toml", "takes no recipe"),
+    ],
+)
+def test_bad_options_write_nothing(run, options, message):
+    assert message in run(f"import model.onnx --out net {options}", status=2)
+    assert not Path("net").exists()
+
+
+def test_an_auto_encoder_reconstructs_in_the_inputs_units(run):
+    run("import model.onnx --out net --mean 10 --std 4 --cost reconstruction")
+    assert timlet.load("net").evaluate([[2, 30]], None).cost == 0
+
+
+def test_export_and_back(run, digits):
+    small_trainer("run").fit(digits, epochs=1)
+    assert "ONNX Runtime's outputs differ" in run("export run --out out/net.onnx")
+    run("import out/net.onnx --out back")
+    assert_close(timlet.load("back").predict(digits.test.x), timlet.load("run").predict(digits.test.x))
+    assert "holds samples" in run("export run --to hdf5 --level 3 --out all.h5")
+    run("import all.h5 --out copy")
+    assert_same_files("copy", timlet.io.read("run").path)
+    assert (
+        json.loads(run("export run --to checkpoint --out shared --json"))["level"]
+        == timlet.io.read("shared").level
+        == 2
+    )
+
+
+def test_a_missing_extra_is_named(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.delitem(sys.modules, "timlet.interop.onnx.reading", raising=False)
+    assert "pip install 'timlet[onnx]'" in run("import model.onnx --out net", status=2)
+
+
+def test_caffes_batch_norm_and_scale_are_one_layer(run):
+    with h5py.File("caffe.h5", "w") as file:
+        file.update({"data/bn1/0": [2.0, 4.0], "data/bn1/1": [8.0, 32.0], "data/bn1/2": [2.0]})
+        file.update({"data/scale1/0": [3.0, 5.0], "data/scale1/1": [1.0, 0.0]})
+    assert "give the layers with --recipe" in run("import caffe.h5 --out net", status=2)
+    Path("recipe.toml").write_text('[network]\ninput_shape = [2]\n[[layer]]\ntype = "batch_norm"\n')
+    run("import caffe.h5 --recipe recipe.toml --out net")
+    assert_close(timlet.load("net").predict([[3, 10]]), np.array([[4, 10]]))
+
+
+def test_a_new_head_keeps_the_body_and_leaves_the_original(digits):
+    network, x = small_network(scaling=timlet.Scaling(5, 6), seed=1), digits.test.x
+    network.parameters["conv1/weights"][...] *= 2
+    network.parameters["dense1/bias"][...] = 7
+    tuned = timlet.with_head(network, [L.Dense(10), L.SoftmaxCost()], classes=[*"abcdefghij"])
+    assert (types_of(tuned), tuned.classes[0]) == (types_of(network), "a")
+    np.testing.assert_array_equal(tuned.feature_maps(x)["flatten1"], network.feature_maps(x)["flatten1"])
+    assert not tuned.parameters["dense1/bias"].any()
+    assert types_of(timlet.with_head(network, [L.GlobalAvgPool()], after="relu1")) == [
+        "conv2d",
+        "relu",
+        "global_avg_pool",
+    ]
+    with pytest.raises(TimletError, match="did you mean 'relu1'"):
+        timlet.with_head(network, [], after="relu")

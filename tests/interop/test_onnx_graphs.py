@@ -1,0 +1,150 @@
+"""Graphs in the styles of other exporters, against ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+
+import timlet
+from tests.interop.helpers import assert_close, imported_outputs, node, runtime_outputs, types_of, write_model
+from timlet import TimletError
+
+normal = np.random.default_rng(0).standard_normal
+
+
+def agreeing(x):
+    network, y = imported_outputs("model.onnx", x)
+    assert_close(y, runtime_outputs("model.onnx", x))
+    return network
+
+
+def test_channels_last_with_transposes_as_from_tensorflow():
+    nodes = [
+        node("Cast", "x", "real", to=onnx.TensorProto.FLOAT),
+        node("Mul", "real,scale", "scaled"),
+        node("Pad", "scaled,pads", "padded"),
+        node("Transpose", "padded", "first", perm=[0, 3, 1, 2]),
+        node("Conv", "first,kernel", "conv", strides=[2, 2], auto_pad="SAME_LOWER"),
+        node("Transpose", "conv", "last", perm=[0, 2, 3, 1]),
+        node("Add", "last,bias", "biased"),
+        node("Max", "biased,zero", "relu"),
+        node("Transpose", "relu", "again", perm=[0, 3, 1, 2]),
+        node("AveragePool", "again", "pool", kernel_shape=[2, 2], auto_pad="SAME_UPPER"),
+        node("Transpose", "pool", "back", perm=[0, 2, 3, 1]),
+        node("Reshape", "back,flat", "row"),
+        node("MatMul", "row,matrix", "logits"),
+        node("Softmax", "logits", "y"),
+    ]
+    arrays = {
+        "kernel": normal((4, 3, 2, 3)),
+        "bias": normal(4),
+        "matrix": normal((64, 5)) / 9,
+        "zero": 0,
+        "scale": 1 / 64,
+    }
+    pads = [0, 1, 0, 0, 0, 1, 2, 0]
+    write_model(nodes, ["N", 6, 5, 3], dtype=onnx.TensorProto.UINT8, pads=pads, flat=[-1, 64], **arrays)
+    network = agreeing(np.random.default_rng(0).integers(256, size=(2, 6, 5, 3), dtype=np.uint8))
+    assert (network.input_shape, network.scaling) == ((6, 5, 3), timlet.Scaling(0, 64))
+    assert types_of(network) == ["zero_pad", "conv2d", "relu", "avg_pool", "flatten", "dense", "softmax_cost"]
+
+
+def test_a_signal_as_an_image_of_one_row():
+    nodes = [
+        node("Unsqueeze", "x", "image", axes=[1]),
+        node("Transpose", "image", "first", perm=[0, 3, 1, 2]),
+        node("Conv", "first,kernel", "conv"),
+        node("Squeeze", "conv", "signal", axes=[2]),
+        node("ReduceMean", "signal", "y", axes=[-1], keepdims=0),
+    ]
+    write_model(nodes, ["N", 9, 2], opset=11, kernel=normal((4, 2, 1, 3)))
+    assert "permute" not in types_of(agreeing(normal((3, 9, 2), np.float32)))
+
+
+def test_an_old_opset():
+    nodes = [
+        node("Unsqueeze", "mean_image", "batched", axes=[0]),
+        node("Sub", "x,batched", "centred"),
+        node("Pad", "centred", "padded", pads=[0, 0, 1, 0, 0, 0, 0, 2]),
+        node("Upsample", "padded", "large", scales=[1.0, 1.0, 2.0, 3.0]),
+        node("Clip", "large", "clipped", min=-0.5),
+        node("Slice", "clipped", "cut", starts=[1], ends=[-1], axes=[3]),
+        node("Softmax", "cut", "y", axis=2),
+    ]
+    write_model(nodes, [1, 3, 4, 5], opset=7, mean_image=normal((3, 4, 5)))
+    assert agreeing(normal((1, 3, 4, 5), np.float32)).input_shape == (4, 5, 3)
+
+
+def test_the_broadcasting_of_opset_6():
+    write_model([node("Add", "x,bias", "y", broadcast=1, axis=1)], [1, 2, 2, 2], opset=6, bias=(1.0, 2.0))
+    _, y = imported_outputs("model.onnx", np.zeros((1, 2, 2, 2)))
+    assert y.ravel().tolist() == [1] * 4 + [2] * 4
+
+
+def test_rows_that_pass_through_the_batch_axis():
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Slice", "shape,zero,two", "leading"),
+        node("Concat", "leading,rest", "target", axis=0),
+        node("Reshape", "x,rows", "stacked"),
+        node("Gemm", "stacked,matrix,bias", "product", alpha=0.5, beta=2.0, transB=1),
+        node("Reshape", "product,target", "sequence"),
+        node("Gather", "sequence,rest", "y", axis=1),
+    ]
+    write_model(
+        nodes, ["N", 5, 3], zero=[0], two=[2], rest=[-1], rows=[-1, 3], matrix=normal((4, 3)), bias=normal((1, 4))
+    )
+    agreeing(normal((6, 5, 3), np.float32))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        [node("Softmax", "x", "y", axis=0)],
+        [node("Transpose", "x", "y")],
+        [node("ReduceMean", "x", "y")],
+        [node("Reshape", "x,row", "y")],
+        [node("Shape", "x", "s"), node("ReduceProd", "s", "n"), node("Cast", "n", "f", to=1), node("Div", "x,f", "y")],
+    ],
+)
+def test_samples_must_not_meet(nodes):
+    write_model(nodes, ["N", 5], row=[1, -1])
+    with pytest.raises(TimletError, match=f"{nodes[-1].op_type} where it.*batch"):
+        timlet.import_model("model.onnx")
+
+
+def test_one_message_lists_all_that_is_unsupported_and_output_cuts_it_off():
+    nodes = [
+        node("Relu", "x", "fine"),
+        node("Erf", "fine", "a"),
+        node("Shape", "a", "shape"),
+        node("Abs", "shape", "same"),
+        node("Reshape", "a,same", "b"),
+        node("Pad", "b,pads", "c", mode="reflect"),
+        node("Erf", "c", "d"),
+        node("Relu", "d", "e", domain="com.example"),
+        node("Relu", "e", "y", strength=2),
+    ]
+    write_model(nodes, ["N", 4], pads=[0, 1, 0, 1])
+    with pytest.raises(TimletError) as raised:
+        timlet.import_model("model.onnx")
+    assert str(raised.value) == (
+        "model.onnx: can't import Erf (at a, d); Pad with mode='reflect' (at c); com.example.Relu (at e); "
+        "Relu with strength=2 (at y)"
+    )
+    assert types_of(timlet.import_model("model.onnx", output="fine")) == ["relu"]
+
+
+def test_unsupported_operators_are_named_even_where_the_ends_are_wrong():
+    write_model([node("Erf", "x", "y")], ["N", "length"])
+    with pytest.raises(TimletError, match=r"--input-shape.*can't be imported: Erf"):
+        timlet.import_model("model.onnx")
+
+
+def test_several_outputs_and_free_sizes_need_a_choice():
+    nodes = [node("Conv", "x,kernel", "y"), node("Relu", "y", "z")]
+    write_model(nodes, ["N", 3, "H", "W"], outputs="yz", kernel=normal((2, 3, 3, 3)))
+    with pytest.raises(TimletError, match=r"2 outputs \(y, z\); choose one with --output"):
+        timlet.import_model("model.onnx")
+    with pytest.raises(TimletError, match="--input-shape"):
+        timlet.import_model("model.onnx", output="z")
+    assert timlet.import_model("model.onnx", output="z", input_shape=(8, 6, 3)).output_shape == (6, 4, 2)
