@@ -53,6 +53,10 @@ class Encoding(Settings):
     label_values: tuple[str, ...] | None = None
     held_out: HeldOut | None = None
 
+    def table(self) -> dict[str, Any]:
+        """As a list, the columns get a line each in level 1."""
+        return {key: list(value) if key == "columns" else value for key, value in super().table().items()}
+
     def column_names(self, role: str) -> list[str]:
         return [column.name for column in self.columns or () if column.role == role]
 

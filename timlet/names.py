@@ -19,6 +19,11 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
+def folded(name: str) -> str:
+    """What is left of a word without its letter case, the width of its letters, or a full stop after it."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().removesuffix(".")
+
+
 def name_of_number(value: Any) -> str:
     return str(int(value)) if float(value).is_integer() else str(value)
 
@@ -77,4 +82,4 @@ def as_text(value: object) -> str:
 def _loosely(name: str) -> float | str:
     number = number_of_name(name)
     is_exact = number is not None and abs(number) < 2**53
-    return number if number is not None and is_exact else re.sub(r"[\s_]+", " ", tidy(name).casefold())
+    return number if number is not None and is_exact else re.sub(r"[\s_]+", " ", folded(name))

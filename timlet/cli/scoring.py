@@ -1,13 +1,13 @@
 """The commands that run a trained network on data."""
 
 from argparse import Namespace
+from typing import Any
 
 from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, add_reading_options, data_from
 from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_chosen
 from timlet.datasets.dataset import SPLITS
 from timlet.messages import counted, printable, say
-from timlet.network import Evaluation
 from timlet.trainer import scoring
 from timlet.trainer.prediction_table import rows_of, write_csv
 
@@ -49,7 +49,8 @@ def evaluate(a: Namespace) -> int:
         print_line()
         rows = [(score.name, score.count, _figure(score.recall), _figure(score.precision)) for score in scores.classes]
         print_table(["class", "count", "recall", "precision"], rows, text_columns=1)
-        _print_confusion(scores)
+    if scores.confusion:
+        _print_confusion(scores.confusion, found.labels)
     return 0
 
 
@@ -63,19 +64,19 @@ def predict(a: Namespace) -> int:
     elif not a.out:
         for prediction in predictions:
             for file, place, chosen, outputs in rows_of(prediction):
-                more = " ..." if len(outputs) > _MOST_OUTPUTS_IN_LINE else ""
-                values = [f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]]
-                answer = "  ".join(values) + more if chosen is None else f"{chosen}  {max(outputs):.4f}"
-                print_line(f"{file}{list(place) or ''}  {answer}")
+                print_line(f"{file}{list(place) or ''}  {_answer(chosen, outputs)}")
     return 0
 
 
-def _print_confusion(scores: Evaluation) -> None:
+def _answer(chosen: str | None, outputs: list[Any]) -> str:
+    if chosen is not None:  # a lone output is the probability of yes
+        return f"{chosen}  {max(outputs if len(outputs) > 1 else (outputs[0], 1 - outputs[0])):.4f}"
+    more = ["..."] if len(outputs) > _MOST_OUTPUTS_IN_LINE else []
+    return "  ".join([*(f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]), *more])
+
+
+def _print_confusion(matrix: list[list[int]], names: list[str]) -> None:
     """A matrix that is too wide for a terminal is shown as its largest mistakes."""
-    if not (matrix := scores.confusion):
-        return
-    names = [score.name for score in scores.classes]
-    names = [f"not {names[0]}", names[0]] if len(names) == 1 else names
     print_line()
     if len(names) <= _MOST_CLASSES_IN_MATRIX:
         headers = [printable(name)[:12] for name in names]

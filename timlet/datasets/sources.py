@@ -25,6 +25,8 @@ def load(source: Any, **options: Any) -> Dataset:
     """
     data = load_for(Encoding(), source, DataSettings.from_table(options))
     if data.train and isinstance(table := data.train.x, Table):
+        if table.labels and data.train.y is None:
+            raise TimletError(f"{table.origin}: the label column {table.labels[0]} is empty")
         table.input_shape()  # refuses a bad cell now, and not at the first fit
     return data
 

@@ -1,5 +1,6 @@
 """The text of a table or a list, plain or gzipped."""
 
+import contextlib
 import gzip
 import zlib
 from pathlib import Path
@@ -19,20 +20,28 @@ def start_of(path: Path, count: int) -> bytes:
 
 def read_text(path: Path) -> str:
     """With any line end as a line feed."""
-    import ftfy  # slow to import
-
     with at(path):
         size = path.stat().st_size
         limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
         if size > limit or len(content := _content(path, limit + 1)) > limit:
             raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
-        try:
-            text = ftfy.guess_bytes(content)[0].removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise TimletError(f"its text is cut short or damaged ({error})") from error
-        if "\0" in text:
-            raise TimletError("not a format that timlet reads: expected a table, images, .npy, .npz, HDF5 or IDX")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        text = _decoded(content).removeprefix("\ufeff")
+        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+        if (zero := text.find("\0")) >= 0:
+            line = text.count("\n", 0, zero) + 1
+            raise TimletError(f"line {line} holds a zero byte, so this is not a table, nor any other format of data")
+    return text
+
+
+def _decoded(content: bytes) -> str:
+    with contextlib.suppress(UnicodeError):  # for a large file, this is several times quicker than a guess
+        return content.decode()
+    import ftfy  # slow to import
+
+    try:
+        return ftfy.guess_bytes(content)[0]
+    except UnicodeError as error:
+        raise TimletError(f"its text is cut short or damaged ({error})") from error
 
 
 def _content(path: Path, most: int) -> bytes:

@@ -22,11 +22,12 @@ from timlet.network import Evaluation, Network
 
 @dataclass(frozen=True)
 class Score:
-    """`description` says in words which samples were scored."""
+    """`description` says in words which samples were scored. `labels` names the rows of the confusion matrix."""
 
     split: str
     description: str
     evaluation: Evaluation
+    labels: list[str]
 
 
 def score(source: io.Source | Network, data: Any, split: str | None = None, **options: Any) -> Score:
@@ -35,7 +36,11 @@ def score(source: io.Source | Network, data: Any, split: str | None = None, **op
     if options or not isinstance(data, Dataset):
         data = load_for(network.settings.encoding or Encoding(), data, DataSettings.from_table(options))
     found = inputs_for(network, data, split, labels="required")
-    return Score(found.split, found.description, network.evaluate_checked(found.x, found.y))
+    evaluation, labels = network.evaluate_checked(found.x, found.y), network.classes
+    if len(evaluation.classes) == 1:
+        labels = list(_no_and_yes(network))
+        evaluation = replace(evaluation, classes=[replace(evaluation.classes[0], name=labels[1])])
+    return Score(found.split, found.description, evaluation, labels)
 
 
 def evaluate(
@@ -80,13 +85,18 @@ def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[P
 def _classes_of(network: Network, outputs: NDArray[np.float32]) -> NDArray[Any] | None:
     kind = getattr(network.nodes[-1].layer, "labels", "classes")
     if kind == "flags" and outputs.shape[-1] == 1:
-        values = network.settings.encoding and network.settings.encoding.label_values
-        return np.array(values if values and len(values) == 2 else ["0", "1"], object)[
-            (outputs[..., 0] > 0.5).astype(int)
-        ]
+        return np.array(_no_and_yes(network), object)[(outputs[..., 0] > 0.5).astype(int)]
     return (
         np.array(network.classes, object)[outputs.argmax(-1)] if kind == "classes" and outputs.shape[-1] > 1 else None
     )
+
+
+def _no_and_yes(network: Network) -> tuple[str, ...]:
+    """The two classes of a lone sigmoid output."""
+    values = (network.settings.encoding or Encoding()).label_values
+    if values and len(values) == 2:
+        return values
+    return (f"not {network.classes[0]}", network.classes[0]) if network.settings.classes else ("0", "1")
 
 
 def _with_cost(network: Network) -> Network:

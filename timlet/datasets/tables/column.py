@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from timlet.datasets.tables import cells
 from timlet.errors import TimletError
-from timlet.names import in_order, name_of_number, positions_in, tidy
+from timlet.names import folded, in_order, name_of_number, positions_in, tidy
 
 Place: TypeAlias = Callable[[int], str]
 _LARGEST = float(np.finfo(np.float32).max)
@@ -58,7 +58,7 @@ class Cells:
         return values
 
     def categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
-        """Each cell's position among the names, or -1, and the names. A word has its commonest letter case."""
+        """Each cell's position among the names, or -1, and the names. A word has its commonest spelling."""
         if self.words is None:
             numbers, positions = np.unique(self.values, return_inverse=True)
             words = [name_of_number(number) for number in numbers]
@@ -71,7 +71,9 @@ class Cells:
         ):
             if count and not cells.is_missing(word):
                 counts[word] += count
-        commonest = {_caseless(word): word for word in sorted(counts, key=lambda word: (counts[word], word))}
+        commonest = {
+            _caseless(word): word for word in sorted(counts, key=lambda word: (counts[word], -len(word), word))
+        }
         names = in_order(commonest.values())
         found = positions_in(names, [commonest.get(_caseless(word), "") for word in spellings])
         return np.append(found, np.int32(-1))[positions], names
@@ -97,4 +99,4 @@ class Cells:
 
 
 def _caseless(word: str) -> str:
-    return word.casefold() if len(word) > 1 else word  # single letters, as classes of handwriting, differ by case
+    return folded(word) if len(word) > 1 else word  # single letters, as classes of handwriting, differ by case

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from timlet.datasets.dataset import Split
+from timlet.datasets.tables.header import LABEL_WORDS
 from timlet.datasets.tables.inputs import aligned
-from timlet.datasets.tables.layout import LABEL_WORDS
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at

@@ -1,36 +1,26 @@
 """Work out from a table's first lines how it is written: its separator, its title and its header."""
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from timlet.datasets.tables import cells
+from timlet.datasets.tables.header import could_be_data, is_header, names_in, top_row
+from timlet.datasets.tables.lines import Row, check_width, rows_of
 from timlet.errors import TimletError
-from timlet.names import tidy
 
 MAX_COLUMNS = 1 << 17
-LABEL_WORDS = "label", "labels", "class", "target"
 _HEAD_LINES, _HEAD_CHARACTERS, _HEAD_CELLS = 200, 4 << 20, 1 << 15
 _TITLE_ROWS = 30
 
 
-class Row(NamedTuple):
-    """`line` is where it starts, from 1."""
-
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell.strip()]
-
-
 @dataclass(frozen=True)
 class Layout:
-    """`names` is None without a header. `wordy` lists the columns that start with a few words, repeated."""
+    """`names` is None without a header. `wordy` lists the columns that start with a few words, repeated.
+
+    `doubtful` lists those that start with numbers such as 3.750, where a point may be what separates thousands.
+    """
 
     separator: str
     width: int
@@ -39,23 +29,7 @@ class Layout:
     first_line: int
     decimal: str | None
     wordy: list[int]
-
-
-def rows_of(lines: Iterable[str], separator: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
-    """The rows that are not empty."""
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), first_line
-    try:
-        for row in reader:
-            if "".join(row).strip():
-                yield Row(line, row)
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise TimletError(f"line {line}: a quotation mark is not closed, or is out of place ({error})") from error
-
-
-def check_width(row: Row, width: int) -> None:
-    if len(row.cells) != width:
-        raise TimletError(f"line {row.line} has {len(row.cells):,} cells, but the table has {width:,} columns")
+    doubtful: list[int]
 
 
 def layout_of(text: str, header: bool | None, expected: Collection[str]) -> Layout:
@@ -67,33 +41,30 @@ def layout_of(text: str, header: bool | None, expected: Collection[str]) -> Layo
     rows = list(rows_of((f"{line}\n" for line in lines), separator))
     if not rows:
         raise TimletError("its first lines are empty, or too long" if is_cut else "it is empty")
-    widths = Counter(len(row.cells) for row in rows if not row.cells[0].startswith("#") or len(rows) == 1)
+    widths = Counter(len(row.cells) for row in rows if not row.is_comment or len(rows) == 1)
     width = max(widths, key=lambda count: (widths[count], count), default=len(rows[-1].cells))
     if width > MAX_COLUMNS:
         raise TimletError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     full = [row for row in rows if len(row.cells) == width]
-    body = full[len(full) // 2 :][: max(3, _HEAD_CELLS // width)]
-    columns = [
-        [cell for cell in column if not cells.is_missing(cell)]
-        for column in zip(*(row.cells for row in body), strict=True)
-    ]
-    numeric = [i for i, column in enumerate(columns) if 2 * sum(map(cells.is_number, column)) > len(column)]
+    numeric = _numeric(_columns(full[len(full) // 2 :], width))  # the later rows are surely data
 
-    top = _top_row(rows[:_TITLE_ROWS], width, numeric)
+    top = top_row(rows[:_TITLE_ROWS], width, numeric)
     below = rows[top + 1 :]
     if header is None:
-        header = _is_header(rows[top], below, numeric, {name.casefold() for name in expected})
+        header = is_header(rows[top], below, numeric, {name.casefold() for name in expected})
+    if not header:  # with nothing to mark the start, what looks like a title may be a row with gaps
+        top = next((position for position, row in enumerate(rows[:top]) if could_be_data(row, width)), top)
     title, data = rows[:top], below if header else rows[top:]
-    for row in title if not header else ():  # with no header to mark the start, it may be a damaged row
-        if len(row.filled) > 1 and not row.cells[0].startswith("#") and any(map(cells.is_number, row.filled)):
-            check_width(row, width)
     if not data:
         raise TimletError("it has a header, but no rows")
     check_width(data[0], width)
-    names = _names(rows[top], width, columns) if header else None
+    columns = _columns(data, width)
+    numeric = _numeric(columns)
+    names = names_in(rows[top], width, columns) if header else None
     decimal = cells.proven_mark(cell for i in numeric for cell in columns[i])
     wordy = [i for i in set(range(width)) - set(numeric) if 2 * len(set(columns[i])) <= len(columns[i]) > 0]
-    return Layout(separator, width, title, names, data[0].line, decimal, wordy)
+    doubtful = [i for i in numeric if "." in "".join(columns[i])] if separator == ";" and not decimal else []
+    return Layout(separator, width, title, names, data[0].line, decimal, wordy, doubtful)
 
 
 def _separator(lines: list[str]) -> str:
@@ -101,62 +72,16 @@ def _separator(lines: list[str]) -> str:
     bare = re.sub(r'"[^"]*"', "", "\n".join(line.strip(" ") for line in lines if line.strip())).split("\n")
     holding = {separator: sum(separator in line for line in bare) for separator in "\t;|,"}
     best = max(holding, key=holding.__getitem__)
-    if 2 * holding[best] < len(bare) and all(map(cells.is_number, bare[-1].split()[:2])) and " " in bare[-1]:
+    if 2 * holding[best] < len(bare) and any(map(cells.is_number, bare[-1].split())) and " " in bare[-1]:
         return " "
     return best if holding[best] else ","
 
 
-def _top_row(rows: list[Row], width: int, numeric: list[int]) -> int:
-    """Where the table starts. Any title above it fills fewer cells than a header does, or has another width."""
-    fullest, most = 0, 0
-    for position, row in enumerate(rows):
-        count = len(row.filled)
-        fits = len(row.cells) >= width - 1 and not "".join(row.cells[width:]).strip()
-        is_data = fits and not row.cells[0].startswith("#") and _numbers_in(row, numeric) * 2 > len(numeric)
-        if is_data and (count > 1 or most == 0 or width <= 2) and len(row.cells) == width:
-            return (
-                fullest if 2 * most > width or (2 * most == width and len(rows[fullest].cells) == width) else position
-            )
-        if fits and count > most:
-            fullest, most = position, count
-        if most == width:
-            break
-    return fullest
+def _columns(rows: list[Row], width: int) -> list[list[str]]:
+    """The cells of some of the whole rows, without the missing ones."""
+    whole = [row.cells for row in rows if len(row.cells) == width][: max(3, _HEAD_CELLS // width)]
+    return [[cell for cell in column if not cells.is_missing(cell)] for column in zip(*whole, strict=True)]
 
 
-def _numbers_in(row: Row, numeric: list[int]) -> int:
-    """How many of the columns of numbers have one here, or nothing."""
-    found = [row.cells[i] for i in numeric if i < len(row.cells)]
-    numbers = sum(map(cells.is_number, found))
-    return numbers + sum(cells.is_missing(cell) and bool(numbers or cell.strip()) for cell in found)
-
-
-def _is_header(row: Row, below: list[Row], numeric: list[int], expected: set[str]) -> bool:
-    words = {tidy(cell).casefold() for cell in row.filled}
-    repeated = sum(any(other.cells[i : i + 1] == [cell] for other in below) for i, cell in enumerate(row.cells))
-    if expected and 2 * len(expected & words) >= len(expected):
-        return True
-    if words.intersection(LABEL_WORDS) and 2 * repeated < len(row.cells):
-        return True
-    if not numeric:
-        return 2 * repeated < len(row.cells) and not (len(expected) > 1 and not below)
-    numbers = [cell.strip() for cell in row.cells if cells.is_number(cell)]
-    counts_up = len(numbers) >= 3 and numbers == list(map(str, range(len(numbers))))  # as pandas names columns
-    return (counts_up and not _could_be_answers(below)) or 2 * _numbers_in(row, numeric) <= len(numeric)
-
-
-def _could_be_answers(below: list[Row]) -> bool:
-    """Whether the other rows hold only such small whole numbers as well, as answers to a questionnaire do."""
-    numbers = [cell.strip() for row in below[:20] for cell in row.cells if cells.is_number(cell)]
-    return all(cell.isdecimal() and len(cell) < 6 and int(cell) < len(below[0].cells) <= 10 for cell in numbers)
-
-
-def _names(header: Row, width: int, columns: list[list[str]]) -> list[str]:
-    names = [tidy(cell) for cell in header.cells[:width]]
-    if len(names) == width - 1:  # rows that end with a separator, or that start with a name of their own, as R's do
-        has_row_names = len(set(columns[0])) == len(columns[0]) and not cells.proven_mark(columns[0])
-        names = [*names, ""] if not columns[-1] else ["", *names] if has_row_names else names
-    if len(names) != width or "".join(header.cells[width:]).strip():
-        raise TimletError(f"line {header.line} names {len(header.cells):,} columns, but the rows have {width:,} cells")
-    names[0] = names[0].removeprefix("#").strip() or names[0]  # as NumPy writes a header
-    return [name or f"Unnamed: {position}" for position, name in enumerate(names)]
+def _numeric(columns: list[list[str]]) -> list[int]:
+    return [i for i, column in enumerate(columns) if 2 * sum(map(cells.is_number, column)) > len(column)]

@@ -14,7 +14,8 @@ import pandas as pd
 from timlet.datasets.settings import DataSettings
 from timlet.datasets.tables import cells
 from timlet.datasets.tables.column import Cells
-from timlet.datasets.tables.layout import Layout, Row, check_width, layout_of, rows_of
+from timlet.datasets.tables.layout import Layout, layout_of
+from timlet.datasets.tables.lines import Row, check_width, rows_of
 from timlet.datasets.tables.table import Table
 from timlet.errors import TimletError, at
 from timlet.messages import counted, say
@@ -47,7 +48,7 @@ def _body(text: str, layout: Layout) -> bytes:
     start = 0
     for _ in range(layout.first_line - 1):
         start = text.index("\n", start) + 1
-    nothing = rf'\n(?:[ \t\xa0{re.escape(layout.separator)}]|"")+(?![^\n])'
+    nothing = rf'\n(?:[ \t\xa0`{re.escape(layout.separator)}]|"")+(?![^\n])'
     return re.sub(nothing, "\n", text[start:]).encode(errors="replace")
 
 
@@ -58,7 +59,7 @@ def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
 
 def _columns(body: bytes, layout: Layout) -> list[Cells]:
     try:
-        frame = _read(body, layout, dtype=dict.fromkeys(layout.wordy, "category"))
+        frame = _read(body, layout, dtype=dict.fromkeys([*layout.wordy, *layout.doubtful], "category"))
     except (ValueError, OverflowError) as error:
         _check_rows(body, layout)
         raise TimletError(f"not a readable table ({error})") from error

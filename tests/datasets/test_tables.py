@@ -1,0 +1,197 @@
+"""What a network learns from a table, and how it applies that to other tables."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import timlet
+from tests.datasets.support import dense_network, trained, write_recipe
+from tests.support import assert_same_end, newest
+from timlet import TimletError, datasets
+from timlet import layers as L
+from timlet.inputs import inputs_for
+
+
+@pytest.fixture
+def frame():
+    random = np.random.default_rng(0)
+    size, colour = random.normal(5, 2, 200).round(2), random.choice(["red", "green", "blue"], 200)
+    kind = np.where(colour == "red", "berry", np.where(size > 5, "melon", "lime"))
+    table = pd.DataFrame({"id": np.arange(200) + 1, "size": size, "colour": colour, "kind": kind})
+    table["price"] = 100 * size + 300 * (colour == "red")
+    table.loc[[3, 9], "size"] = np.nan
+    table.to_csv("fruit.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def network(frame):
+    return trained(datasets.load("fruit.csv", label="kind", ignore="price"), 3, epochs=5)
+
+
+def test_penguins_reach_95_percent_on_the_held_out_rows(cli, real_files):
+    write_recipe(3)
+    Path("penguins.csv").symlink_to(real_files / "data" / "penguins.csv")
+    assert "filled 19 missing cells" in cli("train r.toml --data penguins.csv --label species").err
+    scores = json.loads(cli("eval runs/r --data penguins.csv --json").out)
+    assert (scores["split"], scores["samples"]) == ("validation", 69)
+    assert scores["accuracy"] >= 0.95
+
+
+def test_fills_and_scaling_come_from_the_training_rows_alone(frame, network):
+    kept = np.isin(frame["size"].astype(np.float32), inputs_for(network, "fruit.csv", "train").x[:][:, 0])
+    held = frame[~kept & frame["size"].notna()]
+    assert 20 < len(held) <= 40
+    frame.loc[held.index, "size"] += 1000
+    moved = trained(datasets.load(frame, label="kind", ignore="price"), 3, epochs=5)
+    assert (moved.scaling, moved.settings.encoding.columns) == (network.scaling, network.settings.encoding.columns)
+    assert np.array_equal(moved.parameters["dense1/weights"], network.parameters["dense1/weights"])
+
+
+def test_a_new_table_is_encoded_as_training_was(network, capsys):
+    network.save("saved")
+    fill = network.settings.encoding.columns[1].fill
+    expected = network.predict([[7, 0, 1, 0], [fill, 0, 0, 1], [2, 0, 0, 0]])
+    tables = [
+        "note,COLOUR,Size,kind\nx,green,7,\ny,Red,NA,lime\nz,pink,2,\n",
+        "1,7,green,0\n2,,red,0\n3,2,pink,0\n",
+        "7;green\nNA;red\n2,0;pink\n",
+    ]
+    for text in tables:
+        Path("new.csv").write_text(text)
+        assert np.array_equal(timlet.predict("saved", "new.csv")[0].outputs, expected)
+        assert np.array_equal(network.predict(datasets.load_samples("new.csv")), expected)
+        assert "1 cell of the column colour counted as missing" in capsys.readouterr().err
+
+
+def test_a_new_table_that_doesnt_fit_is_refused(network, frame):
+    for text, message in [
+        ("size,kind\n1,lime\n", "it lacks these columns, which the network was trained on: colour"),
+        (
+            "size,colour,kind\n1,red,lime\n\n2,red,kiwi\n",
+            "line 4 has the label 'kiwi', but the classes are berry, lime",
+        ),
+        ("size,colour,kind\nbig,red,lime\n", "line 2, column size: 'big' is not a number"),
+        ("size,colour\n1,red\n", "say which column holds the labels"),
+    ]:
+        Path("new.csv").write_text(text)
+        with pytest.raises(TimletError, match=f"^new.csv: {message}"):
+            timlet.evaluate(network, "new.csv")
+    with pytest.raises(TimletError, match="load_samples"):
+        network.predict(frame)
+    with pytest.raises(TimletError, match="takes the column size as an input, so it can't be the label"):
+        timlet.evaluate(network, "fruit.csv", label="size")
+
+
+def test_eval_says_which_rows_it_scored(cli, network, frame):
+    network.save("saved")
+    assert (
+        "on 40 samples of the validation split, which training held out of the 200"
+        in cli("eval saved --data fruit.csv").out
+    )
+    assert "on 160 samples of the train split" in cli("eval saved --data fruit.csv --split train").out
+    frame.assign(size=frame["size"] + 0.01).to_csv("other.csv")
+    assert "on 200 samples: all of " in cli("eval saved --data other.csv").out
+    assert timlet.evaluate(network, datasets.load(frame))[1].samples == 40
+
+
+def test_what_is_left_out_is_said_aloud(frame, capsys):
+    frame.loc[[4, 7], "kind"] = None
+    frame.assign(name=[f"fruit {n}" for n in range(200)], blank=None).to_csv("t.csv", index=False)
+    trained(datasets.load("t.csv", label="kind"), 3)
+    assert capsys.readouterr().err.splitlines()[:6] == [
+        "t.csv: left out 2 rows without a label, the first at line 6",
+        "t.csv: left out the column id, which looks like a row id; --keep uses it",
+        "t.csv: left out the column name, which looks like a row id; --keep uses it",
+        "t.csv: left out the empty columns: blank",
+        "t.csv: text columns, with an input for each category: colour (3)",
+        "t.csv: filled 2 missing cells: 2 in size",
+    ]
+    assert datasets.load("t.csv", label="kind", keep="id").input_shape == (6,)
+
+
+def test_only_what_counts_rows_or_is_named_so_is_an_id():
+    rows = np.arange(50)
+    table = pd.DataFrame(
+        {"year": 1970 + rows, "shop_id": rows % 5, "n": rows[::-1], "valid": rows * 3, "label": rows % 2}
+    )
+    assert [c.name for c in datasets.load(table).train.x.survey.columns if c.role == "unused"] == ["n"]
+    assert datasets.load(table[["n", "label"]]).input_shape == (1,)
+
+
+def test_the_cost_layer_decides_what_the_label_is(cli, frame):
+    write_recipe(1, "mean_squared_error", '[data]\nsource = "fruit.csv"\nlabel = "price"\n')
+    cli("train r.toml")
+    assert json.loads(cli("eval runs/r --data fruit.csv --json").out)["mean_absolute_error"] < 30
+    assert float(cli("predict runs/r fruit.csv").out.split()[1]) == pytest.approx(frame["price"][0], abs=50)
+    assert "the labels must be numbers, but they are text" in cli("train r.toml --label kind --out a", 2).err
+    write_recipe(3)
+    assert "fruit.csv: line 2 has the label" in cli("train r.toml --data fruit.csv --label price --out b", 2).err
+
+
+def test_several_columns_of_labels_name_the_outputs(frame):
+    data = datasets.load(frame.dropna(), label=["price", "size"])
+    assert trained(data, 2, L.MeanSquaredError()).classes == ["price", "size"]
+
+
+def test_a_lone_sigmoid_answers_with_the_two_classes(cli, frame):
+    frame.assign(kind=np.where(frame["colour"] == "red", "yes", "no")).to_csv("t.csv", index=False)
+    trained(datasets.load("t.csv", label="kind"), 1, L.SigmoidCost(), epochs=5).save("saved")
+    assert timlet.predict("saved", "t.csv")[0].classes.tolist() == pd.read_csv("t.csv")["kind"].tolist()
+    assert "label \\ predicted      no    yes" in cli("eval saved --data t.csv").out
+
+
+def test_a_run_on_a_table_resumes_with_its_options(cli, frame):
+    write_recipe(3)
+    frame[:30].to_csv("check.csv", index=False)
+    options = "--data fruit.csv --label kind --ignore price --test check.csv --hold-out 0.1 --split-seed 4"
+    cli(f"train r.toml {options} --out whole --epochs 3")
+    cli(f"train r.toml {options} --out run --epochs 1")
+    assert "test accuracy" in cli("resume run --epochs 2").out
+    Path("fruit.csv").rename("moved.csv")
+    assert "no longer at" in cli("resume run --epochs 3", 2).err
+    cli("resume run --epochs 3 --data moved.csv")
+    assert_same_end("whole", "run")
+    assert ".csv" not in (newest("run") / "level1.toml").read_text()
+
+
+def test_a_folder_of_tables_has_splits_and_its_test_table_may_lack_labels(frame, capsys):
+    Path("set").mkdir()
+    frame[:150].to_csv("set/Train.csv", index=False)
+    frame[150:].query("kind != 'berry'").to_csv("set/test.csv.gz", index=False)
+    network = trained(datasets.load("set", label="kind"), 3, epochs=10)
+    split, scores = timlet.evaluate(network, "set")
+    assert (split, scores.classes[0].count) == ("test", 0)
+    assert scores.accuracy > 0.85
+    frame[150:].drop(columns="kind").to_csv("set/test.csv.gz", index=False)
+    assert timlet.evaluate(trained(datasets.load("set", label="kind"), 3), "set")[0] == "validation"
+    assert "the test split has no labels" in capsys.readouterr().err
+
+
+def test_predictions_as_csv(cli, frame):
+    frame.assign(kind=frame["kind"].replace({"berry": "=1+1", "lime": "-1"})).to_csv("t.csv", index=False)
+    trained(datasets.load("t.csv", label="kind"), 3).save("saved")
+    for _ in range(2):
+        assert cli("predict saved t.csv --out p.csv").out == ""
+    with Path("p.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["input", "sample", "prediction", "-1", "'=1+1", "melon"]
+    outputs = timlet.predict("saved", "t.csv")[0].outputs
+    assert np.array_equal(np.array([row[3:] for row in rows], np.float32), outputs)
+    assert [row[:3] for row in rows] == [["t.csv", str(n), header[3 + c]] for n, c in enumerate(outputs.argmax(1))]
+    assert "left alone" in cli("predict saved t.csv --out t.csv", 2).err
+
+
+def test_nothing_is_learned_for_a_network_that_was_not_trained_on_a_table():
+    network = dense_network([2], 2)
+    for text, message in [
+        ("a,b\n1,x\n2,x\n", "records no categories"),
+        ("a,b\n1,2\n3,\n", "line 3, column b: it is empty"),
+    ]:
+        Path("t.csv").write_text(text)
+        with pytest.raises(TimletError, match=message):
+            timlet.predict(network, "t.csv")
