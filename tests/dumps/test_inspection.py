@@ -123,12 +123,12 @@ def test_bad_requests_are_explained(dump, command, words, message):
 
 
 def test_the_text_fits_80_columns(dump, command):
-    timlet.load(ROOT / "examples" / "lenet.toml").save("lenet")
+    timlet.load(ROOT / "examples" / "resnet8.toml").save("resnet")
     broken = timlet.Trainer.load(dump)
     broken.network.parameters["conv1/bias"][:2] = -1e30, 1e30
     broken.network.parameters["dense1/weights"][...] = -1e30
     broken.save("broken")
-    for words in ("dump", "broken", "dump --list", "dump conv1/weights", "lenet", DIGITS_RECIPE):
+    for words in ("dump", "broken", "dump --list", "dump conv1/weights", "resnet", DIGITS_RECIPE):
         lines = command(["inspect", *(words.split() if isinstance(words, str) else [words])]).out.splitlines()
         assert max(map(len, lines)) <= 80, words
 

@@ -9,26 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.cli.output import print_line, print_table
+from timlet.cli.output import print_line
 from timlet.dumps.inspection import Inspection
 from timlet.dumps.statistics import ArraySummary, Histogram
 from timlet.messages import counted, printable, shape_text
 
-_NARROWEST_SETTINGS = 20
 _LONGEST_BAR = 40
-_UNSHOWN_SETTINGS = {
-    "dilation": [1, 1],
-    "stride": [1, 1],
-    "padding": [0, 0, 0, 0],
-    "pad_value": 0,
-    "label_smoothing": 0,
+_USUAL_SETTINGS = {  # these are left out, as is any other that is false
+    **dict.fromkeys(["bias", "gamma", "beta"], True),
+    **dict.fromkeys(["stride", "dilation"], (1, 1)),
+    **dict.fromkeys(["pad_value", "label_smoothing"], 0.0),
+    "padding": (0, 0, 0, 0),
 }
 
 
 def print_wrapped(text: str, indent: str = "") -> None:
     """Names and paths stay in one piece, so that they can be copied."""
-    rules = {"subsequent_indent": "  ", "initial_indent": indent, "break_long_words": False, "break_on_hyphens": False}
-    print(textwrap.fill(printable(text), _columns(), **rules))  # type: ignore[arg-type]
+    wrapper = textwrap.TextWrapper(_columns(), indent, "  ", break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(printable(text)))
 
 
 def print_overview(found: Inspection) -> None:
@@ -70,12 +68,12 @@ def print_arrays(arrays: Sequence[ArraySummary], more: Mapping[str, Sequence[obj
     else:
         columns["zeros"] = [_share(array.zeros) for array in arrays]
     columns |= {header: cells for header, cells in (more or {}).items() if any(cells)}
-    print_table(list(columns), zip(*columns.values(), strict=True), text_columns=1)
+    _print_table(list(columns), zip(*columns.values(), strict=True), text_columns=1)
 
 
 def print_index(arrays: Iterable[ArraySummary]) -> None:
     rows = [(array.name, array.dtype, shape_text(array.shape), array.level) for array in arrays]
-    print_table(["array", "dtype", "shape", "level"], rows, text_columns=3)
+    _print_table(["array", "dtype", "shape", "level"], rows, text_columns=3)
 
 
 def print_findings(found: Inspection) -> None:
@@ -90,7 +88,7 @@ def print_findings(found: Inspection) -> None:
         columns = {header: cells for header, cells in columns.items() if any(cells)}
         print_line()
         print_line("The traced samples with the highest cost:")
-        print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
+        _print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
     print_line()
     print_line("Findings:" if found.findings else "No findings: every value is finite, and nothing looks amiss.")
     for finding in found.findings:
@@ -112,20 +110,33 @@ def _print_layers(found: Inspection) -> None:
     """Settings take the width that the other columns leave, and go on in the lines below."""
     headers = ["layer", "type", "output", "settings", *(["parameters"] if found.level > 1 else [])]
     cells = [(printable(t["name"]), printable(t["type"]), shape_text(t["output_shape"])) for t in found.layers]
-    taken = sum(max(len(headers[n]) + 2, *(len(row[n]) for row in cells)) + 2 for n in range(3))
-    width = max(_NARROWEST_SETTINGS, _columns() - taken - (14 if found.level > 1 else 0))
+    taken = sum(max(len(row[n]) for row in (headers, *cells)) + 2 for n in range(3))
+    width = _columns() - taken - sum(len(header) + 2 for header in headers[4:])
     rows, above = [], "input"
     for layer, first in zip(found.layers, cells, strict=True):
-        settings = {} if list(layer.get("inputs", [above])) == [above] else {"inputs": layer["inputs"]}
+        phrases = [f"from {source}" for source in layer.get("inputs", ())] if layer.get("inputs") != [above] else []
         for key, value in layer["settings"].items():
-            if _text(value) != _text(_UNSHOWN_SETTINGS.get(key)) and (value or key == "bias") and key != "init":
-                settings[key] = value
-        phrases = [printable(f"{key} {_text(value)}").replace(" ", "\0") for key, value in settings.items()]
-        lines = [line.replace("\0", " ") for line in textwrap.wrap(", ".join(phrases), width)] or [""]
+            if _text(value) != _text(_USUAL_SETTINGS.get(key, False)) and key != "init":
+                phrases.append(f"{key} {_text(value).replace(', ', ',')}")
+        unbroken = ", ".join(printable(phrase).replace(" ", "\0") for phrase in phrases)
+        lines = textwrap.wrap(unbroken, max(1, width), break_long_words=False, break_on_hyphens=False) or [""]
+        lines = [line.replace("\0", " ") for line in lines]
         rows.append([*first, lines[0], layer["parameters"] or ""][: len(headers)])
         rows += [["", "", "", line, ""][: len(headers)] for line in lines[1:]]
         above = layer["name"]
-    print_table(headers, rows, text_columns=4)
+    _print_table(headers, rows, text_columns=4)
+
+
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> None:
+    """As narrow as its cells allow. The columns move closer where that makes it fit."""
+    from tabulate import simple_separated_format, tabulate  # slow to import
+
+    cells = [["-" if v is None else f"{v:,}" if isinstance(v, int) else printable(v) for v in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= _columns() else " "
+    alignment = ["left" if column < text_columns else "right" for column in range(len(headers))]
+    lines = [headers, ["-" * width for width in widths], *cells]
+    print(tabulate(lines, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=alignment))
 
 
 def _columns() -> int:
