@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import timlet
+from tests.random_networks import random_network
 from tests.support import assert_same_end, files_of, small_network, small_trainer
 from timlet import layers as L
 from timlet.datasets import Split
@@ -169,3 +170,18 @@ def test_bad_requests_change_nothing(command, words, message):
     before = files_of(".")
     assert message in command(f"dump net --data digits {words}", status=2).err
     assert files_of(".") == before
+
+
+def test_every_command_takes_random_networks(command):
+    random = np.random.default_rng(6)
+    for _ in range(12):
+        network, x, y = random_network(random, dropout=True)
+        trainer = timlet.Trainer(network, timlet.Adam(), shards=int(random.integers(1, 4)))
+        trainer.step(x, y)
+        trainer.save("step")
+        dump = timlet.io.read(timlet.dump(network, Split(x, x if y is None else y), "dump", pick=range(len(x))))
+        for name, values in network.feature_maps(x).items():
+            assert dump.arrays[f"{name}/feature_map"].tobytes() == values.tobytes(), name
+        timlet.dumps.write_layer_files("dump", "layers", "tidl")
+        for line in ("inspect step", "inspect dump --all", "replay step", "replay dump"):
+            command(line)

@@ -118,7 +118,7 @@ def _print_layers(found: Inspection) -> None:
         for key, value in layer["settings"].items():
             if _text(value) != _text(_USUAL_SETTINGS.get(key, False)) and key != "init":
                 phrases.append(f"{key} {_text(value).replace(', ', ',')}")
-        unbroken = ", ".join(printable(phrase).replace(" ", "\0") for phrase in phrases)
+        unbroken = ", ".join(p.replace(" ", "\0") if len(p) < width else p for p in map(printable, phrases))
         lines = textwrap.wrap(unbroken, max(1, width), break_long_words=False, break_on_hyphens=False) or [""]
         lines = [line.replace("\0", " ") for line in lines]
         rows.append([*first, lines[0], layer["parameters"] or ""][: len(headers)])
