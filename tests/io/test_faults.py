@@ -84,10 +84,10 @@ def fit_with(action, run):
     """With `action` at each call of the second save and its prune."""
     real = RunWriter.save
 
-    def save(writer):
+    def save(writer, **options):
         is_second = list(checkpoints_of(Path(run))) == [1]
         with at_each_call(action) if is_second else contextlib.nullcontext():
-            real(writer)
+            real(writer, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(RunWriter, "save", save)

@@ -73,7 +73,8 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
 def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_same_targets: bool) -> NetworkSettings:
     """What the loaded weights presume, wherever our settings leave it to be learned."""
     if ours.scaling == "standardize" and ours.input_shape[-1] == theirs.input_shape[-1]:
-        ours = replace(ours, scaling=theirs.scaling, encoding=ours.encoding or theirs.encoding)
+        of_input = theirs.encoding and replace(theirs.encoding, label_values=None, held_out=None)
+        ours = replace(ours, scaling=theirs.scaling, encoding=ours.encoding or of_input)
     if has_same_targets and ours.target_scaling is None:
         ours = replace(ours, target_scaling=theirs.target_scaling)
     return ours
