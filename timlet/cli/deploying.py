@@ -1,7 +1,96 @@
 """The commands that make a network for a device, and check the device against it."""
 
+from argparse import Namespace
+
+from timlet import deploy
 from timlet.cli.arguments import Commands
+from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_and_announce, read_chosen
+from timlet.messages import counted
+from timlet.trainer import quantizing
+
+_LOSSES_SHOWN = 5
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    summary = "make an int8 checkpoint, or pack a binary network at one bit a weight"
+    command = commands.add("quantize", quantize, summary, runs_network=True)
+    add_checkpoint(command)
+    command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
+    add_data_options(command, default="none, which is enough for a binary network or a fine-tuning run")
+    command.add_argument("--per-channel", action="store_true", help="a format for each filter of a convolution")
+    command.add_argument(
+        "--calibrate",
+        metavar="N",
+        type=int,
+        default=quantizing.CALIBRATION_SAMPLES,
+        help="how many training samples to calibrate on (default: %(default)s)",
+    )
+    tuning = command.add_argument_group("fine-tuning in int8 arithmetic")
+    tuning.add_argument("--epochs", metavar="N", type=int, help="the same command again resumes")
+    tuning.add_argument("--run", dest="run_dir", metavar="RUN", help="default: the name of --out, and -run")
+    tuning.add_argument(
+        "--learning-rate", metavar="RATE", type=float, default=quantizing.FINE_TUNING_RATE, help="default: %(default)s"
+    )
+
+    command = commands.add("compare", compare, "find where and why a device departs from a dump", runs_network=True)
+    command.add_argument("dump", metavar="DUMP", help="what `timlet dump` wrote for the samples that the device ran")
+    command.add_argument("device_dir", metavar="DEVICE_DIR", help="<layer>.bin, <layer>.npy or TIDL's trace_dump files")
+
+
+def quantize(a: Namespace) -> int:
+    tuning = {"epochs": a.epochs, "run_dir": a.run_dir, "learning_rate": a.learning_rate}
+    data = None if a.data is None else data_from(a)
+    result = quantizing.quantize(
+        read_chosen(a, level=2), data, a.out, per_channel=a.per_channel, samples=a.calibrate, **tuning
+    )
+    if a.json:
+        fields = {key: value for key, value in vars(result).items() if key not in ("network", "scores")}
+        print_json(fields | {"path": str(result.path)} | (vars(result.scores) if result.scores else {}))
+        return 0
+    print_line(f"{result.path}: {result.kind}, {result.bytes_after:,} bytes in the place of {result.bytes_before:,}")
+    if result.scores:
+        print_line(_scores_text(result.scores))
+    if result.losses:
+        repairs = {"equalised channels": result.equalised, "corrected biases": result.corrected_biases}
+        done = " and ".join(repair for repair, is_done in repairs.items() if is_done)
+        print_line(
+            f"Calibrated on {counted(result.calibration_samples, 'sample')}" + (f", with {done}" if done else "")
+        )
+        print_line()
+        rows = [(loss.layer, loss.dec, f"{loss.error:.2%}") for loss in result.losses[:_LOSSES_SHOWN]]
+        print_table(["layer that loses most", "dec", "own error"], rows, text_columns=1)
+    return 0
+
+
+def compare(a: Namespace) -> int:
+    result = deploy.compare(read_and_announce(a.dump, which="last"), a.device_dir)
+    if a.json:
+        print_json(result)
+        return int(result.first_layer is not None)
+    rows = [(match.layer, match.file, match.verdict, match.error, match.largest) for match in result.layers]
+    print_table(["layer", "file", "verdict", "relative error", "largest"], rows, text_columns=3)
+    print_line()
+    if result.ignored_files:
+        print_line(f"Left out, since they fit no layer: {', '.join(result.ignored_files)}")
+    if result.first_layer is None:
+        how = "exactly" if all(match.verdict == "same" for match in result.layers) else "but for rounding noise"
+        print_line(f"The device agrees {how}, in {counted(len(rows), 'layer')} on {counted(result.samples, 'sample')}.")
+        return 0
+    print_line(f"The device first departs at {result.first_layer}, by more than rounding noise.")
+    if result.explanation:
+        print_line(f"Cause: {result.cause}. In {result.faulty_layer}, {result.explanation}.")
+    else:
+        print_line("Cause: unknown. None of the mistakes that timlet knows fits the data.")
+    return 1
+
+
+def _scores_text(scores: quantizing.Scores) -> str:
+    parts = []
+    if scores.accuracy_before is not None:
+        parts.append(f"accuracy {scores.accuracy_before:.4f} before and {scores.accuracy_after:.4f} after")
+    elif scores.cost_before is not None:
+        parts.append(f"cost {scores.cost_before:.4g} before and {scores.cost_after:.4g} after")
+    if scores.agreement is not None:
+        parts.append(f"the same class for {scores.agreement:.2%}")
+    return f"On {counted(scores.samples, 'sample')} of {scores.description}: {'; '.join(parts) or 'no labels, so no score'}"

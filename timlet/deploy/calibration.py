@@ -1,0 +1,106 @@
+"""Run a folded network on samples, and choose each feature map's format."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from timlet import layers as L
+from timlet import randomness
+from timlet.deploy.draft import Array, readers_of, runner, shapes_of
+from timlet.deploy.formats import FINER_FORMATS, energy, rounded, widest_dec
+from timlet.deploy.int8_types import ACTIVATIONS, rounding_of, split_off_tail
+from timlet.errors import TimletError
+from timlet.kernels.buffers import blocks
+from timlet.network import Network
+from timlet.network.graph import INPUT, Node
+
+_VALUES_AT_ONCE = 1 << 23
+_VALUES_KEPT = 1 << 16  # of each feature map, to try formats on
+
+
+class Calibration:
+    """`means` has each channel's mean, for the input and each layer that rounds."""
+
+    def __init__(self, network: Network, x: Array) -> None:
+        self._body, _ = split_off_tail(network)
+        self._readers, shapes = readers_of(network), shapes_of(network)
+        names = [INPUT, *(node.name for node in self._body if rounding_of(node))]
+        per_sample = sum(int(np.prod(shapes[name])) for name in names)
+        self.means: dict[str, Array] = {name: np.zeros(shapes[name][-1]) for name in names}
+        kept = defaultdict(list)
+        for chunk in blocks(len(x), max(1, _VALUES_AT_ONCE // per_sample)):
+            for name, values in network.feature_maps(x[chunk], names).items():
+                if not np.isfinite(values).all():
+                    raise TimletError(f"the layer {name} gives values that are not finite on these samples")
+                self.means[name] += channel_means(values) * len(values) / len(x)
+                kept[name].append(_some_of(values.ravel(), _VALUES_KEPT * len(values) // len(x) + 1, chunk.start))
+        self._values = {name: np.concatenate(parts) for name, parts in kept.items()}
+
+    def decs(self, weights_decs: Mapping[str, Array]) -> dict[str, int]:
+        """The format of the input and of each layer: that of least error, as far as no shift becomes negative."""
+        group = _groups(self._body)
+        members = defaultdict(list)
+        for name in self._values:
+            members[group[name]].append(name)
+        chosen = {leader: self._least_error(names) for leader, names in members.items()}
+        for node in self._body:
+            if node.name in weights_decs:
+                finest = chosen[group[node.sources[0]]] + int(weights_decs[node.name].min())
+                chosen[group[node.name]] = min(chosen[group[node.name]], finest)
+        sums = [(group[node.name], group[node.sources[0]]) for node in self._body if isinstance(node.layer, L.Add)]
+        while too_fine := [(total, terms) for total, terms in sums if chosen[total] > chosen[terms]]:
+            chosen[too_fine[0][0]] = chosen[too_fine[0][1]]
+        return {name: chosen[leader] for name, leader in group.items()}
+
+    def as_read(self, name: str) -> Callable[[Array], Array]:
+        """What matters of a layer's values. Before a ReLU, for one, it does no harm that negative ones saturate."""
+        while len(readers := self._readers[name]) == 1 and readers[0] in self._body:
+            name, layer = readers[0].name, readers[0].layer
+            if type(layer) in ACTIVATIONS:
+                activate = runner(layer, {}, (_VALUES_KEPT // 16,))
+                return lambda values: _flat(activate, values)
+            if not (readers[0].spec.view or isinstance(layer, L.MaxPool | L.GlobalMaxPool)):
+                break
+        return np.ravel
+
+    def _least_error(self, names: Sequence[str]) -> int:
+        peak = max(np.abs(self._values[name]).max() for name in names)
+        decs = int(widest_dec(peak or 1.0)) + np.arange(FINER_FORMATS + 1)
+        errors = np.zeros(len(decs))
+        for name in names:
+            read, values = self.as_read(name), self._values[name]
+            exact = read(values)
+            errors += [energy(read(rounded(values, dec)) - exact) / len(values) for dec in decs]
+        return int(decs[errors.argmin()])
+
+
+def channel_means(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1]).mean(0, np.float64)
+
+
+def _flat(activate: Callable[[Array], Array], values: Array) -> Array:
+    width = _VALUES_KEPT // 16
+    return activate(np.resize(values, (-(-values.size // width), width))).ravel()[: values.size]
+
+
+def _some_of(values: Array, count: int, round_: int) -> Array:
+    if len(values) <= count:
+        return values
+    return values[randomness.random_bits(count, 0, "calibration", round_) % np.uint64(len(values))]
+
+
+def _groups(body: Sequence[Node]) -> dict[str, str]:
+    """For each feature map, a leader of those that must share its format."""
+    parent = {INPUT: INPUT} | {node.name: node.name for node in body}
+
+    def leader(name: str) -> str:
+        while parent[name] != name:
+            name = parent[name]
+        return name
+
+    for node in body:
+        has_own_format = rounding_of(node) and not isinstance(node.layer, L.ReLU | L.AvgPool | L.GlobalAvgPool)
+        for name in (*node.sources[1:], *(() if has_own_format else (node.name,))):
+            parent[leader(name)] = leader(node.sources[0])
+    return {name: leader(name) for name in parent}

@@ -1,0 +1,67 @@
+"""Turn a simulated network into the int8 one that it stands for."""
+
+import numpy as np
+
+from timlet.deploy.draft import Arrays, Draft, arrays_of, readers_of, runner, unused_name
+from timlet.deploy.formats import to_steps
+from timlet.deploy.int8_types import int8_type, rounding_of, split_off_tail
+from timlet.errors import TimletError
+from timlet.layers import Layer
+from timlet.layers.integer.base import recast
+from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Input, Int8Lookup
+from timlet.layers.integer.simulated import RoundToFormat, Simulated
+from timlet.network import Network
+from timlet.network.graph import INPUT, Node
+
+
+def is_simulated(network: Network) -> bool:
+    return isinstance(network.nodes[0].layer, RoundToFormat)
+
+
+def freeze(simulated: Network) -> Network:
+    """The int8 network, which gives the same outputs. Each layer takes over the rounding that follows it."""
+    if not is_simulated(simulated):
+        raise TimletError("this network doesn't simulate int8; `simulate` makes one that does")
+    draft, readers, (body, tail) = Draft.after(simulated), readers_of(simulated), split_off_tail(simulated)
+    now: dict[str, str] = {}
+    decs: dict[str, int] = {}
+    for node in body:
+        if isinstance(node.layer, RoundToFormat):
+            if node.sources[0] == INPUT:
+                now[INPUT] = draft.add(node.name, Int8Input(dec=node.layer.dec), [INPUT])
+            now[node.name], decs[node.name] = now[node.sources[0]], node.layer.dec
+            continue
+        input_decs = {decs.get(source) for source in node.sources}
+        if len(input_decs) > 1 or (input_dec := input_decs.pop()) is None:
+            raise TimletError(f"the inputs of the layer {node.name} are not rounded to one format")
+        dec = _dec_after(node, readers[node.name]) if rounding_of(node) else input_dec
+        layer, arrays = _in_int8(node, arrays_of(simulated, node), input_dec, dec)
+        now[node.name], decs[node.name] = draft.add(node.name, layer, [now[s] for s in node.sources], arrays), dec
+    last = body[-1].name
+    floats = draft.add(unused_name("dequantize", simulated), Dequantize(decs[last]), [now[last]])
+    for node in tail:
+        draft.add(node.name, node.layer, [floats])
+    return draft.network()
+
+
+def _dec_after(node: Node, readers: list[Node]) -> int:
+    match [reader.layer for reader in readers]:
+        case [RoundToFormat(dec=dec)]:
+            return dec
+    raise TimletError(f"a round_to_format, and nothing else, must read the layer {node.name}")
+
+
+def _in_int8(node: Node, arrays: Arrays, input_dec: int, dec: int) -> tuple[Layer, Arrays]:
+    layer, kind = node.layer, int8_type(node)
+    if kind is None:
+        return layer, {}
+    if kind is Int8Lookup:
+        inputs = np.ldexp(np.arange(-128, 128, dtype=np.float32), -input_dec)
+        return Int8Lookup(dec=dec), {"table": to_steps(runner(layer, {}, inputs.shape)(inputs[None])[0], dec)}
+    if isinstance(layer, Simulated):
+        filters = node.spec.output[-1]
+        steps = {s: to_steps(arrays[s].reshape(-1, filters), d).reshape(arrays[s].shape) for s, d in layer.decs.items()}
+        return recast(layer, kind, dec=dec, input_dec=input_dec), steps
+    if node.spec.parameters:
+        raise TimletError(f"the weights of the layer {node.name} have no format")
+    return recast(layer, kind, dec=dec, **({"input_dec": input_dec} if kind is Int8Add else {})), {}

@@ -1,0 +1,154 @@
+"""Any network as steps on real values, so that one step can be run again, or with a mistake in it.
+
+An int8 layer becomes its float layer and a `Format`. float32 holds its sums exactly, as in the simulated layers.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from timlet import layers as L
+from timlet.deploy.draft import Array, Arrays, arrays_of, runner, scaling_of, shapes_of
+from timlet.deploy.formats import ROUNDINGS, to_steps
+from timlet.deploy.int8_types import INT8
+from timlet.deploy.packing import PACKED
+from timlet.layers.base import Shape
+from timlet.layers.integer.base import Int8Layer, recast
+from timlet.layers.integer.int8 import Dequantize, Int8Input, Int8Lookup
+from timlet.layers.integer.int8_weighted import Int8Weighted
+from timlet.layers.integer.packed import PackBits, Packed
+from timlet.network import Network
+from timlet.network.graph import INPUT, Node
+
+RAW = "input/raw"
+_FLOAT_OF: dict[type[L.Layer], type[L.Layer]] = {kind: plain for plain, kind in (*INT8.items(), *PACKED.items())}
+
+
+def saturate(steps: Array) -> Array:
+    return steps.clip(-128, 127)
+
+
+def unchanged(values: Array) -> Array:
+    return values
+
+
+@dataclass(frozen=True)
+class Format:
+    dec: int
+    rounding: str
+    overflow: Callable[[Array], Array] = saturate
+
+    @property
+    def step(self) -> float:
+        return 2.0**-self.dec
+
+    def __call__(self, values: Array) -> Array:
+        return (self.overflow(ROUNDINGS[self.rounding](values / self.step)) * self.step).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`compute` is a float layer, which has `arrays`, or a plain function. The result then goes through `format`."""
+
+    name: str
+    sources: tuple[str, ...]
+    shape: Shape
+    input_shape: Shape
+    compute: L.Layer | Callable[..., Array]
+    arrays: Arrays = field(default_factory=dict)
+    format: Format | None = None
+    input_format: Format | None = None
+    image_shape: Shape = ()  # the input's, before any flatten
+    bits: int = 0  # at each pixel, if the output is stored packed
+    is_activation: bool = False
+
+    @cached_property
+    def function(self) -> Callable[..., Array]:
+        return (
+            runner(self.compute, self.arrays, self.input_shape) if isinstance(self.compute, L.Layer) else self.compute
+        )
+
+    def __call__(self, *xs: Array) -> Array:
+        return (self.format or unchanged)(self.function(*xs))
+
+    def around(self, before: Callable[[Array], Array] = unchanged, after: Callable[[Array], Array] = unchanged) -> Self:
+        """The step with a change to its first input, and one to its result before that is rounded."""
+        return replace(self, compute=lambda x, *others: after(self.function(before(x), *others)))
+
+    def then(self, change: Callable[[Array], Array]) -> Self:
+        """The step with a change to its finished output."""
+        return replace(self, compute=lambda *xs: change(self(*xs)), format=None)
+
+    def real(self, stored: Array) -> Array:
+        """The values that a feature map of this step stands for."""
+        if self.bits:
+            pixels = stored.reshape(len(stored), -1, (self.bits + 7) // 8).astype(np.uint8)
+            signs = np.unpackbits(pixels, -1, self.bits, "little") * np.float32(2) - 1
+            return signs.reshape(len(stored), *self.shape)
+        return (stored * (self.format.step if self.format else 1)).astype(np.float32)
+
+
+def steps_of(network: Network) -> dict[str, Step]:
+    mean, std = (values.astype(np.float32) for values in scaling_of(network.settings))
+    shape, stored = network.input_shape, shapes_of(network)
+    steps = {INPUT: Step(INPUT, (RAW,), shape, shape, lambda raw: (raw - mean) / std, image_shape=shape)}
+    views = {node.name for node in network.nodes if node.spec.view}
+    for node in network.nodes:
+        source = steps[node.sources[0]]
+        step = Step(
+            node.name, node.sources, node.spec.output, source.shape, node.layer, arrays_of(network, node),
+            input_format=source.format, image_shape=source.image_shape if source.name in views else source.shape,
+        )  # fmt: skip
+        steps[node.name] = replace(step, **_real_form(node, step, source, stored[source.name], network))
+    return steps
+
+
+def run(steps: Sequence[Step], values: Mapping[str, Array]) -> Array:
+    """The last step's output. `values` has the inputs that none of these steps gives."""
+    values = dict(values)
+    for step in steps:
+        values[step.name] = step(*(values[source] for source in step.sources))
+    return values[steps[-1].name]
+
+
+def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, network: Network) -> dict[str, Any]:
+    layer, arrays = node.layer, step.arrays
+    if node.spec.view:
+        shape = (int(np.prod(source.shape)),) if source.bits else step.shape
+        view = {"compute": lambda x: x.reshape(len(x), *shape), "shape": shape}
+        return view | {"format": source.format and replace(source.format, rounding="half_even"), "bits": source.bits}
+    if isinstance(layer, PackBits):
+        above = np.where(arrays["mask"], np.float32(1), np.float32(-1))
+        sign = {"compute": lambda x: np.where(x > arrays["threshold"], above, -above)}
+        return sign | {"shape": source.shape, "bits": source.shape[-1]}
+    if isinstance(layer, Packed):
+        signs = layer.signs(stored_input, arrays["weights"])
+        return {"compute": recast(layer, _FLOAT_OF[type(layer)]), "arrays": arrays | {"weights": signs}}
+    if isinstance(layer, Int8Layer):
+        return _real_int8(layer, step) | {"format": Format(layer.dec, layer.rounding or "half_even")}
+    if isinstance(layer, Dequantize):
+        return {"compute": unchanged}
+    if isinstance(layer, L.MeanSquaredError):
+        mean, std = network.storage.target_scaling.reshape(2, *step.shape)
+        return {"compute": lambda x: x * std + mean}
+    return {"is_activation": type(layer) in (L.ReLU, L.LeakyReLU, L.Sigmoid, L.Tanh, L.HardSwish)}
+
+
+def _real_int8(layer: Int8Layer, step: Step) -> dict[str, Any]:
+    if isinstance(layer, Int8Input):
+        return {"compute": unchanged}
+    if isinstance(layer, Int8Lookup):
+        assert step.input_format
+        table, dec = np.ldexp(step.arrays["table"], -layer.dec, dtype=np.float32), step.input_format.dec
+        look_up = {"compute": lambda x: table[to_steps(np.nan_to_num(x), dec).astype(int) + 128] + 0 * x}  # keeps NaN
+        return look_up | {"is_activation": True}
+    plain = recast(layer, _FLOAT_OF[type(layer)])
+    arrays = {}
+    if isinstance(layer, Int8Weighted):
+        for slot, decs in (("weights", layer.weights_dec), ("bias", layer.bias_dec)):
+            values = step.arrays[slot].astype(np.float32)
+            arrays[slot] = np.ldexp(values.reshape(-1, step.shape[-1]), np.negative(decs)).reshape(values.shape)
+    return {"compute": plain, "arrays": arrays, "is_activation": isinstance(plain, L.ReLU)}

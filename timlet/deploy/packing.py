@@ -1,0 +1,106 @@
+"""Store a binary network's weights at one bit each, and run it with XOR and popcount."""
+
+import numpy as np
+
+from timlet import layers as L
+from timlet.deploy.draft import Array, Draft, shapes_of
+from timlet.errors import TimletError
+from timlet.layers.integer.base import recast
+from timlet.layers.integer.packed import (
+    PackBits,
+    Packed,
+    PackedConv2D,
+    PackedDense,
+    PackedDepthwiseConv2D,
+    pack_weights,
+)
+from timlet.network import Network
+from timlet.network.graph import INPUT
+from timlet.network.manifest import NetworkSettings
+
+PACKED: dict[type[L.Layer], type[Packed]] = {
+    L.Conv2D: PackedConv2D,
+    L.DepthwiseConv2D: PackedDepthwiseConv2D,
+    L.Dense: PackedDense,
+}
+_FAR = np.float32(1e30)  # beyond any sum, and no batch norm overflows there
+
+
+def is_binary(network: Network) -> bool:
+    return any(_has_binary_weights(node.layer) for node in network.nodes)
+
+
+def pack(network: Network) -> Network:
+    """The same function, ties included. A sign that only binary layers read is packed, with the batch norm before it."""
+    if not is_binary(network):
+        raise TimletError("the network has no layer with binary = true, so there is nothing to pack")
+    draft, shapes = Draft.of(network), shapes_of(network)
+    for node in network.nodes:
+        if type(node.layer) is L.Dropout:
+            draft.bypass(node.name)
+    input_bits = {}
+    for name in [name for name, layer in draft.layers.items() if type(layer) is L.Binarize]:
+        readers = _readers_past_flatten(draft, name)
+        if all(_takes_bits(draft.layers.get(reader)) for reader in readers):
+            _fold_sign(draft, name, shapes[name][-1])
+            input_bits |= dict.fromkeys(readers, shapes[name][-1])
+    for name, layer in draft.layers.items():
+        if _has_binary_weights(layer):
+            draft.layers[name] = recast(layer, PACKED[type(layer)], input_bits=input_bits.get(name))
+            draft.arrays[name]["weights"] = pack_weights(draft.arrays[name]["weights"])
+    return draft.network()
+
+
+def _has_binary_weights(layer: L.Layer | None) -> bool:
+    return type(layer) in PACKED and getattr(layer, "binary", False)
+
+
+def _takes_bits(layer: L.Layer | None) -> bool:
+    return _has_binary_weights(layer) and not isinstance(layer, L.DepthwiseConv2D)
+
+
+def _readers_past_flatten(draft: Draft, name: str) -> list[str]:
+    """The network's output counts as a reader with no name."""
+    found = []
+    for reader in draft.readers(name) or [""]:
+        found += _readers_past_flatten(draft, reader) if type(draft.layers.get(reader)) is L.Flatten else [reader]
+    return found
+
+
+def _fold_sign(draft: Draft, name: str, channels: int) -> None:
+    chain = [name]
+    while type(draft.layers.get(source := draft.source(chain[0]))) in (L.BatchNorm, L.Rescale):
+        if len(draft.readers(source)) > 1:
+            break
+        chain.insert(0, source)
+    rule = Draft(NetworkSettings((channels,), scaling="none"))
+    for before, link in zip([INPUT, *chain], chain, strict=False):
+        rule.add(link, draft.layers[link], [before], draft.arrays[link])
+    thresholds, mask = _thresholds(rule.network())
+    for link in chain[:-1]:
+        draft.bypass(link)
+    draft.add(name, PackBits(), [draft.source(name)], {"threshold": thresholds, "mask": mask * np.uint32(0xFFFFFFFF)})
+
+
+def _thresholds(rule: Network) -> tuple[Array, Array]:
+    """For each channel, the last float32 before the sign flips, and whether it is +1 above that.
+
+    A formula would round differently from the layers, and sums of signs do hit ties. So this bisects with the layers
+    themselves, over the floats in their order.
+    """
+
+    def is_plus(ranks: Array) -> Array:
+        return rule.predict(_float_at(ranks)[None])[0] > 0
+
+    high = np.full(rule.input_shape, _FAR.view(np.int32), np.int64)
+    low, above = -high, is_plus(high)
+    while (high - low > 1).any():
+        middle = (low + high) // 2
+        flipped = is_plus(middle) == above
+        low, high = np.where(flipped, low, middle), np.where(flipped, middle, high)
+    thresholds = _float_at(low)
+    return np.where(np.abs(thresholds) < np.finfo(np.float32).tiny, 0, thresholds), above  # denormals count as 0
+
+
+def _float_at(ranks: Array) -> Array:
+    return np.abs(ranks).astype(np.int32).view(np.float32) * np.sign(ranks).astype(np.float32)

@@ -1,0 +1,58 @@
+import os
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+from timlet import io
+from timlet.errors import TimletError, at
+from timlet.interop.nnom.arena import block_sizes
+from timlet.interop.nnom.graph import Graph
+from timlet.interop.nnom.header import header_text
+from timlet.io import commit
+from timlet.layers.integer.int8 import Dequantize, Int8Input
+from timlet.layers.integer.packed import Packed
+from timlet.loading import load_trained
+from timlet.network import Network
+
+
+@dataclass(frozen=True)
+class NnomExport:
+    """Flash holds the weights, biases, formats and tables. RAM holds NNoM's arena, the input and the output.
+
+    Neither counts NNoM's own code and structs. The arena is that of its portable C on a 32-bit processor.
+    """
+
+    path: Path
+    flash_bytes: int
+    ram_bytes: int
+    arena_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"Flash: {self.flash_bytes:,} bytes of constants. RAM: {self.ram_bytes:,} bytes, "
+            f"of which NNoM's arena is {self.arena_bytes:,}. NNoM's own code and structs come on top."
+        )
+
+
+def export_nnom(source: io.Source | Network, out: str | os.PathLike[str]) -> NnomExport:
+    """Write an int8 network as a C header: `out` itself if that ends in .h, and otherwise `weights.h` in that folder."""
+    network, path = load_trained(source, "exporting"), Path(out).expanduser()
+    _check_is_int8(network)
+    graph = Graph(network)
+    blocks = block_sizes(graph.layers)
+    text = header_text(network, graph, len(blocks))
+    path = path if path.suffix.lower() == ".h" else path / "weights.h"
+    with at(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        commit.replace_file(path, text.encode())
+    buffers = prod(network.input_shape) + prod(graph.last.spec.output)
+    return NnomExport(path, graph.flash_bytes, sum(blocks) + buffers, sum(blocks))
+
+
+def _check_is_int8(network: Network) -> None:
+    for node in network.nodes:
+        if isinstance(node.layer, Packed):
+            raise TimletError(f"the layer {node.name} ({node.layer.type}): NNoM has no binary layers")
+    ends = [isinstance(node.layer, Dequantize) for node in network.nodes]
+    if not isinstance(network.nodes[0].layer, Int8Input) or sum(ends) != 1:
+        raise TimletError("NNoM runs int8 networks, and this is not one; `timlet quantize` makes one from it")

@@ -1,0 +1,146 @@
+"""Make a network for a device from a checkpoint and data: the command `quantize`."""
+
+import os
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from timlet import io, randomness
+from timlet.datasets import Data
+from timlet.deploy import freeze, pack, simulate
+from timlet.deploy.freezing import is_simulated
+from timlet.deploy.packing import is_binary
+from timlet.deploy.simulation import LayerLoss
+from timlet.errors import TimletError
+from timlet.inputs import Inputs, inputs_for
+from timlet.kernels.buffers import blocks
+from timlet.layers import CostLayer
+from timlet.loading import load_trained
+from timlet.network import Network
+from timlet.settings import Count, checked
+from timlet.trainer.optimizers import Adam
+from timlet.trainer.trainer import Trainer
+
+PathLike = str | os.PathLike[str]
+CALIBRATION_SAMPLES = 512
+FINE_TUNING_RATE = 1e-4
+_MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
+_SAMPLES_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Before and after, on the same samples. Accuracy and cost need labels; `agreement` doesn't.
+
+    `agreement` is the share of samples that keep their likeliest class.
+    """
+
+    description: str
+    samples: int
+    agreement: float | None
+    accuracy_before: float | None = None
+    accuracy_after: float | None = None
+    cost_before: float | None = None
+    cost_after: float | None = None
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """`kind` is "int8" or "packed". `losses` is from before any fine-tuning, and has the worst layer first."""
+
+    network: Network
+    kind: str
+    bytes_before: int
+    bytes_after: int
+    path: Path | None = None
+    scores: Scores | None = None
+    calibration_samples: int = 0
+    equalised: bool = False
+    corrected_biases: bool = False
+    losses: list[LayerLoss] = field(default_factory=list)
+
+
+def quantize(
+    source: io.Source | Network,
+    data: Data | None = None,
+    out: PathLike | None = None,
+    *,
+    per_channel: bool = False,
+    samples: int = CALIBRATION_SAMPLES,
+    epochs: int | None = None,
+    run_dir: PathLike | None = None,
+    learning_rate: float = FINE_TUNING_RATE,
+    progress: bool = True,
+) -> Quantized:
+    """An int8 network, calibrated on `samples` of the training data, and scored on the test data if there is any.
+
+    With `epochs`, it is first fine-tuned in its own arithmetic, in the run `run_dir`; the same call again resumes that.
+    A binary network is packed instead, and a fine-tuning run only frozen. Neither of those needs data.
+    """
+    snapshot = source if isinstance(source, Network) else io.read(source, level=2)
+    before = load_trained(snapshot, "quantising")
+    _check_request(before, None if isinstance(snapshot, Network) else snapshot.path, out, epochs, run_dir)
+    details: dict[str, Any] = {}
+    if is_binary(before):
+        after = pack(before)
+    elif is_simulated(before):
+        after = freeze(before)
+    elif data is None:
+        raise TimletError("say what to calibrate on: --data. It needs no labels")
+    else:
+        x = _some_samples(before, inputs_for(before, data, labels="unused", prefer="train"), samples)
+        simulation = simulate(before, x, per_channel=per_channel)
+        if epochs is not None:
+            run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
+            trainer = Trainer(simulation.network, Adam(learning_rate), run_dir=run_dir)
+            trainer.fit(data, epochs=epochs, progress=progress)
+        after = freeze(simulation.network)
+        details = {key: value for key, value in vars(simulation).items() if key != "network"}
+        details["calibration_samples"] = len(x)
+    scores = None if data is None else _scores(before, after, data)
+    kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out)
+    return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
+
+
+def _check_request(
+    network: Network, path: Path | None, out: PathLike | None, epochs: int | None, run_dir: PathLike | None
+) -> None:
+    if not all(node.layer.trainable for node in network.nodes):
+        raise TimletError("this network is quantised already")
+    if path and out is not None and Path(out).expanduser().resolve().is_relative_to(path.resolve()):
+        raise TimletError(f"{out}: won't write over or inside the checkpoint that is being quantised")
+    if epochs is not None and (is_binary(network) or is_simulated(network)):
+        raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
+    if epochs is None and run_dir is not None:
+        raise TimletError("a run is only for fine-tuning, so say for how many epochs: --epochs")
+
+
+def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
+    largest = max(prod(shape) for shape in (network.input_shape, *(node.spec.output for node in network.nodes)))
+    count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
+    return found.x[np.sort(randomness.permutation(len(found.x), network.settings.seed, "calibration", 0)[:count])]
+
+
+def _scores(before: Network, after: Network, data: Data) -> Scores:
+    cost = before.nodes[-1].layer
+    found = inputs_for(before, data, labels="optional" if isinstance(cost, CostLayer) else "unused")
+    scores = Scores(found.description, len(found.x), None)
+    if before.output_shape[-1] > 1 and getattr(cost, "labels", "classes") == "classes":
+        same = 0.0
+        for chunk in blocks(len(found.x), _SAMPLES_AT_ONCE):
+            old, new = (network.predict(found.x[chunk]).argmax(-1) for network in (before, after))
+            same += (old == new).sum() / old[0].size
+        scores = replace(scores, agreement=float(same / len(found.x)))
+    if found.y is None:
+        return scores
+    was, now = (network.evaluate_checked(found.x, found.y) for network in (before, after))
+    return replace(
+        scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
+    )
+
+
+def _bytes(network: Network) -> int:
+    return sum(values.nbytes for values in network.parameters.values())
