@@ -158,6 +158,15 @@ def test_a_fault_far_down_is_found(cell, message):
         load("a,label\n" + "1.5,0\n" * 250_000 + cell + "\n" + "2,1\n" * 20_000)
 
 
+def test_a_table_that_is_large_enough_to_be_read_in_parts():
+    rows = "".join(f"{n % 7}.25,{'ab'[n % 2]},{n % 5 or ''}\r\n" for n in range(70)) * 9000
+    x, y = load(f"x,label,gaps\r\n{rows}").train
+    assert np.array_equal(np.asarray(x)[:, 0], np.arange(630_000) % 7 + 0.25)
+    assert np.array_equal(y, np.arange(630_000) % 2)
+    with pytest.raises(TimletError, match="line 630002 has 2 cells"):
+        load(f"x,label,gaps\r\n{rows}1,a\r\n1,a,1\r\n")
+
+
 def test_a_small_file_that_unpacks_hugely_is_refused():
     with pytest.raises(TimletError, match="more than 128 MiB of text"):
         load(gzip.compress(b"0" * (1 << 20)) * 200)

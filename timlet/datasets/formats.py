@@ -34,7 +34,8 @@ def read_file(path: Path, options: DataSettings, known: Encoding) -> Dataset:
         return numpy_files.read_npy(path, options)
     if images.is_image(name):
         return Dataset(Split(images.ImageFiles([str(path)], str(path), options.resize)))
-    start = text_files.start_of(path, 4)
+    with at(path):
+        start = text_files.start_of(path, 4)
     if ending in _HDF5_ENDINGS or start == b"\x89HDF":
         from timlet.datasets import hdf5_files  # loads h5py
 
@@ -43,14 +44,14 @@ def read_file(path: Path, options: DataSettings, known: Encoding) -> Dataset:
         return cifar.read(path, options.label)
     if idx.is_idx(start):
         return Dataset(idx.read_pair(path))
-    text = text_files.read_text(path)
-    if images.is_list(text):
-        return images.read_list(path, text, options)
+    text = text_files.Text(path)
+    if images.is_list(text.head):
+        return images.read_list(path, text.whole, options)
     from timlet.datasets.tables.parsing import parse  # loads pandas
 
     names = [column.name for column in known.columns or () if column.role == "input"] or listed(options.label)
     expected = [name for name in names if isinstance(name, str) and not name.removeprefix("-").isdecimal()]
-    return Dataset(Split(parse(str(path), text, options, expected)))
+    return Dataset(Split(parse(text, options, expected)))
 
 
 def reader_of_files(folder: Path) -> Callable[[DataSettings, Encoding], Dataset] | None:

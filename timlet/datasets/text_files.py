@@ -2,7 +2,9 @@
 
 import contextlib
 import gzip
+import mmap
 import zlib
+from functools import cached_property
 from pathlib import Path
 
 from timlet.errors import TimletError, at
@@ -10,27 +12,70 @@ from timlet.errors import TimletError, at
 MAX_BYTES = 4 << 30
 _ALWAYS_UNPACKED = 128 << 20
 _BEST_COMPRESSION = 300  # tables of mostly zeros reach about 100
+_HEAD_LINES, _HEAD_BYTES = 120, 4 << 20
+_GZIP = b"\x1f\x8b"
+
+
+class Text:
+    """A file's text, with any line end as a line feed. Most tables never need more of it than the `head`."""
+
+    def __init__(self, path: Path) -> None:
+        self.name, self.path = str(path), path.absolute()
+
+    @cached_property
+    def whole(self) -> str:
+        with at(self.name):
+            size = self.path.stat().st_size
+            limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
+            if size > limit or len(content := start_of(self.path, limit + 1)) > limit:
+                raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
+            text = _with_line_feeds(_decoded(content))
+            if (zero := text.find("\0")) >= 0:
+                line = text.count("\n", 0, zero) + 1
+                raise TimletError(
+                    f"line {line} holds a zero byte, so this is not a table, nor any other format of data"
+                )
+        return text
+
+    @cached_property
+    def head(self) -> list[str]:
+        """The first whole lines."""
+        start = self.whole[:_HEAD_BYTES] if self._plain_start is None else self._plain_start
+        lines = start.split("\n", _HEAD_LINES)
+        return lines[:-1] if len(lines) > _HEAD_LINES or len(start) >= _HEAD_BYTES else lines
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether another library can be left to read it as UTF-8."""
+        return self._plain_start is not None
+
+    @cached_property
+    def _plain_start(self) -> str | None:
+        with (
+            at(self.name),
+            self.path.open("rb") as file,
+            contextlib.suppress(ValueError),  # it is empty, or not UTF-8
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            start = content[: content.rfind(b"\n", 0, _HEAD_BYTES) + 1 if len(content) > _HEAD_BYTES else None]
+            if start and not start.startswith(_GZIP) and content.find(b"\0") < 0:
+                return _with_line_feeds(start.decode())
+        return None
 
 
 def start_of(path: Path, count: int) -> bytes:
     """The first bytes, unpacked."""
-    with at(path):
-        return _content(path, count)
-
-
-def read_text(path: Path) -> str:
-    """With any line end as a line feed."""
-    with at(path):
-        size = path.stat().st_size
-        limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
-        if size > limit or len(content := _content(path, limit + 1)) > limit:
-            raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
-        text = _decoded(content).removeprefix("\ufeff")
-        text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-        if (zero := text.find("\0")) >= 0:
-            line = text.count("\n", 0, zero) + 1
-            raise TimletError(f"line {line} holds a zero byte, so this is not a table, nor any other format of data")
-    return text
+    with path.open("rb") as file:
+        if not file.peek(2).startswith(_GZIP):
+            return file.read(min(count, path.stat().st_size))
+        parts, unpacked = [], gzip.GzipFile(fileobj=file)
+        try:
+            while count and (part := unpacked.read(min(count, 16 << 20))):
+                parts.append(part)
+                count -= len(part)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise TimletError(f"the gzip data is cut short or damaged ({error})") from error
+        return b"".join(parts)
 
 
 def _decoded(content: bytes) -> str:
@@ -44,15 +89,6 @@ def _decoded(content: bytes) -> str:
         raise TimletError(f"its text is cut short or damaged ({error})") from error
 
 
-def _content(path: Path, most: int) -> bytes:
-    with path.open("rb") as file:
-        if file.peek(2)[:2] != b"\x1f\x8b":
-            return file.read(min(most, path.stat().st_size))
-        parts, unpacked = [], gzip.GzipFile(fileobj=file)
-        try:
-            while most and (part := unpacked.read(min(most, 16 << 20))):
-                parts.append(part)
-                most -= len(part)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise TimletError(f"the gzip data is cut short or damaged ({error})") from error
-        return b"".join(parts)
+def _with_line_feeds(text: str) -> str:
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

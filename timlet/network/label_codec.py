@@ -87,7 +87,8 @@ class LabelCodec:
         unknown = [name for name in labels.classes or () if name not in self._classes]
         if unknown and self._names_could_match(labels):
             say(
-                f"The network has no class called {unknown[0]!r}, so labels match its outputs by number and not by name."
+                f"The network has no class called {unknown[0]!r}, "
+                "so labels match its outputs by number and not by name."
             )
 
     def _names_could_match(self, labels: Labels) -> bool:

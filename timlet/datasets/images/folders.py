@@ -1,6 +1,7 @@
 """Find images and their classes: one folder for each class, or a list of `path label` lines."""
 
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from timlet.messages import counted, say
 from timlet.names import in_order, number_of_name, some_of, tidy
 
 _DEEPEST = 16
+_LONGEST_LINE = 1024
 
 
 def read_folder(folder: Path, options: DataSettings) -> Dataset:
@@ -40,14 +42,14 @@ def all_under(folder: Path) -> ImageFiles:
     return ImageFiles(images, f"{folder}/**")
 
 
-def is_list(text: str) -> bool:
-    first = next(iter(_entries(text[: 1 << 16])), None)
-    return first is not None and is_image(first[1]) and not re.search("[,;\t].*[,;\t]", first[1])
+def is_list(lines: list[str]) -> bool:
+    first = next(_entries(line[:_LONGEST_LINE] for line in lines), None)
+    return first is not None and is_image(first[1]) and not re.search("[;\t]|,.*,", first[1] + first[2])
 
 
 def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
     """Caffe's form. A path starts from the list's folder."""
-    entries = _entries(text)
+    entries = list(_entries(text.split("\n")))
     labelled = entries[0][2] != ""
     for line, image, label in entries:
         if not is_image(image) or bool(label) != labelled:
@@ -62,15 +64,13 @@ def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
     return Dataset(Split(images, (labels if None in numbers else np.array(numbers)) if labelled else None))
 
 
-def _entries(text: str) -> list[tuple[int, str, str]]:
+def _entries(lines: Iterable[str]) -> Iterator[tuple[int, str, str]]:
     """Each line's number, path and label. Both may hold spaces, so the path ends with an image's extension."""
-    entries = []
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in enumerate(lines, start=1):
         if (line := line.strip().replace("\\", "/").replace('"', "")) and not line.startswith("#"):
             gaps = (gap for gap in re.finditer(r"[\s,;]+|$", line) if is_image(line[: gap.start()]))
             gap = next(gaps, None)
-            entries.append((number, line[: gap.start()], tidy(line[gap.end() :])) if gap else (number, line, ""))
-    return entries
+            yield (number, line[: gap.start()], tidy(line[gap.end() :])) if gap else (number, line, "")
 
 
 def _inside_wrappers(folder: Path) -> Path:

@@ -23,10 +23,7 @@ def is_missing(cell: str) -> bool:
 
 def marks_that_fit(cell: str) -> str:
     """The decimal marks with which it is a number. Both fit 12 and 1,234, and none fits a word."""
-    if cell.isascii() and cell.isdigit():
-        return ".,"
-    bare = _bare(cell)
-    return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(bare))
+    return _marks_of(cell) or _marks_of(_bare(cell))
 
 
 def is_number(cell: str) -> bool:
@@ -42,6 +39,10 @@ def proven_mark(cells: Iterable[str]) -> str | None:
     fits = [marks_that_fit(cell) for cell in cells]
     points, commas = fits.count("."), fits.count(",")
     return None if points == commas == 0 else "," if commas > points else "."
+
+
+def _marks_of(text: str) -> str:
+    return "".join([mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)])
 
 
 def _bare(cell: str) -> str:

@@ -11,7 +11,7 @@ from timlet.datasets.tables.lines import Row, check_width, rows_of
 from timlet.errors import TimletError
 
 MAX_COLUMNS = 1 << 17
-_HEAD_LINES, _HEAD_CHARACTERS, _HEAD_CELLS = 200, 4 << 20, 1 << 15
+_HEAD_CELLS = 1 << 15
 _TITLE_ROWS = 30
 
 
@@ -30,17 +30,15 @@ class Layout:
     decimal: str | None
     wordy: list[int]
     doubtful: list[int]
+    has_spaces: bool
 
 
-def layout_of(text: str, header: bool | None, expected: Collection[str]) -> Layout:
+def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) -> Layout:
     """`expected` has names that the header would hold. `header` says whether there is one, if that is known."""
-    lines = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)
-    is_cut = len(lines) > _HEAD_LINES or len(text) > _HEAD_CHARACTERS
-    lines = lines[:-1] if is_cut else lines
     separator = _separator(lines)
     rows = list(rows_of((f"{line}\n" for line in lines), separator))
     if not rows:
-        raise TimletError("its first lines are empty, or too long" if is_cut else "it is empty")
+        raise TimletError("it is empty, or its first lines are empty or over 4 MiB long")
     widths = Counter(len(row.cells) for row in rows if not row.is_comment or len(rows) == 1)
     width = max(widths, key=lambda count: (widths[count], count), default=len(rows[-1].cells))
     if width > MAX_COLUMNS:
@@ -64,7 +62,8 @@ def layout_of(text: str, header: bool | None, expected: Collection[str]) -> Layo
     decimal = cells.proven_mark(cell for i in numeric for cell in columns[i])
     wordy = [i for i in set(range(width)) - set(numeric) if 2 * len(set(columns[i])) <= len(columns[i]) > 0]
     doubtful = [i for i in numeric if "." in "".join(columns[i])] if separator == ";" and not decimal else []
-    return Layout(separator, width, title, names, data[0].line, decimal, wordy, doubtful)
+    has_spaces = separator == " " or any(f"{separator} " in f"{separator}{line}" for line in lines)
+    return Layout(separator, width, title, names, data[0].line, decimal, wordy, doubtful, has_spaces)
 
 
 def _separator(lines: list[str]) -> str:

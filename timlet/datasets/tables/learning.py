@@ -95,9 +95,9 @@ def _is_row_id(name: str, cells: Cells) -> bool:
     if rows < (2 if is_named else _FEWEST_ROWS_TO_JUDGE):
         return False
     if cells.words is not None:
-        return (is_named or cells.is_text) and cells.distinct() > max(
-            0.9 * int((values >= 0).sum()), 1 if is_named else 9
-        )
+        if len(cells.words) < (2 if is_named else _FEWEST_ROWS_TO_JUDGE):
+            return False
+        return (is_named or cells.is_text) and cells.distinct() > 0.9 * int((values >= 0).sum())
     if not is_named and not (np.floor(values[:100]) == values[:100]).all():
         return False
     counts_rows = values.min() in (0, 1) and rows - 1 <= values.max() <= 1.1 * rows

@@ -3,9 +3,11 @@
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,24 +19,27 @@ from timlet.datasets.tables.column import Cells
 from timlet.datasets.tables.layout import Layout, layout_of
 from timlet.datasets.tables.lines import Row, check_width, rows_of
 from timlet.datasets.tables.table import Table
+from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
 from timlet.messages import counted, say
 from timlet.names import tidy
 
 
-def parse(origin: str, text: str, options: DataSettings, expected: Collection[str]) -> Table:
+def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
     """`expected` has names that the header would hold."""
-    with at(origin):
-        layout = layout_of(text, options.header, expected)
+    head = text.head
+    with at(text.name):
+        layout = layout_of(head, options.header, expected)
         layout = replace(layout, decimal=options.decimal or layout.decimal)
-        body = _body(text, layout)
-        columns = _columns(body, layout)
+        columns = _straight_from_file(text.path, layout) if text.is_plain else None
+    body = b"" if columns else _body(text, layout)
+    with at(text.name):
         names = layout.names or [str(position) for position in range(layout.width)]
-        table = Table.of(origin, names, columns, options, has_header=layout.names is not None)
+        table = Table.of(text.name, names, columns or _checked(body, layout), options, layout.names is not None)
     if layout.title:
         lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
-        say(f"{origin}: skipped {lines} above the table: {start!r}")
-    return replace(table, row_name=lambda row: f"line {next(islice(_rows(body, layout), row, None)).line}")
+        say(f"{text.name}: skipped {lines} above the table: {start!r}")
+    return replace(table, row_name=partial(_line_of, text.path, layout))
 
 
 def from_frame(frame: pd.DataFrame, options: DataSettings) -> Table:
@@ -43,13 +48,44 @@ def from_frame(frame: pd.DataFrame, options: DataSettings) -> Table:
         return Table.of("the data frame", [tidy(str(name)) for name in frame], columns, options, has_header=True)
 
 
-def _body(text: str, layout: Layout) -> bytes:
+def _straight_from_file(path: Path, layout: Layout) -> list[Cells] | None:
+    """pandas is quickest given a path, which it reads on several threads. None if anything needs a closer look."""
+    if layout.title or layout.first_line > 2:
+        return None
+    kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
+    try:
+        frame = _read(path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    if any(_is_mixed(column) for _, column in frame.items()):
+        return None
+    columns = [_cells_of(column, layout.decimal) for _, column in frame.items()]
+
+    def body() -> bytes:
+        return path.read_bytes().split(b"\n", layout.first_line - 1)[-1]
+
+    has_empty_row = columns[-1].missing.any() and np.logical_and.reduce([column.missing for column in columns]).any()
+    return None if has_empty_row or _may_be_ragged(body, layout, columns) else columns
+
+
+def _checked(body: bytes, layout: Layout) -> list[Cells]:
+    try:
+        series = dict(_read(io.BytesIO(body), layout, dtype=dict.fromkeys(layout.doubtful, str)).items())
+    except (ValueError, OverflowError) as error:
+        _check_rows(body, layout)
+        raise TimletError(f"not a readable table ({error})") from error
+    if mixed := [position for position, column in series.items() if _is_mixed(column)]:
+        series |= dict(_read(io.BytesIO(body), layout, dtype=str, usecols=mixed).items())
+    columns = [_cells_of(column, layout.decimal) for column in series.values()]
+    if _may_be_ragged(lambda: body, layout, columns):
+        _check_rows(body, layout)
+    return columns
+
+
+def _body(text: Text, layout: Layout) -> bytes:
     """From the first row of data on. Rows of nothing but separators are made empty lines, which pandas skips."""
-    start = 0
-    for _ in range(layout.first_line - 1):
-        start = text.index("\n", start) + 1
     nothing = rf'\n(?:[ \t\xa0`{re.escape(layout.separator)}]|"")+(?![^\n])'
-    return re.sub(nothing, "\n", text[start:]).encode(errors="replace")
+    return re.sub(nothing, "\n", text.whole.split("\n", layout.first_line - 1)[-1]).encode(errors="replace")
 
 
 def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
@@ -57,30 +93,22 @@ def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
     return rows_of(lines, layout.separator, layout.first_line, strict)
 
 
-def _columns(body: bytes, layout: Layout) -> list[Cells]:
-    try:
-        frame = _read(body, layout, dtype=dict.fromkeys([*layout.wordy, *layout.doubtful], "category"))
-    except (ValueError, OverflowError) as error:
-        _check_rows(body, layout)
-        raise TimletError(f"not a readable table ({error})") from error
-    series = dict(frame.items())
-    if mixed := [position for position, column in series.items() if _is_mixed(column)]:
-        series |= dict(_read(body, layout, dtype=str, usecols=mixed).items())
-    columns = [_cells_of(column, layout.decimal) for column in series.values()]
-    if _may_be_ragged(body, layout, columns):
-        _check_rows(body, layout)
-    return columns
+def _line_of(path: Path, layout: Layout, row: int) -> str:
+    """Only a message needs it, so the file is read again."""
+    found = next(islice(_rows(_body(Text(path), layout), layout), row, None), None) if path.is_file() else None
+    return f"line {found.line}" if found else f"row {row}"
 
 
-def _read(body: bytes, layout: Layout, **options: Any) -> pd.DataFrame:
+def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataFrame:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again, as text
         return pd.read_csv(
-            io.BytesIO(body),
+            source,
             sep=layout.separator,
             decimal="," if layout.decimal == "," != layout.separator else ".",
+            header=None,
             names=range(layout.width),
-            skipinitialspace=True,
+            skipinitialspace=layout.has_spaces or not isinstance(source, Path),  # it slows pandas by a third
             keep_default_na=False,
             na_values=cells.MISSING,
             **options,
@@ -93,23 +121,24 @@ def _is_mixed(column: "pd.Series[Any]") -> bool:
 
 def _cells_of(column: "pd.Series[Any]", decimal: str | None) -> Cells:
     if column.dtype.kind in "iuf":
-        return Cells(
-            column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
-        )
-    positions, words = pd.factorize(column)
+        is_numpys = isinstance(column.dtype, np.dtype)
+        return Cells(column.to_numpy() if is_numpys else column.to_numpy(float, na_value=np.nan))
+    categorical = column.array if isinstance(column.array, pd.Categorical) else None
+    positions, words = pd.factorize(column) if categorical is None else (categorical.codes, categorical.categories)
     return Cells(positions.astype(np.int32), list(map(str, words.tolist())), decimal)
 
 
-def _may_be_ragged(body: bytes, layout: Layout, columns: list[Cells]) -> bool:
+def _may_be_ragged(body: Callable[[], bytes], layout: Layout, columns: list[Cells]) -> bool:
     """pandas pads a short row with missing cells, and lets a stray quotation mark swallow rows."""
     separator, quoted = layout.separator, 0
-    for column in columns if b'"' in body else ():
-        if "\n" in (text := "".join(column.words or ())):
+    for column in columns:
+        text = "".join(words := column.words or ())
+        if "\n" in text or "\r" in text:
             return True
         if separator in text:
-            quoted += int(np.array([*(word.count(separator) for word in column.words or ()), 0])[column.values].sum())
+            quoted += int(np.array([*(word.count(separator) for word in words), 0])[column.values].sum())
     separators = len(columns[-1].values) * (layout.width - 1) + quoted
-    return bool(columns[-1].missing.any()) and (separator == " " or body.count(separator.encode()) != separators)
+    return bool(columns[-1].missing.any()) and (separator == " " or body().count(separator.encode()) != separators)
 
 
 def _check_rows(body: bytes, layout: Layout) -> None:
