@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import files_of, flip_bit
+from tests.support import files_of, flip_bit, python
 from timlet import layers as L
 from timlet.trainer.frame_loop import frames
 
@@ -98,3 +98,16 @@ def test_a_network_trained_on_mnist_reads_tidls_digits(real_files, command):
     assert outputs.tobytes() == trainer.predict(np.fromfile(images, np.uint8).reshape(10, 28, 28, 1)).tobytes()
     labels = np.fromfile(real_files / "frames" / "digits10_labels_10x1.y", np.uint8)
     assert np.sum(outputs.argmax(1) == labels) >= 7
+
+
+def test_a_full_disk_gives_a_message_and_leaves_nothing(network):
+    frames(network, "in.y")  # so that its kernels are in the cache
+    before = files_of(".")
+    script = """
+import resource, timlet.cli
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+for count in ("5", "5000"):
+    timlet.cli.main(["frames", "net", "--input", "in.y", "--output", "out.bin", "--quiet", "--count", count])
+"""
+    assert python("-B", "-c", script) == ("", "timlet: out.bin: File too large\n" * 2)
+    assert files_of(".") == before

@@ -146,3 +146,12 @@ def test_verify_checks_every_checkpoint_of_a_run(digits):
     assert "level3.bin: the array 'input/raw'" in verdicts[0].damage
     flip_bit("run/step-00000039/level3.bin", -1)
     assert Path(timlet.inspect("run").path).name == "step-00000026"
+
+
+def test_best_and_last_mean_what_they_do_for_loading(digits, command):
+    trainer = timlet.Trainer(small_network(), timlet.Adam(0.3), 100, "run", early_stopping=timlet.EarlyStopping(1))
+    result = trainer.fit(digits, epochs=50)
+    assert timlet.inspect("run").level == 2
+    assert timlet.diff("run", timlet.load("run").snapshot()).equal
+    assert f"best weights, from step {result.best.step}" in command("inspect run").err
+    assert f"At step {result.step}" in command("inspect run --last").out

@@ -11,7 +11,6 @@ from timlet.errors import TimletError
 from timlet.io.opening import open_stored
 from timlet.io.sources import Which, is_recipe
 from timlet.io.stored import Stored
-from timlet.loading import load
 from timlet.messages import counted, say
 
 _DIFFERENCES_SHOWN = 10
@@ -65,6 +64,8 @@ def inspect(a: Namespace) -> int:
 
 
 def _inspect_recipe(a: Namespace) -> int:
+    from timlet.loading import load  # slow to import, and a checkpoint needs no layer's code
+
     summary = load(a.checkpoint).summary()
     if a.json:
         print_json(summary)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -75,7 +75,9 @@ def frames(
     differing, first = 0, None
     with contextlib.ExitStack() as files:
         expected = None if reference is None else files.enter_context(_opened(Path(reference).expanduser()))
-        written = None if output is None else _created(files, Path(output).expanduser(), [input, reference])
+        written = (
+            None if output is None else files.enter_context(_created(Path(output).expanduser(), [input, reference]))
+        )
         frame_bytes = compute(np.zeros((1, *network.input_shape), np.float32)).nbytes  # so frame 0 compiles nothing
         known_bytes = os.fstat(expected.fileno()).st_size if expected else 0
         period = in_file if known_bytes == in_file * frame_bytes else total  # a reference may wrap with the input
@@ -85,8 +87,7 @@ def frames(
             y = compute(x)[0]
             computed = perf_counter()
             if written:
-                with at(output):
-                    written.write(y.tobytes())
+                written.write(y.tobytes())
             if expected and (mismatch := compare_frame(index, y, expected, index % period * frame_bytes)):
                 differing, first = differing + 1, first or mismatch
             compute_ms, host_ms = 1e3 * (computed - loaded), 1e3 * (perf_counter() - started)
@@ -115,13 +116,20 @@ def _opened(path: Path) -> BinaryIO:
         return path.open("rb")
 
 
-def _created(files: contextlib.ExitStack, path: Path, read: list[PathLike | None]) -> BinaryIO:
+@contextlib.contextmanager
+def _created(path: Path, read: list[PathLike | None]) -> Iterator[BinaryIO]:
     with at(path):
         if path.exists() and any(other and path.samefile(Path(other).expanduser()) for other in read):
             raise TimletError("the outputs would replace a file that is being read; name another")
         if path.exists() and not path.is_file():
             raise TimletError("the outputs go to a plain file, and this is not one")
-        return files.enter_context(files.enter_context(commit.new_file(path)).open("wb"))
+    try:
+        with commit.new_file(path) as aside, aside.open("wb") as file:
+            yield file
+    except BrokenPipeError:  # of whoever prints the frames
+        raise
+    except OSError as error:
+        raise TimletError(f"{path}: {error.strerror}") from error
 
 
 class _Timings:
