@@ -10,6 +10,7 @@ from timlet.loading import load
 from timlet.network import Network, Scaling
 from timlet.network.gradient_check import check_gradients
 from timlet.network.heads import with_head
+from timlet.ranks import rank
 from timlet.threads import set_threads
 from timlet.trainer import (
     SGD,
@@ -31,6 +32,7 @@ from timlet.trainer import (
     train,
 )
 from timlet.trainer.frame_loop import frames
+from timlet.trainer.profiling import profile
 from timlet.trainer.replaying import replay
 from timlet.trainer.tracing import dump
 from timlet.version import __version__
@@ -75,6 +77,8 @@ __all__ = [
     "load",
     "load_parameters",
     "predict",
+    "profile",
+    "rank",
     "replay",
     "report",
     "resume",

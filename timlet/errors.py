@@ -17,6 +17,11 @@ class DivergedError(TimletError):
     """A step gave a cost or a gradient that is not finite. The weights are as they were before it."""
 
 
+def is_echo(error: BaseException) -> bool:
+    """Whether another rank has the same error, and is the one to show it."""
+    return getattr(error, "is_echo", False)
+
+
 @contextlib.contextmanager
 def at(place: object) -> Iterator[None]:
     """Put `place` before the message of any timlet error, and report a failed file operation the same way."""

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+from timlet.ranks import rank
+
 
 def printable(text: object) -> str:
     """Text with control characters spelled out, so that a name in a file can't drive the terminal."""
@@ -12,7 +14,8 @@ def printable(text: object) -> str:
 def say(message: str) -> None:
     from tqdm import tqdm  # slow to import, and the commands that only read files never need it
 
-    tqdm.write(printable(message), file=sys.stderr)
+    if rank() == 0:  # ranks that train together would all say the same
+        tqdm.write(printable(message), file=sys.stderr)
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -1,25 +1,54 @@
 """How many threads train and predict. The count changes the speed, and never a result."""
 
+import contextlib
+import functools
+import math
 import operator
 import os
+from pathlib import Path
 
 from timlet.errors import TimletError
 
 MAX_THREADS = 256
-_count: int | None = None
+_CGROUP = Path("/sys/fs/cgroup")
+_chosen: int | None = None
+_sharers = 1
 
 
 def set_threads(count: int | None) -> None:
-    """Use `count` threads from now on. `None` means one for each core that this process may run on."""
-    global _count
+    """Use `count` threads from now on. `None` means one for each core that this process may keep busy."""
+    global _chosen
     if count is not None and not 1 <= operator.index(count) <= MAX_THREADS:
         raise TimletError(f"threads must be from 1 to {MAX_THREADS}, not {count}")
-    _count = count
+    _chosen = count
+    _default_count.cache_clear()
+
+
+def share_cores(processes: int) -> None:
+    """By default, leave that many processes, this one included, an equal share of the cores."""
+    global _sharers
+    _sharers = processes
+    _default_count.cache_clear()
 
 
 def thread_count() -> int:
-    global _count
-    if _count is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        _count = min(cores or 1, MAX_THREADS)
-    return _count
+    return _chosen or _default_count()
+
+
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+@functools.cache
+def _default_count() -> int:
+    return max(1, int(min(len(usable_cores()), _quota(), MAX_THREADS)) // _sharers)
+
+
+def _quota() -> float:
+    """The cores' worth of time that a container is given. More threads than that would each be stopped in turn."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # versions 2 and 1
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((_CGROUP / name).read_text() for name in names).split())
+            if quota > 0:
+                return quota / period + 0.5
+    return math.inf

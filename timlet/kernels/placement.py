@@ -28,7 +28,7 @@ class _Use(NamedTuple):
 class _Moment(NamedTuple):
     """An operation's place in the recording. `segment` is the range of operations that its groups go through in one."""
 
-    index: int
+    number: int
     segment: tuple[int, int]
     stage: int
 
@@ -66,7 +66,7 @@ def place(
         first, last, sample_bytes = temporary.moments[0], temporary.moments[-1], temporary.array[0].nbytes
         if not temporary.by_sample:
             local.append((temporary, None))
-            spans.append((first.index, last.index, temporary.array.nbytes))
+            spans.append((first.number, last.number, temporary.array.nbytes))
         elif first.stage != last.stage or temporary.uses[0].group is None:
             shared.append(temporary)
         elif (
@@ -74,7 +74,7 @@ def place(
             and max(use.group.size for use in temporary.uses if use.group) <= groups[0].size
         ):
             local.append((temporary, own_start))
-            spans.append((first.index, last.index, sample_bytes * groups[0].size))
+            spans.append((first.number, last.number, sample_bytes * groups[0].size))
         else:
             local.append((temporary, part_start))
             spans.append((first.segment[0], last.segment[1], sample_bytes * parts[0].size))
@@ -108,7 +108,7 @@ def _find_uses(
                             temporary = by_address[starts[found]]
                             temporary.uses.append(_Use(words, position, words[position] - starts[found], group))
                             temporary.moments.append(moment)
-    return sorted((t for t in by_address.values() if t.uses), key=lambda temporary: temporary.moments[0].index)
+    return sorted((t for t in by_address.values() if t.uses), key=lambda temporary: temporary.moments[0].number)
 
 
 def _share(temporaries: Sequence[Temporary]) -> None:
@@ -116,9 +116,9 @@ def _share(temporaries: Sequence[Temporary]) -> None:
     homes: dict[int, dict[int, int]] = defaultdict(dict)  # size: address: when it was last used
     for temporary in temporaries:
         candidates = homes[temporary.array.nbytes]
-        free = [address for address, last in candidates.items() if last < temporary.moments[0].index]
+        free = [address for address, last in candidates.items() if last < temporary.moments[0].number]
         address = max(free, key=candidates.__getitem__, default=temporary.array.ctypes.data)
-        candidates[address] = temporary.moments[-1].index
+        candidates[address] = temporary.moments[-1].number
         temporary.move(address)
 
 

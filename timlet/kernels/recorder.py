@@ -122,8 +122,8 @@ class Recorder:
 
     def _chained(self, work: Work) -> None:
         if self._chain is None:
-            self._steps.append(chain := [])
-            self._chain = chain
+            self._chain = []
+            self._steps.append(self._chain)
         self._chain.append(work)
 
     def _add_step(self, step: list[Work] | Callable[[], None]) -> None:

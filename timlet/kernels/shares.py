@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 from timlet.kernels.buffers import blocks
 from timlet.kernels.elementwise import add_to
-from timlet.kernels.runtime.language import Floats, kernel
+from timlet.kernels.moves import copy_values
+from timlet.kernels.runtime.language import Call, Floats, kernel
 from timlet.kernels.runtime.program import Program
 
 _VALUES_IN_TASK = 32768
@@ -26,6 +27,12 @@ def scaling(sources: Sequence[Floats], factors: Floats, targets: Sequence[Floats
     return Program([tasks], [], max(1, len(tasks) - 1))
 
 
-def adding(total: Floats, more: Floats) -> Callable[[], None]:
-    tasks = [[add_to(total[block], more[block])] for block in blocks(len(total), _VALUES_IN_TASK)]
+def adding(pairs: Sequence[tuple[Floats, Floats]], copying: tuple[Floats, Floats] | None = None) -> Callable[[], None]:
+    """A function that adds the second of each pair to the first, in turn, and then copies a source to a target."""
+    steps: list[tuple[Callable[..., Call], tuple[Floats, Floats]]] = [(add_to, pair) for pair in pairs]
+    steps += [(copy_values, copying)] if copying else []
+    tasks = [
+        [step(first[block], second[block]) for step, (first, second) in steps]
+        for block in blocks(len(steps[0][1][0]), _VALUES_IN_TASK)
+    ]
     return Program([tasks], [], max(1, len(tasks)))

@@ -123,11 +123,11 @@ class Frame:
     commits that.
     """
 
-    x: NDArray[np.float32]
-    y: NDArray[np.float32]
+    x: NDArray[Any]  # float32, unless the layer declares another dtype
+    y: NDArray[Any]
     dx: NDArray[np.float32]
     dy: NDArray[np.float32]
-    xs: list[NDArray[np.float32]]
+    xs: list[NDArray[Any]]
     dxs: list[NDArray[np.float32]]
     training: bool
     needs_dx: bool  # false where nothing will read dx

@@ -18,11 +18,11 @@ from timlet.layers.base import CostLayer, Shape
 from timlet.messages import shape_text
 from timlet.network import samples
 from timlet.network.evaluation import Evaluation, tally_for
-from timlet.network.graph import INPUT, connect
+from timlet.network.graph import INPUT, Node, connect
 from timlet.network.label_codec import LabelCodec, Labels
 from timlet.network.labels import checked_labels
 from timlet.network.manifest import NetworkSettings, ScalingRule, describe, parse
-from timlet.network.parameters import Storage
+from timlet.network.parameters import Storage, level2_of
 from timlet.network.scaling import Scaling
 from timlet.network.summary import Summary, summarise
 from timlet.rows import Samples, reshaped
@@ -53,11 +53,12 @@ class Network:
     ) -> None:
         table = {"input_shape": input_shape, "name": name, "seed": seed, "scaling": scaling or "none"}
         learned = {"classes": classes, "target_scaling": target_scaling, "encoding": encoding}
-        self._build(NetworkSettings.from_table(table | learned), layers)
+        settings = NetworkSettings.from_table(table | learned)
+        self._build(settings, connect(layers, settings.input_shape))
         self.storage.initialise()
 
-    def _build(self, settings: NetworkSettings, layers: blocks.Path) -> None:
-        self.nodes = connect(layers, settings.input_shape)
+    def _build(self, settings: NetworkSettings, nodes: tuple[Node, ...]) -> None:
+        self.nodes = nodes
         self.storage = Storage(self.nodes, settings.input_shape, settings.seed)
         self.adopt(settings)
 
@@ -150,7 +151,12 @@ class Network:
             if snapshot.level == 1:
                 return cls.from_manifest(snapshot.manifest)
             network = cls.__new__(cls)  # drawing weights only to overwrite them would take longer than all the rest
-            network._build(*parse(snapshot.manifest))
+            settings, layers = parse(snapshot.manifest)
+            nodes = connect(layers, settings.input_shape)
+        for name, declared in level2_of(nodes).items():  # a small file must not make us allocate what it lacks
+            snapshot.array(name, declared.shape)
+        with at(snapshot.place):
+            network._build(settings, nodes)
         network.restore_parameters(snapshot)
         return network
 

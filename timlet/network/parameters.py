@@ -53,14 +53,12 @@ class Storage:
     def __init__(self, nodes: Sequence[Node], input_shape: Sequence[int], seed: int) -> None:
         self.input_shape, self.seed = tuple(input_shape), seed
         trained = {f"{n.name}/{slot}": p for n in nodes for slot, p in n.spec.parameters.items()}
-        self.declared = {
-            f"{n.name}/{slot}": p for n in nodes for slot, p in (*n.spec.parameters.items(), *n.spec.statistics.items())
-        }
+        self.declared = level2_of(nodes)
         floats = {name: p for name, p in self.declared.items() if np.dtype(p.dtype) == np.float32}
         self.parameters = FlatArrays(trained)
         self.statistics = FlatArrays({name: p for name, p in floats.items() if name not in trained})
         views = self.parameters.views | self.statistics.views
-        self.records = {  # level 2, layer after layer
+        self.records = {
             name: _record(views[name] if name in views else buffer(*p.shape, dtype=p.dtype), p, 2)
             for name, p in self.declared.items()
         }
@@ -77,6 +75,13 @@ class Storage:
             elif isinstance(start, Normal):
                 start = (randomness.normal(values.size, self.seed, name) * start.std).reshape(values.shape)
             values[...] = start
+
+
+def level2_of(nodes: Sequence[Node]) -> dict[str, Parameter]:
+    """Layer after layer, its parameters and then its statistics."""
+    return {
+        f"{n.name}/{slot}": p for n in nodes for slot, p in (*n.spec.parameters.items(), *n.spec.statistics.items())
+    }
 
 
 def _record(values: NDArray[Any], declared: Parameter, level: int) -> Record:

@@ -2,90 +2,110 @@
 
 import tempfile
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeAlias
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from timlet.errors import at
 from timlet.io import Record
-from timlet.kernels import shares
 from timlet.kernels.buffers import CACHE_LINE, blocks, buffer, ceil_div
 from timlet.kernels.ops import Ops
+from timlet.kernels.timing import Timer
 from timlet.kernels.totals import WEIGHT
 from timlet.network import Network
+from timlet.network.graph import TRAINER
 from timlet.network.plan import Plan
+from timlet.ranks import Team
+from timlet.trainer.tree_sum import TreeSum, cut
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
-RecordUpdate = Callable[[Ops, Plan], None]
+Fetch: TypeAlias = Callable[[slice], tuple[NDArray[Any], NDArray[Any] | None]]  # some of a batch's samples and labels
+
+
+@dataclass(frozen=True)
+class StepParts:
+    """What a step is recorded from."""
+
+    network: Network
+    frozen: Collection[str]
+    record_update: Callable[[Ops, Plan], None]
+    timer: Timer | None
 
 
 class WholeBatch:
     """Holds up to `capacity` samples. After `step` or `trace`, the plan has their gradients and totals."""
 
-    def __init__(self, network: Network, capacity: int, frozen: Collection[str], record_update: RecordUpdate) -> None:
-        self.plan = plan = Plan(network.nodes, network.storage, capacity, training=True, frozen=frozen)
-        self.x, self.labels, self.load = plan.raw, plan.labels, plan.load
+    def __init__(self, parts: StepParts, capacity: int) -> None:
+        self.plan = plan = Plan(
+            parts.network.nodes, parts.network.storage, capacity, training=True, frozen=parts.frozen
+        )
+        self.capacity, self.load = capacity, plan.load
 
         @lru_cache(_PROGRAMS_KEPT)
         def program(samples: int, is_traced: bool) -> Callable[[], None]:
-            ops = plan.forward(samples, scored=True)
+            ops = plan.forward(samples, scored=True, timer=parts.timer)
             plan.backward(ops, to_input=is_traced)
             if is_traced:
                 return ops.finish()
-            record_update(ops, plan)
+            parts.record_update(ops, plan)
             return plan.finish(ops)
 
-        self.program = program
+        self._program = program
+
+    def load_from(self, fetch: Fetch, samples: int) -> None:
+        self.load(*fetch(slice(0, samples)))
 
     def step(self, samples: int) -> None:
-        self.program(samples, False)()
+        self._program(samples, False)()
 
     def trace(self, samples: int, padded_to: int) -> dict[str, Record]:
         if samples:
-            self.program(samples, True)()
+            self._program(samples, True)()
         return dict(self.plan.trace(samples, padded_to))
 
 
 class ShardedBatch:
-    """The same, with the memory of one shard.
+    """The same, with the memory of one shard. The team's ranks share out a step's shards, but each can trace alone."""
 
-    Each shard's gradient counts by its weight, which is its number of samples unless the cost weighs them, and its
-    running statistics by its number of samples. The order is a fixed tree: each sum is of two halves.
-    """
-
-    def __init__(
-        self, network: Network, capacity: int, frozen: Collection[str], record_update: RecordUpdate, shards: int
-    ) -> None:
-        self._shards = shards
-        self._shard = WholeBatch(network, ceil_div(capacity, shards), frozen, lambda *_: None)
+    def __init__(self, parts: StepParts, capacity: int, shards: int, team: Team) -> None:
+        self.capacity, self._shards, self._team = capacity, shards, team
+        self._shard = WholeBatch(replace(parts, record_update=lambda *_: None), ceil_div(capacity, shards))
         self.plan = plan = self._shard.plan
-        self.x, self.labels = (buffer(capacity, *a.shape[1:], dtype=a.dtype) for a in (plan.raw, plan.labels))
-        results = plan.gradients.flat, plan.next_statistics.flat
-        self._factors = buffer(len(results))
-        sums = [buffer(sum(map(len, results))) for _ in range((shards - 1).bit_length() + 1)]
-        pieces = [np.split(flat, [len(results[0])]) for flat in sums]
-        self._weigh_into = [shares.scaling(results, self._factors, targets) for targets in pieces]
-        self._add_next_to = [shares.adding(*pair) for pair in pairwise(sums)]
-        self._take_mean = shares.scaling(pieces[0], self._factors, results)
+        self._x, self._labels = (buffer(capacity, *a.shape[1:], dtype=a.dtype) for a in (plan.raw, plan.labels))
+        self._fetch: Fetch = self._held
+        self._digest = ""
+        self._tree_sum = TreeSum([plan.gradients.flat, plan.next_statistics.flat])
 
         @cache
         def update() -> Callable[[], None]:
-            record_update(ops := Ops(1, 1), plan)
+            ops = Ops(1, 1, parts.timer)
+            ops.label = TRAINER, "update"
+            parts.record_update(ops, plan)
             return ops.finish()
 
         self._update = update
 
     def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
-        self.x[: len(x)] = x
+        self._x[: len(x)], self._fetch = x, self._held
         if labels is not None:
-            self.labels[: len(x)] = labels
+            self._labels[: len(x)] = labels
+        if self._team.size > 1:  # ranks that were given different batches would each drop most of theirs
+            self._digest = xxhash.xxh3_64_hexdigest(self._x[: len(x)].data)
+
+    def load_from(self, fetch: Fetch, samples: int) -> None:
+        """Of several ranks, each fetches only the shards that it runs."""
+        if self._team.size == 1:
+            self.load(*fetch(slice(0, samples)))
+        else:
+            self._fetch, self._digest = fetch, ""
 
     def step(self, samples: int) -> None:
-        self._combine(samples, lambda rows: self._shard.step(rows.stop - rows.start))
+        self._combine(self._team, samples, lambda rows: self._shard.step(rows.stop - rows.start))
         self._update()()
 
     def trace(self, samples: int, padded_to: int) -> dict[str, Record]:
@@ -100,40 +120,27 @@ class ShardedBatch:
             weights.append((rows, self.plan.totals[WEIGHT]))
 
         if samples:
-            self._combine(samples, trace_shard)
+            self._combine(Team(), samples, trace_shard)
         for name, record in whole.items():
             for rows, weight in weights if name.endswith("/gradient") else ():
                 record.values[rows] *= np.float32(weight and weight / self.plan.totals[WEIGHT])
         return whole
 
-    def _combine(self, samples: int, run: Callable[[slice], None]) -> None:
-        plan, cuts = self.plan, cut(samples, self._shards)
+    def _held(self, rows: slice) -> tuple[NDArray[Any], NDArray[Any]]:
+        return self._x[rows], self._labels[rows]
 
-        def add_up(first: int, end: int, depth: int) -> NDArray[np.float64]:
-            if end - first > 1:
-                middle = (first + end) // 2
-                totals = add_up(first, middle, depth) + add_up(middle, end, depth + 1)
-                self._add_next_to[depth]()
-                return totals
-            rows = cuts[first]
-            plan.load(self.x[rows], self.labels[rows])
+    def _combine(self, team: Team, samples: int, run: Callable[[slice], None]) -> None:
+        plan, cuts = self.plan, cut(samples, min(self._shards, samples))
+
+        def run_shard(number: int) -> tuple[NDArray[np.float64], int]:
+            rows = cuts[number]
+            plan.load(*self._fetch(rows))
             plan.clock[1] = rows.start
             run(rows)
-            self._factors[:] = plan.totals[WEIGHT], rows.stop - rows.start
-            self._weigh_into[depth]()
-            return plan.totals.copy()
+            return plan.totals, rows.stop - rows.start
 
-        plan.totals[:] = add_up(0, len(cuts), 0)
-        weight = plan.totals[WEIGHT]
-        self._factors[:] = weight and 1 / weight, 1 / samples
-        self._take_mean()
-
-
-def cut(samples: int, shards: int) -> list[slice]:
-    """Shards that differ by at most one sample, the larger first. Empty ones are left out."""
-    size, larger = divmod(samples, shards)
-    ends = [shard * size + min(shard, larger) for shard in range(min(samples, shards) + 1)]
-    return [slice(*pair) for pair in pairwise(ends)]
+        purpose = f"step {plan.clock[0] + 1}" + (self._digest and f", with the batch {self._digest}")
+        plan.totals[:] = self._tree_sum(team, len(cuts), samples, run_shard, purpose)
 
 
 def _room_for(records: dict[str, Record], rows: int) -> dict[str, Record]:

@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 from timlet.errors import DivergedError, TimletError
 from timlet.io import Record, Snapshot
 from timlet.kernels.ops import Ops
+from timlet.kernels.timing import Timer
 from timlet.kernels.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
 from timlet.network import Network
 from timlet.network.graph import INPUT
 from timlet.network.plan import Plan
-from timlet.trainer.batches import ShardedBatch, WholeBatch
+from timlet.ranks import Team
+from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
 from timlet.trainer.optimizers import Optimizer
 
 
@@ -21,8 +23,22 @@ class Stepper:
     """Holds the optimizer's state and the current batch, which `step` trains on and `replay` traces."""
 
     def __init__(
-        self, network: Network, optimizer: Optimizer, batch_size: int, shards: int = 1, frozen: Collection[str] = ()
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        batch_size: int,
+        shards: int = 1,
+        frozen: Collection[str] = (),
+        *,
+        team: Team | None = None,
+        timer: Timer | None = None,
     ) -> None:
+        self._team, self._timer = team or Team(), timer
+        if (ranks := self._team.size) > min(shards, batch_size):
+            raise TimletError(
+                f"{ranks} ranks need a shard each, but there are only {min(shards, batch_size)}. In [training], set "
+                f"shards = {ranks} or a multiple of that, with a batch_size of at least as many"
+            )
         if frozen and all(node.name in frozen for node in network.nodes if node.spec.parameters):
             raise TimletError("every layer that has parameters is frozen, so there is nothing to train")
         self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
@@ -53,20 +69,21 @@ class Stepper:
         return weight and cost * (self.samples / weight), counted and hits * (self.samples / counted)
 
     def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
-        if len(x) > len(self._batch.x):
+        if len(x) > self._batch.capacity:
             self._make_room(len(x))
         self.samples = len(x)
         self._batch.load(x, labels)
+
+    def load_from(self, fetch: Fetch, samples: int) -> None:
+        """For a batch of at most the batch size. `fetch` may be called until another is loaded."""
+        self.samples = samples
+        self._batch.load_from(fetch, samples)
 
     def step(self) -> None:
         self._batch.plan.clock[0] = self._control[STEP]
         self._batch.step(self.samples)
         if not self._control[APPLIED]:
-            has_bad_sample = not np.isfinite(self._batch.x[: self.samples]).all()
-            cause = "the batch holds a value that is not finite" if has_bad_sample else "try a lower learning rate"
-            raise DivergedError(
-                f"step {self.steps + 1}: the cost or a gradient is not finite, so the step was not applied; {cause}"
-            )
+            raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
 
     def replay(self) -> dict[str, Record]:
         """The trace of the current batch, then the moments, as views. Making them changes no lasting state."""
@@ -85,13 +102,13 @@ class Stepper:
         self.samples = 0
         if samples := snapshot.traced_samples:
             rows = max(samples, len(snapshot.arrays.get(f"{INPUT}/raw", ())))
-            x = snapshot.array(f"{INPUT}/raw", (rows, *self._batch.x.shape[1:]))
-            labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._batch.labels.shape[1:]))
+            x = snapshot.array(f"{INPUT}/raw", (rows, *self._network.input_shape))
+            labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._network.label_shape()))
             self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
 
     def _make_room(self, capacity: int) -> None:
-        arguments = self._network, capacity, self._frozen, self._record_update
-        self._batch = ShardedBatch(*arguments, self._shards) if self._shards > 1 else WholeBatch(*arguments)
+        parts, shards = StepParts(self._network, self._frozen, self._record_update, self._timer), self._shards
+        self._batch = ShardedBatch(parts, capacity, shards, self._team) if shards > 1 else WholeBatch(parts, capacity)
 
     def _record_update(self, ops: Ops, plan: Plan) -> None:
         storage = self._network.storage

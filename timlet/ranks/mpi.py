@@ -1,0 +1,144 @@
+"""A team over MPI.
+
+No rank may be left waiting in a collective that another never enters. So each exchange starts with a *meeting*, which
+is always the same collective. A rank that fails, or ends, comes to whichever meeting the others are at, and says so.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from timlet import errors
+from timlet.errors import TimletError
+from timlet.extras import needs_extra
+from timlet.ranks.launch import launched
+from timlet.ranks.team import T, Team
+from timlet.threads import share_cores, usable_cores
+
+_FAILED, _ENDED = -1, -2  # in the place of a purpose's hash
+
+
+def join() -> "MpiTeam":
+    alone = "To let each process train by itself, set TIMLET_MPI=0"
+    try:
+        with needs_extra("mpi"):
+            from mpi4py import MPI
+    except (TimletError, ImportError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise TimletError(f"this is one of {launched().size} launched processes, and {cause}. {alone}") from error
+    if MPI.COMM_WORLD.size != launched().size:
+        raise TimletError(
+            f"{launched().size} processes were launched, but MPI joins only {MPI.COMM_WORLD.size}. Use the launcher of "
+            f"the MPI that mpi4py loads, or give srun --mpi=pmix. {alone}"
+        )
+    return MpiTeam(MPI)
+
+
+class MpiTeam(Team):
+    def __init__(self, mpi: Any) -> None:
+        super().__init__()
+        self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()  # apart from the user's own messages
+        self.rank, self.size = self._world.rank, self._world.size
+        self._said, self._heard = np.zeros(2, np.int64), np.zeros((self.size, 2), np.int64)
+        self._ended: str | None = None
+        self._process = os.getpid()
+        neighbours = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(cores := usable_cores())
+        share_cores(sum(not cores.isdisjoint(theirs) for theirs in neighbours))
+        atexit.register(self._end)
+        show = sys.excepthook
+        sys.excepthook = lambda kind, error, trace: None if errors.is_echo(error) else show(kind, error, trace)
+
+    def meet(self, purpose: str) -> None:
+        purposes = self._say(xxhash.xxh3_64_intdigest(purpose.encode()) >> 1)
+        if len(set(purposes)) == 1:
+            return
+        if _FAILED in purposes:
+            raise self._first_failure(None)
+        other = next(rank for rank, theirs in enumerate(purposes) if theirs != purposes[0])
+        raise self._shared(
+            TimletError(
+                f"ranks 0 and {other} went different ways before {purpose}. Every rank must make the same calls "
+                "with the same batches, and a callback must decide the same on each"
+            ),
+            teller=0,
+        )
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if hasattr(error, "teller_rank") or self._ended:
+                raise
+            self._say(_FAILED)
+            raise self._first_failure(error) from error.__cause__
+
+    def gather(self, purpose: str, value: T) -> list[T]:
+        self.meet(purpose)
+        return self._world.allgather(value)
+
+    def from_lead(self, purpose: str, value: T) -> T:
+        self.meet(purpose)
+        return self._world.bcast(value)
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        first, *others = self.gather("the start", dict(facts))
+        for rank, theirs in enumerate(others, start=1):
+            if differing := [name for name, value in first.items() if theirs.get(name) != value]:
+                raise self._shared(TimletError(f"ranks 0 and {rank} don't have the same {' or '.join(differing)}"), 0)
+
+    def deal(self, sent: NDArray[Any], cuts: Sequence[slice], received: NDArray[Any], senders: Sequence[int]) -> None:
+        counts, starts = _layout(cuts)
+        incoming = [counts[self.rank] * (rank in senders) for rank in range(self.size)]
+        outgoing = counts if self.rank in senders else [0] * self.size
+        self._world.Alltoallv([sent, (outgoing, starts)], [received, incoming])
+
+    def complete(self, shared: NDArray[Any], cuts: Sequence[slice]) -> None:
+        self._world.Allgatherv(self._mpi.IN_PLACE, [shared, _layout(cuts)])
+
+    def _say(self, purpose: int) -> list[int]:
+        if not self._ended:
+            self._said[:] = purpose, self.own_signal
+            self._world.Allgather(self._said, self._heard)
+            purposes, signals = self._heard.T.tolist()
+            self._signal = max(signals)
+            if _ENDED not in purposes:
+                return purposes
+            self._ended = f"rank {purposes.index(_ENDED)} has ended, so the others can't go on"
+        working = [rank for rank, said in enumerate(self._heard[:, 0]) if said != _ENDED]
+        raise self._shared(TimletError(self._ended), teller=min(working, default=0))
+
+    def _first_failure(self, own: Exception | None) -> Exception:
+        """The error of the first rank that failed. The others raise an echo of it."""
+        known = own is not None and type(own).__module__ == errors.__name__
+        told = own and (type(own).__name__ if known else "TimletError", str(own) if known else repr(own))
+        failures = {rank: failure for rank, failure in enumerate(self._world.allgather(told)) if failure}
+        teller, (kind, message) = min(failures.items())
+        if teller and len(failures) < self.size:
+            message = f"rank {teller}: {message}"
+        if teller != self.rank or own is None:
+            return self._shared(getattr(errors, kind)(message), teller)
+        if known:
+            own.args = (message,)
+        return self._shared(own, teller)
+
+    def _shared(self, error: Exception, teller: int) -> Exception:
+        vars(error).update(teller_rank=teller, is_echo=teller != self.rank)
+        return error
+
+    def _end(self) -> None:
+        if os.getpid() == self._process and not self._mpi.Is_finalized():
+            sys.stdout.flush()  # the launcher may kill this process as soon as another exits with an error
+            with contextlib.suppress(TimletError):
+                self._say(_ENDED)
+
+
+def _layout(cuts: Sequence[slice]) -> tuple[list[int], list[int]]:
+    return [cut.stop - cut.start for cut in cuts], [cut.start for cut in cuts]

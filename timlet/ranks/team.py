@@ -1,0 +1,57 @@
+"""What the trainer asks of its ranks. This class is the team of one; `mpi.MpiTeam` is the real thing."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+
+class Team:
+    """Every rank must make the same calls in the same order. If one doesn't, they all get an error, and none hangs."""
+
+    rank, size = 0, 1
+
+    def __init__(self) -> None:
+        self.own_signal = 0  # that this rank has been sent
+        self._signal = 0
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def signal(self) -> int:
+        """One that any rank had been sent when they last met. It is the same on all, so they stop at the same step."""
+        return self.own_signal if self.size == 1 else self._signal
+
+    def forget_signal(self) -> None:
+        self.own_signal = self._signal = 0
+
+    def meet(self, purpose: str) -> None:
+        """Wait for all the ranks, which must come for the same purpose."""
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """An error inside, on any rank, is raised on all of them."""
+        yield
+
+    def gather(self, purpose: str, value: T) -> list[T]:
+        """Every rank's value."""
+        return [value]
+
+    def from_lead(self, purpose: str, value: T) -> T:
+        return value
+
+    def agree(self, facts: Mapping[str, Any]) -> None:
+        """Refuse to go on unless every rank has the same facts."""
+
+    def deal(self, sent: NDArray[Any], cuts: Sequence[slice], received: NDArray[Any], senders: Sequence[int]) -> None:
+        """Each of the `senders` gives rank r its `sent[cuts[r]]`. `received` gets them back to back. Meet first."""
+        raise NotImplementedError
+
+    def complete(self, shared: NDArray[Any], cuts: Sequence[slice]) -> None:
+        """Rank r has `shared[cuts[r]]`, and gets the rest. Meet first."""
+        raise NotImplementedError
