@@ -1,6 +1,7 @@
 """When a run saves, what it keeps, and who may write and read it meanwhile."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -160,3 +161,17 @@ def test_a_step_that_is_not_finite_displaces_no_checkpoint(digits):
 
 def test_a_short_soak():
     assert "The final bytes are equal" in python(ROOT / "tests" / "soak.py", "--kills", 20)[0]
+
+
+def test_the_manuals_slurm_script_requeues_a_run_that_was_warned():
+    (script,) = re.findall("```bash\n(.*?)```", (ROOT / "docs" / "runs.md").read_text(), re.DOTALL)
+    Path("recipe.toml").write_text(DIGITS_RECIPE.read_text().replace("epochs = 20", "epochs = 1000000"))
+    slurm = f"""
+        srun() {{ {sys.executable} -m "$@" --save-every 9 --quiet &
+            until ls runs/long/step-* || ! kill -0 $!; do sleep 0.01; done >/dev/null 2>&1; kill -USR1 $!; wait $!; }}
+        scontrol() {{ echo "scontrol $*"; }}
+    """
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "SLURM_JOB_ID": "7"}
+    job = subprocess.run(["bash", "-c", slurm + script], env=environment, capture_output=True, text=True, check=False)
+    assert (job.returncode, job.stdout) == (138, "scontrol requeue 7\n")
+    assert f"Stopped at step {steps_in('runs/long')[-1]:,}, and saved" in job.stderr

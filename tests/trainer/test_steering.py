@@ -1,17 +1,20 @@
 """The best weights, early stopping, plateaus and callbacks."""
 
+import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import timlet
-from tests.support import assert_same_end, assert_same_files, newest, small_network
+from tests.support import ROOT, assert_same_end, assert_same_files, newest, python, small_network
 from timlet import TimletError
 from timlet import layers as L
 from timlet.cli import main
 from timlet.trainer import Callback, CosineSchedule, EarlyStopping, ReduceOnPlateau
+from timlet.trainer.training_settings import TrainingSettings
 
 
 class Average(Callback):
@@ -182,3 +185,15 @@ def test_a_recipe_says_all_of_it(digits):
     assert_same_end("written", "python")
     timlet.train(shutil.copy(newest("python") / "level1.toml", "copy.toml"), out="copied")
     assert_same_end("copied", "python")
+
+
+def test_the_manuals_page_runs_twice_with_the_same_result():
+    page = (ROOT / "docs" / "training.md").read_text()
+    script = "\n".join(re.findall("```python\n(.*?)```", page, re.DOTALL))
+    first = python("-c", script)[0]
+    assert first.startswith("True ")
+    assert "['conv1'] ['head']" in first
+    assert python("-c", script)[0] == first
+    (table,) = re.findall("```toml\n(.*?)```", page, re.DOTALL)
+    written = TrainingSettings.from_table(tomllib.loads(table)["training"])
+    assert written == TrainingSettings.from_table(timlet.io.read("runs/steered").manifest["training"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import assert_same_end, assert_same_files, files_of, small_network, small_trainer
+from tests.support import assert_same_end, assert_same_files, files_of, small_trainer
 from timlet import DivergedError, TimletError
 from timlet import layers as L
 from timlet.randomness import permutation

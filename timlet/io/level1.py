@@ -37,6 +37,7 @@ class _Layer(msgspec.Struct):
     name: str
     type: str
     output_shape: list[int]
+    inputs: list[str] = []
 
 
 class _Network(msgspec.Struct):
@@ -59,7 +60,7 @@ class Level1(msgspec.Struct):
 
     checkpoint: _Header
     network: _Network
-    layer: list[_Layer]
+    layer: Annotated[list[_Layer], msgspec.Meta(min_length=1)]
     arrays: dict[str, list[IndexEntry]] = {}
     training: dict[str, Any] = {}
     data: dict[str, Any] = {}

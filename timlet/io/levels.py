@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from io import BufferedReader
 from math import prod
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, cast, get_args
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 import msgspec
 import numpy as np
@@ -21,6 +21,8 @@ _PIECE_BYTES = 1 << 19
 _Dtype: TypeAlias = Literal[
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
 ]
+_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in get_args(_Dtype)}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=_LARGEST)]
 
 
@@ -34,7 +36,7 @@ class IndexEntry(msgspec.Struct, frozen=True):
 
     @property
     def stored_dtype(self) -> np.dtype[np.generic]:
-        return np.dtype(self.dtype).newbyteorder("<")
+        return _DTYPES[self.dtype]
 
     @property
     def end(self) -> int:
@@ -51,12 +53,12 @@ def write_arrays(path: Path, records: dict[str, Record]) -> list[IndexEntry]:
     def chunks() -> Iterator[memoryview]:
         for name, record in records.items():
             values, checksum = record.values, xxhash.xxh3_64()
-            if values.dtype.name not in get_args(_Dtype):
+            if (dtype := _DTYPE_NAMES.get(stored := values.dtype.newbyteorder("<"))) is None:
                 raise TimletError(f"the array {name!r} is of type {values.dtype}, which a checkpoint can't hold")
-            for piece in _pieces(np.ascontiguousarray(values, values.dtype.newbyteorder("<"))):
+            for piece in _pieces(np.ascontiguousarray(values, stored)):
                 checksum.update(piece)
                 yield piece
-            dtype, offset = cast(_Dtype, values.dtype.name), index[-1].end if index else 0
+            offset = index[-1].end if index else 0
             index.append(IndexEntry(name, dtype, values.shape, record.axes, offset, checksum.hexdigest()))
 
     write_unsynced(path, chunks())

@@ -2,11 +2,12 @@
 
 import os
 import re
-import tomllib
 from io import TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import tomli  # the standard library's parser, but compiled. Parsing is most of the time that a small checkpoint takes.
 
 from timlet.errors import TimletError, at
 from timlet.io.levels import file_name
@@ -17,7 +18,7 @@ MAX_CHARACTERS = 32 << 20
 MAX_NESTING = 32
 _MAX_BITS = 128
 _PIECE = 1 << 16
-# tomllib takes quadratic time and memory over the parts of a dotted key.
+# The parser takes quadratic time and memory over the parts of a dotted key.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){128}""")
 _RECIPE_TABLES = ("network", "training", "data", "layer")
 _CHECKPOINT_TABLES = ("checkpoint", "state", "trace", "arrays")
@@ -44,7 +45,7 @@ def parse_toml(text: str) -> Manifest:
     if _DEEP_KEY.search(text):
         raise too_deep
     try:
-        tables = tomllib.loads(text)
+        tables = tomli.loads(text)
     except ValueError as error:
         # Quoting the line shows what an editor hides, such as a no-break space.
         place = re.search(r"\(at line (\d+), column \d+\)$", str(error))

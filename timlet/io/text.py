@@ -2,13 +2,16 @@
 
 import json
 import re
-import tomllib
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+
+import tomli
 
 from timlet.errors import TimletError
 from timlet.io.snapshot import Manifest
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 _SURROGATE = re.compile("[\ud800-\udfff]")  # as in a file name that is not UTF-8
 
 
@@ -38,17 +41,16 @@ class TextWriter:
         return "\n".join(lines)
 
     def _entry(self, key: str, value: Any) -> str:
-        bare_key = key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else self._value(key)
         if isinstance(value, list) and value and isinstance(value[0], dict):  # as an index: one array to a line
-            return "\n".join([f"{bare_key} = [", *(f"  {self._value(item)}," for item in value), "]"])
-        return f"{bare_key} = {self._value(value)}"
+            return "\n".join([f"{_key(key)} = [", *(f"  {self._value(item)}," for item in value), "]"])
+        return f"{_key(key)} = {self._value(value)}"
 
     def _value(self, value: Any) -> str:
         match value:
-            case str() if _SURROGATE.search(value):
-                raise TimletError(f"level 1 can't hold {value!r}, which is not valid Unicode")
-            case str() | bool():
-                return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+            case str():
+                return _quoted(value)
+            case bool():
+                return str(value).lower()
             case int():
                 return _number(value, self.int_format)
             case float():
@@ -60,11 +62,22 @@ class TextWriter:
         raise TimletError(f"level 1 can't hold the value {value!r}")
 
 
+@lru_cache(256)
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _quoted(key)
+
+
+def _quoted(text: str) -> str:
+    if not text.isascii() and _SURROGATE.search(text):
+        raise TimletError(f"level 1 can't hold {text!r}, which is not valid Unicode")
+    return _as_json(text).replace("\x7f", "\\u007f")
+
+
 def _number(value: float, form: str | None) -> str:
     if form is not None and re.fullmatch(r" *[-+.\w]+ *", text := form % value):
         try:
-            if repr(tomllib.loads(f"n = {text}")["n"]) == repr(value):
+            if repr(tomli.loads(f"n = {text}")["n"]) == repr(value):
                 return text
-        except tomllib.TOMLDecodeError:
+        except tomli.TOMLDecodeError:
             pass
     return repr(value)

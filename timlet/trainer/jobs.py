@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from timlet import io
 from timlet.datasets import Data
 from timlet.errors import TimletError, at
+from timlet.io.levels import file_name
 from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
 from timlet.network import Network
 from timlet.settings import checked, spelled
@@ -34,12 +35,7 @@ def train(
 
     `epochs`, `start_from` and `frozen` override the recipe's. The `options` are those of `Trainer.fit`.
     """
-    if is_run(recipe):
-        raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
-    if Path(recipe).is_file() and not is_recipe(recipe):
-        raise TimletError(
-            f"{recipe}: this is an HDF5 file, not a recipe; to train its weights further, see --start-from"
-        )
+    _check_is_recipe(recipe, may_have_weights=start_from is not None)
     manifest, data = intake.recipe_data(recipe, io.read_recipe(recipe), data)
     with at(recipe):
         network = Network.from_manifest(manifest)
@@ -77,6 +73,19 @@ def resume(
     if trainer.run_dir is None:
         raise TimletError(f"{source}: this is not a run or its newest step, so name a new run for it with --out")
     return trainer.fit(data, **options)
+
+
+def _check_is_recipe(recipe: PathLike, may_have_weights: bool) -> None:
+    path = Path(recipe).expanduser()
+    if is_run(recipe):
+        raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
+    if path.is_file() and not is_recipe(recipe):
+        raise TimletError(f"{recipe}: this is an HDF5 file, not a recipe; --start-from trains its weights further")
+    if (path / file_name(2)).exists() and not may_have_weights:
+        raise TimletError(
+            f"{recipe}: a recipe gives no weights, but this checkpoint has some. To train them further, add "
+            f"--start-from {recipe}; to start anew, name {Path(recipe, file_name(1))}"
+        )
 
 
 def _training_of(table: Any, folder: Path) -> tuple[TrainingSettings, Path | None]:

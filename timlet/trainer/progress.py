@@ -37,7 +37,7 @@ class _Counts(msgspec.Struct):
     metrics: list[str]  # the columns of the history
 
 
-class Progress(msgspec.Struct, omit_defaults=True):
+class Progress(msgspec.Struct):
     """The [state] table. The first checkpoints of format 1 lack the keys that have a default."""
 
     position: Counter  # samples done in this epoch
@@ -46,7 +46,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
     origin_digest: str  # see TrainingState.origin
     data_digest: str  # of the training samples, once `fit` has seen them
     validation_digest: str
-    numerics: Counter = 0
+    numerics: Counter = 1
     epoch_samples: Counter = 0
     rate_scale: Annotated[float, msgspec.Meta(ge=0)] = 1.0  # what plateaus and callbacks have made of the rate
     best: Best | None = None
@@ -81,6 +81,7 @@ class Progress(msgspec.Struct, omit_defaults=True):
 
     def table(self, step: int, **instead: Any) -> dict[str, Any]:
         keys = msgspec.to_builtins(msgspec.structs.replace(self, history=[], **instead))
+        keys = {key: value for key, value in keys.items() if value not in (None, "", [], {}) or key.endswith("digest")}
         return {"step": step, "epoch": self.epoch, **keys, "metrics": list(Epoch._fields)}
 
     def records(self) -> dict[str, Record]:
@@ -101,7 +102,6 @@ class Progress(msgspec.Struct, omit_defaults=True):
             raise TimletError(f"{snapshot.place}: [state]: metrics must include {', '.join(Epoch._fields[:3])}")
         rows = snapshot.array(_HISTORY, (counts.epoch, len(counts.metrics))).tolist()
         progress.history = [_epoch(dict(zip(counts.metrics, row, strict=True)), snapshot) for row in rows]
-        progress.numerics = progress.numerics or 1
         return progress
 
 
