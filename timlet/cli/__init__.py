@@ -1,24 +1,35 @@
 """The `timlet` command: arguments and printing, around the public functions."""
 
+import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from timlet.cli import deploying, exchange, profiling, reading, scoring, tracing, training
 from timlet.cli.arguments import Commands
 from timlet.cli.user_code import import_module
 from timlet.errors import DamageError, TimletError, is_echo
 from timlet.messages import printable
 from timlet.threads import set_threads
 
+# Each module of commands, and the commands that it adds. Only the one that is needed is imported.
+AREAS = {
+    "training": ("train", "resume"),
+    "scoring": ("eval", "predict"),
+    "reading": ("inspect", "verify", "diff", "report"),
+    "tracing": ("dump", "replay", "frames"),
+    "exchange": ("import", "export"),
+    "deploying": ("quantize", "compare"),
+    "profiling": ("profile",),
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 1 for a difference or damage, 2 for bad usage or input, 128 + the signal after a stop."""
-    commands = Commands()
-    for area in (training, scoring, reading, tracing, exchange, deploying, profiling):
-        area.add_commands(commands)
-    arguments = commands.parser.parse_args(argv)
+    words, commands = sys.argv[1:] if argv is None else argv, Commands()
+    for area in [area for area, names in AREAS.items() if words and words[0] in names] or AREAS:
+        importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
+    arguments = commands.parser.parse_args(words)
     try:
         if arguments.threads is not None:
             set_threads(arguments.threads)

@@ -7,7 +7,7 @@ from typing import NoReturn
 from timlet.messages import printable
 from timlet.version import __version__
 
-CHECKPOINT_HELP = "a checkpoint, or a run for its newest sound one"
+CHECKPOINT_HELP = "a checkpoint or a run"
 
 
 class _Parser(argparse.ArgumentParser):

@@ -1,5 +1,6 @@
 """Memory as kernels need it, and the offset tables that address it."""
 
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -49,3 +50,9 @@ def ceil_div(total: int, size: int) -> int:
 def blocks(total: int, size: int) -> list[slice]:
     """`range(total)` cut into slices of `size`; the last may be shorter."""
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def cut(count: int, pieces: int) -> list[slice]:
+    """Pieces that differ by at most one, the larger first. The last ones may be empty."""
+    size, larger = divmod(count, pieces)
+    return [slice(*ends) for ends in pairwise(piece * size + min(piece, larger) for piece in range(pieces + 1))]

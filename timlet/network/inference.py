@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.kernels.buffers import blocks
+from timlet.kernels.buffers import blocks, cut
 from timlet.network.evaluation import Evaluation, Tally
 from timlet.network.graph import Node
 from timlet.network.parameters import Storage
 from timlet.network.plan import Plan
+from timlet.ranks import Team
 
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
@@ -46,12 +47,17 @@ class Inference:
                     result[chunk] = values[:samples]
         return results
 
-    def evaluate(self, x: NDArray[Any], labels: NDArray[Any], tally: Tally) -> Evaluation:
+    def evaluate(self, x: NDArray[Any], labels: NDArray[Any], tally: Tally, team: Team) -> Evaluation:
+        """Each rank scores a run of the chunks."""
         plan = self._plan
+        chunks = blocks(len(x), plan.capacity)
         with self._lock:
-            for chunk in blocks(len(x), plan.capacity):
+            for chunk in chunks[cut(len(chunks), team.size)[team.rank]]:
                 samples = chunk.stop - chunk.start
                 plan.load(x[chunk], labels[chunk])
                 self._program(samples, True, ())()
                 tally.add(plan.output[:samples], plan.labels[:samples], plan.totals)
-        return tally.result()
+        first, *others = team.gather("scoring", tally)
+        for other in others:
+            first.extend(other)
+        return first.result()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from timlet import io
+from timlet import io, ranks
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level
@@ -110,9 +110,9 @@ class Network:
         samples.check_finite(x)
         return self.evaluate_checked(x, labels)
 
-    def evaluate_checked(self, x: Samples, labels: Samples) -> Evaluation:
+    def evaluate_checked(self, x: Samples, labels: Samples, team: ranks.Team | None = None) -> Evaluation:
         """For arrays that have passed `checked_batch`. The kernels index by label, so any others are unsafe."""
-        return self._inference.evaluate(x, labels, tally_for(self.cost, self.classes))
+        return self._inference.evaluate(x, labels, tally_for(self.cost, self.classes), team or ranks.Team())
 
     def summary(self) -> Summary:
         """Each layer's output shape, parameters, multiply-adds and activation bytes. Print it for a table."""
@@ -127,7 +127,8 @@ class Network:
         int_format: str | None = None,
     ) -> Path:
         """Write a checkpoint of level 1 or 2. The formats are C's, such as "%.4f", and never cost a value."""
-        return io.write(self.live_snapshot(level), path, float_format, int_format)
+        ranks.by_lead(lambda: io.write(self.live_snapshot(level), path, float_format, int_format))
+        return Path(path).expanduser()
 
     def snapshot(self, level: int = 2) -> io.Snapshot:
         """What `save` would write."""

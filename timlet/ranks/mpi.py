@@ -8,7 +8,7 @@ import atexit
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from timlet.ranks.launch import launched
 from timlet.ranks.team import T, Team
 from timlet.threads import share_cores, usable_cores
 
-_FAILED, _ENDED = -1, -2  # in the place of a purpose's hash
+_FAILED, _ENDED, _PASSING = -1, -2, -3  # in the place of a purpose's hash
 
 
 def join() -> "MpiTeam":
@@ -80,6 +80,13 @@ class MpiTeam(Team):
             self._say(_FAILED)
             raise self._first_failure(error) from error.__cause__
 
+    def by_lead(self, action: Callable[[], object]) -> None:
+        with self.together():
+            if self.leads:
+                action()
+        if _FAILED in (purposes := self._hear(_PASSING)) and _ENDED not in purposes:
+            raise self._first_failure(None)
+
     def gather(self, purpose: str, value: T) -> list[T]:
         self.meet(purpose)
         return self._world.allgather(value)
@@ -104,16 +111,23 @@ class MpiTeam(Team):
         self._world.Allgatherv(self._mpi.IN_PLACE, [shared, _layout(cuts)])
 
     def _say(self, purpose: int) -> list[int]:
+        purposes = self._hear(purpose)
+        while _PASSING in purposes and (_FAILED not in purposes or _ENDED in purposes):
+            purposes = self._hear(purpose)  # that rank came for `by_lead` without this one
+        if self._ended:
+            working = (rank for rank, said in enumerate(purposes) if said != _ENDED)
+            raise self._shared(TimletError(self._ended), teller=min(working, default=0))
+        return purposes
+
+    def _hear(self, purpose: int) -> list[int]:
         if not self._ended:
             self._said[:] = purpose, self.own_signal
             self._world.Allgather(self._said, self._heard)
-            purposes, signals = self._heard.T.tolist()
-            self._signal = max(signals)
-            if _ENDED not in purposes:
-                return purposes
+        purposes, signals = self._heard.T.tolist()
+        self._signal = max(signals)
+        if _ENDED in purposes and _PASSING not in purposes:
             self._ended = f"rank {purposes.index(_ENDED)} has ended, so the others can't go on"
-        working = [rank for rank, said in enumerate(self._heard[:, 0]) if said != _ENDED]
-        raise self._shared(TimletError(self._ended), teller=min(working, default=0))
+        return purposes
 
     def _first_failure(self, own: Exception | None) -> Exception:
         """The error of the first rank that failed. The others raise an echo of it."""

@@ -1,7 +1,7 @@
 """What the trainer asks of its ranks. This class is the team of one; `mpi.MpiTeam` is the real thing."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -37,6 +37,10 @@ class Team:
     def together(self) -> Iterator[None]:
         """An error inside, on any rank, is raised on all of them."""
         yield
+
+    def by_lead(self, action: Callable[[], object]) -> None:
+        """Only the lead acts, and those that call this wait for it. The lead may also call it alone."""
+        action()
 
     def gather(self, purpose: str, value: T) -> list[T]:
         """Every rank's value."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from timlet.errors import at
 from timlet.io import Record
-from timlet.kernels.buffers import CACHE_LINE, blocks, buffer, ceil_div
+from timlet.kernels.buffers import CACHE_LINE, blocks, buffer, ceil_div, cut
 from timlet.kernels.ops import Ops
 from timlet.kernels.timing import Timer
 from timlet.kernels.totals import WEIGHT
@@ -21,7 +21,7 @@ from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.plan import Plan
 from timlet.ranks import Team
-from timlet.trainer.tree_sum import TreeSum, cut
+from timlet.trainer.tree_sum import TreeSum
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
 Fetch: TypeAlias = Callable[[slice], tuple[NDArray[Any], NDArray[Any] | None]]  # some of a batch's samples and labels

@@ -13,18 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.kernels import shares
-from timlet.kernels.buffers import buffer
+from timlet.kernels.buffers import buffer, cut
 from timlet.kernels.totals import TOTALS, WEIGHT
 from timlet.ranks import Team
 
 T = TypeVar("T")
 Totals = NDArray[np.float64]
-
-
-def cut(count: int, pieces: int) -> list[slice]:
-    """Pieces that differ by at most one, the larger first. The last ones may be empty."""
-    size, larger = divmod(count, pieces)
-    return [slice(*ends) for ends in pairwise(piece * size + min(piece, larger) for piece in range(pieces + 1))]
 
 
 def _halves(shards: range) -> tuple[range, range]:
