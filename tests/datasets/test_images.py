@@ -54,7 +54,7 @@ def palette(transparent):
         (Image.new("CMYK", (3, 5), (255, 0, 255, 0)), "a.tif", "RGB", [0, 255, 0]),
         (Image.new("CMYK", (8, 8), (255, 0, 255, 0)), "a.jpg", "RGB", [0, 255, 0]),
         (Image.new("I;16", (3, 5), 257 * 100), "a.png", "L", [100]),
-        (Image.new("I;16", (3, 5), 257 * 100), "a.pgm", "RGB", [100, 100, 100]),
+        (Image.new("I", (3, 5), 257 * 100), "a.pgm", "RGB", [100, 100, 100]),
         (Image.new("I;16B", (3, 5), 65535), "a.tiff", "L", [255]),
     ],
 )
@@ -157,13 +157,24 @@ def test_a_damaged_image_is_named_and_nothing_is_cached(name, damage, message, a
 def test_a_list_of_paths_and_labels():
     write_classes("set", ["blue", "red"], 1)
     Path("set/red/0.png").rename("set/red/my photo.png")
-    for text in ("blue/0.png 7\nred/my photo.png 3\n", '\ufeff\r\nblue\\0.png\t7\r\n\r\n"red/my photo.png",3'):
+    plain = "blue/0.png 7\nred/my photo.png 3\n"
+    for text in (
+        plain,
+        "file;label\n" + plain.replace("g ", "g;"),
+        '\ufeff\r\nblue\\0.png\t7\r\n\r\n"red/my photo.png",3',
+    ):
         Path("set/list.txt").write_bytes(text.encode())
         x, y = whole("set/list.txt", SHAPE, 2)
         assert (x[:, 0, 0].tolist(), y.tolist()) == ([[0, 0, 250], [250, 0, 0]], [1, 0])
     Path("set/list.txt").write_text("blue/0.png sky blue\nred/1.png brick\n")
     with pytest.raises(TimletError, match=r"set/list\.txt: line 2: there is no file set/red/1\.png"):
         datasets.load("set/list.txt")
+
+
+def test_a_table_that_names_images_is_still_a_table():
+    for text in ("file,size,label\na.png,1,x\nb.png,2,y\n", "1,x,a.png\n2,y,b.png\n"):
+        Path("t.csv").write_text(text)
+        assert len(datasets.load("t.csv", label=1).train.x.columns) == 3
 
 
 def test_folders_that_are_no_data_set():

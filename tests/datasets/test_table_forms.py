@@ -152,10 +152,10 @@ def test_options_settle_what_is_ambiguous():
         assert np.asarray(load(text, label=0, decimal=mark, text="doors").train.x)[0].tolist() == [mass, 1, 0]
 
 
-@pytest.mark.parametrize(("cell", "message"), [("x,1", "line 250002, column a: 'x'"), ("1", "line 250002 has 1 cell")])
-def test_a_fault_far_down_is_found(cell, message):
-    with pytest.raises(TimletError, match=message):
-        load("a,label\n" + "1.5,0\n" * 250_000 + cell + "\n" + "2,1\n" * 20_000)
+@pytest.mark.parametrize(("cell", "message"), [("x,1", ", column a: 'x'"), ("1", " has 1 cell"), ("1,1,1", " has 3")])
+def test_a_fault_at_the_start_of_one_of_pandas_chunks_is_found(cell, message):
+    with pytest.raises(TimletError, match=f"line 262146{message}"):
+        load("a,label\n" + "1.5,0\n" * (1 << 18) + cell + "\n" + "2,1\n" * 20_000)
 
 
 def test_a_table_that_is_large_enough_to_be_read_in_parts():

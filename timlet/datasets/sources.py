@@ -84,7 +84,7 @@ def _read(source: Any, options: DataSettings, known: Encoding) -> Dataset:
         reader = formats.reader_of_files(path)
         return reader(options, known) if reader else images.read_folder(path, options)
     if is_frame(source):
-        from timlet.datasets.tables.parsing import from_frame
+        from timlet.datasets.tables.frames import from_frame
 
         return Dataset(Split(from_frame(source, options)))
     if isinstance(source, Dataset):

@@ -1,7 +1,5 @@
-"""Find images and their classes: one folder for each class, or a list of `path label` lines."""
+"""Find images and their classes, with one folder for each class."""
 
-import re
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +11,9 @@ from timlet.datasets.roles import role_of
 from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError
 from timlet.messages import counted, say
-from timlet.names import in_order, number_of_name, some_of, tidy
+from timlet.names import in_order, some_of, tidy
 
 _DEEPEST = 16
-_LONGEST_LINE = 1024
 
 
 def read_folder(folder: Path, options: DataSettings) -> Dataset:
@@ -40,37 +37,6 @@ def all_under(folder: Path) -> ImageFiles:
     images = _images_under(str(folder), others)
     _check_found(folder, images, others)
     return ImageFiles(images, f"{folder}/**")
-
-
-def is_list(lines: list[str]) -> bool:
-    first = next(_entries(line[:_LONGEST_LINE] for line in lines), None)
-    return first is not None and is_image(first[1]) and not re.search("[;\t]|,.*,", first[1] + first[2])
-
-
-def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
-    """Caffe's form. A path starts from the list's folder."""
-    entries = list(_entries(text.split("\n")))
-    labelled = entries[0][2] != ""
-    for line, image, label in entries:
-        if not is_image(image) or bool(label) != labelled:
-            raise TimletError(
-                f"{path}: line {line}: expected an image's path {'and a' if labelled else 'with no'} label"
-            )
-        if not (path.parent / image).is_file():
-            raise TimletError(f"{path}: line {line}: there is no file {path.parent / image}")
-    images = ImageFiles([str(path.parent / image) for _, image, _ in entries], str(path), options.resize)
-    labels = [label for _, _, label in entries]
-    numbers = [number_of_name(label) for label in labels]
-    return Dataset(Split(images, (labels if None in numbers else np.array(numbers)) if labelled else None))
-
-
-def _entries(lines: Iterable[str]) -> Iterator[tuple[int, str, str]]:
-    """Each line's number, path and label. Both may hold spaces, so the path ends with an image's extension."""
-    for number, line in enumerate(lines, start=1):
-        if (line := line.strip().replace("\\", "/").replace('"', "")) and not line.startswith("#"):
-            gaps = (gap for gap in re.finditer(r"[\s,;]+|$", line) if is_image(line[: gap.start()]))
-            gap = next(gaps, None)
-            yield (number, line[: gap.start()], tidy(line[gap.end() :])) if gap else (number, line, "")
 
 
 def _inside_wrappers(folder: Path) -> Path:

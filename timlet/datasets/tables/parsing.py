@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,17 +12,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from timlet.arrays import chunks
 from timlet.datasets.settings import DataSettings
 from timlet.datasets.tables import cells
 from timlet.datasets.tables.column import Cells
+from timlet.datasets.tables.frames import cells_of
 from timlet.datasets.tables.layout import Layout, layout_of
 from timlet.datasets.tables.lines import Row, check_width, rows_of
 from timlet.datasets.tables.table import Table
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
 from timlet.messages import counted, say
-from timlet.names import tidy
 
 
 def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
@@ -31,7 +33,7 @@ def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table
     with at(text.name):
         layout = layout_of(head, options.header, expected)
         layout = replace(layout, decimal=options.decimal or layout.decimal)
-        columns = _straight_from_file(text.path, layout) if text.is_plain else None
+        columns = _straight_from_file(text, layout) if text.is_plain else None
     body = b"" if columns else _body(text, layout)
     with at(text.name):
         names = layout.names or [str(position) for position in range(layout.width)]
@@ -42,30 +44,22 @@ def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table
     return replace(table, row_name=partial(_line_of, text.path, layout))
 
 
-def from_frame(frame: pd.DataFrame, options: DataSettings) -> Table:
-    columns = [_cells_of(series, options.decimal) for _, series in frame.items()]
-    with at("the data frame"):
-        return Table.of("the data frame", [tidy(str(name)) for name in frame], columns, options, has_header=True)
-
-
-def _straight_from_file(path: Path, layout: Layout) -> list[Cells] | None:
+def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
     """pandas is quickest given a path, which it reads on several threads. None if anything needs a closer look."""
     if layout.title or layout.first_line > 2:
         return None
     kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
     try:
-        frame = _read(path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None)
+        frame = _read(text.path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None)
     except (ValueError, TypeError, OverflowError):
         return None
     if any(_is_mixed(column) for _, column in frame.items()):
         return None
-    columns = [_cells_of(column, layout.decimal) for _, column in frame.items()]
-
-    def body() -> bytes:
-        return path.read_bytes().split(b"\n", layout.first_line - 1)[-1]
-
+    columns = [cells_of(column, layout.decimal) for _, column in frame.items()]
     has_empty_row = columns[-1].missing.any() and np.logical_and.reduce([column.missing for column in columns]).any()
-    return None if has_empty_row or _may_be_ragged(body, layout, columns) else columns
+    in_header = text.head[0].count(layout.separator) if layout.first_line == 2 else 0
+    separators = _count(np.memmap(text.path, np.uint8, "r"), layout.separator) - in_header
+    return None if has_empty_row or _may_be_ragged(separators, layout, columns) else columns
 
 
 def _checked(body: bytes, layout: Layout) -> list[Cells]:
@@ -76,8 +70,8 @@ def _checked(body: bytes, layout: Layout) -> list[Cells]:
         raise TimletError(f"not a readable table ({error})") from error
     if mixed := [position for position, column in series.items() if _is_mixed(column)]:
         series |= dict(_read(io.BytesIO(body), layout, dtype=str, usecols=mixed).items())
-    columns = [_cells_of(column, layout.decimal) for column in series.values()]
-    if _may_be_ragged(lambda: body, layout, columns):
+    columns = [cells_of(column, layout.decimal) for column in series.values()]
+    if _may_be_ragged(body.count(layout.separator.encode()), layout, columns):
         _check_rows(body, layout)
     return columns
 
@@ -119,17 +113,8 @@ def _is_mixed(column: "pd.Series[Any]") -> bool:
     return column.dtype == object and pd.api.types.infer_dtype(column) != "string"
 
 
-def _cells_of(column: "pd.Series[Any]", decimal: str | None) -> Cells:
-    if column.dtype.kind in "iuf":
-        is_numpys = isinstance(column.dtype, np.dtype)
-        return Cells(column.to_numpy() if is_numpys else column.to_numpy(float, na_value=np.nan))
-    categorical = column.array if isinstance(column.array, pd.Categorical) else None
-    positions, words = pd.factorize(column) if categorical is None else (categorical.codes, categorical.categories)
-    return Cells(positions.astype(np.int32), list(map(str, words.tolist())), decimal)
-
-
-def _may_be_ragged(body: Callable[[], bytes], layout: Layout, columns: list[Cells]) -> bool:
-    """pandas pads a short row with missing cells, and lets a stray quotation mark swallow rows."""
+def _may_be_ragged(separators: int, layout: Layout, columns: list[Cells]) -> bool:
+    """pandas pads a short row, may cut a long one, and lets a stray quotation mark swallow rows."""
     separator, quoted = layout.separator, 0
     for column in columns:
         text = "".join(words := column.words or ())
@@ -137,8 +122,11 @@ def _may_be_ragged(body: Callable[[], bytes], layout: Layout, columns: list[Cell
             return True
         if separator in text:
             quoted += int(np.array([*(word.count(separator) for word in words), 0])[column.values].sum())
-    separators = len(columns[-1].values) * (layout.width - 1) + quoted
-    return bool(columns[-1].missing.any()) and (separator == " " or body().count(separator.encode()) != separators)
+    return separator == " " or separators != len(columns[0].values) * (layout.width - 1) + quoted
+
+
+def _count(content: NDArray[np.uint8], character: str) -> int:
+    return sum(int(np.count_nonzero(chunk == ord(character))) for _, chunk in chunks(np.asarray(content)))
 
 
 def _check_rows(body: bytes, layout: Layout) -> None:

@@ -1,0 +1,59 @@
+"""Lists of `path label` lines, as Caffe has them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from timlet.datasets.dataset import Dataset, Split
+from timlet.datasets.images.files import ImageFiles, is_image
+from timlet.datasets.settings import DataSettings
+from timlet.errors import TimletError
+from timlet.names import number_of_name, tidy
+
+_LONGEST_LINE = 1024
+
+
+def is_list(lines: list[str]) -> bool:
+    """Whether a file's first lines are a list, and not a table that happens to name images."""
+    first = next(_without_header(_entries(line[:_LONGEST_LINE] for line in lines)), None)
+    return (
+        first is not None
+        and is_image(first[1])
+        and not re.search("[,;\t]", first[2])
+        and not re.search("[,;\t](?! )", first[1])
+    )
+
+
+def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
+    """A path starts from the list's folder."""
+    entries = list(_without_header(_entries(text.split("\n"))))
+    labelled = entries[0][2] != ""
+    for line, image, label in entries:
+        if not is_image(image) or bool(label) != labelled:
+            raise TimletError(
+                f"{path}: line {line}: expected an image's path {'and a' if labelled else 'with no'} label"
+            )
+        if not (path.parent / image).is_file():
+            raise TimletError(f"{path}: line {line}: there is no file {path.parent / image}")
+    images = ImageFiles([str(path.parent / image) for _, image, _ in entries], str(path), options.resize)
+    labels = [label for _, _, label in entries]
+    numbers = [number_of_name(label) for label in labels]
+    return Dataset(Split(images, (labels if None in numbers else np.array(numbers)) if labelled else None))
+
+
+def _without_header(entries: Iterator[tuple[int, str, str]]) -> Iterator[tuple[int, str, str]]:
+    """A header, such as "file,label", has no digit and no extension."""
+    first = list(islice(entries, 1))
+    return entries if first and not re.search(r"[\d.]", first[0][1]) else chain(first, entries)
+
+
+def _entries(lines: Iterable[str]) -> Iterator[tuple[int, str, str]]:
+    """Each line's number, path and label. Both may hold spaces, so the path ends with an image's extension."""
+    for number, line in enumerate(lines, start=1):
+        if (line := line.strip().replace("\\", "/").replace('"', "")) and not line.startswith("#"):
+            gaps = (gap for gap in re.finditer(r"[\s,;]+|$", line) if is_image(line[: gap.start()]))
+            gap = next(gaps, None)
+            yield (number, line[: gap.start()], tidy(line[gap.end() :])) if gap else (number, line, "")

@@ -1,0 +1,27 @@
+"""pandas' data frames as tables."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from timlet.datasets.settings import DataSettings
+from timlet.datasets.tables.column import Cells
+from timlet.datasets.tables.table import Table
+from timlet.errors import at
+from timlet.names import tidy
+
+
+def from_frame(frame: pd.DataFrame, options: DataSettings) -> Table:
+    columns = [cells_of(series, options.decimal) for _, series in frame.items()]
+    with at("the data frame"):
+        return Table.of("the data frame", [tidy(str(name)) for name in frame], columns, options, has_header=True)
+
+
+def cells_of(column: "pd.Series[Any]", decimal: str | None) -> Cells:
+    if column.dtype.kind in "iuf":
+        is_numpys = isinstance(column.dtype, np.dtype)
+        return Cells(column.to_numpy() if is_numpys else column.to_numpy(float, na_value=np.nan))
+    categorical = column.array if isinstance(column.array, pd.Categorical) else None
+    positions, words = pd.factorize(column) if categorical is None else (categorical.codes, categorical.categories)
+    return Cells(positions.astype(np.int32), list(map(str, words.tolist())), decimal)
