@@ -12,6 +12,8 @@ from timlet.deploy.formats import FINER_FORMATS, energy, rounded, widest_dec
 from timlet.deploy.int8_types import ACTIVATIONS, rounding_of, split_off_tail
 from timlet.errors import TimletError
 from timlet.kernels.buffers import blocks
+from timlet.layers.base import Shape
+from timlet.layers.integer.int8 import is_whole_image
 from timlet.network import Network
 from timlet.network.graph import INPUT, Node
 
@@ -24,10 +26,10 @@ class Calibration:
 
     def __init__(self, network: Network, x: Array) -> None:
         self._body, _ = split_off_tail(network)
-        self._readers, shapes = readers_of(network), shapes_of(network)
+        self._readers, self._shapes = readers_of(network), shapes_of(network)
         names = [INPUT, *(node.name for node in self._body if rounding_of(node))]
-        per_sample = sum(int(np.prod(shapes[name])) for name in names)
-        self.means: dict[str, Array] = {name: np.zeros(shapes[name][-1]) for name in names}
+        per_sample = sum(int(np.prod(self._shapes[name])) for name in names)
+        self.means: dict[str, Array] = {name: np.zeros(self._shapes[name][-1]) for name in names}
         kept = defaultdict(list)
         for chunk in blocks(len(x), max(1, _VALUES_AT_ONCE // per_sample)):
             for name, values in network.feature_maps(x[chunk], names).items():
@@ -39,7 +41,7 @@ class Calibration:
 
     def decs(self, weights_decs: Mapping[str, Array]) -> dict[str, int]:
         """The format of the input and of each layer: that of least error, as far as no shift becomes negative."""
-        group = _groups(self._body)
+        group = _groups(self._body, self._shapes)
         members = defaultdict(list)
         for name in self._values:
             members[group[name]].append(name)
@@ -90,7 +92,14 @@ def _some_of(values: Array, count: int, round_: int) -> Array:
     return values[randomness.random_bits(count, 0, "calibration", round_) % np.uint64(len(values))]
 
 
-def _groups(body: Sequence[Node]) -> dict[str, str]:
+def _has_own_format(node: Node, x: Shape) -> bool:
+    """The mean of a whole image is far smaller than its largest pixels, and would lose most of its bits in theirs."""
+    if isinstance(node.layer, L.AvgPool | L.GlobalAvgPool):
+        return is_whole_image(node.layer.window(x), x)
+    return bool(rounding_of(node)) and not isinstance(node.layer, L.ReLU)
+
+
+def _groups(body: Sequence[Node], shapes: Mapping[str, Shape]) -> dict[str, str]:
     """For each feature map, a leader of those that must share its format."""
     parent = {INPUT: INPUT} | {node.name: node.name for node in body}
 
@@ -100,7 +109,6 @@ def _groups(body: Sequence[Node]) -> dict[str, str]:
         return name
 
     for node in body:
-        has_own_format = rounding_of(node) and not isinstance(node.layer, L.ReLU | L.AvgPool | L.GlobalAvgPool)
-        for name in (*node.sources[1:], *(() if has_own_format else (node.name,))):
+        for name in (*node.sources[1:], *(() if _has_own_format(node, shapes[node.sources[0]]) else (node.name,))):
             parent[leader(name)] = leader(node.sources[0])
     return {name: leader(name) for name in parent}

@@ -8,7 +8,7 @@ from timlet.deploy.int8_types import int8_type, rounding_of, split_off_tail
 from timlet.errors import TimletError
 from timlet.layers import Layer
 from timlet.layers.integer.base import recast
-from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Input, Int8Lookup
+from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Average, Int8Input, Int8Lookup
 from timlet.layers.integer.simulated import RoundToFormat, Simulated
 from timlet.network import Network
 from timlet.network.graph import INPUT, Node
@@ -64,4 +64,4 @@ def _in_int8(node: Node, arrays: Arrays, input_dec: int, dec: int) -> tuple[Laye
         return recast(layer, kind, dec=dec, input_dec=input_dec), steps
     if node.spec.parameters:
         raise TimletError(f"the weights of the layer {node.name} have no format")
-    return recast(layer, kind, dec=dec, **({"input_dec": input_dec} if kind is Int8Add else {})), {}
+    return recast(layer, kind, dec=dec, **({"input_dec": input_dec} if issubclass(kind, Int8Add | Int8Average) else {})), {}

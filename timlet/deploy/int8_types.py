@@ -28,7 +28,7 @@ INT8: dict[type[Layer], type[Int8Layer]] = {
     L.Upsample: int8.Int8Upsample,
     L.Permute: int8.Int8Permute,
 }
-ACTIVATIONS = (L.ReLU, L.LeakyReLU, L.Sigmoid, L.Tanh, L.HardSwish)
+ACTIVATIONS = (L.ReLU, L.LeakyReLU, L.Sigmoid, L.Tanh, L.HardSwish, L.ELU, L.GELU)
 _FLOAT_OF_SIMULATED = {kind: float_kind for float_kind, kind in SIMULATED.items()}
 
 
@@ -55,5 +55,5 @@ def rounding_of(node: Node) -> str | None:
 def split_off_tail(network: Network) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     """The layers that the device runs, and a last one that turns their logits into floats for people."""
     last = network.nodes[-1].layer
-    end = len(network.nodes) - (isinstance(last, CostLayer) or type(last) in (L.Softmax, L.Sigmoid))
+    end = len(network.nodes) - (isinstance(last, CostLayer) or type(last) in (L.Softmax, L.LogSoftmax, L.Sigmoid))
     return network.nodes[:end], network.nodes[end:]

@@ -104,6 +104,12 @@ def _npz(snapshot: io.Snapshot, path: Path, level: int) -> None:
         commit.replace_file(path, content.getvalue())
 
 
+def _nnom(snapshot: io.Snapshot, path: Path, level: int) -> object:
+    from timlet.interop.nnom import export_nnom
+
+    return export_nnom(snapshot, path)
+
+
 def _arrays(snapshot: io.Snapshot, level: int) -> dict[str, Array]:
     """A run gives its snapshot whole, whatever level was asked for."""
     return {name: np.asarray(r.values, order="C") for name, r in snapshot.records.items() if r.level <= level}
@@ -111,6 +117,7 @@ def _arrays(snapshot: io.Snapshot, level: int) -> dict[str, Array]:
 
 FORMATS: dict[str, Format] = {
     "onnx": Format(_onnx, (2,), (".onnx",)),
+    "nnom": Format(_nnom, (2,), (".h",)),
     "safetensors": Format(_safetensors, (2, 3), (".safetensors",)),
     "npz": Format(_npz, (2, 3), (".npz",)),
     "hdf5": Format(export_hdf5, (1, 2, 3), (".h5", ".hdf5")),

@@ -13,7 +13,7 @@ import numpy as np
 from timlet import layers as L
 from timlet.deploy.draft import Array, Arrays, arrays_of, runner, scaling_of, shapes_of
 from timlet.deploy.formats import ROUNDINGS, to_steps
-from timlet.deploy.int8_types import INT8
+from timlet.deploy.int8_types import ACTIVATIONS, INT8
 from timlet.deploy.packing import PACKED
 from timlet.layers.base import Shape
 from timlet.layers.integer.base import Int8Layer, recast
@@ -134,7 +134,7 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
     if isinstance(layer, L.MeanSquaredError):
         mean, std = network.storage.target_scaling.reshape(2, *step.shape)
         return {"compute": lambda x: x * std + mean}
-    return {"is_activation": type(layer) in (L.ReLU, L.LeakyReLU, L.Sigmoid, L.Tanh, L.HardSwish)}
+    return {"is_activation": type(layer) in ACTIVATIONS}
 
 
 def _real_int8(layer: Int8Layer, step: Step) -> dict[str, Any]:

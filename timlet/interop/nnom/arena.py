@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
-from timlet.interop.nnom.graph import DeviceLayer
+from timlet.interop.nnom.device_layers import DeviceLayer
 
 
 def hooking_order(layers: Sequence[DeviceLayer]) -> list[DeviceLayer]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from timlet import io
 from timlet.errors import TimletError, at
 from timlet.interop.nnom.arena import block_sizes
-from timlet.interop.nnom.graph import Graph
 from timlet.interop.nnom.header import header_text
+from timlet.interop.nnom.translating import translate
 from timlet.io import commit
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.layers.integer.packed import Packed
@@ -22,7 +22,7 @@ class NnomExport:
     Neither counts NNoM's own code and structs. The arena is that of its portable C on a 32-bit processor.
     """
 
-    path: Path
+    header: str
     flash_bytes: int
     ram_bytes: int
     arena_bytes: int
@@ -38,15 +38,15 @@ def export_nnom(source: io.Source | Network, out: str | os.PathLike[str]) -> Nno
     """Write an int8 network as a C header: `out` itself if that ends in .h, and otherwise `weights.h` in that folder."""
     network, path = load_trained(source, "exporting"), Path(out).expanduser()
     _check_is_int8(network)
-    graph = Graph(network)
-    blocks = block_sizes(graph.layers)
-    text = header_text(network, graph, len(blocks))
+    model = translate(network)
+    blocks = block_sizes(model.layers)
+    text = header_text(network, model, len(blocks))
     path = path if path.suffix.lower() == ".h" else path / "weights.h"
     with at(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         commit.replace_file(path, text.encode())
-    buffers = prod(network.input_shape) + prod(graph.last.spec.output)
-    return NnomExport(path, graph.flash_bytes, sum(blocks) + buffers, sum(blocks))
+    buffers = prod(network.input_shape) + prod(model.layers[-1].shape)
+    return NnomExport(str(path), model.flash_bytes, sum(blocks) + buffers, sum(blocks))
 
 
 def _check_is_int8(network: Network) -> None:

@@ -6,10 +6,10 @@ from string import Template
 import numpy as np
 
 from timlet import randomness
-from timlet.deploy.draft import scaling_of
+from timlet.deploy.draft import Array, scaling_of
 from timlet.interop.nnom import c_text
 from timlet.interop.nnom.arena import hooking_order
-from timlet.interop.nnom.graph import DeviceLayer, Graph
+from timlet.interop.nnom.device_layers import DeviceLayer, DeviceModel
 from timlet.io.layer_files import file_stems
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.network import Network, Scaling
@@ -93,20 +93,20 @@ $names
 """)
 
 
-def header_text(network: Network, graph: Graph, blocks: int) -> str:
-    first = network.nodes[0].layer
+def header_text(network: Network, model: DeviceModel, blocks: int) -> str:
+    first, output = network.nodes[0].layer, model.layers[-1]
     last = next(node.layer for node in network.nodes if isinstance(node.layer, Dequantize))
     assert isinstance(first, Int8Input)
-    places = {layer: f"layer[{number}]" for number, layer in enumerate(graph.layers)}
+    places = {layer: f"layer[{number}]" for number, layer in enumerate(model.layers)}
     stems = file_stems([INPUT, *(node.name for node in network.nodes)])
     mean, std = _shortest_scaling(network)
     meanings = [
         c_text.array("float", "timlet_input_mean", mean),
         c_text.array("float", "timlet_input_std", std),
         *_output_meanings(network),
-        *_test_vector(network, first, graph.last.name),
+        *_test_vector(network, first, str(output.sources[0].name)),
     ]
-    adjusting = [line.format(places[layer]) for layer in graph.layers for line in layer.adjust]
+    adjusting = [line.format(places[layer]) for layer in model.layers for line in layer.adjust]
     return _HEADER.substitute(
         version=__version__,
         blocks=blocks,
@@ -114,13 +114,13 @@ def header_text(network: Network, graph: Graph, blocks: int) -> str:
         input_dec=first.dec,
         input_scale=f"0x1p{first.dec}f",
         channels=len(mean),
-        output_size=prod(graph.last.spec.output),
+        output_size=prod(output.shape),
         output_dec=last.input_dec,
         meanings="\n".join(meanings),
-        constants="\n".join(graph.constants),
-        count=len(graph.layers),
+        constants="\n".join(model.constants),
+        count=len(model.layers),
         creating=_indented([f"{place} = {layer.create};" for layer, place in places.items()]),
-        hooking=_indented([*adjusting, *(_hook(layer, places) for layer in hooking_order(graph.layers))]),
+        hooking=_indented([*adjusting, *(_hook(layer, places) for layer in hooking_order(model.layers))]),
         names=_indented([f"    {c_text.string(stems[layer.name]) if layer.name else 'NULL'}," for layer in places]),
     )
 
@@ -136,7 +136,7 @@ def _hook(layer: DeviceLayer, places: dict[DeviceLayer, str]) -> str:
     return f"model.mergex({places[layer]}, {len(layer.sources)}, {sources});"
 
 
-def _shortest_scaling(network: Network) -> np.ndarray:
+def _shortest_scaling(network: Network) -> Array:
     scaling = np.array(scaling_of(network.settings), np.float32)
     return scaling[:, :1] if (scaling == scaling[:, :1]).all() else scaling
 

@@ -3,10 +3,10 @@
 import numpy as np
 from llvmlite import ir
 
-from timlet.kernels.integer.instructions import I8, Int8s, larger, load, store_before
+from timlet.kernels.integer.instructions import I8, Int8s, larger, load, saturated, store_before
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.instructions import INT_VECTOR, VECTOR, broadcast
-from timlet.kernels.runtime.language import Ints, Vector, kernel, primitive
+from timlet.kernels.runtime.language import Floats, Ints, Vector, kernel, primitive
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.window import Window
 
@@ -44,12 +44,12 @@ def _add_ints(builder: ir.IRBuilder, a: Vector, b: Vector) -> Vector:
 
 
 @primitive
-def _store_quotient(builder: ir.IRBuilder, y: Int8s, index: int, sums: Vector, divisor: int, end: int) -> None:
+def _store_quotient(builder: ir.IRBuilder, y: Int8s, index: int, sums: Vector, divisor: float, end: int) -> None:
     """There is no vector division of integers, but one of doubles gives the same quotient."""
     double = ir.DoubleType()
     doubles = builder.sitofp(builder.bitcast(sums, INT_VECTOR), ir.VectorType(double, LANES))
-    quotients = builder.fptosi(builder.fdiv(doubles, broadcast(builder, builder.sitofp(divisor, double))), INT_VECTOR)
-    store_before(builder, y, index, builder.trunc(quotients, ir.VectorType(I8, LANES)), end)
+    quotients = builder.fptosi(builder.fdiv(doubles, broadcast(builder, builder.fpext(divisor, double))), INT_VECTOR)
+    store_before(builder, y, index, saturated(builder, quotients), end)
 
 
 @kernel
@@ -67,7 +67,7 @@ def _max_pool(x: Int8s, y: Int8s, firsts: Ints, cells: Ints, channels: int, samp
 
 
 @kernel
-def _average_pool(x: Int8s, y: Int8s, firsts: Ints, cells: Ints, divisors: Ints, channels: int, samples: int) -> None:
+def _average_pool(x: Int8s, y: Int8s, firsts: Ints, cells: Ints, divisors: Floats, channels: int, samples: int) -> None:
     at = 0
     for start in range(0, len(x), len(x) // samples):
         for pixel in range(len(firsts) - 1):
@@ -98,8 +98,8 @@ def max_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window) -> None:
     ops.for_each_group(lambda g: [_max_pool(x[g.samples], y[g.samples], firsts, cells, x.shape[-1], g.size)])
 
 
-def average_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window) -> None:
-    """The sum is divided by the count of its cells, toward zero."""
+def average_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window, shift: int) -> None:
+    """y = saturate(sum * 2^shift / the count of its cells), toward zero."""
     firsts, cells = _cells_inside(x, window)
-    tables = firsts, cells, np.diff(firsts), x.shape[-1]
+    tables = firsts, cells, np.ldexp(np.diff(firsts), -shift).astype(np.float32), x.shape[-1]
     ops.for_each_group(lambda g: [_average_pool(x[g.samples], y[g.samples], *tables, g.size)])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from timlet.errors import TimletError
+from timlet.kernels.window import Window
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
 from timlet.layers.integer.base import Dec, Int8Layer, fixed
 from timlet.layers.joins import Add, Concat
@@ -14,7 +15,11 @@ from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from timlet.layers.rearranging import Permute, Upsample, ZeroPad, _Gather
 from timlet.layers.windows import as_images, image_shape
 
-MAX_ADD_SHIFT = 15
+MAX_SHIFT = 15
+
+
+def is_whole_image(window: Window, x: Shape) -> bool:
+    return window.size == image_shape(x)[:2] and not any(window.pads)
 
 
 class Int8Input(Int8Layer, type="int8_input"):
@@ -85,8 +90,8 @@ class Int8Add(Int8Layer, Add, type="int8_add"):
         return self.input_dec - self.dec
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
-        if not 0 <= self.shift <= MAX_ADD_SHIFT:
-            raise TimletError(f"input_dec - dec must be from 0 to {MAX_ADD_SHIFT}, not {self.shift}")
+        if not 0 <= self.shift <= MAX_SHIFT:
+            raise TimletError(f"input_dec - dec must be from 0 to {MAX_SHIFT}, not {self.shift}")
         return super().declare(x, *others)
 
     @recorded
@@ -101,12 +106,11 @@ class Int8Concat(Int8Layer, Concat, type="int8_concat"):
 
 
 class Int8Pool(Int8Layer, _Pool):
-    """The largest value or, where it rounds, the mean of a window's cells that lie in the image."""
+    """The largest of a window's cells that lie in the image."""
 
     @recorded
     def forward(self, f: Frame) -> None:
-        pool = f.ops.average_pool_int8 if self.rounding else f.ops.max_pool_int8
-        pool(as_images(f.x), f.y, self.window(f.x.shape[1:]))
+        f.ops.max_pool_int8(as_images(f.x), f.y, self.window(f.x.shape[1:]))
 
 
 class Int8MaxPool(Int8Pool, MaxPool, type="int8_max_pool"):
@@ -117,17 +121,35 @@ class Int8GlobalMaxPool(Int8Pool, GlobalMaxPool, type="int8_global_max_pool"):
     pass
 
 
-class Int8AvgPool(Int8Pool, AvgPool, type="int8_avg_pool"):
+class Int8Average(Int8Pool):
+    """y = saturate(sum * 2^shift / the count of the window's cells that lie in the image), toward zero."""
+
+    input_dec: Dec = field(kw_only=True)
+
     rounding = "toward_zero"
 
+    @property
+    def shift(self) -> int:
+        return self.dec - self.input_dec
+
     def declare(self, x: Shape, *others: Shape) -> Spec:
-        if self.count_padding:
+        if abs(self.shift) > MAX_SHIFT:
+            raise TimletError(f"dec and input_dec may differ by at most {MAX_SHIFT}")
+        if getattr(self, "count_padding", False):
             raise TimletError("in int8, padding never counts; put an int8_zero_pad before it")
         return super().declare(x)
 
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.average_pool_int8(as_images(f.x), f.y, self.window(f.x.shape[1:]), self.shift)
 
-class Int8GlobalAvgPool(Int8Pool, GlobalAvgPool, type="int8_global_avg_pool"):
-    rounding = "toward_zero"
+
+class Int8AvgPool(Int8Average, AvgPool, type="int8_avg_pool"):
+    pass
+
+
+class Int8GlobalAvgPool(Int8Average, GlobalAvgPool, type="int8_global_avg_pool"):
+    pass
 
 
 class Int8ZeroPad(Int8Layer, ZeroPad, type="int8_zero_pad"):

@@ -1,0 +1,72 @@
+"""Pools and activations. Where NNoM's own loop won't do, its layer gets a short one of ours."""
+
+from string import Template
+
+from timlet.deploy.draft import Array
+from timlet.errors import TimletError
+from timlet.interop.nnom import c_text
+from timlet.interop.nnom.device_layers import DeviceLayer, DeviceModel, check_extents, fills_as_same
+from timlet.kernels.window import Window
+from timlet.layers.integer.int8 import Int8Average, Int8Pool, is_whole_image
+from timlet.messages import shape_text
+
+MOST_POOLED_EXTENT = 32767
+
+_LOOK_UP = Template("""\
+static nnom_status_t ${name}_run(nnom_activation_t *activation)
+{
+    int8_t *values = (int8_t *)activation->tensor->p_data;
+    for (size_t i = 0, count = tensor_size(activation->tensor); i < count; i++)
+        values[i] = ${name}_table[values[i] + 128];
+    return NN_SUCCESS;
+}""")
+
+_FINER_MEAN = Template("""
+/* NNoM's own output shift would wrap around, and divide by a rounded count. */
+static nnom_status_t ${name}_run(nnom_layer_t *layer)
+{
+    const int8_t *x = (const int8_t *)layer->in->tensor->p_data;
+    int8_t *y = (int8_t *)layer->out->tensor->p_data;
+    for (size_t channel = 0; channel < $channels; channel++) {
+        int32_t sum = 0;
+        for (size_t pixel = 0; pixel < $pixels; pixel++)
+            sum += x[pixel * $channels + channel];
+        int64_t mean = (int64_t)sum * $factor / $divisor;
+        y[channel] = mean > 127 ? 127 : mean < -128 ? -128 : (int8_t)mean;
+    }
+    return NN_SUCCESS;
+}""")
+
+
+def activation(model: DeviceModel, name: str, table: Array | None, x: DeviceLayer) -> DeviceLayer:
+    """A ReLU, or else what the table says."""
+    adjust = []
+    if table is not None:
+        name = model.prefix(name)
+        model.constants += ["", c_text.array("int8_t", f"{name}_table", table), _LOOK_UP.substitute(name=name)]
+        model.flash_bytes += table.size
+        adjust.append(f"((nnom_activation_layer_t *){{0}})->act->run = {name}_run;")
+    return model.add("ReLU()", [x], in_place=True, adjust=adjust)
+
+
+def pool(model: DeviceModel, layer: Int8Pool, x: DeviceLayer, window: Window) -> DeviceLayer:
+    """A global pool goes this way too, since NNoM's own reserves 2 x channels^2 bytes that it never uses."""
+    check_extents(x.shape, MOST_POOLED_EXTENT)
+    height, width, channels = x.shape
+    size = window.output(height, width)
+    is_valid = size == Window(window.size, window.stride).output(height, width)
+    if not is_valid and not fills_as_same(x, window):
+        raise TimletError(f'NNoM pools to the size that "valid" or "same" gives, not to {shape_text(size)}')
+    adjust = ["{0}->comp->size = 4;"]  # NNoM gives no memory to the blocks after an empty one
+    if any(window.pads):
+        adjust.append(f"((nnom_maxpool_layer_t *){{0}})->pad = shape({window.pads[0]}, {window.pads[2]}, 0);")
+    if isinstance(layer, Int8Average) and layer.shift:
+        if not is_whole_image(window, x.shape):
+            raise TimletError("in NNoM, only the mean of a whole image can have a format of its own")
+        name, pixels = model.prefix(str(layer.name)), height * width
+        scale = {"factor": 1 << max(layer.shift, 0), "divisor": pixels << max(-layer.shift, 0)}
+        model.constants.append(_FINER_MEAN.substitute(scale, name=name, channels=channels, pixels=pixels))
+        adjust.append(f"{{0}}->run = {name}_run;")
+    kind, padding = "AvgPool" if isinstance(layer, Int8Average) else "MaxPool", "VALID" if is_valid else "SAME"
+    create = f"{kind}(kernel{window.size}, stride{window.stride}, PADDING_{padding})"
+    return model.add(create, [x], (*size, channels), scratch=4, adjust=adjust)
