@@ -67,6 +67,8 @@ def numbered(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
     if array.dtype.kind not in "SUOT" or not array.size:
         return as_numbers(array, "the labels"), None
     values = array.ravel().tolist()
+    if not any(isinstance(value, str | bytes) for value in values):  # numbers, kept as Python objects
+        return as_numbers(array.tolist(), "the labels"), None
     if (odd := next((i for i, v in enumerate(values) if not isinstance(v, str | bytes) or not v), None)) is not None:
         raise TimletError(f"the labels must all be numbers or all be text, but label {odd} is {values[odd]!r}")
     spelling = {value: as_text(value) for value in set(values)}

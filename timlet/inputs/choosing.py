@@ -70,13 +70,13 @@ def _encoded(encoder: Encoder, name: str, labels: str) -> tuple[Samples, Samples
     if is_scored and network.cost.labels == "none":
         return x, with_targets(network, x, None).y
     if labels == "required" or (is_scored and split.y is not None):
-        y = _with_classes(encoder, split).labels(name, split)
+        y = _with_names_in_order(encoder, split).labels(name, split)
         encoder.codec.note_other_classes(encoder.labels_of(split))
         return x, y
     return x, None
 
 
-def _with_classes(encoder: Encoder, split: Split) -> Encoder:
+def _with_names_in_order(encoder: Encoder, split: Split) -> Encoder:
     """A network from elsewhere may not name its classes. Other tools number them in alphabetical order."""
     network, names = encoder.network, split.names
     if not names or network.settings.classes or len(names) != network.output_shape[-1]:

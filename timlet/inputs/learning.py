@@ -10,6 +10,7 @@ from timlet.arrays import digest_of
 from timlet.datasets import Dataset, Split, holding
 from timlet.encoding import Encodable, Encoding, HeldOut
 from timlet.errors import TimletError
+from timlet.inputs.classes import with_classes
 from timlet.inputs.encoder import Encoder
 from timlet.messages import say
 from timlet.network import Network, Scaling
@@ -37,7 +38,7 @@ def prepare(network: Network, data: Dataset, needs_validation: bool = False) -> 
     whole, y = encoder.split("train"), None
     if has_labels:
         with encoder.placing("train", whole):
-            encoder = replace(encoder, settings=encoder.codec.learned(encoder.labels_of(whole)))
+            encoder = replace(encoder, settings=with_classes(encoder.codec, encoder.labels_of(whole)))
         y = encoder.labels("train", whole)
         encoder.codec.note_other_classes(encoder.labels_of(whole))
     has_test = bool(data.test) and (not has_labels or encoder.split("test").y is not None)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "?", "-", "–", "—")  # noqa: RUF001
 _MISSING = {word.casefold() for word in MISSING} - {"na"} | {"n.a.", "."}  # "Na" is sodium
 _DECORATION = re.compile(r"^[$€£¥] ?| ?[%$€£¥]$|(?<=^[-+])[$€£¥]|(?<=\d)[ '’](?=\d{3}(?!\d))")  # noqa: RUF001
+_AS_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # full-width forms
 
 
 def _number_with(mark: str, grouping: str) -> re.Pattern[str]:
@@ -47,4 +48,4 @@ def _marks_of(text: str) -> str:
 
 def _bare(cell: str) -> str:
     """Without currency and percent signs, and without spaces between thousands."""
-    return _DECORATION.sub("", " ".join(cell.replace("\N{MINUS SIGN}", "-").split()))
+    return _DECORATION.sub("", " ".join(cell.translate(_AS_ASCII).split()))

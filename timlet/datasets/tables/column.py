@@ -80,15 +80,16 @@ class Cells:
 
     def _parsed(self, words: list[str], place: Place) -> NDArray[np.float64]:
         used = {i: words[i] for i in np.unique(self.values[~self.missing]).tolist()}
-        mark = self.decimal or cells.proven_mark(used.values())
+        mark = cells.proven_mark(used.values()) or self.decimal
+        is_sure = mark is not None and self.decimal in (None, mark)
         numbers, faults = np.full(len(words) + 1, np.nan), {}
         for position, word in used.items():
             fits = cells.marks_that_fit(word)
             if not fits:
                 faults[position] = "is not a number; if this column holds categories, name it with --text"
             elif mark and mark not in fits:
-                faults[position] = f"is not a number with the decimal mark {mark!r}, which the table uses"
-            elif not mark and cells.number(word, ".") != cells.number(word, ","):
+                faults[position] = f"is not a number with the decimal mark {mark!r}, which the column uses"
+            elif not is_sure and len(fits) == 2 and cells.number(word, ".") != cells.number(word, ","):
                 faults[position] = "could hold a decimal mark or separate thousands; give the mark with --decimal"
             else:
                 numbers[position] = cells.number(word, mark or ".")

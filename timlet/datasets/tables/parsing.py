@@ -25,6 +25,9 @@ from timlet.datasets.tables.table import Table
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
 from timlet.messages import counted, say
+from timlet.names import folded
+
+_TOTALS = "total", "totals", "grand total", "sum", "summe", "gesamt"
 
 
 def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
@@ -41,7 +44,19 @@ def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table
     if layout.title:
         lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
         say(f"{text.name}: skipped {lines} above the table: {start!r}")
-    return replace(table, row_name=partial(_line_of, text.path, layout))
+    return _without_totals(replace(table, row_name=partial(_line_of, text.path, layout)))
+
+
+def _without_totals(table: Table) -> Table:
+    """A spreadsheet often ends with a row of sums, which would pass for one huge sample."""
+    first = next((column for column in table.columns.values() if column.words and column.values[-1] >= 0), None)
+    if first is None or not first.words or len(table) < 3:
+        return table
+    word = first.words[first.values[-1]]
+    if folded(word).rstrip(": ") not in _TOTALS or (first.values[:-1] == first.values[-1]).any():
+        return table
+    say(f"{table.origin}: left out the last row, {word!r}, which is not a sample")
+    return table[:-1]
 
 
 def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:

@@ -1,0 +1,69 @@
+"""Learn the class names, and the label that stands for each class, from the training labels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from timlet.arrays import chunks
+from timlet.encoding import Encoding
+from timlet.errors import TimletError
+from timlet.messages import counted, say
+from timlet.names import name_of_number, number_of_name, positions_in, some_of
+from timlet.network.label_codec import LabelCodec, Labels
+from timlet.network.labels import are_class_numbers, ignored_by
+from timlet.network.manifest import NetworkSettings
+from timlet.rows import Samples
+
+
+def with_classes(codec: LabelCodec, labels: Labels) -> NetworkSettings:
+    """The settings, with the class names and label values that they leave open taken from training labels."""
+    outputs, classes, values = codec.output_shape[-1], codec.classes, codec.values
+    if codec.count and not values:
+        values = _names_in(codec, labels) if labels.names else _values_in(codec, labels.y)
+    if not classes and labels.classes and not labels.names:
+        classes = (*labels.classes, *map(str, range(len(labels.classes), codec.count or outputs)))
+        classes = classes[: codec.count or outputs][-outputs:]
+    classes = classes or values[-outputs:]
+    is_implied = values == classes and all(number_of_name(value) is None for value in values)
+    encoding = replace(codec.settings.encoding or Encoding(), label_values=None if is_implied else values or None)
+    return replace(codec.settings, classes=classes or None, encoding=encoding)
+
+
+def _names_in(codec: LabelCodec, labels: Labels) -> tuple[str, ...]:
+    if codec.classes and codec.cost.labels == "classes":
+        return codec.classes
+    found = tuple((labels.names or ())[position] for position in np.unique(labels.y).tolist())
+    if len(found) > codec.count or len(found) < 2:
+        takes = (
+            "a lone sigmoid_cost output takes 2"
+            if codec.cost.labels == "flags"
+            else f"the network has {codec.count} outputs"
+        )
+        raise TimletError(f"the labels name {len(found):,} different classes ({some_of(found)}), but {takes}")
+    if len(found) < codec.count:
+        unused = counted(codec.count - len(found), "output")
+        say(f"The data has {len(found)} classes ({some_of(found)}), which leaves {unused} unused.")
+    if codec.classes == found[:1]:  # the lone output is named after the class that it says yes to
+        return found[::-1]
+    return (*found, *(f"unused {number}" for number in range(len(found), codec.count)))
+
+
+def _values_in(codec: LabelCodec, y: Samples) -> tuple[str, ...]:
+    """Nothing if they are class numbers already, or if they are not as many as the classes."""
+    if codec.is_one_hot(y):
+        return ()
+    found, ignored = np.empty(0, y.dtype), ignored_by(codec.cost)
+    for _, chunk in chunks(y):
+        if len(found := np.union1d(found, chunk[chunk != ignored])) > codec.count:
+            return ()
+    as_they_are = (
+        are_class_numbers(found, codec.count, None) if codec.cost.labels == "classes" else (found >= 0) & (found <= 1)
+    )
+    if as_they_are.all() or not np.isfinite(found).all():
+        return ()
+    if ignored is not None and 0 <= ignored < codec.count:
+        raise TimletError(f"the labels are not 0 to {codec.count - 1}, so ignore_label must not be in that range")
+    values = tuple(map(name_of_number, found))
+    if codec.classes and (positions_in(codec.classes, values) >= 0).all():
+        return codec.classes
+    return values if len(values) == codec.count else ()
