@@ -193,3 +193,14 @@ def test_a_full_disk_tears_no_row(monkeypatch):
     with pytest.raises(TimletError, match=r"^run/metrics\.csv: No space left on device$"):
         fit("run")
     assert Path("run/metrics.csv").read_text().endswith("learning_rate\n")
+
+
+def test_a_read_only_folder_gives_one_message(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr(os, "mkdir", refuse)
+    for job, place in ((lambda: fit("run"), "run"), (lambda: network().save("net"), "net")):
+        with pytest.raises(TimletError, match=f"^{place}: Read-only file system$"):
+            job()
+    assert not list(Path().iterdir())

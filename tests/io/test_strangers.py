@@ -10,6 +10,7 @@ import timlet
 from tests.forging import ODD_VALUES, Forger, make_genuine
 from tests.support import small_network, small_trainer
 from timlet import DamageError, TimletError
+from timlet import layers as L
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 values = st.sampled_from(ODD_VALUES) | st.integers(-9, 99) | st.floats() | st.text(max_size=5)
@@ -69,3 +70,12 @@ def test_a_link_in_a_run_is_not_written_through(digits, tmp_path, name):
     else:
         timlet.resume("run", epochs=2)
     assert outside.read_text() == "mine"
+
+
+def test_a_forged_batch_size_is_no_memory_error():
+    network = timlet.Network([L.Upsample(2), L.GlobalAvgPool(), L.SoftmaxCost()], (1, 1, 2))
+    snapshot = timlet.Trainer(network, timlet.SGD(), 1).snapshot()
+    snapshot.manifest["training"]["batch_size"] = 1 << 20
+    snapshot.manifest["layer"][0]["size"] = [8000, 8000]  # a batch is then more than any machine can address
+    with pytest.raises(TimletError, match="doesn't fit in memory"):
+        timlet.Trainer.load(snapshot)

@@ -63,6 +63,9 @@ def test_early_stopping_ends_on_the_best_weights(digits, monitor, capsys):
         assert same_weights(again.network, at_best.network)
         assert "was stopped early" in capsys.readouterr().err
     assert timlet.resume("run") == result
+    assert same_weights(timlet.Trainer.load("run").network, at_best.network)
+    timlet.resume("run", "copy")
+    assert_same_end("run", "copy")
 
 
 def test_commands_say_which_weights_they_use(digits, capsys):

@@ -169,5 +169,7 @@ def test_a_loaded_trainer_notices_that_its_run_went_on(digits):
 def test_a_run_that_lost_every_checkpoint_says_that_it_starts_anew(digits, capsys):
     small_trainer("run").fit(digits, epochs=1)
     shutil.rmtree(newest("run"))
+    with pytest.raises(TimletError, match="this run has no checkpoint yet"):
+        timlet.resume("run")
     small_trainer("run").fit(digits, epochs=1, progress=False)
     assert "run had reached step 13, but has no checkpoint. It starts anew." in capsys.readouterr().err

@@ -11,6 +11,8 @@ from typing import Any
 
 import xxhash
 
+from timlet.errors import TimletError
+
 _UNFINISHED = ".timlet-unfinished"
 _BYTES_PER_WRITEBACK = 4 << 20
 _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # from Linux's headers
@@ -41,6 +43,8 @@ def sync(path: Path) -> None:
 
 def make_folder(path: Path) -> None:
     if not path.is_dir():
+        if path.exists():
+            raise TimletError(f"the file {path} is in the way of its folder")
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
         sync(path.parent)

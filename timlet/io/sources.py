@@ -15,6 +15,7 @@ from timlet.io.levels import file_name
 from timlet.io.snapshot import Manifest, Snapshot, checked_level
 from timlet.messages import say
 
+RUN_LOG = "log.jsonl"
 Source: TypeAlias = str | os.PathLike[str] | Snapshot
 Which: TypeAlias = Literal["best", "last"] | None
 T = TypeVar("T")
@@ -56,6 +57,8 @@ def locate(path: str | os.PathLike[str]) -> list[Path]:
                 raise TimletError("this is a recipe (a bare level 1, with no weights), not a checkpoint or a run")
             raise TimletError("this is a file, but a checkpoint is a folder or an HDF5 file")
         found = [folder] if is_checkpoint(folder) else list(checkpoints_of(folder).values())
+        if not found and (folder / RUN_LOG).exists():
+            raise TimletError("this run has no checkpoint yet; the command or the script that began it starts it anew")
         if not found:
             raise TimletError(f"no checkpoint here: the folder has no {file_name(1)} and no step-<number> folder")
     return found

@@ -5,7 +5,6 @@ import time
 from dataclasses import dataclass
 
 from timlet.errors import DivergedError
-from timlet.io.best import EARLY_STOPPING
 from timlet.io.level1 import Best
 from timlet.messages import say
 from timlet.network import Evaluation
@@ -57,6 +56,7 @@ class Fit:
                 stack.enter_context(self.run.held())
             writer = self._begin(stack)
             try:
+                state.return_to_last_weights()
                 self._train(writer)
                 self._end_on_best_weights()
             except DivergedError as error:
@@ -128,8 +128,7 @@ class Fit:
 
     def _end_on_best_weights(self) -> None:
         progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")
-        if progress.stopped_by == EARLY_STOPPING and (best := progress.best):
-            self.state.take_best_weights()
+        if self.state.end_on_best_weights() and (best := progress.best):
             say(
                 f"Stopped early after epoch {progress.epoch}. The network has the best weights: those of "
                 f"epoch {best.epoch}, step {best.step:,}, with {monitor} {best.score:.4f}."

@@ -14,12 +14,12 @@ from timlet import io
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import is_checkpoint
-from timlet.io.sources import checkpoints_of, step_folder
+from timlet.io.sources import RUN_LOG, checkpoints_of, step_folder
 from timlet.messages import say
 from timlet.trainer.progress import Epoch
 from timlet.trainer.run_lock import locked
 
-_LOG, _METRICS = "log.jsonl", "metrics.csv"
+_METRICS = "metrics.csv"
 T = TypeVar("T")
 
 
@@ -35,7 +35,7 @@ class RunFolder:
             self._check_usable()
             commit.make_folder(self.path)
         try:
-            with locked(self._opened(_LOG), self.path):
+            with locked(self._opened(RUN_LOG), self.path):
                 yield
         finally:
             while self._files:
@@ -81,22 +81,22 @@ class RunFolder:
                     aside = folder.rename(next(name for name in names if not name.exists()))
                     say(f"Kept the damaged checkpoint as {aside}")
             commit.replace_file(self.path / _METRICS, "".join(map(_csv_line, [Epoch._fields, *history])).encode())
-            log = self._opened(_LOG)
+            log = self._opened(RUN_LOG)
             if (end := log.seek(0, os.SEEK_END)) and os.pread(log.fileno(), 1, end - 1) != b"\n":
-                self._append(_LOG, "\n")  # a power cut tore its last line
+                self._append(RUN_LOG, "\n")  # a power cut tore its last line
 
     def add_metrics(self, epoch: Epoch) -> None:
         self._append(_METRICS, _csv_line(epoch))
 
     def log(self, event: str, **details: Any) -> None:
         entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "event": event, **details}
-        self._append(_LOG, json.dumps(entry) + "\n")
+        self._append(RUN_LOG, json.dumps(entry) + "\n")
 
     def logged(self, *words: str) -> Iterator[dict[str, Any]]:
         """The entries of the log that have one of these words as a key or a value, oldest first."""
         quoted = [json.dumps(word).encode() for word in words]
-        if (self.path / _LOG).is_file():
-            with at(self.path / _LOG), (self.path / _LOG).open("rb") as log:
+        if (self.path / RUN_LOG).is_file():
+            with at(self.path / RUN_LOG), (self.path / RUN_LOG).open("rb") as log:
                 for line in log:
                     with contextlib.suppress(ValueError, RecursionError):  # a line may be torn
                         if any(word in line for word in quoted) and isinstance(entry := json.loads(line), dict):
@@ -134,7 +134,7 @@ class RunFolder:
             raise TimletError("a file is in the way; a run is a folder")
         if is_checkpoint(self.path):
             raise TimletError("this is a checkpoint; a run needs a folder of its own")
-        if (self.path / _METRICS).exists() and not (self.path / _LOG).exists() and not checkpoints_of(self.path):
+        if (self.path / _METRICS).exists() and not (self.path / RUN_LOG).exists() and not checkpoints_of(self.path):
             raise TimletError(f"this is not a run, and a run here would overwrite its {_METRICS}")
 
 

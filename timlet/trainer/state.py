@@ -10,7 +10,7 @@ from timlet import io
 from timlet.arrays import digest_of
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
-from timlet.io.best import best_name
+from timlet.io.best import EARLY_STOPPING, best_name
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
@@ -39,6 +39,7 @@ class TrainingState:
         self.confusion: io.Record | None = None  # of the latest validation
         self.unsaved_changes: list[str] = []
         self.is_torn = False  # an exception cut short the work between two steps
+        self._last_weights: dict[str, io.Record] = {}  # while the network has the best ones
         self._left_by_fit = ""
 
     @cached_property
@@ -68,14 +69,21 @@ class TrainingState:
         return self.progress.rate_scale * curve(self.stepper.steps if counts_steps else self.batches_done)
 
     def keep_best_weights(self) -> None:
-        self.best_weights = {
-            name: io.Record(record.values.copy(), 3, record.axes)
-            for name, record in self.network.storage.records.items()
-        }
+        self.best_weights = self._copy_of_weights()
 
-    def take_best_weights(self) -> None:
-        for name, record in self.best_weights.items():
-            self.network.parameters[name][...] = record.values
+    def end_on_best_weights(self) -> bool:
+        """Give the network the best weights, if early stopping has ended the run."""
+        if self.progress.stopped_by != EARLY_STOPPING or not self.progress.best:
+            return False
+        self._last_weights = self._copy_of_weights()
+        self._take(self.best_weights)
+        return True
+
+    def return_to_last_weights(self) -> None:
+        """Undo that, since it is the last weights that a run saves. Weights that were edited since then stay."""
+        if self._last_weights and self.digest() == self._left_by_fit:
+            self._take(self._last_weights)
+        self._last_weights = {}
 
     def note_change(self, change: str) -> None:
         self.progress.changes.append(f"step {self.stepper.steps}: {change}")
@@ -133,5 +141,12 @@ class TrainingState:
             for name, record in self.best_weights.items():
                 snapshot.copy_into(best_name(name), record.values)
         self.progress, self.confusion = progress, snapshot.records.get(CONFUSION)
-        self.unsaved_changes, self.is_torn = [], False
+        self.unsaved_changes, self.is_torn, self._last_weights = [], False, {}
         self.mark_on_path()
+
+    def _copy_of_weights(self) -> dict[str, io.Record]:
+        return {name: io.Record(r.values.copy(), 3, r.axes) for name, r in self.network.storage.records.items()}
+
+    def _take(self, weights: dict[str, io.Record]) -> None:
+        for name, values in self.network.parameters.items():
+            values[...] = weights[name].values

@@ -8,22 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from timlet import io
-from timlet.datasets import Augment, Data, DataSettings
-from timlet.errors import DivergedError, TimletError, at
-from timlet.io.sources import is_run
+from timlet.datasets import Augment, Data
+from timlet.errors import DivergedError, TimletError
 from timlet.messages import say
 from timlet.network import Network
 from timlet.settings import Count, checked
 from timlet.trainer import intake
 from timlet.trainer.callbacks import Callback
-from timlet.trainer.changes import changed, note_changes
 from timlet.trainer.failures import explained
 from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, load_parameters
 from timlet.trainer.fitting import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.patience import EarlyStopping, ReduceOnPlateau
-from timlet.trainer.progress import Epoch, Progress
+from timlet.trainer.progress import Epoch
+from timlet.trainer.reopening import reopen, run_of
 from timlet.trainer.resuming import Loaded
 from timlet.trainer.run_folder import RunFolder
 from timlet.trainer.run_writer import Keeping
@@ -86,27 +85,16 @@ class Trainer:
         Loaded from a run, it goes on saving there unless `run_dir` names another folder. `changes` are deliberate
         ones to its settings, as in {"learning_rate": 1e-4}.
         """
-        run = RunFolder(Path(source).expanduser()) if not isinstance(source, io.Snapshot) and is_run(source) else None
-        stamp = run and run.stamp()
-        saved = io.read(source, which="last")
-        saved.require_level(3, "resuming")
-        Progress.from_snapshot(saved)  # refuses a bare trace
-        if run and run_dir is None:
-            run.check_resumable(saved)
+        state, loaded = reopen(source, changes or {})
+        if run_dir is None and (run := run_of(source)):
             run_dir = run.path
-        snapshot, data_changes = changed(saved, changes) if changes else (saved, DataSettings())
-        with at(f"{snapshot.place}: [training]"):
-            settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
-        trainer = cls(Network.from_snapshot(snapshot), run_dir=run_dir, **vars(settings))
-        trainer._state.restore(snapshot)
-        trainer._loaded = Loaded(replace(saved, records={}), stamp, data_changes) if saved.path or changes else None
-        if changes:
-            note_changes(trainer._state, saved.manifest)
-        # A run that was extended may have lost, or not yet made, the first checkpoint that says so.
-        saved_epochs = saved.manifest.get("training", {}).get("epochs")
-        if trainer.run_dir and not any(key.split(".")[-1] == "epochs" for key in changes or ()):
+        trainer = cls(state.network, run_dir=run_dir, **vars(state.settings))
+        trainer._state, trainer._loaded = state, loaded if loaded.snapshot.path or changes else None
+        saved_epochs = loaded.snapshot.manifest.get("training", {}).get("epochs")
+        if state.settings.epochs != saved_epochs:  # a change of epochs is for `fit` to make, and to explain
+            state.settings = replace(state.settings, epochs=saved_epochs)
+        elif trainer.run_dir:  # a run that was extended may have lost, or not yet made, a checkpoint that says so
             trainer._planned_epochs = RunFolder(trainer.run_dir).last_logged("epochs", int) or saved_epochs
-        trainer._state.settings = replace(trainer._state.settings, epochs=saved_epochs)
         return trainer
 
     @property

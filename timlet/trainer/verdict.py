@@ -53,7 +53,7 @@ def nothing_left(state: TrainingState, start: Start) -> list[str]:
     if start.saved_step > steps:
         lines.append(f"The run itself has gone on to step {start.saved_step:,}.")
     elif state.unsaved_changes and start.saved_step == steps:
-        lines.append("So the run is not changed. To go on with the change, give it again with more --epochs.")
+        lines.append("So the change is not made. It takes effect only with steps to train, as with more --epochs.")
     return lines
 
 

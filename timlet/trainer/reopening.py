@@ -1,0 +1,46 @@
+"""From a level-3 checkpoint back to a live state."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from timlet import io
+from timlet.datasets import DataSettings
+from timlet.errors import TimletError, at
+from timlet.io.sources import is_run
+from timlet.network import Network
+from timlet.trainer.changes import changed, note_changes
+from timlet.trainer.progress import Progress
+from timlet.trainer.resuming import Loaded
+from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.state import TrainingState
+from timlet.trainer.training_settings import TrainingSettings
+
+
+def run_of(source: io.Source) -> RunFolder | None:
+    return RunFolder(Path(source).expanduser()) if not isinstance(source, io.Snapshot) and is_run(source) else None
+
+
+def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState, Loaded]:
+    """The state of a checkpoint, or of a run's newest sound one, with deliberate `changes` made to its settings."""
+    run = run_of(source)
+    stamp = run and run.stamp()  # before the read, so that a save during it shows as a change
+    saved = io.read(source, which="last")
+    saved.require_level(3, "resuming")
+    if run:
+        run.check_resumable(saved)
+    Progress.from_snapshot(saved)  # refuses a bare trace
+    snapshot, data_changes = changed(saved, changes) if changes else (saved, DataSettings())
+    with at(f"{snapshot.place}: [training]"):
+        settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
+    try:
+        state = TrainingState(Network.from_snapshot(snapshot), settings)
+        state.restore(snapshot)
+    except MemoryError as error:
+        raise TimletError(f"{snapshot.place}: its batch of {settings.batch_size:,} doesn't fit in memory") from error
+    if changes:
+        note_changes(state, saved.manifest)
+    if run and state.end_on_best_weights():
+        state.mark_on_path()
+    return state, Loaded(replace(saved, records={}), stamp, data_changes)
