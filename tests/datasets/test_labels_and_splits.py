@@ -32,6 +32,13 @@ def test_class_names_that_look_like_numbers_dont_change_class_numbers():
     assert network.evaluate(X[NUMBERS > 0], NUMBERS[NUMBERS > 0]).accuracy == 1
 
 
+def test_numbers_dont_match_where_names_contradict_them():
+    network = dense_network([3], 3, classes=["a", "b", "c"])
+    assert timlet.evaluate(network, datasets.Dataset((X, NUMBERS), classes=["a", "b", "sea"]))[1].samples == 60
+    with pytest.raises(TimletError, match="no class called 'sea', and numbers the others differently"):
+        timlet.evaluate(network, datasets.Dataset((X, NUMBERS), classes=["b", "a", "sea"]))
+
+
 def test_own_values_with_names_for_them():
     np.savez("d.npz", x=X, y=NUMBERS + 1, classes=["a", "b", "c"])
     network = trained(datasets.load("d.npz"), 3, epochs=10)

@@ -71,7 +71,7 @@ def _encoded(encoder: Encoder, name: str, labels: str) -> tuple[Samples, Samples
         return x, with_targets(network, x, None).y
     if labels == "required" or (is_scored and split.y is not None):
         y = _with_names_in_order(encoder, split).labels(name, split)
-        encoder.codec.note_other_classes(encoder.labels_of(split))
+        encoder.check_class_names(name, split)
         return x, y
     return x, None
 

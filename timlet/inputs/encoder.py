@@ -59,6 +59,11 @@ class Encoder:
             y = self.codec.encoded(labels)
             return checked_labels(y, len(split), self.network.cost, self.network.output_shape)
 
+    def check_class_names(self, name: str, split: Split) -> None:
+        """Once for a data set, since its splits share their names."""
+        with self.placing(name, split):
+            self.codec.check_other_classes(self.labels_of(split))
+
     def samples(self, name: str, split: Split, may_be_single: bool = False) -> Samples:
         x, shape = split.x, self.settings.input_shape
         if isinstance(x, Encodable):

@@ -40,7 +40,7 @@ def prepare(network: Network, data: Dataset, needs_validation: bool = False) -> 
         with encoder.placing("train", whole):
             encoder = replace(encoder, settings=with_classes(encoder.codec, encoder.labels_of(whole)))
         y = encoder.labels("train", whole)
-        encoder.codec.note_other_classes(encoder.labels_of(whole))
+        encoder.check_class_names("train", whole)
     has_test = bool(data.test) and (not has_labels or encoder.split("test").y is not None)
     if data.test and not has_test:
         say(f"{data.source or 'the data'}: the test split has no labels, so it is not scored")

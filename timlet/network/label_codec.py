@@ -68,13 +68,14 @@ class LabelCodec:
         has_values = y.ndim and not is_one_hot and any(number_of_name(value) is not None for value in self.values)
         return self._by_value(y) if has_values else y
 
-    def note_other_classes(self, labels: Labels) -> None:
-        unknown = [name for name in labels.classes or () if name not in self.classes]
-        if unknown and self._names_could_match(labels):
-            say(
-                f"The network has no class called {unknown[0]!r}, "
-                "so labels match its outputs by number and not by name."
-            )
+    def check_other_classes(self, labels: Labels) -> None:
+        """With a name that the network lacks, labels match by number, unless the other names show that to be wrong."""
+        ours, theirs = self.classes, labels.classes or ()
+        if not self._names_could_match(labels) or not (unknown := [name for name in theirs if name not in ours]):
+            return
+        if any(name in ours and ours[number : number + 1] != (name,) for number, name in enumerate(theirs)):
+            raise TimletError(f"the network has no class called {unknown[0]!r}, and numbers the others differently")
+        say(f"The network has no class called {unknown[0]!r}, so labels match its outputs by number and not by name.")
 
     def _names_could_match(self, labels: Labels) -> bool:
         both_name_numbers = bool(self.classes and labels.classes) and not labels.names
