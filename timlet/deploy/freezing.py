@@ -64,4 +64,6 @@ def _in_int8(node: Node, arrays: Arrays, input_dec: int, dec: int) -> tuple[Laye
         return recast(layer, kind, dec=dec, input_dec=input_dec), steps
     if node.spec.parameters:
         raise TimletError(f"the weights of the layer {node.name} have no format")
-    return recast(layer, kind, dec=dec, **({"input_dec": input_dec} if issubclass(kind, Int8Add | Int8Average) else {})), {}
+    return recast(
+        layer, kind, dec=dec, **({"input_dec": input_dec} if issubclass(kind, Int8Add | Int8Average) else {})
+    ), {}

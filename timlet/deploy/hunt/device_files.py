@@ -99,7 +99,7 @@ class DeviceFolder:
         return values.reshape(-1, *expected.shape[1:])
 
     def _reading(self, name: str, path: Path, values: Array) -> Reading:
-        """Where a file can be read in several ways, the one that comes closest."""
+        """Where a file can be read in several ways, the one whose values come closest, in whatever order."""
         step = self._steps[name]
         expected, as_floats = step.real(self._maps[name][: len(values)]), values.astype(np.float32)
         if values.dtype.kind == "f":
@@ -113,7 +113,8 @@ class DeviceFolder:
                 if name == INPUT:
                     ways.append(Reading(path, step(integers.astype(np.float32))))
             ways = ways[1:] if _data_q(path) else ways
-        return min(ways, key=lambda way: relative_error(way.values, expected))
+        ordered = np.sort(expected, None)
+        return min(ways, key=lambda way: relative_error(np.sort(way.values, None), ordered))
 
 
 def _scales(path: Path, integers: Array, expected: Array) -> list[float]:

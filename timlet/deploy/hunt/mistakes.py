@@ -107,12 +107,17 @@ def transposed_weights(step: Step) -> Mistakes:
     if "weights" not in step.arrays:
         return
     weights = step.arrays["weights"]
-    matrix = weights.reshape(-1, weights.shape[-1]) if isinstance(step.compute, L.Dense) else weights
-    trials = {"the kernel is flipped": matrix[::-1, ::-1]} if matrix.ndim == 4 else {}
-    for order in list(permutations(range(matrix.ndim)))[1:]:
-        moved = matrix.transpose(order)
+    matrix = weights.reshape(-1, weights.shape[-1])
+    trials = {
+        "the weights are stored as [out, in], but read as [in, out]": matrix.T,
+        "the weights are stored as [in, out], but read as [out, in]": matrix.reshape(matrix.T.shape).T,
+    }
+    if not isinstance(step.compute, L.Dense):
+        trials["the kernel is flipped"] = weights[::-1, ::-1]
+    for order in permutations(range(weights.ndim)) if weights.ndim <= 4 else ():
+        moved = weights.transpose(order)
         trials[f"the weights are stored with their axes in the order {list(order)}"] = moved
-        misread = matrix.reshape(moved.shape).transpose(np.argsort(order))
+        misread = weights.reshape(moved.shape).transpose(np.argsort(order))
         trials[f"the weights are read as if their axes were in the order {list(order)}"] = misread
     seen = {weights.tobytes()}
     for text, values in trials.items():
