@@ -7,7 +7,9 @@ from tests.support import assert_same_end, small_network
 from timlet import TimletError, datasets
 from timlet import layers as L
 from timlet.datasets.holding import held_out
+from timlet.kernels.totals import TOTALS
 from timlet.network import labels as label_checks
+from timlet.network.evaluation import tally_for
 from timlet.trainer.feed import Feed
 
 NUMBERS = np.arange(60) % 3
@@ -127,6 +129,20 @@ def test_an_auto_encoder_needs_no_labels():
 def test_a_classifier_without_a_cost_layer_can_be_scored(ending):
     with_cost, without = dense_network([3], 3), timlet.Network([L.Dense(3), *ending], [3])
     assert timlet.evaluate(without, (X, NUMBERS)) == timlet.evaluate(with_cost, (X, NUMBERS))
+
+
+@pytest.mark.parametrize("cost", [L.SoftmaxCost(), L.SigmoidCost(), L.MeanSquaredError()])
+def test_tallies_of_runs_of_batches_join_to_the_same_bits(cost):
+    random = np.random.default_rng(0)
+    whole, *parts = (tally_for(cost, "abc") for _ in range(4))
+    for number in range(30):
+        labels = random.integers(0, 3, 5) if cost.labels == "classes" else random.random((5, 3))
+        batch = random.random((5, 3)), labels, random.random(TOTALS)
+        whole.add(*batch)
+        parts[number // 15].add(*batch)
+    for later in parts[1:]:  # the last has no batches
+        parts[0].extend(later)
+    assert parts[0].result() == whole.result()
 
 
 def test_many_classes_show_their_largest_mistakes(cli):

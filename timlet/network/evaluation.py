@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,15 +44,21 @@ class Tally:
     """Counts batches up to an `Evaluation`."""
 
     def __init__(self) -> None:
-        self._samples, self._totals = 0, np.zeros(TOTALS)
+        self._samples = 0
+        self._totals = [np.zeros(TOTALS)]  # each batch's, so that they add up alike however the batches were shared out
 
     def add(self, outputs: NDArray[np.float32], labels: NDArray[Any], totals: NDArray[np.float64]) -> None:
         self._samples += len(labels)
-        self._totals += totals
+        self._totals.append(totals.copy())
         self._count(outputs, labels)
 
+    def extend(self, later: Self) -> None:
+        """Add the tally of the batches that follow these, as another process counted them."""
+        self._samples += later._samples
+        self._totals += later._totals
+
     def result(self) -> Evaluation:
-        cost, weight = self._totals[[COST, WEIGHT]].tolist()
+        cost, weight = np.cumsum(self._totals, 0)[-1, [COST, WEIGHT]].tolist()
         return Evaluation(self._samples, None, cost / weight if weight else 0.0)
 
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
@@ -72,6 +78,13 @@ class _ByClass(Tally):
         self._labelled, self._predicted, self._found = np.zeros((3, len(classes)), np.int64)
         self._right = self._judged = 0
 
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        self._labelled += later._labelled
+        self._predicted += later._predicted
+        self._found += later._found
+        self._right, self._judged = self._right + later._right, self._judged + later._judged
+
     def result(self) -> Evaluation:
         rows = zip(self._names, self._labelled.tolist(), self._predicted.tolist(), self._found.tolist(), strict=True)
         classes = [
@@ -86,6 +99,11 @@ class _Classes(_ByClass):
         super().__init__(classes)
         self._ignored = ignored
         self._pairs = np.zeros(len(classes) ** 2, np.int64) if len(classes) <= _MOST_CLASSES_IN_CONFUSION else None
+
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        if self._pairs is not None and later._pairs is not None:
+            self._pairs += later._pairs
 
     def result(self) -> Evaluation:
         confusion = None if self._pairs is None else self._pairs.reshape(len(self._names), -1).tolist()
@@ -131,14 +149,16 @@ class _Flags(_ByClass):
 class _Errors(Tally):
     def __init__(self) -> None:
         super().__init__()
-        self._squared, self._absolute, self._values = 0.0, 0.0, 0
+        self._sums: list[tuple[float, float, int]] = []
+
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        self._sums += later._sums
 
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
         errors = np.subtract(outputs, labels, dtype=np.float64)
-        self._squared += float(np.square(errors).sum())
-        self._absolute += float(np.abs(errors).sum())
-        self._values += errors.size
+        self._sums.append((float(np.square(errors).sum()), float(np.abs(errors).sum()), errors.size))
 
     def result(self) -> Evaluation:
-        squared, absolute = self._squared / self._values, self._absolute / self._values
-        return replace(super().result(), mean_squared_error=squared, mean_absolute_error=absolute)
+        squared, absolute, values = np.cumsum(self._sums, 0)[-1].tolist()
+        return replace(super().result(), mean_squared_error=squared / values, mean_absolute_error=absolute / values)

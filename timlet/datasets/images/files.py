@@ -52,7 +52,9 @@ class ImageFiles(Encodable):
         return self.paths[row]
 
     def input_shape(self) -> tuple[int, ...]:
-        raise TimletError(f"{self.origin}: images are fitted to the network, so give it an input_shape, such as [32, 32, 3]")
+        raise TimletError(
+            f"{self.origin}: images are fitted to the network, so give it an input_shape, such as [32, 32, 3]"
+        )
 
     def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: NDArray[Any] | None = None) -> Encoding:
         resize = self.resize or (known.image.resize if known.image else "stretch")

@@ -37,4 +37,6 @@ def rows_of(lines: Iterable[str], separator: str, first_line: int = 1, strict: b
 
 def check_width(row: Row, width: int) -> None:
     if len(row.cells) != width:
-        raise TimletError(f"line {row.line} has {counted(len(row.cells), 'cell')}, but the table has {counted(width, 'column')}")
+        raise TimletError(
+            f"line {row.line} has {counted(len(row.cells), 'cell')}, but the table has {counted(width, 'column')}"
+        )
