@@ -10,8 +10,9 @@ _AS_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {code + 0xFEE0: chr(code) for code in
 
 
 def _number_with(mark: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+"
-    return re.compile(rf"[-+]?(?:(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I | re.A)
+    plain = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+(?:[{mark}]\d*)?"
+    return re.compile(rf"[-+]?(?:{plain}|{grouped}|inf|infinity)", re.I | re.A)
 
 
 _NUMBER = {".": _number_with(".", ","), ",": _number_with(",", ".")}
