@@ -53,12 +53,12 @@ def noisy(maps, random, size=1e-4):
 
 
 @pytest.mark.parametrize("cause", [cause.__name__ for cause in CAUSES])
-def test_a_mistake_planted_in_an_int8_device_is_named(cause, quantised, trials=5):
+def test_a_mistake_planted_in_an_int8_device_is_named(cause, quantised):
     random, outcomes = np.random.default_rng(list(cause.encode())), []
     for name in SHAPES:
         network, x = quantised(name)
         snapshot, sound = dumped(network, x), device_maps(network, x)
-        for trial, layer in enumerate(random.permutation(list(places_for(cause, network, sound)))[:trials]):
+        for trial, layer in enumerate(random.permutation(list(places_for(cause, network, sound)))[:5]):
             maps = device_maps(network, x, cause, layer)
             if trial % 2:  # some files are missing
                 maps = {key: values for key, values in maps.items() if key == layer or random.random() < 0.4}
@@ -86,12 +86,12 @@ def float_mistake(network, x, cause, layer):
 
 
 @pytest.mark.parametrize("cause", [cause.__name__ for cause in CAUSES[2:] if cause.__name__ != "signedness"])
-def test_a_mistake_planted_in_a_noisy_float_device_is_named(cause, trials=2):
+def test_a_mistake_planted_in_a_noisy_float_device_is_named(cause):
     random = np.random.default_rng(list(cause.encode()))
     for name in SHAPES:
         network, x = float_network(name, samples=3)
         snapshot = dumped(network, x)
-        for layer in random.permutation(list(places_for(cause, network, network.feature_maps(x))))[:trials]:
+        for layer in random.permutation(list(places_for(cause, network, network.feature_maps(x))))[:2]:
             result = compared(snapshot, noisy(float_mistake(network, x, cause, layer), random))
             assert (result.first_layer, result.cause) == (layer, cause), name
 
@@ -103,6 +103,14 @@ def test_float_noise_raises_no_alarm(name, size):
     maps = noisy(network.feature_maps(x), np.random.default_rng(0), size)
     result = compared(dumped(network, x), maps)
     assert (result.first_layer, result.cause, len(result.layers)) == (None, None, len(maps))
+
+
+def test_a_devices_own_integers_given_as_floats_are_noise_to_a_float_dump():
+    network, x = float_network("lenet", samples=2)
+    maps = {name: np.rint(values * 8) / 8 for name, values in network.feature_maps(x, ["conv1", "conv2"]).items()}
+    result = compared(dumped(network, x), maps)
+    assert result.first_layer is None
+    assert min(match.error for match in result.layers) > 0.02
 
 
 def test_single_steps_are_noise_and_other_damage_has_no_known_cause(quantised):

@@ -82,6 +82,8 @@ def compare(a: Namespace) -> int:
         print_line(f"Cause: {result.cause}. In {result.faulty_layer}, {result.explanation}.")
     else:
         print_line("Cause: unknown. None of the mistakes that timlet knows fits the data.")
+    if any(name.startswith("int8_input.") for name in result.ignored_files):
+        print_line("These files come from an int8 network, but the dump doesn't: dump the int8 checkpoint instead.")
     return 1
 
 
@@ -93,4 +95,5 @@ def _scores_text(scores: quantizing.Scores) -> str:
         parts.append(f"cost {scores.cost_before:.4g} before and {scores.cost_after:.4g} after")
     if scores.agreement is not None:
         parts.append(f"the same class for {scores.agreement:.2%}")
-    return f"On {counted(scores.samples, 'sample')} of {scores.description}: {'; '.join(parts) or 'no labels, so no score'}"
+    scored = f"{counted(scores.samples, 'sample')} of {scores.description}"
+    return f"On {scored}: {'; '.join(parts) or 'no labels, so no score'}"

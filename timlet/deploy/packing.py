@@ -31,14 +31,14 @@ def is_binary(network: Network) -> bool:
 
 
 def pack(network: Network) -> Network:
-    """The same function, ties included. A sign that only binary layers read is packed, with the batch norm before it."""
+    """The same function, ties included. A sign that only binary layers read is packed, with its batch norm."""
     if not is_binary(network):
         raise TimletError("the network has no layer with binary = true, so there is nothing to pack")
     draft, shapes = Draft.of(network), shapes_of(network)
     for node in network.nodes:
         if type(node.layer) is L.Dropout:
             draft.bypass(node.name)
-    input_bits = {}
+    input_bits: dict[str, int] = {}
     for name in [name for name, layer in draft.layers.items() if type(layer) is L.Binarize]:
         readers = _readers_past_flatten(draft, name)
         if all(_takes_bits(draft.layers.get(reader)) for reader in readers):

@@ -65,8 +65,8 @@ def compare(dump: io.Source, device_dir: str | os.PathLike[str]) -> DeviceCompar
         for name, step in steps.items():
             walk.visit(step, step.real(maps[name][:samples]), folder.readings.get(name))
     first, found = next((match.layer for match in walk.matches if match.verdict == "fault"), None), walk.explanation
-    details = (found.cause, found.layer, found.text) if found else (first and UNKNOWN, None, None)
-    return DeviceComparison(first, *details, samples, walk.matches, folder.ignored)
+    cause, layer, text = (found.cause, found.layer, found.text) if found else (first and UNKNOWN, None, None)
+    return DeviceComparison(first, cause, layer, text, samples, walk.matches, folder.ignored)
 
 
 class _Walk:

@@ -102,10 +102,11 @@ class DeviceFolder:
         """Where a file can be read in several ways, the one whose values come closest, in whatever order."""
         step = self._steps[name]
         expected, as_floats = step.real(self._maps[name][: len(values)]), values.astype(np.float32)
-        if values.dtype.kind == "f":
-            ways = [Reading(path, step.real(values)), Reading(path, as_floats)][: 1 if step.bits else 2]
-        elif step.format or step.bits:
-            ways = [Reading(path, step.real(values))]
+        if step.format or step.bits:
+            may_be_real = values.dtype.kind == "f" and not step.bits
+            ways = [Reading(path, step.real(values)), *[Reading(path, as_floats)] * may_be_real]
+        elif values.dtype.kind == "f":
+            ways = [Reading(path, as_floats, 0 if _grid(expected) else _grid(as_floats))]
         else:
             ways = [Reading(path, as_floats)]
             for integers in [values, *([values.view(np.uint8)] if path.suffix.lower() == ".bin" else [])]:
@@ -115,6 +116,15 @@ class DeviceFolder:
             ways = ways[1:] if _data_q(path) else ways
         ordered = np.sort(expected, None)
         return min(ways, key=lambda way: relative_error(np.sort(way.values, None), ordered))
+
+
+def _grid(values: Array) -> float:
+    """The step of the 8-bit Q format that these floats came from, or 0. A few levels are no sign of one."""
+    levels = np.unique(values)
+    if not 8 <= len(levels) <= 256 or not np.isfinite(levels).all():
+        return 0.0
+    steps = np.ldexp(1.0, np.frexp(np.abs(levels).max())[1] - np.arange(4, 9))
+    return next((float(step) for step in steps if not (levels % step).any()), 0.0)
 
 
 def _scales(path: Path, integers: Array, expected: Array) -> list[float]:

@@ -108,7 +108,7 @@ def transposed_weights(step: Step) -> Mistakes:
         return
     weights = step.arrays["weights"]
     matrix = weights.reshape(-1, weights.shape[-1])
-    trials = {
+    trials: dict[str, Array] = {
         "the weights are stored as [out, in], but read as [in, out]": matrix.T,
         "the weights are stored as [in, out], but read as [out, in]": matrix.reshape(matrix.T.shape).T,
     }

@@ -35,7 +35,7 @@ class NnomExport:
 
 
 def export_nnom(source: io.Source | Network, out: str | os.PathLike[str]) -> NnomExport:
-    """Write an int8 network as a C header: `out` itself if that ends in .h, and otherwise `weights.h` in that folder."""
+    """Write an int8 network as a C header: `out` itself if that ends in .h, or else `weights.h` in that folder."""
     network, path = load_trained(source, "exporting"), Path(out).expanduser()
     _check_is_int8(network)
     model = translate(network)

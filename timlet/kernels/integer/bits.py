@@ -7,7 +7,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.kernels.buffers import buffer, ceil_div
-from timlet.kernels.integer.instructions import I8, Bytes, filled, load
+from timlet.kernels.integer.instructions import I8, Bytes, load
 from timlet.kernels.integer.product import Arithmetic, Panels, Product, as_words, same_word
 from timlet.kernels.integer.staging import AS_THEY_ARE, Staged
 from timlet.kernels.recorder import Recorder
@@ -47,7 +47,7 @@ def _count_differences(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weigh
 
 
 def _as_sum_of_signs(builder: ir.IRBuilder, differences: ir.Value, taps: ir.Value) -> ir.Value:
-    sums = builder.sub(taps, builder.shl(differences, filled(INT_VECTOR, 1)))
+    sums = builder.sub(taps, builder.shl(differences, INT_VECTOR(1)))
     return builder.bitcast(builder.sitofp(sums, VECTOR), INT_VECTOR)
 
 
@@ -78,7 +78,7 @@ def convolve(ops: Recorder, x: Bytes, signs: NDArray[Any], bias: Floats | None, 
     # The padding went in as -1. What another value adds is the same for every sample.
     top, bottom, left, right = window.pads
     is_pad = np.pad(np.zeros(x.shape[1:3], np.int64), [(top, bottom), (left, right)], constant_values=1).ravel()
-    cells = np.add.outer(window.corners(1, *x.shape[1:3], 1), window.cells(x.shape[2], 1))
+    cells = np.add.outer(window.corners(1, x.shape[1], x.shape[2], 1), window.cells(x.shape[2], 1))
     addend = (window.pad_value + 1) * (is_pad[cells] @ by_cell.sum(1, np.int64)) + (0 if bias is None else bias)
     if addend.any():
         values = addend.astype(np.float32)

@@ -37,8 +37,16 @@ def _add_products(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weights: i
 
 def _own_channel(builder: ir.IRBuilder, place: ir.Value, column: ir.Value) -> ir.Value:
     """Each lane takes the one value of its own channel, as in a depthwise convolution."""
-    values = ir.VectorType(I8 if _HAS_VNNI else I16, LANES)
-    return builder.zext(load(builder, place, builder.mul(column, I64(_VALUE_BYTES)), values), INT_VECTOR)
+    if _HAS_VNNI:
+        return builder.zext(load(builder, place, column, ir.VectorType(I8, LANES)), INT_VECTOR)
+    return builder.sext(load(builder, place, builder.mul(column, I64(2)), ir.VectorType(I16, LANES)), INT_VECTOR)
+
+
+def _add_one_product(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
+    if _HAS_VNNI:
+        return _add_products(builder, sums, x, weights)
+    low_halves = builder.ashr(builder.shl(weights, INT_VECTOR(16)), INT_VECTOR(16))
+    return builder.add(sums, builder.mul(x, low_halves))
 
 
 def _shift_down(builder: ir.IRBuilder, sums: ir.Value, shifts: ir.Value) -> ir.Value:
@@ -46,7 +54,7 @@ def _shift_down(builder: ir.IRBuilder, sums: ir.Value, shifts: ir.Value) -> ir.V
 
 
 _FULL = Product(Arithmetic("int8_product", same_word, _add_products, _shift_down))
-_DEPTHWISE = Product(Arithmetic("int8_depthwise", _own_channel, _add_products, _shift_down))
+_DEPTHWISE = Product(Arithmetic("int8_depthwise", _own_channel, _add_one_product, _shift_down))
 
 
 def convolve(ops: Recorder, x: Int8s, weights: Int8s, start: Ints, shifts: Ints, y: Int8s, window: Window) -> None:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from llvmlite import ir
 
-from timlet.kernels.integer.instructions import Int8s
+from timlet.kernels.integer.instructions import Int8s, saturated
 from timlet.kernels.recorder import Group, Recorder
-from timlet.kernels.runtime.language import Call, Ints, inline, kernel
+from timlet.kernels.runtime.instructions import I32, I64
+from timlet.kernels.runtime.language import Call, Ints, kernel, primitive
 
 
 @kernel
@@ -21,10 +23,12 @@ def _look_up(x: Int8s, table: Int8s, y: Int8s) -> None:
         y[i] = table[x[i] + 128]
 
 
-@inline
-def _shifted(total: int, shift: int) -> int:
-    rounded = np.int32(np.int32(total + np.int32(1 << shift >> 1)) >> np.int32(shift & 15))
-    return min(max(rounded, np.int32(-128)), np.int32(127))
+@primitive
+def _shifted(builder: ir.IRBuilder, total: int, shift: int) -> int:
+    """In 32 bits. numba would widen each step to 64, which halves the lanes."""
+    total, shift = builder.trunc(total, I32), builder.trunc(shift, I32)
+    half = builder.lshr(builder.shl(I32(1), shift), I32(1))
+    return builder.sext(saturated(builder, builder.ashr(builder.add(total, half), shift)), I64)
 
 
 @kernel

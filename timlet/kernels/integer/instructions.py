@@ -39,16 +39,12 @@ def store_before(builder: ir.IRBuilder, array: ir.Value, index: ir.Value, value:
             call(builder, f"llvm.masked.store.v{lanes}{value.type.element}.p0", VOID, value, place, I32(1), mask)
 
 
-def filled(kind: ir.VectorType, value: int) -> ir.Value:
-    return kind([value] * kind.count)
-
-
 def larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed(">", a, b), a, b)
 
 
 def saturated(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
-    """The nearest int8 in each lane."""
-    values, top = larger(builder, values, filled(values.type, -128)), filled(values.type, 127)
+    """The nearest int8 to a value, or in each lane."""
+    values, top = larger(builder, values, values.type(-128)), values.type(127)
     values = builder.select(builder.icmp_signed("<", values, top), values, top)
-    return builder.trunc(values, ir.VectorType(I8, values.type.count))
+    return builder.trunc(values, ir.VectorType(I8, len(values.type)) if isinstance(values.type, ir.VectorType) else I8)

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.kernels.buffers import ceil_div, offsets
-from timlet.kernels.integer.instructions import I8, I16, Bytes, filled, load, store
+from timlet.kernels.integer.instructions import I8, I16, Bytes, load, store
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.instructions import I64
 from timlet.kernels.runtime.language import Call, Ints, inline, kernel, primitive
@@ -36,7 +36,7 @@ def _clear_vector(builder: ir.IRBuilder, target: Bytes, at: int, form: int) -> N
 
 
 def _zeros(builder: ir.IRBuilder, form: ir.Value) -> ir.Value:
-    return builder.select(builder.icmp_signed("==", form, I64(PLUS_128)), filled(_BYTES, -128), filled(_BYTES, 0))
+    return builder.select(builder.icmp_signed("==", form, I64(PLUS_128)), _BYTES(-128), _BYTES(0))
 
 
 @inline

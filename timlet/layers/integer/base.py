@@ -22,7 +22,7 @@ SomeLayer = TypeVar("SomeLayer", bound=Layer)
 
 
 class Int8Layer(Layer):
-    """It takes int8 values and gives int8 values. Listed before a float layer among the bases, it has that one's keys."""
+    """It takes and gives int8 values. Listed before a float layer among the bases, it has that one's keys."""
 
     dec: Dec = field(kw_only=True)
 

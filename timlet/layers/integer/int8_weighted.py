@@ -34,7 +34,7 @@ class Int8Weighted(Int8Layer, Weighted):
         return np.add(self.input_dec, self.weights_dec) - self.dec
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
-        if self.binary or not self.bias or getattr(self, "pad_value", 0):
+        if self.binary or not self.bias or vars(self).get("pad_value"):
             raise TimletError("an int8 layer has a bias, is not binary, and pads with 0")
         spec = super(Int8Layer, self).declare(x)
         check_per_filter(spec.output[-1], weights_dec=self.weights_dec, bias_dec=self.bias_dec)
