@@ -1,6 +1,7 @@
 """The `timlet` command: arguments and printing, around the public functions."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for area in [area for area, names in AREAS.items() if words and words[0] in names] or AREAS:
         importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
     arguments = commands.parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a letter of a name
     try:
         if arguments.threads is not None:
             set_threads(arguments.threads)

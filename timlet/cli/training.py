@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from timlet import io
+from timlet import io, ranks
 from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import add_checkpoint, add_choice, print_json, print_line
@@ -43,16 +43,18 @@ def add_commands(commands: Commands) -> None:
 
 
 def train(a: Namespace) -> int:
-    if a.which and not a.start_from:
-        raise TimletError(f"--{a.which} chooses among the weights of --start-from, which is not given")
-    start = a.start_from and io.read(a.start_from, 2, a.which)
-    result = jobs.train(a.recipe, data_from(a), a.out, start_from=start, frozen=a.freeze, **_options(a))
+    with ranks.team().together():
+        if a.which and not a.start_from:
+            raise TimletError(f"--{a.which} chooses among the weights of --start-from, which is not given")
+        start = a.start_from and io.read(a.start_from, 2, a.which)
+        result = jobs.train(a.recipe, data_from(a), a.out, start_from=start, frozen=a.freeze, **_options(a))
     return _report_training(result, a.json)
 
 
 def resume(a: Namespace) -> int:
-    changes = dict(map(parse_change, a.set))
-    result = jobs.resume(a.checkpoint, a.out, data_from(a), changes=changes, which=a.which, **_options(a))
+    with ranks.team().together():
+        changes = dict(map(parse_change, a.set))
+        result = jobs.resume(a.checkpoint, a.out, data_from(a), changes=changes, which=a.which, **_options(a))
     return _report_training(result, a.json)
 
 
@@ -63,6 +65,8 @@ def _options(a: Namespace) -> dict[str, Any]:
 
 
 def _report_training(result: FitResult, as_json: bool) -> int:
+    if ranks.rank():
+        return 0
     if as_json:
         print_json(vars(result) | {"history": [epoch._asdict() for epoch in result.history]})
         return 0

@@ -49,27 +49,35 @@ class Fit:
     show_progress: bool
 
     def __call__(self) -> FitResult:
-        state = self.state
-        check_same_data(state.progress, self.feed, self.loaded)
+        state, team = self.state, self.state.team
+        state.agree_with_team(
+            training_data=(self.feed.digest, self.feed.network_settings.table()),
+            validation_data=self.feed.validation_digest,
+            test_data=len(self.feed.test or ()),
+            epochs=self.epochs,
+        )
         with contextlib.ExitStack() as stack:
-            if self.run:
-                stack.enter_context(self.run.held())
-            writer = self._begin(stack)
+            writer = self._begin(stack) if team.leads else None
             try:
                 state.return_to_last_weights()
+                state.follow_lead()
                 self._train(writer)
                 self._end_on_best_weights()
             except DivergedError as error:
-                raise self._explained(error) from None
+                raise self._explained(error) if team.leads else error from None
             finally:
                 state.mark_on_path()
             test = self._test(writer)
+        team.meet("the end of fit")
         progress, run_dir = state.progress, str(self.run.path) if self.run else None
         outcome = progress.best, bool(progress.stopped_by)
         return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
 
     def _begin(self, stack: contextlib.ExitStack) -> RunWriter | None:
         state, feed, loaded = self.state, self.feed, self.loaded
+        check_same_data(state.progress, feed, loaded)
+        if self.run:
+            stack.enter_context(self.run.held())
         start = take_up(state, feed, self.epochs, self.run, loaded)
         verdict.adopt_data(state, feed, is_deliberate=loaded is not None)
         is_done = state.progress.epoch >= self.epochs or state.progress.stopped_by
@@ -81,14 +89,16 @@ class Fit:
             return None
         writer = RunWriter(self.run, state, start.saved_step, self.keeping)
         asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
-        stack.enter_context(writer.begun(**asked, threads=thread_count(), version=__version__, numerics=NUMERICS))
+        asked |= {"threads": thread_count(), "ranks": state.team.size}
+        stack.enter_context(writer.begun(**asked, version=__version__, numerics=NUMERICS))
         if state.unsaved_changes and not is_done:
             writer.note_changes()
         return writer
 
     def _train(self, writer: RunWriter | None) -> None:
-        loop, stepper = Loop(self.state, self.feed, self.epochs), self.state.stepper
-        with StopRequests() as requests, Display(self.state, self.epochs, self.show_progress) as display:
+        loop, stepper, team = Loop(self.state, self.feed, self.epochs), self.state.stepper, self.state.team
+        display = Display(self.state, self.epochs, self.show_progress and team.leads)
+        with StopRequests(team) as requests, display:
             epoch_started = time.perf_counter()
 
             def report(epoch: Epoch) -> None:
@@ -113,6 +123,7 @@ class Fit:
                 writer.end()
             elif writer:
                 writer.save(is_last=True)
+            team.meet("the last save")
         if requests.received:
             if writer:
                 writer.log("stop", signal=requests.received)
@@ -139,7 +150,7 @@ class Fit:
     def _test(self, writer: RunWriter | None) -> Evaluation | None:
         if not self.feed.test:
             return None
-        test = self.state.network.evaluate_checked(*self.feed.test)
+        test = self.state.network.evaluate_checked(*self.feed.test, team=self.state.team)
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}")
         if writer:

@@ -54,12 +54,14 @@ class Loop:
         ended = self._end_epoch() if progress.position >= self._samples else None
         if sets_rate or ended:
             self._stepper.learning_rate = self._state.next_rate(self._curve)
-        self._stepper.load(*self._feed.batch(len(progress.history), progress.position, self._settings.batch_size))
+        epoch, first, batch = len(progress.history), progress.position, self._feed.batch
+        samples = min(self._settings.batch_size, self._samples - first)
+        self._stepper.load_from(lambda rows: batch(epoch, first + rows.start, rows.stop - rows.start), samples)
         return ended
 
     def _end_epoch(self) -> Epoch:
         state, progress, validation = self._state, self._progress, self._feed.validation
-        scores = state.network.evaluate_checked(*validation) if validation else None
+        scores = state.network.evaluate_checked(*validation, team=state.team) if validation else None
         epoch = Epoch(
             epoch=progress.epoch + 1,
             step=self._stepper.steps,

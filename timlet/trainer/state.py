@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from timlet import io
+from timlet import io, ranks
 from timlet.arrays import digest_of
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
@@ -19,6 +19,7 @@ from timlet.trainer import callbacks
 from timlet.trainer.progress import Progress
 from timlet.trainer.schedules import Curve
 from timlet.trainer.training_settings import TrainingSettings
+from timlet.version import NUMERICS, __version__
 
 if TYPE_CHECKING:
     from timlet.trainer.stepper import Stepper
@@ -33,6 +34,7 @@ class TrainingState:
         self.frozen = settings.frozen_among([node.name for node in network.nodes])
         if settings.monitor == "validation_accuracy" and not self.has_accuracy:
             raise TimletError(f'monitor: {network.nodes[-1].name} gives no accuracy, so monitor "validation_cost"')
+        self.team = ranks.team()
         self.progress = Progress.start()
         self.data = DataSettings()
         self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
@@ -47,7 +49,9 @@ class TrainingState:
         from timlet.trainer.stepper import Stepper  # loads LLVM, which only running needs
 
         settings = self.settings
-        return Stepper(self.network, settings.optimizer, settings.batch_size, settings.shards, self.frozen)
+        return Stepper(
+            self.network, settings.optimizer, settings.batch_size, settings.shards, self.frozen, team=self.team
+        )
 
     @property
     def steps_per_epoch(self) -> int:
@@ -106,6 +110,19 @@ class TrainingState:
         roles = storage.parameters, storage.statistics, *self.stepper.moments.values()
         arrays = [view.ravel() for role in roles for view in role.views.values()]
         return digest_of([np.array(divmod(self.stepper.steps, 1 << 24)), *arrays])
+
+    def agree_with_team(self, **more: object) -> None:
+        if self.team.size > 1:
+            facts = {"version of timlet": (__version__, NUMERICS), "recipe": self.recipe(), "weights": self.digest()}
+            self.team.agree(facts | {name.replace("_", " "): value for name, value in more.items()})
+
+    def follow_lead(self) -> None:
+        """Only the first rank reads the run, and the others take their state from it."""
+        if self.team.size > 1:
+            own = self.live_snapshot(3, self.progress.origin_digest) if self.team.leads else None
+            snapshot = self.team.from_lead("resuming", own)
+            if snapshot and not self.team.leads:
+                self.restore(snapshot)
 
     def recipe(self) -> Manifest:
         network = describe(self.network.settings, self.network.nodes)

@@ -65,7 +65,7 @@ class Trainer:
         self._state = TrainingState(network, settings)
         self.run_dir, self.save_every, self.keep_last = run_dir, save_every, keep_last
         self._loaded: Loaded | None = None
-        self._planned_epochs = settings.epochs
+        self._planned_epochs, self._has_stepped = settings.epochs, False
         self.transfer: Transfer | None = None
         if start_from is not None:
             self.transfer = load_parameters(network, start_from, self._state.frozen)
@@ -152,32 +152,43 @@ class Trainer:
         A loaded trainer knows its epochs, and its data if that has a name or is in the run's log. A signal to stop
         ends the step, saves, and then raises.
         """
-        feed = self._feed(data, y, validation)
-        epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
-        if epochs is None:
-            raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
-        save_every = self.save_every if save_every is None else save_every
-        keeping = Keeping(save_every, self.keep_last if keep_last is None else keep_last, tensorboard)
-        if tensorboard and not self.run_dir:
-            raise TimletError("TensorBoard's files go into the run, so give the trainer a run_dir")
-        if self._loaded and not self.run_dir and progress:
-            say("This trainer has no run_dir, so fit saves nothing.")
-        self._planned_epochs = epochs
-        run = RunFolder(self.run_dir) if self.run_dir else None
-        return Fit(self._state, feed, epochs, run, self._loaded, keeping, progress)()
+        with self._state.team.together():
+            feed = self._feed(data, y, validation)
+            epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
+            if epochs is None:
+                raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
+            save_every = self.save_every if save_every is None else save_every
+            keeping = Keeping(save_every, self.keep_last if keep_last is None else keep_last, tensorboard)
+            if tensorboard and not self.run_dir:
+                raise TimletError("TensorBoard's files go into the run, so give the trainer a run_dir")
+            if self._loaded and not self.run_dir and progress:
+                say("This trainer has no run_dir, so fit saves nothing.")
+            self._planned_epochs = epochs
+            run = RunFolder(self.run_dir) if self.run_dir else None
+            return Fit(self._state, feed, epochs, run, self._loaded, keeping, progress)()
 
     def step(self, x: ArrayLike, y: ArrayLike | None = None) -> float:
         """One update on a batch of any size. Returns its mean cost before the update.
 
         It calls no callback, and learns no scaling: a network that has none yet takes its input as it is from now on.
         """
-        network, stepper = self.network, self._state.stepper
+        state = self._state
+        if state.team.size == 1:
+            return self._step(x, y)
+        with state.team.together():
+            if not self._has_stepped:
+                state.agree_with_team()
+            self._has_stepped = True
+            return self._step(x, y)
+
+    def _step(self, x: ArrayLike, y: ArrayLike | None) -> float:
+        state, network, stepper = self._state, self.network, self._state.stepper
         stepper.load(*network.encoded_batch(x, y))
         stepper.learning_rate = self.learning_rate
         try:
             stepper.step()
         except DivergedError as error:
-            raise explained(error, self._state.live_snapshot(3), self.run_dir) from None
+            raise explained(error, state.live_snapshot(3), self.run_dir) if state.team.leads else error from None
         network.keep_scaling()
         return stepper.totals[0] / stepper.samples
 
@@ -193,7 +204,8 @@ class Trainer:
         int_format: str | None = None,
     ) -> Path:
         """Write a checkpoint. Level 3 traces one batch, so it holds real samples; level 2 is the one to share."""
-        return io.write(self._state.live_snapshot(level), path, float_format, int_format)
+        self._state.team.by_lead(lambda: io.write(self._state.live_snapshot(level), path, float_format, int_format))
+        return Path(path).expanduser()
 
     def snapshot(self, level: int = 3) -> io.Snapshot:
         """What `save` would write."""
