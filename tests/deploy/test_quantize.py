@@ -117,6 +117,15 @@ def test_labels_are_optional(trained, digits, capsys):
     assert report["agreement"] > 0.95
 
 
+def test_a_network_that_ends_in_logits_is_scored_too(trained, digits):
+    logits = timlet.with_head(timlet.load(trained), [], after="dense1")
+    scores = quantize(logits, digits).scores
+    assert scores.accuracy_before == timlet.evaluate(trained, digits)[1].accuracy
+    assert 0 < scores.output_error < 0.03
+    with pytest.raises(timlet.TimletError, match="needs a cost layer"):
+        quantize(logits, digits, epochs=1)
+
+
 def test_fine_tuning_learns_in_int8_and_resumes_exactly(trained, digits):
     tuning = {"learning_rate": 0.003, "progress": False}
     plain, tuned = quantize(trained, "digits"), quantize(trained, "digits", "whole", epochs=3, **tuning)

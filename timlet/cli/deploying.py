@@ -1,6 +1,7 @@
 """The commands that make a network for a device, and check the device against it."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 
 from timlet import deploy
 from timlet.cli.arguments import Commands
@@ -8,6 +9,7 @@ from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_and_announce, read_chosen
 from timlet.messages import counted
 from timlet.trainer import quantizing
+from timlet.trainer.quantizing_scores import Scores
 
 _LOSSES_SHOWN = 5
 
@@ -49,8 +51,8 @@ def quantize(a: Namespace) -> int:
         print_json(fields | {"path": str(result.path)} | (vars(result.scores) if result.scores else {}))
         return 0
     print_line(f"{result.path}: {result.kind}, {result.bytes_after:,} bytes in the place of {result.bytes_before:,}")
-    if result.scores:
-        print_line(_scores_text(result.scores))
+    for line in _scores_lines(result.scores) if result.scores else ():
+        print_line(line)
     if result.losses:
         repairs = {"equalised channels": result.equalised, "corrected biases": result.corrected_biases}
         done = " and ".join(repair for repair, is_done in repairs.items() if is_done)
@@ -87,13 +89,11 @@ def compare(a: Namespace) -> int:
     return 1
 
 
-def _scores_text(scores: quantizing.Scores) -> str:
-    parts = []
+def _scores_lines(scores: Scores) -> Iterator[str]:
+    yield f"On {scores.description} ({counted(scores.samples, 'sample')}):"
     if scores.accuracy_before is not None:
-        parts.append(f"accuracy {scores.accuracy_before:.4f} before and {scores.accuracy_after:.4f} after")
-    elif scores.cost_before is not None:
-        parts.append(f"cost {scores.cost_before:.4g} before and {scores.cost_after:.4g} after")
-    if scores.agreement is not None:
-        parts.append(f"the same class for {scores.agreement:.2%}")
-    scored = f"{counted(scores.samples, 'sample')} of {scores.description}"
-    return f"On {scored}: {'; '.join(parts) or 'no labels, so no score'}"
+        yield f"  accuracy {scores.accuracy_before:.4f} before, and {scores.accuracy_after:.4f} after"
+    if scores.cost_before is not None:
+        yield f"  cost {scores.cost_before:.4g} before, and {scores.cost_after:.4g} after"
+    classes = "" if scores.agreement is None else f", and {scores.agreement:.2%} of the samples keep their class"
+    yield f"  the outputs change by {scores.output_error:.2%}{classes}"

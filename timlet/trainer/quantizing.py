@@ -1,7 +1,7 @@
 """Make a network for a device from a checkpoint and data: the command `quantize`."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -9,42 +9,27 @@ from typing import Any
 import numpy as np
 
 from timlet import io, randomness
-from timlet.datasets import Data
+from timlet.datasets import Data, Dataset, DataSettings
+from timlet.datasets.sources import load_for
 from timlet.deploy import freeze, pack, simulate
 from timlet.deploy.freezing import is_simulated
 from timlet.deploy.packing import is_binary
 from timlet.deploy.simulation import LayerLoss
+from timlet.encoding import Encoding
 from timlet.errors import TimletError
 from timlet.inputs import Inputs, inputs_for
-from timlet.kernels.buffers import blocks
 from timlet.layers import CostLayer
 from timlet.loading import load_trained
 from timlet.network import Network
 from timlet.settings import Count, checked
 from timlet.trainer.optimizers import Adam
+from timlet.trainer.quantizing_scores import Scores, score_both
 from timlet.trainer.trainer import Trainer
 
 PathLike = str | os.PathLike[str]
 CALIBRATION_SAMPLES = 512
 FINE_TUNING_RATE = 1e-4
 _MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
-_SAMPLES_AT_ONCE = 1024
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Before and after, on the same samples. Accuracy and cost need labels; `agreement` doesn't.
-
-    `agreement` is the share of samples that keep their likeliest class.
-    """
-
-    description: str
-    samples: int
-    agreement: float | None
-    accuracy_before: float | None = None
-    accuracy_after: float | None = None
-    cost_before: float | None = None
-    cost_after: float | None = None
 
 
 @dataclass(frozen=True)
@@ -83,15 +68,17 @@ def quantize(
     snapshot = source if isinstance(source, Network) else io.read(source, level=2)
     before = load_trained(snapshot, "quantising")
     _check_request(before, None if isinstance(snapshot, Network) else snapshot.path, out, epochs, run_dir)
+    encoding = before.settings.encoding or Encoding()
+    dataset = data if data is None or isinstance(data, Dataset) else load_for(encoding, data, DataSettings())
     details: dict[str, Any] = {}
     if is_binary(before):
         after = pack(before)
     elif is_simulated(before):
         after = freeze(before)
-    elif data is None:
+    elif dataset is None:
         raise TimletError("say what to calibrate on: --data. It needs no labels")
     else:
-        x = _some_samples(before, inputs_for(before, data, labels="unused", prefer="train"), samples)
+        x = _some_samples(before, inputs_for(before, dataset, labels="unused", prefer="train"), samples)
         simulation = simulate(before, x, per_channel=per_channel)
         if epochs is not None:
             run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
@@ -100,7 +87,7 @@ def quantize(
         after = freeze(simulation.network)
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
         details["calibration_samples"] = len(x)
-    scores = None if data is None else _scores(before, after, data)
+    scores = None if dataset is None else score_both(before, after, dataset)
     kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out)
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
 
@@ -114,6 +101,8 @@ def _check_request(
         raise TimletError(f"{out}: won't write over or inside the checkpoint that is being quantised")
     if epochs is not None and (is_binary(network) or is_simulated(network)):
         raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
+    if epochs is not None and not isinstance(network.nodes[-1].layer, CostLayer):
+        raise TimletError("fine-tuning needs a cost layer at the end; `timlet import` adds one with --cost")
     if epochs is None and run_dir is not None:
         raise TimletError("a run is only for fine-tuning, so say for how many epochs: --epochs")
 
@@ -122,24 +111,6 @@ def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
     largest = max(prod(shape) for shape in (network.input_shape, *(node.spec.output for node in network.nodes)))
     count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
     return found.x[np.sort(randomness.permutation(len(found.x), network.settings.seed, "calibration", 0)[:count])]
-
-
-def _scores(before: Network, after: Network, data: Data) -> Scores:
-    cost = before.nodes[-1].layer
-    found = inputs_for(before, data, labels="optional" if isinstance(cost, CostLayer) else "unused")
-    scores = Scores(found.description, len(found.x), None)
-    if before.output_shape[-1] > 1 and getattr(cost, "labels", "classes") == "classes":
-        same = 0.0
-        for chunk in blocks(len(found.x), _SAMPLES_AT_ONCE):
-            old, new = (network.predict(found.x[chunk]).argmax(-1) for network in (before, after))
-            same += (old == new).sum() / old[0].size
-        scores = replace(scores, agreement=float(same / len(found.x)))
-    if found.y is None:
-        return scores
-    was, now = (network.evaluate_checked(found.x, found.y) for network in (before, after))
-    return replace(
-        scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
-    )
 
 
 def _bytes(network: Network) -> int:

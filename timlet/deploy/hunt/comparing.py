@@ -109,7 +109,7 @@ class _Walk:
                 self.explanation = explain(path, self._values, found, device_step, is_slight)
             if not is_slight or (is_first and self.explanation):
                 return "fault"
-        return "noise" if is_first or is_noise(found, dumped, step, device_step, after_a_gap=True) else "inherited"
+        return "noise" if is_first or relative_error(found, dumped) <= relative_error(found, expected) else "inherited"
 
 
 def _can_run(step: Step) -> bool:

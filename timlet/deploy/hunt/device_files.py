@@ -16,7 +16,7 @@ from timlet.io.layer_files import TIDL_NAME, file_stems, tidl_name
 from timlet.messages import counted, shape_text
 from timlet.network.graph import INPUT
 
-_DATA_Q = re.compile(rb"^\W*dataQ\s*:\s*([0-9]{1,12})\s*$", re.IGNORECASE | re.MULTILINE)
+_DATA_Q = re.compile(rb"\bdataQ\s*:\s*([0-9]{1,12})\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
