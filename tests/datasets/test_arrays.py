@@ -219,3 +219,27 @@ def test_faults_in_a_source_of_ones_own(capsys):
         weights_after(Own(lambda n: (X[n] + 1e60 * (n == 7), 0)))
     weights_after(Own(lambda n: (RANDOM.random(X.shape[1:]), 0)))
     assert "can't be resumed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("stored", "channels_first", "axes"),
+    [
+        ((3, 5, 6), None, (1, 2, 0)),
+        ((1, 5, 6), None, (1, 2, 0)),
+        ((3, 5, 3), None, (0, 1, 2)),
+        ((3, 5, 6), False, (0, 1, 2)),
+        ((6, 20), True, (1, 0)),
+    ],
+)
+def test_an_input_shape_that_comes_from_the_data_has_its_channels_last(stored, channels_first, axes):
+    x = np.random.default_rng(0).random((4, *stored), np.float32)
+    np.savez("d.npz", x=x, y=[0, 1, 0, 1])
+    options = {} if channels_first is None else {"channels_first": channels_first}
+    taken, _ = whole("d.npz", datasets.load("d.npz", **options).input_shape, 2, **options)
+    assert np.array_equal(taken, [sample.transpose(axes) for sample in x])
+
+
+def test_caffes_list_of_hdf5_files_is_not_taken_for_a_table():
+    Path("train.txt").write_text("data/part 1.h5\ndata/part 2.h5\n")
+    with pytest.raises(TimletError, match="it is a list of HDF5 files"):
+        datasets.load("train.txt")

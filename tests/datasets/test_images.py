@@ -197,3 +197,17 @@ def test_a_network_without_class_names_takes_folders_in_order(capsys):
     network.parameters["dense1/weights"][...] = np.eye(3)[::-1].reshape(network.parameters["dense1/weights"].shape)
     assert timlet.evaluate(network, "set")[1].accuracy == 1
     assert "taken to be, in order: blue, green, red" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("pattern", ["seg_{0}/seg_{0}", "{}2017", "Colours {} set"])
+def test_splits_may_share_other_words(pattern):
+    write_classes(f"d/{pattern.format('train')}", count=3)
+    write_classes(f"d/{pattern.format('test')}", count=1)
+    data = datasets.load("d")
+    assert (set(data.classes), len(data.train), len(data.test)) == (set(COLOURS), 3 * len(COLOURS), len(COLOURS))
+
+
+def test_classes_may_have_the_words_for_splits_in_their_names():
+    for name in ("bullet train", "test tube"):
+        save(f"d/{name}/images/a.png", Image.new("L", (2, 2)))
+    assert datasets.load("d").classes == ("bullet train", "test tube")

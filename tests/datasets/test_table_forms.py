@@ -210,3 +210,11 @@ def test_damage_gives_only_our_error():
         except TimletError:
             refused += 1
     assert 100 < refused < 400
+
+
+@pytest.mark.parametrize("first", [2, 200])
+def test_plus_and_minus_are_two_classes(first):
+    data = load("mass,label\n" + "1.5,-\n" * first + "-,+\n3.5,+\n7,?\n")
+    assert [data.classes[y] for y in data.train.y] == ["-"] * first + ["+", "+"]
+    assert np.asarray(data.train.x)[-2:].tolist() == [[1.5], [3.5]]
+    assert len(load("mass,label\n1,a\n2,-\n3,b\n").train) == 2

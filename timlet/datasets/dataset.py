@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from timlet.datasets.settings import DataSettings
 
 SPLITS = ("train", "validation", "test")
+_MOST_COLOURS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,14 @@ class Dataset:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """The shape of a sample. A table has one input for each column of numbers, and one for each category."""
+        """A sample's shape, channels last. A table has one input for each column of numbers and for each category."""
         x = (self.train or self.reported()[1]).x
-        return x.input_shape() if isinstance(x, Encodable) else x.shape[1:] or (1,)
+        if isinstance(x, Encodable):
+            return x.input_shape()
+        shape, is_planar = x.shape[1:] or (1,), self.settings.channels_first if self.settings else None
+        if is_planar is None:
+            is_planar = len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > _MOST_COLOURS
+        return (*shape[1:], shape[0]) if is_planar else shape
 
     def with_split(self, name: str, other: "Dataset") -> "Dataset":
         """With this split taken from other data: the one of that name there, or else the one that it would report."""

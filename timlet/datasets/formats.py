@@ -1,5 +1,6 @@
 """Pick the reader for a file or a folder."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,6 +46,8 @@ def read_file(path: Path, options: DataSettings, known: Encoding) -> Dataset:
     if idx.is_idx(start):
         return Dataset(idx.read_pair(path))
     text = text_files.Text(path)
+    if text.head and re.fullmatch(r"[^,;\t]*\.(h5|hdf5)\s*", text.head[0]):
+        raise TimletError(f"{path}: it is a list of HDF5 files; name the one that holds the data, or join them first")
     if images.is_list(text.head):
         return images.read_list(path, text.whole, options)
     from timlet.datasets.tables.parsing import parse  # loads pandas

@@ -38,7 +38,7 @@ def role_of(name: str) -> Role:
     """X_train, trainX, train/images and mnist-train-data are all the training samples."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     splits = "|".join(SPLIT_WORDS)
-    words = re.findall(r"[^\W_]+", re.sub(rf"\b([xy]?)({splits})([xy]|set|)\b", r"\1 \2 \3", spaced))
+    words = re.findall(r"[^\W_]+", re.sub(rf"\b([xy]?)({splits})([xy]|set|\d*)\b", r"\1 \2 \3", spaced))
     split = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
     part = next((_PART_WORDS[word] for word in reversed(words) if word in _PART_WORDS), None)
     return Role(split, part, tuple(word for word in words if word not in (*SPLIT_WORDS, *_PART_WORDS, "set")))

@@ -79,8 +79,6 @@ def start_of(path: Path, count: int) -> bytes:
 
 
 def _decoded(content: bytes) -> str:
-    with contextlib.suppress(UnicodeError):  # for a large file, this is several times quicker than a guess
-        return content.decode()
     import ftfy  # slow to import
 
     try:

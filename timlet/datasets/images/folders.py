@@ -20,7 +20,7 @@ def read_folder(folder: Path, options: DataSettings) -> Dataset:
     """Folders of classes, perhaps under train, val and test. Images with no folders around them have no labels."""
     folder = _inside_wrappers(folder)
     inner = folders_in(folder)
-    splits = {child: role.split for child in inner if (role := role_of(child.name)).split and not role.rest}
+    splits = _splits_among(inner)
     are_classes = len(splits) < len(inner) and not any(map(folders_in, splits))  # as "train" is, beside "bus"
     if not splits or are_classes:
         return Dataset(_classes_in(folder, options))
@@ -37,6 +37,14 @@ def all_under(folder: Path) -> ImageFiles:
     images = _images_under(str(folder), others)
     _check_found(folder, images, others)
     return ImageFiles(images, f"{folder}/**")
+
+
+def _splits_among(folders: list[Path]) -> dict[Path, str | None]:
+    """seg_train beside seg_test is a split, but "bullet train" beside "test tube" is a class."""
+    roles = {folder: role for folder in folders if (role := role_of(folder.name)).split}
+    of_training = {role.rest for role in roles.values() if role.split == "train"}
+    shared = {role.rest for role in roles.values() if role.split != "train"} & of_training
+    return {folder: role.split for folder, role in roles.items() if not role.rest or role.rest in shared}
 
 
 def _inside_wrappers(folder: Path) -> Path:

@@ -20,11 +20,15 @@ _CELLS_TO_JUDGE_BY = 2000
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """`values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none."""
+    """`values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none.
+
+    With `has_signs`, a minus sign is a word like any other, and not a missing cell.
+    """
 
     values: NDArray[Any]
     words: list[str] | None = field(default=None, repr=False)
     decimal: str | None = None
+    has_signs: bool = False
 
     def __getitem__(self, rows: Any) -> "Cells":
         return replace(self, values=self.values[rows])
@@ -33,7 +37,7 @@ class Cells:
     def missing(self) -> NDArray[np.bool_]:
         if self.words is None:
             return np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self.values), bool)
-        return np.array([*map(cells.is_missing, self.words), True])[self.values]
+        return np.array([*map(self._is_missing, self.words), True])[self.values]
 
     @cached_property
     def is_text(self) -> bool:
@@ -43,7 +47,7 @@ class Cells:
         spread = self.values[:: 1 + len(self.values) // _CELLS_TO_JUDGE_BY]
         spread = spread[spread >= 0] if (spread >= 0).any() else self.values[self.values >= 0][:_CELLS_TO_JUDGE_BY]
         counts = Counter(self.words[position] for position in spread.tolist())
-        return sum(n * (-1 if cells.is_number(word) else not cells.is_missing(word)) for word, n in counts.items()) > 0
+        return sum(n * (-1 if cells.is_number(word) else not self._is_missing(word)) for word, n in counts.items()) > 0
 
     def distinct(self) -> int:
         if self.words is None:
@@ -69,7 +73,7 @@ class Cells:
         for word, count in zip(
             spellings, np.bincount(positions + 1, minlength=len(words) + 1)[1:].tolist(), strict=True
         ):
-            if count and not cells.is_missing(word):
+            if count and not self._is_missing(word):
                 counts[word] += count
         commonest = {
             _caseless(word): word for word in sorted(counts, key=lambda word: (counts[word], -len(word), word))
@@ -77,6 +81,13 @@ class Cells:
         names = in_order(commonest.values())
         found = positions_in(names, [commonest.get(_caseless(word), "") for word in spellings])
         return np.append(found, np.int32(-1))[positions], names
+
+    def as_labels(self) -> "Cells":
+        """Beside the class "+", "-" is a class too."""
+        return replace(self, has_signs="+" in map(str.strip, self.words or ()))
+
+    def _is_missing(self, word: str) -> bool:
+        return cells.is_missing(word) and not (self.has_signs and word.strip() == "-")
 
     def _parsed(self, words: list[str], place: Place) -> NDArray[np.float64]:
         used = {i: words[i] for i in np.unique(self.values[~self.missing]).tolist()}
@@ -86,7 +97,7 @@ class Cells:
         for position, word in used.items():
             fits = cells.marks_that_fit(word)
             if not fits:
-                faults[position] = "is not a number; if this column holds categories, name it with --text"
+                faults[position] = "is not a number; correct it, or name the column with --text or --ignore"
             elif mark and mark not in fits:
                 faults[position] = f"is not a number with the decimal mark {mark!r}, which the column uses"
             elif not is_sure and len(fits) == 2 and cells.number(word, ".") != cells.number(word, ","):

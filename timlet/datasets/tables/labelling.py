@@ -37,6 +37,9 @@ def with_label_columns(table: Table, known: Encoding, needed: bool) -> Table:
 
 def labelled(table: Table) -> Split:
     """Rows without a label are left out. If no row has one, the table is without labels."""
+    table = replace(
+        table, columns={**table.columns, **{name: table.columns[name].as_labels() for name in table.labels}}
+    )
     missing = np.logical_or.reduce([table.columns[name].missing for name in table.labels])
     if not table.labels or missing.all():
         return Split(table)

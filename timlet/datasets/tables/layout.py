@@ -20,6 +20,7 @@ class Layout:
     """`names` is None without a header. `wordy` lists the columns that start with a few words, repeated.
 
     `doubtful` lists those that start with numbers such as 3.750, where a point may be what separates thousands.
+    `has_signs` says that a column of words has + or -, which may be classes.
     """
 
     separator: str
@@ -31,6 +32,7 @@ class Layout:
     wordy: list[int]
     doubtful: list[int]
     has_spaces: bool
+    has_signs: bool
 
 
 def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) -> Layout:
@@ -60,10 +62,12 @@ def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) 
     numeric = _numeric(columns)
     names = names_in(rows[top], width, columns) if header else None
     decimal = cells.proven_mark(cell for i in numeric for cell in columns[i])
-    wordy = [i for i in set(range(width)) - set(numeric) if 2 * len(set(columns[i])) <= len(columns[i]) > 0]
+    others = set(range(width)) - set(numeric)
+    wordy = [i for i in others if 2 * len(set(columns[i])) <= len(columns[i]) > 0]
     doubtful = [i for i in numeric if "." in "".join(columns[i])] if separator == ";" and not decimal else []
     has_spaces = separator == " " or any(f"{separator} " in f"{separator}{line}" for line in lines)
-    return Layout(separator, width, title, names, data[0].line, decimal, wordy, doubtful, has_spaces)
+    has_signs = any(row.cells[i].strip() in ("+", "-") for row in data if len(row.cells) == width for i in others)
+    return Layout(separator, width, title, names, data[0].line, decimal, wordy, doubtful, has_spaces, has_signs)
 
 
 def _separator(lines: list[str]) -> str:

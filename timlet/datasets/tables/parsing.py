@@ -119,7 +119,7 @@ def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataF
             names=range(layout.width),
             skipinitialspace=layout.has_spaces or not isinstance(source, Path),  # it slows pandas by a third
             keep_default_na=False,
-            na_values=cells.MISSING,
+            na_values=set(cells.MISSING) - {"-"} if layout.has_signs else cells.MISSING,
             **options,
         )
 
