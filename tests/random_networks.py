@@ -102,3 +102,66 @@ def random_network(random, dropout=True, batch_norm=True):
     y = random.integers(shape[-1], size=(samples, *shape[:-1]))
     y.flat[0] = 0  # so that not every label is the ignored one
     return network, x, y
+
+
+class NumpySine(L.Layer, type="numpy_sine"):
+    """It runs in the interpreter, between the compiled layers."""
+
+    def declare(self, x):
+        return L.Spec(x, {"gain": L.Parameter(x[-1:], 1.0)}, kept={"cosine": L.Kept(x)})
+
+    def forward(self, f):
+        f.y[...], f.cosine[...] = f.gain * np.sin(f.x), np.cos(f.x)
+
+    def backward(self, f):
+        f.dx[...] = f.dy * f.gain * f.cosine
+        f.dgain[...] = (f.dy * np.sin(f.x)).reshape(-1, f.gain.size).sum(0, np.float64)
+
+
+class _LargeMaker(_Maker):
+    """With `smooth`, there is no dropout, and no kink on whose two sides float32 and float64 could land."""
+
+    def __init__(self, random, smooth):
+        super().__init__(random, dropout=not smooth, batch_norm=True)
+        self.smooth = smooth
+
+    def same_shape(self, shape):
+        smooth = [L.BatchNorm(), L.BatchNorm(gamma=False), L.Tanh(), L.GELU(), NumpySine(), L.LayerNorm(0.1), L.LRN(3)]
+        return self.pick(*smooth, *[L.ReLU(), L.ReLU(), [L.BatchNorm(), L.ReLU()], L.Dropout(0.2)] * (not self.smooth))
+
+    def tileable(self, shape, filters=None):
+        size = self.pick(3, 3, 3, 5, (3, 5), (5, 3))
+        padding = "same" if filters or min(shape[:2]) < 9 else self.padding(shape, [4, 4])
+        options = {"bias": self.flag(), "pad_value": self.pick(0, 0, 0, 1)}
+        return L.Conv2D(filters or self.pick(16, 24, 32, 35, 70), size, padding=padding, **options)
+
+    def block(self, shape):
+        body = [self.tileable(shape, shape[-1]), self.same_shape(shape)]
+        gate = [L.GlobalAvgPool(), L.Dense(shape[-1]), L.Sigmoid()]
+        return self.pick(
+            L.Residual(body, self.pick([], self.same_shape(shape))),
+            L.Residual([L.Residual(body), self.same_shape(shape)]),
+            L.Branches(body, [], join=L.Concat()),
+            L.Branches(body, gate, join=L.Multiply()),
+        )
+
+    def pool(self, shape):
+        return self.pick(L.AvgPool, L.AvgPool if self.smooth else L.MaxPool)(self.pick(2, 3), self.pick(1, 2), "same")
+
+    def layer(self, shape):
+        makers = self.tileable, self.tileable, self.block, self.block, self.depthwise, self.pool
+        return [self.pick(*makers, lambda shape: self.convolution(shape)[0])(shape), self.same_shape(shape)]
+
+
+def large_network(random, smooth=False):
+    """Like `random_network`, for a classifier of images with wide convolutions."""
+    maker = _LargeMaker(random, smooth)
+    shape = input_shape = (*random.integers(12, 30, 2).tolist(), maker.pick(3, 16, 20, 32))
+    layers = []
+    for _ in range(random.integers(2, 5)):
+        layers.append(maker.layer(shape))
+        shape = timlet.Network(layers, input_shape).output_shape
+    head = [maker.pick([], L.GlobalAvgPool(), L.Flatten()), L.Dense(5), L.SoftmaxCost()]
+    samples = maker.pick(5, 19, 37, 50)
+    x = random.standard_normal((samples, *input_shape), np.float32)
+    return timlet.Network([layers, head], input_shape, scaling=None), x, random.integers(5, size=samples)

@@ -151,6 +151,12 @@ def _function(layer, shape):
             return lambda *xs: torch.cat(xs, (layer.axis + 1) % len(shape) + 1)
         case L.Add():
             return lambda first, *others: sum(others, first)
+        case L.Multiply():
+            return lambda x, gate: x * gate.reshape(*gate.shape, *[1] * (x.ndim - gate.ndim))
+        case L.GELU():
+            return partial(F.gelu, approximate="tanh" if layer.approximate else "none")
+        case L.Layer(type="numpy_sine"):
+            return _channels_last(lambda x, gain: gain * x.sin())
     plain = {"sigmoid": torch.sigmoid, "tanh": torch.tanh, "hard_swish": F.hardswish, "softmax": lambda x: x.softmax(1)}
     return plain[layer.type]
 
