@@ -33,6 +33,15 @@ def test_regression_learns_targets_of_any_size_and_answers_in_their_units(ending
     assert scores.cost == pytest.approx(np.mean((errors / network.settings.target_scaling.std) ** 2), rel=1e-2)
 
 
+def test_a_softmax_learns_shares_whose_ranges_differ():
+    x = np.random.default_rng(0).normal(size=(600, 3))
+    weights = np.exp(x / 2 + [0, 1, 2])
+    shares = weights / weights.sum(1, keepdims=True)
+    network = timlet.Network([L.Dense(3), L.Softmax(), L.MeanSquaredError()], [3])
+    timlet.Trainer(network, timlet.Adam(0.03), 32).fit(x, shares, epochs=20)
+    np.testing.assert_allclose(network.predict(x), shares, atol=0.01)
+
+
 def test_step_learns_no_target_scaling_and_a_later_fit_leaves_it_so():
     network = timlet.Network([L.Dense(2), L.MeanSquaredError()], [3])
     trainer, (x, y) = timlet.Trainer(network, timlet.Adam()), prices()

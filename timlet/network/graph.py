@@ -65,6 +65,18 @@ def connect(layers: Path, input_shape: Shape) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
+def before_cost(nodes: Sequence[Node]) -> Node:
+    """The layer that computes what the cost layer reads, or the cost layer itself if that reads the input."""
+    return next((node for node in reversed(nodes[:-1]) if not node.spec.view), nodes[-1])
+
+
+def check_can_learn(nodes: Sequence[Node]) -> None:
+    """A softmax of a softmax still trains, but badly, and its probabilities are wrong. So with two sigmoids."""
+    last, cost = before_cost(nodes), nodes[-1].layer
+    if cost.type == f"{last.layer.type}_cost":
+        raise TimletError(f"{cost.type} applies the {last.layer.type} itself, so take out the layer {last.name}")
+
+
 def _wire(unfolded: Sequence[tuple[Layer, tuple[int, ...]]]) -> dict[str, Layer]:
     """Each layer by name, with its name and its inputs set."""
     if not 1 <= len(unfolded) <= MAX_LAYERS:

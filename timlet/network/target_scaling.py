@@ -6,6 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from timlet.layers import ReLU, Sigmoid, Softmax, Tanh
+from timlet.network.graph import before_cost
 from timlet.network.manifest import NetworkSettings
 from timlet.network.network import Network
 from timlet.network.scaling import Scaling
@@ -18,14 +19,12 @@ def with_target_scaling(
     labels = network.cost.labels
     if settings.target_scaling is not None or labels not in ("numbers", "none"):
         return settings
+    last = before_cost(network.nodes).layer
     if labels == "none" and network.scaling != "standardize":  # the user chose how these very values are scaled
         return replace(settings, target_scaling=network.scaling)
+    if isinstance(last, Softmax):  # it gives shares, and shares that are scaled one by one no longer add up to 1
+        return replace(settings, target_scaling="none")
     targets = x if labels == "none" else y
-    learn = Scaling.spanning if _ends_bounded(network) else Scaling.standardizing
+    # A bounded output could not reach standardised targets, but it can reach 0 to 1.
+    learn = Scaling.spanning if isinstance(last, ReLU | Sigmoid | Tanh) else Scaling.standardizing
     return replace(settings, target_scaling=learn(targets, targets.shape[-1]))
-
-
-def _ends_bounded(network: Network) -> bool:
-    """Such a network could not reach standardised targets, but it can reach 0 to 1."""
-    last = next((node.layer for node in reversed(network.nodes[:-1]) if not node.spec.view), None)
-    return isinstance(last, ReLU | Sigmoid | Softmax | Tanh)
