@@ -79,6 +79,13 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
     raise TimletError(f"{key} can't be {reprlib.repr(value)} ({reason})")
 
 
+def _refuse_assignment(settings: object, name: str, _: object) -> None:
+    raise dataclasses.FrozenInstanceError(
+        f"can't set {type(settings).__name__}.{name}: it holds only its annotated settings, which never change. "
+        "A layer declares what it keeps, and a callback has run.state"
+    )
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Settings:
     """A subclass is a frozen dataclass whose values are checked against their annotations."""
@@ -87,6 +94,7 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
+        cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign, assignment]
 
     def __post_init__(self) -> None:
         for key, annotation in _annotations(type(self)).items():
@@ -130,6 +138,9 @@ class TypedSettings(Settings):
             cls._family = {}
         cls.type = type
         if type:
+            # A class may be defined anew, as in a notebook. But a built-in type must mean the same everywhere.
+            if type in cls._family and _is_built_in(cls._family[type]) and not _is_built_in(cls):
+                raise TimletError(f"timlet has a type {type!r} of its own, so give {cls.__name__} another")
             cls._family[type] = cls
 
     @classmethod
@@ -154,6 +165,10 @@ class TypedSettings(Settings):
 
     def table(self) -> dict[str, Any]:
         return {"type": self.type, **super().table()}
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("timlet.")
 
 
 def _read_annotations(cls: Any) -> dict[str, Any]:

@@ -108,6 +108,32 @@ def test_the_checker_catches_a_wrong_backward():
         check_gradients(timlet.Network([L.Dense(3), L.Binarize(), Triple()], (4,)))
 
 
+@pytest.mark.parametrize(("y", "dx", "message"), [(0, np.inf, "dx that are not finite"), (np.nan, 0, "forward is not")])
+def test_the_checker_refuses_what_is_not_finite(y, dx, message):
+    class Wild(L.Layer, type="wild"):
+        def declare(self, x):
+            return L.Spec(output=x)
+
+        def forward(self, f):
+            f.y[...] = f.x + y
+
+        def backward(self, f):
+            f.dx[...] = f.dy
+            f.dx[0, 0] += dx
+
+    with pytest.raises(TimletError, match=message):
+        check_gradients(Wild(), (4,))
+
+
+def test_the_checker_passes_a_sound_network_with_a_label_for_each_pixel():
+    check_gradients(timlet.Network([L.Conv2D(21, 1), L.SoftmaxCost()], (32, 32, 1)))
+
+
+def test_the_checker_says_what_a_shape_is():
+    with pytest.raises(TimletError, match="shape must be a tuple of whole numbers, not 3"):
+        check_gradients(L.ReLU(), 3)
+
+
 def test_dense_gives_the_cldnn_test_vector_in_the_inputs_shape():
     class GivenGradient(L.Layer, type="given_gradient"):
         def declare(self, x):

@@ -9,7 +9,7 @@ from timlet.errors import TimletError
 
 def import_module(name: str) -> None:
     """`name` is a .py file, or a module that is installed or lies in the current folder."""
-    folder, module = Path.cwd(), name
+    folder, module, file = Path.cwd(), name, None
     if name.endswith(".py"):
         file = Path(name).expanduser()
         if not file.is_file():
@@ -18,6 +18,8 @@ def import_module(name: str) -> None:
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
-        importlib.import_module(module)
+        found = importlib.import_module(module)
     except Exception as error:
         raise TimletError(f"--import {name}: {type(error).__name__}: {error}") from error
+    if file and not file.samefile(getattr(found, "__file__", None) or folder):
+        raise TimletError(f"--import {name}: another module is called {module} already, so rename the file")

@@ -5,6 +5,7 @@ writer, the buffer plan and the optimizer know of it.
 """
 
 import math
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
 
 Shape: TypeAlias = tuple[int, ...]  # of one sample
-_Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
+Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
 Labels: TypeAlias = Literal["classes", "flags", "numbers", "none"]
 Method = TypeVar("Method", bound=Callable[..., None])
 
@@ -67,6 +68,12 @@ class Parameter:
 
     def __post_init__(self) -> None:
         _check_shape(self, "shape", self.axes)
+        if not isinstance(self.init, Uniform | Normal):
+            try:
+                np.broadcast_to(np.asarray(self.init, float), self.shape)
+            except (TypeError, ValueError):
+                wanted = f"a number, Uniform(limit), Normal(std) or an array that fits the shape {self.shape}"
+                raise TimletError(f"init must be {wanted}, not {reprlib.repr(self.init)}") from None
 
 
 @dataclass(frozen=True)
@@ -105,10 +112,14 @@ class Spec:
 
     def __post_init__(self) -> None:
         _check_shape(self, "output")
+        for key, kind in (("parameters", Parameter), ("statistics", Parameter), ("kept", Kept)):
+            arrays = getattr(self, key)
+            if not isinstance(arrays, Mapping) or not all(isinstance(array, kind) for array in arrays.values()):
+                raise TimletError(f'the declared {key} must have the form {{"name": {kind.__name__}(shape)}}')
 
 
 def _check_shape(declaration: object, key: str, axes: tuple[str, ...] | None = None) -> None:
-    shape = checked(f"the declared {key}", getattr(declaration, key), _Extents)
+    shape = checked(f"the declared {key}", getattr(declaration, key), Extents)
     if axes is not None and len(axes) != len(shape):
         raise TimletError(f"the axes {axes} don't match the shape {shape}")
     object.__setattr__(declaration, key, shape)

@@ -12,9 +12,10 @@ from timlet import randomness
 from timlet.errors import TimletError, at
 from timlet.kernels.totals import COST, WEIGHT
 from timlet.layers import CostLayer, Dense, Layer, Reshape
-from timlet.layers.base import Shape
+from timlet.layers.base import Extents, Shape
 from timlet.network.graph import INPUT
 from timlet.network.network import Network
+from timlet.settings import checked
 
 _SAMPLES = 3
 _MOST_POSITIONS = 128  # that are tried in each array
@@ -28,17 +29,18 @@ def check_gradients(
 
     A layer needs the shape of one sample for each of its inputs. It runs in training mode, on seeded random inputs and
     parameters. `tolerance` is a share of each array's largest gradient. A straight-through layer has no slopes, so
-    name the smooth layer that it `stands_for`; in a network it is passed over.
+    name the smooth layer that it `stands_for`; in a network it is passed over. So is the cost, since one value
+    of a large output moves it by less than its rounding.
     """
     if isinstance(subject, Network):
         outputs = {INPUT: subject.input_shape} | {node.name: node.spec.output for node in subject.nodes}
         for node in subject.nodes:
-            if not node.layer.is_straight_through:
+            if not (node.layer.is_straight_through or isinstance(node.layer, CostLayer)):
                 check_gradients(node.layer, *(outputs[source] for source in node.sources), tolerance=tolerance)
         return
     if not isinstance(subject, Layer) or not shapes:
         raise TimletError("check_gradients takes a network, or a layer and its input's shape, such as (4, 4, 3)")
-    tested = _Rig(subject, [tuple(shape) for shape in shapes])
+    tested = _Rig(subject, [checked("the input's shape", shape, Extents) for shape in shapes])
     probed = tested if stands_for is None else _Rig(stands_for, tested.shapes)
     with at(subject.name or subject.type):
         for name, claimed in tested.gradients().items():
@@ -48,10 +50,16 @@ def check_gradients(
 def _compare(name: str, claimed: NDArray[np.float32], rig: "_Rig", tolerance: float) -> None:
     positions = randomness.permutation(claimed.size, 0, name, 0)[:_MOST_POSITIONS]
     slopes = np.array([rig.slopes(name, position) for position in positions])
+    if not np.isfinite(slopes).all():
+        raise TimletError(
+            "forward is not finite on the check's inputs and parameters, which are random and of either sign"
+        )
+    if not np.isfinite(claimed).all():
+        raise TimletError(f"backward gives values for d{name} that are not finite")
     # At a kink, such as ReLU's, the slope on one side is still right.
     errors = np.abs(slopes - claimed.ravel()[positions, None]).min(axis=1)
     scale = max(np.abs(slopes[:, 1]).max(), np.abs(claimed).max())
-    if not errors.max() <= tolerance * scale:
+    if errors.max() > tolerance * scale:
         worst = int(errors.argmax())
         place = [int(index) for index in np.unravel_index(positions[worst], claimed.shape)]
         raise TimletError(
