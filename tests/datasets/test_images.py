@@ -211,3 +211,12 @@ def test_classes_may_have_the_words_for_splits_in_their_names():
     for name in ("bullet train", "test tube"):
         save(f"d/{name}/images/a.png", Image.new("L", (2, 2)))
     assert datasets.load("d").classes == ("bullet train", "test tube")
+
+
+def test_a_list_finds_its_images_in_the_folder_for_its_split():
+    for folder, shade in (("test_images", 9), ("train_images", 200)):
+        for name in "ab":
+            save(f"d/{folder}/{name}.png", Image.new("L", (2, 2), shade))
+    Path("d/train.csv").write_text("id,label\na.png,1\nb.png,0\n")
+    x, y = whole("d", [2, 2, 1], 2)
+    assert (np.unique(x).tolist(), y.tolist()) == ([200], [1, 0])

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -152,3 +154,27 @@ def test_many_classes_show_their_largest_mistakes(cli):
         ["7", "2", "2"],
         ["5", "1", "1"],
     ]
+
+
+def write_gappy_table(name, rows):
+    Path(name).write_text("mass,label\n" + "".join(f"{n * n or ''},{'ab'[n % 2]}\n" for n in rows))
+
+
+def test_other_data_of_the_same_size_is_encoded_once(capsys):
+    write_gappy_table("t.csv", range(20))
+    write_gappy_table("reversed.csv", reversed(range(20)))
+    network = trained(datasets.load("t.csv"), 2)
+    capsys.readouterr()
+    assert timlet.evaluate(network, "reversed.csv")[0] == "only"
+    assert capsys.readouterr().err.count("filled 1 missing cell") == 1
+
+
+def test_a_tiny_share_still_holds_one_sample_out():
+    write_gappy_table("t.csv", range(20))
+    assert trained(datasets.load("t.csv", hold_out=0.001), 2).settings.encoding.held_out.count == 1
+
+
+def test_a_share_is_not_a_source():
+    write_gappy_table("t.csv", range(20))
+    with pytest.raises(TimletError, match=r"use --hold-out 0\.2"):
+        datasets.load("t.csv", validation="0.2")

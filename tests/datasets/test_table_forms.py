@@ -218,3 +218,8 @@ def test_plus_and_minus_are_two_classes(first):
     assert [data.classes[y] for y in data.train.y] == ["-"] * first + ["+", "+"]
     assert np.asarray(data.train.x)[-2:].tolist() == [[1.5], [3.5]]
     assert len(load("mass,label\n1,a\n2,-\n3,b\n").train) == 2
+
+
+def test_numbers_aligned_with_spaces_before_a_tab():
+    x, y = load('18.0   8   307.\t"old car"\n15.5   6   350.\t"new car"\n9.0    4   98.0\t"old car"\n', label=0).train
+    assert (np.asarray(x).tolist(), y.tolist()) == ([[8, 307, 0, 1], [6, 350, 1, 0], [4, 98, 0, 1]], [18, 15.5, 9])

@@ -13,7 +13,7 @@ MOST_BY_DEFAULT = 10_000
 
 def count_to_hold(samples: int, share: float | None) -> int:
     count = min(round(samples * DEFAULT_SHARE), MOST_BY_DEFAULT) if share is None else round(samples * share)
-    return min(count, samples - 1)
+    return min(max(count, 1 if share else 0), samples - 1)
 
 
 def held_out(samples: int, count: int, seed: int, classes: NDArray[Any] | None) -> NDArray[np.bool_]:

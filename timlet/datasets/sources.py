@@ -13,6 +13,7 @@ from timlet.datasets.tables.labelling import labelled, with_label_columns
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at, suggest
+from timlet.names import number_of_name
 from timlet.rows import Samples
 
 Data: TypeAlias = Dataset | Split | DataSettings | str | os.PathLike[str]
@@ -42,6 +43,8 @@ def load_for(known: Encoding, source: Any, options: DataSettings) -> Dataset:
     data = _read(source, options, known)
     for split in ("validation", "test"):
         if other := getattr(options, split):
+            if 0 < (number_of_name(other) or 0) < 1 and not Path(other).exists():
+                raise TimletError(f"--{split} takes a file or a folder; to validate on a share, use --hold-out {other}")
             beside = replace(options, label=None) if "label" in options.paths() else options
             data = data.with_split(split, _read(other, beside, known))
     splits: dict[str, Any] = {

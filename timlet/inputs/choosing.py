@@ -1,7 +1,9 @@
 """A trained network's samples from any source, encoded as its level 1 records."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -48,32 +50,38 @@ def inputs_for(
     known = network.settings.encoding or Encoding()
     dataset = data if isinstance(data, Dataset) else load_for(known, data, DataSettings())
     encoder = Encoder(network, network.settings, dataset)
+
+    @cache  # encoding takes time, and prints notes
+    def samples_of(name: str) -> Samples:
+        stored = encoder.split(name)
+        return encoder.samples(name, stored, may_be_single=stored.y is None)
+
     wanted = [split] if split else list(SPLITS if prefer == "train" else SPLITS[::-1])
     if labels == "required" and not split and network.cost.labels != "none":
         unlabelled = [name for name in dataset.splits if encoder.split(name).y is None]
         wanted = wanted if len(unlabelled) == len(dataset.splits) else [n for n in wanted if n not in unlabelled]
     for name in wanted:
-        if name != "test" and not dataset.validation and (found := _as_in_training(encoder, name)):
+        if name != "test" and not dataset.validation and (found := _as_in_training(encoder, name, samples_of)):
             return replace(found, y=None) if labels == "unused" else found
         if dataset.splits.get(name):
-            x, y = _encoded(encoder, name, labels)
+            x = samples_of(name)
+            y = _targets(encoder, name, x, labels)
             if split or len(dataset.splits) > 1:
                 return Inputs(name, f"the {name} split", x, y)
             return Inputs("only", f"all of {dataset.source or 'the data'}", x, y)
     raise TimletError(f"{dataset.source or 'the data'}: there are no {f'{split} ' if split else ''}samples")
 
 
-def _encoded(encoder: Encoder, name: str, labels: str) -> tuple[Samples, Samples]:
+def _targets(encoder: Encoder, name: str, x: Samples, labels: str) -> Samples:
     network, split = encoder.network, encoder.split(name)
-    x = encoder.samples(name, split, may_be_single=split.y is None)
     is_scored = isinstance(network.nodes[-1].layer, CostLayer) and labels != "unused"
     if is_scored and network.cost.labels == "none":
-        return x, with_targets(network, x, None).y
+        return with_targets(network, x, None).y
     if labels == "required" or (is_scored and split.y is not None):
         y = _with_names_in_order(encoder, split).labels(name, split)
         encoder.check_class_names(name, split)
-        return x, y
-    return x, None
+        return y
+    return None
 
 
 def _with_names_in_order(encoder: Encoder, split: Split) -> Encoder:
@@ -87,7 +95,7 @@ def _with_names_in_order(encoder: Encoder, split: Split) -> Encoder:
     return replace(encoder, settings=replace(encoder.settings, classes=names))
 
 
-def _as_in_training(encoder: Encoder, name: str) -> Inputs | None:
+def _as_in_training(encoder: Encoder, name: str, samples_of: Callable[[str], Samples]) -> Inputs | None:
     """The train or the validation split as `fit` parted them, if this is the very data that it parted."""
     network, record = encoder.network, encoder.encoding.held_out
     if not record or not encoder.data.train or len(split := encoder.split("train")) != record.samples:
@@ -95,7 +103,7 @@ def _as_in_training(encoder: Encoder, name: str) -> Inputs | None:
     with contextlib.suppress(TimletError):  # then it is other data, and a caller that needs it meets the error again
         y = None if network.cost.labels == "none" else encoder.labels("train", split)
         held = held_rows(network, y, record.samples, int(np.clip(record.count, 0, record.samples)), record.seed)
-        train, validation = parted(with_targets(network, encoder.samples("train", split), y), held)
+        train, validation = parted(with_targets(network, samples_of("train"), y), held)
         if validation and digest_of_split(network, validation) == record.digest:
             whole = counted(record.samples, "sample")
             if name == "train":

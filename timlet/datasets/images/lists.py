@@ -9,6 +9,8 @@ import numpy as np
 
 from timlet.datasets.dataset import Dataset, Split
 from timlet.datasets.images.files import ImageFiles, is_image
+from timlet.datasets.listing import folders_in
+from timlet.datasets.roles import role_of
 from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError
 from timlet.names import number_of_name, tidy
@@ -28,20 +30,29 @@ def is_list(lines: list[str]) -> bool:
 
 
 def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
-    """A path starts from the list's folder."""
     entries = list(_without_header(_entries(text.split("\n"))))
     labelled = entries[0][2] != ""
+    root = _root_of(path, entries[0][1])
     for line, image, label in entries:
         if not is_image(image) or bool(label) != labelled:
             raise TimletError(
                 f"{path}: line {line}: expected an image's path {'and a' if labelled else 'with no'} label"
             )
-        if not (path.parent / image).is_file():
-            raise TimletError(f"{path}: line {line}: there is no file {path.parent / image}")
-    images = ImageFiles([str(path.parent / image) for _, image, _ in entries], str(path), options.resize)
+        if not (root / image).is_file():
+            raise TimletError(f"{path}: line {line}: there is no file {root / image}")
+    images = ImageFiles([str(root / image) for _, image, _ in entries], str(path), options.resize)
     labels = [label for _, _, label in entries]
     numbers = [number_of_name(label) for label in labels]
     return Dataset(Split(images, (labels if None in numbers else np.array(numbers)) if labelled else None))
+
+
+def _root_of(path: Path, first_image: str) -> Path:
+    """Paths start from the list's folder, or else from the one for its split, as train/ is for train.csv."""
+    if (split := role_of(path.name).split) and not (path.parent / first_image).is_file():
+        for folder in folders_in(path.parent):
+            if role_of(folder.name).split == split and (folder / first_image).is_file():
+                return folder
+    return path.parent
 
 
 def _without_header(entries: Iterator[tuple[int, str, str]]) -> Iterator[tuple[int, str, str]]:

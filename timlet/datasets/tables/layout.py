@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from timlet.datasets.tables import cells
 from timlet.datasets.tables.header import could_be_data, is_header, names_in, top_row
-from timlet.datasets.tables.lines import Row, check_width, rows_of
+from timlet.datasets.tables.lines import Row, check_width, rows_of, untabbed
 from timlet.errors import TimletError
 
 MAX_COLUMNS = 1 << 17
 _HEAD_CELLS = 1 << 15
 _TITLE_ROWS = 30
+_ALIGNED_NUMBERS = re.compile(r"(?:^|\t)-?[\d.]+(?: {2,}-?[\d.]+){2}")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Layout:
 def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) -> Layout:
     """`expected` has names that the header would hold. `header` says whether there is one, if that is known."""
     separator = _separator(lines)
-    rows = list(rows_of((f"{line}\n" for line in lines), separator))
+    rows = list(rows_of((f"{untabbed(line, separator)}\n" for line in lines), separator))
     if not rows:
         raise TimletError("it is empty, or its first lines are empty or over 4 MiB long")
     widths = Counter(len(row.cells) for row in rows if not row.is_comment or len(rows) == 1)
@@ -76,6 +77,8 @@ def _separator(lines: list[str]) -> str:
     holding = {separator: sum(separator in line for line in bare) for separator in "\t;|,"}
     best = max(holding, key=holding.__getitem__)
     if 2 * holding[best] < len(bare) and any(map(cells.is_number, bare[-1].split())) and " " in bare[-1]:
+        return " "
+    if best == "\t" and all(_ALIGNED_NUMBERS.search(line) for line in bare[-3:]):  # with a tab among the spaces
         return " "
     return best if holding[best] else ","
 

@@ -35,6 +35,11 @@ def rows_of(lines: Iterable[str], separator: str, first_line: int = 1, strict: b
         raise TimletError(f"line {line}: a quotation mark is not closed, or is out of place ({error})") from error
 
 
+def untabbed(text: str, separator: str) -> str:
+    """Where spaces separate the cells, so do tabs."""
+    return text.replace("\t", " ") if separator == " " else text
+
+
 def check_width(row: Row, width: int) -> None:
     if len(row.cells) != width:
         raise TimletError(

@@ -20,7 +20,7 @@ from timlet.datasets.tables import cells
 from timlet.datasets.tables.column import Cells
 from timlet.datasets.tables.frames import cells_of
 from timlet.datasets.tables.layout import Layout, layout_of
-from timlet.datasets.tables.lines import Row, check_width, rows_of
+from timlet.datasets.tables.lines import Row, check_width, rows_of, untabbed
 from timlet.datasets.tables.table import Table
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
@@ -61,7 +61,7 @@ def _without_totals(table: Table) -> Table:
 
 def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
     """pandas is quickest given a path, which it reads on several threads. None if anything needs a closer look."""
-    if layout.title or layout.first_line > 2:
+    if layout.title or layout.first_line > 2 or layout.separator == " ":
         return None
     kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
     try:
@@ -94,7 +94,8 @@ def _checked(body: bytes, layout: Layout) -> list[Cells]:
 def _body(text: Text, layout: Layout) -> bytes:
     """From the first row of data on. Rows of nothing but separators are made empty lines, which pandas skips."""
     nothing = rf'\n(?:[ \t\xa0`{re.escape(layout.separator)}]|"")+(?![^\n])'
-    return re.sub(nothing, "\n", text.whole.split("\n", layout.first_line - 1)[-1]).encode(errors="replace")
+    rows = untabbed(text.whole.split("\n", layout.first_line - 1)[-1], layout.separator)
+    return re.sub(nothing, "\n", rows).encode(errors="replace")
 
 
 def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
@@ -119,7 +120,7 @@ def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataF
             names=range(layout.width),
             skipinitialspace=layout.has_spaces or not isinstance(source, Path),  # it slows pandas by a third
             keep_default_na=False,
-            na_values=set(cells.MISSING) - {"-"} if layout.has_signs else cells.MISSING,
+            na_values=[word for word in cells.MISSING if word != "-" or not layout.has_signs],
             **options,
         )
 
