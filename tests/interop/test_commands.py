@@ -1,13 +1,15 @@
 import json
+import re
 import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
+import onnx
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, node, types_of, write_model
+from tests.interop.helpers import assert_close, node, runtime_outputs, types_of, write_model
 from tests.support import assert_same_files, small_network, small_trainer
 from timlet import TimletError
 from timlet import layers as L
@@ -72,6 +74,38 @@ def test_export_and_back(run, digits):
         == timlet.io.read("shared").level
         == 2
     )
+
+
+def test_import_says_how_to_fine_tune(run, capsys):
+    main(["import", "model.onnx", "--out", "net"])
+    option = re.search(r"--cost \w+", capsys.readouterr().err)[0]
+    main(f"import model.onnx --out net {option}".split())
+    command = re.search(r"timlet (train .*)", capsys.readouterr().err)[1]
+    np.savez("data.npz", x=np.tile(np.eye(2), (10, 1)), y=np.arange(20) % 2)
+    run(command.replace("DATA", "data.npz"))
+    assert 0 < np.abs(timlet.load("RUN").parameters["dense1/weights"] - np.eye(2)).max() < 0.1
+
+
+@pytest.mark.parametrize(("label", "units", "cost"), [("kind", 3, "softmax_cost"), ("grams", 1, "mean_squared_error")])
+def test_a_network_for_a_table_keeps_its_columns_and_its_cost(run, label, units, cost):
+    rows = [f"{'abc'[n % 3]},{4000 + 50 * n},{n % 7 or ''}" for n in range(30)]
+    Path("table.csv").write_text("\n".join(["kind,grams,age", *rows]))
+    Path("recipe.toml").write_text(f'[network]\n[[layer]]\ntype = "dense"\nunits = {units}\n[[layer]]\ntype = "{cost}"')
+    run(f"train recipe.toml --data table.csv --label {label} --epochs 1 --out run")
+    run("export run --out net.onnx")
+    run("import net.onnx --out back")
+    network, back, table = timlet.load("run"), timlet.load("back"), timlet.datasets.load_samples("table.csv")
+    assert types_of(back) == types_of(network)
+    labels = [row.split(",")[0] if label == "kind" else 4000.0 for row in rows]
+    assert back.evaluate(table, labels).cost == pytest.approx(network.evaluate(table, labels).cost)
+    assert_close(back.predict(table), network.predict(table))
+
+    metadata = {entry.key: json.loads(entry.value) for entry in onnx.load("net.onnx").metadata_props}
+    x = []  # the first row, by the rule in the docs
+    for column, cell in zip(metadata["encoding"]["columns"], rows[0].split(","), strict=True):
+        if "role" not in column:
+            x += [cell == name for name in column.get("categories", ())] or [float(cell or column["fill"])]
+    assert_close(runtime_outputs("net.onnx", np.float32([x])), network.predict(table)[:1])
 
 
 def test_a_missing_extra_is_named(run, monkeypatch):

@@ -101,7 +101,10 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
         timlet.export(network, "net.onnx")
         onnx.checker.check_model("net.onnx", full_check=True)
         assert_close(runtime_outputs("net.onnx", x), network.predict(x))
-        assert_close(timlet.import_model("net.onnx").predict(x), network.predict(x))
+        back = timlet.import_model("net.onnx")
+        assert_close(back.predict(x), network.predict(x))
+        if isinstance(last := network.nodes[-1].layer, L.CostLayer):
+            assert back.cost.labels == last.labels
         stranger = onnx.load("net.onnx")
         stranger.producer_name = "another"  # so that the layout has to be read from the graph
         onnx.save(stranger, "net.onnx")

@@ -1,6 +1,7 @@
 """The commands that bring models in and take them out."""
 
 import re
+import shlex
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -19,6 +20,10 @@ from timlet.messages import counted, say, shape_text
 from timlet.network import Network, Scaling
 
 _OPTIONS = ("recipe", "mean", "scale", "std", "classes", "cost", "input_shape", "output")
+_NO_COST = (
+    "It has no cost layer. To fine-tune it, import it again with --cost softmax_cost if it gives a score for each "
+    "class, sigmoid_cost for yes-or-no scores, or mean_squared_error for plain numbers."
+)
 
 
 def add_commands(commands: Commands) -> None:
@@ -66,8 +71,11 @@ def import_model(a: Namespace) -> int:
     print_line(f"Wrote {path}: {counted(len(network.nodes), 'layer')}, {counted(parameters, 'parameter')}")
     print_line(f"input:  {shape_text(network.input_shape)}, {_scaling_text(network)}")
     print_line(f"output: {shape_text(network.output_shape)}, from {last.name} ({last.type})")
-    if not isinstance(last, CostLayer):
-        say("It has no cost layer. To train it, import it with --cost; softmax_cost turns logits into probabilities.")
+    if isinstance(last, CostLayer):
+        start = shlex.quote(str(path))
+        say(f"To fine-tune it: timlet train {start} --start-from {start} --data DATA --epochs 5 --out RUN")
+    else:
+        say(_NO_COST)
     return 0
 
 

@@ -33,6 +33,8 @@ def assemble(draft: Draft, name: str, mean: Array, std: Array) -> Network:
     target_scaling = _scaling(mean, std) if draft.cost == "reconstruction" else None  # back to the input's units
     if not draft.settings:  # a recipe's layers stay as they were written
         _absorb_biases(output)
+        if draft.cost == "mean_squared_error":
+            target_scaling = _absorb_target_scaling(output)
         mean, std = _absorb_scaling(output, mean, std)
     first, *steps = output.history()
     names = _names(steps) | {first: INPUT}
@@ -41,7 +43,7 @@ def assemble(draft: Draft, name: str, mean: Array, std: Array) -> Network:
         for step in steps
         if step.layer
     ]
-    settings: dict[str, Any] = {"name": name}
+    settings: dict[str, Any] = {"name": name, "encoding": draft.encoding}
     if isinstance(output.layer, L.MeanSquaredError):
         settings["target_scaling"] = target_scaling or "none"
     settings |= draft.settings
@@ -116,6 +118,15 @@ def _absorb_scaling(output: Step, mean: Array, std: Array) -> tuple[Array, Array
         mean = mean - std * step.layer.offset
         first, step.layer, step.sources = step, None, ()
     return mean, std
+
+
+def _absorb_target_scaling(cost: Step) -> Scaling | None:
+    """Rescaling at the very end is the targets' scaling."""
+    mean, std = np.zeros(1), np.ones(1)
+    while isinstance(layer := cost.sources[0].layer, L.Rescale) and np.min(layer.scale) > 0:
+        mean, std = mean + std * layer.offset, std * layer.scale
+        cost.sources = cost.sources[0].sources
+    return _scaling(mean, std)
 
 
 def _names(steps: list[Step]) -> dict[Step, str]:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from timlet import layers as L
+from timlet.encoding import Encoding
 from timlet.errors import TimletError
 from timlet.layers.base import Layer, Shape
 from timlet.messages import shape_text
@@ -90,4 +91,5 @@ class Draft:
     classes: list[str] | None = None
     cost: str | None = None
     scaling: Scaling | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # further keys of [network]
+    encoding: Encoding | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # further keys of a recipe's [network]

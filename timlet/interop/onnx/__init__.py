@@ -1,4 +1,1 @@
 """ONNX in and out. These modules need the `onnx` package, so they are imported only when used."""
-
-PRODUCER = "timlet"
-CLASSES_KEY = "classes"

@@ -1,6 +1,5 @@
 """An ONNX file: its input, its output and its arrays."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,9 +10,9 @@ from timlet.errors import TimletError, suggest
 from timlet.interop.building import ends
 from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Allowance
-from timlet.interop.onnx import CLASSES_KEY, PRODUCER
 from timlet.interop.onnx.constants import Constants
 from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
+from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
 from timlet.interop.refusals import UnsupportedError
 from timlet.network.graph import MAX_LAYERS
 
@@ -56,9 +55,8 @@ def _converted(model: onnx.ModelProto, path: Path, input_shape: Sequence[int] | 
     constants = Constants(graph, opset, path.resolve().parent, Allowance(path))
     conversion = Conversion(nodes, x, last, constants, (batch,) if batch else _TRIAL_BATCHES, is_ours)
     draft = ends.draft(lambda x: conversion.run(x.reshape([-1]) if is_one_row else x), sample, input_shape, is_ours)
-    for entry in model.metadata_props:
-        if is_ours and entry.key == CLASSES_KEY and output is None:
-            draft.classes = json.loads(entry.value)
+    if is_ours and output is None:
+        restore_metadata(model, draft)
     return draft
 
 

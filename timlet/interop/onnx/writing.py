@@ -1,7 +1,6 @@
 """Write a network as an ONNX file, and check it with ONNX Runtime."""
 
 import importlib.util
-import json
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +9,12 @@ from onnx import TensorProto, helper
 
 from timlet import randomness
 from timlet.errors import TimletError
-from timlet.interop.onnx import CLASSES_KEY, PRODUCER
 from timlet.interop.onnx.emitters import EMITTERS
 from timlet.interop.onnx.emitting import Graph, Value
+from timlet.interop.onnx.metadata import PRODUCER, metadata_of
 from timlet.interop.refusals import Refusals
 from timlet.io import commit
+from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT
 from timlet.version import __version__
@@ -31,6 +31,10 @@ def write_onnx(network: Network, path: Path) -> float | None:
     content = model_of(network).SerializeToString()
     difference = _largest_difference(network, content) if importlib.util.find_spec("onnxruntime") else None
     commit.replace_file(path, content)
+    if (encoding := network.settings.encoding) and any(
+        c.categories for c in encoding.columns or () if c.role == "input"
+    ):
+        say("The graph takes a 0 or 1 for each category of a text column. Its metadata entry `encoding` lists them.")
     return difference
 
 
@@ -61,8 +65,7 @@ def model_of(network: Network) -> onnx.ModelProto:
         producer_name=PRODUCER,
         producer_version=__version__,
     )
-    if network.settings.classes:
-        helper.set_model_props(model, {CLASSES_KEY: json.dumps(network.classes, ensure_ascii=False)})
+    helper.set_model_props(model, metadata_of(network))
     return model
 
 
