@@ -94,7 +94,7 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
-        cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign, assignment]
+        cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for key, annotation in _annotations(type(self)).items():
