@@ -97,7 +97,7 @@ def test_a_step_that_is_not_finite_changes_nothing(digits):
 
 def test_a_run_that_diverges_stops_with_finite_weights(digits):
     trainer = small_trainer("run", timlet.SGD(1e12))
-    with pytest.raises(DivergedError, match="with a lower"):
+    with pytest.raises(DivergedError, match=r"is not finite, so it was not applied.* lower (learning )?rate"):
         trainer.fit(digits, epochs=3)
     assert all(np.isfinite(values).all() for values in trainer.network.parameters.values())
 

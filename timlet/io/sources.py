@@ -58,7 +58,10 @@ def locate(path: str | os.PathLike[str]) -> list[Path]:
             raise TimletError("this is a file, but a checkpoint is a folder or an HDF5 file")
         found = [folder] if is_checkpoint(folder) else list(checkpoints_of(folder).values())
         if not found and (folder / RUN_LOG).exists():
-            raise TimletError("this run has no checkpoint yet; the command or the script that began it starts it anew")
+            raise TimletError(
+                "this run has no checkpoint yet. If it was stopped before its first save, "
+                "run the `timlet train` command or the script that began it again"
+            )
         if not found:
             raise TimletError(f"no checkpoint here: the folder has no {file_name(1)} and no step-<number> folder")
     return found

@@ -52,12 +52,23 @@ class Callback(TypedSettings):
 
     def __init_subclass__(cls, type: str = "") -> None:
         super().__init_subclass__(type or cls.__name__)
+        cls.__setattr__ = _refuse_attribute  # type: ignore[method-assign, assignment]
+
+    def overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Callback, method)
 
     def after_step(self, run: RunView) -> None:
         pass
 
     def after_epoch(self, run: RunView) -> None:
         pass
+
+
+def _refuse_attribute(callback: Callback, name: str, _: object) -> None:
+    raise TimletError(
+        f"the callback {callback.type} sets self.{name}, which a resume would lose. Keep what changes in "
+        f"run.state[{name!r}], and declare a setting in the class, as in `{name}: float = 0.5`"
+    )
 
 
 def keyed(callbacks: Iterable[Callback]) -> dict[str, Callback]:
@@ -77,7 +88,7 @@ def hooks(
     return [
         (getattr(callback, name), RunView(network, states.setdefault(key, {}), key, progress))
         for key, callback in keyed(callbacks).items()
-        if getattr(type(callback), name) is not getattr(Callback, name)
+        if callback.overrides(name)
     ]
 
 

@@ -15,6 +15,7 @@ from timlet.io.best import EARLY_STOPPING
 from timlet.io.differences import differences
 from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import Manifest
+from timlet.network import Network
 from timlet.settings import Settings, spelled
 from timlet.trainer.resuming import what_decides
 from timlet.trainer.state import TrainingState
@@ -41,6 +42,7 @@ def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snaps
             _set(manifest, _path(manifest, key), value.table() if isinstance(value, Settings) else value)
     with at("--set"):
         what_decides(manifest)
+        _check_parameters_fit(manifest, snapshot)
         data, training = DataSettings.from_table(manifest["data"]), TrainingSettings.from_table(manifest["training"])
     manifest |= {"data": snapshot.manifest.get("data", {}), "training": training.table(), "trace": {"samples": 0}}
     fresh_moments = {
@@ -69,6 +71,16 @@ def note_changes(state: TrainingState, before: Manifest) -> None:
         progress.stopped_by = EARLY_STOPPING if rule and wait and rule.is_due(wait) else ""
     elif "callbacks" in differing:
         progress.stopped_by = ""
+
+
+def _check_parameters_fit(manifest: Manifest, snapshot: io.Snapshot) -> None:
+    needed = {name: values.shape for name, values in Network.from_manifest(manifest).parameters.items()}
+    saved = {name: record.values.shape for name, record in snapshot.records.items() if record.level == 2}
+    if misfits := [name for name in needed | saved if needed.get(name) != saved.get(name)]:
+        raise TimletError(
+            f"that would add, drop or reshape the array {misfits[0]}. To carry the other layers over into such a "
+            "network, change the recipe, and give `timlet train` --start-from"
+        )
 
 
 def _path(manifest: Manifest, key: str) -> list[str]:

@@ -129,6 +129,8 @@ class Fit:
                 writer.log("stop", signal=requests.received)
             saved = f", and saved in {writer.run.path}" if writer and stepper.steps else ""
             say(f"Stopped at step {stepper.steps:,}{saved}.")
+            if writer and self.state.unsaved_changes:
+                say("No step was taken with the change, so the run doesn't have it yet: ask for it again.")
             requests.stop()
 
     def _explained(self, error: DivergedError) -> DivergedError:

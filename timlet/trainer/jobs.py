@@ -11,6 +11,7 @@ from timlet.datasets import Data
 from timlet.errors import TimletError, at
 from timlet.io.levels import file_name
 from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
+from timlet.messages import say
 from timlet.network import Network
 from timlet.settings import checked, spelled
 from timlet.trainer import intake
@@ -48,6 +49,8 @@ def train(
         run = Path("runs", Path(recipe).stem) if out is None else out
         start = written_start if start_from is None else start_from
         trainer = Trainer(network, run_dir=run, start_from=start, **vars(settings))
+    if settings.frozen and start is None:
+        say("The frozen layers keep their untrained weights, since no --start-from gives them others.")
     return trainer.fit(data, epochs=epochs, **options)
 
 

@@ -25,8 +25,15 @@ T = TypeVar("T")
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._absolute = path.absolute()
         self._files: dict[str, FileIO] = {}  # open to append, while it is held
+
+    @property
+    def path(self) -> Path:
+        """As short as the current folder allows. It stays the same run if that changes."""
+        with contextlib.suppress(OSError, ValueError):
+            return self._absolute.relative_to(Path.cwd())
+        return self._absolute
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -40,6 +47,13 @@ class RunFolder:
         finally:
             while self._files:
                 self._files.popitem()[1].close()
+
+    def check_still_held(self) -> None:
+        """The lock is on the log, so it doesn't guard a new folder that has taken this one's name."""
+        log = self.path / RUN_LOG
+        with contextlib.suppress(OSError):  # the save that follows reports a failing disk
+            if not (log.exists() and os.path.samestat(log.stat(), os.fstat(self._files[RUN_LOG].fileno()))):
+                raise TimletError(f"{self.path}: the run or its {RUN_LOG} was moved, deleted or replaced as it trained")
 
     def newest(self) -> io.Snapshot | None:
         """The newest sound checkpoint, or None for a run that has saved nothing yet."""

@@ -26,7 +26,7 @@ os.register_at_fork(after_in_child=_let_go_in_child)
 
 @contextlib.contextmanager
 def locked(file: FileIO, run: Path) -> Iterator[None]:
-    note = run / _NOTE
+    note = run.absolute() / _NOTE
     with at(run):
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

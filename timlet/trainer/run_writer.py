@@ -76,6 +76,7 @@ class RunWriter:
         snapshot = state.live_snapshot(3, state.progress.origin_digest)
         if not is_last and not math.isfinite(state.stepper.totals[0]):
             return
+        self.run.check_still_held()
         try:
             self._shelf.add(snapshot)
         except TimletError as error:

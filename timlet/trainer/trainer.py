@@ -100,8 +100,7 @@ class Trainer:
     @property
     def run_dir(self) -> Path | None:
         """It stays the same folder if the current one changes."""
-        run = self._run_dir
-        return run.relative_to(Path.cwd()) if run and run.is_relative_to(Path.cwd()) else run
+        return self._run_dir and RunFolder(self._run_dir).path
 
     @run_dir.setter
     def run_dir(self, path: str | os.PathLike[str] | None) -> None:

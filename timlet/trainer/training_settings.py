@@ -1,7 +1,7 @@
 """The [training] table."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -81,8 +81,12 @@ def _listed(value: Any) -> Sequence[Any]:
 
 
 def _callback(value: Any) -> Callback:
-    if isinstance(value, Callback):
-        return value
-    if callable(value):
+    for key, kind in _SETTINGS_BY_KEY.items():
+        if isinstance(value, kind):
+            raise TimletError(f"{type(value).__name__} is no callback here; give it as {key}=")
+    if not isinstance(value, Callback | str | Mapping):
         raise TimletError(f"expected an instance of a subclass of timlet.Callback, not {reprlib.repr(value)}")
-    return Callback.from_table(value)
+    callback = value if isinstance(value, Callback) else Callback.from_table(value)
+    if not (callback.overrides("after_step") or callback.overrides("after_epoch")):
+        raise TimletError(f"{callback.type} would never be called: define after_step(self, run) or after_epoch")
+    return callback

@@ -33,7 +33,7 @@ def going_on(state: TrainingState, epochs: int, start: Start) -> list[str]:
         state.note_change("an exception cut short a callback or the end of an epoch, and no checkpoint undoes that")
         state.is_torn = False
     if not steps:
-        return []
+        return _long_warmup(state, epochs)
     source = f" from {start.source}" if start.source else ""
     line = f"Resuming{source} at step {steps:,}, in epoch {progress.epoch + 1} of {epochs}."
     if state.unsaved_changes:
@@ -48,13 +48,24 @@ def nothing_left(state: TrainingState, start: Start) -> list[str]:
     source = f" from {start.source}" if start.source else ""
     outcome = f"was stopped early, after {done}" if progress.stopped_by else f"has finished {done}"
     lines = [f"Nothing is left to train: step {steps:,}{source} {outcome}."]
-    if progress.stopped_by == EARLY_STOPPING:
-        lines.append("To go on, give `timlet resume` --set early_stopping.patience=N, or --set early_stopping=none.")
     if start.saved_step > steps:
         lines.append(f"The run itself has gone on to step {start.saved_step:,}.")
     elif state.unsaved_changes and start.saved_step == steps:
-        lines.append("So the change is not made. It takes effect only with steps to train, as with more --epochs.")
+        how = "" if progress.stopped_by else ", as with more --epochs"
+        lines.append(f"So the change is not made. It takes effect only with steps to train{how}.")
+    if progress.stopped_by == EARLY_STOPPING:
+        lines.append("To go on, give `timlet resume` --set early_stopping.patience=N, or --set early_stopping=none.")
     return lines
+
+
+def _long_warmup(state: TrainingState, epochs: int) -> list[str]:
+    schedule = state.settings.schedule
+    if not schedule or schedule.unit != "epochs" or schedule.warmup <= epochs:
+        return []
+    return [
+        f"The warm-up of {schedule.warmup:g} epochs outlasts the run's {epochs}, so the rate stays low. "
+        'To count steps, give the schedule unit = "steps".'
+    ]
 
 
 def _adopt_epochs(state: TrainingState, epochs: int) -> list[str]:
