@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.containers import Allowance
+from timlet.interop.onnx.fusing import FIRST_OPSETS
 
 _FOLDED = """
     Abs Add And Cast CastLike Ceil Clip Concat ConstantOfShape DequantizeLinear Div Equal Exp Expand Flatten Floor
@@ -54,7 +55,7 @@ class Constants:
 
     def schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema:
         try:
-            return onnx.defs.get_schema(node.op_type, self.opset)
+            return onnx.defs.get_schema(node.op_type, max(self.opset, FIRST_OPSETS.get(node.op_type, 1)))
         except onnx.defs.SchemaError as error:
             raise TimletError(f"the file's opset, {self.opset}, has no such operator") from error
 

@@ -29,6 +29,7 @@ OPERATORS: dict[str, Operator] = {
     "GlobalMaxPool": Operator(lambda c: features.reduce(c.x, L.GlobalMaxPool(), range(2, c.x.rank), True)),
     "ReduceMean": values.reduction(L.GlobalAvgPool()),
     "ReduceMax": values.reduction(L.GlobalMaxPool()),
+    "ReduceSum": Operator(values.reduce_sum),
     "Pad": Operator(windows.pad, {"mode": ["constant"]}),
     "Resize": Operator(
         windows.resize,
@@ -73,6 +74,7 @@ OPERATORS: dict[str, Operator] = {
     "Concat": Operator(shapes.concat),
     "Slice": Operator(shapes.slice_),
     "Split": Operator(shapes.split),
+    "Expand": Operator(shapes.expand),
     "Gather": Operator(shapes.gather),
     "Identity": Operator(lambda c: c.x, takes=_ANYTHING),
     "Reshape": Operator(shapes.reshape, takes=_ANYTHING),

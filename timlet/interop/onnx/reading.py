@@ -11,6 +11,7 @@ from timlet.interop.building import ends
 from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Allowance
 from timlet.interop.onnx.constants import Constants
+from timlet.interop.onnx.fusing import fuse
 from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
 from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
 from timlet.interop.refusals import UnsupportedError
@@ -23,12 +24,14 @@ _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out f
 
 def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str | None = None) -> Draft:
     model = _parsed(path)
+    fuse(model.graph)
     try:
         return _converted(model, path, input_shape, output)
     except UnsupportedError:
         raise
     except TimletError as error:  # about its ends, which are no use mending if the operators then stand in the way
-        unknown = [kind for kind in dict.fromkeys(map(kind_of, model.graph.node)) if kind not in KNOWN]
+        nodes = _needed_for({end.name for end in model.graph.output}, model.graph)
+        unknown = [kind for kind in dict.fromkeys(map(kind_of, nodes)) if kind not in KNOWN]
         if unknown and output is None:
             raise TimletError(f"{error}. It also has operators that can't be imported: {', '.join(unknown)}") from error
         raise
@@ -40,7 +43,7 @@ def _converted(model: onnx.ModelProto, path: Path, input_shape: Sequence[int] | 
     if opset > onnx.defs.onnx_opset_version():
         raise TimletError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
     last = _output(graph, output)
-    nodes = _needed_for(last, graph)
+    nodes = _needed_for({last}, graph)
     if len(nodes) > MAX_NODES:
         raise TimletError(f"the graph has {len(nodes):,} nodes; the limit is {MAX_NODES:,}")
     x = _input(graph, {last, *(name for node in nodes for name in node.input)})
@@ -84,8 +87,8 @@ def _output(graph: onnx.GraphProto, chosen: str | None) -> str:
     return chosen
 
 
-def _needed_for(output: str, graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    wanted, nodes = {output}, []
+def _needed_for(outputs: set[str], graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    wanted, nodes = set(outputs), []
     for node in reversed(graph.node):
         if wanted.intersection(node.output):
             wanted.update(name for name in node.input if name)

@@ -3,8 +3,10 @@
 from itertools import accumulate, pairwise
 from math import prod
 
+import numpy as np
+
 from timlet.errors import TimletError
-from timlet.interop.building import joins
+from timlet.interop.building import joins, windows
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.onnx.call import Call
 
@@ -87,6 +89,21 @@ def gather(c: Call) -> Tensor:
     return joins.part(c.x, axis, range(start, start + 1)).reshape(
         (*c.x.shape[:axis], *index.shape, *c.x.shape[axis + 1 :])
     )
+
+
+def expand(c: Call) -> Tensor:
+    """Of rows and columns alone, as for a gate with one value for each channel."""
+    shapes = set()
+    for batch, target in c.for_each_batch(1):
+        whole = (batch * c.x.shape[0], *c.x.shape[1:])
+        shape = np.broadcast_shapes(whole, target)
+        if len(shape) != len(whole) or shape[:2] != whole[:2]:
+            raise TimletError("it repeats more than rows and columns")
+        shapes.add(shape[2:])
+    if len(shapes) > 1:
+        raise TimletError("the shape of a sample depends on the batch size")
+    repeats = [wanted // extent for wanted, extent in zip(shapes.pop(), c.x.shape[2:], strict=True)]
+    return windows.upsample(c.x.move_axis(1, -1), repeats or [1]).move_axis(-1, 1)
 
 
 def depth_to_space(c: Call) -> Tensor:

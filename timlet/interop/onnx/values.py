@@ -64,6 +64,12 @@ def reduction(layer: L.Layer) -> Operator:
     return Operator(convert)
 
 
+def reduce_sum(c: Call) -> Tensor:
+    mean = reduction(L.GlobalAvgPool()).convert(c)
+    assert isinstance(mean, Tensor)
+    return pointwise.rescale(mean, np.prod(c.x.shape) / np.prod(mean.shape))
+
+
 def arithmetic(operator: str) -> Operator:
     return Operator(lambda c: pointwise.arithmetic(operator, *c.operands()))
 
