@@ -79,11 +79,8 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
     raise TimletError(f"{key} can't be {reprlib.repr(value)} ({reason})")
 
 
-def _refuse_assignment(settings: object, name: str, _: object) -> None:
-    raise dataclasses.FrozenInstanceError(
-        f"can't set {type(settings).__name__}.{name}: it holds only its annotated settings, which never change. "
-        "A layer declares what it keeps, and a callback has run.state"
-    )
+def _refuse_assignment(settings: Any, name: str, _: object) -> None:
+    raise dataclasses.FrozenInstanceError(f"can't set {type(settings).__name__}.{name}: {settings._if_assigned}")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -91,6 +88,7 @@ class Settings:
     """A subclass is a frozen dataclass whose values are checked against their annotations."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    _if_assigned: ClassVar[str] = "it never changes, so make another"
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)

@@ -48,7 +48,7 @@ def test_state_on_self_is_refused_with_the_way_to_keep_it():
         def __init__(self):
             self.cache = None
 
-    with pytest.raises(AttributeError, match=r"can't set Cached\.cache: .* A layer declares what it keeps"):
+    with pytest.raises(AttributeError, match=r"can't set Cached\.cache: .* declare the arrays that it keeps"):
         Cached()
 
 

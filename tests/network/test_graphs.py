@@ -69,6 +69,18 @@ def test_a_random_graph_is_saved_and_loaded_whole(seed):
     assert_same_files(trainer.save("a"), loaded.save("b"))
 
 
+def test_a_head_may_be_one_layer_and_goes_on_a_network():
+    network = timlet.Network([L.Dense(3), L.ReLU(), L.Dense(2)], [4])
+    assert timlet.with_head(network, L.Dense(7)).output_shape == (7,)
+    with pytest.raises(timlet.TimletError, match="takes a Network, not 'run'"):
+        timlet.with_head("run", L.Dense(7))
+
+
+def test_an_image_without_its_channel_axis_is_told_its_shape():
+    with pytest.raises(timlet.TimletError, match=r"is a signal.* A grey image has the shape \[28, 28, 1\]"):
+        timlet.Network([L.Conv2D(4, (3, 3))], (28, 28))
+
+
 def test_the_summary_agrees_with_a_count_by_hand():
     layers = [
         L.Conv2D(4, 3),

@@ -182,6 +182,7 @@ class Layer(TypedSettings):
     default_name: ClassVar[str] = ""  # numbered to name a layer; the type serves where this is empty
     takes_several: ClassVar[bool] = False  # two inputs or more; `declare` then gets a shape for each
     trainable: ClassVar[bool] = True  # false if it only runs inference
+    _if_assigned = "a layer never changes. Annotate its settings in the class, and declare the arrays that it keeps"
     _if_unknown = (
         "For a type of your own, define its class first: import its module in Python, or give a command --import MODULE"
     )

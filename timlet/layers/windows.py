@@ -63,7 +63,10 @@ def pair_for(x: Shape, value: Pair) -> tuple[int, int]:
     if isinstance(value, int):
         return value, value if len(x) == 3 else 1
     if len(x) == 2 and value[1] != 1:
-        raise TimletError(f"its {shape_text(x)} input is a signal, so give one number in the place of {list(value)}")
+        raise TimletError(
+            f"its {shape_text(x)} input is a signal, so give one number in the place of {list(value)}. "
+            f"A grey image has the shape {[*x, 1]}"
+        )
     return value
 
 

@@ -1,6 +1,6 @@
 """Give a trained network other last layers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from timlet.errors import TimletError, suggest
 from timlet.layers.base import Layer
@@ -10,12 +10,14 @@ from timlet.network.network import Network
 
 
 def with_head(
-    network: Network, layers: Iterable[Path], after: str | None = None, classes: Sequence[str | int] | None = None
+    network: Network, layers: Path, after: str | None = None, classes: Sequence[str | int] | None = None
 ) -> Network:
     """A new network: this one as far as the layer `after`, with its weights and its scaling, and then `layers`.
 
     By default the head starts where the last dense layer or convolution did.
     """
+    if not isinstance(network, Network):
+        raise TimletError(f"with_head takes a Network, not {network!r}; timlet.load gives a checkpoint's")
     names = [INPUT, *(node.name for node in network.nodes)]
     if after is None:
         after = next(
@@ -30,7 +32,7 @@ def with_head(
             needed.update(node.sources)
             body.insert(0, node.layer)
     kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling", "encoding")}
-    result = Network([*body, *layers], classes=classes, **kept)
+    result = Network([body, layers], classes=classes, **kept)
     trained = network.parameters
     for name, values in result.parameters.items():
         if name.rpartition("/")[0] in needed:
