@@ -157,8 +157,9 @@ class TypedSettings(Settings):
         name = table[key] if table[key] in cls.types() else spelled(table[key], cls._family)
         if name is None:
             hint = suggest(table[key], cls._family)
-            more = f"{'' if hint.endswith('?') else '.'} {cls._if_unknown}" if cls._if_unknown else ""
-            raise TimletError(f"unknown type {table[key]!r}; {hint}{more}")
+            if cls._if_unknown:  # users add to this family, so a long list of its types would only hide that
+                hint = f"{hint} Otherwise, {cls._if_unknown}" if hint.endswith("?") else cls._if_unknown
+            raise TimletError(f"unknown type {table[key]!r}; {hint}")
         return cls._family[name]._from_values({k: v for k, v in table.items() if k != key})
 
     def table(self) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def test_the_commands_need_the_class_only_to_run_it():
     Path("recipe.toml").write_text(DIGITS_RECIPE.read_text().replace('type = "relu"', 'type = "double"'))
     python("-m", "timlet", "train", "recipe.toml", "--epochs", 1, "--out", "run", "--import", "code/mine.py")
     assert "double1" in python("-m", "timlet", "inspect", "run")[0]
-    assert re.search("unknown type 'double'.*--import MODULE", refusal("eval", "run", "--data", "digits"))
+    assert re.search("unknown type 'double'; .{,150}--import MODULE", refusal("eval", "run", "--data", "digits"))
     assert "rename the file" in refusal("eval", "run", "--data", "digits", "--import", "code/types.py")
 
 

@@ -184,7 +184,8 @@ class Layer(TypedSettings):
     trainable: ClassVar[bool] = True  # false if it only runs inference
     _if_assigned = "a layer never changes. Annotate its settings in the class, and declare the arrays that it keeps"
     _if_unknown = (
-        "For a type of your own, define its class first: import its module in Python, or give a command --import MODULE"
+        "docs/layers.md lists timlet's types. For one of your own, define its class first: import its module in "
+        "Python, or give a command --import MODULE"
     )
 
     def __post_init__(self) -> None:
