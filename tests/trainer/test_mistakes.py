@@ -100,3 +100,11 @@ def test_freezing_untrained_layers_is_pointed_out(capsys):
     assert "keep their untrained weights" in capsys.readouterr().err
     timlet.train(DIGITS_RECIPE, out="tuned", epochs=1, frozen=["conv*"], start_from="run")
     assert "untrained" not in capsys.readouterr().err
+
+
+def test_a_foreign_model_points_to_import():
+    pytest.importorskip("h5py", reason="h5py is not installed").File("keras.h5", "w").close()
+    Path("model.onnx").write_bytes(b"\x08\x07")
+    for use, path in ((timlet.train, "keras.h5"), (timlet.resume, "model.onnx")):
+        with pytest.raises(TimletError, match="`timlet import` makes"):
+            use(path)

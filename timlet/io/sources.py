@@ -55,7 +55,10 @@ def locate(path: str | os.PathLike[str]) -> list[Path]:
                 return [folder]
             if folder.suffix == ".toml" and folder.name != file_name(1):
                 raise TimletError("this is a recipe (a bare level 1, with no weights), not a checkpoint or a run")
-            raise TimletError("this is a file, but a checkpoint is a folder or an HDF5 file")
+            raise TimletError(
+                "this is a file, but a checkpoint is a folder or an HDF5 file; "
+                "`timlet import` makes one of a Keras or ONNX model"
+            )
         found = [folder] if is_checkpoint(folder) else list(checkpoints_of(folder).values())
         if not found and (folder / RUN_LOG).exists():
             raise TimletError(

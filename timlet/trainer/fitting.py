@@ -150,9 +150,9 @@ class Fit:
             say(f"Stopped early by {progress.stopped_by}, at step {self.state.stepper.steps:,}.")
 
     def _test(self, writer: RunWriter | None) -> Evaluation | None:
-        if not self.feed.test:
+        if not (split := self.feed.test):
             return None
-        test = self.state.network.evaluate_checked(*self.feed.test, team=self.state.team)
+        test = self.state.network.evaluate_checked(split.x, split.y, team=self.state.team)
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}")
         if writer:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from timlet import io
 from timlet.datasets import Data
 from timlet.errors import TimletError, at
+from timlet.io.hdf5 import is_timlet_hdf5
 from timlet.io.levels import file_name
 from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
 from timlet.messages import say
@@ -83,7 +84,10 @@ def _check_is_recipe(recipe: PathLike, may_have_weights: bool) -> None:
     if is_run(recipe):
         raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
     if path.is_file() and not is_recipe(recipe):
-        raise TimletError(f"{recipe}: this is an HDF5 file, not a recipe; --start-from trains its weights further")
+        first = "" if is_timlet_hdf5(path) else "`timlet import` makes a checkpoint of a Keras model, and then "
+        raise TimletError(
+            f"{recipe}: this is an HDF5 file, not a recipe; {first}--start-from trains its weights further"
+        )
     if (path / file_name(2)).exists() and not may_have_weights:
         raise TimletError(
             f"{recipe}: a recipe gives no weights, but this checkpoint has some. To train them further, add "

@@ -61,7 +61,7 @@ class Loop:
 
     def _end_epoch(self) -> Epoch:
         state, progress, validation = self._state, self._progress, self._feed.validation
-        scores = state.network.evaluate_checked(*validation, team=state.team) if validation else None
+        scores = state.network.evaluate_checked(validation.x, validation.y, team=state.team) if validation else None
         epoch = Epoch(
             epoch=progress.epoch + 1,
             step=self._stepper.steps,
