@@ -67,6 +67,38 @@ def test_a_wrong_declaration_says_what_is_wanted(declare, message):
         declare()
 
 
+def trainer_with(layer):
+    layers = [timlet.layers.Dense(2), layer, timlet.layers.SoftmaxCost()]
+    return timlet.Trainer(timlet.Network(layers, [2]), timlet.SGD(0.0))
+
+
+class Gain(timlet.Layer, type="gain"):
+    def declare(self, x):
+        return Spec(x, statistics={"gain": Parameter(x, 3)})
+
+    def forward(self, f):
+        f.y += f.gain * f.x
+
+    def backward(self, f):
+        f.dx += f.gain * f.dy
+
+
+def test_a_statistic_that_is_not_written_stays_and_forward_may_add_to_its_output():
+    trainer = trainer_with(Gain())
+    assert len({trainer.step([[1, 2]], [0]) for _ in range(3)}) == 1
+    assert trainer.network.parameters["gain1/gain"].tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("name", ["x", "y", "dy", "gain"])
+def test_a_pass_cant_change_what_others_read(name):
+    class InPlace(Gain, type="in_place"):
+        def backward(self, f):
+            getattr(f, name)[...] *= 2
+
+    with pytest.raises(ValueError, match="read-only"):
+        trainer_with(InPlace()).step([[1, 2]], [0])
+
+
 def test_the_commands_need_the_class_only_to_run_it():
     def refusal(*words):
         process = start_python("-m", "timlet", *words)

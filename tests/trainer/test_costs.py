@@ -42,6 +42,15 @@ def test_a_softmax_learns_shares_whose_ranges_differ():
     np.testing.assert_allclose(network.predict(x), shares, atol=0.01)
 
 
+@pytest.mark.parametrize(("function", "cost"), [(L.Softmax(), L.SoftmaxCost()), (L.Sigmoid(), L.SigmoidCost())])
+def test_a_cost_after_its_own_function_is_refused(function, cost):
+    network = timlet.Network([L.Dense(2), function, L.Flatten(), cost], [3])
+    with pytest.raises(
+        TimletError, match=f"applies the {function.type} itself, so take out the layer {function.type}1"
+    ):
+        timlet.Trainer(network, timlet.Adam()).fit(np.eye(3)[:2], np.eye(2), epochs=1)
+
+
 def test_step_learns_no_target_scaling_and_a_later_fit_leaves_it_so():
     network = timlet.Network([L.Dense(2), L.MeanSquaredError()], [3])
     trainer, (x, y) = timlet.Trainer(network, timlet.Adam()), prices()

@@ -1,7 +1,7 @@
 """Give each declared array its memory, and record the layers' passes over it."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
 from typing import Any, TypeAlias
 
@@ -18,6 +18,7 @@ from timlet.layers.base import CostLayer, Frame, Kept, axes_of, is_recorded
 from timlet.network.graph import INPUT, TRAINER, Node
 from timlet.network.map_gradients import MapGradients
 from timlet.network.parameters import Storage
+from timlet.network.python_pass import PythonPass
 from timlet.randomness import Draws
 
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -105,9 +106,7 @@ class Plan:
                 own = {f"d{slot}": self.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters}
                 dxs = [dx[: ops.samples] for dx in self.map_gradients.at_inputs[node.name]]
                 needs = {"needs_dx": any(wanted[s] for s in node.sources), "needs_dparameters": learns[node.name]}
-                self._record(
-                    ops, node, node.layer.backward, [*own.values(), *dxs], dy=dy, dx=dxs[0], dxs=dxs, **own, **needs
-                )
+                self._record(ops, node, node.layer.backward, dy=dy, dx=dxs[0], dxs=dxs, **own, **needs)
         if to_input:
             self.map_gradients.gather(ops, INPUT)
         ops.label = TRAINER, "update"
@@ -146,9 +145,7 @@ class Plan:
             for name in (f"{node.name}/{slot}" for slot in node.spec.parameters):
                 yield f"{name}_gradient", self.gradients.record(name, 3)
 
-    def _record(
-        self, ops: Ops, node: Node, method: Callable[[Frame], None], gradients: Sequence[Any] = (), **values: Any
-    ) -> None:
+    def _record(self, ops: Ops, node: Node, method: Callable[[Frame], None], **values: Any) -> None:
         name, spec, storage = node.name, node.spec, self.storage
         xs = [self.maps[source][: ops.samples] for source in node.sources]
         values |= {"x": xs[0], "xs": xs, "y": self.maps[name][: ops.samples], **self._work[name]}
@@ -163,12 +160,6 @@ class Plan:
         if is_recorded(method):
             method(Frame(ops=ops, **values))
         else:
-            self._seen_by_python += [*xs, *gradients, *(v for v in values.values() if isinstance(v, np.ndarray))]
-            ops.python(partial(_run_in_python, method, Frame(**values), gradients))
-
-
-def _run_in_python(method: Callable[[Frame], object], frame: Frame, gradients: Sequence[NDArray[Any]]) -> None:
-    for gradient in gradients:  # or a pass that adds to them would depend on the last replay
-        gradient[...] = 0
-    if method(frame) is not None:
-        raise TimletError(f"{method.__qualname__} returned a value; write it into the frame: f.y[...] = or f.dx[...] =")
+            arrays = (value for value in values.values() if isinstance(value, np.ndarray))
+            self._seen_by_python += [*xs, *values.get("dxs", ()), *arrays]
+            ops.python(PythonPass(node, method, values))

@@ -12,7 +12,7 @@ from timlet.kernels.ops import Ops
 from timlet.kernels.timing import Timer
 from timlet.kernels.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
 from timlet.network import Network
-from timlet.network.graph import INPUT
+from timlet.network.graph import INPUT, check_can_learn
 from timlet.network.plan import Plan
 from timlet.ranks import Team
 from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
@@ -39,6 +39,7 @@ class Stepper:
                 f"{ranks} ranks need a shard each, but there are only {min(shards, batch_size)}. In [training], set "
                 f"shards = {ranks} or a multiple of that, with a batch_size of at least as many"
             )
+        check_can_learn(network.nodes)
         if frozen and all(node.name in frozen for node in network.nodes if node.spec.parameters):
             raise TimletError("every layer that has parameters is frozen, so there is nothing to train")
         self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
