@@ -48,7 +48,7 @@ class RunView:
 class Callback(TypedSettings):
     """Its annotated fields are settings, which level 1 records. What must outlast a resume goes into `run.state`."""
 
-    _if_unknown = "; for a callback of your own, define its class first, or name its module with --import"
+    _if_unknown = "for a callback of your own, define its class first, or name its module with --import"
 
     def __init_subclass__(cls, type: str = "") -> None:
         super().__init_subclass__(type or cls.__name__)
