@@ -64,3 +64,34 @@ def test_a_healthy_lenet_has_no_finding(fashion_mnist, optimizer):
     for epochs in (1, 2):
         trainer.fit(x[:4000], y[:4000], epochs=epochs)
         assert found_in(trainer) == []
+
+
+@pytest.mark.parametrize(
+    ("front", "back", "labels"),
+    [
+        ([L.Flatten(), L.Dropout(0.1)], [L.Dense(10), L.SoftmaxCost()], lambda y: y),
+        ([L.Conv2D(2, 3), L.Flatten()], [L.Dense(10), L.SoftmaxCost()], lambda y: y),
+        ([], [L.Dense(1), L.MeanSquaredError()], lambda y: 1e6 * (y[:, None] + 3)),
+        ([], [L.Dense(64), L.Sigmoid(), L.MeanSquaredError()], lambda y: np.eye(64)[y]),
+    ],
+    ids=["blank border", "blank border after a convolution", "prices", "sure outputs"],
+)
+def test_what_the_data_brings_is_no_fault(digits, front, back, labels):
+    x = np.pad(digits.train.x[:320], ((0, 0), (6, 6), (6, 6), (0, 0)))
+    network = timlet.Network([*front, L.Dense(16), L.LeakyReLU(), *back], x.shape[1:])
+    trainer = timlet.Trainer(network, timlet.Adam(0.01), 32)
+    trainer.fit(x, labels(digits.train.y[:320]), epochs=10)
+    assert found_in(trainer) == []
+
+
+@pytest.mark.parametrize("cost", [L.MeanSquaredError(), L.SigmoidCost()])
+def test_a_cost_that_stands_still_is_named_whatever_its_kind(digits, cost):
+    for rate, expected in ((1e-8, [("not_learning", None)]), (0.01, [])):
+        trainer = timlet.Trainer(timlet.Network([L.Dense(1), cost], (8, 8, 1)), timlet.SGD(rate), 32)
+        trainer.fit(digits.train.x, digits.train.y[:, None] % 2, epochs=2)
+        assert found_in(trainer) == expected
+
+
+def test_without_a_trace_no_health_is_claimed(command):
+    small_trainer().network.save("net")
+    assert "with no trace" in command("inspect net").out

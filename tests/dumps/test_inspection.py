@@ -155,3 +155,12 @@ def test_best_and_last_mean_what_they_do_for_loading(digits, command):
     assert timlet.diff("run", timlet.load("run").snapshot()).equal
     assert f"best weights, from step {result.best.step}" in command("inspect run").err
     assert f"At step {result.step}" in command("inspect run --last").out
+
+
+def test_a_histogram_of_integers_counts_both_ends_of_each_bin(digits, command):
+    trainer = small_trainer(batch_size=3)
+    trainer.step(digits.train.x[:3], [0, 1, 1])
+    trainer.save("dump")
+    lines = command("inspect dump softmax_cost1/label").out.splitlines()
+    assert [line.split()[:4] for line in lines if "#" in line] == [["0", "to", "0", "1"], ["1", "to", "1", "2"]]
+    assert "name no array" in command("inspect dump conv1/bias --list", status=2).err

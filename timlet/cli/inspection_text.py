@@ -36,10 +36,12 @@ def print_overview(found: Inspection) -> None:
     if found.training:
         print_wrapped(f"Training: {_settings_text(found.training)}")
     if state := found.state:
-        print_line(f"At step {state.get('step')}: {state.get('epoch')} epochs and {state.get('position')} samples done")
+        begun = f", and {state['position']} samples into the next" if state.get("position") else ""
+        print_line(f"At step {state.get('step')}, after epoch {state.get('epoch')}{begun}")
     if found.traced_samples:
         mode = (found.trace or {}).get("mode", "training")
-        print_wrapped(f"Level 3 holds {counted(found.traced_samples, 'real sample')}, in {mode} mode. Share level 2.")
+        held = f"Level 3 holds {counted(found.traced_samples, 'real sample')}, traced in {mode} mode"
+        print_wrapped(f"{held}. Level 2 has none, so share that.")
     print_line()
     _print_layers(found)
 
@@ -90,7 +92,8 @@ def print_findings(found: Inspection) -> None:
         print_line("The traced samples with the highest cost:")
         _print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
     print_line()
-    print_line("Findings:" if found.findings else "No findings: every value is finite, and nothing looks amiss.")
+    seen = "nothing looks amiss" if found.traced_samples else "with no trace that is all that can be seen"
+    print_wrapped("Findings:" if found.findings else f"No findings: every value is finite, and {seen}.")
     for finding in found.findings:
         print_wrapped(f"{finding.message}.", indent="- ")
 
@@ -100,7 +103,8 @@ def print_array(summary: ArraySummary, values: NDArray[Any], histogram: Histogra
     print_line()
     for low, high, count in zip(histogram.edges, histogram.edges[1:], histogram.counts, strict=False):
         bar = "#" * -(-count * _LONGEST_BAR // max(histogram.counts))
-        print_line(f"{low:10.4g} to {high:<10.4g} {count:11,} {bar}".rstrip())
+        span = f"{low:10.4g} to {high:<10.4g}" if values.dtype.kind == "f" else f"{low:10.0f} to {high - 1:<10.0f}"
+        print_line(f"{span} {count:11,} {bar}".rstrip())
     print_line()
     print_wrapped(f"{summary.dtype} {shape_text(values.shape)}, axes: {', '.join(summary.axes) or 'none'}")
     print(np.array2string(values, max_line_width=_columns()))

@@ -43,6 +43,8 @@ def add_commands(commands: Commands) -> None:
 def inspect(a: Namespace) -> int:
     if a.out is not None and a.array is None:
         raise TimletError("--out saves one array, so name it, as in: inspect CKPT conv1/weights --out weights.npy")
+    if a.array is not None and (a.list or a.all):
+        raise TimletError("--list and --all are for the whole checkpoint, so name no array with them")
     if a.array is None and is_recipe(a.checkpoint):
         return _inspect_recipe(a)
     stored = _opened(a.checkpoint, a.which, check=not a.list)

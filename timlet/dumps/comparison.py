@@ -14,7 +14,7 @@ from timlet.io.differences import differences
 from timlet.io.opening import Openable, open_stored
 from timlet.io.stored import Stored, StoredArray
 
-_TOPOLOGY = ("network", "layer")
+_FIRST = {"layer": 0, "network": 1}  # the topology
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _compare(name: str, a: StoredArray | None, b: StoredArray | None, tolerance:
 
 def _settings(first: Stored, second: Stored, tolerance: Tolerance) -> list[str]:
     # A network's own checkpoint says nothing of training, which is no difference from one that does.
-    names = sorted((name for name in first.manifest if name in second.manifest), key=lambda n: n not in _TOPOLOGY)
+    names = sorted((name for name in first.manifest if name in second.manifest), key=lambda n: _FIRST.get(n, 2))
     ours, theirs = ({name: side.manifest[name] for name in names} for side in (first, second))
     if tolerance and "state" in names:  # its sums round as the arrays do, and one digest is of the weights' bits
         ours["state"] = _rounded_to(ours["state"], theirs["state"], tolerance)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from timlet.dumps.faults import first_fault
 from timlet.dumps.history import Epoch
 from timlet.dumps.layers import LayerFigures
+from timlet.dumps.order import INPUT
 from timlet.dumps.statistics import ArraySummary, share_outside
 from timlet.io.stored import Stored
 
@@ -21,6 +22,9 @@ _VANISHING = 1e-4  # of the largest gradient norm among the later layers
 _ABRUPT = 300  # a layer that scales the gradient by more than this, up or down, is the cause
 _RUNAWAY = 20  # times the first epoch's cost
 _STEPS_TO_START = 20
+_STILL = 1e-3  # of the training cost, over all epochs
+_REARRANGING = ("flatten", "reshape", "permute")  # their units may be pixels, such as those of a blank border
+_TAKING_LOGITS = ("softmax", "softmax_cost", "sigmoid_cost")
 _FLAT_BEYOND = {"sigmoid": (0.01, 0.99), "tanh": (-0.99, 0.99)}
 
 
@@ -47,6 +51,8 @@ def findings(
 
 def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     for layer in layers:
+        if layer.type == "mean_squared_error":  # its output is in the labels' units
+            continue
         if layer.output and layer.output.dtype.startswith("float") and layer.output.largest > _HUGE_VALUE:
             size = f"{layer.name} is the first layer whose output is huge: it reaches {layer.output.largest:.3g}"
             yield Finding("huge_values", layer.name, f"{size}. Check the input's scaling and the learning rate")
@@ -54,7 +60,7 @@ def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
 
 
 def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
-    dead: set[str] = set()
+    dead = {INPUT}  # a layer may inherit some silent units from these
     cut_off: set[str] = set()  # no sample reaches beyond these
     for layer in layers:
         if layer.inputs and cut_off.issuperset(layer.inputs):
@@ -68,7 +74,7 @@ def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
         dead.add(layer.name)
         if layer.dead == 1:
             cut_off.add(layer.name)
-        if dead.isdisjoint(layer.inputs):
+        if layer.dead == 1 or (dead.isdisjoint(layer.inputs) and layer.type not in _REARRANGING):
             units = layer.output.shape[-1]
             share = f"{round(layer.dead * units):,} of its {units:,} units give one value for all"
             state = "is dead" if layer.dead == 1 else "has dead units"
@@ -82,8 +88,10 @@ def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
 
 
 def _saturation(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
-    for layer in layers[:-1]:  # the last layer's outputs may well be sure of themselves
-        if layer.output is None:
+    # After the last weights, an activation gives the network's answers, which may well be sure of themselves.
+    hidden = max((number for number, layer in enumerate(layers) if layer.weights), default=0)
+    for number, layer in enumerate(layers[:-1]):
+        if layer.output is None or (number > hidden and layers[-1].type not in _TAKING_LOGITS):
             continue
         ceiling = layer.table.get("ceiling") if layer.type == "relu" else None
         bounds = (-math.inf, ceiling) if isinstance(ceiling, int | float) else _FLAT_BEYOND.get(layer.type)
@@ -136,9 +144,16 @@ def _progress(epochs: Sequence[Epoch], last: LayerFigures, traced_cost: ArraySum
     if traced_cost and traced_cost.mean and traced_cost.mean > _RUNAWAY * max(first, 1):
         size = f"the traced batch costs {traced_cost.mean:.3g}, against {first:.3g} in the first epoch"
         yield Finding("diverging", None, f"the training diverges: {size}. Try a lower learning rate")
-    elif last.type == "softmax_cost" and len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START:
-        classes = max([2, *last.table["output_shape"][-1:]])
-        if latest > 0.98 * math.log(classes):
-            cost = f"after {len(epochs):,} epochs the training cost is {latest:.3g}"
-            guess = f"guessing among {classes:,} classes costs {math.log(classes):.3g}"
-            yield Finding("not_learning", None, f"the network doesn't learn: {cost}, and {guess}")
+    elif len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START and (sign := _no_progress(epochs, last)):
+        cost = f"after {len(epochs):,} epochs the training cost is {latest:.3g}"
+        yield Finding("not_learning", None, f"the network doesn't learn: {cost}, {sign}")
+
+
+def _no_progress(epochs: Sequence[Epoch], last: LayerFigures) -> str | None:
+    costs = [epoch.get("train_cost", 0.0) for epoch in epochs]
+    classes = max([2, *last.table["output_shape"][-1:]]) if last.type == "softmax_cost" else 2
+    if last.type in ("softmax_cost", "sigmoid_cost") and costs[-1] > 0.98 * math.log(classes):
+        return f"and guessing among {classes:,} classes costs {math.log(classes):.3g}"
+    if max(costs) - min(costs) < _STILL * costs[-1]:
+        return "as it was after the first. Check the learning rate, and which layers are frozen"
+    return None
