@@ -185,3 +185,27 @@ def test_every_command_takes_random_networks(command):
         timlet.dumps.write_layer_files("dump", "layers", "tidl")
         for line in ("inspect step", "inspect dump --all", "replay step", "replay dump"):
             command(line)
+
+
+def test_a_dump_replaces_only_a_dump(digits, command):
+    small_trainer("run").fit(digits, epochs=1)
+    timlet.load("run").save("net")
+    before = files_of(".")
+    assert "`dump` didn't write it" in command("dump run --data digits --out net", status=2).err
+    assert "one of its checkpoints" in command("dump net --data digits --out run/step-00000099", status=2).err
+    assert files_of(".") == before
+
+
+def test_tidl_files_of_integers_say_what_they_stand_for(digits, command):
+    layers = [L.Conv2D(3, 3), L.Flatten(), L.Dense(10), L.SoftmaxCost()]
+    network = timlet.Network(layers, (8, 8, 1), scaling=timlet.Scaling(5, 6))
+    network.save("net")
+    command("quantize net --data digits --out int8")
+    for _ in range(2):  # the second time, they are replaced
+        command("dump int8 --data digits --out dump --files tidl")
+    (path,) = Path("dump-layers").glob("*_108x1.info")
+    info = dict(line.split(": ") for line in path.read_text().splitlines())
+    integers = np.fromfile(path.with_suffix(".bin"), np.int8)
+    assert (int(info["minValue"]), int(info["maxValue"])) == (integers.min(), integers.max())
+    expected = network.feature_maps(digits.test.x[:16])["flatten1"].ravel()
+    assert np.abs(integers * (256 / int(info["dataQ"])) - expected).mean() < 0.05 * np.abs(expected).mean()

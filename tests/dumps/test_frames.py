@@ -111,3 +111,12 @@ for count in ("5", "5000"):
 """
     assert python("-B", "-c", script) == ("", "timlet: out.bin: File too large\n" * 2)
     assert files_of(".") == before
+
+
+@pytest.mark.parametrize("output", ["net/level2.bin", "net.h5"])
+def test_the_outputs_never_replace_a_network(command, output):
+    timlet.Network([L.Dense(2)], [4]).save("net")
+    command("export net --to hdf5 --out net.h5")
+    Path("in.y").write_bytes(bytes(8))
+    assert "a saved network" in command(f"frames net.h5 --input in.y --output {output}", status=2).err
+    command("diff net net.h5")

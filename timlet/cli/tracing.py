@@ -120,8 +120,7 @@ def _print_frame_as_json(frame: frame_loop.Frame) -> None:
 
 def _numbers(text: str) -> Iterator[int]:
     for part in re.split(r"[,;\s]+", re.sub(r"\s*-\s*", "-", text.strip(",; "))):
-        if not (match := re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)) or int(match[1]) > int(
-            match[2] or part
-        ):
+        match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)
+        if not match or not (numbers := range(int(match[1]), int(match[2] or part) + 1)):
             raise TimletError(f"--pick: {part!r} is not a sample's number, or a rising range such as 10-19")
-        yield from range(int(match[1]), int(match[2] or part) + 1)
+        yield from numbers

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from timlet.dumps.order import INPUT
 from timlet.errors import TimletError, at, suggest
 from timlet.io import commit
-from timlet.io.layer_files import file_stems, planar, tidl_name
+from timlet.io.layer_files import TIDL_NAME, file_stems, planar, tidl_info, tidl_name
 from timlet.io.opening import Openable, open_stored
+from timlet.io.stored import Stored
 from timlet.io.text import TextWriter
 from timlet.messages import shape_text
 from timlet.spreadsheets import inert_cell
@@ -43,13 +44,15 @@ def write_layer_files(
     if any(f"{layer}/feature_map" not in stored.arrays for layer in layers):
         raise TimletError(f"{stored.place}: it holds no trace of the layers; `timlet dump` makes one")
     with at(folder), commit.new_folder(target.resolve()) as aside:
-        rows = [_COLUMNS]
+        rows, decs = [_COLUMNS], _fraction_bits(stored)
         for buffer, (layer, stem) in enumerate(file_stems(layers).items()):
             values = stored.arrays[f"{layer}/feature_map"].view()
             name = tidl_name(buffer, values.shape[1:]) if form == "tidl" else stem + FORMS[form]
             values, order = (planar(values), "first") if form in _PLANAR_FORMS else (values, "last")
             with (aside / name).open("wb") as file:
                 _write(file, values, form, float_format if values.dtype.kind == "f" else int_format)
+            if form == "tidl" and values.dtype == np.int8 and layer in decs:
+                (aside / name).with_suffix(".info").write_text(tidl_info(values, decs[layer]), "ascii")
             rows.append([name, inert_cell(layer), values.dtype.name, shape_text(values.shape), f"channels {order}"])
         with (aside / _INDEX).open("w", encoding="utf-8", newline="") as index:
             csv.writer(index).writerows(rows)
@@ -73,7 +76,18 @@ def _listed(folder: Path) -> Iterator[str]:
         lines = (folder / _INDEX).read_text("utf-8", "replace").splitlines()
         if lines[:1] == [",".join(_COLUMNS)]:
             yield _INDEX
-            yield from (line.partition(",")[0] for line in lines[1:])
+            for name in (line.partition(",")[0] for line in lines[1:]):
+                yield from (name, name.removesuffix(".bin") + ".info") if TIDL_NAME.fullmatch(name) else [name]
+
+
+def _fraction_bits(stored: Stored) -> dict[str, int]:
+    """Of each int8 layer. A view, such as `flatten`, has those of its input."""
+    decs: dict[str, int] = {}
+    for table in stored.manifest["layer"]:
+        inherited = (decs.get(source) for source in table.get("inputs", ()))
+        if isinstance(dec := table.get("dec", next(inherited, None)), int):
+            decs[table["name"]] = dec
+    return decs
 
 
 def _write(file: BinaryIO, values: NDArray[Any], form: str, number_format: str | None) -> None:

@@ -36,6 +36,11 @@ def tidl_name(buffer: int, shape: Sequence[int]) -> str:
     return f"trace_dump_{buffer}_{width}x{height}.bin"
 
 
+def tidl_info(values: NDArray[Any], dec: int) -> str:
+    """The text beside a file of integers with `dec` fraction bits. dataQ is the scale, with 8 such bits of its own."""
+    return f"dataQ: {np.ldexp(256.0, dec):.30g}\nminValue: {values.min()}\nmaxValue: {values.max()}\n"
+
+
 def planar(batch: NDArray[Any]) -> NDArray[Any]:
     """A view of (samples, ..., channels) values with each sample's channels first."""
     return np.moveaxis(batch, -1, 1)

@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from timlet import io
 from timlet.errors import TimletError, at
 from timlet.io import commit
+from timlet.io.checkpoint import is_checkpoint
 from timlet.io.frames import FrameFile, Mismatch, compare_frame
+from timlet.io.hdf5 import is_hdf5
 from timlet.loading import load_trained
 from timlet.network import Network
 from timlet.settings import Count, checked
@@ -123,6 +125,8 @@ def _created(path: Path, read: list[PathLike | None]) -> Iterator[BinaryIO]:
             raise TimletError("the outputs would replace a file that is being read; name another")
         if path.exists() and not path.is_file():
             raise TimletError("the outputs go to a plain file, and this is not one")
+        if is_hdf5(path) or (path.name.startswith("level") and is_checkpoint(path.parent)):
+            raise TimletError("the outputs would replace a saved network; name another file")
     try:
         with commit.new_file(path) as aside, aside.open("wb") as file:
             yield file

@@ -1,5 +1,6 @@
 """Trace chosen samples through a checkpoint's network: the command `dump`."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 from timlet import io
 from timlet.datasets import Data
 from timlet.dumps.order import phase_of
-from timlet.errors import TimletError
+from timlet.errors import TimletError, at
 from timlet.inputs import inputs_for
+from timlet.io.checkpoint import STEP_NAME, is_checkpoint
 from timlet.io.level1 import manifest_of
+from timlet.io.opening import open_one
+from timlet.io.sources import is_run
 from timlet.io.stored import Stored
 from timlet.layers.base import CostLayer
 from timlet.loading import load_trained
@@ -42,8 +46,8 @@ def dump(
     It has costs and gradients where the data has labels.
     """
     snapshot = source.live_snapshot(2) if isinstance(source, Network) else io.read(source)
-    if snapshot.path and Path(out).expanduser().resolve() == snapshot.path.resolve():
-        raise TimletError(f"{out}: the dump would replace its own source; give it another name")
+    with at(out):
+        _check_destination(Path(out).expanduser().resolve(), snapshot.path)
     network = load_trained(source if isinstance(source, Network) else snapshot, "tracing")
     found = inputs_for(network, data, split, labels="optional")
     positions = _positions(pick, len(found.x), found.description)
@@ -83,6 +87,21 @@ def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: 
     if not (scored and trainable):
         unset |= {name for name in records if name.endswith(("/gradient", "_gradient"))}
     return {name: record for name, record in records.items() if name not in unset}
+
+
+def _check_destination(out: Path, source: Path | None) -> None:
+    if source and out == source.resolve():
+        raise TimletError("the dump would replace its own source; give it another name")
+    if STEP_NAME.fullmatch(out.name) and is_run(out.parent):
+        raise TimletError("the run would take the dump for one of its checkpoints; give it another name")
+    if is_checkpoint(out) and not _is_dump(out):
+        raise TimletError("won't replace this checkpoint, because `dump` didn't write it; give the dump another name")
+
+
+def _is_dump(checkpoint: Path) -> bool:
+    with contextlib.suppress(TimletError):
+        return "mode" in open_one(checkpoint).manifest.get("trace", {})
+    return False
 
 
 def _frozen(network: Network, manifest: dict[str, Any]) -> Sequence[str]:
