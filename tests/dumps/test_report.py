@@ -39,6 +39,8 @@ def test_the_page_in_a_browser(digits):
         assert (page.title(), page.inner_text("h1")) == (f"{MARKUP}: timlet report", MARKUP)
         assert page.locator("script").count() == 0
         assert "Resumed at step 13" in page.inner_text("#cost")
+        accuracy = network.evaluate(*digits.test).accuracy
+        assert f"test accuracy\n{accuracy:#.4g}\n" in page.inner_text("#scores")
         assert page.locator("#filters img").count() == 6
         assert page.locator("#diagram rect").count() == len(network.nodes) + 1
         assert page.locator("#diagram svg > path").count() == len(network.nodes) + 1

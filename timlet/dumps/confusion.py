@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from timlet.dumps.history import events_of
+from timlet.dumps.history import final_test
 from timlet.dumps.samples import class_names, traced_classes
 from timlet.io.stored import Stored
 
@@ -23,10 +23,9 @@ class Confusion:
 
 
 def confusion_of(stored: Stored) -> Confusion | None:
-    tests = [event for event in events_of(stored.run, "test") if event["step"] == stored.step]
     recorded = stored.arrays.get("trainer/confusion")
     return (
-        _checked(stored, "the test split", tests[-1].get("confusion", []) if tests else [])
+        _checked(stored, "the test split", final_test(stored).get("confusion", []))
         or _checked(stored, "the validation split, at the last epoch's end", recorded.read() if recorded else [])
         or _checked(stored, "the traced batch", _of_trace(stored))
     )

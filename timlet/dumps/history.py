@@ -44,3 +44,9 @@ def events_of(run: Path | None, kind: str) -> list[dict[str, Any]]:
                     if (entry := json.loads(line))["event"] == kind and isinstance(entry["step"], int):
                         events.append(entry)
     return events
+
+
+def final_test(stored: Stored) -> dict[str, Any]:
+    """The test split's figures, if the run's log has them for this step."""
+    tests = [event for event in events_of(stored.run, "test") if event["step"] == stored.step]
+    return tests[-1] if tests else {}

@@ -35,6 +35,7 @@ _STYLE: Any = {
     "ytick.color": _GREY,
 }
 _MOST_DOTS = 30
+_MARGIN = 20  # empty bins on each side of a lone value
 
 
 def data_url(content: bytes, kind: str) -> str:
@@ -66,7 +67,8 @@ def bars(histogram: Histogram, colour: str) -> str:
     """The page writes the range below it. Heights are square roots, so that a spike at zero doesn't hide the rest."""
     figure = Figure(figsize=(2, 0.6))
     axes = figure.add_axes((0, 0, 1, 1), xmargin=0)
-    axes.stairs(np.sqrt(histogram.counts), fill=True, color=colour)
+    counts = np.pad(histogram.counts, _MARGIN if len(histogram.counts) == 1 else 0)
+    axes.stairs(np.sqrt(counts), fill=True, color=colour)
     axes.set_axis_off()
     return _svg(figure)
 

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from timlet.dumps.confusion import confusion_of
-from timlet.dumps.history import Epoch, epochs_of, events_of
+from timlet.dumps.history import Epoch, epochs_of, events_of, final_test
 from timlet.dumps.inspection import inspect
 from timlet.dumps.page import charts, pictures
 from timlet.dumps.page.diagram import diagram
@@ -42,6 +42,7 @@ def render(stored: Stored) -> str:
         place=path.resolve().name if (path := stored.run or stored.path) else "",
         step=stored.step,
         epochs=epochs,
+        scores=_scores(stored, epochs),
         resumes=resumes,
         curves={metric: url for metric in ("cost", "accuracy") if (url := charts.curve(epochs, metric, marks))},
         confusion=confusion,
@@ -52,6 +53,13 @@ def render(stored: Stored) -> str:
         edges=edges,
         layers=[_layer(stored, layer, summaries) for layer in found.layers[:_LAYERS_DRAWN]],
     )
+
+
+def _scores(stored: Stored, epochs: Sequence[Epoch]) -> dict[str, float]:
+    """The last epoch's, and the test split's once `fit` has ended."""
+    latest = (epochs[-1] if epochs else {}) | {f"test_{key}": value for key, value in final_test(stored).items()}
+    columns = (f"{split}_{metric}" for metric in ("accuracy", "cost") for split in ("test", "validation", "train"))
+    return {column.replace("_", " "): latest[column] for column in columns if isinstance(latest.get(column), float)}
 
 
 def _layer(stored: Stored, layer: dict[str, Any], summaries: dict[str, ArraySummary]) -> dict[str, Any]:
