@@ -1,7 +1,8 @@
 # The public names. `__init__.py` reads this list, and imports each one when it is first used.
 
-from . import datasets, dumps, io, layers
+from . import datasets, deploy, dumps, io, layers
 from .datasets import Augment
+from .deploy import compare
 from .dumps import diff, inspect, report, verify
 from .errors import DamageError, DivergedError, TimletError
 from .interop import export, import_model
@@ -33,6 +34,7 @@ from .trainer import (
 )
 from .trainer.frame_loop import frames
 from .trainer.profiling import profile
+from .trainer.quantizing import quantize
 from .trainer.replaying import replay
 from .trainer.tracing import dump
 from .version import __version__
@@ -64,7 +66,9 @@ __all__ = [
     "Uniform",
     "__version__",
     "check_gradients",
+    "compare",
     "datasets",
+    "deploy",
     "diff",
     "dump",
     "dumps",
@@ -79,6 +83,7 @@ __all__ = [
     "load_parameters",
     "predict",
     "profile",
+    "quantize",
     "rank",
     "replay",
     "report",
