@@ -59,8 +59,7 @@ def _in_int8(node: Node, arrays: Arrays, input_dec: int, dec: int) -> tuple[Laye
         inputs = np.ldexp(np.arange(-128, 128, dtype=np.float32), -input_dec)
         return Int8Lookup(dec=dec), {"table": to_steps(runner(layer, {}, inputs.shape)(inputs[None])[0], dec)}
     if isinstance(layer, Simulated):
-        filters = node.spec.output[-1]
-        steps = {s: to_steps(arrays[s].reshape(-1, filters), d).reshape(arrays[s].shape) for s, d in layer.decs.items()}
+        steps = {slot: to_steps(shares, 7) for slot, shares in arrays.items()}
         return recast(layer, kind, dec=dec, input_dec=input_dec), steps
     if node.spec.parameters:
         raise TimletError(f"the weights of the layer {node.name} have no format")

@@ -1,19 +1,18 @@
 """Choose every format, and build the float32 network that computes what the int8 one will."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from timlet.deploy.calibration import Calibration, channel_means
-from timlet.deploy.draft import Array, Draft, arrays_of, readers_of, runner, shapes_of, unused_name
+from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, runner, shapes_of, unused_name
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold, fold_byte_scaling
 from timlet.deploy.formats import energy, least_error_decs, rounded
 from timlet.deploy.int8_types import SIMULATED, rounding_of, split_off_tail
 from timlet.errors import TimletError
-from timlet.layers import Dense
+from timlet.layers import Dense, Layer
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.int8_weighted import MAX_SHIFT
 from timlet.layers.integer.simulated import RoundToFormat
@@ -100,9 +99,10 @@ class _Builder:
             layer, arrays, xs = node.layer, arrays_of(folded, node), [maps[source] for source in node.sources]
             if node.name in self._weights_decs:
                 if correcting:
-                    means = channel_means(self._run(node, self._simulated(node, arrays), arrays | {"bias": 0}, xs))
+                    unbiased = self._simulated(node, arrays | {"bias": arrays["bias"] * 0})
+                    means = channel_means(self._run(node, *unbiased, xs))
                     arrays["bias"] = (self._calibration.means[node.name] - means).astype(np.float32)
-                layer = self._simulated(node, arrays)
+                layer, arrays = self._simulated(node, arrays)
             now[node.name] = draft.add(node.name, layer, [now[source] for source in node.sources], arrays)
             maps[node.name] = self._run(node, layer, arrays, xs)
             if rounding := rounding_of(node):
@@ -132,7 +132,7 @@ class _Builder:
             losses.append(LayerLoss(next(iter(draft.layers)) if name == INPUT else name, self._decs[name], error))
         return sorted(losses, key=lambda loss: -loss.error)
 
-    def _simulated(self, node: Node, arrays: dict[str, Any]) -> Any:
+    def _simulated(self, node: Node, arrays: Arrays) -> tuple[Layer, Arrays]:
         input_dec, decs = self._decs[node.sources[0]], self._weights_decs[node.name]
         coarsest = self._decs[node.name] - input_dec
         weights_dec = decs.clip(coarsest, coarsest + _MOST_OUTPUT_SHIFT)
@@ -140,7 +140,8 @@ class _Builder:
         bias_dec = least_error_decs(arrays["bias"].reshape(-1, len(decs))).clip(sums_dec - MAX_SHIFT, sums_dec)
         formats = {"weights_dec": weights_dec, "bias_dec": bias_dec}
         settings = {key: value.item() if value.size == 1 else value for key, value in formats.items()}
-        return recast(node.layer, SIMULATED[type(node.layer)], **settings)
+        layer = recast(node.layer, SIMULATED[type(node.layer)], **settings)
+        return layer, layer.as_shares(arrays)
 
-    def _run(self, node: Node, layer: Any, arrays: dict[str, Any], xs: list[Array]) -> Array:
+    def _run(self, node: Node, layer: Layer, arrays: Arrays, xs: list[Array]) -> Array:
         return runner(layer, arrays, self._shapes[node.sources[0]])(*xs)

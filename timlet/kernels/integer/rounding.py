@@ -59,11 +59,11 @@ def _round_to_format(x: Floats, scale: float, mode: int, y: Floats) -> None:
 
 @kernel
 def _round_columns(x: Floats, scales: Floats, y: Floats) -> None:
-    """As `_round_to_format`, to even, with a format for each column."""
+    """x is a share of its format's range, and y the real value. Each column has its own format."""
     for start in range(0, len(x), len(scales)):
         source, target = x[start:], y[start:]
         for i in range(len(scales)):
-            target[i] = _nearest_int8(source[i] * scales[i], _HALF_EVEN) / scales[i]
+            target[i] = _nearest_int8(source[i] * single(128), _HALF_EVEN) / scales[i]
 
 
 @kernel
@@ -90,6 +90,6 @@ def pass_unsaturated(ops: Recorder, x: Floats, dec: int, dy: Floats, dx: Floats)
 
 
 def derive_rounded(ops: Recorder, latent: Floats, decs: ArrayLike, filters: int, rounded: Floats) -> None:
-    """The weights that the int8 layer would have. `decs` is one number, or one for each filter."""
+    """The int8 layer's real weights, from shares of their range. `decs` is one number, or one for each filter."""
     scales, size = constant(np.ldexp(1.0, decs), filters), filters * max(1, _VALUES_IN_TASK // filters)
     ops.derive([[_round_columns(latent.ravel()[b], scales, rounded.ravel()[b])] for b in blocks(latent.size, size)])

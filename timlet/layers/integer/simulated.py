@@ -3,7 +3,12 @@
 float32 adds such values exactly while a sum stays below 2^24 steps, so these give the int8 layers' own results.
 """
 
+from collections.abc import Mapping
 from dataclasses import field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
@@ -35,7 +40,11 @@ class RoundToFormat(Layer, type="round_to_format"):
 
 
 class Simulated(Weighted):
-    """It uses its weights and bias as rounded to their formats. Updates keep them within the formats' range."""
+    """Its weights and bias are shares of their formats' range, from -1 to 1, and each pass rounds them to 128ths.
+
+    Folding leaves layers with weights of very different size; in these units, one learning rate suits them all.
+    They get the gradient of the real values that they stand for.
+    """
 
     weights_dec: Decs = field(kw_only=True)
     bias_dec: Decs = field(kw_only=True)
@@ -48,11 +57,19 @@ class Simulated(Weighted):
     def decs(self) -> dict[str, Decs]:
         return {"weights": self.weights_dec} | ({"bias": self.bias_dec} if self.bias else {})
 
+    def as_shares(self, real: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Its arrays, from a float layer's."""
+        return {
+            slot: np.ldexp(real[slot].reshape(-1, np.size(dec)), np.subtract(dec, 7))
+            .reshape(real[slot].shape)
+            .clip(-1, 1)
+            for slot, dec in self.decs.items()
+        }
+
     def declare(self, x: Shape) -> Spec:
         spec = super().declare(x)
         check_per_filter(spec.output[-1], weights_dec=self.weights_dec, bias_dec=self.bias_dec)
-        widest = {slot: dec if isinstance(dec, int) else min(dec) for slot, dec in self.decs.items()}
-        parameters = {slot: replace(p, limit=2.0 ** (7 - widest[slot])) for slot, p in spec.parameters.items()}
+        parameters = {slot: replace(p, limit=1.0) for slot, p in spec.parameters.items()}
         work = {f"rounded_{slot}": parameter.shape for slot, parameter in parameters.items()}
         return replace(spec, parameters=parameters, work={**spec.work, **work})
 
