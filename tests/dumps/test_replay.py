@@ -87,6 +87,9 @@ def test_a_replay_notices_a_dump_that_it_does_not_reproduce(digits, command):
     snapshot = trainer.snapshot()
     snapshot.arrays["relu1/feature_map"][3, 2, 1, 0] += 1
     assert "first in relu1/feature_map" in command(["replay", timlet.io.write(snapshot, "other")], status=1).out
+    assert "rounds differently" not in command("replay other", status=1).err
+    snapshot.manifest["state"]["numerics"] = 1
+    assert "rounds differently" in command(["replay", timlet.io.write(snapshot, "older")], status=1).err
 
 
 def test_a_finite_gradient_that_is_too_large_to_apply_is_named(digits):

@@ -12,10 +12,12 @@ from timlet.dumps.comparison import diff
 from timlet.dumps.faults import Fault, fault_of
 from timlet.errors import DivergedError, TimletError
 from timlet.loading import load
+from timlet.messages import say
 from timlet.network.samples import as_samples
 from timlet.trainer.failures import FAILED_STEP
 from timlet.trainer.tracing import traced
 from timlet.trainer.trainer import Trainer
+from timlet.version import NUMERICS
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,9 @@ def replay(source: io.Source) -> Replay:
             applied = True
     again = replace(recorded, records={name: records.get(name, kept) for name, kept in recorded.records.items()})
     differences = diff(recorded, again, atol=0).arrays  # a NaN's own bits may differ between processors
+    state = recorded.manifest.get("state")
+    if differences and state and (numerics := state.get("numerics", 1)) != NUMERICS:
+        say(f"This timlet rounds differently: its numerics version is {NUMERICS}, and the run's was {numerics}")
     fault, costs = fault_of(again), again.arrays.get(f"{last}/cost")
     with np.errstate(all="ignore"):
         cost = None if costs is None else float(costs[:samples].mean(dtype=np.float64))
