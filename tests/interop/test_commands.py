@@ -139,3 +139,11 @@ def test_a_new_head_keeps_the_body_and_leaves_the_original(digits):
     ]
     with pytest.raises(TimletError, match="did you mean 'relu1'"):
         timlet.with_head(network, [], after="relu")
+
+
+def test_a_new_head_forgets_the_old_labels():
+    network, x = timlet.Network([L.Dense(3), L.SoftmaxCost()], [2]), np.random.default_rng(0).random((30, 2))
+    timlet.Trainer(network, timlet.Adam()).fit(x, [5, 7, 9] * 10, epochs=1)
+    tuned = timlet.with_head(network, [L.Dense(3), L.SoftmaxCost()], classes=[*"abc"])
+    timlet.Trainer(tuned, timlet.Adam()).fit(x, [0, 1, 2] * 10, epochs=1)
+    assert tuned.evaluate(x, [0, 1, 2] * 10).cost == tuned.evaluate(x, [*"abc"] * 10).cost

@@ -1,6 +1,7 @@
 """Give a trained network other last layers."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from timlet.errors import TimletError, suggest
 from timlet.layers.base import Layer
@@ -31,8 +32,9 @@ def with_head(
         if node.name in needed:
             needed.update(node.sources)
             body.insert(0, node.layer)
-    kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling", "encoding")}
-    result = Network([body, layers], classes=classes, **kept)
+    kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling")}
+    encoding = network.settings.encoding and replace(network.settings.encoding, label_values=None)  # the old head's
+    result = Network([body, layers], classes=classes, encoding=encoding, **kept)
     trained = network.parameters
     for name, values in result.parameters.items():
         if name.rpartition("/")[0] in needed:
