@@ -59,6 +59,13 @@ def operations(keras, k):
     return keras.Model(x, keras.ops.log_softmax(keras.ops.mean(keras.ops.concatenate([y, y * y], -1), [1, 2])))
 
 
+def rearranging(keras, k):
+    x, ops = k.Input((5, 4)), keras.ops
+    y = k.Conv2D(3, 2)(k.Resizing(5, 4)(ops.expand_dims(x / 255, -1)))
+    y = ops.squeeze(k.Dense(1)(ops.transpose(y, (0, 3, 1, 2))), -1)
+    return keras.Model(x, ops.expand_dims(ops.reshape(y, (-1, 2, 6)), (1, -1)))
+
+
 def signal(keras, k):
     return keras.Sequential([
         k.Input((31, 3)), k.Rescaling(0.01), k.Conv1D(5, 4, 2, "same"),
@@ -87,7 +94,7 @@ def randomized(model):
 
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
-@pytest.mark.parametrize("build", [classifier, branches, nested, operations, signal, decoder])
+@pytest.mark.parametrize("build", [classifier, branches, nested, operations, rearranging, signal, decoder])
 def test_it_agrees_with_keras(keras, build, suffix):
     model, x = randomized(build(keras, keras.layers))
     model.save(f"model.{suffix}")
@@ -139,6 +146,16 @@ def test_one_message_lists_all_that_is_unsupported(keras, suffix):
         "interpolation='bilinear' (at up); LSTM (at memory); Dense with activation='mish' (at last)"
     )
     assert not Path("ran").exists()
+
+
+def test_resizing_and_moving_the_batch_are_refused(keras):
+    x = keras.Input((4, 4, 1))
+    keras.Model(x, keras.ops.expand_dims(x, 0)).save("expanded.keras")
+    keras.Model(x, keras.ops.transpose(x, (1, 0, 2, 3))).save("transposed.keras")
+    keras.Model(x, keras.layers.Resizing(2, 4)(x)).save("resized.keras")
+    for name, reason in {"expanded": "batch's axis", "transposed": "batch's axis", "resized": "not 2x4"}.items():
+        with pytest.raises(TimletError, match=reason):
+            timlet.import_model(f"{name}.keras")
 
 
 def test_the_dialect_of_keras_2():

@@ -9,7 +9,7 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building import features, joins, pointwise
 from timlet.interop.building.tensor import Tensor
-from timlet.interop.keras import windows
+from timlet.interop.keras import shapes, windows
 from timlet.interop.keras.activations import ACTIVATIONS
 from timlet.interop.keras.call import Call, Converter
 
@@ -36,16 +36,6 @@ def _normalization(c: Call) -> Tensor:
     if c.first_of("invert"):
         return pointwise.rescale(c.x, std, mean)
     return pointwise.rescale(pointwise.rescale(c.x, offset=-mean), 1 / std)
-
-
-def _reshaped(x: Tensor, shape: list[int]) -> Tensor:
-    """A layer of its own where that moves nothing, so that its name is kept."""
-    y = x.reshape([1, *shape])
-    return y.settled() if y.in_order else y
-
-
-def _flatten(c: Call) -> Tensor:
-    return _reshaped(c.x.move_axis(1, -1) if c.first_of("data_format") == "channels_first" else c.x, [-1])
 
 
 def _arithmetic(operator: str) -> Converter:
@@ -103,8 +93,12 @@ LAYERS: dict[str, Converter] = {
     ),
     "Normalization": Converter(_normalization),
     "Rescaling": Converter(lambda c: pointwise.rescale(c.x, c["scale"], c["offset"])),
-    "Flatten": Converter(_flatten),
-    "Reshape": Converter(lambda c: _reshaped(c.x, c.first_of("target_shape") or c["newshape"][1:])),
+    "Flatten": Converter(shapes.flatten),
+    **_for("Reshape tf.reshape", Converter(shapes.reshape)),
+    **_for("ExpandDims tf.expand_dims", Converter(shapes.expand_dims)),
+    **_for("Squeeze tf.compat.v1.squeeze", Converter(shapes.squeeze)),
+    **_for("Transpose tf.compat.v1.transpose", Converter(shapes.transpose)),
+    "Resizing": Converter(windows.resizing, {"interpolation": ["bilinear", "nearest"]}),
     "Permute": Converter(lambda c: c.x.transpose([0, *c["dims"]])),
     **_for("Activation Identity InputLayer", Converter(lambda c: c.x)),
     "ReLU": Converter(ACTIVATIONS["relu"], {"threshold": [0]}),

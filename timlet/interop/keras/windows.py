@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from timlet import layers as L
+from timlet.errors import TimletError
 from timlet.interop.building import features, windows
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.building.windows import Sliding
@@ -67,6 +68,13 @@ def border(key: str, sign: int) -> Callable[[Call], Tensor]:
 @in_any_format
 def upsampling(c: Call) -> Tensor:
     return windows.upsample(c.x, _for_each_axis(c, c["size"]))
+
+
+@in_any_format
+def resizing(c: Call) -> Tensor:
+    if c.x.shape[1:-1] != (c["height"], c["width"]):
+        raise TimletError(f"its input is not {c['height']}x{c['width']} already")
+    return c.x
 
 
 def _sliding(c: Call, size_key: str) -> Sliding:
