@@ -10,7 +10,7 @@ import pytest
 import timlet
 from tests.support import AVX2, flip_bit, python, random_network, small_trainer
 from timlet.kernels.buffers import buffer
-from timlet.kernels.elementwise import add_to
+from timlet.kernels.elementwise import add_values
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
@@ -127,4 +127,4 @@ def test_a_cache_that_cant_be_written_only_costs_time_even_with_numba_switched_o
 @pytest.mark.parametrize("wrong", [np.zeros(4), buffer(8)[::2]], ids=["dtype", "strided"])
 def test_a_kernel_refuses_an_array_that_it_would_misread(wrong):
     with pytest.raises(TypeError, match="takes a contiguous"):
-        add_to(wrong, buffer(4))
+        add_values(wrong, buffer(4), buffer(4), 0)

@@ -7,6 +7,7 @@ import timlet
 from tests.random_networks import large_network, random_network
 from timlet.kernels.ops import Ops
 from timlet.network.plan import Plan
+from timlet.network.recording import Recording
 from timlet.trainer.stepper import Stepper
 
 SEEDS = range(12)
@@ -61,5 +62,5 @@ def test_these_graphs_reach_the_tiles_with_several_groups_in_a_part(monkeypatch)
     monkeypatch.setattr(Ops, "convolve_tiled", lambda ops, *_: reached.append(ops.group_size < ops.part_size))
     for seed in SEEDS:
         network, x, _ = large_network(np.random.default_rng(seed))
-        Plan(network.nodes, network.storage, len(x), training=True).forward(len(x), scored=True)
+        Recording(Plan(network.nodes, network.storage, len(x), training=True), len(x)).forward(scored=True)
     assert set(reached) == {False, True}

@@ -3,15 +3,20 @@
 from collections.abc import Callable
 
 from timlet.kernels import scalars
+from timlet.kernels.epilogue import finished
 from timlet.kernels.recorder import Recorder
-from timlet.kernels.runtime.language import Floats, Kernel, inline, single
+from timlet.kernels.runtime.language import Floats, Kernel, inline, kernel, single
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.vectors import load, store
 
 # Each is written so that NaN propagates. A gradient is worked out from the output y where that is enough, since the
 # next layer keeps that anyway.
 
 
-def _relu(x: float, ceiling: float) -> float:
-    return single(0) if x <= 0 else ceiling if x > ceiling else x
+@kernel
+def _relu(x: Floats, y: Floats, ceiling: float) -> None:
+    for i in range(0, len(x), LANES):
+        store(y, i, finished(load(x, i), ceiling), len(x) - i)
 
 
 def _relu_gradient(y: float, dy: float, ceiling: float) -> float:
@@ -98,27 +103,31 @@ def _rough_gelu_gradient(x: float, dy: float, _: float) -> float:
     return dy * scalars.fma(x * (share * (single(1) - share)), slope, share)
 
 
-def _kernels(value: Callable[..., float], gradient: Callable[..., float]) -> tuple[Kernel[...], Kernel[...]]:
+def _forward(value: Callable[..., float]) -> Kernel[...]:
     def forward(x: Floats, y: Floats, setting: float) -> None:
         for i in range(len(x)):
             y[i] = value(x[i], setting)
 
+    return Kernel(forward, inline(value).__name__)
+
+
+def _backward(gradient: Callable[..., float]) -> Kernel[...]:
     def backward(seen: Floats, dy: Floats, dx: Floats, setting: float) -> None:
         for i in range(len(dy)):
             dx[i] = gradient(seen[i], dy[i], setting)
 
-    return Kernel(forward, inline(value).__name__), Kernel(backward, inline(gradient).__name__)
+    return Kernel(backward, inline(gradient).__name__)
 
 
-_KERNELS = {
-    "relu": _kernels(_relu, _relu_gradient),
-    "leaky_relu": _kernels(_leaky_relu, _leaky_relu_gradient),
-    "sigmoid": _kernels(_sigmoid, _sigmoid_gradient),
-    "tanh": _kernels(_tanh, _tanh_gradient),
-    "elu": _kernels(_elu, _elu_gradient),
-    "gelu": _kernels(_gelu, _gelu_gradient),
-    "rough_gelu": _kernels(_rough_gelu, _rough_gelu_gradient),
-    "hard_swish": _kernels(_hard_swish, _hard_swish_gradient),
+_KERNELS: dict[str, tuple[Kernel[...], Kernel[...]]] = {
+    "relu": (_relu, _backward(_relu_gradient)),
+    "leaky_relu": (_forward(_leaky_relu), _backward(_leaky_relu_gradient)),
+    "sigmoid": (_forward(_sigmoid), _backward(_sigmoid_gradient)),
+    "tanh": (_forward(_tanh), _backward(_tanh_gradient)),
+    "elu": (_forward(_elu), _backward(_elu_gradient)),
+    "gelu": (_forward(_gelu), _backward(_gelu_gradient)),
+    "rough_gelu": (_forward(_rough_gelu), _backward(_rough_gelu_gradient)),
+    "hard_swish": (_forward(_hard_swish), _backward(_hard_swish_gradient)),
 }
 
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from timlet.kernels.buffers import buffer, constant
+from timlet.kernels.buffers import buffer, by_pixel, constant
 from timlet.kernels.channels import gradient_sums, moments_by_part, repeat_along, row_width, shift_and_scale
 from timlet.kernels.moves import copy_values
-from timlet.kernels.norm import Norm, Running
+from timlet.kernels.operands import Epilogue, Norm, Running
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel, single
 from timlet.kernels.runtime.target import LANES
@@ -98,14 +98,23 @@ def _rows(x: Floats, norm: Norm) -> tuple[Matrix, Call]:
     return rows, _forward_rows(*_scaling(norm), buffer(len(norm.mean)) if norm.beta is None else norm.beta, rows)
 
 
-def forward(ops: Recorder, x: Floats, y: Floats, norm: Norm) -> None:
+def epilogue_operands(ops: Recorder, y: Floats, epilogue: Epilogue) -> tuple[Floats, float]:
+    """As a product whose result is `y` takes them."""
+    if epilogue.norm is None:
+        return buffer(0), epilogue.ceiling
+    rows, fill_rows = _rows(by_pixel(y), epilogue.norm)
+    ops.prepare([[fill_rows]])
+    return rows, epilogue.ceiling
+
+
+def forward(ops: Recorder, x: Floats, y: Floats, norm: Norm, ceiling: float) -> None:
     """With a mean and a variance that are known before the pass."""
     rows, fill_rows = _rows(x, norm)
     ops.prepare([[fill_rows]])
-    shift_and_scale(ops, x, rows, y)
+    shift_and_scale(ops, x, rows, y, ceiling)
 
 
-def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running: Running) -> None:
+def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running: Running, ceiling: float) -> None:
     """With the batch's own mean and variance, which are left in `norm`."""
     channels = x.shape[-1]
     count, kept = x.size // channels, running.momentum
@@ -118,7 +127,7 @@ def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running
         fill_rows,
     ]
     ops.spread([task])
-    shift_and_scale(ops, x, rows, y)
+    shift_and_scale(ops, x, rows, y, ceiling)
 
 
 def keep_statistics(ops: Recorder, running: Running) -> None:

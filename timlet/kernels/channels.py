@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from timlet.kernels.buffers import buffer, ceil_div
+from timlet.kernels.epilogue import finished, normalised
 from timlet.kernels.moves import fill_run
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel
@@ -41,18 +42,23 @@ def repeat_along(row: Floats, channels: int) -> None:
 
 
 @kernel
-def _shift_and_scale(x: Floats, rows: Matrix, y: Floats) -> None:
+def _shift_and_scale(x: Floats, rows: Matrix, y: Floats, ceiling: float) -> None:
     centre, scale, offset = rows[0], rows[1], rows[2]
     for start in range(0, len(x), len(scale)):
         count = min(len(scale), len(x) - start)
         for i in range(0, count, LANES):
-            centred = subtract(load(x, start + i), load(centre, i))
-            store(y, start + i, fused(centred, load(scale, i), load(offset, i)), count - i)
+            value = normalised(load(x, start + i), load(centre, i), load(scale, i), load(offset, i))
+            store(y, start + i, finished(value, ceiling), count - i)
 
 
-def shift_and_scale(ops: Recorder, x: Floats, rows: Matrix, y: Floats) -> None:
-    """y = (x - rows[0]) * rows[1] + rows[2]"""
-    ops.for_each_group(lambda g: [_shift_and_scale(x[g.samples], rows, y[g.samples])])
+def shift_and_scale(ops: Recorder, x: Floats, rows: Matrix, y: Floats, ceiling: float = 0.0) -> None:
+    """y = (x - rows[0]) * rows[1] + rows[2]. `ceiling` is an `Epilogue`'s."""
+
+    def record(target: Floats) -> None:
+        ops.for_each_group(lambda g: [_shift_and_scale(x[g.samples], rows, target[g.samples], ceiling)])
+
+    record(y)
+    ops.can_remake(y, record)
 
 
 def rescale(ops: Recorder, x: Floats, scale: ArrayLike, offset: ArrayLike, y: Floats) -> None:

@@ -1,8 +1,7 @@
 """The three passes of a convolution, as products over the same offset tables in different roles.
 
 x is (samples, height, width, channels), weights (rows, columns, channels, filters) and y (samples, ..., filters).
-A dense layer is the convolution of a single pixel. A `channelwise` convolution has one filter for each channel, which
-reads that channel alone. A bias may be None.
+A dense layer is the convolution of a single pixel. A bias may be None.
 """
 
 from math import prod
@@ -10,7 +9,9 @@ from math import prod
 import numpy as np
 
 from timlet.kernels import moves
+from timlet.kernels.batch_norm import epilogue_operands
 from timlet.kernels.buffers import buffer, offsets
+from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.padding import Padded, padded_batch
 from timlet.kernels.product import TASK_WORK, Product
 from timlet.kernels.recorder import Group, Recorder
@@ -28,13 +29,12 @@ _LEAST_PIXELS_IN_PART = 128  # with fewer, adding up the parts' gradients costs 
 class _Tables:
     """Offsets for one convolution. Those by sample serve any group, since a group's arrays start at its first."""
 
-    def __init__(self, x: Images, y: Images, window: Window, channelwise: bool = False) -> None:
+    def __init__(self, x: Images, y: Images, window: Window) -> None:
         self.samples, _, width, channels = x.shape
         self.filters = y.shape[-1]
         self.pixels = prod(y.shape[1:3])
         self.corners = window.corners(*x.shape)
-        self.cells = window.cells(width, channels)
-        self.taps = np.add.outer(self.cells, np.arange(1 if channelwise else channels, dtype=np.int32)).ravel()
+        self.taps = np.add.outer(window.cells(width, channels), np.arange(channels, dtype=np.int32)).ravel()
         self.y_rows = offsets((len(self.corners), self.filters))
         self.weight_rows = offsets((len(self.taps), self.filters))
         self.is_small = len(self.corners) * len(self.taps) * self.filters < 2 * TASK_WORK
@@ -48,42 +48,40 @@ class _Tables:
 
 
 def forward(
-    ops: Recorder, x: Images, weights: Floats, bias: Floats | None, y: Images, window: Window, channelwise: bool = False
+    ops: Recorder,
+    x: Images,
+    weights: Floats,
+    bias: Floats | None,
+    y: Images,
+    window: Window,
+    epilogue: Epilogue = NO_EPILOGUE,
 ) -> None:
-    t = _Tables(x, y, window, channelwise)
+    t, then = _Tables(x, y, window), epilogue_operands(ops, y, epilogue)
     start = buffer(t.filters) if bias is None else bias
 
     def product(padded: Images, y: Images) -> Product:
         corners = t.of(t.corners, len(y))
-        return Product(padded, corners, t.taps, weights, t.weight_rows, y, t.y_rows, start, OVERWRITE, channelwise)
+        return Product(padded, corners, t.taps, weights, t.weight_rows, y, t.y_rows, start)
 
-    if channelwise or t.goes_by_group(ops):
+    if t.goes_by_group(ops):
         padded = Padded(ops, x, window.pads, window.pad_value)
-        ops.for_each_group(lambda g: [*padded.pad(g), product(padded.images(g), y[g.samples]).call()])
+        ops.for_each_group(lambda g: [*padded.pad(g), product(padded.images(g), y[g.samples]).call(then)])
     else:
-        ops.spread(product(padded_batch(ops, x, window.pads, window.pad_value), y).split_by_columns())
+        ops.spread(product(padded_batch(ops, x, window.pads, window.pad_value), y).split_by_columns(then))
 
 
-def grad_weights(
-    ops: Recorder,
-    x: Images,
-    dy: Images,
-    dweights: Floats,
-    dbias: Floats | None,
-    window: Window,
-    channelwise: bool = False,
-) -> None:
-    t = _Tables(x, dy, window, channelwise)
+def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: Floats | None, window: Window) -> None:
+    t = _Tables(x, dy, window)
     zeros = buffer(t.filters)
 
     def product(padded: Images, dy: Images, dweights: Floats, mode: int) -> Product:
         corners = t.of(t.corners, len(dy))
-        return Product(padded, t.taps, corners, dy, t.y_rows, dweights, t.weight_rows, zeros, mode, channelwise)
+        return Product(padded, t.taps, corners, dy, t.y_rows, dweights, t.weight_rows, zeros, mode)
 
     def sum_bias(dy: Images, dbias: Floats, continuing: bool) -> Call:
         return sum_rows(dy, len(dy) * t.pixels, t.filters, dbias, continuing)
 
-    if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART and not channelwise:
+    if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART:
         tasks = product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE).split_by_rows()
         if dbias is not None:
             tasks[-1].append(sum_bias(dy, dbias, False))

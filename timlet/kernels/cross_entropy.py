@@ -3,10 +3,11 @@
 import numpy as np
 
 from timlet.kernels.buffers import buffer, by_pixel, constant
+from timlet.kernels.operands import Targets
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Doubles, Floats, Ints, Matrix, kernel, single
 from timlet.kernels.scalars import log
-from timlet.kernels.totals import COST, COUNTED, HITS, WEIGHT, Targets
+from timlet.kernels.totals import COST, COUNTED, HITS, WEIGHT
 
 
 @kernel

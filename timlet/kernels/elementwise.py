@@ -1,32 +1,38 @@
 """Passes that treat each value by itself. The compiler vectorises these plain loops."""
 
 import numpy as np
+from llvmlite import ir
 
+from timlet.kernels.buffers import buffer
 from timlet.kernels.draws import draw, mixed
+from timlet.kernels.epilogue import finished
 from timlet.kernels.recorder import Recorder
-from timlet.kernels.runtime.language import Floats, Words, kernel, single
+from timlet.kernels.runtime.language import Floats, Words, kernel, primitive, single
+from timlet.kernels.runtime.target import LANES
 from timlet.kernels.scalars import fma
+from timlet.kernels.vectors import add as added
+from timlet.kernels.vectors import load, store
 from timlet.randomness import Draws
 
 
 @kernel
-def add_values(a: Floats, b: Floats, total: Floats) -> None:
-    for i in range(len(total)):
-        total[i] = a[i] + b[i]
+def add_values(a: Floats, b: Floats, total: Floats, ceiling: float) -> None:
+    for i in range(0, len(total), LANES):
+        store(total, i, finished(added(load(a, i), load(b, i)), ceiling), len(total) - i)
+
+
+@primitive
+def _value_at(builder: ir.IRBuilder, array: Floats, index: int) -> float:
+    """The index may lie outside the array, on either side."""
+    return builder.load(builder.gep(array, [index]))
 
 
 @kernel
-def add_to(total: Floats, more: Floats) -> None:
-    for i in range(len(total)):
-        total[i] += more[i]
-
-
-@kernel
-def _standardize(x: Floats, mean: Floats, std: Floats, y: Floats) -> None:
+def _standardize(x: Floats, shift: Words, mean: Floats, std: Floats, y: Floats) -> None:
     for start in range(0, len(x), len(mean)):
-        source, target = x[start:], y[start:]
-        for i in range(min(len(mean), len(source))):
-            target[i] = (source[i] - mean[i]) / std[i]
+        first, target = shift[0] + start, y[start:]
+        for i in range(min(len(mean), len(target))):
+            target[i] = (_value_at(x, first + i) - mean[i]) / std[i]
 
 
 @kernel
@@ -46,20 +52,19 @@ def _drop(x: Floats, y: Floats, size: int, key: int, clock: Words, first: int, t
             target[i] = source[i] * (single(0) if draw(sample_key, i) < np.uint32(threshold) else scale)
 
 
-def add(ops: Recorder, xs: list[Floats], y: Floats) -> None:
-    """y = xs[0] + xs[1] + ..., in that order."""
-    first, second, *others = xs
-    ops.for_each_group(
-        lambda g: [
-            add_values(first[g.samples], second[g.samples], y[g.samples]),
-            *(add_to(y[g.samples], other[g.samples]) for other in others),
-        ]
-    )
+def add(ops: Recorder, xs: list[Floats], y: Floats, ceiling: float = 0.0) -> None:
+    """y = xs[0] + xs[1] + ..., in that order. `ceiling` is an `Epilogue`'s."""
+    steps = [(y if n else xs[0], x, ceiling if n == len(xs) - 2 else 0.0) for n, x in enumerate(xs[1:])]
+    ops.for_each_group(lambda g: [add_values(a[g.samples], b[g.samples], y[g.samples], top) for a, b, top in steps])
 
 
-def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats) -> None:
-    """y = (x - mean) / std. `mean` and `std` cover some whole pixels, and repeat."""
-    ops.for_each_group(lambda g: [_standardize(x[g.samples], mean, std, y[g.samples])])
+def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, shift: Words | None = None) -> None:
+    """y = (x - mean) / std. `mean` and `std` cover some whole pixels, and repeat.
+
+    When the pass runs, `shift` says how many values away from `x` the batch really lies.
+    """
+    distance = buffer(1, dtype=np.int64) if shift is None else shift
+    ops.for_each_group(lambda g: [_standardize(x[g.samples], distance, mean, std, y[g.samples])])
 
 
 def unstandardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats) -> None:

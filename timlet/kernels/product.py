@@ -10,10 +10,10 @@ In a *channelwise* product, which is a depthwise convolution, n is also added to
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
-from timlet.kernels.buffers import blocks, ceil_div
-from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel
+from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel, single
 from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.tile import (
@@ -34,6 +34,9 @@ _TASK_ROWS = 24  # a multiple of most tile heights
 _MOST_TASKS = 64
 _DEPTH_BLOCK = 512
 
+EpilogueOperands: TypeAlias = tuple[Floats, float]  # the norm's three rows, or none, and the ceiling
+_NONE: EpilogueOperands = buffer(0), 0.0
+
 
 def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwise: bool) -> Kernel[...]:
     def product(
@@ -52,6 +55,8 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
         a_step: int,
         b_step: int,
         c_step: int,
+        norm: Floats,
+        ceiling: float,
     ) -> None:
         height, depth = len(a_rows), len(a_columns)
         depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, _DEPTH_BLOCK))
@@ -70,14 +75,15 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
                 tall, short = TALL[vectors - 1], SHORT[vectors - 1]
                 k = 0
                 while k < depth:
-                    m = 0
+                    m, is_last = 0, k + depth_block >= depth
                     while m < height:
                         rows = height - m
-                        tile_height = short if rows <= short or tall < rows <= 2 * short else tall
+                        tile_height = 1 if rows == 1 else short if rows <= short or tall < rows <= 2 * short else tall
                         tile(
                             tile_height, vectors,
                             left, a_rows[m:], a_columns[k:], right, b_rows[k:], result, c_rows[m:], bias[n:],
                             CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
+                            norm[n:], is_last * len(norm) // 3, ceiling if is_last else single(0),
                         )  # fmt: skip
                         m += tile_height
                     k += depth_block
@@ -109,11 +115,11 @@ class Product:
     repeats: int = 1
     steps: tuple[int, int, int] = (0, 0, 0)
 
-    def call(self, columns: slice | None = None) -> Call:
+    def call(self, epilogue: EpilogueOperands = _NONE, columns: slice | None = None) -> Call:
         first, end = (columns.start, columns.stop) if columns else (0, self.bias.size)
         operands = self.a, self.a_rows, self.a_columns, self.b, self.b_rows, self.c, self.c_rows
         kernel = _channelwise_product if self.channelwise else _product
-        return kernel(*operands, self.bias, self.mode, first, end, self.repeats, *self.steps)
+        return kernel(*operands, self.bias, self.mode, first, end, self.repeats, *self.steps, *epilogue)
 
     def split_by_repeats(self) -> list[Call]:
         (a, b, c), once = self.steps, replace(self, repeats=1)
@@ -134,8 +140,8 @@ class Product:
         """Tasks that each write whole rows, so that a thread's share of C is in one piece."""
         return [[self.rows(rows).call()] for rows in self.row_blocks(self.bias.size)]
 
-    def split_by_columns(self) -> Stage:
+    def split_by_columns(self, epilogue: EpilogueOperands) -> Stage:
         """Tasks that each read a narrow strip of B, so that a thread needs only its share of B."""
         strips = blocks(self.bias.size, _TASK_COLUMNS)
         row_blocks = self.row_blocks(min(self.bias.size, _TASK_COLUMNS), ceil_div(_MOST_TASKS, len(strips)))
-        return [[self.rows(rows).call(strip)] for strip in strips for rows in row_blocks]
+        return [[self.rows(rows).call(epilogue, strip)] for strip in strips for rows in row_blocks]

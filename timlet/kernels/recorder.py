@@ -46,6 +46,8 @@ class Recorder:
         self._chain: list[Work] | None = None
         self._private: list[NDArray[Any]] = [timer.private] if timer else []
         self._temporaries: list[Temporary] = []
+        self._makers: dict[int, Callable[[NDArray[Any]], None]] = {}
+        self._remade: dict[int, NDArray[Any]] = {}
         self._max_threads = self.parts
 
     def scratch(self, *shape: int) -> NDArray[Any]:
@@ -62,6 +64,17 @@ class Recorder:
         """Say that only this recording's kernels use an array that goes by sample, so that it may lie elsewhere."""
         self._temporaries.append(Temporary(batch, by_sample=True))
         return batch
+
+    def can_remake(self, batch: NDArray[Any], record: Callable[[NDArray[Any]], None]) -> None:
+        """Offer to record the making of the same values again, in less time than fetching them from memory takes."""
+        self._makers[batch.ctypes.data] = record
+
+    def remade(self, batch: NDArray[Any]) -> NDArray[Any]:
+        """An array with the same values for kernels to read from here on: a fresh one, if it was offered."""
+        if record := self._makers.pop(address := batch.ctypes.data, None):
+            self._remade[address] = self.temporary(buffer(*batch.shape))
+            record(self._remade[address])
+        return self._remade.get(address, batch)
 
     def for_each_group(self, calls: Callable[[Group], Iterable[Call]]) -> None:
         """Record work that touches only the group's samples, and its part's partial sums."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from timlet.kernels.buffers import blocks
-from timlet.kernels.elementwise import add_to
+from timlet.kernels.elementwise import add_values
 from timlet.kernels.moves import copy_values
 from timlet.kernels.runtime.language import Call, Floats, kernel
 from timlet.kernels.runtime.program import Program
@@ -29,10 +29,10 @@ def scaling(sources: Sequence[Floats], factors: Floats, targets: Sequence[Floats
 
 def adding(pairs: Sequence[tuple[Floats, Floats]], copying: tuple[Floats, Floats] | None = None) -> Callable[[], None]:
     """A function that adds the second of each pair to the first, in turn, and then copies a source to a target."""
-    steps: list[tuple[Callable[..., Call], tuple[Floats, Floats]]] = [(add_to, pair) for pair in pairs]
-    steps += [(copy_values, copying)] if copying else []
-    tasks = [
-        [step(first[block], second[block]) for step, (first, second) in steps]
-        for block in blocks(len(steps[0][1][0]), _VALUES_IN_TASK)
-    ]
+
+    def calls(block: slice) -> list[Call]:
+        sums = [add_values(total[block], more[block], total[block], 0) for total, more in pairs]
+        return [*sums, copy_values(copying[0][block], copying[1][block])] if copying else sums
+
+    tasks = [calls(block) for block in blocks(len((copying or pairs[0])[0]), _VALUES_IN_TASK)]
     return Program([tasks], [], max(1, len(tasks)))

@@ -1,10 +1,11 @@
 """The innermost loop of every product: a tile of C that stays in registers through the whole sum."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
 
+from timlet.kernels.epilogue import emit_has_relu, emit_normalised, emit_rectified
 from timlet.kernels.runtime.instructions import (
     I64,
     broadcast,
@@ -24,9 +25,11 @@ CONTINUE = 1  # they start from C, so a sum in several calls is still one chain
 ADD = 2  # they start from the bias and are then added to C, row after row, so rows of C may overlap
 
 # Rows in a tile that is 1, 2, ... vectors wide: as many as the registers hold, and fewer for the last rows.
-# Each row also needs an address register, and x86 runs out of those after nine.
+# Each row also needs an address register, and x86 runs out of those after nine. A lone row has a tile of its own.
 TALL = (9, 9, 8, 6) if VECTOR_REGISTERS == 32 else (9, 6, 4)
 SHORT = (5, 5, 4, 4) if VECTOR_REGISTERS == 32 else (5, 4, 2)
+
+_Sums: TypeAlias = list[list[ir.Value]]  # variables, by row and vector
 
 
 class _Operands(NamedTuple):
@@ -42,6 +45,9 @@ class _Operands(NamedTuple):
     rows: ir.Value
     depth: ir.Value
     width: ir.Value
+    norm: ir.Value
+    norm_step: ir.Value
+    ceiling: ir.Value
     channelwise: bool
 
 
@@ -63,11 +69,18 @@ def _tile(widest: int, channelwise: bool) -> Callable[..., None]:
         rows: int,
         depth: int,
         width: int,
+        norm: Floats,
+        norm_step: int,
+        ceiling: float,
     ) -> None:
-        """The top left `height` rows and `vectors` vectors of a product that has `rows` rows and `width` columns."""
-        operands = _Operands(a, a_rows, a_columns, b, b_rows, c, c_rows, bias, mode, rows, depth, width, channelwise)
+        """The top left `height` rows and `vectors` vectors of a product that has `rows` rows and `width` columns.
+
+        `norm` has the epilogue's centres, scales and offsets, `norm_step` apart. That is 0 where there are none.
+        """
+        arrays = a, a_rows, a_columns, b, b_rows, c, c_rows, bias
+        operands = _Operands(*arrays, mode, rows, depth, width, norm, norm_step, ceiling, channelwise)
         for tile_vectors, heights in enumerate(zip(TALL[:widest], SHORT, strict=False), start=1):
-            for tile_height in heights:
+            for tile_height in (*heights, 1):
                 has_height = builder.icmp_signed("==", height, I64(tile_height))
                 with builder.if_then(builder.and_(has_height, builder.icmp_signed("==", vectors, I64(tile_vectors)))):
                     _emit_tile(builder, operands, tile_height, tile_vectors)
@@ -85,25 +98,19 @@ def _emit_tile(builder: ir.IRBuilder, o: _Operands, height: int, vectors: int) -
     last_row = builder.sub(o.rows, I64(1))
     rows = [builder.select(builder.icmp_signed("<", I64(row), last_row), I64(row), last_row) for row in range(height)]
 
-    continuing = builder.icmp_signed("==", o.mode, I64(CONTINUE))
-    starts = [builder.select(continuing, _row(builder, o.c, o.c_rows, row), o.bias) for row in rows]
-    sums = [[variable(builder, load_vector(builder, start, column)) for column in columns] for start in starts]
+    bias = [load_vector(builder, o.bias, column) for column in columns]
+    sums = [[variable(builder, start) for start in bias] for _ in rows]
+    with builder.if_then(builder.icmp_signed("==", o.mode, I64(CONTINUE))):
+        for row, row_sums in zip(rows, sums, strict=True):
+            for column, total in zip(columns, row_sums, strict=True):
+                builder.store(load_vector(builder, _row(builder, o.c, o.c_rows, row), column), total)
     _emit_sum(builder, o, [_row(builder, o.a, o.a_rows, row) for row in rows], columns, sums)
-
-    adding = builder.icmp_signed("==", o.mode, I64(ADD))
-    for row, row_sums in enumerate(sums):
-        with builder.if_then(builder.icmp_signed("<", I64(row), o.rows), likely=True):
-            c_row = _row(builder, o.c, o.c_rows, I64(row))
-            with builder.if_then(adding):
-                for column, total in zip(columns, row_sums, strict=True):
-                    builder.store(builder.fadd(load_vector(builder, c_row, column), builder.load(total)), total)
-            for column, total in zip(columns[:-1], row_sums[:-1], strict=True):
-                store_vector(builder, c_row, column, builder.load(total))
-            store_lanes(builder, c_row, columns[-1], builder.load(row_sums[-1]), builder.sub(o.width, columns[-1]))
+    _emit_epilogue(builder, o, columns, sums)
+    _emit_stores(builder, o, columns, sums)
 
 
 def _emit_sum(
-    builder: ir.IRBuilder, o: _Operands, a_rows: list[ir.Value], columns: list[ir.Value], sums: list[list[ir.Value]]
+    builder: ir.IRBuilder, o: _Operands, a_rows: list[ir.Value], columns: list[ir.Value], sums: _Sums
 ) -> None:
     """for k in range(depth): sums[row][column] = fma(A[row, k], B[k, column], sums[row][column])"""
     with repeat(builder, o.depth) as k:
@@ -114,6 +121,31 @@ def _emit_sum(
             for column, b_vector, total in zip(columns, b_vectors, row_sums, strict=True):
                 a = load_vector(builder, place, column) if o.channelwise else broadcast(builder, builder.load(place))
                 builder.store(fused_multiply_add(builder, a, b_vector, builder.load(total)), total)
+
+
+def _emit_epilogue(builder: ir.IRBuilder, o: _Operands, columns: list[ir.Value], sums: _Sums) -> None:
+    with builder.if_then(builder.icmp_signed("!=", o.norm_step, I64(0))):
+        for column, column_sums in zip(columns, zip(*sums, strict=True), strict=True):
+            places = (builder.add(builder.mul(o.norm_step, I64(kind)), column) for kind in range(3))
+            constants = [load_vector(builder, o.norm, place) for place in places]
+            for total in column_sums:
+                builder.store(emit_normalised(builder, builder.load(total), *constants), total)
+    with builder.if_then(emit_has_relu(builder, o.ceiling)):
+        for total in (total for row_sums in sums for total in row_sums):
+            builder.store(emit_rectified(builder, builder.load(total), o.ceiling), total)
+
+
+def _emit_stores(builder: ir.IRBuilder, o: _Operands, columns: list[ir.Value], sums: _Sums) -> None:
+    adding = builder.icmp_signed("==", o.mode, I64(ADD))
+    for row, row_sums in enumerate(sums):
+        with builder.if_then(builder.icmp_signed("<", I64(row), o.rows), likely=True):
+            c_row = _row(builder, o.c, o.c_rows, I64(row))
+            with builder.if_then(adding):
+                for column, total in zip(columns, row_sums, strict=True):
+                    builder.store(builder.fadd(load_vector(builder, c_row, column), builder.load(total)), total)
+            for column, total in zip(columns[:-1], row_sums[:-1], strict=True):
+                store_vector(builder, c_row, column, builder.load(total))
+            store_lanes(builder, c_row, columns[-1], builder.load(row_sums[-1]), builder.sub(o.width, columns[-1]))
 
 
 def _row(builder: ir.IRBuilder, array: ir.Value, table: ir.Value, index: ir.Value) -> ir.Value:

@@ -15,6 +15,7 @@ from msgspec import Meta
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError, suggest
+from timlet.kernels.operands import Epilogue
 from timlet.randomness import Draws
 from timlet.settings import Name, TypedSettings, checked
 
@@ -144,6 +145,7 @@ class Frame:
     needs_dx: bool  # false where nothing will read dx
     needs_dparameters: bool  # false for a frozen layer
     draws: Draws
+    epilogue: Epilogue  # in forward; see `network.fusion`
     ops: "Ops"  # only in a `recorded` method
 
     def __init__(self, **values: Any) -> None:

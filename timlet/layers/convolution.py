@@ -43,7 +43,7 @@ class Conv2D(Weighted, type="conv2d"):
     def forward(self, f: Frame) -> None:
         weights, window = self._forward_weights(f), self.window(f.x.shape[1:])
         convolve = f.ops.convolve_tiled if self._is_tiled(f) else f.ops.convolve
-        convolve(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window)
+        convolve(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window, f.epilogue)
 
     @recorded
     def backward(self, f: Frame) -> None:
@@ -89,7 +89,7 @@ class DepthwiseConv2D(Weighted, type="depthwise_conv2d"):
     @recorded
     def forward(self, f: Frame) -> None:
         weights, window = self._forward_weights(f), self.window(f.x.shape[1:])
-        f.ops.convolve_depthwise(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window)
+        f.ops.convolve_depthwise(as_images(f.x), weights, f.optional("bias"), as_images(f.y), window, f.epilogue)
 
     @recorded
     def backward(self, f: Frame) -> None:

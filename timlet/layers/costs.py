@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from timlet.errors import TimletError
-from timlet.kernels.totals import Targets
+from timlet.kernels.operands import Targets
 from timlet.layers.base import CostLayer, Frame, Kept, Labels, Shape, Spec, axes_of, recorded
 from timlet.messages import shape_text
 from timlet.settings import Share

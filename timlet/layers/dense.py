@@ -21,7 +21,9 @@ class Dense(Weighted, type="dense"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.convolve(_as_pixel(f.x), self._forward_weights(f), f.optional("bias"), _as_pixel(f.y), _ONE_PIXEL)
+        f.ops.convolve(
+            _as_pixel(f.x), self._forward_weights(f), f.optional("bias"), _as_pixel(f.y), _ONE_PIXEL, f.epilogue
+        )
 
     @recorded
     def backward(self, f: Frame) -> None:

@@ -26,7 +26,7 @@ class Add(Layer, type="add"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        f.ops.add(f.xs, f.y)
+        f.ops.add(f.xs, f.y, f.epilogue.ceiling)
 
 
 class Multiply(Layer, type="multiply"):

@@ -3,7 +3,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from timlet.errors import TimletError
-from timlet.kernels.norm import Norm, Running
+from timlet.kernels.operands import Norm, Running
 from timlet.layers.base import Frame, Kept, Layer, Parameter, Shape, Spec, axes_of, recorded
 from timlet.messages import shape_text
 from timlet.settings import Finite, Positive
@@ -38,9 +38,9 @@ class BatchNorm(Layer, type="batch_norm"):
     def forward(self, f: Frame) -> None:
         running = Running(f.mean, f.variance, f.next_mean, f.next_variance, self.momentum)
         if self._uses_batch(f):
-            f.ops.normalise_batch(f.x, f.y, self._norm(f), running)
+            f.ops.normalise_batch(f.x, f.y, self.norm(f), running, f.epilogue.ceiling)
             return
-        f.ops.normalise_channels(f.x, f.y, self._norm(f))
+        f.ops.normalise_channels(f.x, f.y, self.norm(f), f.epilogue.ceiling)
         if f.training:
             f.ops.keep_statistics(running)
 
@@ -48,12 +48,12 @@ class BatchNorm(Layer, type="batch_norm"):
     def backward(self, f: Frame) -> None:
         dgamma, dbeta = (f.optional(slot) if f.needs_dparameters else None for slot in ("dgamma", "dbeta"))
         dx = f.dx if f.needs_dx else None
-        f.ops.normalise_backward(f.x, f.dy, dx, self._norm(f), dgamma, dbeta, self._uses_batch(f))
+        f.ops.normalise_backward(f.x, f.dy, dx, self.norm(f), dgamma, dbeta, self._uses_batch(f))
 
     def _uses_batch(self, f: Frame) -> bool:
         return f.training and f.x.size > f.mean.size
 
-    def _norm(self, f: Frame) -> Norm:
+    def norm(self, f: Frame) -> Norm:
         moments = (f.batch_mean, f.batch_variance) if self._uses_batch(f) else (f.mean, f.variance)
         return Norm(*moments, self.epsilon, f.optional("gamma"), f.optional("beta"))
 

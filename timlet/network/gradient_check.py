@@ -1,6 +1,6 @@
 """Hold a layer's backward pass against the slopes of its own forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -73,6 +73,7 @@ class _Rig:
 
     def __init__(self, layer: Layer, shapes: list[Shape]) -> None:
         from timlet.network.plan import Plan  # loads LLVM
+        from timlet.network.recording import Recording
 
         self.shapes = shapes
         network = Network(_around(layer, shapes), shapes[0] if len(shapes) == 1 else (8,), scaling=None)
@@ -87,15 +88,16 @@ class _Rig:
         if self._is_cost:
             spread = (randomness.uniform(plan.labels.size, 0, "labels").reshape(plan.labels.shape) + 1) / 2
             plan.labels[...] = spread * (plan.output.shape[-1] if network.cost.labels == "classes" else 1)
-        self._forward = plan.forward(_SAMPLES, scored=True).finish()
+        self._forward = Recording(plan, _SAMPLES).forward(scored=True).finish()
+        self._both: Callable[[], None] = lambda: (
+            Recording(plan, _SAMPLES).forward(scored=True).backward(to_input=True).finish()()
+        )
         self._at_rest = self._outputs()
 
     def gradients(self) -> dict[str, NDArray[np.float32]]:
         plan = self._plan
-        ops = plan.forward(_SAMPLES, scored=True)
-        plan.backward(ops, to_input=True)
         plan.map_gradients.at_output["tested"][...] = self._mix
-        ops.finish()()
+        self._both()
         own = {slot: plan.gradients.views[f"tested/{slot}"] for slot in list(self._arrays)[1:]}
         return {"x": plan.map_gradients.at_output[INPUT]} | own
 

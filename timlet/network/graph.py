@@ -24,7 +24,7 @@ MAX_FEATURE_MAP_VALUES = 1 << 27
 MAX_PARAMETERS = 1 << 30
 _TAKEN_SLOTS = {
     *("feature_map", "gradient", "x", "y", "dx", "dy", "xs", "dxs", "training", "needs_dx", "needs_dparameters"),
-    *("ops", "draws", "optional", "totals", "target_mean", "target_std"),
+    *("ops", "epilogue", "draws", "optional", "totals", "target_mean", "target_std"),
 }
 _TAKEN_ENDINGS = re.compile(r"_(gradient|velocity|best|moment\d*)$")  # level 3 adds these to the names of parameters
 

@@ -14,11 +14,14 @@ from timlet.network.evaluation import Evaluation, Tally
 from timlet.network.graph import Node
 from timlet.network.parameters import Storage
 from timlet.network.plan import Plan
+from timlet.network.recording import Recording
 from timlet.ranks import Team
+from timlet.rows import Samples
 
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
 _LARGEST_CHUNK_VALUES = 1 << 28
+_LEAST_VALUES_IN_PLACE = 8192  # fewer are copied in less time than it takes to ask for their address
 
 
 class Inference:
@@ -28,26 +31,41 @@ class Inference:
         chunk = max((n for n in _CHUNK_SAMPLES if n * per_sample <= _VALUES_IN_CHUNK), default=fallback)
         self._plan = plan = Plan(nodes, storage, chunk, training=False)
         self._program: Callable[[int, bool, tuple[str, ...]], Callable[[], None]] = functools.lru_cache(32)(
-            lambda samples, scored, names: plan.finish(plan.forward(samples, scored), keeping=names)
+            lambda samples, scored, names: Recording(plan, samples, names).forward(scored).finish()
         )
+        self._output = plan.output
         self._lock = threading.Lock()  # callers share the plan's buffers
 
-    def predict(self, x: NDArray[Any]) -> NDArray[np.float32]:
-        return self.feature_maps(x, [self._plan.nodes[-1].name])[0]
+    def predict(self, x: Samples) -> NDArray[np.float32]:
+        if not 0 < len(x) <= self._plan.capacity:
+            return self.feature_maps(x, [self._plan.nodes[-1].name])[0]
+        with self._lock:  # the short way matters, since a small network takes only microseconds
+            self._run(x[:], ())
+            return self._output[: len(x)].copy()
 
-    def feature_maps(self, x: NDArray[Any], names: Sequence[str]) -> list[NDArray[Any]]:
+    def feature_maps(self, x: Samples, names: Sequence[str]) -> list[NDArray[Any]]:
         maps = [self._plan.maps[name] for name in names]
         results = [np.empty((len(x), *values.shape[1:]), values.dtype) for values in maps]
         with self._lock:
             for chunk in blocks(len(x), self._plan.capacity):
-                samples = chunk.stop - chunk.start
-                self._plan.raw[:samples] = x[chunk]
-                self._program(samples, False, tuple(names))()
+                self._run(x[chunk], tuple(names))
                 for result, values in zip(results, maps, strict=True):
-                    result[chunk] = values[:samples]
+                    result[chunk] = values[: chunk.stop - chunk.start]
         return results
 
-    def evaluate(self, x: NDArray[Any], labels: NDArray[Any], tally: Tally, team: Team) -> Evaluation:
+    def _run(self, x: NDArray[Any], names: tuple[str, ...]) -> None:
+        plan, program = self._plan, self._program(len(x), False, names)
+        if x.size < _LEAST_VALUES_IN_PLACE or x.dtype != np.float32 or not (x.flags.c_contiguous and x.flags.aligned):
+            plan.raw[: len(x)] = x
+            program()
+            return
+        try:
+            plan.point_at(x)
+            program()
+        finally:
+            plan.point_at(None)
+
+    def evaluate(self, x: Samples, labels: Samples, tally: Tally, team: Team) -> Evaluation:
         """Each rank scores a run of the chunks."""
         plan = self._plan
         chunks = blocks(len(x), plan.capacity)

@@ -20,6 +20,7 @@ from timlet.kernels.totals import WEIGHT
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.plan import Plan
+from timlet.network.recording import Recording
 from timlet.ranks import Team
 from timlet.trainer.tree_sum import TreeSum
 
@@ -48,12 +49,11 @@ class WholeBatch:
 
         @lru_cache(_PROGRAMS_KEPT)
         def program(samples: int, is_traced: bool) -> Callable[[], None]:
-            ops = plan.forward(samples, scored=True, timer=parts.timer)
-            plan.backward(ops, to_input=is_traced)
-            if is_traced:
-                return ops.finish()
-            parts.record_update(ops, plan)
-            return plan.finish(ops)
+            recording = Recording(plan, samples, None if is_traced else (), parts.timer)
+            recording.forward(scored=True).backward(to_input=is_traced)
+            if not is_traced:
+                parts.record_update(recording.ops, plan)
+            return recording.finish()
 
         self._program = program
 

@@ -118,10 +118,11 @@ def _training(network: Network, settings: TrainingSettings, timer: "Timer | None
 
 def _inference(network: Network, settings: TrainingSettings, timer: "Timer | None") -> Callable[[], None]:
     from timlet.network.plan import Plan
+    from timlet.network.recording import Recording
 
     plan = Plan(network.nodes, network.storage, settings.batch_size, training=False)
     plan.load(_samples(network, settings.batch_size), None)
-    return plan.finish(plan.forward(settings.batch_size, scored=False, timer=timer))
+    return Recording(plan, settings.batch_size, (), timer).forward(scored=False).finish()
 
 
 def _layer_times(network: Network, settings: TrainingSettings, ms: dict[tuple[str, str], float]) -> list[LayerTime]:

@@ -67,6 +67,7 @@ def dump(
 def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: dict[str, Any]) -> dict[str, io.Record]:
     """The arrays of one pass, in the mode and at the step that the manifest's [trace] gives."""
     from timlet.network.plan import Plan  # loads LLVM, which only running needs
+    from timlet.network.recording import Recording
 
     mode, last = manifest["trace"]["mode"], network.nodes[-1]
     trainable = all(node.layer.trainable for node in network.nodes)
@@ -78,10 +79,10 @@ def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: 
     plan = Plan(network.nodes, network.storage, len(x), mode == "training", _frozen(network, manifest))
     plan.clock[0] = manifest["trace"].get("step", 0)
     plan.load(x, y if scored else None)
-    ops = plan.forward(len(x), scored)
+    recording = Recording(plan, len(x)).forward(scored)
     if scored and trainable:
-        plan.backward(ops, to_input=True)
-    ops.finish()()
+        recording.backward(to_input=True)
+    recording.finish()()
     records = dict(plan.trace(len(x), padded_to=len(x)))
     unset = set() if scored else {f"{last.name}/label", f"{last.name}/cost"}
     if not (scored and trainable):

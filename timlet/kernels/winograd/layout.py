@@ -81,12 +81,16 @@ class Tiles:
         return cls(size, WEIGHTS, table, size[1] * cell_step, cell_step)
 
     def to_points(self, image: Floats, tiles: slice, points: Points, row: int) -> Call:
-        return self._call(True, image, tiles, points, row, image)
+        return self._call(True, image, tiles, points, row, image, 0.0)
 
-    def from_points(self, points: Points, row: int, image: Floats, tiles: slice, bias: Floats) -> Call:
-        return self._call(False, image, tiles, points, row, bias)
+    def from_points(
+        self, points: Points, row: int, image: Floats, tiles: slice, bias: Floats, ceiling: float = 0.0
+    ) -> Call:
+        return self._call(False, image, tiles, points, row, bias, ceiling)
 
-    def _call(self, to_points: bool, image: Floats, tiles: slice, points: Points, row: int, bias: Floats) -> Call:
+    def _call(
+        self, to_points: bool, image: Floats, tiles: slice, points: Points, row: int, bias: Floats, ceiling: float
+    ) -> Call:
         in_image = image, self.table[tiles], self.row_step, self.column_step, points.width
         at_points = points.values[row * points.row_step :], points.row_step, points.point_step
-        return transform_kernel(self.size, to_points)(self.side, *in_image, *at_points, bias)
+        return transform_kernel(self.size, to_points)(self.side, *in_image, *at_points, bias, ceiling)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from timlet.kernels import moves
 from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.product import Product
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images
@@ -107,14 +108,23 @@ def _weights_at_points(ops: Recorder, weights: Floats, tiles: Tiles, width: int)
     return points
 
 
-def forward(ops: Recorder, x: Images, weights: Floats, bias: Floats | None, y: Images, window: Window) -> None:
+def forward(
+    ops: Recorder,
+    x: Images,
+    weights: Floats,
+    bias: Floats | None,
+    y: Images,
+    window: Window,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> None:
+    assert epilogue.norm is None, "only inference has one, and that takes the plain sum"
     t, channels, filters = _Tiling(ops, x, y, window), x.shape[-1], y.shape[-1]
     kernels = _weights_at_points(ops, weights, Tiles.of_weights(t.size, channels, filters, channels * filters), filters)
     inputs, outputs, start = t.points(channels), t.points(filters), buffer(filters) if bias is None else bias
     t.record(
         lambda c: [t.of_x.to_points(x[c.part.samples], c.tiles, inputs, c.row)],
         lambda tiles, _: [outputs.product(inputs, kernels, tiles)],
-        lambda c: [t.of_y.from_points(outputs, c.row, y[c.part.samples], c.tiles, start)],
+        lambda c: [t.of_y.from_points(outputs, c.row, y[c.part.samples], c.tiles, start, epilogue.ceiling)],
     )
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from llvmlite import ir
 
+from timlet.kernels.epilogue import emit_finished
 from timlet.kernels.runtime.instructions import (
     F32,
     I64,
@@ -119,7 +120,9 @@ def _emit_to_points(tile: _Tile, down: _Matrix, across: _Matrix) -> None:
             store_vector(b, tile.points, tile.at(point, len(across), I64(other), tile.point_step), value)
 
 
-def _emit_from_points(tile: _Tile, down: _Matrix, across: _Matrix, bias: ir.Value | None, count: ir.Value) -> None:
+def _emit_from_points(
+    tile: _Tile, down: _Matrix, across: _Matrix, bias: ir.Value | None, count: ir.Value, ceiling: ir.Value | None
+) -> None:
     """With no bias, the tile is added to the image, since the input's tiles overlap."""
     b, rows, width = tile.builder, len(down[0]), len(across)
     halfway, nowhere = tile.room(rows * width), tile.room(1)
@@ -133,7 +136,8 @@ def _emit_from_points(tile: _Tile, down: _Matrix, across: _Matrix, bias: ir.Valu
         cells = [tile.cell(line, I64(column), nowhere) for column in range(len(across[0]))]
         starts = [load_vector(b, bias or cell, I64(0)) for cell in cells]
         for cell, start, value in zip(cells, starts, _from_points(b, across, values), strict=True):
-            store_lanes(b, cell, I64(0), b.fadd(start, value), count)
+            total = b.fadd(start, value)
+            store_lanes(b, cell, I64(0), emit_finished(b, total, ceiling) if ceiling else total, count)
 
 
 @cache
@@ -151,6 +155,7 @@ def transform_kernel(size: tuple[int, int], to_points: bool) -> Kernel[...]:
         point_step: int,
         bias: Floats,
         count: int,
+        ceiling: float,
     ) -> None:
         tile = _Tile(builder, builder.gep(image, [start]), row_step, column_step, mask, points, point_step)
         for case, down, across in zip(SIDES, _matrices(size[0]), _matrices(size[1]), strict=True):
@@ -158,7 +163,9 @@ def transform_kernel(size: tuple[int, int], to_points: bool) -> Kernel[...]:
                 if to_points:
                     _emit_to_points(tile, down, across)
                 else:
-                    _emit_from_points(tile, down, across, None if case == INPUT else bias, count)
+                    _emit_from_points(
+                        tile, down, across, None if case == INPUT else bias, count, ceiling if case == OUTPUT else None
+                    )
 
     def transform(
         side: int,
@@ -171,6 +178,7 @@ def transform_kernel(size: tuple[int, int], to_points: bool) -> Kernel[...]:
         tile_step: int,
         point_step: int,
         bias: Floats,
+        ceiling: float,
     ) -> None:
         """`tiles` has each one's start in the image, which may lie outside it, and then its mask."""
         for tile in range(len(tiles) // 2):
@@ -178,7 +186,7 @@ def transform_kernel(size: tuple[int, int], to_points: bool) -> Kernel[...]:
             for c in range(0, channels, LANES):
                 one_tile(
                     side, image, start + c, row_step, column_step, mask,
-                    points[tile * tile_step + c :], point_step, bias[c:], channels - c,
+                    points[tile * tile_step + c :], point_step, bias[c:], channels - c, ceiling,
                 )  # fmt: skip
 
     return Kernel(transform, f"{'to' if to_points else 'from'}_points_{size[0]}x{size[1]}")

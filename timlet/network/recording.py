@@ -1,0 +1,132 @@
+"""Record the layers' passes over a plan's buffers."""
+
+from collections.abc import Callable, Collection, Sequence
+from math import prod
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.errors import TimletError
+from timlet.kernels.operands import Epilogue
+from timlet.kernels.ops import Ops
+from timlet.kernels.timing import Timer
+from timlet.layers import BatchNorm, ReLU
+from timlet.layers.base import CostLayer, Frame, is_recorded
+from timlet.network.fusion import fused_runs, sole_readers
+from timlet.network.graph import INPUT, TRAINER, Node
+from timlet.network.plan import Plan
+from timlet.network.python_pass import PythonPass
+from timlet.randomness import Draws
+
+_LEAST_BYTES_REMADE = 1 << 19  # a smaller feature map is still in the cache when the backward pass needs it
+
+
+class Recording:
+    """A pass over the plan's first `samples` samples. Record its halves, add more to `ops`, and `finish`.
+
+    By default it leaves every array, for a trace. Given `keeping`, it leaves only those feature maps and the last
+    layer's arrays. The others are then fused away, or lie wherever the cache has room; no result changes.
+    """
+
+    def __init__(
+        self, plan: Plan, samples: int, keeping: Collection[str] | None = None, timer: Timer | None = None
+    ) -> None:
+        self._plan, self._is_lean = plan, keeping is not None
+        self._keeping = set(plan.maps if keeping is None else [*keeping, plan.nodes[-1].name])
+        self.ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in plan.maps.values()), timer)
+        self._batches: list[NDArray[Any]] = []  # that the passes use
+        self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.kept[plan.nodes[-1].name].values()]
+        self._remade: set[str] = set()
+
+    def forward(self, scored: bool) -> Self:
+        plan, ops, readers = self._plan, self.ops, sole_readers(self._plan.nodes)
+        ops.label = INPUT, "forward"
+        mean, std = plan.storage.scaling
+        ops.standardize(plan.raw[: ops.samples], mean, std, self._rows(plan.maps[INPUT]), plan.input_shift)
+        for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping):
+            ops.label, last = (node.name, "forward"), [node, *followers][-1].name
+            if not node.spec.view:
+                self._record(
+                    node, node.layer.forward, y=self._rows(plan.maps[last]), epilogue=self._epilogue(followers)
+                )
+            if scored and isinstance(node.layer, CostLayer):
+                self._record(node, node.layer.score)
+            is_large = plan.maps[last][: ops.samples].nbytes >= _LEAST_BYTES_REMADE
+            if followers and is_large and last in readers and is_recorded(readers[last].layer.backward):
+                self._remade.add(last)
+        return self
+
+    def backward(self, to_input: bool = False) -> Self:
+        """Every gradient if it goes `to_input`, and otherwise only what a step needs."""
+        plan, ops, gradients = self._plan, self.ops, self._plan.map_gradients
+        learns = {n.name: bool(n.spec.parameters) and (to_input or n.name not in plan.frozen) for n in plan.nodes}
+        wanted = {INPUT: to_input}
+        for node in plan.nodes:
+            if not node.layer.trainable:
+                raise TimletError(f"the layer {node.name} ({node.layer.type}) only runs inference")
+            wanted[node.name] = learns[node.name] or any(wanted[source] for source in node.sources)
+        for node in filter(lambda node: wanted[node.name], reversed(plan.nodes)):
+            ops.label = node.name, "backward"
+            dy = self._rows(gradients.gather(ops, node.name))
+            if not (node.spec.view or node.spec.shares_gradient):
+                dxs = [self._rows(dx) for dx in gradients.at_inputs[node.name]]
+                self._record(
+                    node,
+                    node.layer.backward,
+                    xs=[self._for_backward(source) for source in node.sources],
+                    y=self._for_backward(node.name),
+                    dy=dy,
+                    dx=dxs[0],
+                    dxs=dxs,
+                    needs_dx=any(wanted[source] for source in node.sources),
+                    needs_dparameters=learns[node.name],
+                    **{f"d{slot}": plan.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters},
+                )
+        if to_input:
+            gradients.gather(ops, INPUT)
+        ops.label = TRAINER, "update"
+        return self
+
+    def finish(self) -> Callable[[], None]:
+        fixed = {batch.ctypes.data for batch in self._fixed}
+        for address, batch in {batch.ctypes.data: batch for batch in self._batches if self._is_lean}.items():
+            if address not in fixed:
+                self.ops.temporary(batch)
+        return self.ops.finish()
+
+    def _rows(self, batch: NDArray[Any]) -> NDArray[Any]:
+        self._batches.append(batch[: self.ops.samples])
+        return self._batches[-1]
+
+    def _for_backward(self, name: str) -> NDArray[Any]:
+        """Where that is cheap, a large feature map is made again rather than kept through the whole pass."""
+        batch = self._rows(self._plan.maps[name])
+        return self.ops.remade(batch) if name in self._remade else batch
+
+    def _epilogue(self, followers: Sequence[Node]) -> Epilogue:
+        norms = [n.layer.norm(Frame(**self._values(n))) for n in followers if isinstance(n.layer, BatchNorm)]
+        ceilings = [n.layer.setting for n in followers if isinstance(n.layer, ReLU)]
+        return Epilogue(next(iter(norms), None), next(iter(ceilings), 0.0))
+
+    def _values(self, node: Node, **given: Any) -> dict[str, Any]:
+        plan, name, spec, storage = self._plan, node.name, node.spec, self._plan.storage
+        values: dict[str, Any] = {"xs": [self._rows(plan.maps[source]) for source in node.sources]}
+        values |= {"y": self._rows(plan.maps[name]), **plan.work[name], **given}
+        values |= {slot: self._rows(batch) for slot, batch in plan.kept[name].items()}
+        values |= {slot: storage.records[f"{name}/{slot}"].values for slot in (*spec.parameters, *spec.statistics)}
+        following = plan.next_statistics.views
+        values |= {f"next_{slot}": following[key] for slot in spec.statistics if (key := f"{name}/{slot}") in following}
+        if isinstance(node.layer, CostLayer):
+            values |= dict(zip(("target_mean", "target_std"), storage.target_scaling, strict=True), totals=plan.totals)
+        training = plan.training and not (spec.statistics and name in plan.frozen)
+        return values | {"x": values["xs"][0], "training": training, "draws": Draws(storage.seed, name, plan.clock)}
+
+    def _record(self, node: Node, method: Callable[[Frame], None], **given: Any) -> None:
+        values = self._values(node, **given)
+        if is_recorded(method):
+            method(Frame(ops=self.ops, **values))
+        else:
+            arrays = (value for value in values.values() if isinstance(value, np.ndarray))
+            self._fixed += [*values["xs"], *values.get("dxs", ()), *arrays]
+            self.ops.python(PythonPass(node, method, values))
