@@ -12,7 +12,7 @@ from timlet.kernels import moves
 from timlet.kernels.batch_norm import epilogue_operands
 from timlet.kernels.buffers import buffer, offsets
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue
-from timlet.kernels.padding import Padded, padded_batch
+from timlet.kernels.padding import Padded, PaddedInPieces, padded_batch
 from timlet.kernels.product import TASK_WORK, Product
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Matrix
@@ -22,6 +22,8 @@ from timlet.kernels.transposing import transpose_rows, transposing
 from timlet.kernels.window import Window
 
 _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
+_ROWS_PER_FETCH = 8  # that can be multiplied in the time that fetching the weights takes
+_WEIGHTS_IN_CACHE = 1 << 18  # so few are fetched from L2, and half as many pixels will do
 _LEAST_PARTS = 8  # with fewer, a large product is spread so that the cores are still busy
 _LEAST_PIXELS_IN_PART = 128  # with fewer, adding up the parts' gradients costs too much. This fixes the order of sums.
 
@@ -37,14 +39,15 @@ class _Tables:
         self.taps = np.add.outer(window.cells(width, channels), np.arange(channels, dtype=np.int32)).ravel()
         self.y_rows = offsets((len(self.corners), self.filters))
         self.weight_rows = offsets((len(self.taps), self.filters))
-        self.is_small = len(self.corners) * len(self.taps) * self.filters < 2 * TASK_WORK
+        self.is_small = max(len(self.corners), _ROWS_PER_FETCH) * len(self.taps) * self.filters < 4 * TASK_WORK
 
     def of(self, table: Ints, samples: int) -> Ints:
         """The entries of a table by sample that belong to the first `samples`."""
         return table[: len(table) // self.samples * samples]
 
     def goes_by_group(self, ops: Recorder) -> bool:
-        return self.is_small or (self.pixels * ops.group_size >= _LEAST_PIXELS_IN_GROUP and ops.parts >= _LEAST_PARTS)
+        least = _LEAST_PIXELS_IN_GROUP // (2 if len(self.taps) * self.filters <= _WEIGHTS_IN_CACHE else 1)
+        return self.is_small or (self.pixels * ops.group_size >= least and ops.parts >= _LEAST_PARTS)
 
 
 def forward(
@@ -66,8 +69,15 @@ def forward(
     if t.goes_by_group(ops):
         padded = Padded(ops, x, window.pads, window.pad_value)
         ops.for_each_group(lambda g: [*padded.pad(g), product(padded.images(g), y[g.samples]).call(then)])
-    else:
-        ops.spread(product(padded_batch(ops, x, window.pads, window.pad_value), y).split_by_columns(then))
+        return
+    pieces = PaddedInPieces(ops, x, window.pads, window.pad_value)
+    whole = product(pieces.images, y)
+
+    def task(rows: slice, columns: slice) -> list[Call]:
+        first, last = t.corners[rows.start], t.corners[rows.stop - 1] + t.taps[-1]
+        return [*pieces.pad(int(first), int(last)), whole.rows(rows).call(then, columns)]
+
+    ops.spread([task(*piece) for piece in whole.pieces()])
 
 
 def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: Floats | None, window: Window) -> None:

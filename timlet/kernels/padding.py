@@ -2,6 +2,8 @@
 
 from math import prod
 
+import numpy as np
+
 from timlet.kernels.buffers import buffer, offsets
 from timlet.kernels.moves import copy_run, fill_run
 from timlet.kernels.recorder import Group, Recorder
@@ -10,9 +12,9 @@ from timlet.kernels.window import Pads
 
 
 @kernel
-def _pad(images: Floats, padded: Floats, line_starts: Ints, value: float) -> None:
+def _pad(images: Floats, padded: Floats, line_starts: Ints, line: int, value: float) -> None:
     """Put each line of the images at its place in `padded`, and `value` everywhere else."""
-    line, written = len(images) // len(line_starts), 0
+    written = 0
     for index, start in enumerate(line_starts):
         fill_run(padded, written, start - written, value)
         copy_run(images, index * line, padded, start, line)
@@ -37,12 +39,8 @@ class Padded:
     def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float = 0.0, into: Images | None = None) -> None:
         self._x, self._value, self._into = x, value, into
         self._is_needed = any(pads) or into is not None
-        _, self._height, _, channels = x.shape
-        shape = padded_shape(x, pads)
-        self._scratch = ops.transient(ops.group_size, *shape) if any(pads) and into is None else None
-        line = prod(shape[1:])
-        self._line_starts = offsets((ops.group_size, prod(shape)), (self._height, line))
-        self._line_starts += pads[0] * line + pads[2] * channels
+        self._height, self._line_starts = x.shape[1], _line_starts(x, pads, ops.group_size)
+        self._scratch = ops.transient(ops.group_size, *padded_shape(x, pads)) if any(pads) and into is None else None
 
     def images(self, group: Group) -> Images:
         if self._scratch is not None:
@@ -52,13 +50,39 @@ class Padded:
     def pad(self, group: Group) -> list[Call]:
         if not self._is_needed:
             return []
-        return [_pad(self._x[group.samples], self.images(group), self._lines(group), self._value)]
+        return [_pad(self._x[group.samples], self.images(group), self._lines(group), self._x[0, 0].size, self._value)]
 
     def crop(self, group: Group) -> list[Call]:
         return [_crop(self.images(group), self._x[group.samples], self._lines(group))] if self._is_needed else []
 
     def _lines(self, group: Group) -> Ints:
         return self._line_starts[: group.size * self._height]
+
+
+class PaddedInPieces:
+    """`x` with its border, for tasks that are spread. Each pads only the lines that it reads, in its thread's memory."""
+
+    def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float) -> None:
+        self._source, self._value, shape = x.reshape(-1, x[0, 0].size), value, padded_shape(x, pads)
+        self._is_needed = any(pads)
+        self.images = ops.transient(len(x), *shape) if any(pads) else x
+        self._line_starts = _line_starts(x, pads, len(x))
+        self._line = prod(shape[1:])
+
+    def pad(self, first: int, last: int) -> list[Call]:
+        """The calls that fill the padded images from one flat position to another."""
+        if not self._is_needed:
+            return []
+        start, end = first - first % self._line, last - last % self._line + self._line
+        lines = slice(*np.searchsorted(self._line_starts, [start, end]))
+        piece, line_starts = self.images.ravel()[start:end], self._line_starts[lines] - np.int32(start)
+        return [_pad(self._source[lines], piece, line_starts, self._source.shape[1], self._value)]
+
+
+def _line_starts(x: Images, pads: Pads, samples: int) -> Ints:
+    shape = padded_shape(x, pads)
+    line = prod(shape[1:])
+    return offsets((samples, prod(shape)), (x.shape[1], line)) + np.int32(pads[0] * line + pads[2] * x.shape[-1])
 
 
 def padded_shape(x: Images, pads: Pads) -> tuple[int, int, int]:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.buffers import blocks, buffer, ceil_div, cut
 from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel, single
 from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.target import LANES
@@ -28,9 +28,9 @@ from timlet.kernels.tile import (
     tile,
 )
 
-TASK_WORK = 1 << 20  # multiply-adds that make a task worth handing to another core
+TASK_WORK = 1 << 18  # multiply-adds that make a task worth handing to another core
 _TASK_COLUMNS = 64
-_TASK_ROWS = 24  # a multiple of most tile heights
+_LEAST_TASK_ROWS = 24
 _MOST_TASKS = 64
 _DEPTH_BLOCK = 512
 
@@ -132,16 +132,17 @@ class Product:
 
     def row_blocks(self, width: int, most: int = _MOST_TASKS) -> list[slice]:
         """Rows of C in blocks that are each worth a task, when `width` columns are computed."""
-        height = len(self.a_rows)
-        rows = max(ceil_div(TASK_WORK, len(self.a_columns) * width), ceil_div(height, most))
-        return blocks(height, ceil_div(rows, _TASK_ROWS) * _TASK_ROWS)
+        height, tall = len(self.a_rows), TALL[min(ceil_div(width, LANES), WIDEST) - 1]
+        worth = min(height * len(self.a_columns) * width // TASK_WORK, height // _LEAST_TASK_ROWS, most)
+        tiles = cut(ceil_div(height, tall), 1 << max(worth.bit_length() - 1, 0))  # a power of two shares out evenly
+        return [slice(block.start * tall, min(block.stop * tall, height)) for block in tiles]
 
     def split_by_rows(self) -> Stage:
         """Tasks that each write whole rows, so that a thread's share of C is in one piece."""
         return [[self.rows(rows).call()] for rows in self.row_blocks(self.bias.size)]
 
-    def split_by_columns(self, epilogue: EpilogueOperands) -> Stage:
-        """Tasks that each read a narrow strip of B, so that a thread needs only its share of B."""
+    def pieces(self) -> list[tuple[slice, slice]]:
+        """The rows and columns of tasks that each read a narrow strip of B, so that a thread needs only its share."""
         strips = blocks(self.bias.size, _TASK_COLUMNS)
         row_blocks = self.row_blocks(min(self.bias.size, _TASK_COLUMNS), ceil_div(_MOST_TASKS, len(strips)))
-        return [[self.rows(rows).call(epilogue, strip)] for strip in strips for rows in row_blocks]
+        return [(rows, strip) for strip in strips for rows in row_blocks]
