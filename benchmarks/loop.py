@@ -1,9 +1,9 @@
-"""What `fit` adds to a small network's bare steps, early and late in a long run, and what saving takes of it.
+"""What `fit` adds to an MLP's bare steps, early and late in a long run, and what saving takes of it.
 
-    python benchmarks/loop.py [--seconds N] [--folder DIR]
+    python -m benchmarks.loop [--seconds N] [--samples N] [--folder DIR]
 
-The network is an MLP on the digits, so an epoch takes milliseconds. Bare steps repeat one batch, with no shuffling,
-copying, metrics or files. They take turns with the run, from a callback whose own time is left out.
+The run shuffles bytes, follows a schedule, keeps metrics and saves. Bare steps are `trainer.step` on one float32 batch.
+They take turns with the run's epochs, from a callback whose own time is left out.
 """
 
 import argparse
@@ -11,42 +11,40 @@ import statistics
 import tempfile
 import time
 
+import numpy as np
 from tabulate import tabulate
 
 import timlet
-from timlet import layers as L
-from timlet.trainer import Callback, CosineSchedule
+from benchmarks.networks import STANDARD
 from timlet.trainer.run_writer import RunWriter
-from timlet.trainer.stepper import Stepper
 
-BATCH, EPOCHS_PER_TURN, BARE_STEPS_PER_TURN = 64, 20, 100
-
-
-def network():
-    return timlet.Network([L.Dense(512), L.ReLU(), L.Dense(256), L.ReLU(), L.Dense(10), L.SoftmaxCost()], [64])
+CASE, STEPS_PER_TURN, BARE_STEPS_PER_TURN = STANDARD["mlp"], 400, 200
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--seconds", type=float, default=40)
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--samples", type=int, default=60_000)
     parser.add_argument("--folder", default=".", help="on the disk to be measured")
     options = parser.parse_args()
-    x, y = (values[: 19 * BATCH] for values in timlet.datasets.load("digits").train)
-    bare = Stepper(network(), timlet.Adam(), BATCH)
-    bare.load(x[:BATCH].reshape(BATCH, -1) / 16, y[:BATCH])
-    turns, saves, ends = [], [], []  # a turn has the seconds for a step of the run, and for a bare one
+    random = np.random.default_rng(0)
+    x, y = random.integers(256, size=(options.samples, 784), dtype=np.uint8), random.integers(10, size=options.samples)
+    bare = timlet.Trainer(CASE.network(), CASE.optimizer, CASE.batch)
+    batch = CASE.data(bare.network)
+    turns, saves, last = [], [], {}  # a turn has the seconds and the steps of the run, and the seconds of a bare step
 
-    class Turns(Callback):
+    class Turns(timlet.Callback):
         def after_epoch(self, run):
-            if len(run.history) % EPOCHS_PER_TURN:
+            if run.step - last.get("step", 0) < STEPS_PER_TURN:
                 return
             start = time.perf_counter()
             for _ in range(BARE_STEPS_PER_TURN):
-                bare.step()
-            ends.append(time.perf_counter())
-            if len(ends) > 1:
-                turns.append(((start - ends[-2]) / (19 * EPOCHS_PER_TURN), (ends[-1] - start) / BARE_STEPS_PER_TURN))
-            if ends[-1] - ends[0] > options.seconds:
+                bare.step(*batch)
+            end = time.perf_counter()
+            if last:
+                turns.append((start - last["time"], run.step - last["step"], (end - start) / BARE_STEPS_PER_TURN))
+            last.update(time=end, step=run.step)
+            if sum(turn[0] for turn in turns) > options.seconds:
                 run.stop()
 
     def timed_save(writer, save=RunWriter.save, **keywords):
@@ -56,15 +54,15 @@ def main():
 
     RunWriter.save = timed_save
     with tempfile.TemporaryDirectory(dir=options.folder) as run:
-        trainer = timlet.Trainer(network(), timlet.Adam(), BATCH, run, schedule=CosineSchedule(), callbacks=[Turns()])
-        epochs = len(trainer.fit(x, y, epochs=10**6, progress=False).history)
+        network = timlet.Network([*CASE.layers, timlet.layers.SoftmaxCost()], CASE.input_shape)
+        steering = {"schedule": timlet.CosineSchedule(), "callbacks": [Turns()]}
+        timlet.Trainer(network, CASE.optimizer, CASE.batch, run, **steering).fit(x, y, epochs=10**6, progress=False)
     rows, fifth = [], max(1, len(turns) // 5)
     for name, part in (("first fifth", turns[:fifth]), ("last fifth", turns[-fifth:])):
-        in_fit, alone = (1e6 * statistics.median(column) for column in zip(*part, strict=True))
-        rows.append([name, alone, in_fit, in_fit - alone, in_fit / alone])
-    print(tabulate(rows, ["of the run", "bare step, us", "step in fit, us", "added, us", "ratio"], floatfmt=".2f"))
-    share = sum(saves) / (sum(turn[0] for turn in turns) * 19 * EPOCHS_PER_TURN)
-    print(f"\n{epochs:,} epochs. Saving took {1000 * sum(saves):.0f} ms, or {share:.2%} of the run.")
+        figures = [(1e6 * alone, 1e6 * seconds / steps, seconds / steps / alone) for seconds, steps, alone in part]
+        rows.append([name, *map(statistics.median, zip(*figures, strict=True))])
+    print(tabulate(rows, ["of the run", "bare step, us", "step in fit, us", "ratio"], floatfmt=".2f"))
+    print(f"\nSaving took {1000 * sum(saves):.0f} ms, or {sum(saves) / sum(turn[0] for turn in turns):.2%} of the run.")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     mpiexec -n 2 -x MALLOC_MMAP_THRESHOLD_=1073741824 -x MALLOC_TRIM_THRESHOLD_=2147483648 python -m benchmarks.ranks
 
-The batch is 32 samples in two shards. While one rank is timed alone, the other sleeps.
+The batch is 32 samples in two shards. The ranks take turns to be timed alone, while the other sleeps.
 """
 
 import statistics
@@ -20,14 +20,18 @@ from tests.torch_twin import Twin, to_torch, torch_optimizer
 from timlet import ranks
 from timlet.trainer.stepper import Stepper
 
-CASE, WORLD, ROUNDS, STEPS = networks.STANDARD["resnet8"], MPI.COMM_WORLD, 9, 20
+CASE, WORLD, ROUNDS, STEPS = networks.STANDARD["resnet8"], MPI.COMM_WORLD, 12, 20
 
 
 def timlet_step(x, y, team):
     stepper = Stepper(CASE.network(), CASE.optimizer, CASE.batch, WORLD.size, team=team)
 
+    def fetch(rows, into):
+        into[: rows.stop - rows.start] = x[rows]
+        return y[rows]
+
     def step():
-        stepper.load_from(lambda rows: (x[rows], y[rows]), len(x))
+        stepper.load_from(fetch, len(x))
         stepper.step()
         return stepper.totals[0] / len(x)
 
@@ -36,7 +40,9 @@ def timlet_step(x, y, team):
 
 def torch_step(x, y, layout):
     model = Twin(CASE.network(), torch.float32).to(memory_format=layout)
-    parallel = torch.nn.parallel.DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+    parallel = torch.nn.parallel.DistributedDataParallel(
+        model, forward_sync_buffers=False, gradient_as_bucket_view=True
+    )
     updater = torch_optimizer(CASE.optimizer, model.parameters(), fused=True)
     x, y = (np.array_split(values, WORLD.size)[WORLD.rank] for values in (x, y))
     inputs, labels = to_torch(x).contiguous(memory_format=layout), torch.tensor(y)
@@ -51,17 +57,17 @@ def torch_step(x, y, layout):
     return step
 
 
-def milliseconds(step, takes_part):
+def milliseconds(step, only_rank=None):
     WORLD.Barrier()
     times = []
-    for _ in range(STEPS if takes_part else 0):
+    for _ in range(STEPS if only_rank in (None, WORLD.rank) else 0):
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
     waiting = WORLD.Ibarrier()
     while not waiting.Test():
         time.sleep(0.01)
-    return statistics.median(times or [0]) * 1e3
+    return max(WORLD.allgather(statistics.median(times or [0]))) * 1e3
 
 
 def main():
@@ -78,8 +84,10 @@ def main():
             cost = together()
             assert alone() == cost
             np.testing.assert_allclose([WORLD.allreduce(step()) / WORLD.size for step in peers], cost, rtol=5e-3)
-        contenders = [(alone, WORLD.rank == 0), *((step, True) for step in (together, *peers))]
-        times = [[milliseconds(*contender) for contender in contenders] for _ in range(ROUNDS)]
+        times = [
+            [milliseconds(alone, turn % WORLD.size), *(milliseconds(step) for step in (together, *peers))]
+            for turn in range(ROUNDS)
+        ]
         torch.distributed.destroy_process_group()
     one, several, *theirs = map(statistics.median, zip(*times, strict=True))
     if WORLD.rank == 0:

@@ -2,8 +2,9 @@
 
     python benchmarks/saving.py [--folder DIR] [--rounds N] [MEGABYTES ...]
 
-Each contender writes the same 24 arrays to a new path, and syncs. Loads come from the page cache. The last table is
-NumPy's and Python's peak allocation, as a share of the arrays' size.
+Each contender writes the same 24 arrays to a new path, and syncs. Loads come from the page cache, and each is timed
+straight after an untimed one: a virtual machine may have given its free memory back, and whoever came first would pay
+to get it again. The last table is NumPy's and Python's peak allocation, as a share of the arrays' size.
 """
 
 import argparse
@@ -60,6 +61,8 @@ def median_milliseconds(jobs, folder, rounds):
         folder.mkdir()
         os.sync()  # or the first to sync would pay for the last round's deletions
         for name in [*names[number % 3 : 3], *names[: number % 3], *names[3:][:: (-1) ** number]]:
+            if "load" in name:
+                jobs[name](folder)
             start = time.perf_counter()
             result = jobs[name](folder)
             times[name].append(1000 * (time.perf_counter() - start))

@@ -12,6 +12,8 @@ from timlet import TimletError
 from timlet import layers as L
 from timlet.datasets import Augment, Dataset
 from timlet.datasets.augmenter import Augmenter
+from timlet.datasets.loader import Loader
+from timlet.kernels.buffers import buffer
 from timlet.trainer.feed import Feed
 
 IMAGE = np.arange(1, 5 * 7 * 3 + 1, dtype=np.uint8).reshape(5, 7, 3)
@@ -20,7 +22,9 @@ EVERYTHING = "augment = { crop = 1, flip = true, shift = 1, cutout = 2, noise = 
 
 def augmented(augment, image=IMAGE, count=1000, epoch=0, position=0, seed=0, mean=0.0, std=1.0):
     batch = np.repeat(image[None], count, 0)
-    return Augmenter(augment, image.shape, seed, mean, std, None)(batch, None, epoch, position)[0].copy()
+    loader, into = Loader(batch, None, Augmenter(augment, image.shape, seed, mean, std, None)), buffer(*batch.shape)
+    loader(np.arange(len(batch)), into, epoch, position)
+    return into
 
 
 def windows(image, most, mode):
@@ -95,7 +99,8 @@ def test_the_same_bits_at_another_vector_width():
 def test_masks_move_with_their_images(cost, padding):
     x = np.random.default_rng(0).integers(1, 4, (40, 5, 7, 1))
     network = timlet.Network([L.Conv2D(4 if padding else 1, 1), cost], (5, 7, 1))
-    images, masks = Feed(Dataset((x, x)), network, augment=Augment(2, True, 1)).batch(0, 0, 40)
+    images = buffer(40, *network.input_shape)
+    masks = Feed(Dataset((x, x)), network, augment=Augment(2, True, 1)).load(0, 0, 40, images)
     masks = masks.reshape(images.shape)
     assert (images == 0).any()
     assert np.array_equal(masks[images > 0], images[images > 0])

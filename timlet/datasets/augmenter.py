@@ -1,7 +1,6 @@
-"""Apply an `Augment` to batches, with compiled kernels."""
+"""An `Augment` as calls of compiled kernels."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,10 @@ from numpy.typing import NDArray
 from timlet.datasets.augment import Augment
 from timlet.errors import TimletError
 from timlet.kernels import augmentation as kernels
-from timlet.kernels.buffers import blocks, buffer, ceil_div
-from timlet.kernels.runtime.program import Program, Task
+from timlet.kernels.buffers import buffer
+from timlet.kernels.runtime.program import Task
 from timlet.messages import shape_text
 from timlet.randomness import Draws
-
-_VALUES_IN_TASK = 8192
 
 
 @dataclass(frozen=True)
@@ -27,15 +24,6 @@ class Masks:
     ignored: int | None
 
 
-@dataclass(frozen=True)
-class _Pass:
-    """Buffers for one size of batch, and the program from the first of each pair to the second."""
-
-    x: tuple[NDArray[Any], NDArray[Any]]
-    masks: tuple[NDArray[Any], NDArray[Any]] | None
-    run: Program
-
-
 class Augmenter:
     """`mean` and `std` are the input's scaling. A signal of (length, channels) is an image of one column."""
 
@@ -43,30 +31,18 @@ class Augmenter:
         self, augment: Augment, shape: tuple[int, ...], seed: int, mean: Any, std: Any, masks: Masks | None
     ) -> None:
         self._augment, self._shape = augment, shape
-        self._moves = bool(augment.crop or augment.flip or augment.shift)
-        self._masks = masks if self._moves else None
+        self.moves = bool(augment.crop or augment.flip or augment.shift)
+        self._masks = masks if self.moves else None
         self._height, self._width = (*shape[:-1], 1, 1)[:2]
         self._check()
         self._draws = Draws(seed, "augmentation", np.zeros(2, np.int64))
         self._mean = np.full(shape[-1], mean, np.float32)
         self._spread = np.full(shape, std, np.float32) * np.float32(augment.noise)
-        self._passes: dict[int, _Pass] = {}
-
-    def __call__(self, x: NDArray[Any], y: Any, epoch: int, position: int) -> tuple[NDArray[np.float32], Any]:
-        """The results are valid until the next call."""
-        if (step := self._passes.get(len(x))) is None:
-            step = self._passes[len(x)] = self._record(len(x))
-        clock = self._draws.clock
-        clock[0], clock[1] = epoch, position
-        step.x[0][...] = x
-        if step.masks:
-            step.masks[0][...] = y
-        step.run()
-        return step.x[1], step.masks[1] if step.masks else y
+        self.clock = self._draws.clock  # the epoch, and the position in it of the batch's first sample
 
     def _check(self) -> None:
         augment, shape = self._augment, shape_text(self._shape)
-        if (self._moves or augment.cutout) and len(self._shape) not in (2, 3):
+        if (self.moves or augment.cutout) and len(self._shape) not in (2, 3):
             raise TimletError(f"augment: the input {shape} is neither an image nor a signal, so only noise suits it")
         if augment.flip and self._width == 1:
             raise TimletError(f"augment: the input {shape} has no left and right to flip")
@@ -79,17 +55,14 @@ class Augmenter:
                 "use only cutout and noise"
             )
 
-    def _record(self, samples: int) -> _Pass:
-        source = buffer(samples, *self._shape)
-        x = source, buffer(*source.shape) if self._moves else source
-        masks = None
-        if self._masks:
-            first, second = (buffer(samples, *self._masks.shape, dtype=self._masks.dtype) for _ in range(2))
-            masks = first, second
-        tasks = [self._task(x, masks, part) for part in blocks(samples, ceil_div(_VALUES_IN_TASK, prod(self._shape)))]
-        return _Pass(x, masks, Program([tasks], private=[], max_threads=len(tasks)))
+    def room_for_masks(self, samples: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        if self._masks is None:
+            return None
+        first, second = (buffer(samples, *self._masks.shape, dtype=self._masks.dtype) for _ in range(2))
+        return first, second
 
-    def _task(self, x: tuple[Any, Any], masks: tuple[Any, Any] | None, part: slice) -> Task:
+    def calls(self, x: tuple[Any, Any], masks: tuple[Any, Any] | None, part: slice) -> Task:
+        """From the first of each pair to the second. Unless it `moves` pixels, the two of `x` must be one array."""
         augment, when = self._augment, (self._draws.key, self._draws.clock, part.start)
 
         def move(pair: tuple[Any, Any], fill: NDArray[Any]) -> Task:
@@ -98,7 +71,7 @@ class Augmenter:
             line, amounts = buffer(self._width * channels, dtype=np.int32), (augment.crop, augment.flip, augment.shift)
             return [kernels.move(source, target, self._height, channels, line, *when, *amounts, fill.view(np.float32))]
 
-        task = move(x, np.zeros(1, np.float32)) if self._moves else []
+        task = move(x, np.zeros(1, np.float32)) if self.moves else []
         if masks and self._masks:
             task += move(masks, np.array([] if self._masks.ignored is None else [self._masks.ignored], np.int32))
         if augment.cutout:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from io import BufferedReader
+from itertools import accumulate
 from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, get_args
@@ -17,6 +18,7 @@ from timlet.io.commit import write_unsynced
 from timlet.io.snapshot import Record
 
 _LARGEST = 1 << 48
+_ALIGNMENT = 64
 _PIECE_BYTES = 1 << 19
 _Dtype: TypeAlias = Literal[
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
@@ -81,11 +83,15 @@ def check_index(index: list[IndexEntry], size: int) -> None:
 def read_arrays(file: BufferedReader, index: list[IndexEntry], level: int) -> Iterator[tuple[str, Record]]:
     """Each array in turn, checked."""
     check_index(index, os.fstat(file.fileno()).st_size)
-    for entry in index:
-        try:
-            values, checksum = np.empty(entry.shape, entry.stored_dtype), xxhash.xxh3_64()
-        except MemoryError as error:
-            raise TimletError(f"the array {entry.name!r} doesn't fit in memory") from error
+    sizes = [entry.end - entry.offset for entry in index]
+    starts = list(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))
+    try:
+        block = np.empty(starts[-1], np.uint8)  # one large allocation takes far fewer page faults than many
+    except MemoryError as error:
+        raise TimletError("its arrays don't fit in memory") from error
+    for entry, start, size in zip(index, starts, sizes, strict=False):
+        values = block[start : start + size].view(entry.stored_dtype).reshape(entry.shape)
+        checksum = xxhash.xxh3_64()
         for piece in _pieces(values):
             checksum.update(piece[: file.readinto(piece)])
         if checksum.hexdigest() != entry.checksum:

@@ -52,13 +52,13 @@ class TextWriter:
             case bool():
                 return str(value).lower()
             case int():
-                return _number(value, self.int_format)
+                return _number(value, self.int_format) if self.int_format else str(value)
             case float():
                 return _number(value, self.float_format)
             case list() | tuple():
                 return f"[{', '.join(map(self._value, value))}]"
             case dict():
-                return f"{{ {', '.join(self._entry(key, item) for key, item in value.items())} }}"
+                return f"{{ {', '.join(map(self._entry, value, value.values()))} }}"
         raise TimletError(f"level 1 can't hold the value {value!r}")
 
 
@@ -67,6 +67,7 @@ def _key(key: str) -> str:
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _quoted(key)
 
 
+@lru_cache(4096)  # a run writes the same names at every save
 def _quoted(text: str) -> str:
     if not text.isascii() and _SURROGATE.search(text):
         raise TimletError(f"level 1 can't hold {text!r}, which is not valid Unicode")

@@ -60,7 +60,7 @@ class Padded:
 
 
 class PaddedInPieces:
-    """`x` with its border, for tasks that are spread. Each pads only the lines that it reads, in its thread's memory."""
+    """`x` with its border, for spread tasks. Each pads only the lines that it reads, in its thread's memory."""
 
     def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float) -> None:
         self._source, self._value, shape = x.reshape(-1, x[0, 0].size), value, padded_shape(x, pads)

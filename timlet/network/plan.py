@@ -64,10 +64,13 @@ class Plan:
     def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
         """An auto-encoder's labels are always its input. With no labels, the batch can only go forward, unscored."""
         self.raw[: len(x)] = x
+        self.load_labels(len(x), labels)
+
+    def load_labels(self, samples: int, labels: NDArray[Any] | None) -> None:
         if self._is_auto_encoder:
-            self.labels[: len(x)] = x.reshape(len(x), *self.labels.shape[1:])
+            self.labels[:samples] = self.raw[:samples].reshape(samples, *self.labels.shape[1:])
         elif labels is not None:
-            self.labels[: len(x)] = labels
+            self.labels[:samples] = labels
 
     def point_at(self, x: NDArray[Any] | None) -> None:
         """Let passes read a contiguous float32 batch where it lies, until None sends them back to `raw`."""

@@ -25,7 +25,8 @@ from timlet.ranks import Team
 from timlet.trainer.tree_sum import TreeSum
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
-Fetch: TypeAlias = Callable[[slice], tuple[NDArray[Any], NDArray[Any] | None]]  # some of a batch's samples and labels
+# Puts some of a batch's samples at the start of an array, and gives their labels.
+Fetch: TypeAlias = Callable[[slice, NDArray[np.float32]], NDArray[Any] | None]
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class WholeBatch:
 
         self._program = program
 
-    def load_from(self, fetch: Fetch, samples: int) -> None:
-        self.load(*fetch(slice(0, samples)))
+    def load_from(self, fetch: Fetch, samples: int, first: int = 0) -> None:
+        self.plan.load_labels(samples, fetch(slice(first, first + samples), self.plan.raw))
 
     def step(self, samples: int) -> None:
         self._program(samples, False)()
@@ -100,7 +101,7 @@ class ShardedBatch:
     def load_from(self, fetch: Fetch, samples: int) -> None:
         """Of several ranks, each fetches only the shards that it runs."""
         if self._team.size == 1:
-            self.load(*fetch(slice(0, samples)))
+            self.load(self._x[:samples], fetch(slice(0, samples), self._x))
         else:
             self._fetch, self._digest = fetch, ""
 
@@ -126,15 +127,16 @@ class ShardedBatch:
                 record.values[rows] *= np.float32(weight and weight / self.plan.totals[WEIGHT])
         return whole
 
-    def _held(self, rows: slice) -> tuple[NDArray[Any], NDArray[Any]]:
-        return self._x[rows], self._labels[rows]
+    def _held(self, rows: slice, into: NDArray[np.float32]) -> NDArray[Any]:
+        into[: rows.stop - rows.start] = self._x[rows]
+        return self._labels[rows]
 
     def _combine(self, team: Team, samples: int, run: Callable[[slice], None]) -> None:
         plan, cuts = self.plan, cut(samples, min(self._shards, samples))
 
         def run_shard(number: int) -> tuple[NDArray[np.float64], int]:
             rows = cuts[number]
-            plan.load(*self._fetch(rows))
+            self._shard.load_from(self._fetch, rows.stop - rows.start, rows.start)
             plan.clock[1] = rows.start
             run(rows)
             return plan.totals, rows.stop - rows.start

@@ -21,6 +21,8 @@ class Feed:
     def __init__(
         self, data: Dataset, network: Network, needs_validation: bool = False, augment: Augment | None = None
     ) -> None:
+        from timlet.datasets.loader import Loader  # loads LLVM
+
         prepared = prepare(network, data, needs_validation)
         self.train, self.validation, self.test = prepared.train, prepared.validation, prepared.test
         self.network_settings = prepared.settings
@@ -33,7 +35,8 @@ class Feed:
         self.logged = {"data": data.source, "data_paths": other_paths}
 
         self._has_labels = network.cost.labels != "none"
-        self._augmenter = self._augmenter_for(network, augment) if augment and augment != Augment() else None
+        augmenter = self._augmenter_for(network, augment) if augment and augment != Augment() else None
+        self._loader = Loader(self.train.x, self.train.y if self._has_labels else None, augmenter)
         self._order_epoch, self._order = -1, np.empty(0, np.intp)
 
     def rows(self, epoch: int, position: int, size: int) -> NDArray[np.intp]:
@@ -43,14 +46,12 @@ class Feed:
             self._order_epoch = epoch
         return self._order[position : position + size]
 
-    def batch(self, epoch: int, position: int, size: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        """Valid until the next call. An auto-encoder's has no labels."""
-        chosen = self.rows(epoch, position, size)
-        x, y = self.train.x[chosen], self.train.y[chosen] if self._has_labels else None
-        return self._augmenter(x, y, epoch, position) if self._augmenter else (x, y)
+    def load(self, epoch: int, position: int, size: int, into: NDArray[np.float32]) -> NDArray[Any] | None:
+        """Put a batch at the start of `into`, and give its labels. An auto-encoder's has none."""
+        return self._loader(self.rows(epoch, position, size), into, epoch, position)
 
     def _augmenter_for(self, network: Network, augment: Augment) -> "Augmenter":
-        from timlet.datasets.augmenter import Augmenter, Masks  # loads LLVM
+        from timlet.datasets.augmenter import Augmenter, Masks
 
         settings, masks = self.network_settings, None
         if self._has_labels and np.prod(network.output_shape[:-1]) > 1:

@@ -54,9 +54,11 @@ class Loop:
         ended = self._end_epoch() if progress.position >= self._samples else None
         if sets_rate or ended:
             self._stepper.learning_rate = self._state.next_rate(self._curve)
-        epoch, first, batch = len(progress.history), progress.position, self._feed.batch
+        epoch, first, load = len(progress.history), progress.position, self._feed.load
         samples = min(self._settings.batch_size, self._samples - first)
-        self._stepper.load_from(lambda rows: batch(epoch, first + rows.start, rows.stop - rows.start), samples)
+        self._stepper.load_from(
+            lambda rows, into: load(epoch, first + rows.start, rows.stop - rows.start, into), samples
+        )
         return ended
 
     def _end_epoch(self) -> Epoch:
