@@ -5,6 +5,7 @@ import pytest
 
 import timlet
 from timlet.datasets.named import DEBIAN_FASHION_MNIST
+from timlet.kernels.runtime import machine_code
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -15,6 +16,12 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("TIMLET_TESTS_MUST_RUN"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_note_about_compiling():
+    """It comes once in a process, and would otherwise land in the output of whichever test is first."""
+    machine_code._announce_compiling()
 
 
 @pytest.fixture(autouse=True)
