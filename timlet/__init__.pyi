@@ -32,11 +32,11 @@ from .trainer import (
     resume,
     train,
 )
-from .trainer.frame_loop import frames
-from .trainer.profiling import profile
-from .trainer.quantizing import quantize
-from .trainer.replaying import replay
-from .trainer.tracing import dump
+from .trainer.tools.frame_loop import frames
+from .trainer.tools.profiling import profile
+from .trainer.tools.quantizing import quantize
+from .trainer.tools.replaying import replay
+from .trainer.tools.tracing import dump
 from .version import __version__
 
 __all__ = [

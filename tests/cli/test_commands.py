@@ -1,6 +1,9 @@
+import importlib
 import json
 import shutil
+from argparse import ArgumentParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +11,7 @@ import pytest
 import timlet
 from tests.support import DIGITS_RECIPE, assert_same_end, files_of, flip_bit, newest, write_idx
 from timlet import layers as L
-from timlet.cli import main
+from timlet.cli import AREAS, main
 
 
 @pytest.fixture
@@ -167,3 +170,11 @@ def test_names_cant_drive_the_terminal(command):
         text = "".join(command(line, status))
         assert "[2J" in text
         assert text.replace("\n", "").isprintable()
+
+
+def test_each_command_is_listed_under_the_module_that_adds_it():
+    for area, names in AREAS.items():
+        added = []
+        commands = SimpleNamespace(add=lambda name, *_, added=added, **__: added.append(name) or ArgumentParser())
+        importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
+        assert tuple(added) == names

@@ -14,7 +14,7 @@ from timlet.datasets import Augment, Dataset
 from timlet.datasets.augmenter import Augmenter
 from timlet.datasets.loader import Loader
 from timlet.kernels.buffers import buffer
-from timlet.trainer.feed import Feed
+from timlet.trainer.fit.feed import Feed
 
 IMAGE = np.arange(1, 5 * 7 * 3 + 1, dtype=np.uint8).reshape(5, 7, 3)
 EVERYTHING = "augment = { crop = 1, flip = true, shift = 1, cutout = 2, noise = 0.1 }"

@@ -12,7 +12,7 @@ from timlet.datasets.holding import held_out
 from timlet.kernels.totals import TOTALS
 from timlet.network import labels as label_checks
 from timlet.network.evaluation import tally_for
-from timlet.trainer.feed import Feed
+from timlet.trainer.fit.feed import Feed
 
 NUMBERS = np.arange(60) % 3
 X = np.eye(3)[NUMBERS] + np.random.default_rng(0).normal(0, 0.05, (60, 3))

@@ -13,7 +13,7 @@ from timlet import deploy
 from timlet.cli import main
 from timlet.datasets import Split
 from timlet.deploy.hunt.mistakes import CAUSES
-from timlet.trainer.tracing import dump
+from timlet.trainer.tools.tracing import dump
 
 WEIGHTED = {"conv2d", "depthwise_conv2d", "dense"}
 PLACES = {

@@ -13,7 +13,7 @@ from timlet.cli import main
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold_byte_scaling
 from timlet.deploy.formats import least_error_decs
-from timlet.trainer.quantizing import quantize
+from timlet.trainer.tools.quantizing import quantize
 
 
 @pytest.fixture(scope="module")

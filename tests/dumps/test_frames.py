@@ -8,7 +8,7 @@ import pytest
 import timlet
 from tests.support import files_of, flip_bit, python
 from timlet import layers as L
-from timlet.trainer.frame_loop import frames
+from timlet.trainer.tools.frame_loop import frames
 
 PLANES = np.random.default_rng(0).integers(0, 256, (5, 3, 4, 6), np.uint8)  # five frames of 4 x 6, with three planes
 

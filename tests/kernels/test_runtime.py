@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import AVX2, flip_bit, python, random_network, small_trainer
+from tests.support import AVX2, ROOT, flip_bit, python, random_network, small_trainer
+from timlet import threads
 from timlet.kernels.buffers import buffer
 from timlet.kernels.elementwise import add_values
+from timlet.network.plan import Plan
+from timlet.network.recording import Recording
 
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
@@ -72,8 +75,8 @@ def test_the_vector_width_changes_no_bit(processor, lanes):
 
 
 def test_python_threads_can_train_at_once(digits):
-    with ThreadPoolExecutor(3) as threads:
-        assert list(threads.map(trained_bytes, [digits] * 3)) == [trained_bytes(digits)] * 3
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(trained_bytes, [digits] * 3)) == [trained_bytes(digits)] * 3
 
 
 def test_a_forked_child_can_train():
@@ -128,3 +131,39 @@ def test_a_cache_that_cant_be_written_only_costs_time_even_with_numba_switched_o
 def test_a_kernel_refuses_an_array_that_it_would_misread(wrong):
     with pytest.raises(TypeError, match="takes a contiguous"):
         add_values(wrong, buffer(4), buffer(4), 0)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores", "expected"),
+    [
+        ({"cpu.max": "300000 100000\n"}, 64, 3),
+        ({"cpu.max": "20000 100000\n"}, 64, 1),
+        ({"cpu.max": "max 100000\n"}, 6, 6),
+        ({"cpu.max": "800000 100000\n"}, 5, 5),
+        ({"cpu/cpu.cfs_quota_us": "150000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 7, 7),
+    ],
+)
+def test_the_thread_count_follows_the_quota_and_the_affinity_mask(monkeypatch, files, cores, expected):
+    Path("cpu").mkdir()
+    for name, text in files.items():
+        Path(name).write_text(text)
+    monkeypatch.setattr(threads, "_CGROUP", Path())
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(cores)))
+    timlet.set_threads(None)
+    assert threads.thread_count() == expected
+
+
+def test_other_processors_dont_get_each_others_code_from_a_shared_cache(tmp_path):
+    cache = {"XDG_CACHE_HOME": str(tmp_path)}
+    processors = {}, {"NUMBA_CPU_NAME": "generic"}
+    compiled = [python("-c", PREDICT, **cache, **processor)[0].split()[-1] for processor in processors * 2]
+    assert compiled == ["True", "True", "False", "False"]
+
+
+@pytest.mark.parametrize("name", ["lenet", "resnet8", "ds_cnn"])
+def test_a_large_step_has_tasks_for_sixteen_cores(name):
+    network = timlet.load(ROOT / "examples" / f"{name}.toml")
+    recording = Recording(Plan(network.nodes, network.storage, 64, training=True), 64, keeping=())
+    tasks = np.diff(recording.forward(scored=True).backward().finish()._stage_starts)
+    assert np.median(tasks[tasks > 1]) >= 16

@@ -18,7 +18,8 @@ from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, newest, python, 
 from timlet import TimletError
 from timlet.io import checkpoint, sources
 from timlet.io.sources import checkpoints_of
-from timlet.trainer import Callback, saving
+from timlet.trainer import Callback
+from timlet.trainer.run import saving
 
 
 def steps_in(run):
@@ -81,7 +82,7 @@ def test_a_run_remembers_how_many_to_keep(digits):
 def test_a_second_writer_is_told_who_holds_the_run_and_a_dead_one_blocks_nobody():
     script = """
 import os, pathlib, sys
-from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.run.run_folder import RunFolder
 with RunFolder(pathlib.Path("run")).held():
     if not os.fork():  # a worker that outlives its trainer
         print("held", flush=True)

@@ -14,7 +14,8 @@ from timlet import TimletError
 from timlet import layers as L
 from timlet.cli import main
 from timlet.io import sources
-from timlet.trainer import CosineSchedule, StepSchedule, verdict
+from timlet.trainer import CosineSchedule, StepSchedule
+from timlet.trainer.run import verdict
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from timlet.cli.data_options import add_data_options, add_reading_options, data_
 from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_chosen
 from timlet.datasets.dataset import SPLITS
 from timlet.messages import counted, printable, say
-from timlet.trainer import scoring
-from timlet.trainer.prediction_table import rows_of, write_csv
+from timlet.trainer.tools import scoring
+from timlet.trainer.tools.prediction_table import rows_of, write_csv
 
 _MOST_CLASSES_IN_MATRIX = 20
 _MOST_OUTPUTS_IN_LINE = 12

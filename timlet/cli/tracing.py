@@ -16,7 +16,7 @@ from timlet.dumps.layer_export import FORMS, check_destination, write_layer_file
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
 from timlet.messages import counted
-from timlet.trainer import frame_loop, replaying, tracing
+from timlet.trainer.tools import frame_loop, replaying, tracing
 
 
 def add_commands(commands: Commands) -> None:

@@ -10,7 +10,7 @@ from timlet.cli.output import add_checkpoint, add_choice, print_json, print_line
 from timlet.errors import TimletError
 from timlet.messages import counted
 from timlet.trainer import FitResult, jobs
-from timlet.trainer.changes import parse_change
+from timlet.trainer.run.changes import parse_change
 
 
 def add_commands(commands: Commands) -> None:

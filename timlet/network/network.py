@@ -208,7 +208,8 @@ class Network:
         last = self.nodes[-1]
         if not isinstance(last.layer, CostLayer):
             raise TimletError(
-                f"the last layer is {last.name}, but labels need a cost layer there, such as softmax_cost"
+                f"the last layer is {last.name}, but labels need a cost layer there, such as softmax_cost; "
+                "end the network with one, or import the model with --cost softmax_cost"
             )
         return last.layer
 

@@ -15,8 +15,8 @@ from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_fol
 from timlet.messages import say
 from timlet.network import Network
 from timlet.settings import checked, spelled
-from timlet.trainer import intake
-from timlet.trainer.fitting import FitResult
+from timlet.trainer.fit import intake
+from timlet.trainer.fit.fitting import FitResult
 from timlet.trainer.trainer import Trainer
 from timlet.trainer.training_settings import TrainingSettings
 

@@ -8,7 +8,7 @@ from timlet.errors import TimletError
 from timlet.inputs import inputs_for
 from timlet.kernels.buffers import blocks
 from timlet.network import Network
-from timlet.trainer.scoring import evaluate
+from timlet.trainer.tools.scoring import evaluate
 
 _SAMPLES_AT_ONCE = 1024
 

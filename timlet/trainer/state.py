@@ -15,14 +15,14 @@ from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
-from timlet.trainer import callbacks
+from timlet.trainer.fit import callbacks
+from timlet.trainer.fit.schedules import Curve
 from timlet.trainer.progress import Progress
-from timlet.trainer.schedules import Curve
 from timlet.trainer.training_settings import TrainingSettings
 from timlet.version import NUMERICS, __version__
 
 if TYPE_CHECKING:
-    from timlet.trainer.stepper import Stepper
+    from timlet.trainer.step.stepper import Stepper
 
 CONFUSION = f"{TRAINER}/confusion"
 
@@ -46,7 +46,7 @@ class TrainingState:
 
     @cached_property
     def stepper(self) -> "Stepper":
-        from timlet.trainer.stepper import Stepper  # loads LLVM, which only running needs
+        from timlet.trainer.step.stepper import Stepper  # loads LLVM, which only running needs
 
         settings = self.settings
         return Stepper(

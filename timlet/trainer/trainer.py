@@ -13,21 +13,21 @@ from timlet.errors import DivergedError, TimletError
 from timlet.messages import say
 from timlet.network import Network
 from timlet.settings import Count, checked
-from timlet.trainer import intake
-from timlet.trainer.callbacks import Callback
-from timlet.trainer.failures import explained
-from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, load_parameters
-from timlet.trainer.fitting import Fit, FitResult
-from timlet.trainer.optimizers import Optimizer
-from timlet.trainer.patience import EarlyStopping, ReduceOnPlateau
+from timlet.trainer.fit import intake
+from timlet.trainer.fit.callbacks import Callback
+from timlet.trainer.fit.feed import Feed
+from timlet.trainer.fit.fitting import Fit, FitResult
+from timlet.trainer.fit.patience import EarlyStopping, ReduceOnPlateau
+from timlet.trainer.fit.schedules import Schedule
 from timlet.trainer.progress import Epoch
-from timlet.trainer.reopening import reopen, run_of
-from timlet.trainer.resuming import Loaded
-from timlet.trainer.run_folder import RunFolder
-from timlet.trainer.run_writer import Keeping
-from timlet.trainer.schedules import Schedule
+from timlet.trainer.run.failures import explained
+from timlet.trainer.run.resuming import Loaded
+from timlet.trainer.run.run_folder import RunFolder
+from timlet.trainer.run.run_writer import Keeping
 from timlet.trainer.state import TrainingState
+from timlet.trainer.step.optimizers import Optimizer
+from timlet.trainer.tools.reopening import reopen, run_of
 from timlet.trainer.training_settings import Monitor, TrainingSettings
 
 

@@ -10,10 +10,10 @@ from msgspec import Meta
 from timlet.datasets import Augment
 from timlet.errors import TimletError, at, suggest
 from timlet.settings import Count, Name, Settings
-from timlet.trainer.callbacks import Callback
-from timlet.trainer.optimizers import Adam, Optimizer
-from timlet.trainer.patience import EarlyStopping, ReduceOnPlateau
-from timlet.trainer.schedules import Schedule
+from timlet.trainer.fit.callbacks import Callback
+from timlet.trainer.fit.patience import EarlyStopping, ReduceOnPlateau
+from timlet.trainer.fit.schedules import Schedule
+from timlet.trainer.step.optimizers import Adam, Optimizer
 
 Monitor: TypeAlias = Literal["validation_cost", "validation_accuracy"]
 _SETTINGS_BY_KEY: dict[str, type[Settings]] = {

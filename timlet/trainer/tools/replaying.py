@@ -14,8 +14,8 @@ from timlet.errors import DivergedError, TimletError
 from timlet.loading import load
 from timlet.messages import say
 from timlet.network.samples import as_samples
-from timlet.trainer.failures import FAILED_STEP
-from timlet.trainer.tracing import traced
+from timlet.trainer.run.failures import FAILED_STEP
+from timlet.trainer.tools.tracing import traced
 from timlet.trainer.trainer import Trainer
 from timlet.version import NUMERICS
 

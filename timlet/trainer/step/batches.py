@@ -22,7 +22,7 @@ from timlet.network.graph import TRAINER
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 from timlet.ranks import Team
-from timlet.trainer.tree_sum import TreeSum
+from timlet.trainer.step.tree_sum import TreeSum
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
 # Puts some of a batch's samples at the start of an array, and gives their labels.

@@ -10,10 +10,10 @@ from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
 from timlet.io.sources import is_run
 from timlet.network import Network
-from timlet.trainer.changes import changed, note_changes
 from timlet.trainer.progress import Progress
-from timlet.trainer.resuming import Loaded
-from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.run.changes import changed, note_changes
+from timlet.trainer.run.resuming import Loaded
+from timlet.trainer.run.run_folder import RunFolder
 from timlet.trainer.state import TrainingState
 from timlet.trainer.training_settings import TrainingSettings
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from timlet.io.best import EARLY_STOPPING
 from timlet.messages import counted
-from timlet.trainer.feed import Feed
-from timlet.trainer.resuming import Start, data_differences
+from timlet.trainer.fit.feed import Feed
+from timlet.trainer.run.resuming import Start, data_differences
 from timlet.trainer.state import TrainingState
 from timlet.version import NUMERICS
 

@@ -107,7 +107,7 @@ def _samples(network: Network, count: int) -> np.ndarray:
 
 
 def _training(network: Network, settings: TrainingSettings, timer: "Timer | None") -> Callable[[], None]:
-    from timlet.trainer.stepper import Stepper
+    from timlet.trainer.step.stepper import Stepper
 
     copy, frozen = Network.from_snapshot(network.snapshot()), settings.frozen_among([n.name for n in network.nodes])
     stepper = Stepper(copy, settings.optimizer, settings.batch_size, settings.shards, frozen, timer=timer)

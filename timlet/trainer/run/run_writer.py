@@ -10,10 +10,10 @@ from typing import Self
 from timlet.errors import TimletError
 from timlet.messages import say
 from timlet.settings import Count, checked
-from timlet.trainer.boards import EpochBoard
 from timlet.trainer.progress import Epoch
-from timlet.trainer.run_folder import RunFolder
-from timlet.trainer.saving import DEFAULT_KEEP_LAST, Cadence, KeepLast, Shelf
+from timlet.trainer.run.boards import EpochBoard
+from timlet.trainer.run.run_folder import RunFolder
+from timlet.trainer.run.saving import DEFAULT_KEEP_LAST, Cadence, KeepLast, Shelf
 from timlet.trainer.state import TrainingState
 
 

@@ -9,16 +9,16 @@ from timlet.io.level1 import Best
 from timlet.messages import say
 from timlet.network import Evaluation
 from timlet.threads import thread_count
-from timlet.trainer import verdict
-from timlet.trainer.display import Display, scores_text
-from timlet.trainer.failures import explained
-from timlet.trainer.feed import Feed
-from timlet.trainer.loop import Loop
+from timlet.trainer.fit.display import Display, scores_text
+from timlet.trainer.fit.feed import Feed
+from timlet.trainer.fit.loop import Loop
+from timlet.trainer.fit.signals import StopRequests
 from timlet.trainer.progress import Epoch
-from timlet.trainer.resuming import Loaded, check_same_data, take_up
-from timlet.trainer.run_folder import RunFolder
-from timlet.trainer.run_writer import Keeping, RunWriter
-from timlet.trainer.signals import StopRequests
+from timlet.trainer.run import verdict
+from timlet.trainer.run.failures import explained
+from timlet.trainer.run.resuming import Loaded, check_same_data, take_up
+from timlet.trainer.run.run_folder import RunFolder
+from timlet.trainer.run.run_writer import Keeping, RunWriter
 from timlet.trainer.state import TrainingState
 from timlet.version import NUMERICS, __version__
 

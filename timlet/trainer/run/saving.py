@@ -13,7 +13,7 @@ from timlet.io.checkpoint import FILE_NAMES
 from timlet.io.sources import step_folder
 from timlet.messages import say
 from timlet.settings import Count
-from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.run.run_folder import RunFolder
 
 KeepLast: TypeAlias = Annotated[Count | Literal["all"], Meta(description='a whole number from 1, or "all"')]
 DEFAULT_KEEP_LAST = 3

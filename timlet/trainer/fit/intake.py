@@ -13,8 +13,8 @@ from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
 from timlet.settings import spelled
-from timlet.trainer.feed import Feed
-from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.fit.feed import Feed
+from timlet.trainer.run.run_folder import RunFolder
 
 _SOURCES = DataSettings, str, os.PathLike
 

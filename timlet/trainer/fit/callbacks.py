@@ -13,8 +13,8 @@ from timlet.io import Record, Snapshot
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.settings import TypedSettings, checked
+from timlet.trainer.fit.schedules import Rate
 from timlet.trainer.progress import Epoch, Progress
-from timlet.trainer.schedules import Rate
 
 States: TypeAlias = dict[str, dict[str, Any]]  # by the callback's key
 _DEEPEST = 8

@@ -17,7 +17,7 @@ from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
 from timlet.settings import Settings, spelled
-from timlet.trainer.resuming import what_decides
+from timlet.trainer.run.resuming import what_decides
 from timlet.trainer.state import TrainingState
 from timlet.trainer.training_settings import TrainingSettings
 

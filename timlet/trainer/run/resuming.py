@@ -12,9 +12,9 @@ from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
 from timlet.network.graph import connect
 from timlet.network.manifest import describe, parse
-from timlet.trainer.feed import Feed
+from timlet.trainer.fit.feed import Feed
 from timlet.trainer.progress import Progress
-from timlet.trainer.run_folder import RunFolder
+from timlet.trainer.run.run_folder import RunFolder
 from timlet.trainer.state import TrainingState
 from timlet.trainer.training_settings import TrainingSettings
 

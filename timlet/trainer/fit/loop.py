@@ -8,9 +8,9 @@ import numpy as np
 from timlet.io import Record
 from timlet.io.best import EARLY_STOPPING
 from timlet.io.level1 import Best
-from timlet.trainer.callbacks import RunView, hooks
-from timlet.trainer.feed import Feed
-from timlet.trainer.patience import Wait
+from timlet.trainer.fit.callbacks import RunView, hooks
+from timlet.trainer.fit.feed import Feed
+from timlet.trainer.fit.patience import Wait
 from timlet.trainer.progress import Epoch
 from timlet.trainer.state import TrainingState
 

@@ -17,7 +17,7 @@ from timlet.io.checkpoint import is_checkpoint
 from timlet.io.sources import RUN_LOG, checkpoints_of, step_folder
 from timlet.messages import say
 from timlet.trainer.progress import Epoch
-from timlet.trainer.run_lock import locked
+from timlet.trainer.run.run_lock import locked
 
 _METRICS = "metrics.csv"
 T = TypeVar("T")

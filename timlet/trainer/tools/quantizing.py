@@ -22,8 +22,8 @@ from timlet.layers import CostLayer
 from timlet.loading import load_trained
 from timlet.network import Network
 from timlet.settings import Count, checked
-from timlet.trainer.optimizers import Adam
 from timlet.trainer.quantizing_scores import Scores, score_both
+from timlet.trainer.step.optimizers import Adam
 from timlet.trainer.trainer import Trainer
 
 PathLike = str | os.PathLike[str]

@@ -11,7 +11,7 @@ from timlet.errors import TimletError, at
 from timlet.io.commit import new_file
 from timlet.names import number_of_name
 from timlet.spreadsheets import inert_cell
-from timlet.trainer.scoring import Prediction
+from timlet.trainer.tools.scoring import Prediction
 
 _SAMPLE_COLUMNS = ["input", "sample"]
 

@@ -15,8 +15,8 @@ from timlet.network import Network
 from timlet.network.graph import INPUT, check_can_learn
 from timlet.network.plan import Plan
 from timlet.ranks import Team
-from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
-from timlet.trainer.optimizers import Optimizer
+from timlet.trainer.step.batches import Fetch, ShardedBatch, StepParts, WholeBatch
+from timlet.trainer.step.optimizers import Optimizer
 
 
 class Stepper:

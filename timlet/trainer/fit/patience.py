@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from timlet.io.level1 import Counter
 from timlet.settings import MAX_COUNT, Count, Settings
-from timlet.trainer.schedules import Factor, Rate
+from timlet.trainer.fit.schedules import Factor, Rate
 
 _Epochs: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a whole number of epochs, from 0")]
 

@@ -1,0 +1,1 @@
+"""The loop of `fit`: its data, and what steers, shows and stops it."""

@@ -1,0 +1,1 @@
+"""The run's folder: writing it, pruning it, and going on from it."""
