@@ -50,8 +50,8 @@ def trained_bytes(digits):
 @pytest.mark.parametrize("seed", range(25))
 def test_the_thread_count_changes_no_bit(seed):
     results = []
-    for threads in (1, 2, 5):
-        timlet.set_threads(threads)
+    for count in (1, 2, 5):
+        timlet.set_threads(count)
         network, x, y = random_network(np.random.default_rng(seed))
         trainer = timlet.Trainer(network, timlet.Adam(), len(x))
         for _ in range(3):
