@@ -14,11 +14,11 @@ test: .venv/has-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-# PyTorch is large, so only these two fetch it. Without it, the tests that compare against it skip.
+# PyTorch and Keras are large, so only these two fetch them. Without them, the tests that compare against them skip.
 peers: .venv/has-peers
 
-benchmark: peers
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/step.py
+benchmark: .venv/has-benchmarks
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.step
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
