@@ -1,4 +1,4 @@
-"""Small helpers for the user's arrays."""
+"""Checks and conversions of the user's arrays."""
 
 from collections.abc import Iterable, Iterator
 from math import prod

@@ -14,9 +14,10 @@ from timlet.datasets.tables.table import Table
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at, suggest
 from timlet.names import number_of_name
+from timlet.paths import PathLike
 from timlet.rows import Samples
 
-Data: TypeAlias = Dataset | Split | DataSettings | str | os.PathLike[str]
+Data: TypeAlias = Dataset | Split | DataSettings | PathLike
 
 
 def load(source: Any, **options: Any) -> Dataset:
@@ -102,7 +103,7 @@ def is_frame(source: object) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
-def _existing(source: str | os.PathLike[str]) -> Path:
+def _existing(source: PathLike) -> Path:
     path = Path(source).expanduser()
     with at(source):
         if not str(source) or not path.exists():

@@ -1,6 +1,5 @@
 """What a checkpoint holds, and what looks wrong in it."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from timlet.dumps.statistics import ArraySummary, Histogram, histogram, listed, 
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
+from timlet.paths import PathLike
 
 _WORST_SAMPLES = 5
 
@@ -77,7 +77,7 @@ def histogram_of(source: Openable, name: str, bins: int = 10) -> Histogram:
     return histogram(array, summarise(array), bins)
 
 
-def save_array(source: Openable, name: str, path: str | os.PathLike[str]) -> Path:
+def save_array(source: Openable, name: str, path: PathLike) -> Path:
     """Write one array, or a slice of it, as an .npy file."""
     target = Path(path).expanduser()
     if target.suffix.lower() != ".npy":

@@ -1,7 +1,6 @@
 """Write a trace as one file a layer, to hold against what a device computes."""
 
 import csv
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +16,7 @@ from timlet.io.opening import Openable, open_stored
 from timlet.io.stored import Stored
 from timlet.io.text import TextWriter
 from timlet.messages import shape_text
+from timlet.paths import PathLike
 from timlet.spreadsheets import inert_cell
 
 FORMS = {"npy": ".npy", "raw": ".bin", "raw-chw": ".bin", "text": ".txt", "tidl": ".bin"}
@@ -27,7 +27,7 @@ _COLUMNS = ["file", "layer", "dtype", "shape", "order"]
 
 def write_layer_files(
     source: Openable,
-    folder: str | os.PathLike[str],
+    folder: PathLike,
     form: str = "npy",
     *,
     float_format: str | None = None,
@@ -59,7 +59,7 @@ def write_layer_files(
     return target
 
 
-def check_destination(folder: str | os.PathLike[str], form: str) -> None:
+def check_destination(folder: PathLike, form: str) -> None:
     """Only a folder of such files is replaced, and only if nothing has been added to it."""
     if form not in FORMS:
         raise TimletError(f"there is no form of layer files called {form!r}; {suggest(form, FORMS)}")

@@ -1,15 +1,15 @@
 """One HTML page about a run or a checkpoint."""
 
-import os
 from pathlib import Path
 
 from timlet.errors import TimletError, at
 from timlet.extras import needs_extra
 from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
+from timlet.paths import PathLike
 
 
-def report(source: Openable, out: str | os.PathLike[str] | None = None) -> Path:
+def report(source: Openable, out: PathLike | None = None) -> Path:
     """Write a page that needs no network: by default report.html in a run, or NAME-report.html beside a checkpoint."""
     with needs_extra("report"):
         from timlet.dumps.page.document import render

@@ -1,7 +1,6 @@
 """Whether checkpoints still hold what was written."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from timlet.errors import DamageError
 from timlet.io.checkpoint import VanishedError
 from timlet.io.opening import open_one
 from timlet.io.sources import locate
+from timlet.paths import PathLike
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Verdict:
     damage: str | None = None
 
 
-def verify(path: str | os.PathLike[str]) -> list[Verdict]:
+def verify(path: PathLike) -> list[Verdict]:
     """Check level 1's digest and every array's checksum, for a checkpoint or for each one in a run."""
     verdicts: list[Verdict] = []
     while not verdicts:  # a run that is training may prune all that were listed, once it has newer ones

@@ -2,7 +2,6 @@
 
 import io as streams
 import json
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from timlet.io.snapshot import checked_level
 from timlet.io.sources import Which
 from timlet.loading import load_trained
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import spelled
 
 
@@ -49,7 +49,7 @@ class Format:
     suffixes: tuple[str, ...] = ()
 
 
-def export(source: io.Source | Network, path: str | os.PathLike[str], to: str | None = None, level: int = 2) -> Export:
+def export(source: io.Source | Network, path: PathLike, to: str | None = None, level: int = 2) -> Export:
     """Write `source` in the format `to`, by default the one that the path's suffix names.
 
     Only level 3 holds samples. It is for the formats that are plain arrays, and never the default.

@@ -1,6 +1,5 @@
 """Read another framework's model file into a network."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from timlet.interop.building.steps import Array, Draft
 from timlet.interop.refusals import well_formed
 from timlet.messages import say
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import spelled
 
 _PICKLED = (
@@ -25,9 +25,9 @@ _PICKLED = (
 
 
 def import_model(
-    path: str | os.PathLike[str],
+    path: PathLike,
     *,
-    recipe: str | os.PathLike[str] | None = None,
+    recipe: PathLike | None = None,
     mean: ArrayLike | None = None,
     scale: ArrayLike | None = None,
     std: ArrayLike | None = None,
@@ -71,9 +71,7 @@ def _numbers(key: str, values: ArrayLike | None, default: float) -> Array:
     return numbers
 
 
-def _read(
-    path: Path, recipe: str | os.PathLike[str] | None, input_shape: Sequence[int] | None, output: str | None
-) -> Draft:
+def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None, output: str | None) -> Draft:
     """A file is known by what it starts with, whatever it is called."""
     from timlet.interop import weights_alone  # the readers would slow the start of every command
     from timlet.interop.containers import open_hdf5, open_zip

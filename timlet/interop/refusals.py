@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from timlet.errors import TimletError
+from timlet.names import some_of
 
 _NAMES_SHOWN = 5
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -41,7 +42,9 @@ class Refusals:
 
     def raise_any(self) -> None:
         if self._places:
-            listed = "; ".join(f"{what} (at {_some(list(places))})" for what, places in self._places.items())
+            listed = "; ".join(
+                f"{what} (at {some_of(list(places), _NAMES_SHOWN)})" for what, places in self._places.items()
+            )
             raise UnsupportedError(f"can't {self._verb} {listed}")
 
 
@@ -52,8 +55,3 @@ def well_formed() -> Iterator[None]:
         yield
     except _SIGNS_OF_DAMAGE as error:
         raise TimletError(f"the file is damaged or breaks its format ({type(error).__name__}: {error})") from error
-
-
-def _some(names: list[str]) -> str:
-    rest = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + rest

@@ -1,11 +1,10 @@
 """Files that hold weights but no layers: safetensors from a PyTorch state_dict, and Caffe's HDF5."""
 
 import json
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +16,8 @@ from timlet.interop.filling import Modules, fill_channels_first, fill_exactly
 from timlet.messages import say
 from timlet.network import Network
 from timlet.network.manifest import parse
+from timlet.paths import PathLike
 from timlet.settings import spelled
-
-Recipe: TypeAlias = str | os.PathLike[str]
 
 MANIFEST_KEY = "timlet"
 _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe
@@ -27,7 +25,7 @@ _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4",
 _PYTORCH_SLOTS = {"running_mean": "mean", "running_var": "variance"}
 
 
-def from_safetensors(path: Path, recipe: Recipe | None) -> Draft:
+def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
     import safetensors
 
     try:
@@ -47,7 +45,7 @@ def from_safetensors(path: Path, recipe: Recipe | None) -> Draft:
     return fill_channels_first(_network(recipe, "PyTorch"), modules)
 
 
-def from_caffe(file: Hdf5, recipe: Recipe | None) -> Draft:
+def from_caffe(file: Hdf5, recipe: PathLike | None) -> Draft:
     blobs: dict[str, dict[int, Array]] = defaultdict(dict)
     for path, item in file.items.items():
         if (match := re.fullmatch(r"data/(.+)/(\d+)", path)) and hasattr(item, "dtype"):
@@ -75,7 +73,7 @@ def _array(name: str, entry: dict[str, Any]) -> Array:
     return np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
 
 
-def _network(recipe: Recipe | None, maker: str) -> Network:
+def _network(recipe: PathLike | None, maker: str) -> Network:
     """Keys that the recipe leaves out mean what they mean to the weights' maker, where its defaults are not ours."""
     if recipe is None:
         raise TimletError("this file holds weights alone; give the layers with --recipe")

@@ -16,6 +16,7 @@ from timlet.io.levels import file_name, read_arrays, write_arrays
 from timlet.io.recipe import read_text
 from timlet.io.snapshot import Manifest, Record, Snapshot
 from timlet.io.text import TextWriter
+from timlet.paths import PathLike
 
 STEP_NAME = re.compile(r"step-([0-9]+)")
 FILE_NAMES = {file_name(level) for level in (1, 2, 3)}
@@ -41,7 +42,7 @@ def is_checkpoint(folder: Path) -> bool:
 
 def write(
     snapshot: Snapshot,
-    path: str | os.PathLike[str],
+    path: PathLike,
     float_format: str | None = None,
     int_format: str | None = None,
     *,

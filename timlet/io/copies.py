@@ -1,7 +1,6 @@
 """Copy a checkpoint at some level, to a folder or to an HDF5 file. No layer's code is needed."""
 
 import contextlib
-import os
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +14,16 @@ from timlet.io.levels import IndexEntry, file_name
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Snapshot, checked_level
 from timlet.io.sources import Source, read
+from timlet.paths import PathLike
 
 
-def copy_checkpoint(source: Source, path: str | os.PathLike[str], level: int | None = 2) -> Path:
+def copy_checkpoint(source: Source, path: PathLike, level: int | None = 2) -> Path:
     """Write a folder. At the source's own level, which None means, its files have the original's bytes."""
     snapshot = _cut(source, level, path)
     return write(snapshot, path, text=_level1(snapshot))
 
 
-def export_hdf5(source: Source, path: str | os.PathLike[str], level: int | None = 2) -> Path:
+def export_hdf5(source: Source, path: PathLike, level: int | None = 2) -> Path:
     """Write one HDF5 file. It may replace another such file, but nothing else."""
     snapshot, target = _cut(source, level, path), Path(path).expanduser()
     if target.is_dir() or (target.exists() and target.stat().st_size and not _is_replaceable(target)):
@@ -39,7 +39,7 @@ def _is_replaceable(path: Path) -> bool:
     return False
 
 
-def _cut(source: Source, level: int | None, target: str | os.PathLike[str]) -> Snapshot:
+def _cut(source: Source, level: int | None, target: PathLike) -> Snapshot:
     snapshot = read(source, 3 if level is None else checked_level(level), "last" if level == 3 else None)
     if snapshot.path and Path(target).expanduser().resolve() == snapshot.path.resolve():
         raise TimletError(f"{target}: the copy would replace its own source; give it another name")

@@ -1,6 +1,5 @@
 """Read a level-1 file as people write it by hand."""
 
-import os
 import re
 from io import TextIOWrapper
 from itertools import chain, islice
@@ -12,6 +11,7 @@ import tomli  # the standard library's parser, but compiled. Parsing is most of 
 from timlet.errors import TimletError, at
 from timlet.io.levels import file_name
 from timlet.io.snapshot import Manifest
+from timlet.paths import PathLike
 from timlet.settings import known_keys
 
 MAX_CHARACTERS = 32 << 20
@@ -64,7 +64,7 @@ def parse_toml(text: str) -> Manifest:
     return tables
 
 
-def read_recipe(path: str | os.PathLike[str]) -> Manifest:
+def read_recipe(path: PathLike) -> Manifest:
     """The tables of a recipe. A checkpoint's level 1 serves too, edited or not; its state and index are left out."""
     with at(path):
         file = Path(path).expanduser()

@@ -14,9 +14,10 @@ from timlet.io.hdf5 import is_hdf5, open_hdf5
 from timlet.io.levels import file_name
 from timlet.io.snapshot import Manifest, Snapshot, checked_level
 from timlet.messages import say
+from timlet.paths import PathLike
 
 RUN_LOG = "log.jsonl"
-Source: TypeAlias = str | os.PathLike[str] | Snapshot
+Source: TypeAlias = PathLike | Snapshot
 Which: TypeAlias = Literal["best", "last"] | None
 T = TypeVar("T")
 
@@ -32,19 +33,19 @@ def checkpoints_of(run: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), run / match[0]) for match in found if match))
 
 
-def is_run(path: str | os.PathLike[str]) -> bool:
+def is_run(path: PathLike) -> bool:
     folder = Path(path).expanduser()
     with at(path):
         return folder.is_dir() and not is_checkpoint(folder) and bool(checkpoints_of(folder))
 
 
-def is_recipe(path: str | os.PathLike[str]) -> bool:
+def is_recipe(path: PathLike) -> bool:
     file = Path(path).expanduser()
     with at(path):
         return not is_hdf5(file) if file.is_file() else file.suffix == ".toml" and not file.exists()
 
 
-def locate(path: str | os.PathLike[str]) -> list[Path]:
+def locate(path: PathLike) -> list[Path]:
     """The checkpoint at a path, or all those of the run there, oldest first."""
     with at(path):
         folder = commit.committed(Path(path).expanduser())
@@ -70,7 +71,7 @@ def locate(path: str | os.PathLike[str]) -> list[Path]:
     return found
 
 
-def choose(path: str | os.PathLike[str], open_one: Callable[[Path], T]) -> T:
+def choose(path: PathLike, open_one: Callable[[Path], T]) -> T:
     """What `open_one` makes of the checkpoint at a path, or of the newest in the run there that it finds sound."""
     if not is_run(path):
         return open_one(locate(path)[0])
@@ -107,7 +108,7 @@ def _read_one(path: Path, up_to: int) -> Snapshot:
     return open_hdf5(path, up_to).snapshot() if path.is_file() else read_checkpoint(path, up_to)
 
 
-def _newest_sound(run: str | os.PathLike[str], open_one: Callable[[Path], T]) -> T:
+def _newest_sound(run: PathLike, open_one: Callable[[Path], T]) -> T:
     skipped: list[DamageError] = []
     for folder in reversed(locate(run)):
         try:

@@ -1,4 +1,3 @@
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -25,6 +24,7 @@ from timlet.network.manifest import NetworkSettings, ScalingRule, describe, pars
 from timlet.network.parameters import Storage, level2_of
 from timlet.network.scaling import Scaling
 from timlet.network.summary import Summary, summarise
+from timlet.paths import PathLike
 from timlet.rows import Samples, reshaped
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class Network:
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        path: PathLike,
         level: int = 2,
         *,
         float_format: str | None = None,

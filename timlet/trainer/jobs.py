@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from timlet import io
 from timlet.datasets import Data
@@ -14,13 +14,12 @@ from timlet.io.levels import file_name
 from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
 from timlet.messages import say
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import checked, spelled
 from timlet.trainer.fit import intake
 from timlet.trainer.fit.fitting import FitResult
 from timlet.trainer.trainer import Trainer
 from timlet.trainer.training_settings import TrainingSettings
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def train(

@@ -1,4 +1,3 @@
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from timlet.datasets import Augment, Data
 from timlet.errors import DivergedError, TimletError
 from timlet.messages import say
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import Count, checked
 from timlet.trainer.fine_tuning import Transfer, load_parameters
 from timlet.trainer.fit import intake
@@ -43,7 +43,7 @@ class Trainer:
         network: Network,
         optimizer: Optimizer,
         batch_size: int = 64,
-        run_dir: str | os.PathLike[str] | None = None,
+        run_dir: PathLike | None = None,
         *,
         epochs: int | None = None,
         shards: int = 1,
@@ -76,7 +76,7 @@ class Trainer:
     def load(
         cls,
         source: io.Source,
-        run_dir: str | os.PathLike[str] | None = None,
+        run_dir: PathLike | None = None,
         *,
         changes: Mapping[str, Any] | None = None,
     ) -> Self:
@@ -103,7 +103,7 @@ class Trainer:
         return self._run_dir and RunFolder(self._run_dir).path
 
     @run_dir.setter
-    def run_dir(self, path: str | os.PathLike[str] | None) -> None:
+    def run_dir(self, path: PathLike | None) -> None:
         if path == "":
             raise TimletError("the name of the run's folder is empty")
         self._run_dir = None if path is None else Path(path).expanduser().absolute()
@@ -196,7 +196,7 @@ class Trainer:
 
     def save(
         self,
-        path: str | os.PathLike[str],
+        path: PathLike,
         level: int = 3,
         *,
         float_format: str | None = None,

@@ -12,6 +12,7 @@ from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import spelled
 from timlet.trainer.fit.feed import Feed
 from timlet.trainer.run.run_folder import RunFolder
@@ -19,7 +20,7 @@ from timlet.trainer.run.run_folder import RunFolder
 _SOURCES = DataSettings, str, os.PathLike
 
 
-def recipe_data(recipe: str | os.PathLike[str], manifest: Manifest, data: Any) -> tuple[Manifest, Any]:
+def recipe_data(recipe: PathLike, manifest: Manifest, data: Any) -> tuple[Manifest, Any]:
     """The recipe with its input_shape filled in, and its data. What `data` says overrides [data]."""
     with at(f"{recipe}: [data]"):
         written = DataSettings.from_table(manifest.get("data", {})).starting_from(Path(recipe).expanduser().parent)
@@ -69,7 +70,7 @@ def feed_for(
     return Feed(dataset, network, needs_validation, augment)
 
 
-def _as_settings(source: DataSettings | str | os.PathLike[str] | None) -> DataSettings:
+def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:
     if isinstance(source, os.PathLike):  # a path is never a data set's name
         return DataSettings(f"./{source}" if name_of(os.fspath(source)) else os.fspath(source))
     return source if isinstance(source, DataSettings) else DataSettings(source)

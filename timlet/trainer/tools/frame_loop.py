@@ -21,9 +21,8 @@ from timlet.io.frames import FrameFile, Mismatch, compare_frame
 from timlet.io.hdf5 import is_hdf5
 from timlet.loading import load_trained
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import Count, checked
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Predictions as rows of a table, and as a CSV file."""
 
 import csv
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 from timlet.errors import TimletError, at
 from timlet.io.commit import new_file
 from timlet.names import number_of_name
+from timlet.paths import PathLike
 from timlet.spreadsheets import inert_cell
 from timlet.trainer.tools.scoring import Prediction
 
@@ -24,7 +24,7 @@ def rows_of(prediction: Prediction) -> Iterator[tuple[str, tuple[int, ...], str 
         yield file, place, None if classes is None else str(classes[index]), list(outputs[index].flat)
 
 
-def write_csv(predictions: Sequence[Prediction], path: str | os.PathLike[str]) -> int:
+def write_csv(predictions: Sequence[Prediction], path: PathLike) -> int:
     """One row for each sample or pixel, with its class and every output. Returns how many rows there are."""
     target, count = Path(path).expanduser(), 0
     with at(path):

@@ -1,7 +1,6 @@
 """Trace chosen samples through a checkpoint's network: the command `dump`."""
 
 import contextlib
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -23,6 +22,7 @@ from timlet.layers.base import CostLayer
 from timlet.loading import load_trained
 from timlet.messages import counted
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.trainer.training_settings import TrainingSettings
 
 Mode: TypeAlias = Literal["inference", "training"]
@@ -33,7 +33,7 @@ _DEFAULT_SAMPLES = 16
 def dump(
     source: io.Source | Network,
     data: Data,
-    out: str | os.PathLike[str],
+    out: PathLike,
     *,
     split: str | None = None,
     pick: Iterable[int] | None = None,
