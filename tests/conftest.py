@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import timlet
+from timlet.cli import main
 from timlet.datasets.named import DEBIAN_FASHION_MNIST
 from timlet.kernels.runtime import machine_code
 
@@ -36,10 +37,44 @@ def digits():
     return timlet.datasets.load("digits")
 
 
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs a line, or a list of words, in a terminal of 80 columns, and gives what it printed."""
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def run(line, status=0):
+        capsys.readouterr()
+        try:
+            returned = main(line.split() if isinstance(line, str) else list(map(str, line)))
+        except SystemExit as stop:
+            returned = stop.code
+        printed = capsys.readouterr()
+        assert returned == status, printed
+        return printed
+
+    return run
+
+
+def _peer(name):
+    return pytest.importorskip(name, reason=f"{name} is not installed; `make peers` installs it")
+
+
 @pytest.fixture(scope="session")
-def twin():
-    torch = pytest.importorskip("torch", reason="PyTorch is not installed; `make peers` installs it")
-    torch.set_num_threads(1)
+def torch():
+    module = _peer("torch")
+    module.set_num_threads(1)
+    return module
+
+
+@pytest.fixture(scope="session")
+def keras(torch):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERAS_BACKEND", "torch")
+        return _peer("keras")
+
+
+@pytest.fixture(scope="session")
+def twin(torch):
     from tests import torch_twin
 
     return torch_twin

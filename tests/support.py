@@ -1,7 +1,8 @@
-"""Networks and small helpers that many tests share."""
+"""Networks, checks and child processes that many tests share."""
 
 import gzip
 import os
+import re
 import subprocess
 import sys
 import time
@@ -27,6 +28,10 @@ def small_network(**options):
 def small_trainer(run_dir=None, optimizer=None, batch_size=100, **options):
     """On `digits`, an epoch is 13 steps, and the last has 61 samples."""
     return timlet.Trainer(small_network(**options), optimizer or timlet.Adam(0.01), batch_size, run_dir)
+
+
+def code_blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def newest(run):

@@ -1,6 +1,5 @@
 """What the README, the docs and examples/ tell people to run."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,11 +7,7 @@ from pathlib import Path
 import pytest
 
 import timlet
-from tests.support import DIGITS_RECIPE, ROOT, files_of, python
-
-
-def code_blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+from tests.support import DIGITS_RECIPE, ROOT, code_blocks, files_of, python
 
 
 def test_the_demo():

@@ -106,9 +106,6 @@ class Twin(nn.Module):
         )
 
 
-torch_twin = Twin
-
-
 def _function(layer, shape):
     match layer:
         case L.Conv2D() | L.DepthwiseConv2D():

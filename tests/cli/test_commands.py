@@ -11,22 +11,7 @@ import pytest
 import timlet
 from tests.support import DIGITS_RECIPE, assert_same_end, files_of, flip_bit, newest, write_idx
 from timlet import layers as L
-from timlet.cli import AREAS, main
-
-
-@pytest.fixture
-def command(capsys):
-    def run(line, status=0):
-        capsys.readouterr()
-        try:
-            returned = main(line.split())
-        except SystemExit as stop:
-            returned = stop.code
-        printed = capsys.readouterr()
-        assert returned == status, printed
-        return printed
-
-    return run
+from timlet.cli import AREAS
 
 
 @pytest.fixture

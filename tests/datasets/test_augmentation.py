@@ -120,10 +120,10 @@ def test_what_doesnt_suit_the_input_is_refused(augment, shape, message):
         augmented(augment, np.zeros(shape))
 
 
-def test_an_augmented_run_resumes_exactly_and_validates_on_plain_samples(cli):
+def test_an_augmented_run_resumes_exactly_and_validates_on_plain_samples(command):
     Path("r.toml").write_text(DIGITS_RECIPE.read_text().replace("[training]", f"[training]\n{EVERYTHING}"))
-    cli("train r.toml --epochs 2 --out whole --save-every 17 --keep-last all")
-    cli("resume whole/step-00000051 --out branch")
+    command("train r.toml --epochs 2 --out whole --save-every 17 --keep-last all")
+    command("resume whole/step-00000051 --out branch")
     assert_same_end("whole", "branch")
     history = timlet.Trainer.load("whole").history
     assert timlet.evaluate("whole", "digits", "validation")[1].cost == pytest.approx(history[-1].validation_cost)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.test_examples import code_blocks
+from tests.support import code_blocks
 from timlet.datasets import Augment
 
 
@@ -16,10 +16,10 @@ def penguins(real_files):
     pd.read_csv("penguins.csv").iloc[[0, -1], :0:-1].to_csv("new.csv", index=False)
 
 
-def test_the_commands_for_tables(cli, penguins):
+def test_the_commands_for_tables(command, penguins):
     Path("penguins.toml").write_text(code_blocks("docs/tables.md", "toml")[0])
     for line in code_blocks("docs/tables.md", "sh")[0].splitlines():
-        cli(line.removeprefix("timlet ").partition("#")[0])
+        command(line.removeprefix("timlet ").partition("#")[0])
     assert pd.read_csv("answers.csv")["prediction"].tolist() == ["Adelie", "Chinstrap"]
 
 

@@ -92,22 +92,23 @@ def test_litter_is_not_data_and_other_files_are_counted(capsys):
     )
 
 
-def test_classes_match_by_name_across_splits(cli):
+def test_classes_match_by_name_across_splits(command):
     write_classes("set/Train")
     write_classes("set/valid", ["red"], 2)
     write_classes("set/test", ["green", "red"], 3)
     write_recipe(3, more="[network]\ninput_shape = [4, 6, 3]\n")
-    assert "test accuracy 1.0000" in cli("train r.toml --data set --resize crop").out
+    assert "test accuracy 1.0000" in command("train r.toml --data set --resize crop").out
     assert timlet.load("runs/r").settings.encoding.image == ImageForm(4, 6, "RGB", "crop")
     assert timlet.evaluate("runs/r", "set/test")[1].confusion == [[0, 0, 0], [0, 3, 0], [0, 0, 3]]
     assert timlet.evaluate("runs/r", "set/valid")[1].confusion == [[0, 0, 0], [0, 0, 0], [0, 0, 2]]
-    lines = cli("predict runs/r set/test/green/0.png set/valid").out.splitlines()
+    lines = command("predict runs/r set/test/green/0.png set/valid").out.splitlines()
     assert [line.split()[:2] for line in lines] == [
         ["set/test/green/0.png", "green"], ["set/valid/red/0.png", "red"], ["set/valid/red/1.JPG", "red"],
     ]  # fmt: skip
     Path("set/test/red").rename("set/test/rose")
     assert (
-        "set/test/rose/0.png has the label 'rose', but the classes are" in cli("train r.toml --data set --out b", 2).err
+        "set/test/rose/0.png has the label 'rose', but the classes are"
+        in command("train r.toml --data set --out b", 2).err
     )
 
 

@@ -147,10 +147,10 @@ def test_tallies_of_runs_of_batches_join_to_the_same_bits(cost):
     assert parts[0].result() == whole.result()
 
 
-def test_many_classes_show_their_largest_mistakes(cli):
+def test_many_classes_show_their_largest_mistakes(command):
     timlet.Network([L.SoftmaxCost()], [30]).save("saved")
     np.savez("d.npz", x=np.eye(30)[[0, 1, 2, 2]], y=[0, 5, 7, 7])
-    assert [line.split() for line in cli("eval saved --data d.npz").out.splitlines()[-2:]] == [
+    assert [line.split() for line in command("eval saved --data d.npz").out.splitlines()[-2:]] == [
         ["7", "2", "2"],
         ["5", "1", "1"],
     ]

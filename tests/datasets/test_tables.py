@@ -33,11 +33,11 @@ def network(frame):
     return trained(datasets.load("fruit.csv", label="kind", ignore="price"), 3, epochs=5)
 
 
-def test_penguins_reach_95_percent_on_the_held_out_rows(cli, real_files):
+def test_penguins_reach_95_percent_on_the_held_out_rows(command, real_files):
     write_recipe(3)
     Path("penguins.csv").symlink_to(real_files / "data" / "penguins.csv")
-    assert "filled 19 missing cells" in cli("train r.toml --data penguins.csv --label species").err
-    scores = json.loads(cli("eval runs/r --data penguins.csv --json").out)
+    assert "filled 19 missing cells" in command("train r.toml --data penguins.csv --label species").err
+    scores = json.loads(command("eval runs/r --data penguins.csv --json").out)
     assert (scores["split"], scores["samples"]) == ("validation", 69)
     assert scores["accuracy"] >= 0.95
 
@@ -87,15 +87,15 @@ def test_a_new_table_that_doesnt_fit_is_refused(network, frame):
         timlet.evaluate(network, "fruit.csv", label="size")
 
 
-def test_eval_says_which_rows_it_scored(cli, network, frame):
+def test_eval_says_which_rows_it_scored(command, network, frame):
     network.save("saved")
     assert (
         "on 40 samples of the validation split, which training held out of the 200"
-        in cli("eval saved --data fruit.csv").out
+        in command("eval saved --data fruit.csv").out
     )
-    assert "on 160 samples of the train split" in cli("eval saved --data fruit.csv --split train").out
+    assert "on 160 samples of the train split" in command("eval saved --data fruit.csv --split train").out
     frame.assign(size=frame["size"] + 0.01).to_csv("other.csv")
-    assert "on 200 samples: all of " in cli("eval saved --data other.csv").out
+    assert "on 200 samples: all of " in command("eval saved --data other.csv").out
     assert timlet.evaluate(network, datasets.load(frame))[1].samples == 40
 
 
@@ -123,14 +123,14 @@ def test_only_what_counts_rows_or_is_named_so_is_an_id():
     assert datasets.load(table[["n", "label"]]).input_shape == (1,)
 
 
-def test_the_cost_layer_decides_what_the_label_is(cli, frame):
+def test_the_cost_layer_decides_what_the_label_is(command, frame):
     write_recipe(1, "mean_squared_error", '[data]\nsource = "fruit.csv"\nlabel = "price"\n')
-    cli("train r.toml")
-    assert json.loads(cli("eval runs/r --data fruit.csv --json").out)["mean_absolute_error"] < 30
-    assert float(cli("predict runs/r fruit.csv").out.split()[1]) == pytest.approx(frame["price"][0], abs=50)
-    assert "the labels must be numbers, but they are text" in cli("train r.toml --label kind --out a", 2).err
+    command("train r.toml")
+    assert json.loads(command("eval runs/r --data fruit.csv --json").out)["mean_absolute_error"] < 30
+    assert float(command("predict runs/r fruit.csv").out.split()[1]) == pytest.approx(frame["price"][0], abs=50)
+    assert "the labels must be numbers, but they are text" in command("train r.toml --label kind --out a", 2).err
     write_recipe(3)
-    assert "fruit.csv: line 2 has the label" in cli("train r.toml --data fruit.csv --label price --out b", 2).err
+    assert "fruit.csv: line 2 has the label" in command("train r.toml --data fruit.csv --label price --out b", 2).err
 
 
 def test_several_columns_of_labels_name_the_outputs(frame):
@@ -138,23 +138,23 @@ def test_several_columns_of_labels_name_the_outputs(frame):
     assert trained(data, 2, L.MeanSquaredError()).classes == ["price", "size"]
 
 
-def test_a_lone_sigmoid_answers_with_the_two_classes(cli, frame):
+def test_a_lone_sigmoid_answers_with_the_two_classes(command, frame):
     frame.assign(kind=np.where(frame["colour"] == "red", "yes", "no")).to_csv("t.csv", index=False)
     trained(datasets.load("t.csv", label="kind"), 1, L.SigmoidCost(), epochs=5).save("saved")
     assert timlet.predict("saved", "t.csv")[0].classes.tolist() == pd.read_csv("t.csv")["kind"].tolist()
-    assert "label \\ predicted      no    yes" in cli("eval saved --data t.csv").out
+    assert "label \\ predicted      no    yes" in command("eval saved --data t.csv").out
 
 
-def test_a_run_on_a_table_resumes_with_its_options(cli, frame):
+def test_a_run_on_a_table_resumes_with_its_options(command, frame):
     write_recipe(3)
     frame[:30].to_csv("check.csv", index=False)
     options = "--data fruit.csv --label kind --ignore price --test check.csv --hold-out 0.1 --split-seed 4"
-    cli(f"train r.toml {options} --out whole --epochs 3")
-    cli(f"train r.toml {options} --out run --epochs 1")
-    assert "test accuracy" in cli("resume run --epochs 2").out
+    command(f"train r.toml {options} --out whole --epochs 3")
+    command(f"train r.toml {options} --out run --epochs 1")
+    assert "test accuracy" in command("resume run --epochs 2").out
     Path("fruit.csv").rename("moved.csv")
-    assert "no longer at" in cli("resume run --epochs 3", 2).err
-    cli("resume run --epochs 3 --data moved.csv")
+    assert "no longer at" in command("resume run --epochs 3", 2).err
+    command("resume run --epochs 3 --data moved.csv")
     assert_same_end("whole", "run")
     assert ".csv" not in (newest("run") / "level1.toml").read_text()
 
@@ -172,18 +172,18 @@ def test_a_folder_of_tables_has_splits_and_its_test_table_may_lack_labels(frame,
     assert "the test split has no labels" in capsys.readouterr().err
 
 
-def test_predictions_as_csv(cli, frame):
+def test_predictions_as_csv(command, frame):
     frame.assign(kind=frame["kind"].replace({"berry": "=1+1", "lime": "-1"})).to_csv("t.csv", index=False)
     trained(datasets.load("t.csv", label="kind"), 3).save("saved")
     for _ in range(2):
-        assert cli("predict saved t.csv --out p.csv").out == ""
+        assert command("predict saved t.csv --out p.csv").out == ""
     with Path("p.csv").open(newline="") as file:
         header, *rows = csv.reader(file)
     assert header == ["input", "sample", "prediction", "-1", "'=1+1", "melon"]
     outputs = timlet.predict("saved", "t.csv")[0].outputs
     assert np.array_equal(np.array([row[3:] for row in rows], np.float32), outputs)
     assert [row[:3] for row in rows] == [["t.csv", str(n), header[3 + c]] for n, c in enumerate(outputs.argmax(1))]
-    assert "left alone" in cli("predict saved t.csv --out t.csv", 2).err
+    assert "left alone" in command("predict saved t.csv --out t.csv", 2).err
 
 
 def test_nothing_is_learned_for_a_network_that_was_not_trained_on_a_table():

@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import timlet
-from tests.interop.helpers import node, write_model
+from tests.interop.support import node, write_model
 from tests.support import small_network
 from timlet import TimletError
 

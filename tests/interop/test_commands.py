@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, node, runtime_outputs, types_of, write_model
+from tests.interop.support import assert_close, node, runtime_outputs, types_of, write_model
 from tests.support import assert_same_files, small_network, small_trainer
 from timlet import TimletError
 from timlet import layers as L
@@ -17,11 +17,10 @@ from timlet.cli import main
 
 
 @pytest.fixture
-def run(capsys):
+def run(command):
     def run(line, status=0):
-        capsys.readouterr()
-        assert main(line.split()) == status
-        return capsys.readouterr().err if status else capsys.readouterr().out
+        printed = command(line, status)
+        return printed.err if status else printed.out
 
     write_model([node("MatMul", "x,w", "y")], ["N", 2], w=np.eye(2))
     return run

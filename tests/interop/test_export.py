@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import timlet
-from tests.interop.helpers import assert_close, imported_outputs, runtime_outputs
+from tests.interop.support import assert_close, imported_outputs, runtime_outputs
 from tests.support import files_of, small_network, small_trainer
 from timlet import TimletError
 from timlet import layers as L

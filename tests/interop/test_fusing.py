@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, imported_outputs, node, runtime_outputs, types_of, write_model
+from tests.interop.support import assert_close, imported_outputs, node, runtime_outputs, types_of, write_model
 from timlet import TimletError
 
 X = np.random.default_rng(0).normal(size=(3, 4, 4)).astype(np.float32)

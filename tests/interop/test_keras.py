@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, types_of
+from tests.interop.support import assert_close, types_of
 from timlet import TimletError
 
 pytestmark = pytest.mark.filterwarnings("ignore:::keras", "ignore:::torch", "ignore::DeprecationWarning")

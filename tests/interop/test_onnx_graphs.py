@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, imported_outputs, node, runtime_outputs, types_of, write_model
+from tests.interop.support import assert_close, imported_outputs, node, runtime_outputs, types_of, write_model
 from timlet import TimletError
 
 normal = np.random.default_rng(0).standard_normal

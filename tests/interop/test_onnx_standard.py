@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend.test.case import node as standard
 
-from tests.interop.helpers import imported_outputs, node
+from tests.interop.support import imported_outputs, node
 from tests.support import ROOT
 from timlet import TimletError
 from timlet.interop.onnx.operators import OPERATORS

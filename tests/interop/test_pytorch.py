@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, imported_outputs, types_of
+from tests.interop.support import assert_close, imported_outputs, types_of
 from timlet import TimletError
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters warn about themselves

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import timlet
-from tests.interop.helpers import assert_close, runtime_outputs, types_of
+from tests.interop.support import assert_close, runtime_outputs, types_of
 from tests.support import ROOT, python
 from timlet import layers as L
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import python, random_network, small_network
+from tests.random_networks import random_network
+from tests.support import python, small_network
 from timlet import TimletError
 from timlet import layers as L
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, code_blocks
 from timlet.cli import main
 
 
@@ -16,17 +16,13 @@ def _examples():
     Path("examples").symlink_to(ROOT / "examples")
 
 
-def blocks(page, language):
-    return "".join(re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
-
-
 def words(text):
     """Figures may change with the kernels' rounding, and the spacing with them."""
     return re.sub(r"[\s-]+", " ", re.sub(r"(?<![a-z])\d[\d.,]*(e[+-]?\d+)?", "#", text)).strip()
 
 
 def test_the_three_cases(capsys):
-    steps = re.split(r"^\$ ", blocks("debugging.md", "console"), flags=re.MULTILINE)[1:]
+    steps = re.split(r"^\$ ", "".join(code_blocks("docs/debugging.md", "console")), flags=re.MULTILINE)[1:]
     assert len(steps) > 10
     for line, _, shown in (step.partition("\n") for step in steps):
         if line.startswith("sed"):
@@ -38,6 +34,6 @@ def test_the_three_cases(capsys):
 
 
 def test_the_references_commands(command):
-    for line in blocks("dumps.md", "sh").splitlines():
+    for line in "".join(code_blocks("docs/dumps.md", "sh")).splitlines():
         command(shlex.split(line)[1:])
     assert Path("four-layers/conv1.bin").stat().st_size == 4 * 32 * 8 * 8 * 4

@@ -12,20 +12,14 @@ import timlet
 from tests.support import assert_same_end, files_of, flip_bit, newest, small_trainer
 from timlet import TimletError
 from timlet import layers as L
-from timlet.cli import main
 from timlet.io import sources
 from timlet.trainer import CosineSchedule, StepSchedule
 from timlet.trainer.run import verdict
 
 
 @pytest.fixture
-def resume(capsys):
-    def run(words="", status=0):
-        capsys.readouterr()
-        assert main(f"resume run --quiet {words}".split()) == status
-        return capsys.readouterr().err
-
-    return run
+def resume(command):
+    return lambda words="", status=0: command(f"resume run --quiet {words}", status).err
 
 
 def stopped_run(digits, **keys):
