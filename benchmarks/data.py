@@ -1,14 +1,12 @@
 """Time the reading and the augmenting of data. The contenders take turns, and the ratios come from one run.
 
-python benchmarks/data.py csv [--rows N]           a table, against pandas, and against a tenth of its rows
-python benchmarks/data.py stream [--gigabytes G]   training from .npy and HDF5 files, against the same data in memory
-python benchmarks/data.py augment [--samples N]    epochs of `fit` with every augmentation, against their bare steps
+python -m benchmarks.data csv [--rows N]           a table, against pandas, and against a tenth of its rows
+python -m benchmarks.data stream [--gigabytes G]   training from .npy and HDF5 files, against the same data in memory
+python -m benchmarks.data augment [--samples N]    epochs of `fit` with every augmentation, against their bare steps
 """
 
-import argparse
 import multiprocessing
 import re
-import statistics
 import tempfile
 import threading
 import time
@@ -20,22 +18,12 @@ import numpy as np
 from tabulate import tabulate
 
 import timlet
+from benchmarks import turns
 from timlet import layers as L
 
 IMAGE = (32, 32, 3)
 LENET = [L.Conv2D(20, 5), L.MaxPool(2), L.Conv2D(50, 5), L.MaxPool(2), L.Dense(500), L.ReLU(), L.Dense(10)]
 SMALL_CNN = [L.Conv2D(16, 3, stride=2), L.ReLU(), L.MaxPool(2), L.Conv2D(32, 3), L.ReLU(), L.Dense(10)]
-
-
-def seconds_in_turn(contenders, rounds):
-    """The median time of each, after a round that warms up."""
-    times = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, run in contenders.items():
-            started = time.perf_counter()
-            run()
-            times[name].append(time.perf_counter() - started)
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 
 def table(a, folder):
@@ -56,7 +44,7 @@ def table(a, folder):
         "timlet": lambda: timlet.datasets.load(whole),
         "timlet, a tenth of the rows": lambda: timlet.datasets.load(tenth),
     }
-    times = seconds_in_turn(contenders, a.rounds)
+    times = turns.seconds(contenders, a.rounds)
     print(tabulate(times.items(), [f"{a.rows:,} rows", "seconds"], floatfmt=".3f"))
     print(f"\ntimlet takes {times['timlet'] / times['pandas']:.2f} times pandas' time (the aim is at most 1.5)")
     print(f"ten times the rows take {times['timlet'] / times['timlet, a tenth of the rows']:.1f} times as long")
@@ -128,7 +116,7 @@ def augment(a, _):
         def fit(trainer, x=x, y=y):
             return lambda: trainer.fit(x, y, epochs=len(trainer.history) + 2, progress=False)
 
-        times = seconds_in_turn({"bare": steps, "plain": fit(plain), "augmented": fit(augmented)}, a.rounds)
+        times = turns.seconds({"bare": steps, "plain": fit(plain), "augmented": fit(augmented)}, a.rounds)
         rows.append((name, times["bare"], times["plain"] / times["bare"], times["augmented"] / times["bare"]))
     print(tabulate(rows, ["two epochs", "bare steps, s", "fit", "fit, augmented"], floatfmt=".3f"))
     print("\nThe last two are multiples of the bare steps. The aim is at most 1.1.")
@@ -136,7 +124,7 @@ def augment(a, _):
 
 def main():
     jobs = {"csv": table, "stream": stream, "augment": augment}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = turns.parser(__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--gigabytes", type=float, default=4)

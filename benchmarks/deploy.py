@@ -5,7 +5,6 @@
 The names are recipes in examples/. A binary one is packed, and the others are quantised.
 """
 
-import argparse
 from functools import partial
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def compare(name, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = turns.parser(__doc__)
     names = ["lenet", "resnet8", "ds_cnn", "mobilenet", "autoencoder", "binary"]
     parser.add_argument("networks", nargs="*", metavar="NAME", default=names)
     parser.add_argument("--rounds", type=int, default=5)

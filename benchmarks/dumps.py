@@ -1,12 +1,11 @@
 """Time the commands that read dumps, each as a whole process, and measure their peak memory.
 
-    python benchmarks/dumps.py [--megabytes 1000] [--rounds 5]
+    python -m benchmarks.dumps [--megabytes 1000] [--rounds 5]
 
 `inspect`, `verify` and `diff` should answer within 0.3 s on a small checkpoint, and `inspect --list` on a large one.
 No command's memory should grow with its input. The files are in the page cache.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -14,6 +13,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from benchmarks import turns
 
 ROOT = Path(__file__).parents[1]
 # In a process of its own, because a child's peak memory starts from its parent's.
@@ -53,7 +54,7 @@ def measure(arguments, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = turns.parser(__doc__)
     parser.add_argument("--megabytes", type=int, default=1000, help="of the large checkpoint")
     parser.add_argument("--rounds", type=int, default=5, help="for the quick commands")
     options = parser.parse_args()

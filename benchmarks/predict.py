@@ -5,7 +5,6 @@
 ONNX Runtime runs with all its graph optimisations, on one thread and on all, and its better time counts.
 """
 
-import argparse
 import statistics
 import tempfile
 from functools import partial
@@ -43,7 +42,7 @@ def compare(name, case, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = turns.parser(__doc__)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", default=["standard"])
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()

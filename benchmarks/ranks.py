@@ -8,6 +8,8 @@ The batch is 32 samples in two shards. The ranks take turns to be timed alone, w
 import statistics
 import tempfile
 import time
+from functools import partial
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -15,7 +17,7 @@ import torch.distributed
 from mpi4py import MPI
 
 import timlet
-from benchmarks import networks
+from benchmarks import networks, turns
 from tests.torch_twin import Twin, to_torch, torch_optimizer
 from timlet import ranks
 from timlet.trainer.step.stepper import Stepper
@@ -59,11 +61,7 @@ def torch_step(x, y, layout):
 
 def milliseconds(step, only_rank=None):
     WORLD.Barrier()
-    times = []
-    for _ in range(STEPS if only_rank in (None, WORLD.rank) else 0):
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
+    times = [turns.seconds_of(step) for _ in range(STEPS if only_rank in (None, WORLD.rank) else 0)]
     waiting = WORLD.Ibarrier()
     while not waiting.Test():
         time.sleep(0.01)
@@ -84,12 +82,11 @@ def main():
             cost = together()
             assert alone() == cost
             np.testing.assert_allclose([WORLD.allreduce(step()) / WORLD.size for step in peers], cost, rtol=5e-3)
-        times = [
-            [milliseconds(alone, turn % WORLD.size), *(milliseconds(step) for step in (together, *peers))]
-            for turn in range(ROUNDS)
-        ]
+        measures = {step: partial(milliseconds, step) for step in (together, *peers)}
+        whose_turn = cycle(range(WORLD.size))
+        times = turns.medians({alone: lambda: milliseconds(alone, next(whose_turn))} | measures, ROUNDS)
         torch.distributed.destroy_process_group()
-    one, several, *theirs = map(statistics.median, zip(*times, strict=True))
+    one, several, *theirs = times.values()
     if WORLD.rank == 0:
         print(f"ms a step: one rank {one:.2f}, {WORLD.size} ranks {several:.2f}, PyTorch {min(theirs):.2f}")
         print(f"{one / several:.2f} times one rank, and {min(theirs) / several:.2f} times PyTorch")

@@ -1,13 +1,12 @@
 """Time a durable, checksummed save and a checked load against a raw write and PyTorch, taking turns.
 
-    python benchmarks/saving.py [--folder DIR] [--rounds N] [MEGABYTES ...]
+    python -m benchmarks.saving [--folder DIR] [--rounds N] [MEGABYTES ...]
 
 Each contender writes the same 24 arrays to a new path, and syncs. Loads come from the page cache, and each is timed
 straight after an untimed one: a virtual machine may have given its free memory back, and whoever came first would pay
 to get it again. The last table is NumPy's and Python's peak allocation, as a share of the arrays' size.
 """
 
-import argparse
 import os
 import shutil
 import statistics
@@ -21,6 +20,7 @@ import torch
 from tabulate import tabulate
 
 import timlet
+from benchmarks import turns
 from timlet import layers as L
 
 LAYERS = 12  # each has weights and a bias
@@ -84,7 +84,7 @@ def peak_shares(snapshot, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = turns.parser(__doc__)
     parser.add_argument("sizes", metavar="MEGABYTES", type=float, nargs="*", default=[1, 20, 400])
     parser.add_argument("--folder", default=".", help="on the disk to be measured")
     parser.add_argument("--rounds", type=int, help="default: 30, or 9 above 100 MB")

@@ -7,7 +7,6 @@ with its fused optimizer and with malloc kept from returning memory, and its bet
 Use `taskset` for fewer cores.
 """
 
-import argparse
 import statistics
 
 import numpy as np
@@ -73,7 +72,7 @@ def compare(name, case, peers, rounds):
 
 def main():
     turns.keep_freed_memory()
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = turns.parser(__doc__)
     parser.add_argument("networks", nargs="*", metavar="NETWORK", default=["standard"])
     parser.add_argument("--peers", default=",".join(PEERS))
     parser.add_argument("--rounds", type=int, default=5)
