@@ -108,3 +108,12 @@ def test_a_foreign_model_points_to_import():
     for use, path in ((timlet.train, "keras.h5"), (timlet.resume, "model.onnx")):
         with pytest.raises(TimletError, match="`timlet import` makes"):
             use(path)
+
+
+@pytest.mark.parametrize("out", ["run/step-99", "run/step-00000013/inner"])
+def test_a_run_cannot_start_among_the_checkpoints_of_another(command, digits, out):
+    small_trainer("run").fit(digits, epochs=1)
+    before = sorted(Path("run").rglob("*"))
+    for words in (["train", DIGITS_RECIPE], ["resume", "run"]):
+        assert "for a checkpoint; name another folder" in command([*words, "--epochs", 2, "--out", out], 2).err
+    assert sorted(Path("run").rglob("*")) == before

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from timlet import io
 from timlet.errors import TimletError, at
 from timlet.io import commit
-from timlet.io.checkpoint import is_checkpoint
+from timlet.io.checkpoint import STEP_NAME, is_checkpoint
 from timlet.io.sources import RUN_LOG, checkpoints_of, step_folder
 from timlet.messages import say
 from timlet.trainer.progress import Epoch
@@ -148,6 +148,9 @@ class RunFolder:
             raise TimletError("a file is in the way; a run is a folder")
         if is_checkpoint(self.path):
             raise TimletError("this is a checkpoint; a run needs a folder of its own")
+        for folder in (real := self.path.resolve(), *real.parents):
+            if STEP_NAME.fullmatch(folder.name) and (folder.parent / RUN_LOG).exists():
+                raise TimletError(f"the run {folder.parent} keeps {folder.name} for a checkpoint; name another folder")
         if (self.path / _METRICS).exists() and not (self.path / RUN_LOG).exists() and not checkpoints_of(self.path):
             raise TimletError(f"this is not a run, and a run here would overwrite its {_METRICS}")
 
