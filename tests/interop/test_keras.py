@@ -121,6 +121,15 @@ def test_channels_first(keras):
     assert_close(network.predict(np.moveaxis(x, 1, -1)), model(x, training=False).detach().numpy())
 
 
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float32"])
+def test_half_precision_is_said_to_become_float32(keras, capsys, policy, suffix):
+    inner = keras.Sequential([keras.layers.Dense(2, dtype=policy), keras.layers.Dense(2, dtype=policy)])
+    keras.Sequential([keras.Input((3,)), inner]).save(f"model.{suffix}")
+    timlet.import_model(f"model.{suffix}")
+    assert capsys.readouterr().err.count("half precision. It now runs in float32") == (policy != "float32")
+
+
 def test_free_sizes_must_be_given(keras):
     keras.Sequential([keras.Input((None, None, 3)), keras.layers.Conv2D(2, 3)]).save("model.keras")
     with pytest.raises(TimletError, match=r"is \?x\?x3; fix the free sizes with --input-shape"):

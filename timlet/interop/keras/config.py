@@ -1,5 +1,6 @@
 """The JSON that describes a Keras model, in the dialects of Keras 2 and Keras 3."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,6 +31,12 @@ class KerasLayer:
     inputs: list[Link] = field(default_factory=list)
     outputs: list[Link] = field(default_factory=list)
     built_for: list[int | None] | None = None
+
+    def walk(self) -> Iterator["KerasLayer"]:
+        """Itself, and the layers inside it at any depth."""
+        yield self
+        for layer in self.layers:
+            yield from layer.walk()
 
     def sample_shape(self) -> list[int | None]:
         shape = self.config.get("batch_shape") or self.config.get("batch_input_shape") or self.built_for

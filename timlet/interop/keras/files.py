@@ -12,6 +12,7 @@ from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Hdf5, open_hdf5
 from timlet.interop.keras import config, weights
 from timlet.interop.keras.graph import Conversion
+from timlet.messages import say
 
 
 def read_h5(file: Hdf5, input_shape: Sequence[int] | None, output: str | None) -> Draft:
@@ -47,8 +48,11 @@ def _model(text: str | bytes) -> config.KerasLayer:
 
 
 def _draft(conversion: Conversion, input_shape: Sequence[int] | None, training: Any) -> Draft:
-    as_is = not _has_channels_first(conversion.model)
+    configs = [layer.config for layer in conversion.model.walk()]
+    as_is = all(settings.get("data_format") != "channels_first" for settings in configs)
     draft = ends.draft(conversion.run, conversion.model.sample_shape(), input_shape, as_is)
+    if any(_policy(settings).endswith("float16") for settings in configs):
+        say("The model ran in half precision. It now runs in float32, so its outputs will differ a little.")
     loss = (training or {}).get("loss")
     loss = loss.get("config") if isinstance(loss, dict) else loss
     loss = loss.get("name") if isinstance(loss, dict) else loss
@@ -57,5 +61,9 @@ def _draft(conversion: Conversion, input_shape: Sequence[int] | None, training: 
     return draft
 
 
-def _has_channels_first(layer: config.KerasLayer) -> bool:
-    return layer.config.get("data_format") == "channels_first" or any(map(_has_channels_first, layer.layers))
+def _policy(settings: dict[str, Any]) -> str:
+    """The name of a layer's number types, such as mixed_float16."""
+    match settings.get("dtype"):
+        case str(name) | {"config": {"name": str(name)}}:
+            return name
+    return ""
