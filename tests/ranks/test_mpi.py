@@ -141,8 +141,9 @@ def test_trouble_ends_the_job_with_one_message(body, message):
     assert len([line for line in last_lines if message in line]) == 1
 
 
-def test_a_command_gives_one_message_and_its_status():
-    assert run(2, *TRAIN, "--data", "missing", status=2)[1].count("timlet: ") == 1
+@pytest.mark.parametrize("option", ["--data", "--no-such-option"])
+def test_a_command_gives_one_message_and_its_status(option):
+    assert run(2, *TRAIN, option, "missing", status=2)[1].count("timlet: ") == 1
 
 
 def test_a_launched_process_never_trains_alone_in_silence():

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import NoReturn
 
+from timlet import ranks
 from timlet.messages import printable
 from timlet.version import __version__
 
@@ -12,7 +13,8 @@ CHECKPOINT_HELP = "a checkpoint or a run"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
+        line = f"{self.prog}: {printable(message)} (see {self.prog} --help)\n"
+        self.exit(2, line if ranks.is_the_one_to_tell(message) else None)
 
 
 class Commands:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from timlet.errors import TimletError, is_echo
 from timlet.ranks.launch import launched, rank
 from timlet.ranks.team import Team
 
@@ -24,4 +25,13 @@ def by_lead(action: Callable[[], object]) -> None:
     (_joined() if _joined.cache_info().currsize else Team()).by_lead(action)
 
 
-__all__ = ["Team", "by_lead", "rank", "team"]
+def is_the_one_to_tell(message: str) -> bool:
+    """Whether to show an error that other ranks may have too. They wait, or the launcher might kill the teller."""
+    try:
+        with team().together():
+            raise TimletError(message)
+    except TimletError as error:
+        return not is_echo(error)
+
+
+__all__ = ["Team", "by_lead", "is_the_one_to_tell", "rank", "team"]
