@@ -95,6 +95,7 @@ def _write(file: BinaryIO, values: NDArray[Any], form: str, number_format: str |
         np.save(file, values)
     elif form == "text":  # one line for each pixel
         exact = "%.9g" if values.dtype.kind == "f" else "%d"
-        np.savetxt(file, values.reshape(-1, values.shape[-1]), number_format or exact, encoding="utf-8")
+        with np.printoptions(legacy="1.25"):  # or %a and %r would write np.float32(...)
+            np.savetxt(file, values.reshape(-1, values.shape[-1]), number_format or exact, encoding="utf-8")
     else:
         file.writelines(sample.tobytes() for sample in values)

@@ -123,11 +123,12 @@ def test_one_file_a_layer(command, options, names, read):
     assert [read(f"dump-layers/{name}").tobytes() for name in names] == [conv.tobytes(), dense.tobytes()]
 
 
-def test_text_takes_the_given_format(command):
+@pytest.mark.parametrize(("form", "line"), [("%6.2f", "  0.13   0.00  30.00"), ("%a", "0.126 0.0 30.0")])
+def test_text_takes_the_given_format(command, form, line):
     timlet.Network([L.ReLU()], [3]).save("net")
     np.save("x.npy", [[0.126, -1, 30]])
-    command("dump net --data x.npy --out dump --files text --float-format %6.2f")
-    assert Path("dump-layers/relu1.txt").read_text() == "  0.13   0.00  30.00\n"
+    command(f"dump net --data x.npy --out dump --files text --float-format {form}")
+    assert Path("dump-layers/relu1.txt").read_text() == f"{line}\n"
 
 
 def test_names_stay_text_in_file_names_the_terminal_and_csv(command):
