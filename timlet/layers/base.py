@@ -4,7 +4,6 @@ A layer is frozen configuration plus methods, and owns no arrays. What `declare`
 writer, the buffer plan and the optimizer know of it.
 """
 
-import math
 import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -39,11 +38,6 @@ class Uniform:
     """Start from random values in [-limit, limit)."""
 
     limit: float
-
-    @classmethod
-    def glorot(cls, fan_in: int, fan_out: int) -> Self:
-        """Keeps the variance in both directions (Glorot and Bengio, 2010)."""
-        return cls(math.sqrt(6 / (fan_in + fan_out)))
 
 
 @dataclass(frozen=True)
