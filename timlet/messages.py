@@ -1,7 +1,7 @@
 """Text for people. Notes and progress go to stderr."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from timlet.ranks import rank
 
@@ -24,3 +24,10 @@ def shape_text(shape: Sequence[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def abridged(items: Iterable[str], most: int, separator: str = ", ") -> str:
+    """The start of a list, and how many more it has."""
+    items = list(items)
+    more = f"{separator.replace(',', '')}and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(items[:most]) + more

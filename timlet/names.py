@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from timlet.arrays import as_numbers
 from timlet.errors import TimletError
+from timlet.messages import abridged
 
 
 def tidy(name: str) -> str:
@@ -52,10 +53,9 @@ def positions_in(known: Sequence[str], names: Iterable[str]) -> NDArray[np.int32
     return np.array([exact[name] if name in exact else loose.get(_loosely(name), -1) for name in names], np.int32)
 
 
-def some_of(names: Sequence[object], most: int = 12) -> str:
-    """The start of a list, for a message."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(str(name)[:60] for name in names[:most]) + more
+def some_of(names: Iterable[object]) -> str:
+    """The start of a list of the user's names, each cut short, for a message."""
+    return abridged((str(name)[:60] for name in names), 12)
 
 
 def numbered(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:

@@ -26,9 +26,9 @@ def add_choice(command: ArgumentParser) -> None:
         choice.add_argument(f"--{which}", dest="which", action="store_const", const=which, help=f"take {meaning}")
 
 
-def read_chosen(a: Namespace, level: int = 3, *, name: str = "checkpoint", default: Which = None) -> io.Snapshot:
+def read_chosen(a: Namespace, level: int = 3, *, default: Which = None) -> io.Snapshot:
     """Read what `add_checkpoint` asked for."""
-    return read_and_announce(getattr(a, name), level, a.which or default)
+    return read_and_announce(a.checkpoint, level, a.which or default)
 
 
 def read_and_announce(path: str, level: int = 3, which: Which = None) -> io.Snapshot:

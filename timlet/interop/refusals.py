@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from timlet.errors import TimletError
-from timlet.names import some_of
+from timlet.messages import abridged
 
 _NAMES_SHOWN = 5
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -42,9 +42,7 @@ class Refusals:
 
     def raise_any(self) -> None:
         if self._places:
-            listed = "; ".join(
-                f"{what} (at {some_of(list(places), _NAMES_SHOWN)})" for what, places in self._places.items()
-            )
+            listed = "; ".join(f"{what} (at {abridged(places, _NAMES_SHOWN)})" for what, places in self._places.items())
             raise UnsupportedError(f"can't {self._verb} {listed}")
 
 

@@ -1,7 +1,8 @@
 """Start a network from another's parameters, matched by layer name."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ from numpy.typing import NDArray
 
 from timlet import io
 from timlet.errors import TimletError, at
-from timlet.messages import counted, shape_text
+from timlet.messages import abridged, counted, shape_text
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
 
-_NAMES_SHOWN = 8
+_some = partial(abridged, most=8)
 _Layers = dict[str, dict[str, NDArray[Any]]]
 
 
@@ -53,7 +54,7 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
     loaded = [name for name in ours if name not in fresh]
     with at(snapshot.place):
         if not loaded:
-            reasons = _some([f"{name}: {reason}" for name, reason in fresh.items()], "; ")
+            reasons = _some([f"{name}: {reason}" for name, reason in fresh.items()], separator="; ")
             raise TimletError(f"none of its layers ({_some(theirs)}) fits this network ({reasons})")
         if stuck := [name for name in fresh if name in frozen]:
             raise TimletError(f"{stuck[0]} is frozen, so it would stay untrained, as {fresh[stuck[0]]}")
@@ -104,9 +105,3 @@ def _mismatch(ours: dict[str, NDArray[Any]], theirs: dict[str, NDArray[Any]] | N
         if other.dtype != values.dtype or not np.isfinite(other).all():
             return f"its {slot} array there is not of finite {values.dtype} values"
     return None
-
-
-def _some(names: Iterable[str], separator: str = ", ") -> str:
-    names = list(names)
-    more = f"{separator}and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return separator.join(names[:_NAMES_SHOWN]) + more

@@ -10,6 +10,7 @@ from timlet.errors import TimletError, at
 from timlet.io.best import best_name
 from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
+from timlet.messages import abridged
 from timlet.network.graph import connect
 from timlet.network.manifest import describe, parse
 from timlet.trainer.fit.feed import Feed
@@ -111,9 +112,8 @@ def what_decides(manifest: Manifest) -> Manifest:
 
 
 def _refusal(saved: io.Snapshot, found: list[str]) -> TimletError:
-    more = f"; and {len(found) - _DIFFERENCES_SHOWN} more" if len(found) > _DIFFERENCES_SHOWN else ""
     return TimletError(
-        f"{saved.place}: the run differs from what is asked now ({'; '.join(found[:_DIFFERENCES_SHOWN])}{more}). "
+        f"{saved.place}: the run differs from what is asked now ({abridged(found, _DIFFERENCES_SHOWN, '; ')}). "
         "Train into another folder, or go on with the run with `timlet resume`, where --set makes a deliberate change"
     )
 
