@@ -60,6 +60,14 @@ def test_an_auto_encoder_reconstructs_in_the_inputs_units(run):
     assert timlet.load("net").evaluate([[2, 30]], None).cost == 0
 
 
+def test_a_model_that_may_be_an_auto_encoder_says_how_to_make_it_one(run):
+    np.save("x.npy", np.ones((4, 2)))
+    run("import model.onnx --out net --cost mean_squared_error")
+    option = re.search(r"--cost \w+", run("eval net --data x.npy", status=2))[0]
+    run(f"import model.onnx --out net {option}")
+    assert timlet.evaluate("net", "x.npy")[1].mean_squared_error == 0
+
+
 def test_export_and_back(run, digits):
     small_trainer("run").fit(digits, epochs=1)
     assert "ONNX Runtime's outputs differ" in run("export run --out out/net.onnx")

@@ -63,3 +63,8 @@ def test_a_checkpoints_level_1_is_a_recipe_for_the_same_run(digits):
     timlet.train("copy.toml", out="second")
     assert_same_end("first", "second")
     assert load(text.replace("filters = 6", "filters = 9")).parameters["dense1/weights"].shape == (144, 10)
+
+
+def test_only_training_does_without_an_input_shape():
+    with pytest.raises(TimletError, match="input_shape, which only `train` can learn"):
+        load('[[layer]]\ntype = "relu"\n')

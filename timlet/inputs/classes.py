@@ -14,6 +14,11 @@ from timlet.network.labels import are_class_numbers, ignored_by
 from timlet.network.manifest import NetworkSettings
 from timlet.rows import Samples
 
+_OTHER_HEAD = (
+    ". To fit the data, set units = {} in the recipe's last dense layer; for a checkpoint, train a copy of its "
+    "level1.toml with --start-from"
+)
+
 
 def with_classes(codec: LabelCodec, labels: Labels) -> NetworkSettings:
     """The settings, with the class names and label values that they leave open taken from training labels."""
@@ -33,16 +38,14 @@ def _names_in(codec: LabelCodec, labels: Labels) -> tuple[str, ...]:
     if codec.classes and codec.cost.labels == "classes":
         return codec.classes
     found = tuple((labels.names or ())[position] for position in np.unique(labels.y).tolist())
+    is_lone = codec.cost.labels == "flags"
+    remedy = "" if is_lone or len(found) < 2 else _OTHER_HEAD.format(len(found))
     if len(found) > codec.count or len(found) < 2:
-        takes = (
-            "a lone sigmoid_cost output takes 2"
-            if codec.cost.labels == "flags"
-            else f"the network has {codec.count} outputs"
-        )
-        raise TimletError(f"the labels name {len(found):,} different classes ({some_of(found)}), but {takes}")
+        takes = "a lone sigmoid_cost output takes 2" if is_lone else f"the network has {codec.count} outputs"
+        raise TimletError(f"the labels name {len(found):,} different classes ({some_of(found)}), but {takes}{remedy}")
     if len(found) < codec.count:
         unused = counted(codec.count - len(found), "output")
-        say(f"The data has {len(found)} classes ({some_of(found)}), which leaves {unused} unused.")
+        say(f"The data has {len(found)} classes ({some_of(found)}), which leaves {unused} unused{remedy}.")
     if codec.classes == found[:1]:  # the lone output is named after the class that it says yes to
         return found[::-1]
     return (*found, *(f"unused {number}" for number in range(len(found), codec.count)))

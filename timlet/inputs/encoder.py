@@ -17,6 +17,8 @@ from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import SampleError, as_samples, channels_last, check_finite, fits, proves_channels_first
 from timlet.rows import Samples
 
+_TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with --cost reconstruction'
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -48,7 +50,9 @@ class Encoder:
     def labels_of(self, split: Split) -> Labels:
         """Where each output has a column of labels, the columns name the outputs."""
         if split.y is None:
-            raise TimletError(_why_no_labels(split))
+            network = self.network
+            may_reconstruct = network.cost.labels == "numbers" and network.output_shape == network.input_shape
+            raise TimletError(_why_no_labels(split) + (_TO_RECONSTRUCT if may_reconstruct else ""))
         columns = split.x.labels if isinstance(split.x, Table) else ()
         name_outputs = len(columns) == self.network.output_shape[-1] and self.network.cost.labels != "flags"
         return Labels(split.y, split.names, columns if name_outputs or len(columns) > 1 else self.data.classes)

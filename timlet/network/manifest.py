@@ -41,7 +41,7 @@ def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:
 
 def parse(manifest: Manifest) -> tuple[NetworkSettings, list[Layer]]:
     if "network" not in manifest:
-        raise TimletError("the table [network] is missing; it gives the input_shape")
+        raise TimletError("the table [network] is missing; it gives the input_shape, which only `train` can learn")
     with at("[network]"):
         settings = NetworkSettings.from_table(manifest["network"])
     if not isinstance(manifest.get("layer"), list):
