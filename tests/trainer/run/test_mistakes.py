@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -117,3 +118,10 @@ def test_a_run_cannot_start_among_the_checkpoints_of_another(command, digits, ou
     for words in (["train", DIGITS_RECIPE], ["resume", "run"]):
         assert "for a checkpoint; name another folder" in command([*words, "--epochs", 2, "--out", out], 2).err
     assert sorted(Path("run").rglob("*")) == before
+
+
+def test_a_missing_tensorboard_leaves_no_run(digits, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    with pytest.raises(TimletError, match=r"timlet\[tensorboard]"):
+        small_trainer("run").fit(digits, epochs=1, tensorboard=True)
+    assert not Path("run").exists()

@@ -11,7 +11,7 @@ from timlet.errors import TimletError
 from timlet.messages import say
 from timlet.settings import Count, checked
 from timlet.trainer.progress import Epoch
-from timlet.trainer.run.boards import EpochBoard
+from timlet.trainer.run.boards import EpochBoard, writer_class
 from timlet.trainer.run.run_folder import RunFolder
 from timlet.trainer.run.saving import DEFAULT_KEEP_LAST, Cadence, KeepLast, Shelf
 from timlet.trainer.state import TrainingState
@@ -28,6 +28,8 @@ class Keeping:
     def __post_init__(self) -> None:
         vars(self)["save_every"] = checked("save_every", self.save_every, Count | None)
         vars(self)["keep_last"] = checked("keep_last", self.keep_last, KeepLast | None)
+        if self.tensorboard:
+            writer_class()  # a missing extra is refused before the run's folder is made
 
 
 class RunWriter:
