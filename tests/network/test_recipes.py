@@ -66,5 +66,5 @@ def test_a_checkpoints_level_1_is_a_recipe_for_the_same_run(digits):
 
 
 def test_only_training_does_without_an_input_shape():
-    with pytest.raises(TimletError, match="input_shape, which only `train` can learn"):
+    with pytest.raises(timlet.TimletError, match="input_shape, which only `train` can learn"):
         load('[[layer]]\ntype = "relu"\n')
