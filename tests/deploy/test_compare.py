@@ -167,7 +167,8 @@ def write_tidl(buffer, values, data_q=None):
     stem = f"trace_dump_{buffer}_{width}x{height}"
     np.rint(np.moveaxis(values, -1, 0) * factor).astype(np.int8 if signed else np.uint8).tofile(f"tidl/{stem}.bin")
     if data_q:
-        Path(f"tidl/{stem}.info").write_text(f"dataQ: {round(factor * data_q)}\r\nminValue: 0\r\nmaxValue: 1\r\n")
+        info = {"dataQ": factor * data_q, "minValue": values.min() * factor, "maxValue": values.max() * factor}
+        Path(f"tidl/{stem}.info").write_text("".join(f"{key}: {round(value)}\r\n" for key, value in info.items()))
 
 
 @pytest.mark.parametrize("data_q", [None, 256])
@@ -182,6 +183,20 @@ def test_tidl_traces_with_merged_layers_and_their_own_scales(data_q):
     write_tidl(0, maps["input"][0, ..., ::-1], data_q)
     result = deploy.compare(snapshot, "tidl")
     assert (result.first_layer, result.cause) == ("input", "rgb_bgr")
+
+
+@pytest.mark.parametrize(("cause", "factor"), [("wrong_scale", 4), ("missing_activation", 1)])
+def test_a_fault_does_not_change_how_data_q_is_read(cause, factor):
+    network, x = float_network("lenet", samples=1)
+    network.parameters["dense1/bias"][...] -= 1
+    maps = network.feature_maps(x)
+    Path("tidl").mkdir()
+    wrong = maps["relu1" if cause == "wrong_scale" else "dense1"][0] * factor
+    write_tidl(list(maps).index("relu1"), wrong, 256)
+    result = deploy.compare(dumped(network, x), "tidl")
+    assert (result.first_layer, result.cause) == ("relu1", cause)
+    error = np.linalg.norm(wrong - maps["relu1"]) / np.linalg.norm(maps["relu1"])
+    assert result.layers[0].error == pytest.approx(error, 0.02)
 
 
 @pytest.mark.parametrize("form", ["npy", "raw", "tidl"])
@@ -213,6 +228,21 @@ def test_files_as_people_save_them(quantised):
     Path("device/conv9.bin").touch()
     result = deploy.compare(snapshot, "device")
     assert ([match.verdict for match in result.layers], result.ignored_files) == (["same"] * 5, ["conv9.bin"])
+
+
+@pytest.mark.parametrize("runs", [2, 3, 4, 5])
+def test_files_that_several_runs_appended_to_are_refused(runs, quantised):
+    network, x = quantised("lenet")
+    with pytest.raises(timlet.TimletError, match="for each of the dump's 4 samples"):
+        compared(dumped(network, x), {name: np.stack([v] * runs) for name, v in device_maps(network, x).items()})
+
+
+def test_tidls_bytes_belong_to_an_int8_layer(quantised):
+    network, x = quantised("lenet")
+    Path("tidl").mkdir()
+    (device_maps(network, x)["dense2"][0] // 2).tofile("tidl/trace_dump_1_10x1.bin")
+    result = deploy.compare(dumped(network, x), "tidl")
+    assert (result.first_layer, result.cause) == ("dense2", "wrong_scale")
 
 
 def test_nan_from_the_device_is_a_fault():

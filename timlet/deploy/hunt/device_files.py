@@ -16,7 +16,7 @@ from timlet.io.layer_files import TIDL_NAME, file_stems, tidl_name
 from timlet.messages import counted, shape_text
 from timlet.network.graph import INPUT
 
-_DATA_Q = re.compile(rb"\bdataQ\s*:\s*([0-9]{1,12})\b", re.IGNORECASE)
+_INFO_LINE = re.compile(rb"\b(\w+)\s*:\s*(-?[0-9]{1,12})\b")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,9 @@ class DeviceFolder:
     def _fits(self, name: str, path: Path, size: str) -> bool:
         expected = self._maps[name]
         sizes = {tidl_name(0, expected.shape[1:])[len("trace_dump_0") :], "_1x1.bin" if expected.ndim == 2 else ""}
-        return size in sizes and any(_holds_samples(path.stat().st_size, width, expected) for width in (1, 4))
+        is_dequantised = name != INPUT and expected.dtype.kind == "f" and any(s.format for s in self._steps.values())
+        widths = (4,) if is_dequantised else (1, 4)
+        return size in sizes and any(_holds_samples(path.stat().st_size, width, expected) for width in widths)
 
     def _beside_expected(self, name: str, path: Path) -> tuple[Array, Array]:
         values = self._reading(name, path, self._values(name, path, is_planar=True)).values
@@ -108,12 +110,14 @@ class DeviceFolder:
         elif values.dtype.kind == "f":
             ways = [Reading(path, as_floats, 0 if _grid(expected) else _grid(as_floats))]
         else:
-            ways = [Reading(path, as_floats)]
-            for integers in [values, *([values.view(np.uint8)] if path.suffix.lower() == ".bin" else [])]:
-                ways += [Reading(path, integers * np.float32(s), s) for s in _scales(path, integers, expected)]
+            info = _info(path)
+            data_q = max(info.get(b"dataq", 0), 0)
+            ways = [] if data_q else [Reading(path, as_floats)]
+            for integers in _signed_or_not(values, info) if path.suffix.lower() == ".bin" else [values]:
+                scale = _scale(data_q, integers, expected)
+                ways.append(Reading(path, integers * np.float32(scale), scale))
                 if name == INPUT:
                     ways.append(Reading(path, step(integers.astype(np.float32))))
-            ways = ways[1:] if _data_q(path) else ways
         ordered = np.sort(expected, None)
         return min(ways, key=lambda way: relative_error(np.sort(way.values, None), ordered))
 
@@ -127,18 +131,26 @@ def _grid(values: Array) -> float:
     return next((float(step) for step in steps if not (levels % step).any()), 0.0)
 
 
-def _scales(path: Path, integers: Array, expected: Array) -> list[float]:
+def _signed_or_not(values: Array, info: Mapping[bytes, int]) -> list[Array]:
+    if b"minvalue" not in info:
+        return [values, values.view(np.uint8)]
+    return [values if info[b"minvalue"] < 0 else values.view(np.uint8)]
+
+
+def _scale(data_q: int, integers: Array, expected: Array) -> float:
     """A dataQ counts fraction bits, or is a factor with 8 of them, or a plain one. With none, the scale is fitted."""
-    if data_q := _data_q(path):
-        return [256 / data_q, 1 / data_q, 2.0 ** -min(data_q, 60)]
-    return [(energy(expected) / (energy(integers) or 1)) ** 0.5]
+    fitted: float = (energy(expected) / (energy(integers) or 1)) ** 0.5
+    if data_q:
+        return min(256 / data_q, 1 / data_q, 2.0 ** -min(data_q, 60), key=lambda scale: abs(np.log(fitted / scale)))
+    return fitted
 
 
-def _data_q(path: Path) -> int:
+def _info(path: Path) -> dict[bytes, int]:
+    """The numbers in TIDL's .info file, by their names in lower case."""
     if not (info := path.with_suffix(".info")).is_file():
-        return 0
+        return {}
     with info.open("rb") as file:
-        return int(match[1]) if (match := _DATA_Q.search(file.read(4096))) else 0
+        return {name: int(value) for name, value in _INFO_LINE.findall(file.read(4096).lower())}
 
 
 def _holds_samples(count: int, width: int, expected: Array) -> bool:
@@ -172,8 +184,10 @@ def _read_raw(path: Path, expected: Array) -> Array:
     if not may_be_bytes and not may_be_floats:
         raise _mismatch(counted(size, "byte"), expected)
     content = np.fromfile(path, np.uint8 if expected.dtype == np.uint8 else np.int8)
-    if may_be_bytes and may_be_floats:
+    if may_be_floats and (may_be_bytes or expected.dtype.kind != "f"):
         sizes = np.abs(floats := content.view("<f4"))[(floats != 0) & (content.view("<u4") << 1 != 0xFF800000)]
         may_be_floats = ((sizes > 1e-12) & (sizes < 1e12)).mean() > 0.9 if sizes.size else expected.dtype.kind == "f"
         may_be_floats = may_be_floats or (expected.dtype.kind == "f" and size == expected.nbytes)
+    if not may_be_bytes and not may_be_floats:
+        raise _mismatch(f"integers for {counted(size // expected[0].size, 'sample')}", expected)
     return content.view("<f4") if may_be_floats else content
