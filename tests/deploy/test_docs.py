@@ -5,8 +5,7 @@ import numpy as np
 
 import timlet
 from tests.deploy.reference_device import device_maps
-from tests.support import ROOT
-from tests.test_examples import code_blocks
+from tests.support import ROOT, code_blocks
 from timlet.cli import main
 
 

@@ -1,6 +1,5 @@
 """Walk a dump and a device's files side by side."""
 
-import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from timlet.deploy.hunt.steps import RAW, Step, steps_of
 from timlet.errors import TimletError
 from timlet.layers import Add, Concat, Layer
 from timlet.network import Network
+from timlet.paths import PathLike
 
 UNKNOWN = "unknown"
 _PLAIN_NOISE = 1e-5  # float32 sums in another order; no mistake is looked for below this
@@ -51,7 +51,7 @@ class DeviceComparison:
     ignored_files: list[str]
 
 
-def compare(dump: io.Source, device_dir: str | os.PathLike[str]) -> DeviceComparison:
+def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
     """Check a device's feature maps, one file a layer, against those of a dump's weights on the dump's samples."""
     snapshot = io.read(dump, which="last")
     if RAW not in snapshot.arrays or not snapshot.traced_samples:

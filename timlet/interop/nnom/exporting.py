@@ -1,4 +1,3 @@
-import os
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -13,6 +12,7 @@ from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.layers.integer.packed import Packed
 from timlet.loading import load_trained
 from timlet.network import Network
+from timlet.paths import PathLike
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class NnomExport:
         )
 
 
-def export_nnom(source: io.Source | Network, out: str | os.PathLike[str]) -> NnomExport:
+def export_nnom(source: io.Source | Network, out: PathLike) -> NnomExport:
     """Write an int8 network as a C header: `out` itself if that ends in .h, or else `weights.h` in that folder."""
     network, path = load_trained(source, "exporting"), Path(out).expanduser()
     _check_is_int8(network)

@@ -15,7 +15,7 @@ from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from timlet.layers.rearranging import Permute, Upsample, ZeroPad, _Gather
 from timlet.layers.windows import as_images, image_shape
 
-MAX_SHIFT = 15
+_MAX_RESCALE = 15  # in bits, for a sum or an average
 
 
 def is_whole_image(window: Window, x: Shape) -> bool:
@@ -90,8 +90,8 @@ class Int8Add(Int8Layer, Add, type="int8_add"):
         return self.input_dec - self.dec
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
-        if not 0 <= self.shift <= MAX_SHIFT:
-            raise TimletError(f"input_dec - dec must be from 0 to {MAX_SHIFT}, not {self.shift}")
+        if not 0 <= self.shift <= _MAX_RESCALE:
+            raise TimletError(f"input_dec - dec must be from 0 to {_MAX_RESCALE}, not {self.shift}")
         return super().declare(x, *others)
 
     @recorded
@@ -133,8 +133,8 @@ class Int8Average(Int8Pool):
         return self.dec - self.input_dec
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
-        if abs(self.shift) > MAX_SHIFT:
-            raise TimletError(f"dec and input_dec may differ by at most {MAX_SHIFT}")
+        if abs(self.shift) > _MAX_RESCALE:
+            raise TimletError(f"dec and input_dec may differ by at most {_MAX_RESCALE}")
         if getattr(self, "count_padding", False):
             raise TimletError("in int8, padding never counts; put an int8_zero_pad before it")
         return super().declare(x)

@@ -1,6 +1,5 @@
 """Make a network for a device from a checkpoint and data: the command `quantize`."""
 
-import os
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -21,12 +20,12 @@ from timlet.inputs import Inputs, inputs_for
 from timlet.layers import CostLayer
 from timlet.loading import load_trained
 from timlet.network import Network
+from timlet.paths import PathLike
 from timlet.settings import Count, checked
 from timlet.trainer.quantizing_scores import Scores, score_both
 from timlet.trainer.step.optimizers import Adam
 from timlet.trainer.trainer import Trainer
 
-PathLike = str | os.PathLike[str]
 CALIBRATION_SAMPLES = 512
 FINE_TUNING_RATE = 1e-4
 _MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
