@@ -68,6 +68,18 @@ def test_a_model_that_may_be_an_auto_encoder_says_how_to_make_it_one(run):
     assert timlet.evaluate("net", "x.npy")[1].mean_squared_error == 0
 
 
+@pytest.mark.parametrize("network", ["", '[network]\nScaling = "Standardize"\n'])
+def test_our_safetensors_keep_what_training_learned_under_its_recipe(run, network):
+    Path("table.csv").write_text("size,kind\n" + "".join(f"{100 + n},{'ab'[n % 2]}\n" for n in range(20)))
+    Path("r.toml").write_text(network + '[[layer]]\ntype = "dense"\nunits = 2\n[[layer]]\ntype = "softmax_cost"\n')
+    run("train r.toml --data table.csv --label kind --epochs 1 --out run")
+    run("export run --out net.safetensors")
+    run("import net.safetensors --recipe r.toml --out back")
+    trained, back, table = timlet.load("run"), timlet.load("back"), timlet.datasets.load_samples("table.csv")
+    assert back.classes == ["a", "b"]
+    np.testing.assert_array_equal(back.predict(table), trained.predict(table))
+
+
 def test_export_and_back(run, digits):
     small_trainer("run").fit(digits, epochs=1)
     assert "ONNX Runtime's outputs differ" in run("export run --out out/net.onnx")

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from timlet.errors import TimletError, at
 from timlet.interop.building.steps import Array, Draft
 from timlet.interop.containers import Hdf5
 from timlet.interop.filling import Modules, fill_channels_first, fill_exactly
+from timlet.io.snapshot import Manifest
 from timlet.messages import say
 from timlet.network import Network
-from timlet.network.manifest import parse
+from timlet.network.manifest import NetworkSettings, parse
 from timlet.paths import PathLike
-from timlet.settings import spelled
+from timlet.settings import known_keys, spelled
 
 MANIFEST_KEY = "timlet"
 _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe
@@ -36,7 +38,7 @@ def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
         raise TimletError(f"the safetensors file is cut short or damaged: {error}") from error
     arrays = {name: _array(name, entry) for name, entry in entries}  # its NumPy reader lacks bfloat16
     if manifest:
-        return fill_exactly(Network.from_manifest(io.read_recipe(recipe) if recipe else json.loads(manifest)), arrays)
+        return fill_exactly(_own_network(json.loads(manifest), recipe), arrays)
     modules: Modules = defaultdict(dict)
     for name, values in sorted(arrays.items()):
         module, _, slot = name.rpartition(".")
@@ -71,6 +73,18 @@ def _array(name: str, entry: dict[str, Any]) -> Array:
     if entry["dtype"] not in _DTYPES:
         raise TimletError(f"the array {name!r} is of the unsupported type {entry['dtype']}")
     return np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+
+
+def _own_network(saved: Manifest, recipe: PathLike | None) -> Network:
+    """What training learned, such as the scaling, comes from the file wherever the recipe leaves it open."""
+    if recipe is None:
+        return Network.from_manifest(saved)
+    written = io.read_recipe(recipe)
+    with at(recipe):
+        given = known_keys(written.get("network", {}), [field.name for field in fields(NetworkSettings)])
+        if spelled(given.get("scaling"), ["standardize"]):
+            del given["scaling"]
+        return Network.from_manifest(written | {"network": saved["network"] | given})
 
 
 def _network(recipe: PathLike | None, maker: str) -> Network:
