@@ -80,6 +80,14 @@ def test_our_safetensors_keep_what_training_learned_under_its_recipe(run, networ
     np.testing.assert_array_equal(back.predict(table), trained.predict(table))
 
 
+def test_a_format_that_does_not_serve_names_one_that_does(run):
+    small_network().save("net")
+    run("export net --out net.npz")
+    assert "export it as safetensors" in run("import net.npz --out back", status=2)
+    run("quantize net --data digits --out int8")
+    assert "quantised; export its float source" in run("export int8 --out net.onnx", status=2)
+
+
 def test_export_and_back(run, digits):
     small_trainer("run").fit(digits, epochs=1)
     assert "ONNX Runtime's outputs differ" in run("export run --out out/net.onnx")

@@ -94,8 +94,7 @@ def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None
     if start.startswith(b"PK"):
         with open_zip(path) as archive:
             if "config.json" not in archive.namelist():
-                is_pytorch = any(name.endswith((".pkl", "/archive_format")) for name in archive.namelist())
-                raise TimletError(_PICKLED if is_pytorch else "this zip file is no .keras model: it has no config.json")
+                raise TimletError(_what_else_is_zipped(archive.namelist()))
             _refuse_recipe(recipe)
             return keras_files.read_archive(path, archive, input_shape, output)
     if start.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and start[:1] in b"\x12\x1a\x3a" and start):
@@ -109,6 +108,14 @@ def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None
 def _refuse_recipe(recipe: object) -> None:
     if recipe is not None:
         raise TimletError("this file describes its own layers, so it takes no recipe")
+
+
+def _what_else_is_zipped(names: list[str]) -> str:
+    if any(name.endswith((".pkl", "/archive_format")) for name in names):
+        return _PICKLED
+    if any(name.endswith(".npy") for name in names):
+        return "an npz file holds arrays alone; to import a network again, export it as safetensors or HDF5"
+    return "this zip file is no .keras model: it has no config.json"
 
 
 def _what_else(start: bytes) -> str:

@@ -39,6 +39,8 @@ def write_onnx(network: Network, path: Path) -> float | None:
 
 
 def model_of(network: Network) -> onnx.ModelProto:
+    if any(node.layer.type.startswith(("int8_", "packed_")) for node in network.nodes):
+        raise TimletError("this network is quantised; export its float source to ONNX, or use --to nnom for int8")
     refusals = Refusals("export")
     for node in network.nodes:
         if node.layer.type not in EMITTERS:

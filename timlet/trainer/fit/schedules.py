@@ -15,7 +15,7 @@ from timlet.errors import TimletError
 from timlet.settings import Count, TypedSettings
 
 Curve: TypeAlias = Callable[[int], float]  # from the number of steps taken to the next one's rate
-Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e30, description="a finite number of 0 or more")]
+Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e30, description="a number from 0 to 1e30")]
 Factor: TypeAlias = Annotated[float, Meta(gt=0, le=1, description="a number above 0, up to 1")]
 _Span: TypeAlias = Annotated[float, Meta(ge=0, le=2.0**40, description="a number of epochs or steps, from 0")]
 
