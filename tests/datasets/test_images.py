@@ -221,3 +221,11 @@ def test_a_list_finds_its_images_in_the_folder_for_its_split():
     Path("d/train.csv").write_text("id,label\na.png,1\nb.png,0\n")
     x, y = whole("d", [2, 2, 1], 2)
     assert (np.unique(x).tolist(), y.tolist()) == ([200], [1, 0])
+
+
+def test_options_for_other_kinds_of_data_are_named(capsys):
+    for name in "ab":
+        Path("set", name).mkdir(parents=True)
+        Image.new("L", (2, 2)).save(f"set/{name}/0.png")
+    timlet.datasets.load("set", label="species", header=False, resize="pad")
+    assert capsys.readouterr().err.endswith("set: these options don't apply to such data: header, label\n")

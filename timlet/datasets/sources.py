@@ -13,6 +13,7 @@ from timlet.datasets.tables.labelling import labelled, with_label_columns
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at, suggest
+from timlet.messages import say
 from timlet.names import number_of_name
 from timlet.paths import PathLike
 from timlet.rows import Samples
@@ -53,6 +54,8 @@ def load_for(known: Encoding, source: Any, options: DataSettings) -> Dataset:
         for name, split in data.splits.items()
         if isinstance(split.x, Table)
     }
+    if unused := _unused(options, data):
+        say(f"{options.source or 'the data'}: these options don't apply to such data: {', '.join(unused)}")
     options = options.starting_from(Path.cwd())
     return replace(data, **splits, source=options.source, settings=options, may_hold_out=True)
 
@@ -64,6 +67,16 @@ def samples_for(known: Encoding, source: Any, options: DataSettings) -> Samples:
         return images.all_under(path)
     x = _read(source, options, known).reported()[1].x
     return with_label_columns(x, known, needed=True) if isinstance(x, Table) else x
+
+
+def _unused(options: DataSettings, data: Dataset) -> list[str]:
+    """The options that were given, but are for other kinds of data."""
+    kinds = {type(split.x) for split in data.splits.values()}
+    keys = [] if Table in kinds else ["header", "decimal", "ignore", "keep", "text"]
+    keys += [] if images.ImageFiles in kinds else ["resize"]
+    keys += ["samples"] if kinds <= {Table, images.ImageFiles} else []
+    keys += ["label"] if kinds == {images.ImageFiles} else []
+    return [key for key in keys if getattr(options, key) is not None]
 
 
 def _apart(source: Any, options: DataSettings) -> tuple[Any, DataSettings]:
