@@ -94,7 +94,7 @@ def frames(a: Namespace) -> int:
         summary = json.dumps(asdict(result))
         print(f"], {summary[1:]}" if show else summary)
     else:
-        print_line(counted(result.count, "frame"))
+        print_line(f"{counted(result.count, 'frame')}, with outputs in {result.output_dtype}")
         for name, times in (("compute", result.compute_ms), ("host", result.host_ms)):
             print_line(f"{name} ms: median {times.median:g}, 99th percentile {times.p99:g}")
         if result.mismatch:

@@ -54,6 +54,10 @@ def test_a_reference_names_the_first_frame_and_byte(network, command):
     for content, words in ((good[:-3], "frame 4 differs at byte 25"), (good + b"x", "goes on after the last frame")):
         Path("ref.bin").write_bytes(content)
         assert words in command(line, status=1).out
+    Path("ref.bin").write_bytes(bytes(7))  # as from this network in int8
+    printed = " ".join(command(line, status=1).out.split())
+    assert "with outputs in float32" in printed
+    assert "Its 7 bytes are no whole number of outputs, each 7 float32" in printed
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from time import perf_counter
@@ -49,6 +49,7 @@ class FramesResult:
     """`mismatch` is the first difference from the reference, and `differing` counts the frames that have one."""
 
     count: int
+    output_dtype: str
     compute_ms: Times
     host_ms: Times
     differing: int
@@ -79,7 +80,8 @@ def frames(
         written = (
             None if output is None else files.enter_context(_created(Path(output).expanduser(), [input, reference]))
         )
-        frame_bytes = compute(np.zeros((1, *network.input_shape), np.float32)).nbytes  # so frame 0 compiles nothing
+        example = compute(np.zeros((1, *network.input_shape), np.float32))  # so frame 0 compiles nothing
+        frame_bytes = example.nbytes
         known_bytes = os.fstat(expected.fileno()).st_size if expected else 0
         period = in_file if known_bytes == in_file * frame_bytes else total  # a reference may wrap with the input
         started = perf_counter()
@@ -99,7 +101,10 @@ def frames(
             started = perf_counter()
     if count is None and not first and known_bytes > (end := total * frame_bytes):
         first = Mismatch(total, 0, end, f"the reference goes on after the last frame, from its byte {end}")
-    return FramesResult(total, compute_times.summary(), host_times.summary(), differing, first)
+    if first and known_bytes % frame_bytes:
+        sizes = f"Its {known_bytes:,} bytes are no whole number of outputs, each {example.size:,} {example.dtype}"
+        first = replace(first, message=f"{first.message}. {sizes}")
+    return FramesResult(total, example.dtype.name, compute_times.summary(), host_times.summary(), differing, first)
 
 
 def _device_function(network: Network) -> Callable[[NDArray[Any]], NDArray[Any]]:
