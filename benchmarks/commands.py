@@ -73,8 +73,8 @@ def main():
         job = folder, "lenet", "fashion-mnist", "--epochs", "3"
         _, (alone, peak) = (finish(*start(*job)) for _ in range(2))
         shared = max(finish(*running)[0] for running in [start(*job), start(*job)])
-    print(f"\nThree epochs of LeNet: {alone:.1f} s and {peak:.0f} MiB.")
-    print(f"Beside a second job: {shared / alone:.2f} times as long.")
+    print(f"\nThree epochs of LeNet: {alone:.1f} s and {peak:.0f} MiB")
+    print(f"Beside a second job: {shared / alone:.2f} times as long")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 import timlet
-from tests.random_networks import random_network as random_network
 from timlet import layers as L
 from timlet.io.sources import checkpoints_of
 

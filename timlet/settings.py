@@ -31,6 +31,7 @@ Count: TypeAlias = Annotated[
 ]
 Finite: TypeAlias = Annotated[float, msgspec.Meta(ge=-3e38, le=3e38, description="a finite number")]
 Positive: TypeAlias = Annotated[float, msgspec.Meta(ge=1e-30, le=3e38, description="a finite number above 0")]
+Rate: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=1e30, description="a number from 0 to 1e30")]
 Share: TypeAlias = Annotated[float, msgspec.Meta(ge=0, lt=1, description="a number from 0 up to, but not including, 1")]
 Name: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=200, description="text of 1 to 200 characters")]
 

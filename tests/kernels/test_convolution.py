@@ -55,6 +55,8 @@ def check(x_shape, filters, window, largest_map=0, tiled=False):
         pytest.param((64, 12, 12, 20), 50, Window((5, 5)), 0, id="by groups, with partial sums"),
         pytest.param((50, 14, 9, 7), 33, Window((3, 3), pads=(1, 1, 1, 1)), 30000, id="several groups in a part"),
         pytest.param((2, 40, 37, 16), 70, Window((3, 3), pads=(1, 0, 2, 1)), 0, id="too few samples to go by groups"),
+        pytest.param((1, 30, 27, 20), 70, Window((3, 3), pads=(4, 1, 2, 0)), 0, id="one sample, in bands"),
+        pytest.param((3, 40, 37, 16), 50, Window((2, 2), (2, 2)), 0, id="bands with no padding"),
         pytest.param((20, 3, 3, 130), 140, Window((3, 3), pads=(1, 1, 1, 1)), 0, id="small maps and a deep sum"),
         pytest.param((37, 1, 1, 1301), 203, Window((1, 1)), 0, id="wide dense"),
         pytest.param((1, 1, 1, 2500), 1100, Window((1, 1)), 0, id="wide dense on one sample"),
@@ -96,3 +98,8 @@ def test_random_geometry(seed):
 )
 def test_winograds_tiles(x_shape, filters, window):
     check(x_shape, filters, window, tiled=True)
+
+
+def test_a_crowded_matrix_is_packed(monkeypatch):
+    monkeypatch.setattr("timlet.kernels.spreading._HAS_SMALL_TILES", True)
+    check((70, 1, 1, 300), 1024, Window((1, 1)))

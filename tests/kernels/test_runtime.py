@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import AVX2, ROOT, flip_bit, python, random_network, small_trainer
+from tests.random_networks import random_network
+from tests.support import AVX2, ROOT, flip_bit, python, small_trainer
 from timlet import threads
 from timlet.kernels.buffers import buffer
 from timlet.kernels.elementwise import add_values
@@ -24,7 +25,7 @@ print(timlet.Network([timlet.layers.ReLU()], [2]).predict([[-1, 3]]).tolist(), "
 
 RANDOM_NETWORKS = """
 import numpy as np, timlet, xxhash
-from tests.support import random_network
+from tests.random_networks import random_network
 from timlet.kernels.runtime.target import LANES
 print(LANES)
 optimizers = timlet.AdamW(), timlet.SGD(0.01, 0.9, clip_norm=0.1), timlet.SGD(), timlet.RMSprop(momentum=0.5)

@@ -31,9 +31,7 @@ def add_commands(commands: Commands) -> None:
     tuning = command.add_argument_group("fine-tuning in int8 arithmetic")
     tuning.add_argument("--epochs", metavar="N", type=int, help="the same command again resumes")
     tuning.add_argument("--run", dest="run_dir", metavar="RUN", help="default: the name of --out, and -run")
-    tuning.add_argument(
-        "--learning-rate", metavar="RATE", type=float, default=quantizing.FINE_TUNING_RATE, help="default: %(default)s"
-    )
+    tuning.add_argument("--learning-rate", metavar="RATE", type=float, help=f"default: {quantizing.FINE_TUNING_RATE}")
 
     command = commands.add("compare", compare, "find where and why a device departs from a dump", runs_network=True)
     command.add_argument("dump", metavar="DUMP", help="what `timlet dump` wrote for the samples that the device ran")

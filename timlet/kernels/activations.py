@@ -132,9 +132,9 @@ _KERNELS: dict[str, tuple[Kernel[...], Kernel[...]]] = {
 
 
 def forward(ops: Recorder, function: str, x: Floats, y: Floats, setting: float = 0.0) -> None:
-    ops.for_each_group(lambda g: [_KERNELS[function][0](x[g.samples], y[g.samples], setting)])
+    ops.for_each_run(lambda *runs: _KERNELS[function][0](*runs, setting), x, y)
 
 
 def backward(ops: Recorder, function: str, seen: Floats, dy: Floats, dx: Floats, setting: float = 0.0) -> None:
     """`seen` is the input or the output, whichever the function's gradient takes."""
-    ops.for_each_group(lambda g: [_KERNELS[function][1](seen[g.samples], dy[g.samples], dx[g.samples], setting)])
+    ops.for_each_run(lambda *runs: _KERNELS[function][1](*runs, setting), seen, dy, dx)

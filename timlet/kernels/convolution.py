@@ -4,7 +4,9 @@ x is (samples, height, width, channels), weights (rows, columns, channels, filte
 A dense layer is the convolution of a single pixel. A bias may be None.
 """
 
+from collections.abc import Callable, Iterator
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +15,10 @@ from timlet.kernels.batch_norm import epilogue_operands
 from timlet.kernels.buffers import buffer, offsets
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.padding import Padded, PaddedInPieces, padded_batch
-from timlet.kernels.product import TASK_WORK, Product
+from timlet.kernels.product import Product
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Matrix
+from timlet.kernels.spreading import TASK_WORK, by_rows, by_strips, row_blocks
 from timlet.kernels.sums import PartialSums, sum_rows
 from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE
 from timlet.kernels.transposing import transpose_rows, transposing
@@ -24,6 +27,8 @@ from timlet.kernels.window import Window
 _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
 _ROWS_PER_FETCH = 8  # that can be multiplied in the time that fetching the weights takes
 _WEIGHTS_IN_CACHE = 1 << 18  # so few are fetched from L2, and half as many pixels will do
+_LEAST_WORK_SPLIT = 1 << 24  # with less, moving the feature maps between the cores costs more than it saves
+_BANDS = 16  # that dx is cut into, where it is split within samples
 _LEAST_PARTS = 8  # with fewer, a large product is spread so that the cores are still busy
 _LEAST_PIXELS_IN_PART = 128  # with fewer, adding up the parts' gradients costs too much. This fixes the order of sums.
 
@@ -39,11 +44,16 @@ class _Tables:
         self.taps = np.add.outer(window.cells(width, channels), np.arange(channels, dtype=np.int32)).ravel()
         self.y_rows = offsets((len(self.corners), self.filters))
         self.weight_rows = offsets((len(self.taps), self.filters))
+        self.work = len(self.corners) * len(self.taps) * self.filters
         self.is_small = max(len(self.corners), _ROWS_PER_FETCH) * len(self.taps) * self.filters < 4 * TASK_WORK
 
     def of(self, table: Ints, samples: int) -> Ints:
         """The entries of a table by sample that belong to the first `samples`."""
         return table[: len(table) // self.samples * samples]
+
+    def is_split_within_samples(self, ops: Recorder) -> bool:
+        """Whether the backward pass would otherwise leave cores idle for long."""
+        return ops.has_few_parts and self.work >= _LEAST_WORK_SPLIT
 
     def goes_by_group(self, ops: Recorder) -> bool:
         least = _LEAST_PIXELS_IN_GROUP // (2 if len(self.taps) * self.filters <= _WEIGHTS_IN_CACHE else 1)
@@ -71,13 +81,11 @@ def forward(
         ops.for_each_group(lambda g: [*padded.pad(g), product(padded.images(g), y[g.samples]).call(then)])
         return
     pieces = PaddedInPieces(ops, x, window.pads, window.pad_value)
-    whole = product(pieces.images, y)
 
-    def task(rows: slice, columns: slice) -> list[Call]:
-        first, last = t.corners[rows.start], t.corners[rows.stop - 1] + t.taps[-1]
-        return [*pieces.pad(int(first), int(last)), whole.rows(rows).call(then, columns)]
+    def read_by(rows: slice) -> slice:
+        return slice(int(t.corners[rows.start]), int(t.corners[rows.stop - 1] + t.taps[-1]) + 1)
 
-    ops.spread([task(*piece) for piece in whole.pieces()])
+    ops.spread([[*pieces.pad(read_by(rows)), *task] for rows, task in by_strips(ops, product(pieces.images, y), then)])
 
 
 def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: Floats | None, window: Window) -> None:
@@ -91,8 +99,8 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
     def sum_bias(dy: Images, dbias: Floats, continuing: bool) -> Call:
         return sum_rows(dy, len(dy) * t.pixels, t.filters, dbias, continuing)
 
-    if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART:
-        tasks = product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE).split_by_rows()
+    if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART or t.is_split_within_samples(ops):
+        tasks = by_rows(ops, product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE))
         if dbias is not None:
             tasks[-1].append(sum_bias(dy, dbias, False))
         ops.defer(tasks)
@@ -125,15 +133,30 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     corners, y_rows = (table.reshape(dy.shape[:3]).swapaxes(1, 2).ravel() for table in (t.corners, t.y_rows))
     runs = [(offsets((t.filters, len(t.taps))) + tap, corners + t.taps[tap]) for tap in range(0, len(t.taps), run)]
     mode = OVERWRITE if window.tiles(*dx.shape[1:3]) else ADD
+
+    def scatter(dy: Images, images: Images, chosen: Callable[[Ints], Any]) -> Iterator[Call]:
+        """`chosen` picks, from where each pixel of dy sends a run, those that are wanted."""
+        for weight_rows, dx_rows in runs:
+            if len(rows := y_rows[picked := chosen(dx_rows)]):
+                yield Product(dy, rows, filters, transposed, weight_rows, images, dx_rows[picked], zeros, mode).call()
+
+    def cleared(values: Floats) -> list[Call]:
+        return [moves.clear(values)] if mode == ADD else []
+
+    if t.is_split_within_samples(ops):
+        pieces = PaddedInPieces(ops, dx, window.pads)
+
+        def band_task(band: slice) -> list[Call]:
+            adding = scatter(dy, pieces.images, lambda dx_rows: (dx_rows >= band.start) & (dx_rows < band.stop))
+            return [*cleared(pieces.images.ravel()[band]), *adding, *pieces.crop(band)]
+
+        ops.spread([band_task(band) for band in pieces.bands(_BANDS)])
+        return
     padded = Padded(ops, dx, window.pads)
 
     def calls(g: Group) -> list[Call]:
-        images, rows = padded.images(g), t.of(y_rows, g.size)
-        products = [
-            Product(dy[g.samples], rows, filters, transposed, weight_rows, images, dx_rows, zeros, mode).call()
-            for weight_rows, dx_rows in runs
-        ]
-        return [*([moves.clear(images)] if mode == ADD else []), *products, *padded.crop(g)]
+        adding = scatter(dy[g.samples], padded.images(g), lambda _: slice(g.size * t.pixels))
+        return [*cleared(padded.images(g)), *adding, *padded.crop(g)]
 
     ops.for_each_group(calls)
 
@@ -156,6 +179,6 @@ def _grad_input_of_wide_dense(ops: Recorder, dy: Images, weights: Floats, dx: Im
     ops.spread(
         [
             [product.rows(block).call(), transpose_rows(dx_transposed, block, dx.reshape(samples, inputs))]
-            for block in product.row_blocks(max(samples, 16))
+            for block in row_blocks(product, max(samples, 16))
         ]
     )

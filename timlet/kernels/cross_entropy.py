@@ -28,16 +28,17 @@ def _costs(
 
 
 @kernel
-def _count_hits(y: Matrix, label: Ints, hits: Ints) -> None:
+def _count_hits(y: Matrix, label: Ints, ignored: int, hits: Ints) -> None:
     pixels = len(y) // len(hits)
     for sample in range(len(hits)):
         hits[sample] = 0
         for pixel in range(sample * pixels, (sample + 1) * pixels):
-            best = 0
-            for channel in range(1, y.shape[1]):
-                if y[pixel, channel] > y[pixel, best]:
-                    best = channel
-            hits[sample] += best == label[pixel]
+            true, rivals = label[pixel], 0
+            if true != ignored:
+                values, own = y[pixel], y[pixel, true]
+                for channel in range(len(values)):
+                    rivals += (values[channel] > own) | (values[channel] == own) & (channel < true)
+                hits[sample] += rivals == 0
 
 
 @kernel
@@ -101,7 +102,7 @@ def score(
     ops.for_each_group(
         lambda g: [
             _costs(by_pixel(x[s := g.samples]), largest[s], sums[s], label[s], *settings, cost[s]),
-            _count_hits(by_pixel(y[s]), label[s], hits[s]),
+            _count_hits(by_pixel(y[s]), label[s], ignored, hits[s]),
         ]
     )
     ops.defer([[add_scores(cost, hits, pixels, _is_weighed(targets), totals)]])

@@ -33,7 +33,7 @@ def copy_values(source: Floats, target: Floats) -> None:
 
 
 @kernel
-def _copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
+def copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
     for row in range(rows):
         copy_run(source, row * source_stride, target, row * target_stride, run)
 
@@ -97,7 +97,7 @@ def _move_pieces(ops: Recorder, pieces: list[Floats], whole: Floats, axis: int, 
             inside, apart = (whole[samples].ravel()[start:], stride), (piece[samples], run)
             return (*apart, *inside) if joining else (*inside, *apart)
 
-        ops.for_each_group(lambda g: [_copy_columns(*ends(g.samples), g.size * rows, run)])
+        ops.for_each_group(lambda g: [copy_columns(*ends(g.samples), g.size * rows, run)])
 
     start = 0
     for piece in pieces:

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from timlet.kernels.buffers import buffer, offsets
+from timlet.kernels.buffers import buffer, cut, offsets
 from timlet.kernels.moves import copy_run, fill_run
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints, kernel
@@ -62,21 +62,31 @@ class Padded:
 class PaddedInPieces:
     """`x` with its border, for spread tasks. Each pads only the lines that it reads, in its thread's memory."""
 
-    def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float) -> None:
+    def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float = 0.0) -> None:
         self._source, self._value, shape = x.reshape(-1, x[0, 0].size), value, padded_shape(x, pads)
         self._is_needed = any(pads)
         self.images = ops.transient(len(x), *shape) if any(pads) else x
         self._line_starts = _line_starts(x, pads, len(x))
         self._line = prod(shape[1:])
 
-    def pad(self, first: int, last: int) -> list[Call]:
-        """The calls that fill the padded images from one flat position to another."""
-        if not self._is_needed:
-            return []
-        start, end = first - first % self._line, last - last % self._line + self._line
+    def bands(self, count: int) -> list[slice]:
+        """The flat padded images in about that many pieces of whole lines."""
+        lines = self.images.size // self._line
+        return [slice(band.start * self._line, band.stop * self._line) for band in cut(lines, min(count, lines))]
+
+    def pad(self, span: slice) -> list[Call]:
+        """The calls that fill the lines which a span of the flat padded images touches."""
+        lines, piece, starts = self._around(span)
+        return [_pad(lines, piece, starts, lines.shape[1], self._value)] if self._is_needed else []
+
+    def crop(self, span: slice) -> list[Call]:
+        lines, piece, starts = self._around(span)
+        return [_crop(piece, lines, starts)] if self._is_needed and len(lines) else []
+
+    def _around(self, span: slice) -> tuple[Floats, Floats, Ints]:
+        start, end = span.start - span.start % self._line, span.stop + -span.stop % self._line
         lines = slice(*np.searchsorted(self._line_starts, [start, end]))
-        piece, line_starts = self.images.ravel()[start:end], self._line_starts[lines] - np.int32(start)
-        return [_pad(self._source[lines], piece, line_starts, self._source.shape[1], self._value)]
+        return self._source[lines], self.images.ravel()[start:end], self._line_starts[lines] - np.int32(start)
 
 
 def _line_starts(x: Images, pads: Pads, samples: int) -> Ints:

@@ -12,9 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
-from timlet.kernels.buffers import blocks, buffer, ceil_div, cut
+from timlet.kernels.buffers import buffer, ceil_div
 from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel, single
-from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.tile import (
     ADD,
@@ -28,14 +27,10 @@ from timlet.kernels.tile import (
     tile,
 )
 
-TASK_WORK = 1 << 18  # multiply-adds that make a task worth handing to another core
-_TASK_COLUMNS = 64
-_LEAST_TASK_ROWS = 24
-_MOST_TASKS = 64
 _DEPTH_BLOCK = 512
 
 EpilogueOperands: TypeAlias = tuple[Floats, float]  # the norm's three rows, or none, and the ceiling
-_NONE: EpilogueOperands = buffer(0), 0.0
+NO_OPERANDS: EpilogueOperands = buffer(0), 0.0
 
 
 def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwise: bool) -> Kernel[...]:
@@ -51,6 +46,7 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
         mode: int,
         first_column: int,
         end_column: int,
+        b_first_column: int,
         repeats: int,
         a_step: int,
         b_step: int,
@@ -69,7 +65,7 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
                 n = first_column + vectors_left * LANES
                 left, right, result = (
                     a[turn * a_step + n * channelwise :],
-                    b[turn * b_step + n :],
+                    b[turn * b_step + n - b_first_column :],
                     c[turn * c_step + n :],
                 )
                 tall, short = TALL[vectors - 1], SHORT[vectors - 1]
@@ -112,37 +108,17 @@ class Product:
     bias: Floats
     mode: int = OVERWRITE
     channelwise: bool = False
+    b_first_column: int = 0  # where B holds only a strip
     repeats: int = 1
     steps: tuple[int, int, int] = (0, 0, 0)
 
-    def call(self, epilogue: EpilogueOperands = _NONE, columns: slice | None = None) -> Call:
+    def call(self, epilogue: EpilogueOperands = NO_OPERANDS, columns: slice | None = None) -> Call:
         first, end = (columns.start, columns.stop) if columns else (0, self.bias.size)
         operands = self.a, self.a_rows, self.a_columns, self.b, self.b_rows, self.c, self.c_rows
         kernel = _channelwise_product if self.channelwise else _product
-        return kernel(*operands, self.bias, self.mode, first, end, self.repeats, *self.steps, *epilogue)
-
-    def split_by_repeats(self) -> list[Call]:
-        (a, b, c), once = self.steps, replace(self, repeats=1)
-        return [
-            replace(once, a=self.a[n * a :], b=self.b[n * b :], c=self.c[n * c :]).call() for n in range(self.repeats)
-        ]
+        return kernel(
+            *operands, self.bias, self.mode, first, end, self.b_first_column, self.repeats, *self.steps, *epilogue
+        )
 
     def rows(self, rows: slice) -> Self:
         return replace(self, a_rows=self.a_rows[rows], c_rows=self.c_rows[rows])
-
-    def row_blocks(self, width: int, most: int = _MOST_TASKS) -> list[slice]:
-        """Rows of C in blocks that are each worth a task, when `width` columns are computed."""
-        height, tall = len(self.a_rows), TALL[min(ceil_div(width, LANES), WIDEST) - 1]
-        worth = min(height * len(self.a_columns) * width // TASK_WORK, height // _LEAST_TASK_ROWS, most)
-        tiles = cut(ceil_div(height, tall), 1 << max(worth.bit_length() - 1, 0))  # a power of two shares out evenly
-        return [slice(block.start * tall, min(block.stop * tall, height)) for block in tiles]
-
-    def split_by_rows(self) -> Stage:
-        """Tasks that each write whole rows, so that a thread's share of C is in one piece."""
-        return [[self.rows(rows).call()] for rows in self.row_blocks(self.bias.size)]
-
-    def pieces(self) -> list[tuple[slice, slice]]:
-        """The rows and columns of tasks that each read a narrow strip of B, so that a thread needs only its share."""
-        strips = blocks(self.bias.size, _TASK_COLUMNS)
-        row_blocks = self.row_blocks(min(self.bias.size, _TASK_COLUMNS), ceil_div(_MOST_TASKS, len(strips)))
-        return [(rows, strip) for strip in strips for rows in row_blocks]

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable
 from itertools import groupby
 from typing import Any
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.placement import Temporary, place
@@ -22,6 +21,8 @@ from timlet.kernels.work import Work, tasks_of
 from timlet.threads import thread_count
 
 _MAX_PARTS = 16
+_FEW_PARTS = 1, 3  # that even two cores can't share well
+_VALUES_IN_RUN, _LEAST_VALUES_IN_RUNS = 1 << 14, 1 << 19  # fewer are in one core's cache, and best left there
 _LEAST_VALUES_IN_PART = 4096  # of the largest feature map: less is not worth another core
 _MOST_VALUES_IN_GROUP = 32768  # of the largest feature map: a layer's input and output then stay in L2
 
@@ -39,6 +40,7 @@ class Recorder:
         self._parts = [Group(part, index) for index, part in enumerate(blocks(samples, self.part_size))]
         self._groups = [group for part in self._parts for group in _cut(part, self.group_size)]
         self.parts = len(self._parts)
+        self.has_few_parts = self.parts in _FEW_PARTS
         self._derived: list[Work] = []
         self._prepared: list[Work] = []
         self._deferred: list[Work] = []
@@ -55,9 +57,9 @@ class Recorder:
         self._private.append(buffer(*shape))
         return self._private[-1]
 
-    def transient(self, *shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    def transient(self, *shape: int) -> NDArray[Any]:
         """Scratch that other operations use too, so it is hot. It keeps nothing from one group to the next."""
-        self._temporaries.append(Temporary(buffer(*shape, dtype=dtype), by_sample=False))
+        self._temporaries.append(Temporary(buffer(*shape), by_sample=False))
         return self._temporaries[-1].array
 
     def temporary(self, batch: NDArray[Any]) -> NDArray[Any]:
@@ -83,6 +85,14 @@ class Recorder:
     def for_each_part(self, calls: Callable[[Group], Iterable[Call]]) -> None:
         """The same, for work that gains from having all of a part's samples at once."""
         self._chained(Work("part", [list(calls(part)) for part in self._parts], self.label))
+
+    def for_each_run(self, call: Callable[..., Call], *batches: NDArray[Any]) -> None:
+        """Record work that treats each value by itself. `call` gets the same run of each batch."""
+        if self.has_few_parts and batches[0].size >= _LEAST_VALUES_IN_RUNS:
+            runs = blocks(batches[0].size, _VALUES_IN_RUN)
+            self.spread([[call(*(batch.ravel()[run] for batch in batches))] for run in runs])
+        else:
+            self.for_each_group(lambda g: [call(*(batch[g.samples] for batch in batches))])
 
     def spread(self, tasks: Stage) -> None:
         """Record tasks that start after all earlier work, and end before any later work."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.powers import power
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, single
 from timlet.kernels.scalars import fma, sqrt
@@ -88,18 +89,6 @@ def _limit(parameters: Floats, limit: float, control: Doubles) -> None:
 
 
 @inline
-def _power(base: float, exponent: int) -> float:
-    """By squaring, since libm's pow differs between systems."""
-    result = 1.0
-    while exponent:
-        if exponent & 1:
-            result *= base
-        base *= base
-        exponent >>= 1
-    return result
-
-
-@inline
 def _pull(gradient: float, clipped_by: float, parameter: float, decay: float) -> float:
     """The gradient that the optimizer sees."""
     return fma(decay, parameter, gradient * clipped_by) if decay else gradient * clipped_by
@@ -145,8 +134,8 @@ def _adam(
 ) -> None:
     if control[APPLIED]:
         step, clipped_by = int(control[STEP]), single(control[CLIPPED_BY])
-        rate = single(control[LEARNING_RATE] / (1 - _power(betas[0], step)))
-        unbias = single(1) / sqrt(single(1 - _power(betas[1], step)))
+        rate = single(control[LEARNING_RATE] / (1 - power(betas[0], step)))
+        unbias = single(1) / sqrt(single(1 - power(betas[1], step)))
         beta1, rest1, beta2, rest2 = single(betas[0]), single(1 - betas[0]), single(betas[1]), single(1 - betas[1])
         kept, coupled = (single(1 - control[LEARNING_RATE] * decay), single(0)) if decoupled else (single(1), decay)
         for i in range(len(parameters)):

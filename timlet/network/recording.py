@@ -64,7 +64,10 @@ class Recording:
         wanted = {INPUT: to_input}
         for node in plan.nodes:
             if not node.layer.trainable:
-                raise TimletError(f"the layer {node.name} ({node.layer.type}) only runs inference")
+                raise TimletError(
+                    f"the layer {node.name} ({node.layer.type}) only runs inference; "
+                    "train the float checkpoint, and then quantize again"
+                )
             wanted[node.name] = learns[node.name] or any(wanted[source] for source in node.sources)
         for node in filter(lambda node: wanted[node.name], reversed(plan.nodes)):
             ops.label = node.name, "backward"

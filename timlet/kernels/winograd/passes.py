@@ -10,6 +10,7 @@ from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.product import Product
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images
+from timlet.kernels.spreading import by_repeats
 from timlet.kernels.sums import PartialSums, sum_rows
 from timlet.kernels.tile import CONTINUE, OVERWRITE
 from timlet.kernels.transposing import transposing
@@ -18,6 +19,7 @@ from timlet.kernels.winograd.layout import Points, Tiles, point_grid, tile_grid
 from timlet.kernels.winograd.transforms import INPUT, OUTPUT, OUTPUTS
 
 _VALUES_IN_CHUNK = 1 << 16  # at the points, for the input and the output together: they stay in L2
+_LEAST_CHANNELS_SPREAD = 64  # where there are few parts, the products are then worth a stage of their own
 _LEAST_TILES_IN_CHUNK = 18
 _WEIGHTS_IN_TASK = 1024  # kernels to transform
 
@@ -36,8 +38,12 @@ def pays(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
 
 
 def _is_staged(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
-    """Whether the weights are too large to be fetched again, and summed apart, for each part's few tiles."""
+    """Whether the weights are too large to be fetched again, and summed apart, for each part's few tiles, or too much
+    work for the few threads that have a part.
+    """
     channels, filters = x.shape[-1], y.shape[-1]
+    if ops.has_few_parts and min(channels, filters) >= _LEAST_CHANNELS_SPREAD:
+        return True
     return channels * filters > 3 * ops.part_size * prod(tile_grid(window.size, y)) * (channels + filters)
 
 
@@ -79,7 +85,7 @@ class _Tiling:
         """`products` gets the number of tiles, and whether they are the first of their sum."""
         if self.is_staged:
             self._ops.for_each_part(lambda part: before(self._whole(part)))
-            at_points = zip(*(product.split_by_repeats() for product in products(self._rows, True)), strict=True)
+            at_points = zip(*map(by_repeats, products(self._rows, True)), strict=True)
             self._ops.spread([list(calls) for calls in at_points])
             self._ops.for_each_part(lambda part: after(self._whole(part)))
             return

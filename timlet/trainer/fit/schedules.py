@@ -12,10 +12,11 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta
 
 from timlet.errors import TimletError
-from timlet.settings import Count, TypedSettings
+from timlet.kernels.powers import power
+from timlet.settings import Count, Rate, TypedSettings
 
 Curve: TypeAlias = Callable[[int], float]  # from the number of steps taken to the next one's rate
-Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e30, description="a number from 0 to 1e30")]
+
 Factor: TypeAlias = Annotated[float, Meta(gt=0, le=1, description="a number above 0, up to 1")]
 _Span: TypeAlias = Annotated[float, Meta(ge=0, le=2.0**40, description="a number of epochs or steps, from 0")]
 
@@ -72,9 +73,9 @@ class StepSchedule(Schedule, type="step"):
     def _decay(self, rate: float, steps_per_unit: int, warmup: int, total: int) -> Curve:
         if self.every:
             period = self.every * steps_per_unit
-            return lambda step: rate * _power(self.factor, step // period)
+            return lambda step: rate * power(self.factor, step // period)
         drops = sorted(time * steps_per_unit for time in self.at or ())
-        return lambda step: rate * _power(self.factor, bisect_right(drops, step))
+        return lambda step: rate * power(self.factor, bisect_right(drops, step))
 
 
 class ExponentialSchedule(Schedule, type="exponential"):
@@ -83,7 +84,7 @@ class ExponentialSchedule(Schedule, type="exponential"):
     factor: Factor = 0.95
 
     def _decay(self, rate: float, steps_per_unit: int, warmup: int, total: int) -> Curve:
-        return lambda step: rate * _power(self.factor, step // steps_per_unit)
+        return lambda step: rate * power(self.factor, step // steps_per_unit)
 
 
 class CosineSchedule(Schedule, type="cosine"):
@@ -117,14 +118,4 @@ def _cosine(angle: float) -> float:
     square, result = angle * angle, 0.0
     for coefficient in _COSINE_SERIES:
         result = result * square + coefficient
-    return result
-
-
-def _power(base: float, exponent: int) -> float:
-    result = 1.0
-    while exponent:
-        if exponent & 1:
-            result *= base
-        base *= base
-        exponent >>= 1
     return result

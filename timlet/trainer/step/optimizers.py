@@ -2,20 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import TYPE_CHECKING, Annotated, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 import numpy as np
-from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.settings import Positive, Share, TypedSettings
+from timlet.settings import Positive, Rate, Share, TypedSettings
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
     from timlet.kernels.updates import Update
 
-_Rate: TypeAlias = Annotated[float, Meta(ge=0, le=1e30, description="a finite number of 0 or more")]
 _Moments: TypeAlias = Mapping[str, NDArray[np.float32]]
 
 
@@ -24,8 +22,8 @@ class Optimizer(TypedSettings):
     `weight_decay` times each parameter is then added to it.
     """
 
-    learning_rate: _Rate
-    weight_decay: _Rate = field(default=0.0, kw_only=True)
+    learning_rate: Rate
+    weight_decay: Rate = field(default=0.0, kw_only=True)
     clip_norm: Positive | None = field(default=None, kw_only=True)
 
     def moment_names(self) -> tuple[str, ...]:
@@ -43,7 +41,7 @@ class SGD(Optimizer, type="sgd"):
     With `nesterov`, the parameter moves by momentum * velocity + gradient instead.
     """
 
-    learning_rate: _Rate = 0.01
+    learning_rate: Rate = 0.01
     momentum: Share = 0.0
     nesterov: bool = False
 
@@ -68,7 +66,7 @@ class Adam(Optimizer, type="adam"):
     parameter -= learning_rate * m / (1 - beta1^t) / (sqrt(v / (1 - beta2^t)) + epsilon)
     """
 
-    learning_rate: _Rate = 0.001
+    learning_rate: Rate = 0.001
     beta1: Share = 0.9
     beta2: Share = 0.999
     epsilon: Positive = 1e-8
@@ -86,7 +84,7 @@ class Adam(Optimizer, type="adam"):
 class AdamW(Adam, type="adamw"):
     """Adam, after parameter *= 1 - learning_rate * weight_decay (Loshchilov and Hutter, 2019)."""
 
-    weight_decay: _Rate = field(default=0.01, kw_only=True)
+    weight_decay: Rate = field(default=0.01, kw_only=True)
 
     _decay_is_decoupled = True
 
@@ -94,7 +92,7 @@ class AdamW(Adam, type="adamw"):
 class RMSprop(Optimizer, type="rmsprop"):
     """v = alpha * v + (1 - alpha) * gradient^2; then SGD on gradient / (sqrt(v) + epsilon) (Hinton, 2012)."""
 
-    learning_rate: _Rate = 0.001
+    learning_rate: Rate = 0.001
     alpha: Share = 0.99
     epsilon: Positive = 1e-8
     momentum: Share = 0.0

@@ -56,7 +56,7 @@ def quantize(
     samples: int = CALIBRATION_SAMPLES,
     epochs: int | None = None,
     run_dir: PathLike | None = None,
-    learning_rate: float = FINE_TUNING_RATE,
+    learning_rate: float | None = None,
     progress: bool = True,
 ) -> Quantized:
     """An int8 network, calibrated on `samples` of the training data, and scored on the test data if there is any.
@@ -66,7 +66,9 @@ def quantize(
     """
     snapshot = source if isinstance(source, Network) else io.read(source, level=2)
     before = load_trained(snapshot, "quantising")
-    _check_request(before, None if isinstance(snapshot, Network) else snapshot.path, out, epochs, run_dir)
+    _check_request(before, None if isinstance(snapshot, Network) else snapshot.path, out, epochs)
+    if epochs is None and (run_dir is not None or learning_rate is not None):
+        raise TimletError("a run and a learning rate are only for fine-tuning, so say for how many epochs: --epochs")
     encoding = before.settings.encoding or Encoding()
     dataset = data if data is None or isinstance(data, Dataset) else load_for(encoding, data, DataSettings())
     details: dict[str, Any] = {}
@@ -81,7 +83,9 @@ def quantize(
         simulation = simulate(before, x, per_channel=per_channel)
         if epochs is not None:
             run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
-            trainer = Trainer(simulation.network, Adam(learning_rate), run_dir=run_dir)
+            trainer = Trainer(
+                simulation.network, Adam(FINE_TUNING_RATE if learning_rate is None else learning_rate), run_dir=run_dir
+            )
             trainer.fit(data, epochs=epochs, progress=progress)
         after = freeze(simulation.network)
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
@@ -91,9 +95,7 @@ def quantize(
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
 
 
-def _check_request(
-    network: Network, path: Path | None, out: PathLike | None, epochs: int | None, run_dir: PathLike | None
-) -> None:
+def _check_request(network: Network, path: Path | None, out: PathLike | None, epochs: int | None) -> None:
     if not all(node.layer.trainable for node in network.nodes):
         raise TimletError("this network is quantised already")
     if path and out is not None and Path(out).expanduser().resolve().is_relative_to(path.resolve()):
@@ -102,8 +104,6 @@ def _check_request(
         raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
     if epochs is not None and not isinstance(network.nodes[-1].layer, CostLayer):
         raise TimletError("fine-tuning needs a cost layer at the end; `timlet import` adds one with --cost")
-    if epochs is None and run_dir is not None:
-        raise TimletError("a run is only for fine-tuning, so say for how many epochs: --epochs")
 
 
 def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
