@@ -36,7 +36,7 @@ def by_rows(ops: Recorder, product: Product) -> Stage:
 
 
 def by_strips(ops: Recorder, product: Product, epilogue: EpilogueOperands = NO_OPERANDS) -> list[tuple[slice, Task]]:
-    """Tasks that each read a narrow strip of B, so that a thread needs only its share of B. Each comes with its rows."""
+    """Tasks that each read a narrow strip of B, so that a thread needs only its share. Each comes with its rows."""
     strips, depth = blocks(product.bias.size, _STRIP_COLUMNS), len(product.a_columns)
     row_pieces = row_blocks(product, strips[0].stop, ceil_div(_MOST_TASKS, len(strips)))
     if not _is_crowded(product):

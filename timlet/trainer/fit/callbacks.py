@@ -12,8 +12,7 @@ from timlet.errors import TimletError
 from timlet.io import Record, Snapshot
 from timlet.network import Network
 from timlet.network.graph import TRAINER
-from timlet.settings import TypedSettings, checked
-from timlet.trainer.fit.schedules import Rate
+from timlet.settings import Rate, TypedSettings, checked
 from timlet.trainer.progress import Epoch, Progress
 
 States: TypeAlias = dict[str, dict[str, Any]]  # by the callback's key

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from timlet.io.level1 import Counter
-from timlet.settings import MAX_COUNT, Count, Settings
-from timlet.trainer.fit.schedules import Factor, Rate
+from timlet.settings import MAX_COUNT, Count, Rate, Settings
+from timlet.trainer.fit.schedules import Factor
 
 _Epochs: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a whole number of epochs, from 0")]
 
