@@ -68,6 +68,9 @@ OTHERS = {
     "wide_dense": Case([L.Dense(1024), L.ReLU(), L.Dense(1024), L.ReLU(), L.Dense(10)], (1024,), 256, ADAM),
     "segmenter": Case([conv(16, 3), conv(16, 3), L.Conv2D(4, 1)], (96, 96, 3), 2, ADAM),
     "one_sample": Case([conv(32, 3), L.MaxPool(2), conv(64, 3), L.GlobalAvgPool(), L.Dense(4)], (96, 96, 3), 1, ADAM),
+    "pointwise": Case([[conv(256, 1)] * 3, L.GlobalAvgPool(), L.Dense(10)], (56, 56, 64), 1, MOMENTUM),
+    "strided": Case([conv(64, 4, 2), conv(128, 4, 2), conv(256, 4, 2), L.Dense(10)], (96, 96, 3), 3, ADAM),
+    "lone_dense": Case([L.Dense(2048), L.ReLU(), L.Dense(1024), L.ReLU(), L.Dense(10)], (1000,), 1, ADAM),
     "signal": Case(
         [normed(L.Conv2D(24, 7, 2, "same")), normed(L.Conv2D(48, 5, 1, "same")), L.MaxPool(4), conv(48, 3), L.Dense(6)],
         (256, 9), 48, ADAM,
