@@ -39,7 +39,16 @@ def _needs_mpi():
 
 
 def launch(ranks, *arguments):
-    options = "--allow-run-as-root", "--oversubscribe", "--quiet", "--mca", "odls_base_sigkill_timeout", "0"
+    options = (
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--quiet",
+        "--bind-to",
+        "none",
+        "--mca",
+        "odls_base_sigkill_timeout",
+        "0",
+    )
     command = ["mpiexec", *options, "-n", str(ranks), sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, **pipes)
@@ -157,5 +166,10 @@ def test_a_launched_process_never_trains_alone_in_silence():
 
 
 def test_ranks_on_one_host_divide_its_cores():
-    script = "from timlet import ranks, threads; ranks.team(); print(threads.thread_count())"
-    assert sum(map(int, run(2, "-c", script)[0].split())) <= max(2, len(os.sched_getaffinity(0)))
+    script = """
+from timlet import ranks, threads
+counts = ranks.team().gather("counting", threads.thread_count())
+if ranks.rank() == 0:
+    print(sum(counts))
+"""
+    assert int(run(2, "-c", script)[0]) <= max(2, len(os.sched_getaffinity(0)))

@@ -81,7 +81,7 @@ def test_keys_are_found_by_their_ends(digits, resume, words, place, value):
     [
         ("learning_rate", "--set takes KEY=VALUE"),
         ("lerning_rate=1", "did you mean 'learning_rate'"),
-        ("learning_rate=fast", "learning_rate must be a finite number"),
+        ("learning_rate=fast", "learning_rate must be a number from 0 to 1e30"),
         ("optimizer.momentum=0.9", "unknown key 'momentum'"),
         ("batch_size.a=1", "batch_size is not a table"),
         ("type=sgd", "that could be training.optimizer.type or layer.a.b.type"),
