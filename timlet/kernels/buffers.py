@@ -28,6 +28,14 @@ def constant(values: ArrayLike, *shape: int) -> NDArray[np.float32]:
     return filled
 
 
+def uncrowded(width: int) -> int:
+    """A length for rows of `width` values: whole cache lines, and an odd number of them unless they are few.
+
+    Rows that lie a large power of two apart would all fall into the same few cache sets.
+    """
+    return 16 * (-(-width // 16) | (width > 64))
+
+
 def by_pixel(array: NDArray[Any]) -> NDArray[Any]:
     return array.reshape(-1, array.shape[-1])
 

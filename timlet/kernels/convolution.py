@@ -12,7 +12,7 @@ import numpy as np
 
 from timlet.kernels import moves
 from timlet.kernels.batch_norm import epilogue_operands
-from timlet.kernels.buffers import buffer, offsets
+from timlet.kernels.buffers import buffer, offsets, uncrowded
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.padding import Padded, PaddedInPieces, padded_batch
 from timlet.kernels.product import Product
@@ -131,7 +131,9 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     filters, zeros = offsets((t.filters, 1)), buffer(run)
     # Going down the columns, the rows of a tile don't overlap, so no load has to wait for the store before it.
     corners, y_rows = (table.reshape(dy.shape[:3]).swapaxes(1, 2).ravel() for table in (t.corners, t.y_rows))
-    runs = [(offsets((t.filters, len(t.taps))) + tap, corners + t.taps[tap]) for tap in range(0, len(t.taps), run)]
+    runs = [
+        (offsets((t.filters, transposed.shape[1])) + tap, corners + t.taps[tap]) for tap in range(0, len(t.taps), run)
+    ]
     mode = OVERWRITE if window.tiles(*dx.shape[1:3]) else ADD
 
     def scatter(dy: Images, images: Images, chosen: Callable[[Ints], Any]) -> Iterator[Call]:
@@ -162,7 +164,7 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
 
 
 def _transposed_weights(ops: Recorder, weights: Floats, taps: int, filters: int) -> Matrix:
-    transposed = buffer(filters, taps)
+    transposed = buffer(filters, uncrowded(taps))
     ops.prepare(transposing(weights.reshape(taps, filters), transposed))
     return transposed
 
@@ -170,11 +172,12 @@ def _transposed_weights(ops: Recorder, weights: Floats, taps: int, filters: int)
 def _grad_input_of_wide_dense(ops: Recorder, dy: Images, weights: Floats, dx: Images, t: _Tables) -> None:
     """dx' = W dy'. Transposing the batch and back costs far less than transposing large weights."""
     samples, inputs, units = t.samples, len(t.taps), t.filters
-    dy_transposed, dx_transposed = buffer(units, samples), buffer(inputs, samples)
+    dy_transposed = buffer(units, uncrowded(samples) if samples >= 16 else samples)
+    dx_transposed = buffer(inputs, samples)
     ops.spread(transposing(dy.reshape(samples, units), dy_transposed))
-    rows = offsets((max(inputs, units), samples))
+    dy_rows, dx_rows = offsets((units, dy_transposed.shape[1])), offsets((inputs, samples))
     product = Product(
-        weights, t.weight_rows, offsets((units, 1)), dy_transposed, rows, dx_transposed, rows[:inputs], buffer(samples)
+        weights, t.weight_rows, offsets((units, 1)), dy_transposed, dy_rows, dx_transposed, dx_rows, buffer(samples)
     )
     ops.spread(
         [

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.arrays import chunks, rows_at_once
-from timlet.kernels.buffers import blocks, buffer
+from timlet.kernels.buffers import blocks, buffer, uncrowded
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.instructions import F32, I32, broadcast, fused_multiply_add, repeat, variable
 from timlet.kernels.runtime.language import Doubles, Floats, Matrix, kernel, primitive
@@ -52,7 +52,7 @@ class PartialSums:
 
     def __init__(self, ops: Recorder, total: Floats) -> None:
         self._size = total.size
-        stride = self._size + -self._size % 16 + 16  # whole cache lines, and no power of two
+        stride = uncrowded(self._size)
         self._parts = buffer(ops.parts, stride)
         flat_parts, flat_total = self._parts.ravel(), total.ravel()
         ops.defer(

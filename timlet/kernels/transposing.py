@@ -45,10 +45,11 @@ def _transpose(source: Matrix, target: Floats, target_stride: int) -> None:
 
 def transpose_rows(source: Matrix, rows: slice, target: Matrix) -> Call:
     """target[:, rows] = source[rows].T"""
-    return _transpose(source[rows], target.ravel()[rows.start :], len(source))
+    return _transpose(source[rows], target.ravel()[rows.start :], target.shape[1])
 
 
 def transposing(source: Matrix, target: Matrix) -> Stage:
-    """Tasks that together make target = source.T. Sixteen rows fill a cache line of the target."""
+    """Tasks that together make target = source.T. The target's rows may be longer than they need be."""
+    # Sixteen rows fill a cache line of the target.
     height = 16 * max(1, _VALUES_IN_TASK // (16 * source.shape[1]))
     return [[transpose_rows(source, rows, target)] for rows in blocks(len(source), height)]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from timlet.kernels.buffers import buffer, ceil_div, offsets
+from timlet.kernels.buffers import buffer, ceil_div, offsets, uncrowded
 from timlet.kernels.product import Product
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
@@ -27,9 +27,8 @@ class Points:
 
     def __init__(self, size: tuple[int, int], rows: int, width: int, hot_in: Recorder | None = None) -> None:
         self.count, self.rows, self.width = prod(point_grid(size)), rows, width
-        # Whole cache lines, in odd numbers where a power of two would crowd them into few cache sets.
-        self.row_step = 16 * (ceil_div(width, 16) | (width > 64))
-        self.point_step = 16 * (rows * self.row_step // 16 | 1)
+        self.row_step = uncrowded(width)
+        self.point_step = uncrowded(rows * self.row_step)
         self.values = (hot_in.transient if hot_in else buffer)(self.count * self.point_step)
         self.row_starts, self.columns = offsets((rows, self.row_step)), offsets((width, 1))
         self._zeros = buffer(width)
