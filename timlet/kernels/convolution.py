@@ -28,6 +28,7 @@ _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each g
 _ROWS_PER_FETCH = 8  # that can be multiplied in the time that fetching the weights takes
 _WEIGHTS_IN_CACHE = 1 << 18  # so few are fetched from L2, and half as many pixels will do
 _LEAST_WORK_SPLIT = 1 << 24  # with less, moving the feature maps between the cores costs more than it saves
+_LEAST_LATE_WEIGHTS = 1 << 17  # the gradient of fewer stays in the cache anyway
 _BANDS = 16  # that dx is cut into, where it is split within samples
 _LEAST_PARTS = 8  # with fewer, a large product is spread so that the cores are still busy
 _LEAST_PIXELS_IN_PART = 128  # with fewer, adding up the parts' gradients costs too much. This fixes the order of sums.
@@ -100,10 +101,13 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
         return sum_rows(dy, len(dy) * t.pixels, t.filters, dbias, continuing)
 
     if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART or t.is_split_within_samples(ops):
-        tasks = by_rows(ops, product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE))
+        whole = product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE)
+        if dweights.size >= max(_LEAST_LATE_WEIGHTS, whole.a.size + dy.size):
+            ops.defer_product(whole, by_rows(ops, whole))
+        else:
+            ops.defer(by_rows(ops, whole))
         if dbias is not None:
-            tasks[-1].append(sum_bias(dy, dbias, False))
-        ops.defer(tasks)
+            ops.defer([[sum_bias(dy, dbias, False)]])
         return
 
     padded, weight_parts = Padded(ops, x, window.pads, window.pad_value), PartialSums(ops, dweights)

@@ -14,10 +14,10 @@ from timlet.kernels import (
     log_softmax,
     lrn,
     moves,
+    optimizers,
     padding,
     pooling,
     softmax,
-    updates,
     value_costs,
 )
 from timlet.kernels.integer.ops import IntegerOps
@@ -82,7 +82,7 @@ class Ops(IntegerOps):
     score_flags = value_costs.sigmoid_cross_entropy
     scaled_difference = value_costs.scaled_difference
 
-    sgd = updates.sgd
-    sgd_with_momentum = updates.sgd_with_momentum
-    adam = updates.adam
-    rmsprop = updates.rmsprop
+    sgd = optimizers.sgd
+    sgd_with_momentum = optimizers.sgd_with_momentum
+    adam = optimizers.adam
+    rmsprop = optimizers.rmsprop

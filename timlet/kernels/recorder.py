@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.placement import Temporary, place
+from timlet.kernels.product import Product
 from timlet.kernels.runtime.language import Call
 from timlet.kernels.runtime.program import Program, Stage
 from timlet.kernels.timing import Timer
@@ -44,6 +45,7 @@ class Recorder:
         self._derived: list[Work] = []
         self._prepared: list[Work] = []
         self._deferred: list[Work] = []
+        self._products: list[tuple[Product, Work]] = []
         self._steps: list[list[Work] | Callable[[], None]] = [self._derived, self._prepared]
         self._chain: list[Work] | None = None
         self._private: list[NDArray[Any]] = [timer.private] if timer else []
@@ -110,9 +112,22 @@ class Recorder:
         """Record tasks whose results nothing reads before `settle`."""
         self._deferred.append(self._as_work(tasks))
 
+    def defer_product(self, product: Product, tasks: Stage) -> None:
+        """Defer the tasks of a product that makes a whole gradient, unless the update withdraws it to make it late."""
+        self._products.append((product, self._as_work(tasks)))
+
+    def withdraw_products(self) -> list[tuple[Product, tuple[str, str]]]:
+        """Each with its label."""
+        withdrawn, self._products = self._products, []
+        return [(product, work.label) for product, work in withdrawn]
+
     def settle(self) -> None:
-        self._add_step(self._deferred)
-        self._deferred = []
+        self._add_step([*self._deferred, *(work for _, work in self._products)])
+        self._deferred, self._products = [], []
+
+    def timed_as(self, label: tuple[str, str], calls: list[Call]) -> list[Call]:
+        """Calls for the middle of a task, whose time counts under another label."""
+        return self._timer.as_guest(calls, label, self.label) if self._timer else calls
 
     def python(self, function: Callable[[], None]) -> None:
         """Record a return to the interpreter."""

@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from timlet.kernels.buffers import buffer
 from timlet.kernels.runtime.instructions import I32
-from timlet.kernels.runtime.language import Words, inline, kernel, primitive
+from timlet.kernels.runtime.language import Call, Words, inline, kernel, primitive
 from timlet.kernels.runtime.launcher import LINE
 from timlet.kernels.runtime.threading_primitives import atomic_add
 from timlet.kernels.work import Work
@@ -57,8 +57,12 @@ class Timer:
         return seconds
 
     def around(self, work: Work) -> Work:
-        start, stop = _start(_CLOCK, self.private), _stop(_CLOCK, self.private, self._totals[work.label])
+        start, stop = self._ends(work.label)
         return replace(work, calls=[calls and [start, *calls, stop] for calls in work.calls])
+
+    def as_guest(self, calls: list[Call], label: tuple[str, str], host: tuple[str, str]) -> list[Call]:
+        (start, stop), (resume, pause) = self._ends(label), self._ends(host)
+        return [pause, start, *calls, stop, resume]
 
     def around_python(self, function: Callable[[], None], label: tuple[str, str], threads: int) -> Callable[[], None]:
         """Python keeps all the threads waiting, so its time counts for each."""
@@ -70,3 +74,6 @@ class Timer:
             total[0] += (time.perf_counter_ns() - start) * threads
 
         return timed
+
+    def _ends(self, label: tuple[str, str]) -> tuple[Call, Call]:
+        return _start(_CLOCK, self.private), _stop(_CLOCK, self.private, self._totals[label])

@@ -1,22 +1,30 @@
-"""Optimizer updates over the flat parameter array. They change nothing unless the whole step was finite."""
+"""Apply an optimizer to the flat parameter array. Nothing changes unless the whole step was finite.
+
+A large gradient would go out to memory and come back twice, to be checked and to be applied. So it can be made *late*:
+a few rows at a time, in the cache, just before the optimizer takes them. Its two factors are checked in its place.
+"""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from timlet.kernels.buffers import blocks, buffer, ceil_div
-from timlet.kernels.powers import power
+from timlet.kernels.product import Product
 from timlet.kernels.recorder import Recorder
-from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, single
-from timlet.kernels.scalars import fma, sqrt
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, kernel, single
+from timlet.kernels.runtime.program import Task
+from timlet.kernels.scalars import sqrt
+from timlet.kernels.spreading import by_rows, row_blocks
 from timlet.kernels.sums import dot
 from timlet.kernels.totals import COST
 
 _VALUES_IN_TASK = 16384  # this fixes the order in which the gradient's norm is summed
 _MOST_TASKS = 64
+_LATE_ROWS = 48  # at a time, so that the product's other factor is fetched seldom
+_FEW_TERMS = 8  # so short a sum has little to fetch, and is faster in blocks that fit L1
 _LARGEST_GRADIENT = 2.0**63  # the square of a larger one overflows in Adam
 _LARGEST_CHANGE = 2.0**100  # with room for momentum, so that no parameter overflows
 
@@ -24,12 +32,15 @@ _LARGEST_CHANGE = 2.0**100  # with room for momentum, so that no parameter overf
 # The update counts the step itself, so that no interrupt can fall between the two.
 STEP, LEARNING_RATE, APPLIED, CLIPPED_BY = range(CONTROLS := 4)
 
+_Apply: TypeAlias = Callable[[slice, Floats], list[Call]]  # updates a run of the parameters, given its gradients
+
 
 @dataclass(frozen=True, slots=True)
 class Update:
     """What every optimizer works on. Only the `trained` runs of the parameters and `moving` runs of statistics change.
 
-    `limits` gives runs of the parameters that are then clipped to [-limit, limit].
+    `limits` gives runs of the parameters that are then clipped to [-limit, limit]. With late gradients, `gradients`
+    is left incomplete, and a step with huge but harmless factors is refused too: try that again without.
     """
 
     parameters: Floats
@@ -42,13 +53,17 @@ class Update:
     moving: Sequence[slice]
     limits: Sequence[tuple[slice, float]]
     clip_norm: float | None
+    allows_late_gradients: bool
 
 
 @kernel
-def _find_faults(gradients: Floats, control: Doubles, faults: Ints) -> None:
+def _find_faults(values: Floats, terms: int, control: Doubles, faults: Ints) -> None:
+    """The values are gradients, or else factors of gradients that are each a sum of so many `terms`."""
     limit, found = single(min(_LARGEST_GRADIENT, _LARGEST_CHANGE / control[LEARNING_RATE])), False
-    for i in range(len(gradients)):
-        found |= not abs(gradients[i]) < limit
+    if terms:
+        limit = sqrt(limit / single(4 * terms))  # with room for the sum's rounding
+    for i in range(len(values)):
+        found |= not abs(values[i]) < limit
     faults[0] = found
 
 
@@ -88,146 +103,71 @@ def _limit(parameters: Floats, limit: float, control: Doubles) -> None:
             parameters[i] = -limit if parameters[i] < -limit else limit if parameters[i] > limit else parameters[i]
 
 
-@inline
-def _pull(gradient: float, clipped_by: float, parameter: float, decay: float) -> float:
-    """The gradient that the optimizer sees."""
-    return fma(decay, parameter, gradient * clipped_by) if decay else gradient * clipped_by
-
-
-@kernel
-def _sgd(parameters: Floats, gradients: Floats, control: Doubles, decay: float) -> None:
-    if control[APPLIED]:
-        rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
-        for i in range(len(parameters)):
-            parameters[i] = fma(-rate, _pull(gradients[i], clipped_by, parameters[i], decay), parameters[i])
-
-
-@kernel
-def _sgd_with_momentum(
-    parameters: Floats,
-    gradients: Floats,
-    control: Doubles,
-    decay: float,
-    velocity: Floats,
-    momentum: float,
-    nesterov: bool,
-) -> None:
-    if control[APPLIED]:
-        rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
-        for i in range(len(parameters)):
-            g = _pull(gradients[i], clipped_by, parameters[i], decay)
-            v = fma(momentum, velocity[i], g)
-            velocity[i], parameters[i] = v, fma(-rate, fma(momentum, v, g) if nesterov else v, parameters[i])
-
-
-@kernel
-def _adam(
-    parameters: Floats,
-    gradients: Floats,
-    control: Doubles,
-    decay: float,
-    first: Floats,
-    second: Floats,
-    betas: Doubles,
-    epsilon: float,
-    decoupled: bool,
-) -> None:
-    if control[APPLIED]:
-        step, clipped_by = int(control[STEP]), single(control[CLIPPED_BY])
-        rate = single(control[LEARNING_RATE] / (1 - power(betas[0], step)))
-        unbias = single(1) / sqrt(single(1 - power(betas[1], step)))
-        beta1, rest1, beta2, rest2 = single(betas[0]), single(1 - betas[0]), single(betas[1]), single(1 - betas[1])
-        kept, coupled = (single(1 - control[LEARNING_RATE] * decay), single(0)) if decoupled else (single(1), decay)
-        for i in range(len(parameters)):
-            g = _pull(gradients[i], clipped_by, parameters[i], coupled)
-            m, v = fma(beta1, first[i], rest1 * g), fma(beta2, second[i], rest2 * g * g)
-            first[i], second[i] = m, v
-            parameters[i] = fma(-rate, m / fma(sqrt(v), unbias, epsilon), parameters[i] * kept)
-
-
-@kernel
-def _rmsprop(
-    parameters: Floats,
-    gradients: Floats,
-    control: Doubles,
-    decay: float,
-    second: Floats,
-    velocity: Floats,
-    alpha: Doubles,
-    epsilon: float,
-    momentum: float,
-) -> None:
-    if control[APPLIED]:
-        rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
-        kept, rest = single(alpha[0]), single(1 - alpha[0])
-        for i in range(len(parameters)):
-            g = _pull(gradients[i], clipped_by, parameters[i], decay)
-            second[i] = v = fma(kept, second[i], rest * g * g)
-            change = g / (sqrt(v) + epsilon)
-            if momentum:
-                velocity[i] = change = fma(momentum, velocity[i], change)
-            parameters[i] = fma(-rate, change, parameters[i])
-
-
-def _record(ops: Recorder, u: Update, decay: float, update: Callable[..., Call], *settings: Any) -> None:
+def record_update(ops: Recorder, u: Update, decay: float, optimizer: Callable[..., Call], *settings: Any) -> None:
     """Arrays of float32 among the `settings` are moments, of which each task gets its own run."""
-    size = max(_VALUES_IN_TASK, ceil_div(len(u.parameters), _MOST_TASKS * 16) * 16)
-    pieces = [
-        slice(run.start + block.start, run.start + block.stop)
-        for run in u.trained
-        for block in blocks(run.stop - run.start, size)
-    ]
-    faults, squares = buffer(len(pieces), dtype=np.int32), buffer(len(pieces))
 
-    def check(index: int, piece: slice) -> list[Call]:
-        norm = [_sum_squares(u.gradients[piece], squares[index:])] if u.clip_norm else []
-        return [_find_faults(u.gradients[piece], u.control, faults[index:]), *norm]
-
-    def apply(piece: slice) -> list[Call]:
+    def apply(piece: slice, gradients: Floats) -> list[Call]:
         own = [s[piece] if getattr(s, "dtype", None) == np.float32 else s for s in settings]
         limited = [(slice(max(run.start, piece.start), min(run.stop, piece.stop)), limit) for run, limit in u.limits]
         limits = [_limit(u.parameters[run], limit, u.control) for run, limit in limited if run.start < run.stop]
-        return [update(u.parameters[piece], u.gradients[piece], u.control, decay, *own), *limits]
+        return [optimizer(u.parameters[piece], gradients, u.control, decay, *own), *limits]
 
+    late = ops.withdraw_products() if u.allows_late_gradients and not u.clip_norm else []
     ops.settle()
-    ops.spread([check(index, piece) for index, piece in enumerate(pieces)])
+    runs = [_run_of(product.c, u.gradients) for product, _ in late]
+    size = max(_VALUES_IN_TASK, ceil_div(len(u.parameters), _MOST_TASKS * 16) * 16)
+    pieces = [_within(run, block) for run in _without(u.trained, runs) for block in blocks(run.stop - run.start, size)]
+    _record_verdict(ops, u, pieces, [product for product, _ in late])
+
+    tasks = {piece.start: apply(piece, u.gradients[piece]) for piece in pieces}
+    for (product, label), run in zip(late, runs, strict=True):
+        tasks |= _late_tasks(ops, product, label, run, apply)
+    ops.spread([tasks[start] for start in sorted(tasks)])
+
+
+def _record_verdict(ops: Recorder, u: Update, pieces: Sequence[slice], late: Sequence[Product]) -> None:
+    checked = [(u.gradients[piece], 0) for piece in pieces]
+    for product in late:
+        for factor in (product.a.ravel(), product.b.ravel()):
+            checked += [(factor[block], len(product.a_columns)) for block in blocks(len(factor), _VALUES_IN_TASK)]
+    faults, squares = buffer(len(checked), dtype=np.int32), buffer(len(checked))
+
+    def check(index: int, values: Floats, terms: int) -> list[Call]:
+        norm = [_sum_squares(values, squares[index:])] if u.clip_norm else []
+        return [_find_faults(values, terms, u.control, faults[index:]), *norm]
+
+    ops.spread([check(index, *what) for index, what in enumerate(checked)])
     decide = _decide(faults, squares, u.clip_norm or math.inf, u.totals, u.next_statistics, u.control)
     ops.spread([[decide, *(_take_statistics(u.statistics[r], u.next_statistics[r], u.control) for r in u.moving)]])
-    ops.spread([apply(piece) for piece in pieces])
 
 
-def sgd(ops: Recorder, u: Update, decay: float) -> None:
-    _record(ops, u, decay, _sgd)
+def _late_tasks(ops: Recorder, product: Product, label: tuple[str, str], run: slice, apply: _Apply) -> dict[int, Task]:
+    """By where they start in the flat array. The product's time still counts for its layer."""
+    width = product.bias.size
+    height = _LATE_ROWS if len(product.a_columns) > _FEW_TERMS else _LATE_ROWS // 4
+    room = ops.transient(height * width)
+
+    def calls(rows: slice) -> Iterator[Call]:
+        for block in blocks(rows.stop - rows.start, height):
+            few = _within(rows, block)
+            in_room = replace(product.rows(few), c=room, c_rows=product.c_rows[: few.stop - few.start])
+            yield from ops.timed_as(label, [call for task in by_rows(ops, in_room) for call in task])
+            yield from apply(_within(run, slice(few.start * width, few.stop * width)), room)
+
+    return {run.start + rows.start * width: list(calls(rows)) for rows in row_blocks(product, width)}
 
 
-def sgd_with_momentum(
-    ops: Recorder, u: Update, decay: float, velocity: Floats, momentum: float, nesterov: bool
-) -> None:
-    _record(ops, u, decay, _sgd_with_momentum, velocity, momentum, nesterov)
+def _run_of(view: Floats, flat: Floats) -> slice:
+    start = (view.ctypes.data - flat.ctypes.data) // flat.itemsize
+    return slice(start, start + view.size)
 
 
-def adam(
-    ops: Recorder,
-    u: Update,
-    decay: float,
-    moments: tuple[Floats, Floats],
-    betas: tuple[float, float],
-    epsilon: float,
-    decoupled: bool,
-) -> None:
-    exact = np.array(betas, np.float64)  # in float32, 1 - beta would lose half its digits
-    _record(ops, u, decay, _adam, *moments, exact, epsilon, decoupled)
+def _within(run: slice, block: slice) -> slice:
+    return slice(run.start + block.start, run.start + block.stop)
 
 
-def rmsprop(
-    ops: Recorder,
-    u: Update,
-    decay: float,
-    second: Floats,
-    velocity: Floats | None,
-    alpha: float,
-    epsilon: float,
-    momentum: float,
-) -> None:
-    moments = second, buffer(0) if velocity is None else velocity
-    _record(ops, u, decay, _rmsprop, *moments, np.array([alpha]), epsilon, momentum)
+def _without(runs: Sequence[slice], holes: Sequence[slice]) -> list[slice]:
+    """Each hole lies within one run."""
+    starts = sorted([run.start for run in runs] + [hole.stop for hole in holes])
+    stops = sorted([run.stop for run in runs] + [hole.start for hole in holes])
+    return [slice(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]

@@ -35,12 +35,12 @@ class StepParts:
 
     network: Network
     frozen: Collection[str]
-    record_update: Callable[[Ops, Plan], None]
+    record_update: Callable[[Ops, Plan, bool], None]  # told whether gradients may be made late
     timer: Timer | None
 
 
 class WholeBatch:
-    """Holds up to `capacity` samples. After `step` or `trace`, the plan has their gradients and totals."""
+    """Holds up to `capacity` samples. After a pass, the plan has their totals, and all but late gradients."""
 
     def __init__(self, parts: StepParts, capacity: int) -> None:
         self.plan = plan = Plan(
@@ -49,11 +49,11 @@ class WholeBatch:
         self.capacity, self.load = capacity, plan.load
 
         @lru_cache(_PROGRAMS_KEPT)
-        def program(samples: int, is_traced: bool) -> Callable[[], None]:
+        def program(samples: int, is_traced: bool, is_late: bool = False) -> Callable[[], None]:
             recording = Recording(plan, samples, None if is_traced else (), parts.timer)
             recording.forward(scored=True).backward(to_input=is_traced)
             if not is_traced:
-                parts.record_update(recording.ops, plan)
+                parts.record_update(recording.ops, plan, is_late)
             return recording.finish()
 
         self._program = program
@@ -61,8 +61,8 @@ class WholeBatch:
     def load_from(self, fetch: Fetch, samples: int, first: int = 0) -> None:
         self.plan.load_labels(samples, fetch(slice(first, first + samples), self.plan.raw))
 
-    def step(self, samples: int) -> None:
-        self._program(samples, False)()
+    def step(self, samples: int, late_gradients: bool = False) -> None:
+        self._program(samples, False, late_gradients)()
 
     def trace(self, samples: int, padded_to: int) -> dict[str, Record]:
         if samples:
@@ -86,7 +86,7 @@ class ShardedBatch:
         def update() -> Callable[[], None]:
             ops = Ops(1, 1, parts.timer)
             ops.label = TRAINER, "update"
-            parts.record_update(ops, plan)
+            parts.record_update(ops, plan, False)
             return ops.finish()
 
         self._update = update
@@ -105,7 +105,8 @@ class ShardedBatch:
         else:
             self._fetch, self._digest = fetch, ""
 
-    def step(self, samples: int) -> None:
+    def step(self, samples: int, late_gradients: bool = False) -> None:
+        """The shards' gradients must be added up, so none is ever late."""
         self._combine(self._team, samples, lambda rows: self._shard.step(rows.stop - rows.start))
         self._update()()
 

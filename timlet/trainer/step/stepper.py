@@ -82,9 +82,11 @@ class Stepper:
 
     def step(self) -> None:
         self._batch.plan.clock[0] = self._control[STEP]
-        self._batch.step(self.samples)
-        if not self._control[APPLIED]:
-            raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
+        for late_gradients in (True, False):  # the first way is faster, but refuses a few steps that are sound
+            self._batch.step(self.samples, late_gradients)
+            if self._control[APPLIED]:
+                return
+        raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
 
     def replay(self) -> dict[str, Record]:
         """The trace of the current batch, then the moments, as views. Making them changes no lasting state."""
@@ -111,7 +113,7 @@ class Stepper:
         parts, shards = StepParts(self._network, self._frozen, self._record_update, self._timer), self._shards
         self._batch = ShardedBatch(parts, capacity, shards, self._team) if shards > 1 else WholeBatch(parts, capacity)
 
-    def _record_update(self, ops: Ops, plan: Plan) -> None:
+    def _record_update(self, ops: Ops, plan: Plan, late_gradients: bool) -> None:
         storage = self._network.storage
         parameters, statistics = storage.parameters, storage.statistics
         limits = [(run, limit) for name, run in parameters.runs.items() if (limit := storage.declared[name].limit)]
@@ -126,5 +128,6 @@ class Stepper:
             moving=statistics.runs_where(lambda layer: layer not in self._frozen),
             limits=limits,
             clip_norm=self._optimizer.clip_norm,
+            allows_late_gradients=late_gradients,
         )
         self._optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})
