@@ -51,6 +51,16 @@ def test_nan_propagates_from_any_position(layer):
     assert np.isnan(timlet.Network([layer], (2, 2, 2)).predict(x)).reshape(8, -1).any(1).all()
 
 
+@pytest.mark.parametrize("classes", [31, 32, 47, 1001])
+def test_a_softmax_over_many_classes_finds_the_largest_anywhere_and_keeps_a_nan(classes):
+    network = timlet.Network([L.SoftmaxCost()], [classes], scaling=None)
+    x = (np.random.default_rng(0).normal(-500, 3, (classes, classes)) + np.eye(classes) * 20).astype(np.float32)
+    expected = np.exp(x.astype(float) + 500)
+    np.testing.assert_allclose(network.predict(x), expected / expected.sum(1, keepdims=True), rtol=1e-5)
+    np.testing.assert_array_equal(network.predict(x + np.eye(classes) * 200).diagonal(), 1)
+    assert np.isnan(network.predict(np.where(np.eye(classes), np.nan, x))).all()
+
+
 def test_softmax_survives_huge_inputs():
     network = timlet.Network([L.SoftmaxCost()], (3,))
     assert network.predict([[1e30, -1e30, 0]]).tolist() == [[1, 0, 0]]

@@ -1,12 +1,12 @@
 """Layer normalisation over the last axis. A gamma or a beta may be None, and so may its gradient."""
 
 from timlet.kernels.buffers import buffer, by_pixel, constant
+from timlet.kernels.chains import dot
 from timlet.kernels.channels import gradient_sums
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Floats, Matrix, kernel, single
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.scalars import sqrt
-from timlet.kernels.sums import dot
 from timlet.kernels.vectors import fused, load, multiply, splat, store, subtract
 
 

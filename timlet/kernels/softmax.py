@@ -1,18 +1,23 @@
 """Softmax over the channels at every pixel."""
 
 from timlet.kernels.buffers import buffer, by_pixel
+from timlet.kernels.chains import dot, largest_of, sum_of
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Floats, Matrix, kernel, single
 from timlet.kernels.scalars import exp
-from timlet.kernels.sums import dot
+
+_MANY_CHANNELS = 32  # fewer go faster one by one. This fixes the order of sums.
 
 
 @kernel
 def _subtract_max(x: Matrix, y: Matrix, largest: Floats) -> None:
     for pixel in range(len(x)):
-        top = x[pixel, 0]
-        for channel in range(1, x.shape[1]):
-            top = max(top, x[pixel, channel])
+        if x.shape[1] >= _MANY_CHANNELS:
+            top = largest_of(x[pixel], x.shape[1])
+        else:
+            top = x[pixel, 0]
+            for channel in range(1, x.shape[1]):
+                top = max(top, x[pixel, channel])
         largest[pixel] = top
         for channel in range(x.shape[1]):
             y[pixel, channel] = x[pixel, channel] - top
@@ -27,9 +32,12 @@ def _exponentiate(y: Floats) -> None:
 @kernel
 def _normalise(y: Matrix, sums: Floats) -> None:
     for pixel in range(len(y)):
-        total = single(0)
-        for channel in range(y.shape[1]):
-            total += y[pixel, channel]
+        if y.shape[1] >= _MANY_CHANNELS:
+            total = sum_of(y[pixel], y.shape[1])
+        else:
+            total = single(0)
+            for channel in range(y.shape[1]):
+                total += y[pixel, channel]
         sums[pixel] = total
         for channel in range(y.shape[1]):
             y[pixel, channel] /= total

@@ -3,37 +3,17 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.arrays import chunks, rows_at_once
 from timlet.kernels.buffers import blocks, buffer, uncrowded
 from timlet.kernels.recorder import Group, Recorder
-from timlet.kernels.runtime.instructions import F32, I32, broadcast, fused_multiply_add, repeat, variable
-from timlet.kernels.runtime.language import Doubles, Floats, Matrix, kernel, primitive
+from timlet.kernels.runtime.language import Doubles, Floats, Matrix, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.vectors import add, load, splat, store
 
-_DOT_LANES = 16  # whatever the processor's own width
 _VALUES_IN_TASK = 8192
-
-
-@primitive
-def dot(builder: ir.IRBuilder, a: Floats, b: Floats, count: int) -> float:
-    """The sum of a[i] * b[i] over `count` values: in 16 interleaved chains, which are then added in pairs."""
-    floats, ints = ir.VectorType(F32, _DOT_LANES), ir.VectorType(I32, _DOT_LANES)
-    total = variable(builder, floats(None))
-    with repeat(builder, count, _DOT_LANES) as i:
-        left, right = (builder.load(builder.bitcast(builder.gep(x, [i]), floats.as_pointer()), align=4) for x in (a, b))
-        remaining = broadcast(builder, builder.trunc(builder.sub(count, i), I32), _DOT_LANES)
-        inside, before = builder.icmp_signed("<", ints(list(range(_DOT_LANES))), remaining), builder.load(total)
-        builder.store(builder.select(inside, fused_multiply_add(builder, left, right, before), before), total)
-    sums = builder.load(total)
-    for distance in (8, 4, 2, 1):
-        partners = ints([lane ^ distance for lane in range(_DOT_LANES)])
-        sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
-    return builder.extract_element(sums, I32(0))
 
 
 @kernel

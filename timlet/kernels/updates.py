@@ -12,13 +12,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from timlet.kernels.buffers import blocks, buffer, ceil_div
+from timlet.kernels.chains import dot
 from timlet.kernels.product import Product
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, kernel, single
 from timlet.kernels.runtime.program import Task
 from timlet.kernels.scalars import sqrt
 from timlet.kernels.spreading import by_rows, row_blocks
-from timlet.kernels.sums import dot
 from timlet.kernels.totals import COST
 
 _VALUES_IN_TASK = 16384  # this fixes the order in which the gradient's norm is summed

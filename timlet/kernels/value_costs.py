@@ -3,11 +3,11 @@
 import numpy as np
 
 from timlet.kernels.buffers import buffer, constant
+from timlet.kernels.chains import dot
 from timlet.kernels.cross_entropy import add_scores
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Doubles, Floats, Ints, kernel, single
 from timlet.kernels.scalars import exp, log
-from timlet.kernels.sums import dot
 
 
 @kernel
