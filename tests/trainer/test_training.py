@@ -77,11 +77,12 @@ def test_the_trace_is_the_saved_weights_on_the_next_batch(digits):
     assert not any(record.values[61:].any() for record in dump.records.values() if record.axes[0] == "samples")
 
 
-def test_after_step_the_trace_is_of_the_batch_as_it_was_given(digits):
-    trainer, x = small_trainer(batch_size=4), digits.train.x[:7].copy()
-    trainer.step(x, digits.train.y[:7])
+@pytest.mark.parametrize("samples", [7, 301])  # a large float32 batch is copied by the pass itself
+def test_after_step_the_trace_is_of_the_batch_as_it_was_given(digits, samples):
+    trainer, x = small_trainer(batch_size=4), digits.train.x[:samples].astype(np.float32)
+    trainer.step(x, digits.train.y[:samples])
     x[...] = 0
-    assert np.array_equal(timlet.io.read(trainer.save("dump")).arrays["input/raw"], digits.train.x[:7])
+    assert np.array_equal(timlet.io.read(trainer.save("dump")).arrays["input/raw"], digits.train.x[:samples])
 
 
 def test_a_step_that_is_not_finite_changes_nothing(digits):

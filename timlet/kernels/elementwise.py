@@ -28,6 +28,13 @@ def _value_at(builder: ir.IRBuilder, array: Floats, index: int) -> float:
 
 
 @kernel
+def _fetch(x: Floats, shift: Words) -> None:
+    distance = shift[0]
+    for i in range(len(x) if distance else 0):
+        x[i] = _value_at(x, distance + i)
+
+
+@kernel
 def _standardize(x: Floats, shift: Words, mean: Floats, std: Floats, y: Floats) -> None:
     for start in range(0, len(x), len(mean)):
         first, target = shift[0] + start, y[start:]
@@ -56,6 +63,11 @@ def add(ops: Recorder, xs: list[Floats], y: Floats, ceiling: float = 0.0) -> Non
     """y = xs[0] + xs[1] + ..., in that order. `ceiling` is an `Epilogue`'s."""
     steps = [(y if n else xs[0], x, ceiling if n == len(xs) - 2 else 0.0) for n, x in enumerate(xs[1:])]
     ops.for_each_group(lambda g: [add_values(a[g.samples], b[g.samples], y[g.samples], top) for a, b, top in steps])
+
+
+def fetch(ops: Recorder, x: Floats, shift: Words) -> None:
+    """Copy into `x` the batch that lies `shift` values away from it when the pass runs."""
+    ops.for_each_group(lambda g: [_fetch(x[g.samples], shift)])
 
 
 def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, shift: Words | None = None) -> None:

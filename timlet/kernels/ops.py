@@ -65,6 +65,7 @@ class Ops(IntegerOps):
     multiply_grad_gate = gating.grad_gate
     drop = elementwise.drop
     rescale = channels.rescale
+    fetch = elementwise.fetch
     standardize = elementwise.standardize
     unstandardize = elementwise.unstandardize
 

@@ -21,7 +21,6 @@ from timlet.rows import Samples
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
 _LARGEST_CHUNK_VALUES = 1 << 28
-_LEAST_VALUES_IN_PLACE = 8192  # fewer are copied in less time than it takes to ask for their address
 
 
 class Inference:
@@ -54,16 +53,7 @@ class Inference:
         return results
 
     def _run(self, x: NDArray[Any], names: tuple[str, ...]) -> None:
-        plan, program = self._plan, self._program(len(x), False, names)
-        if x.size < _LEAST_VALUES_IN_PLACE or x.dtype != np.float32 or not (x.flags.c_contiguous and x.flags.aligned):
-            plan.raw[: len(x)] = x
-            program()
-            return
-        try:
-            plan.point_at(x)
-            program()
-        finally:
-            plan.point_at(None)
+        self._plan.run_on(x, self._program(len(x), False, names))
 
     def evaluate(self, x: Samples, labels: Samples, tally: Tally, team: Team) -> Evaluation:
         """Each rank scores a run of the chunks."""

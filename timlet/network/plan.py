@@ -1,6 +1,6 @@
 """Give each declared array its memory."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -15,6 +15,7 @@ from timlet.network.graph import INPUT, Node
 from timlet.network.map_gradients import MapGradients
 from timlet.network.parameters import Storage
 
+_LEAST_VALUES_IN_PLACE = 8192  # fewer are copied in less time than it takes to ask for their address
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
@@ -72,9 +73,17 @@ class Plan:
         elif labels is not None:
             self.labels[:samples] = labels
 
-    def point_at(self, x: NDArray[Any] | None) -> None:
-        """Let passes read a contiguous float32 batch where it lies, until None sends them back to `raw`."""
-        self.input_shift[0] = 0 if x is None else (x.ctypes.data - self._raw_address) // 4
+    def run_on(self, x: NDArray[Any], run: Callable[[], None]) -> None:
+        """Run passes on a batch. Where they can, their threads read it where it lies. Training leaves it in `raw`."""
+        if x.size < _LEAST_VALUES_IN_PLACE or x.dtype != np.float32 or not (x.flags.c_contiguous and x.flags.aligned):
+            self.raw[: len(x)] = x
+            run()
+            return
+        try:
+            self.input_shift[0] = (x.ctypes.data - self._raw_address) // 4
+            run()
+        finally:
+            self.input_shift[0] = 0
 
     def trace(self, samples: int, padded_to: int) -> Iterator[tuple[str, Record]]:
         """What the last pass left, layer after layer, as views. Rows from `samples` on are zeroed."""

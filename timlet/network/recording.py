@@ -43,7 +43,10 @@ class Recording:
         plan, ops, readers = self._plan, self.ops, sole_readers(self._plan.nodes)
         ops.label = INPUT, "forward"
         mean, std = plan.storage.scaling
-        ops.standardize(plan.raw[: ops.samples], mean, std, self._rows(plan.maps[INPUT]), plan.input_shift)
+        raw, scaled = plan.raw[: ops.samples], self._rows(plan.maps[INPUT])
+        if plan.training:  # a later trace needs the batch
+            ops.fetch(raw, plan.input_shift)
+        ops.standardize(raw, mean, std, scaled, None if plan.training else plan.input_shift)
         for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping):
             ops.label, last = (node.name, "forward"), [node, *followers][-1].name
             if not node.spec.view:

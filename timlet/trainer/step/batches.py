@@ -61,6 +61,10 @@ class WholeBatch:
     def load_from(self, fetch: Fetch, samples: int, first: int = 0) -> None:
         self.plan.load_labels(samples, fetch(slice(first, first + samples), self.plan.raw))
 
+    def load_and_run(self, x: NDArray[Any], labels: NDArray[Any], run: Callable[[], None]) -> None:
+        self.plan.labels[: len(x)] = labels
+        self.plan.run_on(x, run)
+
     def step(self, samples: int, late_gradients: bool = False) -> None:
         self._program(samples, False, late_gradients)()
 
@@ -104,6 +108,10 @@ class ShardedBatch:
             self.load(self._x[:samples], fetch(slice(0, samples), self._x))
         else:
             self._fetch, self._digest = fetch, ""
+
+    def load_and_run(self, x: NDArray[Any], labels: NDArray[Any], run: Callable[[], None]) -> None:
+        self.load(x, labels)
+        run()
 
     def step(self, samples: int, late_gradients: bool = False) -> None:
         """The shards' gradients must be added up, so none is ever late."""

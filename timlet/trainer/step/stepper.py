@@ -70,9 +70,7 @@ class Stepper:
         return weight and cost * (self.samples / weight), counted and hits * (self.samples / counted)
 
     def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
-        if len(x) > self._batch.capacity:
-            self._make_room(len(x))
-        self.samples = len(x)
+        self._expect(len(x))
         self._batch.load(x, labels)
 
     def load_from(self, fetch: Fetch, samples: int) -> None:
@@ -87,6 +85,11 @@ class Stepper:
             if self._control[APPLIED]:
                 return
         raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
+
+    def step_on(self, x: NDArray[Any], labels: NDArray[Any]) -> None:
+        """As `load` and then `step`, but the threads share the copying."""
+        self._expect(len(x))
+        self._batch.load_and_run(x, labels, self.step)
 
     def replay(self) -> dict[str, Record]:
         """The trace of the current batch, then the moments, as views. Making them changes no lasting state."""
@@ -108,6 +111,11 @@ class Stepper:
             x = snapshot.array(f"{INPUT}/raw", (rows, *self._network.input_shape))
             labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._network.label_shape()))
             self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
+
+    def _expect(self, samples: int) -> None:
+        if samples > self._batch.capacity:
+            self._make_room(samples)
+        self.samples = samples
 
     def _make_room(self, capacity: int) -> None:
         parts, shards = StepParts(self._network, self._frozen, self._record_update, self._timer), self._shards
