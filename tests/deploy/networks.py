@@ -37,7 +37,15 @@ def signal():
     return [*body, L.LeakyReLU(0.2), L.BatchNorm(), L.Dense(3), L.MeanSquaredError()], (20, 3)
 
 
-SHAPES = {shape.__name__: shape for shape in (lenet, resnet, ds_cnn, signal)}
+def gated():
+    """SiLU, squeeze-and-excite, and the moves that imports leave."""
+    silu = L.Branches([], L.Sigmoid(), join=L.Multiply())
+    excite = L.Branches([], [L.GlobalAvgPool(), L.Dense(8), L.ReLU(), L.Dense(6), L.Sigmoid()], join=L.Multiply())
+    moves = [L.Slice(1, 5, axis=0), L.Permute((2, 0, 1)), L.Slice(1, step=2), L.Upsample((1, 2))]
+    return [L.Conv2D(6, 3), silu, excite, *moves, L.Conv2D(5, 2), L.Dense(8), L.SoftmaxCost()], (9, 10, 2)
+
+
+SHAPES = {shape.__name__: shape for shape in (lenet, resnet, ds_cnn, signal, gated)}
 
 
 def unsettle(network, random):

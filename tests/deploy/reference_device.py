@@ -49,6 +49,12 @@ def output(layer, arrays, xs, mistake):
             return arrays["table"][x + 128]
         case "add":
             return shifted(sum(xs), layer.input_dec - layer.dec, mistake)
+        case "multiply":
+            products = x.reshape(len(x), -1, xs[1][0].size) * xs[1].reshape(len(x), 1, -1)
+            shift = layer.input_dec + layer.gate_dec - layer.dec
+            return shifted(products * 2 ** max(-shift, 0), max(shift, 0), mistake)
+        case "slice":
+            return x.take(range(layer.start, layer.stop, layer.step), layer.axis + 1)
         case "concat":
             return np.concatenate(xs, layer.axis + 1)
         case "max_pool" | "global_max_pool":

@@ -20,7 +20,7 @@ PLACES = {
     "missing_bias": WEIGHTED,
     "transposed_weights": WEIGHTED,
     "missing_activation": {"relu", "lookup", "tanh", "leaky_relu"},
-    **dict.fromkeys(("wrap_around", "truncation", "wrong_scale"), WEIGHTED | {"add"}),
+    **dict.fromkeys(("wrap_around", "truncation", "wrong_scale"), WEIGHTED | {"add", "multiply"}),
 }
 
 

@@ -10,7 +10,7 @@ from tests.random_networks import random_network
 from tests.support import AVX2, python
 from timlet import deploy
 from timlet import layers as L
-from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Input
+from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Input, Int8Multiply, Int8Slice
 from timlet.layers.integer.int8_weighted import Int8Conv2D, Int8Dense
 
 
@@ -26,10 +26,7 @@ def test_random_networks_give_the_reference_integers_and_so_do_their_simulations
     for seed in range(45):
         network, x, _ = random_network(np.random.default_rng(seed))
         np.testing.assert_allclose(deploy.fold(network).predict(x), network.predict(x), rtol=1e-3, atol=1e-4)
-        if any(
-            node.layer.type in ("lrn", "layer_norm", "softmax", "log_softmax", "multiply", "slice")
-            for node in network.nodes
-        ):
+        if any(node.layer.type in ("lrn", "layer_norm", "softmax", "log_softmax") for node in network.nodes):
             with pytest.raises(timlet.TimletError, match=r"the layer \w+ \(\w+\) has no int8 form"):
                 deploy.simulate(network, x)
             continue
@@ -56,6 +53,14 @@ def test_adding_several_inputs():
     network = timlet.Network([L.Branches(*paths, join=L.Add())], (4, 5, 3), scaling=None)
     x = np.random.default_rng(0).normal(size=(300, 4, 5, 3))
     assert_as_the_reference(in_int8(network, x), x * 2)
+
+
+@pytest.mark.parametrize("shift", [-12, -8, -1, 0, 1, 7, 15, 16, 20])
+def test_every_product_at_any_shift(shift):
+    halves = [Int8Slice(0, 1, dec=0, name="x"), Int8Slice(1, dec=0, name="gate", inputs=["int8_input1"])]
+    product = Int8Multiply(input_dec=0, gate_dec=0, dec=-shift, inputs=["x", "gate"])
+    network = timlet.Network([Int8Input(dec=0), *halves, product, Dequantize(0)], (256, 2), scaling=None)
+    assert_as_the_reference(network, np.stack(np.mgrid[-128:128, -128:128], -1))
 
 
 @pytest.mark.parametrize("name", SHAPES)

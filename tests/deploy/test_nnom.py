@@ -87,8 +87,7 @@ def test_names_stay_text():
 @pytest.mark.parametrize(
     ("layer", "shape", "message"),
     [
-        (L.Permute((1, 0, 2), name="odd"), (3, 4, 2), "NNoM has no such layer"),
-        (L.Upsample((1, 2), name="odd"), (3, 4, 2), "one size for rows and columns"),
+        (L.Branches([], [], join=L.Concat(name="odd")), (3, 4, 2, 2), "NNoM has no such layer"),
         (L.MaxPool(2, 1, 1, name="odd"), (3, 4, 2), "not to 4x5"),
         (L.Conv2D(1, 128, name="odd"), (200, 1), "of at most 127"),
         (L.Dense(1, name="odd"), (300, 300), "at most 65,535 values"),

@@ -109,6 +109,7 @@ def _groups(body: Sequence[Node], shapes: Mapping[str, Shape]) -> dict[str, str]
         return name
 
     for node in body:
-        for name in (*node.sources[1:], *(() if _has_own_format(node, shapes[node.sources[0]]) else (node.name,))):
+        alike = () if isinstance(node.layer, L.Multiply) else node.sources[1:]
+        for name in (*alike, *(() if _has_own_format(node, shapes[node.sources[0]]) else (node.name,))):
             parent[leader(name)] = leader(node.sources[0])
     return {name: leader(name) for name in parent}

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.layers import Add, Concat, Layer
+from timlet.layers import Add, Concat, Layer, Multiply
 from timlet.layers.base import Shape
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT, Node
@@ -104,6 +104,8 @@ def runner(layer: Layer, arrays: Mapping[str, Array], x: Shape, **settings: Any)
     """A function from a float layer's inputs to its output. `x` is the first input's shape."""
     if isinstance(layer, Add):
         return lambda *xs: reduce(np.add, xs)
+    if isinstance(layer, Multiply):
+        return lambda x, gate: x * np.expand_dims(gate, tuple(range(1, 1 + x.ndim - gate.ndim)))
     if isinstance(layer, Concat):
         return lambda *xs: np.concatenate(xs, 1 + layer.axis)
     draft = Draft(NetworkSettings(x, scaling="none", **settings))

@@ -6,9 +6,9 @@ from timlet.deploy.draft import Arrays, Draft, arrays_of, readers_of, runner, un
 from timlet.deploy.formats import to_steps
 from timlet.deploy.int8_types import int8_type, rounding_of, split_off_tail
 from timlet.errors import TimletError
-from timlet.layers import Layer
+from timlet.layers import Layer, Multiply
 from timlet.layers.integer.base import recast
-from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Average, Int8Input, Int8Lookup
+from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Average, Int8Input, Int8Lookup, Int8Multiply
 from timlet.layers.integer.simulated import RoundToFormat, Simulated
 from timlet.network import Network
 from timlet.network.graph import INPUT, Node
@@ -31,11 +31,11 @@ def freeze(simulated: Network) -> Network:
                 now[INPUT] = draft.add(node.name, Int8Input(dec=node.layer.dec), [INPUT])
             now[node.name], decs[node.name] = now[node.sources[0]], node.layer.dec
             continue
-        input_decs = {decs.get(source) for source in node.sources}
-        if len(input_decs) > 1 or (input_dec := input_decs.pop()) is None:
+        input_decs = [decs[source] for source in node.sources if source in decs]
+        if len(input_decs) < len(node.sources) or (len(set(input_decs)) > 1 and not isinstance(node.layer, Multiply)):
             raise TimletError(f"the inputs of the layer {node.name} are not rounded to one format")
-        dec = _dec_after(node, readers[node.name]) if rounding_of(node) else input_dec
-        layer, arrays = _in_int8(node, arrays_of(simulated, node), input_dec, dec)
+        dec = _dec_after(node, readers[node.name]) if rounding_of(node) else input_decs[0]
+        layer, arrays = _in_int8(node, arrays_of(simulated, node), input_decs, dec)
         now[node.name], decs[node.name] = draft.add(node.name, layer, [now[s] for s in node.sources], arrays), dec
     last = body[-1].name
     floats = draft.add(unused_name("dequantize", simulated), Dequantize(decs[last]), [now[last]])
@@ -51,13 +51,15 @@ def _dec_after(node: Node, readers: list[Node]) -> int:
     raise TimletError(f"a round_to_format, and nothing else, must read the layer {node.name}")
 
 
-def _in_int8(node: Node, arrays: Arrays, input_dec: int, dec: int) -> tuple[Layer, Arrays]:
-    layer, kind = node.layer, int8_type(node)
+def _in_int8(node: Node, arrays: Arrays, input_decs: list[int], dec: int) -> tuple[Layer, Arrays]:
+    layer, kind, input_dec = node.layer, int8_type(node), input_decs[0]
     if kind is None:
         return layer, {}
     if kind is Int8Lookup:
         inputs = np.ldexp(np.arange(-128, 128, dtype=np.float32), -input_dec)
         return Int8Lookup(dec=dec), {"table": to_steps(runner(layer, {}, inputs.shape)(inputs[None])[0], dec)}
+    if kind is Int8Multiply:
+        return Int8Multiply(dec=dec, input_dec=input_dec, gate_dec=input_decs[1]), {}
     if isinstance(layer, Simulated):
         steps = {slot: to_steps(shares, 7) for slot, shares in arrays.items()}
         return recast(layer, kind, dec=dec, input_dec=input_dec), steps

@@ -19,6 +19,7 @@ INT8: dict[type[Layer], type[Int8Layer]] = {
     L.Dense: int8_weighted.Int8Dense,
     L.ReLU: int8.Int8ReLU,
     L.Add: int8.Int8Add,
+    L.Multiply: int8.Int8Multiply,
     L.Concat: int8.Int8Concat,
     L.MaxPool: int8.Int8MaxPool,
     L.GlobalMaxPool: int8.Int8GlobalMaxPool,
@@ -27,6 +28,7 @@ INT8: dict[type[Layer], type[Int8Layer]] = {
     L.ZeroPad: int8.Int8ZeroPad,
     L.Upsample: int8.Int8Upsample,
     L.Permute: int8.Int8Permute,
+    L.Slice: int8.Int8Slice,
 }
 ACTIVATIONS = (L.ReLU, L.LeakyReLU, L.Sigmoid, L.Tanh, L.HardSwish, L.ELU, L.GELU)
 _FLOAT_OF_SIMULATED = {kind: float_kind for float_kind, kind in SIMULATED.items()}

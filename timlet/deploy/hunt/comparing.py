@@ -13,7 +13,7 @@ from timlet.deploy.hunt.device_files import DeviceFolder, Reading
 from timlet.deploy.hunt.explaining import Explanation, differences, explain, is_noise, relative_error
 from timlet.deploy.hunt.steps import RAW, Step, steps_of
 from timlet.errors import TimletError
-from timlet.layers import Add, Concat, Layer
+from timlet.layers import Add, Concat, Layer, Multiply
 from timlet.network import Network
 from timlet.paths import PathLike
 
@@ -114,7 +114,8 @@ class _Walk:
 
 def _can_run(step: Step) -> bool:
     """A user's layer with several inputs can't be run by itself."""
-    return not isinstance(step.compute, Layer) or len(step.sources) == 1 or isinstance(step.compute, Add | Concat)
+    layer = step.compute
+    return not isinstance(layer, Layer) or len(step.sources) == 1 or isinstance(layer, Add | Concat | Multiply)
 
 
 def _path_to(last: Step, steps: Mapping[str, Step], seen: Collection[str]) -> list[Step]:

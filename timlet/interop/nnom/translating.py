@@ -58,9 +58,14 @@ class _Translation:
                 return model.padded(self._image(source), layer.window(x).pads)
             case int8.Int8Upsample():
                 down, across = pair_for(x, layer.size)
-                if down != across and shape[1] > across:
-                    raise TimletError("NNoM's upsampling is right only with one size for rows and columns")
+                if down != across and shape[1] > across:  # NNoM's own is right only with one size
+                    places = layer.places(x).reshape(-1, down, shape[1] // across, across, shape[2])
+                    return weightless.gathered(model, node.name, places, self._made[source], shape)
                 return model.add(f"UpSample(kernel({down}, {across}))", [self._image(source)], shape)
+            case int8.Int8Permute() | int8.Int8Slice():
+                return weightless.gathered(model, node.name, layer.places(x), self._made[source], shape)
+            case int8.Int8Multiply():
+                return weightless.product(model, layer, *self._images(node.sources))
             case int8.Int8Add():
                 if len(node.sources) > MOST_TERMS:
                     raise TimletError(f"NNoM adds at most {MOST_TERMS} inputs")

@@ -1,13 +1,17 @@
-"""Pools and activations. Where NNoM's own loop won't do, its layer gets a short one of ours."""
+"""Pools, activations, products and moves. Where NNoM's own loop won't do, its layer gets a short one of ours."""
 
+from math import prod
 from string import Template
+
+import numpy as np
 
 from timlet.deploy.draft import Array
 from timlet.errors import TimletError
 from timlet.interop.nnom import c_text
 from timlet.interop.nnom.device_layers import DeviceLayer, DeviceModel, check_extents, fills_as_same
 from timlet.kernels.window import Window
-from timlet.layers.integer.int8 import Int8Average, Int8Pool, is_whole_image
+from timlet.layers.base import Shape
+from timlet.layers.integer.int8 import Int8Average, Int8Multiply, Int8Pool, is_whole_image
 from timlet.messages import shape_text
 
 MOST_POOLED_EXTENT = 32767
@@ -34,6 +38,39 @@ static nnom_status_t ${name}_run(nnom_layer_t *layer)
         int64_t mean = (int64_t)sum * $factor / $divisor;
         y[channel] = mean > 127 ? 127 : mean < -128 ? -128 : (int8_t)mean;
     }
+    return NN_SUCCESS;
+}""")
+
+_PRODUCT = Template("""
+/* NNoM's own product takes inputs of one size, and shifts only to the right. */
+static nnom_status_t ${name}_run(nnom_layer_t *layer)
+{
+    const int8_t *x = (const int8_t *)layer->in->tensor->p_data;
+    const int8_t *gate = (const int8_t *)layer->in->aux->tensor->p_data;
+    int8_t *y = (int8_t *)layer->out->tensor->p_data;
+    for (size_t start = 0; start < $size; start += $gates)
+        for (size_t i = 0; i < $gates; i++) {
+            int32_t product = ((int32_t)x[start + i] * gate[i] * $factor + $half) >> $shift;
+            y[start + i] = product > 127 ? 127 : product < -128 ? -128 : (int8_t)product;
+        }
+    return NN_SUCCESS;
+}""")
+
+_GATHER = Template("""
+static nnom_status_t ${name}_build(nnom_layer_t *layer)
+{
+    nnom_shape_data_t dim[] = {$dim};
+    layer->in->tensor = layer->in->hook.io->tensor;
+    layer->out->tensor = new_tensor(NNOM_QTYPE_PER_TENSOR, 3, dim[2]);
+    tensor_set_attr(layer->out->tensor, layer->in->tensor->q_dec, layer->in->tensor->q_offset, dim, 3, 8);
+    return NN_SUCCESS;
+}
+
+static nnom_status_t ${name}_run(nnom_layer_t *layer)
+{
+    const int8_t *x = (const int8_t *)layer->in->tensor->p_data;
+    int8_t *y = (int8_t *)layer->out->tensor->p_data;
+$loops
     return NN_SUCCESS;
 }""")
 
@@ -70,3 +107,26 @@ def pool(model: DeviceModel, layer: Int8Pool, x: DeviceLayer, window: Window) ->
     kind, padding = "AvgPool" if isinstance(layer, Int8Average) else "MaxPool", "VALID" if is_valid else "SAME"
     create = f"{kind}(kernel{window.size}, stride{window.stride}, PADDING_{padding})"
     return model.add(create, [x], (*size, channels), scratch=4, adjust=adjust)
+
+
+def product(model: DeviceModel, layer: Int8Multiply, x: DeviceLayer, gate: DeviceLayer) -> DeviceLayer:
+    shift, adjust = max(layer.shift, 0), []
+    if gate.shape != x.shape or layer.shift < 0:
+        name, sizes = model.prefix(str(layer.name)), {"size": prod(x.shape), "gates": prod(gate.shape)}
+        scale = {"factor": 1 << shift - layer.shift, "half": 1 << shift >> 1, "shift": shift}
+        model.constants.append(_PRODUCT.substitute(sizes | scale, name=name))
+        adjust.append(f"{{0}}->run = {name}_run;")
+    return model.add(f"Mult({shift})", [x, gate], adjust=adjust)
+
+
+def gathered(model: DeviceModel, name: str, places: Array, x: DeviceLayer, shape: Shape) -> DeviceLayer:
+    """A copy of the values at these places, which are evenly spaced along each axis."""
+    name = model.prefix(name)
+    axes = [axis for axis, extent in enumerate(places.shape) if extent > 1]
+    terms = [str(places.flat[0]), *(f"i{axis} * {np.diff(places, axis=axis).flat[0]}" for axis in axes)]
+    lines = [f"for (size_t i{axis} = 0; i{axis} < {places.shape[axis]}; i{axis}++)" for axis in axes]
+    lines.append(f"*y++ = x[{' + '.join(terms)}];")
+    loops = "\n".join("    " * depth + line for depth, line in enumerate(lines, 1))
+    model.constants.append(_GATHER.substitute(name=name, dim=", ".join(map(str, shape)), loops=loops))
+    adjust = [f"{{0}}->{method} = {name}_{method};" for method in ("build", "run")]
+    return model.add("ZeroPadding(border(0, 0, 0, 0))", [x], shape, adjust=adjust)

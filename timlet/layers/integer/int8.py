@@ -2,17 +2,19 @@
 
 from dataclasses import field
 from math import prod
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError
+from timlet.kernels.buffers import buffer
 from timlet.kernels.window import Window
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
 from timlet.layers.integer.base import Dec, Int8Layer, fixed
-from timlet.layers.joins import Add, Concat
+from timlet.layers.joins import Add, Concat, Multiply
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, _Pool
-from timlet.layers.rearranging import Permute, Upsample, ZeroPad, _Gather
+from timlet.layers.rearranging import Permute, Slice, Upsample, ZeroPad, _Gather
 from timlet.layers.windows import as_images, image_shape
 
 _MAX_RESCALE = 15  # in bits, for a sum or an average
@@ -99,6 +101,29 @@ class Int8Add(Int8Layer, Add, type="int8_add"):
         f.ops.add_int8(f.xs, self.shift, f.y)
 
 
+class Int8Multiply(Int8Layer, Multiply, type="int8_multiply"):
+    """y = saturate((x * gate + half) >> shift). Each input has a format of its own."""
+
+    input_dec: Dec = field(kw_only=True)
+    gate_dec: Dec = field(kw_only=True)
+
+    rounding = "half_up"
+
+    @property
+    def shift(self) -> int:
+        """Below 0 it is to the left. Beyond these limits every product saturates, or becomes 0."""
+        return min(max(self.input_dec + self.gate_dec - self.dec, -8), 16)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        x, gate, product = (buffer(*values.shape) for values in (*f.xs, f.y))  # float32 holds the products exactly
+        f.ops.dequantize(f.xs[0], 0, x)
+        f.ops.dequantize(f.xs[1], self.shift, gate)
+        f.ops.multiply(x, gate, product)
+        f.ops.round_to_format(product, 0, self.rounding, x)
+        f.ops.quantize(x, 0, f.y)
+
+
 class Int8Concat(Int8Layer, Concat, type="int8_concat"):
     @recorded
     def forward(self, f: Frame) -> None:
@@ -160,16 +185,24 @@ class Int8ZeroPad(Int8Layer, ZeroPad, type="int8_zero_pad"):
         f.ops.gather_int8(f.x, np.pad(places, [pads[:2], pads[2:], (0, 0)], constant_values=-1), f.y)
 
 
-class _Int8Gather(Int8Layer, _Gather):
+class Int8Gather(Int8Layer, _Gather):
+    def places(self, x: Shape) -> NDArray[Any]:
+        """Where each output value is in the flat input."""
+        starts, shape = self.starts(x), self.declare(x).output
+        return np.add.outer(starts, np.arange(prod(shape) // len(starts))).reshape(shape)
+
     @recorded
     def forward(self, f: Frame) -> None:
-        starts = self.starts(f.x.shape[1:])
-        f.ops.gather_int8(f.x, np.add.outer(starts, np.arange(f.y[0].size // len(starts))), f.y)
+        f.ops.gather_int8(f.x, self.places(f.x.shape[1:]), f.y)
 
 
-class Int8Upsample(_Int8Gather, Upsample, type="int8_upsample"):
+class Int8Upsample(Int8Gather, Upsample, type="int8_upsample"):
     pass
 
 
-class Int8Permute(_Int8Gather, Permute, type="int8_permute"):
+class Int8Permute(Int8Gather, Permute, type="int8_permute"):
+    pass
+
+
+class Int8Slice(Int8Gather, Slice, type="int8_slice"):
     pass
