@@ -15,6 +15,7 @@ from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
+from timlet.rows import Samples
 from timlet.trainer.fit import callbacks
 from timlet.trainer.fit.schedules import Curve
 from timlet.trainer.progress import Progress
@@ -71,6 +72,11 @@ class TrainingState:
     def next_rate(self, curve: Curve) -> float:
         counts_steps = self.settings.schedule and self.settings.schedule.unit == "steps"
         return self.progress.rate_scale * curve(self.stepper.steps if counts_steps else self.batches_done)
+
+    def step_on(self, x: Samples, labels: Samples) -> None:
+        """One update outside `fit`, on a checked batch whose labels are as the cost layer takes them."""
+        self.stepper.learning_rate = self.next_rate(self.curve())
+        self.stepper.step_on(x[:], labels[:])
 
     def keep_best_weights(self) -> None:
         self.best_weights = self._copy_of_weights()

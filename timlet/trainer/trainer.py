@@ -182,10 +182,8 @@ class Trainer:
 
     def _step(self, x: ArrayLike, y: ArrayLike | None) -> float:
         state, network, stepper = self._state, self.network, self._state.stepper
-        batch, labels = network.encoded_batch(x, y)
-        stepper.learning_rate = self.learning_rate
         try:
-            stepper.step_on(batch[:], labels[:])
+            state.step_on(*network.encoded_batch(x, y))
         except DivergedError as error:
             raise explained(error, state.live_snapshot(3), self.run_dir) if state.team.leads else error from None
         network.keep_scaling()

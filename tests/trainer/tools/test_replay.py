@@ -98,3 +98,13 @@ def test_a_finite_gradient_that_is_too_large_to_apply_is_named(digits):
     with pytest.raises(DivergedError, match=r"last/weights_gradient reaches .* would overflow in the update"):
         trainer_with(L.ReLU()).step(x, (digits.train.y[:20] + 1) % 10)
     assert_replays("last", "backward", [4])
+
+
+@pytest.mark.parametrize(("values", "cost"), [([1, 2, 10], L.SoftmaxCost()), ([-1, 1], L.SigmoidCost())])
+def test_a_run_with_labels_of_its_own_values_replays(values, cost):
+    outputs, x = 3 if len(values) == 3 else 1, np.arange(24.0).reshape(12, 2)
+    trainer = timlet.Trainer(timlet.Network([L.Dense(outputs), cost], [2]), timlet.SGD(), run_dir="run")
+    trainer.fit(x, np.resize(values, 12), epochs=1)
+    found = timlet.replay("run")
+    assert (found.step, found.finite, found.reproduced) == (2, True, True)
+    assert found.cost == pytest.approx(trainer.network.evaluate(x, np.resize(values, 12)).cost)

@@ -15,8 +15,8 @@ from timlet.loading import load
 from timlet.messages import say
 from timlet.network.samples import as_samples
 from timlet.trainer.run.failures import FAILED_STEP
+from timlet.trainer.tools.reopening import reopen
 from timlet.trainer.tools.tracing import traced
-from timlet.trainer.trainer import Trainer
 from timlet.version import NUMERICS
 
 
@@ -56,10 +56,10 @@ def replay(source: io.Source) -> Replay:
         x, y = (as_samples(x, network.input_shape), None) if y is None else network.checked_batch(x, y)
         records = traced(network, x, y, recorded.manifest)
     else:
-        trainer, applied = Trainer.load(recorded), False
-        records, step = trainer.snapshot().records, trainer.steps + 1
+        training, applied = reopen(recorded, {})[0], False
+        records, step = training.live_snapshot(3).copy().records, recorded.step + 1
         with contextlib.suppress(DivergedError):
-            trainer.step(x, y)
+            training.step_on(*training.network.checked_batch(x, y))  # a trace's labels are class numbers already
             applied = True
     again = replace(recorded, records={name: records.get(name, kept) for name, kept in recorded.records.items()})
     differences = diff(recorded, again, atol=0).arrays  # a NaN's own bits may differ between processors
