@@ -95,7 +95,9 @@ def _count_to_hold(encoder: Encoder, samples: int, has_test: bool, needs_validat
         if share:
             say(f"{data.source or 'the data'}: it has a validation split, so no samples are held out")
         return 0
-    is_wanted = share is not None or needs_validation or (data.may_hold_out and not has_test)
+    before = encoder.encoding.held_out  # samples that a run has held out stay so, also once no rule needs them
+    was_parted = before is not None and before.samples == samples
+    is_wanted = share is not None or needs_validation or (data.may_hold_out and (was_parted or not has_test))
     return holding.count_to_hold(samples, share) if is_wanted else 0
 
 

@@ -168,3 +168,30 @@ def test_a_run_that_lost_every_checkpoint_says_that_it_starts_anew(digits, capsy
         timlet.resume("run")
     small_trainer("run").fit(digits, epochs=1, progress=False)
     assert "run had reached step 13, but has no checkpoint. It starts anew." in capsys.readouterr().err
+
+
+def run_with_a_test_split(digits, **options):
+    np.savez(
+        "data.npz",
+        x_train=digits.train.x[:100],
+        y_train=digits.train.y[:100],
+        x_test=digits.test.x,
+        y_test=digits.test.y,
+    )
+    network = timlet.Network([L.Dense(10), L.SoftmaxCost()], (8, 8, 1))
+    timlet.Trainer(network, timlet.SGD(), 20, "run", **options).fit("data.npz", epochs=1)
+
+
+def test_held_out_samples_stay_so_without_the_rule_that_needed_them(digits):
+    run_with_a_test_split(digits, early_stopping=timlet.EarlyStopping())
+    timlet.resume("run", changes={"early_stopping": None}, epochs=2)
+    result = timlet.resume("run", epochs=3)
+    assert result.step == 3 * 80 // 20
+    assert timlet.evaluate("run", "data.npz", "validation")[1].cost == result.history[-1].validation_cost
+
+
+def test_a_rule_that_is_added_says_how_to_get_validation_samples(digits, command):
+    run_with_a_test_split(digits)
+    line = "resume run --epochs 2 --set early_stopping=true"
+    assert "trained on all 100 samples" in command(line, 2).err
+    assert "2 epochs and 9 steps" in command(f"{line} --set data.hold_out=0.2").out

@@ -6,6 +6,7 @@ import numpy as np
 
 from timlet import io
 from timlet.datasets import DataSettings
+from timlet.encoding import Encoding
 from timlet.errors import TimletError, at
 from timlet.io.best import best_name
 from timlet.io.differences import differences
@@ -66,6 +67,12 @@ def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> No
     if loaded and loaded.data_changes.table():
         return
     if (found := data_differences(progress, feed)) and (loaded or progress.position):
+        held = (feed.network_settings.encoding or Encoding()).held_out
+        if loaded and held and not progress.validation_digest and held.samples == progress.epoch_samples:
+            raise TimletError(
+                f"{loaded.snapshot.place}: it trained on all {held.samples:,} samples, so none is left to validate on. "
+                "Give others with --validation, or hold some out from here on with --set data.hold_out=0.2"
+            )
         raise TimletError(
             f"{feed.source or 'the data'}: this is not the data of "
             f"{loaded.snapshot.place if loaded else 'the epoch under way'} ({'; '.join(found)}). To train further on "
