@@ -44,7 +44,7 @@ class Encoding(Settings):
     """The key `encoding` of [network].
 
     `label_values` has the user's own label for each class number. Samples whose stored shape is `channels_first` are
-    transposed.
+    transposed. `label_order` has the label columns in the outputs' order, where that is not the table's.
     """
 
     columns: tuple[Column, ...] | None = None
@@ -52,13 +52,16 @@ class Encoding(Settings):
     channels_first: tuple[Count, ...] | None = None
     label_values: tuple[str, ...] | None = None
     held_out: HeldOut | None = None
+    label_order: tuple[str, ...] | None = None
 
     def table(self) -> dict[str, Any]:
         """As a list, the columns get a line each in level 1."""
         return {key: list(value) if key == "columns" else value for key, value in super().table().items()}
 
-    def column_names(self, role: str) -> list[str]:
-        return [column.name for column in self.columns or () if column.role == role]
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """In the order of the outputs."""
+        return self.label_order or tuple(column.name for column in self.columns or () if column.role == "label")
 
 
 class Encodable(ABC):

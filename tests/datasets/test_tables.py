@@ -195,3 +195,17 @@ def test_nothing_is_learned_for_a_network_that_was_not_trained_on_a_table():
         Path("t.csv").write_text(text)
         with pytest.raises(TimletError, match=message):
             timlet.predict(network, "t.csv")
+
+
+@pytest.mark.parametrize("cost", [L.MeanSquaredError(), L.SigmoidCost(), L.SoftmaxCost()])
+@pytest.mark.parametrize("classes", [None, ["first", "second"]])
+def test_each_output_keeps_its_label_column(cost, classes):
+    a = np.linspace(-1, 1, 40)
+    table = pd.DataFrame({"a": a, "u": (a > 0.5) * 1, "v": (a <= 0.5) * 1})
+    table.to_csv("bare.csv", header=False, index=False)
+    network = trained(datasets.load(table, label=["v", "u"], hold_out=0), 2, cost, epochs=5, classes=classes)
+    network.save("net")
+    right = network.evaluate(a[:, None], table[["v", "u"]].to_numpy()).cost
+    for data in table, "bare.csv", datasets.load(table, label=["u", "v"]), datasets.load(table, label=["v", "u"]):
+        assert timlet.evaluate("net", data)[1].cost == right
+    assert timlet.evaluate("net", "bare.csv", label=[2, 1])[1].cost == right

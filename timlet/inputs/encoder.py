@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from timlet.datasets import Dataset, DataSettings, Split
-from timlet.datasets.tables.labelling import labelled, with_label_columns
+from timlet.datasets.tables.labelling import in_known_order, labelled, with_label_columns
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError
@@ -45,7 +45,7 @@ class Encoder:
         split = self.data.splits[name]
         if split.y is None and isinstance(split.x, Table) and not split.x.labels:
             return labelled(with_label_columns(split.x, self.encoding, needed=False))
-        return split
+        return in_known_order(split, self.encoding)
 
     def labels_of(self, split: Split) -> Labels:
         """Where each output has a column of labels, the columns name the outputs."""

@@ -44,7 +44,8 @@ def _by_position(table: "Table", columns: Sequence[Column]) -> dict[str, str]:
     for roles in ("input", "unused", "label"), ("input", "unused"), ("input",):
         known = [column.name for column in columns if column.role in roles]
         if len(known) == len(own) and not (table.labels and "label" in roles):
-            labels = zip(table.labels, (column.name for column in columns if column.role == "label"), strict=False)
+            given = (name for name in table.columns if name in table.labels)
+            labels = zip(given, (column.name for column in columns if column.role == "label"), strict=False)
             return dict(zip(own, known, strict=True)) | dict(labels)
     raise TimletError(
         f"it has {counted(len(table.columns), 'column')}, which can only be matched by their order, "

@@ -28,11 +28,22 @@ def with_label_columns(table: Table, known: Encoding, needed: bool) -> Table:
                 if needed:
                     raise
         if known.columns:
-            table, names = aligned(table, known.columns), tuple(known.column_names("label"))
+            table, names = aligned(table, known.columns), known.label_columns
             return replace(table, labels=names if all(name in table.columns for name in names) else ())
     own = list(table.columns)
     called_so = [own[position] for position in positions_in(own, LABEL_WORDS) if position >= 0]
     return replace(table, labels=tuple(called_so)) if len(called_so) == 1 else table
+
+
+def in_known_order(split: Split, known: Encoding) -> Split:
+    """Each output gets the label column that it was trained on, in whatever order they are named now."""
+    table, names = split.x, known.label_columns
+    if not isinstance(table, Table) or split.y is None or len(names) < 2 or len(names) != len(table.labels):
+        return split
+    order = positions_in(table.labels, names)
+    if (order < 0).any() or (np.diff(order) > 0).all():
+        return split
+    return Split(replace(table, labels=tuple(table.labels[n] for n in order)), split.y[:, order])
 
 
 def labelled(table: Table) -> Split:

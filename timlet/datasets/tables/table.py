@@ -94,10 +94,15 @@ class Table(Encodable):
 
     def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: NDArray[Any] | None = None) -> Encoding:
         if known.columns:
-            return replace(known, columns=learning.with_labels(known.columns, self.labels))
-        for note in self.survey.notes:
-            say(f"{self.origin}: {note}")
-        return replace(known, columns=learning.with_fills(self, self.survey.columns, rows))
+            columns = learning.with_labels(known.columns, self.labels)
+        else:
+            for note in self.survey.notes:
+                say(f"{self.origin}: {note}")
+            columns = learning.with_fills(self, self.survey.columns, rows)
+        if not self.labels:
+            return replace(known, columns=columns)
+        learned = replace(known, columns=columns, label_order=None)
+        return learned if learned.label_columns == self.labels else replace(learned, label_order=self.labels)
 
     def encoded(self, encoding: Encoding, input_shape: tuple[int, ...]) -> Samples:
         columns = encoding.columns or self._plain_columns()
