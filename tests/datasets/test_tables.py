@@ -209,3 +209,10 @@ def test_each_output_keeps_its_label_column(cost, classes):
     for data in table, "bare.csv", datasets.load(table, label=["u", "v"]), datasets.load(table, label=["v", "u"]):
         assert timlet.evaluate("net", data)[1].cost == right
     assert timlet.evaluate("net", "bare.csv", label=[2, 1])[1].cost == right
+
+
+def test_several_label_columns_may_hold_true_and_false():
+    Path("flags.csv").write_text("a,u,v\n0.5,True,no\n1.5,FALSE,Yes\n2.5,True,Yes\n")
+    assert datasets.load("flags.csv", label=["u", "v"]).train.y.tolist() == [[1, 0], [0, 1], [1, 1]]
+    dummies = pd.get_dummies(pd.DataFrame({"a": [0.5, 1.5], "k": ["q", "p"]}))
+    assert datasets.load(dummies, label=["k_p", "k_q"]).train.y.tolist() == [[0, 1], [1, 0]]

@@ -16,6 +16,7 @@ from timlet.names import folded, in_order, name_of_number, positions_in, tidy
 Place: TypeAlias = Callable[[int], str]
 _LARGEST = float(np.finfo(np.float32).max)
 _CELLS_TO_JUDGE_BY = 2000
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +86,10 @@ class Cells:
     def as_labels(self) -> "Cells":
         """Beside the class "+", "-" is a class too."""
         return replace(self, has_signs="+" in map(str.strip, self.words or ()))
+
+    def as_flags(self) -> "Cells":
+        """With 1 and 0 for true and false, as pandas and spreadsheets write flags and one-hot columns."""
+        return replace(self, words=self.words and [_FLAGS.get(folded(word), word) for word in self.words])
 
     def _is_missing(self, word: str) -> bool:
         return cells.is_missing(word) and not (self.has_signs and word.strip() == "-")

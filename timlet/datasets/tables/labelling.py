@@ -62,5 +62,5 @@ def labelled(table: Table) -> Split:
     with at(table.origin):
         if len(table.labels) == 1 and (cells.is_text or table.labels[0] in table.names_of(table.options.text)):
             return Split(table, *cells.categories())
-        y = [table.columns[name].numbers(table.place_in(name)) for name in table.labels]
+        y = [table.columns[name].as_flags().numbers(table.place_in(name)) for name in table.labels]
     return Split(table, y[0] if len(y) == 1 else np.stack(y, axis=1))
