@@ -216,3 +216,10 @@ def test_several_label_columns_may_hold_true_and_false():
     assert datasets.load("flags.csv", label=["u", "v"]).train.y.tolist() == [[1, 0], [0, 1], [1, 1]]
     dummies = pd.get_dummies(pd.DataFrame({"a": [0.5, 1.5], "k": ["q", "p"]}))
     assert datasets.load(dummies, label=["k_p", "k_q"]).train.y.tolist() == [[0, 1], [1, 0]]
+
+
+def test_an_input_that_is_called_like_a_label_is_still_an_input():
+    table = pd.DataFrame({"class": [1, 2, 3, 1], "age": [20, 30, 40, 55], "survived": [0, 1, 1, 0]})
+    network = trained(datasets.load(table, label="survived", hold_out=0), 2)
+    new = table[["class", "age"]]
+    assert np.array_equal(network.predict(datasets.load_samples(new)), network.predict(new.to_numpy()))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from timlet.datasets import Dataset, DataSettings, Split
+from timlet.datasets.tables.inputs import check_labels_are_no_inputs
 from timlet.datasets.tables.labelling import in_known_order, labelled, with_label_columns
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
@@ -53,6 +54,8 @@ class Encoder:
             network = self.network
             may_reconstruct = network.cost.labels == "numbers" and network.output_shape == network.input_shape
             raise TimletError(_why_no_labels(split) + (_TO_RECONSTRUCT if may_reconstruct else ""))
+        if isinstance(split.x, Table) and self.encoding.columns:
+            check_labels_are_no_inputs(split.x, self.encoding.columns)
         columns = split.x.labels if isinstance(split.x, Table) else ()
         name_outputs = len(columns) == self.network.output_shape[-1] and self.network.cost.labels != "flags"
         return Labels(split.y, split.names, columns if name_outputs or len(columns) > 1 else self.data.classes)

@@ -53,13 +53,17 @@ def _by_position(table: "Table", columns: Sequence[Column]) -> dict[str, str]:
     )
 
 
+def check_labels_are_no_inputs(table: "Table", columns: Sequence[Column]) -> None:
+    labels = aligned(table, columns).labels
+    if leaked := [column.name for column in columns if column.role == "input" and column.name in labels]:
+        raise TimletError(f"the network takes the column {leaked[0]} as an input, so it can't be the label")
+
+
 def encoded(table: "Table", columns: Sequence[Column], input_shape: tuple[int, ...]) -> Samples:
     """Bytes stay bytes, and categories stay numbers, until a batch is asked for."""
     used = [column for column in columns if column.role == "input"]
     if absent := [column.name for column in used if column.name not in table.columns]:
         raise TimletError(f"it lacks these columns, which the network was trained on: {some_of(absent)}")
-    if leaked := [column.name for column in used if column.name in table.labels]:
-        raise TimletError(f"the network takes the column {leaked[0]} as an input, so it can't be the label")
     if width_of(used) != prod(input_shape):
         raise TimletError(
             f"its columns give {counted(width_of(used), 'input')}, but the network's input_shape is "
