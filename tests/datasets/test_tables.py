@@ -223,3 +223,16 @@ def test_an_input_that_is_called_like_a_label_is_still_an_input():
     network = trained(datasets.load(table, label="survived", hold_out=0), 2)
     new = table[["class", "age"]]
     assert np.array_equal(network.predict(datasets.load_samples(new)), network.predict(new.to_numpy()))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [("ignore=b", "leave out the column b"), ("text=B", "take the column b as text"), ("keep=id", "use the column id")],
+)
+def test_a_run_refuses_other_columns_than_it_has_learned(command, change, words):
+    pd.DataFrame({"id": range(20), "a": np.arange(20) / 3, "b": [1, 2] * 10, "label": [0, 1] * 10}).to_csv(
+        "t.csv", index=False
+    )
+    write_recipe(2)
+    command("train r.toml --data t.csv --epochs 1")
+    assert f"can't {words}" in command(f"resume runs/r --epochs 2 --set data.{change}", 2).err

@@ -7,10 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from timlet.datasets.settings import ColumnKey, listed
 from timlet.datasets.tables.column import Cells
 from timlet.encoding import Column
 from timlet.errors import TimletError
-from timlet.names import some_of
+from timlet.names import positions_in, some_of
 
 if TYPE_CHECKING:
     from timlet.datasets.tables.table import Table
@@ -60,6 +61,29 @@ def with_fills(table: "Table", columns: tuple[Column, ...], rows: NDArray[Any] |
         return float(str(np.float32(np.median(values)))) if len(values) else 0.0
 
     return tuple(replace(c, fill=median(c.name)) if c.role == "input" and not c.categories else c for c in columns)
+
+
+def check_options(table: "Table", columns: tuple[Column, ...]) -> None:
+    """A network that has its columns can't follow options that ask for others, and must not seem to."""
+    names = [column.name for column in columns]
+
+    def named_by(keys: ColumnKey | tuple[ColumnKey, ...] | None) -> list[Column]:
+        return [
+            columns[n] for n in positions_in(names, [key for key in listed(keys) if isinstance(key, str)]) if n >= 0
+        ]
+
+    ignored, kept, text = map(named_by, (table.options.ignore, table.options.keep, table.options.text))
+    usable = [
+        c for c in kept if c not in ignored and c.name in table.columns and not table.columns[c.name].missing.all()
+    ]
+    unmet = [f"leave out the column {c.name}" for c in ignored if c.role == "input"]
+    unmet += [f"use the column {c.name}" for c in usable if c.role == "unused"]
+    unmet += [f"take the column {c.name} as text" for c in text if c.role == "input" and not c.categories]
+    if unmet:
+        raise TimletError(
+            f"the network has learned its columns, so it can't {unmet[0]}. To learn them anew, train a recipe with "
+            "`encoding = {}` in [network]"
+        )
 
 
 def with_labels(columns: tuple[Column, ...], labels: tuple[str, ...]) -> tuple[Column, ...]:

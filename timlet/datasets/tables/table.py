@@ -94,6 +94,8 @@ class Table(Encodable):
 
     def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: NDArray[Any] | None = None) -> Encoding:
         if known.columns:
+            with at(self.origin):
+                learning.check_options(self, known.columns)
             columns = learning.with_labels(known.columns, self.labels)
         else:
             for note in self.survey.notes:
