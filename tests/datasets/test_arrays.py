@@ -13,6 +13,7 @@ import timlet
 from tests.datasets.support import dense_network, trained, whole
 from tests.support import newest, small_trainer, write_idx
 from timlet import TimletError, datasets
+from timlet import layers as L
 from timlet.datasets import hdf5_files, named
 
 RANDOM = np.random.default_rng(0)
@@ -243,3 +244,15 @@ def test_caffes_list_of_hdf5_files_is_not_taken_for_a_table():
     Path("train.txt").write_text("data/part 1.h5\ndata/part 2.h5\n")
     with pytest.raises(TimletError, match="it is a list of HDF5 files"):
         datasets.load("train.txt")
+
+
+@pytest.mark.parametrize("cost", [L.MeanSquaredError(), L.SigmoidCost(), L.SoftmaxCost()])
+@pytest.mark.parametrize(("x", "option"), [(X, None), (X[:, :3, :3], True)])
+def test_targets_may_have_their_channels_first_too(cost, x, option):
+    y, networks = np.eye(3)[x.argmax(-1)], []
+    np.savez("planar.npz", x=x.transpose(0, 3, 1, 2), y=y.transpose(0, 3, 1, 2))
+    for data in datasets.load((x, y)), datasets.load("planar.npz", channels_first=option):
+        networks.append(timlet.Network([L.Conv2D(3, 1), cost], x.shape[1:]))
+        timlet.Trainer(networks[-1], timlet.SGD()).fit(data, epochs=2)
+    assert np.array_equal(*(network.parameters["conv1/weights"] for network in networks))
+    assert timlet.evaluate(networks[1], "planar.npz") == timlet.evaluate(networks[0], (x, y))
