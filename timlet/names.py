@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,25 @@ def positions_in(known: Sequence[str], names: Iterable[str]) -> NDArray[np.int32
 def some_of(names: Iterable[object]) -> str:
     """The start of a list of the user's names, each cut short, for a message."""
     return abridged((str(name)[:60] for name in names), 12)
+
+
+class NamePositions(np.ndarray[Any, np.dtype[Any]]):
+    """Labels that are positions in `names`. A selection still knows that; what is computed from them doesn't."""
+
+    names: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, positions: NDArray[Any], names: tuple[str, ...] | None) -> Self:
+        labels = positions.view(cls)
+        labels.names = names
+        return labels
+
+    def __getitem__(self, key: Any) -> Any:
+        chosen = super().__getitem__(key)
+        return self.of(chosen, self.names) if isinstance(chosen, np.ndarray) else chosen
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
 
 
 def numbered(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:

@@ -178,3 +178,15 @@ def test_a_share_is_not_a_source():
     write_gappy_table("t.csv", range(20))
     with pytest.raises(TimletError, match=r"use --hold-out 0\.2"):
         datasets.load("t.csv", validation="0.2")
+
+
+@pytest.mark.parametrize("names", [["a", "b", "c"], ["1", "2", "3"]])
+def test_a_splits_own_labels_match_the_networks_classes_by_name(names):
+    y = np.array(names)[NUMBERS]
+    network = trained(datasets.Dataset((X, y)), 3, epochs=20)
+    later = datasets.load((X[NUMBERS > 0], y[NUMBERS > 0])).train
+    assert later.y[:2].tolist() == [0, 1]
+    assert network.evaluate(*later).accuracy == 1
+    step = timlet.Trainer(network, timlet.SGD(0.0)).step
+    assert step(later.x[:5], later.y[:5]) == step(later.x[:5], y[NUMBERS > 0][:5])
+    assert (type(later.y + 1), type(later.y.sum())) == (np.ndarray, np.int64)

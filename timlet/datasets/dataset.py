@@ -6,7 +6,7 @@ from timlet.arrays import as_numbers
 from timlet.encoding import Encodable
 from timlet.errors import TimletError
 from timlet.messages import counted
-from timlet.names import numbered, positions_in
+from timlet.names import NamePositions, numbered, positions_in
 from timlet.rows import Rows, Samples
 
 if TYPE_CHECKING:
@@ -39,8 +39,9 @@ class Split:
 
     def _take_labels(self) -> None:
         y, names = numbered(self.y)
-        object.__setattr__(self, "y", y)
-        object.__setattr__(self, "names", names or self.names)
+        names = names or self.names
+        object.__setattr__(self, "y", NamePositions.of(y, names) if names else y)
+        object.__setattr__(self, "names", names)
 
     @classmethod
     def of(cls, pair: Any) -> "Split":

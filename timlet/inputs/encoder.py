@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from timlet.datasets import Dataset, DataSettings, Split
 from timlet.datasets.tables.inputs import check_labels_are_no_inputs
 from timlet.datasets.tables.labelling import in_known_order, labelled, with_label_columns
@@ -59,12 +61,12 @@ class Encoder:
         columns = split.x.labels if isinstance(split.x, Table) else ()
         name_outputs = len(columns) == self.network.output_shape[-1] and self.network.cost.labels != "flags"
         classes = columns if name_outputs or len(columns) > 1 else self.data.classes
-        return Labels(self._with_channels_last(split), split.names, classes)
+        return Labels(np.asarray(split.y) if split.names else self._with_channels_last(split), split.names, classes)
 
     def _with_channels_last(self, split: Split) -> Samples:
         """Images as targets, and one-hot masks. Where their shape can't tell, they are stored as the samples are."""
         y, shape = split.y, self.network.output_shape
-        if len(shape) < 2 or y.shape[1:] != (shape[-1], *shape[:-1]) or split.names:
+        if len(shape) < 2 or y.shape[1:] != (shape[-1], *shape[:-1]):
             return y
         like_samples = not isinstance(split.x, Encodable) and self._is_planar(split.x.shape[1:])
         return channels_last(y, shape) if like_samples or proves_channels_first(y.shape[1:], shape) else y

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError
 from timlet.layers.base import CostLayer, Shape
 from timlet.messages import say
-from timlet.names import number_of_name, numbered, positions_in, some_of
+from timlet.names import NamePositions, number_of_name, numbered, positions_in, some_of
 from timlet.network.labels import are_class_numbers, check_each, converted, ignored_by
 from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import SampleError, first_unsound, squeezed
@@ -25,7 +25,10 @@ class Labels(NamedTuple):
     classes: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, y: Any) -> Self:
+    def of(cls, y: Any, match_names: bool) -> Self:
+        """A data set numbers its names in its own way, so a network that has names should go by those."""
+        if match_names and isinstance(y, NamePositions) and y.names and y.size:
+            return cls(np.asarray(y), y.names)
         return cls(y) if isinstance(y, Rows) else cls(*numbered(y))
 
 

@@ -216,7 +216,8 @@ class Network:
     def encoded_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
         """As `checked_batch`, for the user's own forms: a table's rows, image files, and labels by name or value."""
         if y is not None and self.cost.labels != "none":
-            y = LabelCodec(self.cost, self.output_shape, self._settings).encoded(Labels.of(y))
+            codec = LabelCodec(self.cost, self.output_shape, self._settings)
+            y = codec.encoded(Labels.of(y, match_names=bool(codec.classes and codec.count)))
         return self.checked_batch(samples.as_input(x, self._settings), y)
 
     def checked_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
