@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import timlet
+from tests.datasets.support import dense_network, trained, write_recipe
 from tests.support import assert_same_end, files_of, newest
 from timlet import TimletError
 from timlet import layers as L
@@ -102,3 +104,53 @@ def test_another_class_count_is_told_how_to_get_a_new_head(command, count, statu
     Path("copy.toml").write_text(Path("net/level1.toml").read_text().replace("units = 10", f"units = {count}"))
     assert "dense2 starts anew" in command(f"train copy.toml {options}").err
     assert len(timlet.load("runs/copy").classes) == count
+
+
+NUMBERS = np.arange(60) % 3
+X = np.eye(3)[NUMBERS] + np.random.default_rng(0).normal(0, 0.05, (60, 3))
+
+
+@pytest.mark.parametrize(("values", "lacking"), [(["a", "b", "c"], 0), ([10, 20, 30], 0), ([1, 2, 3], 2)])
+def test_a_loaded_head_keeps_a_class_that_the_new_data_lacks(values, lacking):
+    y, rows = np.array(values)[NUMBERS], np.flatnonzero(lacking != NUMBERS)
+    source, network = trained(Dataset((X, y)), 3, epochs=20), dense_network([3], 3)
+    result = timlet.Trainer(network, timlet.SGD(0.0), start_from=source).fit(X[rows], y[rows], epochs=1)
+    assert (network.classes, result.history[0].train_accuracy) == (list(map(str, values)), 1)
+    assert network.evaluate(X, y).accuracy == 1
+
+
+def test_a_loaded_head_says_that_it_gets_other_classes(capsys):
+    source, network = trained(Dataset((X, np.array(list("abc"))[NUMBERS])), 3), dense_network([3], 3)
+    timlet.Trainer(network, timlet.SGD(), start_from=source).fit(X, np.array(list("bcd"))[NUMBERS], epochs=1)
+    assert network.classes == list("bcd")
+    assert "trained for other classes (a, b, c)" in capsys.readouterr().err
+
+
+def test_a_target_scaling_is_kept_only_for_targets_that_it_suits():
+    def tuned(y, **options):
+        network = dense_network([3], 1, L.MeanSquaredError(), **options)
+        timlet.Trainer(network, timlet.Adam(0.05), 16, start_from=source).fit(X, y, epochs=1)
+        return network
+
+    source = trained(Dataset((X, 4000 + 800 * X[:, 0])), 1, L.MeanSquaredError())
+    theirs = source.settings.target_scaling
+    assert tuned(4500 + 400 * X[:, 0]).settings.target_scaling == theirs
+    own = tuned(X[:, 1]).settings.target_scaling
+    assert (*own.mean, *own.std) == pytest.approx((X[:, 1].mean(), X[:, 1].std()))
+    assert tuned(X[:, 1], target_scaling=theirs).settings.target_scaling == theirs
+
+
+@pytest.mark.parametrize("network", ["", '[network]\nscaling = "none"\n'])
+def test_a_table_is_read_as_the_sources_was(command, network):
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "site": np.resize(list("pqrs"), 60), "kind": NUMBERS})
+    table.to_csv("all.csv", index=False)
+    table[table.site != "p"][table.columns[::-1]].to_csv("part.csv", index=False)
+    write_recipe(3, more=network)
+    command("train r.toml --data all.csv --label kind --out source")
+    command("train r.toml --data part.csv --start-from source --freeze dense1 --epochs 1 --out tuned")
+    ours, theirs = (timlet.load(run).settings.encoding.columns for run in ("tuned", "source"))
+    assert ours == theirs
+    assert timlet.evaluate("tuned", "all.csv")[1].accuracy == 1
+
+    write_recipe(3, more="[network]\nencoding = {}\n")
+    assert "dense1 starts anew" in command("train r.toml --data part.csv --label kind --start-from source").err

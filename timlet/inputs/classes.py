@@ -20,8 +20,18 @@ _OTHER_HEAD = (
 )
 
 
-def with_classes(codec: LabelCodec, labels: Labels) -> NetworkSettings:
-    """The settings, with the class names and label values that they leave open taken from training labels."""
+def with_classes(codec: LabelCodec, labels: Labels, head: NetworkSettings | None = None) -> NetworkSettings:
+    """The settings, with the class names and label values that they leave open taken from training labels.
+
+    A last layer that was loaded keeps the classes of its `head`, in their order, if the labels are among them.
+    """
+    if head and codec.count and not codec.classes and len(head.classes or ()) == codec.output_shape[-1]:
+        theirs = replace(codec, settings=head)
+        if _are_known(theirs, labels):
+            encoding = replace(codec.settings.encoding or Encoding(), label_values=theirs.values or None)
+            return replace(codec.settings, classes=theirs.classes, encoding=encoding)
+        if labels.names or labels.classes or theirs.values:
+            say(f"The last layer was trained for other classes ({some_of(theirs.values or theirs.classes)}).")
     outputs, classes, values = codec.output_shape[-1], codec.classes, codec.values
     if codec.count and not values:
         values = _names_in(codec, labels) if labels.names else _values_in(codec, labels.y)
@@ -32,6 +42,19 @@ def with_classes(codec: LabelCodec, labels: Labels) -> NetworkSettings:
     is_implied = values == classes and all(number_of_name(value) is None for value in values)
     encoding = replace(codec.settings.encoding or Encoding(), label_values=None if is_implied else values or None)
     return replace(codec.settings, classes=classes or None, encoding=encoding)
+
+
+def _are_known(codec: LabelCodec, labels: Labels) -> bool:
+    """Plain numbers say nothing about their classes, unless the network's own labels were such values."""
+    if labels.classes and not labels.names:
+        return set(labels.classes) <= set(codec.classes) and codec.values in ((), codec.classes)
+    if not labels.names and not any(number_of_name(value) is not None for value in codec.values):
+        return False
+    try:
+        codec.encoded(labels)
+    except TimletError:
+        return False
+    return True
 
 
 def _names_in(codec: LabelCodec, labels: Labels) -> tuple[str, ...]:

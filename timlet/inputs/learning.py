@@ -16,7 +16,7 @@ from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import proves_channels_first
-from timlet.network.target_scaling import with_target_scaling
+from timlet.network.target_scaling import rescaled_if_far, with_target_scaling
 from timlet.rows import Samples, reshaped, taken
 
 
@@ -30,7 +30,10 @@ class Prepared:
     settings: NetworkSettings
 
 
-def prepare(network: Network, data: Dataset, needs_validation: bool = False) -> Prepared:
+def prepare(
+    network: Network, data: Dataset, needs_validation: bool = False, head: NetworkSettings | None = None
+) -> Prepared:
+    """`head` has the settings of the network that the last layer was loaded from, if it was."""
     if not data.train:
         hint = "; to train on its test images, name that file" if data.test and data.source else ""
         raise TimletError(f"{data.source or 'the data'}: there are no training samples{hint}")
@@ -38,7 +41,7 @@ def prepare(network: Network, data: Dataset, needs_validation: bool = False) -> 
     whole, y = encoder.split("train"), None
     if has_labels:
         with encoder.placing("train", whole):
-            encoder = replace(encoder, settings=with_classes(encoder.codec, encoder.labels_of(whole)))
+            encoder = replace(encoder, settings=with_classes(encoder.codec, encoder.labels_of(whole), head))
         y = encoder.labels("train", whole)
         encoder.check_class_names("train", whole)
     has_test = bool(data.test) and (not has_labels or encoder.split("test").y is not None)
@@ -60,6 +63,8 @@ def prepare(network: Network, data: Dataset, needs_validation: bool = False) -> 
     settings = replace(encoder.settings, encoding=None if encoding == Encoding() else encoding)
     if settings.scaling == "standardize":
         settings = replace(settings, scaling=Scaling.standardizing(train.x, network.input_shape[-1]))
+    if has_labels and head and head.target_scaling:
+        settings = rescaled_if_far(network, settings, *train)
     return Prepared(train, validation, test, with_target_scaling(network, settings, *train))
 
 

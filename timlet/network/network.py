@@ -172,7 +172,8 @@ class Network:
         if settings.classes is not None:
             if len(settings.classes) != self.output_shape[-1]:
                 raise TimletError(
-                    f"classes has {len(settings.classes)} names, but the network has {self.output_shape[-1]} outputs"
+                    f"classes has {len(settings.classes)} names, but the network has {self.output_shape[-1]} outputs; "
+                    "leave it out to take them from the data"
                 )
             settings = replace(settings, classes=tuple(map(str, settings.classes)))
         self._adopt_target_scaling(settings, scaling)

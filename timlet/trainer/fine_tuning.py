@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
+from timlet.encoding import Encoding
 from timlet.errors import TimletError, at
 from timlet.messages import abridged, counted, shape_text
 from timlet.network import Network, Scaling
@@ -22,7 +23,7 @@ _Layers = dict[str, dict[str, NDArray[Any]]]
 class Transfer:
     """Of the layers that have parameters: those `loaded`, those left `fresh` and why, and the source's `unused` ones.
 
-    `classes` are the source's, where the layer that gives them was loaded.
+    `head` has the source's settings, if the last layer was loaded: they say what its outputs stand for.
     """
 
     source: str
@@ -30,7 +31,7 @@ class Transfer:
     fresh: dict[str, str]
     unused: list[str]
     keeps_scaling: bool
-    classes: tuple[str | int, ...] | None
+    head: NetworkSettings | None
 
     def lines(self) -> list[str]:
         lines = [f"Starting from {self.source}: loaded {counted(len(self.loaded), 'layer')} ({_some(self.loaded)})."]
@@ -46,8 +47,7 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
 
     A network that would learn its input scaling takes the source's. A `frozen` layer must be among those loaded.
     """
-    snapshot = source.live_snapshot(2) if isinstance(source, Network) else io.read(source, level=2)
-    snapshot.require_level(2, "fine-tuning")
+    snapshot = source_snapshot(source)
     ours = _by_layer(network.parameters)
     theirs = _by_layer({name: record.values for name, record in snapshot.records.items() if record.level == 2})
     fresh = {name: reason for name, arrays in ours.items() if (reason := _mismatch(arrays, theirs.get(name)))}
@@ -58,24 +58,41 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
             raise TimletError(f"none of its layers ({_some(theirs)}) fits this network ({reasons})")
         if stuck := [name for name in fresh if name in frozen]:
             raise TimletError(f"{stuck[0]} is frozen, so it would stay untrained, as {fresh[stuck[0]]}")
-        learned = NetworkSettings.from_table(snapshot.manifest["network"])
+    learned = settings_of(snapshot)
     has_head = list(ours)[-1] in loaded
     gives_numbers = getattr(network.nodes[-1].layer, "labels", None) in ("numbers", "none")
+    head = learned if network.settings.target_scaling is None else replace(learned, target_scaling=None)
     network.adopt(_inherited(network.settings, learned, has_head and gives_numbers))
     for name in loaded:
         for slot, values in ours[name].items():
             values[...] = theirs[name][slot]
     keeps_scaling = _as_applied(network.scaling) == _as_applied(learned.scaling)
     place = snapshot.place + ("" if snapshot.best_step is None else f" (its best weights, from step {snapshot.step:,})")
-    classes = learned.classes if has_head and len(learned.classes or ()) == network.output_shape[-1] else None
-    return Transfer(place, loaded, fresh, [name for name in theirs if name not in ours], keeps_scaling, classes)
+    unused = [name for name in theirs if name not in ours]
+    return Transfer(place, loaded, fresh, unused, keeps_scaling, head if has_head else None)
+
+
+def source_snapshot(source: io.Source | Network) -> io.Snapshot:
+    snapshot = source.live_snapshot(2) if isinstance(source, Network) else io.read(source, level=2)
+    snapshot.require_level(2, "fine-tuning")
+    return snapshot
+
+
+def settings_of(snapshot: io.Snapshot) -> NetworkSettings:
+    with at(snapshot.place):
+        return NetworkSettings.from_table(snapshot.manifest["network"])
 
 
 def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_same_targets: bool) -> NetworkSettings:
     """What the loaded weights presume, wherever our settings leave it to be learned."""
-    if ours.scaling == "standardize" and ours.input_shape[-1] == theirs.input_shape[-1]:
-        of_input = theirs.encoding and replace(theirs.encoding, label_values=None, held_out=None)
-        ours = replace(ours, scaling=theirs.scaling, encoding=ours.encoding or of_input)
+    has_same_channels = ours.input_shape[-1] == theirs.input_shape[-1]
+    if has_same_channels and ours.scaling == "standardize":
+        ours = replace(ours, scaling=theirs.scaling)
+    if has_same_channels and theirs.encoding and not ours.encoding:
+        of_input = replace(theirs.encoding, label_values=None, held_out=None)
+        ours = replace(
+            ours, encoding=of_input if ours.input_shape == theirs.input_shape else Encoding(image=of_input.image)
+        )
     if has_same_targets and ours.target_scaling is None:
         ours = replace(ours, target_scaling=theirs.target_scaling)
     return ours

@@ -16,6 +16,7 @@ from timlet.messages import say
 from timlet.network import Network
 from timlet.paths import PathLike
 from timlet.settings import checked, spelled
+from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.fit import intake
 from timlet.trainer.fit.fitting import FitResult
 from timlet.trainer.trainer import Trainer
@@ -37,17 +38,21 @@ def train(
     `epochs`, `start_from` and `frozen` override the recipe's. The `options` are those of `Trainer.fit`.
     """
     _check_is_recipe(recipe, may_have_weights=start_from is not None)
-    manifest, data = intake.recipe_data(recipe, io.read_recipe(recipe), data)
+    manifest = io.read_recipe(recipe)
     with at(recipe):
-        network = Network.from_manifest(manifest)
         with at("[training]"):
             settings, written_start = _training_of(manifest.get("training", {}), Path(recipe).expanduser().parent)
+        source = written_start if start_from is None else start_from
+        start = None if source is None else source_snapshot(source)
+        learned = None if start is None else settings_of(start)
+    manifest, data = intake.recipe_data(recipe, manifest, data, learned)
+    with at(recipe):
+        network = Network.from_manifest(manifest)
         if epochs is None and settings.epochs is None:
             raise TimletError("say how many epochs to train: --epochs, or `epochs` in [training]")
         if frozen is not None:
             settings = replace(settings, frozen=frozen)
         run = Path("runs", Path(recipe).stem) if out is None else out
-        start = written_start if start_from is None else start_from
         trainer = Trainer(network, run_dir=run, start_from=start, **vars(settings))
     if settings.frozen and start is None:
         say("The frozen layers keep their untrained weights, since no --start-from gives them others.")

@@ -215,20 +215,18 @@ class Trainer:
 
     def _feed(self, data: Any, y: ArrayLike | None, validation: Any) -> Feed:
         state, loaded = self._state, self._loaded
-        feed = intake.feed_for(
+        head = self.transfer.head if self.transfer else None
+        if head and self.steps:  # by now the weights have been trained with the target scaling as it is
+            head = replace(head, target_scaling=None)
+        return intake.feed_for(
             self.network,
             data,
             y,
             validation,
             needs_validation=state.settings.needs_validation,
             augment=state.settings.augment,
+            head=head,
             recorded=loaded.data_changes.over(state.data) if loaded else state.data,
             run_dir=self.run_dir,
             loaded_from=loaded.snapshot.path if loaded else None,
         )
-        # A head that was loaded has its classes in the source's order, whatever order this data has them in.
-        inherited, found = self.transfer and self.transfer.classes, feed.network_settings.classes
-        if inherited and found and not self.network.settings.classes and set(found) == set(inherited):
-            self.network.adopt(replace(self.network.settings, classes=inherited))
-            return feed if found == inherited else self._feed(data, y, validation)
-        return feed

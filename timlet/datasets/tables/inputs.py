@@ -53,6 +53,14 @@ def _by_position(table: "Table", columns: Sequence[Column]) -> dict[str, str]:
     )
 
 
+def has_inputs(table: "Table", columns: Sequence[Column]) -> bool:
+    try:
+        table = aligned(table, columns)
+    except TimletError:
+        return False
+    return {column.name for column in columns if column.role == "input"} <= table.columns.keys() - {*table.labels}
+
+
 def check_labels_are_no_inputs(table: "Table", columns: Sequence[Column]) -> None:
     labels = aligned(table, columns).labels
     if leaked := [column.name for column in columns if column.role == "input" and column.name in labels]:

@@ -10,6 +10,7 @@ from timlet.datasets import Augment, Dataset, DataSettings
 from timlet.inputs.learning import digest_of_split, prepare
 from timlet.network import Network, Scaling
 from timlet.network.labels import ignored_by
+from timlet.network.manifest import NetworkSettings
 
 if TYPE_CHECKING:
     from timlet.datasets.augmenter import Augmenter
@@ -19,11 +20,16 @@ class Feed:
     """`settings` is the [data] table for level 1, and `logged` has the paths, which are for the run's log."""
 
     def __init__(
-        self, data: Dataset, network: Network, needs_validation: bool = False, augment: Augment | None = None
+        self,
+        data: Dataset,
+        network: Network,
+        needs_validation: bool = False,
+        augment: Augment | None = None,
+        head: NetworkSettings | None = None,
     ) -> None:
         from timlet.datasets.loader import Loader  # loads LLVM
 
-        prepared = prepare(network, data, needs_validation)
+        prepared = prepare(network, data, needs_validation, head)
         self.train, self.validation, self.test = prepared.train, prepared.validation, prepared.test
         self.network_settings = prepared.settings
         self.digest = digest_of_split(network, self.train)

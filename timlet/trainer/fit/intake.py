@@ -8,10 +8,13 @@ from typing import Any
 from timlet.datasets import Augment, Dataset, DataSettings, Split, own
 from timlet.datasets.named import name_of
 from timlet.datasets.sources import is_frame, load_for
+from timlet.datasets.tables.inputs import has_inputs
+from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
+from timlet.network.manifest import NetworkSettings
 from timlet.paths import PathLike
 from timlet.settings import spelled
 from timlet.trainer.fit.feed import Feed
@@ -20,8 +23,13 @@ from timlet.trainer.run.run_folder import RunFolder
 _SOURCES = DataSettings, str, os.PathLike
 
 
-def recipe_data(recipe: PathLike, manifest: Manifest, data: Any) -> tuple[Manifest, Any]:
-    """The recipe with its input_shape filled in, and its data. What `data` says overrides [data]."""
+def recipe_data(
+    recipe: PathLike, manifest: Manifest, data: Any, start: NetworkSettings | None = None
+) -> tuple[Manifest, Any]:
+    """The recipe with its input_shape filled in, and its data. What `data` says overrides [data].
+
+    `start` has the settings of the network that it is fine-tuned from.
+    """
     with at(f"{recipe}: [data]"):
         written = DataSettings.from_table(manifest.get("data", {})).starting_from(Path(recipe).expanduser().parent)
     if data is None or isinstance(data, _SOURCES):
@@ -34,7 +42,16 @@ def recipe_data(recipe: PathLike, manifest: Manifest, data: Any) -> tuple[Manife
     if not isinstance(table, dict) or spelled("input_shape", table):
         return manifest, data
     data = data if isinstance(data, Dataset) else load_for(Encoding(), data, DataSettings())
-    return manifest | {"network": table | {"input_shape": data.input_shape}}, data
+    shape = data.input_shape if spelled("encoding", table) else _input_shape(data, start)
+    return manifest | {"network": table | {"input_shape": shape}}, data
+
+
+def _input_shape(data: Dataset, start: NetworkSettings | None) -> tuple[int, ...]:
+    """A table with the columns that the loaded weights know is read as theirs was, whichever categories it has."""
+    table, columns = data.train and data.train.x, start and start.encoding and start.encoding.columns
+    if start and columns and isinstance(table, Table) and has_inputs(table, columns):
+        return start.input_shape
+    return data.input_shape
 
 
 def feed_for(
@@ -45,6 +62,7 @@ def feed_for(
     *,
     needs_validation: bool = False,
     augment: Augment | None = None,
+    head: NetworkSettings | None = None,
     recorded: DataSettings,
     run_dir: Path | None,
     loaded_from: Path | None,
@@ -67,7 +85,7 @@ def feed_for(
         dataset = replace(dataset, settings=(dataset.settings or DataSettings()).over(parting))
     if loaded_from:
         dataset = replace(dataset, may_hold_out=known.held_out is not None)
-    return Feed(dataset, network, needs_validation, augment)
+    return Feed(dataset, network, needs_validation, augment, head)
 
 
 def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:
