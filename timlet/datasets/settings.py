@@ -1,5 +1,6 @@
 """The [data] table, which says what `--data` and its options say."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -53,7 +54,10 @@ class DataSettings(Settings):
 
     def without_paths(self) -> Self:
         """What a checkpoint records. Paths belong in the run's log."""
-        changes: dict[str, Any] = dict.fromkeys(self.paths())
+        return self.without(self.paths())
+
+    def without(self, keys: Iterable[str]) -> Self:
+        changes: dict[str, Any] = dict.fromkeys(keys)
         return replace(self, **changes)
 
 

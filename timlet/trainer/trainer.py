@@ -22,7 +22,7 @@ from timlet.trainer.fit.patience import EarlyStopping, ReduceOnPlateau
 from timlet.trainer.fit.schedules import Schedule
 from timlet.trainer.progress import Epoch
 from timlet.trainer.run.failures import explained
-from timlet.trainer.run.resuming import Loaded
+from timlet.trainer.run.resuming import DataChanges, Loaded
 from timlet.trainer.run.run_folder import RunFolder
 from timlet.trainer.run.run_writer import Keeping
 from timlet.trainer.state import TrainingState
@@ -226,7 +226,8 @@ class Trainer:
             needs_validation=state.settings.needs_validation,
             augment=state.settings.augment,
             head=head,
-            recorded=loaded.data_changes.over(state.data) if loaded else state.data,
+            recorded=state.data,
+            changes=loaded.data_changes if loaded else DataChanges(),
             run_dir=self.run_dir,
             loaded_from=loaded.snapshot.path if loaded else None,
         )

@@ -195,3 +195,44 @@ def test_a_rule_that_is_added_says_how_to_get_validation_samples(digits, command
     line = "resume run --epochs 2 --set early_stopping=true"
     assert "trained on all 100 samples" in command(line, 2).err
     assert "2 epochs and 9 steps" in command(f"{line} --set data.hold_out=0.2").out
+
+
+@pytest.fixture
+def files_run():
+    x = np.arange(40.0).reshape(20, 2)
+    for name in "train", "val", "test":
+        np.savez(f"{name}.npz", x=x, y=np.arange(20) % 2)
+    network = timlet.Network([L.Dense(2), L.SoftmaxCost()], [2])
+    return timlet.Trainer(network, timlet.SGD(), 4, "run")
+
+
+def test_none_takes_a_key_of_the_data_away(files_run, command):
+    files_run.fit(timlet.datasets.load("train.npz", validation="val.npz", test="test.npz"), epochs=1)
+    Path("test.npz").unlink()
+    assert "is exact" in command("resume run --epochs 2 --set data.test=none").err
+    assert "validation data is missing" in command("resume run --epochs 3 --set data.Validation=none").err
+    command("resume run --epochs 4 --set data.hold_out=0.4")
+    command("resume run --epochs 5 --set data.hold-out=none")
+    result = timlet.resume("run", epochs=6)
+    assert [epoch.step for epoch in result.history] == [5, 10, 15, 18, 22, 26]
+    assert (result.test, result.history[2].validation_cost) == (None, None)
+    assert "unknown key" in command("resume run --set data.tset=none", 2).err
+
+
+def test_other_samples_dont_get_the_old_file_of_labels(files_run, command):
+    for name in "old", "new":
+        np.save(f"{name}.npy", np.random.default_rng(len(name)).normal(size=(20, 2)))
+    np.save("answers.npy", np.arange(20) % 2)
+    files_run.fit(timlet.datasets.load("old.npy", label="answers.npy"), epochs=1)
+    assert "have no labels" in command("resume run --epochs 2 --set data.source=new.npy", 2).err
+    command("resume run --epochs 2 --set data.source=new.npy --label answers.npy")
+
+
+@pytest.mark.parametrize("rule", [None, timlet.EarlyStopping()])
+def test_a_copy_of_a_checkpoint_asks_for_its_validation_data(files_run, command, rule):
+    trainer = timlet.Trainer(files_run.network, timlet.SGD(), 4, early_stopping=rule)
+    trainer.fit("train.npz", validation="val.npz", epochs=1)
+    trainer.save("copy")
+    line = "resume copy --out again --data train.npz --epochs 2"
+    assert "say where it is with --validation" in command(line, 2).err
+    assert "is exact" in command(f"{line} --validation val.npz").err

@@ -18,6 +18,7 @@ from timlet.network.manifest import NetworkSettings
 from timlet.paths import PathLike
 from timlet.settings import spelled
 from timlet.trainer.fit.feed import Feed
+from timlet.trainer.run.resuming import DataChanges
 from timlet.trainer.run.run_folder import RunFolder
 
 _SOURCES = DataSettings, str, os.PathLike
@@ -33,10 +34,8 @@ def recipe_data(
     with at(f"{recipe}: [data]"):
         written = DataSettings.from_table(manifest.get("data", {})).starting_from(Path(recipe).expanduser().parent)
     if data is None or isinstance(data, _SOURCES):
-        given = _as_settings(data)
-        if given.source and "label" in written.paths():  # those are the labels of other samples
-            written = replace(written, label=None)
-        if not (data := given.over(written)).source:
+        data = DataChanges(_as_settings(data)).applied_to(written)
+        if not data.source:
             raise TimletError(f"{recipe}: say what to train on: --data, or `source` in [data]")
     table = manifest.get("network", {})
     if not isinstance(table, dict) or spelled("input_shape", table):
@@ -64,17 +63,18 @@ def feed_for(
     augment: Augment | None = None,
     head: NetworkSettings | None = None,
     recorded: DataSettings,
+    changes: DataChanges,
     run_dir: Path | None,
     loaded_from: Path | None,
 ) -> Feed:
     """The feed for the arguments of `fit`. What they leave open comes from `recorded`, and from the run's log."""
-    known = network.settings.encoding or Encoding()
+    known, recorded = network.settings.encoding or Encoding(), changes.applied_to(recorded)
     if y is None and (data is None or isinstance(data, _SOURCES)):
         settings = _as_settings(data)
         if isinstance(validation, str | os.PathLike):
             settings, validation = replace(settings, validation=_as_settings(validation).source), None
         if loaded_from or not settings.source:
-            settings = _with_earlier(settings.over(recorded), run_dir, loaded_from)
+            settings = _with_earlier(settings.over(recorded), changes, run_dir, loaded_from)
         dataset = load_for(known, settings, DataSettings())
     else:
         dataset = _in_memory(data, y, network)
@@ -94,7 +94,9 @@ def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:
     return source if isinstance(source, DataSettings) else DataSettings(source)
 
 
-def _with_earlier(settings: DataSettings, run_dir: Path | None, loaded_from: Path | None) -> DataSettings:
+def _with_earlier(
+    settings: DataSettings, changes: DataChanges, run_dir: Path | None, loaded_from: Path | None
+) -> DataSettings:
     """With the paths that the run was last started with."""
     for run in filter(None, [run_dir, loaded_from and loaded_from.parent]):
         if source := RunFolder(run).last_logged("data", str):
@@ -102,6 +104,7 @@ def _with_earlier(settings: DataSettings, run_dir: Path | None, loaded_from: Pat
                 earlier = DataSettings.from_table(
                     (RunFolder(run).last_logged("data_paths", dict) or {}) | {"source": source}
                 )
+            earlier = changes.applied_to(earlier)
             for key, path in earlier.paths().items():
                 if getattr(settings, key) is None and not Path(path).exists():
                     option = "--data" if key == "source" else f"--{key}"

@@ -17,7 +17,7 @@ from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
 from timlet.settings import Settings, spelled
-from timlet.trainer.run.resuming import what_decides
+from timlet.trainer.run.resuming import DataChanges, what_decides
 from timlet.trainer.state import TrainingState
 from timlet.trainer.training_settings import TrainingSettings
 
@@ -34,12 +34,15 @@ def parse_change(text: str) -> tuple[str, Any]:
     return key, {"none": None, "true": True, "false": False}.get(value.lower(), value)
 
 
-def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataSettings]:
+def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataChanges]:
     """The checkpoint as if it had these settings, and the changes to [data], which may name paths."""
     manifest: Manifest = copy.deepcopy(snapshot.manifest) | {"data": {}}
     for key, value in changes.items():
         with at(f"--set {key}"):
             _set(manifest, _path(manifest, key), value.table() if isinstance(value, Settings) else value)
+    removed = tuple(
+        name for name in vars(DataSettings()) if manifest["data"].get(spelled(name, manifest["data"]), 0) is None
+    )
     with at("--set"):
         what_decides(manifest)
         _check_parameters_fit(manifest, snapshot)
@@ -51,7 +54,7 @@ def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snaps
         for moment in training.optimizer.moment_names()
         if record.level == 2 and f"{name}_{moment}" not in snapshot.records
     }
-    return replace(snapshot, manifest=manifest, records=snapshot.records | fresh_moments), data
+    return replace(snapshot, manifest=manifest, records=snapshot.records | fresh_moments), DataChanges(data, removed)
 
 
 def note_changes(state: TrainingState, before: Manifest) -> None:
@@ -124,7 +127,7 @@ def _set(manifest: Manifest, path: list[str], value: Any) -> None:
     if key == "type" and path[0] == "training" and not spelled(value, [table.get(key)]):  # another type has other keys
         for other in set(table) - {"learning_rate", "warmup", "unit"}:
             del table[other]
-    if value is None:
+    if value is None and path[0] != "data":  # there None stays, since the key may be in the run's log
         table.pop(key, None)
     else:
         table[key] = value

@@ -25,12 +25,27 @@ _OTHER_START = "it started from other weights, or they have been changed outside
 
 
 @dataclass(frozen=True)
+class DataChanges:
+    """Changes to [data]: the keys that are `given` a value, and those that are `removed`."""
+
+    given: DataSettings = field(default_factory=DataSettings)
+    removed: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.given.table() or self.removed)
+
+    def applied_to(self, settings: DataSettings) -> DataSettings:
+        is_stale = self.given.source and "label" in settings.paths()  # that file has the labels of other samples
+        return self.given.over(settings.without([*self.removed, *(["label"] if is_stale else [])]))
+
+
+@dataclass(frozen=True)
 class Loaded:
     """What `Trainer.load` read. While a run has this `stamp`, it is still that run's newest sound checkpoint."""
 
     snapshot: io.Snapshot  # without its arrays
     stamp: object = None
-    data_changes: DataSettings = field(default_factory=DataSettings)
+    data_changes: DataChanges = field(default_factory=DataChanges)
 
 
 @dataclass(frozen=True)
@@ -64,20 +79,30 @@ def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None
 
 def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> None:
     """A trainer may move on to other data only between two epochs, and not if it was loaded to resume."""
-    if loaded and loaded.data_changes.table():
+    if loaded and loaded.data_changes:
         return
     if (found := data_differences(progress, feed)) and (loaded or progress.position):
-        held = (feed.network_settings.encoding or Encoding()).held_out
-        if loaded and held and not progress.validation_digest and held.samples == progress.epoch_samples:
-            raise TimletError(
-                f"{loaded.snapshot.place}: it trained on all {held.samples:,} samples, so none is left to validate on. "
-                "Give others with --validation, or hold some out from here on with --set data.hold_out=0.2"
-            )
+        if loaded and (problem := _lack_of_validation(progress, feed)):
+            raise TimletError(f"{loaded.snapshot.place}: {problem}")
         raise TimletError(
             f"{feed.source or 'the data'}: this is not the data of "
             f"{loaded.snapshot.place if loaded else 'the epoch under way'} ({'; '.join(found)}). To train further on "
             "it, start a new run from these weights with start_from, or use `timlet resume --set data.source=SRC`"
         )
+
+
+def _lack_of_validation(progress: Progress, feed: Feed) -> str | None:
+    """Where the training samples seem to be the run's, and differ only because the validation samples are wanting."""
+    held = (feed.network_settings.encoding or Encoding()).held_out
+    would_lose_samples = held is not None and held.samples == progress.epoch_samples
+    if not would_lose_samples and (feed.validation or progress.data_digest != feed.digest):
+        return None
+    if progress.validation_digest:
+        return "the validation data is missing; say where it is with --validation, or validation= of fit"
+    return (
+        f"it trained on all {progress.epoch_samples:,} samples, so none is left to validate on. "
+        "Give others with --validation, or hold some out from here on with --set data.hold_out=0.2"
+    )
 
 
 def data_differences(progress: Progress, feed: Feed) -> list[str]:

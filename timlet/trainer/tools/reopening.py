@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from timlet import io
-from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
 from timlet.io.sources import is_run
 from timlet.network import Network
 from timlet.trainer.progress import Progress
 from timlet.trainer.run.changes import changed, note_changes
-from timlet.trainer.run.resuming import Loaded
+from timlet.trainer.run.resuming import DataChanges, Loaded
 from timlet.trainer.run.run_folder import RunFolder
 from timlet.trainer.state import TrainingState
 from timlet.trainer.training_settings import TrainingSettings
@@ -31,7 +30,7 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
     if run:
         run.check_resumable(saved)
     Progress.from_snapshot(saved)  # refuses a bare trace
-    snapshot, data_changes = changed(saved, changes) if changes else (saved, DataSettings())
+    snapshot, data_changes = changed(saved, changes) if changes else (saved, DataChanges())
     with at(f"{snapshot.place}: [training]"):
         settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
     try:
