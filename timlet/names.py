@@ -77,6 +77,10 @@ class NamePositions(np.ndarray[Any, np.dtype[Any]]):
         return np.asarray(array)[()]
 
 
+def names_behind(labels: Any) -> tuple[str, ...] | None:
+    return labels.names if isinstance(labels, NamePositions) and labels.size else None
+
+
 def numbered(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
     """Labels as numbers. If they were text, also the names that the numbers stand for."""
     try:

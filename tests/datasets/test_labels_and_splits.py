@@ -190,3 +190,16 @@ def test_a_splits_own_labels_match_the_networks_classes_by_name(names):
     step = timlet.Trainer(network, timlet.SGD(0.0)).step
     assert step(later.x[:5], later.y[:5]) == step(later.x[:5], y[NUMBERS > 0][:5])
     assert (type(later.y + 1), type(later.y.sum())) == (np.ndarray, np.int64)
+
+
+def test_the_arrays_of_two_splits_agree_on_their_classes():
+    y, network = np.array(list("abc"))[NUMBERS], dense_network([3], 3)
+    first, later = (datasets.load((X[rows], y[rows])).train for rows in (NUMBERS >= 0, NUMBERS > 0))
+    result = timlet.Trainer(network, timlet.Adam(0.05), 16).fit(*first, validation=tuple(later), epochs=20)
+    assert (network.classes, result.history[-1].validation_accuracy) == (list("abc"), 1)
+
+
+def test_names_that_are_digits_are_the_outputs_of_a_network_without_names():
+    network = trained(datasets.Dataset((X, NUMBERS)), 3, epochs=20)
+    later = datasets.load((X[NUMBERS > 0], NUMBERS[NUMBERS > 0].astype(str))).train
+    assert network.evaluate(*later).accuracy == 1

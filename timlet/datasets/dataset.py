@@ -6,7 +6,7 @@ from timlet.arrays import as_numbers
 from timlet.encoding import Encodable
 from timlet.errors import TimletError
 from timlet.messages import counted
-from timlet.names import NamePositions, numbered, positions_in
+from timlet.names import NamePositions, names_behind, numbered, positions_in
 from timlet.rows import Rows, Samples
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Split:
 
     def _take_labels(self) -> None:
         y, names = numbered(self.y)
-        names = names or self.names
+        names = names or self.names or names_behind(self.y)
         object.__setattr__(self, "y", NamePositions.of(y, names) if names else y)
         object.__setattr__(self, "names", names)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError
 from timlet.layers.base import CostLayer, Shape
 from timlet.messages import say
-from timlet.names import NamePositions, number_of_name, numbered, positions_in, some_of
+from timlet.names import names_behind, number_of_name, numbered, positions_in, some_of
 from timlet.network.labels import are_class_numbers, check_each, converted, ignored_by
 from timlet.network.manifest import NetworkSettings
 from timlet.network.samples import SampleError, first_unsound, squeezed
@@ -23,13 +23,6 @@ class Labels(NamedTuple):
     y: Samples
     names: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
-
-    @classmethod
-    def of(cls, y: Any, match_names: bool) -> Self:
-        """A data set numbers its names in its own way, so a network that has names should go by those."""
-        if match_names and isinstance(y, NamePositions) and y.names and y.size:
-            return cls(np.asarray(y), y.names)
-        return cls(y) if isinstance(y, Rows) else cls(*numbered(y))
 
 
 @dataclass(frozen=True)
@@ -53,6 +46,17 @@ class LabelCodec:
     def values(self) -> tuple[str, ...]:
         encoding = self.settings.encoding
         return encoding.label_values or () if encoding and self.classes else ()
+
+    def given(self, y: Any) -> Labels:
+        """A split numbers its names in its own way, so those count, unless they can mean nothing to the network."""
+        names = names_behind(y) if self.count else None
+        if names and (self.classes or (positions_in(self._known, names) >= 0).all()):
+            return Labels(np.asarray(y), names)
+        return Labels(y) if isinstance(y, Rows) else Labels(*numbered(y))
+
+    @property
+    def _known(self) -> tuple[str, ...]:
+        return self.values or self.classes or tuple(map(str, range(self.count)))
 
     def encoded(self, labels: Labels) -> Samples:
         """What has to be translated is checked here, and the rest is left to `checked_labels`."""
@@ -96,8 +100,7 @@ class LabelCodec:
         example = f"the labels must be numbers, but they are text, such as {names[int(y.flat[0])]!r}"
         if not self.count:
             raise TimletError(f"{example}; for classes, end the network with softmax_cost")
-        known = self.values or self.classes or tuple(map(str, range(self.count)))
-        numbers = positions_in(known, names)
+        numbers = positions_in(known := self._known, names)
         if self.cost.labels == "classes":
             numbers = np.where(numbers < 0, positions_in(self.classes, names), numbers)
         if found := first_unsound(y, lambda positions: numbers[positions] >= 0):

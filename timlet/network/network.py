@@ -18,7 +18,7 @@ from timlet.messages import shape_text
 from timlet.network import samples
 from timlet.network.evaluation import Evaluation, tally_for
 from timlet.network.graph import INPUT, Node, connect
-from timlet.network.label_codec import LabelCodec, Labels
+from timlet.network.label_codec import LabelCodec
 from timlet.network.labels import checked_labels
 from timlet.network.manifest import NetworkSettings, ScalingRule, describe, parse
 from timlet.network.parameters import Storage, level2_of
@@ -218,7 +218,7 @@ class Network:
         """As `checked_batch`, for the user's own forms: a table's rows, image files, and labels by name or value."""
         if y is not None and self.cost.labels != "none":
             codec = LabelCodec(self.cost, self.output_shape, self._settings)
-            y = codec.encoded(Labels.of(y, match_names=bool(codec.classes and codec.count)))
+            y = codec.encoded(codec.given(y))
         return self.checked_batch(samples.as_input(x, self._settings), y)
 
     def checked_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
