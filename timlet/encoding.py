@@ -1,7 +1,8 @@
 """How a user's files become a network's input and labels. The first `fit` learns it, and level 1 records it."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
 
 import msgspec
 
@@ -57,6 +58,10 @@ class Encoding(Settings):
     def table(self) -> dict[str, Any]:
         """As a list, the columns get a line each in level 1."""
         return {key: list(value) if key == "columns" else value for key, value in super().table().items()}
+
+    def of_input(self) -> Self:
+        """What a network inherits that goes on to learn from other data."""
+        return replace(self, label_values=None, held_out=None)
 
     @property
     def label_columns(self) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """Give a trained network other last layers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from timlet.errors import TimletError, suggest
 from timlet.layers.base import Layer
@@ -33,7 +32,7 @@ def with_head(
             needed.update(node.sources)
             body.insert(0, node.layer)
     kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling")}
-    encoding = network.settings.encoding and replace(network.settings.encoding, label_values=None)  # the old head's
+    encoding = network.settings.encoding and network.settings.encoding.of_input()
     result = Network([body, layers], classes=classes, encoding=encoding, **kept)
     trained = network.parameters
     for name, values in result.parameters.items():

@@ -89,7 +89,7 @@ def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_same_targets:
     if has_same_channels and ours.scaling == "standardize":
         ours = replace(ours, scaling=theirs.scaling)
     if has_same_channels and theirs.encoding and not ours.encoding:
-        of_input = replace(theirs.encoding, label_values=None, held_out=None)
+        of_input = theirs.encoding.of_input()
         ours = replace(
             ours, encoding=of_input if ours.input_shape == theirs.input_shape else Encoding(image=of_input.image)
         )
