@@ -22,12 +22,16 @@ from timlet.rows import Samples, reshaped, taken
 
 @dataclass(frozen=True)
 class Prepared:
-    """Checked splits as the network takes them, and its settings with all that they left open filled in."""
+    """Checked splits as the network takes them, and its settings with all that they left open filled in.
+
+    `held` marks the samples of the source's train split that are not in `train`.
+    """
 
     train: Split
     validation: Split | None
     test: Split | None
     settings: NetworkSettings
+    held: NDArray[np.bool_]
 
 
 def prepare(
@@ -65,7 +69,7 @@ def prepare(
         settings = replace(settings, scaling=Scaling.standardizing(train.x, network.input_shape[-1]))
     if has_labels and head and head.target_scaling:
         settings = rescaled_if_far(network, settings, *train)
-    return Prepared(train, validation, test, with_target_scaling(network, settings, *train))
+    return Prepared(train, validation, test, with_target_scaling(network, settings, *train), held)
 
 
 def held_rows(network: Network, y: Samples, samples: int, count: int, seed: int) -> NDArray[np.bool_]:

@@ -108,3 +108,13 @@ def test_a_run_with_labels_of_its_own_values_replays(values, cost):
     found = timlet.replay("run")
     assert (found.step, found.finite, found.reproduced) == (2, True, True)
     assert found.cost == pytest.approx(trainer.network.evaluate(x, np.resize(values, 12)).cost)
+
+
+def test_a_failed_step_names_its_sample_as_the_source_has_it():
+    table = np.c_[np.ones((50, 4)), np.arange(50) % 2]
+    table[45, :4] = 3e38
+    np.savetxt("t.csv", table, delimiter=",", header="a,b,c,d,label")
+    network = timlet.Network([L.Dense(2), L.SoftmaxCost()], [4], scaling=None)
+    network.parameters["dense1/weights"][...] = 1
+    with pytest.raises(DivergedError, match=r"number 45 in the data.*\(line 47\)"):
+        timlet.Trainer(network, timlet.SGD()).fit("t.csv", epochs=1)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from timlet import randomness
 from timlet.datasets import Augment, Dataset, DataSettings
+from timlet.encoding import Encodable
 from timlet.inputs.learning import digest_of_split, prepare
 from timlet.network import Network, Scaling
 from timlet.network.labels import ignored_by
@@ -32,6 +33,7 @@ class Feed:
         prepared = prepare(network, data, needs_validation, head)
         self.train, self.validation, self.test = prepared.train, prepared.validation, prepared.test
         self.network_settings = prepared.settings
+        self._held, self._stored = prepared.held, data.train and data.train.x
         self.digest = digest_of_split(network, self.train)
         self.validation_digest = digest_of_split(network, self.validation) if self.validation else ""
 
@@ -51,6 +53,11 @@ class Feed:
             self._order = randomness.permutation(len(self.train), self.network_settings.seed, "sample order", epoch)
             self._order_epoch = epoch
         return self._order[position : position + size]
+
+    def in_source(self, rows: NDArray[np.intp]) -> tuple[list[int], list[str]]:
+        """Their numbers before any samples were held out, and their lines or files if they have such."""
+        numbers, x = np.flatnonzero(~self._held)[rows].tolist(), self._stored
+        return numbers, [x.place(number) for number in numbers] if isinstance(x, Encodable) else []
 
     def load(self, epoch: int, position: int, size: int, into: NDArray[np.float32]) -> NDArray[Any] | None:
         """Put a batch at the start of `into`, and give its labels. An auto-encoder's has none."""

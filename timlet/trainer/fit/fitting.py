@@ -137,7 +137,7 @@ class Fit:
         state, progress = self.state, self.state.progress
         rows = self.feed.rows(progress.epoch, progress.position, state.settings.batch_size)
         snapshot = state.live_snapshot(3, progress.origin_digest)
-        return explained(error, snapshot, self.run.path if self.run else None, rows.tolist())
+        return explained(error, snapshot, self.run.path if self.run else None, *self.feed.in_source(rows))
 
     def _end_on_best_weights(self) -> None:
         progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")

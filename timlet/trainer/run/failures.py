@@ -12,15 +12,23 @@ from timlet.dumps.faults import Fault, fault_of
 from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
 from timlet.io.sources import checkpoints_of, is_run
+from timlet.messages import abridged
 
 FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
 _HARM = ("non_finite", "huge_values", "diverging")
 
 
 def explained(
-    error: DivergedError, snapshot: io.Snapshot, run: Path | None, positions: Sequence[int] | None = None
+    error: DivergedError,
+    snapshot: io.Snapshot,
+    run: Path | None,
+    positions: Sequence[int] | None = None,
+    places: Sequence[str] = (),
 ) -> DivergedError:
-    """`snapshot` is level 3 with the failing batch traced. `positions` are its samples' numbers in the data."""
+    """`snapshot` is level 3 with the failing batch traced. `positions` are its samples' numbers in the data.
+
+    `places` are their lines or files.
+    """
     if positions is not None:
         trace = snapshot.manifest["trace"] | {"positions": [int(position) for position in positions]}
         snapshot = replace(snapshot, manifest=snapshot.manifest | {"trace": trace})
@@ -28,7 +36,7 @@ def explained(
     # A trace doesn't hold all that can overflow, such as the next running variance. Then its findings must serve.
     causes = [fault.message] if fault else [finding.message for finding in inspect(snapshot).findings]
     what = f"step {snapshot.step + 1} is not finite, so it was not applied: {causes[0]}" if causes else str(error)
-    return DivergedError(f"{what}. {_kept(snapshot, run)}. {_advice(snapshot, run, fault)}")
+    return DivergedError(f"{what}. {_kept(snapshot, run)}. {_advice(snapshot, run, fault, places)}")
 
 
 def _kept(snapshot: io.Snapshot, run: Path | None) -> str:
@@ -41,9 +49,10 @@ def _kept(snapshot: io.Snapshot, run: Path | None) -> str:
     return f"To see it again, without the data: `timlet replay {shlex.quote(str(path))}`"
 
 
-def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None) -> str:
+def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None, places: Sequence[str]) -> str:
     if fault and fault.samples:
-        return "Mend the data, or leave those samples out"
+        where = f" ({abridged([places[sample] for sample in fault.samples], 8)})" if places else ""
+        return f"Mend the data, or leave those samples out{where}"
     if not snapshot.step:
         return "No update has been made yet, so look at the starting weights and the input's scaling"
     lower = _rate(snapshot.manifest["training"]) / 10
