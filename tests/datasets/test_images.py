@@ -229,3 +229,15 @@ def test_options_for_other_kinds_of_data_are_named(capsys):
         Image.new("L", (2, 2)).save(f"set/{name}/0.png")
     timlet.datasets.load("set", label="species", header=False, resize="pad")
     assert capsys.readouterr().err.endswith("set: these options don't apply to such data: header, label\n")
+
+
+@pytest.mark.parametrize("brightest", [1, 255])
+def test_images_for_a_network_that_knows_only_small_values_get_a_note(brightest, capsys):
+    x = np.linspace(0, brightest, 64).reshape(4, 16)
+    network = trained(datasets.Dataset((x, [0, 0, 1, 1])), 2)
+    Image.new("L", (4, 4)).save("small.png")
+    Image.new("L", (6, 5)).save("large.png")
+    timlet.predict(network, "small.png")
+    assert ("pixels run from 0 to 255" in capsys.readouterr().err) == (brightest == 1)
+    with pytest.raises(TimletError, match=r"large\.png: at 5x6 pixels"):
+        timlet.predict(network, "large.png")

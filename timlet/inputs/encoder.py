@@ -7,16 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from timlet.datasets import Dataset, DataSettings, Split
+from timlet.datasets.images import ImageFiles
 from timlet.datasets.tables.inputs import check_labels_are_no_inputs
 from timlet.datasets.tables.labelling import in_known_order, labelled, with_label_columns
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError
+from timlet.messages import say
 from timlet.names import some_of
-from timlet.network import Network
+from timlet.network import Network, Scaling
 from timlet.network.label_codec import LabelCodec, Labels
 from timlet.network.labels import checked_labels
-from timlet.network.manifest import NetworkSettings
+from timlet.network.manifest import NetworkSettings, ScalingRule
 from timlet.network.samples import SampleError, as_samples, channels_last, check_finite, fits, proves_channels_first
 from timlet.rows import Samples
 
@@ -84,6 +86,8 @@ class Encoder:
 
     def samples(self, name: str, split: Split, may_be_single: bool = False) -> Samples:
         x, shape = split.x, self.settings.input_shape
+        if isinstance(x, ImageFiles) and not self.encoding.image and _is_for_unit_range(self.settings.scaling):
+            say(f"{x.origin}: pixels run from 0 to 255, but the network's input scaling is for values up to about 1")
         if isinstance(x, Encodable):
             x = x.encoded(self.encoding, shape)
         with self.placing(name, split):
@@ -117,6 +121,11 @@ class Encoder:
             if isinstance(error, SampleError) and isinstance(x, Encodable):
                 raise TimletError(f"{x.origin}: {x.place(error.row)} {error.problem}") from error
             raise TimletError(f"{x.origin if isinstance(x, Encodable) else place}: {error}") from error
+
+
+def _is_for_unit_range(scaling: ScalingRule) -> bool:
+    """As it is after training on arrays that were divided by 255. A std of 1 says nothing: it scales nothing."""
+    return isinstance(scaling, Scaling) and bool(np.max(scaling.std) < 1 and np.max(np.abs(scaling.mean)) <= 1)
 
 
 def _why_no_labels(split: Split) -> str:

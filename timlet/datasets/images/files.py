@@ -84,8 +84,9 @@ class ImageFiles(Encodable):
         else:
             extents = (*input_shape, 1)[:3]
         if extents[2] not in _MODES or prod(extents) != prod(input_shape):
+            first = f"{self.paths[0]}: at {shape_text(extents[:2])} pixels, " if len(input_shape) == 1 else ""
             raise TimletError(
-                f"images can't be fitted to the input_shape {shape_text(input_shape)}; "
+                f"{first}images can't be fitted to the input_shape {shape_text(input_shape)}; to resize them, "
                 "it must be [height, width, channels], with 1 to 4 channels"
             )
         return extents
