@@ -236,3 +236,10 @@ def test_a_run_refuses_other_columns_than_it_has_learned(command, change, words)
     write_recipe(2)
     command("train r.toml --data t.csv --epochs 1")
     assert f"can't {words}" in command(f"resume runs/r --epochs 2 --set data.{change}", 2).err
+
+
+def test_outputs_that_are_named_after_label_columns_get_those():
+    a = np.linspace(-1, 1, 40)
+    table = pd.DataFrame({"a": a, "u": a + 100, "v": a - 5})
+    network = trained(datasets.load(table, label=["u", "v"], hold_out=0), 2, L.MeanSquaredError(), classes=["v", "u"])
+    assert network.settings.target_scaling.mean == pytest.approx((-5, 100))

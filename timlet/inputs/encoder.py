@@ -49,8 +49,8 @@ class Encoder:
         """As it is in the data. A table that was loaded without labels gets those of the training table."""
         split = self.data.splits[name]
         if split.y is None and isinstance(split.x, Table) and not split.x.labels:
-            return labelled(with_label_columns(split.x, self.encoding, needed=False))
-        return in_known_order(split, self.encoding)
+            split = labelled(with_label_columns(split.x, self.encoding, needed=False))
+        return in_known_order(split, self.encoding, tuple(map(str, self.settings.classes or ())))
 
     def labels_of(self, split: Split) -> Labels:
         """Where each output has a column of labels, the columns name the outputs."""

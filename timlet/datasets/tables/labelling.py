@@ -1,5 +1,6 @@
 """Take the labels out of a table."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,15 +36,16 @@ def with_label_columns(table: Table, known: Encoding, needed: bool) -> Table:
     return replace(table, labels=tuple(called_so)) if len(called_so) == 1 else table
 
 
-def in_known_order(split: Split, known: Encoding) -> Split:
-    """Each output gets the label column that it was trained on, in whatever order they are named now."""
-    table, names = split.x, known.label_columns
-    if not isinstance(table, Table) or split.y is None or len(names) < 2 or len(names) != len(table.labels):
+def in_known_order(split: Split, known: Encoding, classes: Sequence[str]) -> Split:
+    """Each output gets the label column of its name, or else the one that it was trained on, wherever that is now."""
+    table = split.x
+    if not isinstance(table, Table) or split.y is None or len(table.labels) < 2:
         return split
-    order = positions_in(table.labels, names)
-    if (order < 0).any() or (np.diff(order) > 0).all():
-        return split
-    return Split(replace(table, labels=tuple(table.labels[n] for n in order)), split.y[:, order])
+    for names in classes, known.label_columns:
+        order = positions_in(table.labels, names)
+        if sorted(order) == list(range(len(table.labels))):
+            return Split(replace(table, labels=tuple(table.labels[n] for n in order)), split.y[:, order])
+    return split
 
 
 def labelled(table: Table) -> Split:
