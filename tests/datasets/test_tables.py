@@ -243,3 +243,22 @@ def test_outputs_that_are_named_after_label_columns_get_those():
     table = pd.DataFrame({"a": a, "u": a + 100, "v": a - 5})
     network = trained(datasets.load(table, label=["u", "v"], hold_out=0), 2, L.MeanSquaredError(), classes=["v", "u"])
     assert network.settings.target_scaling.mean == pytest.approx((-5, 100))
+
+
+@pytest.mark.parametrize(("label", "header"), [("y", True), (-1, True), (-1, False), (0, False)])
+def test_a_test_table_may_lack_the_label_however_that_is_named(label, header):
+    table = pd.DataFrame({"class": np.arange(20) % 3 + 0.5, "b": np.arange(20) / 7, "y": np.arange(20) % 2})
+    table = table[["y", "class", "b"]] if label == 0 else table
+    Path("set").mkdir()
+    table.to_csv("set/train.csv", index=False, header=header)
+    table.drop(columns="y").to_csv("set/test.csv", index=False, header=header)
+    data = datasets.load("set", label=label)
+    network = trained(data, 2)
+    assert data.test.y is None
+    assert np.array_equal(timlet.predict(network, "set")[0].outputs, network.predict(table[["class", "b"]].to_numpy()))
+
+
+def test_a_labels_position_is_the_one_in_the_training_table():
+    Path("train.csv").write_text("y,a\n0,2.5\n1,3.5\n")
+    Path("other.csv").write_text("a,y\n4.5,1\n5.5,0\n")
+    assert datasets.load("train.csv", label=0, validation="other.csv").validation.y.tolist() == [1, 0]

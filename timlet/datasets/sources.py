@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from timlet.datasets import formats, images, named, own
 from timlet.datasets.dataset import Dataset, Split
 from timlet.datasets.settings import DataSettings
-from timlet.datasets.tables.labelling import labelled, with_label_columns
+from timlet.datasets.tables.labelling import labelled, like_training, with_label_columns
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at, suggest
@@ -49,10 +49,10 @@ def load_for(known: Encoding, source: Any, options: DataSettings) -> Dataset:
                 raise TimletError(f"--{split} takes a file or a folder; to validate on a share, use --hold-out {other}")
             beside = replace(options, label=None) if "label" in options.paths() else options
             data = data.with_split(split, _read(other, beside, known))
+    tables = {name: split.x for name, split in data.splits.items() if isinstance(split.x, Table)}
     splits: dict[str, Any] = {
-        name: labelled(with_label_columns(split.x, known, needed=name != "test"))
-        for name, split in data.splits.items()
-        if isinstance(split.x, Table)
+        name: labelled(with_label_columns(like_training(table, tables.get("train", table)), known, name != "test"))
+        for name, table in tables.items()
     }
     if unused := _unused(options, data):
         say(f"{options.source or 'the data'}: these options don't apply to such data: {', '.join(unused)}")

@@ -31,9 +31,24 @@ def with_label_columns(table: Table, known: Encoding, needed: bool) -> Table:
         if known.columns:
             table, names = aligned(table, known.columns), known.label_columns
             return replace(table, labels=names if all(name in table.columns for name in names) else ())
+    if table.options.label is not None:
+        return table
     own = list(table.columns)
     called_so = [own[position] for position in positions_in(own, LABEL_WORDS) if position >= 0]
     return replace(table, labels=tuple(called_so)) if len(called_so) == 1 else table
+
+
+def like_training(table: Table, training: Table) -> Table:
+    """A position in --label is one in the training table. Another may have that column elsewhere, or lack it."""
+    if training.options.label is None or table is training:
+        return table
+    with at(training.origin):
+        names = training.names_of(training.options.label)
+    if table.has_header and training.has_header and (positions_in(list(table.columns), names) >= 0).all():
+        return replace(table, options=replace(table.options, label=names))
+    if len(table.columns) == len(training.columns) - len(names):
+        return replace(table, options=replace(table.options, label=()))
+    return table
 
 
 def in_known_order(split: Split, known: Encoding, classes: Sequence[str]) -> Split:
