@@ -262,3 +262,9 @@ def test_a_labels_position_is_the_one_in_the_training_table():
     Path("train.csv").write_text("y,a\n0,2.5\n1,3.5\n")
     Path("other.csv").write_text("a,y\n4.5,1\n5.5,0\n")
     assert datasets.load("train.csv", label=0, validation="other.csv").validation.y.tolist() == [1, 0]
+
+
+def test_a_narrower_validation_table_still_has_labels():
+    Path("train.csv").write_text("7,2.5,0\n8,3.5,1\n")
+    Path("other.csv").write_text("4.5,1\n5.5,0\n")
+    assert datasets.load("train.csv", label=-1, ignore=0, validation="other.csv").validation.y.tolist() == [1, 0]

@@ -50,10 +50,11 @@ def load_for(known: Encoding, source: Any, options: DataSettings) -> Dataset:
             beside = replace(options, label=None) if "label" in options.paths() else options
             data = data.with_split(split, _read(other, beside, known))
     tables = {name: split.x for name, split in data.splits.items() if isinstance(split.x, Table)}
-    splits: dict[str, Any] = {
-        name: labelled(with_label_columns(like_training(table, tables.get("train", table)), known, name != "test"))
-        for name, table in tables.items()
-    }
+    splits: dict[str, Any] = {}
+    for name, table in tables.items():
+        needed = name != "test"
+        alike = like_training(table, tables.get("train", table), needed)
+        splits[name] = labelled(with_label_columns(alike, known, needed))
     if unused := _unused(options, data):
         say(f"{options.source or 'the data'}: these options don't apply to such data: {', '.join(unused)}")
     options = options.starting_from(Path.cwd())

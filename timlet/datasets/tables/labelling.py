@@ -38,15 +38,18 @@ def with_label_columns(table: Table, known: Encoding, needed: bool) -> Table:
     return replace(table, labels=tuple(called_so)) if len(called_so) == 1 else table
 
 
-def like_training(table: Table, training: Table) -> Table:
-    """A position in --label is one in the training table. Another may have that column elsewhere, or lack it."""
+def like_training(table: Table, training: Table, needed: bool) -> Table:
+    """A position in --label is one in the training table. Another may have that column elsewhere.
+
+    Unless the labels are `needed`, a table that is just so much narrower has none.
+    """
     if training.options.label is None or table is training:
         return table
     with at(training.origin):
         names = training.names_of(training.options.label)
     if table.has_header and training.has_header and (positions_in(list(table.columns), names) >= 0).all():
         return replace(table, options=replace(table.options, label=names))
-    if len(table.columns) == len(training.columns) - len(names):
+    if not needed and len(table.columns) == len(training.columns) - len(names):
         return replace(table, options=replace(table.options, label=()))
     return table
 
