@@ -81,3 +81,14 @@ def test_it_needs_its_extra_but_no_compiler(missing, status):
     script = f"import sys; sys.modules[{missing!r}] = None; from timlet.cli import main; print(main(['report', 'net']))"
     out, err = python("-c", script)
     assert (int(out.split()[-1]), "pip install 'timlet[report]'" in err) == (status, bool(status))
+
+
+def test_a_run_that_stopped_early_shows_the_scores_of_its_best_weights():
+    random = np.random.default_rng(0)
+    network = timlet.Network([L.Dense(2), L.SoftmaxCost()], [8])
+    trainer = timlet.Trainer(network, timlet.Adam(0.3), 8, "run", early_stopping=timlet.EarlyStopping(2))
+    result = trainer.fit(random.normal(size=(40, 8)), random.integers(2, size=40), epochs=50)
+    page = timlet.dumps.report("run").read_text()
+    assert result.stopped_early
+    assert f"best weights, from epoch {result.best.epoch};" in page
+    assert f"validation cost</dt><dd>{result.best.score:#.4g}<" in page

@@ -14,6 +14,7 @@ from timlet.dumps.page import charts, pictures
 from timlet.dumps.page.diagram import diagram
 from timlet.dumps.samples import worst_samples
 from timlet.dumps.statistics import ArraySummary, histogram
+from timlet.io.best import best_step, ended_by_early_stopping
 from timlet.io.stored import Stored
 from timlet.messages import printable
 
@@ -27,7 +28,7 @@ def render(stored: Stored) -> str:
     found, epochs = inspect(stored), epochs_of(stored)
     summaries = {array.name: array for array in found.arrays}
     resumes = sorted({event["step"] for event in events_of(stored.run, "resume")})
-    marks = _epochs_at(resumes, epochs)
+    marks, best = _epochs_at(resumes, epochs), _epoch_ended_on(stored, epochs)
     worst, confusion = worst_samples(stored, _WORST_SAMPLES), confusion_of(stored)
     heat_map = None
     if confusion and len(confusion.classes) > _CLASSES_IN_TABLE:
@@ -42,7 +43,8 @@ def render(stored: Stored) -> str:
         place=path.resolve().name if (path := stored.run or stored.path) else "",
         step=stored.step,
         epochs=epochs,
-        scores=_scores(stored, epochs),
+        scores=_scores(stored, best or (epochs[-1] if epochs else {})),
+        best=best,
         resumes=resumes,
         curves={metric: url for metric in ("cost", "accuracy") if (url := charts.curve(epochs, metric, marks))},
         confusion=confusion,
@@ -55,9 +57,17 @@ def render(stored: Stored) -> str:
     )
 
 
-def _scores(stored: Stored, epochs: Sequence[Epoch]) -> dict[str, float]:
-    """The last epoch's, and the test split's once `fit` has ended."""
-    latest = (epochs[-1] if epochs else {}) | {f"test_{key}": value for key, value in final_test(stored).items()}
+def _epoch_ended_on(stored: Stored, epochs: Sequence[Epoch]) -> Epoch | None:
+    """The best, where early stopping ended the run: those weights are tested, and the run stands for them."""
+    if not ended_by_early_stopping(stored.manifest):
+        return None
+    step = best_step(stored.manifest, stored.place)
+    return next((epoch for epoch in epochs if epoch.get("step") == step), None)
+
+
+def _scores(stored: Stored, epoch: Epoch) -> dict[str, float]:
+    """The epoch's, and the test split's once `fit` has ended."""
+    latest = epoch | {f"test_{key}": value for key, value in final_test(stored).items()}
     columns = (f"{split}_{metric}" for metric in ("accuracy", "cost") for split in ("test", "validation", "train"))
     return {column.replace("_", " "): latest[column] for column in columns if isinstance(latest.get(column), float)}
 
