@@ -13,6 +13,7 @@ from timlet import deploy
 from timlet.cli import main
 from timlet.datasets import Split
 from timlet.deploy.hunt.mistakes import CAUSES
+from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.trainer.tools.tracing import dump
 
 WEIGHTED = {"conv2d", "depthwise_conv2d", "dense"}
@@ -273,3 +274,21 @@ def test_bad_files_get_one_message(name, content, message, quantised, capsys):
 def test_a_checkpoint_without_samples_is_refused(quantised):
     with pytest.raises(timlet.TimletError, match="`timlet dump` makes"):
         deploy.compare(quantised("lenet")[0].save("int8"), ".")
+
+
+def test_a_dump_of_a_fine_tuning_run_is_compared_as_its_int8_network():
+    network, x = float_network("resnet")
+    simulated = deploy.simulate(network, x).network
+    snapshot, frozen = dumped(simulated, x[:4]), deploy.freeze(simulated)
+    assert {match.verdict for match in compared(snapshot, device_maps(frozen, x[:4])).layers} == {"same"}
+    result = compared(snapshot, device_maps(frozen, x[:4], "truncation", "conv2"))
+    assert (result.first_layer, result.cause) == ("conv2", "truncation")
+
+
+def test_the_bytes_of_four_samples_are_not_taken_for_one_of_floats():
+    network = timlet.Network([Int8Input(dec=4, name="q"), Dequantize(4)], (8,), scaling=None)
+    steps = np.random.default_rng(0).integers(50, 75, (4, 8)).astype(np.int8)  # as floats, these are near 1
+    snapshot = dumped(network, steps / 16)
+    assert (compared(snapshot, {"q": steps}).first_layer, deploy.compare(snapshot, "device").samples) == (None, 4)
+    assert compared(snapshot, {"q": steps[:, ::-1]}).cause == "rgb_bgr"
+    assert compared(snapshot, {"q": steps[:1] / np.float32(16)}).first_layer is None

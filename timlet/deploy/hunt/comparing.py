@@ -9,6 +9,7 @@ import numpy as np
 
 from timlet import io
 from timlet.deploy.draft import Array
+from timlet.deploy.freezing import freeze, is_simulated
 from timlet.deploy.hunt.device_files import DeviceFolder, Reading
 from timlet.deploy.hunt.explaining import Explanation, differences, explain, is_noise, relative_error
 from timlet.deploy.hunt.steps import RAW, Step, steps_of
@@ -57,6 +58,8 @@ def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
     if RAW not in snapshot.arrays or not snapshot.traced_samples:
         raise TimletError(f"{snapshot.place}: this holds no samples; `timlet dump` makes a dump that does")
     network, raw = Network.from_snapshot(snapshot), snapshot.arrays[RAW]
+    if is_simulated(network):  # the device runs the int8 network that it stands for
+        network = freeze(network)
     steps, maps = steps_of(network), network.feature_maps(raw)
     with np.errstate(all="ignore"):  # a device's files may hold anything
         folder = DeviceFolder(Path(device_dir).expanduser(), steps, maps)

@@ -95,7 +95,8 @@ class DeviceFolder:
 
     def _values(self, name: str, path: Path, is_planar: bool) -> Array:
         expected = self._maps[name]
-        values = _read_npy(path, expected) if path.suffix.lower() == ".npy" else _read_raw(path, expected)
+        is_npy = path.suffix.lower() == ".npy"
+        values = _read_npy(path, expected) if is_npy else _read_raw(path, expected, self._steps[name])
         if is_planar:
             return np.moveaxis(values.reshape(-1, expected.shape[-1], *expected.shape[1:-1]), 1, -1)
         return values.reshape(-1, *expected.shape[1:])
@@ -177,7 +178,7 @@ def _read_npy(path: Path, expected: Array) -> Array:
     return np.array(values)
 
 
-def _read_raw(path: Path, expected: Array) -> Array:
+def _read_raw(path: Path, expected: Array, step: Step) -> Array:
     """Bytes, or little-endian float32. Where the size allows both, integers seldom look like floats of a usual size."""
     size = path.stat().st_size
     may_be_bytes, may_be_floats = (_holds_samples(size, width, expected) for width in (1, 4))
@@ -188,6 +189,15 @@ def _read_raw(path: Path, expected: Array) -> Array:
         sizes = np.abs(floats := content.view("<f4"))[(floats != 0) & (content.view("<u4") << 1 != 0xFF800000)]
         may_be_floats = ((sizes > 1e-12) & (sizes < 1e12)).mean() > 0.9 if sizes.size else expected.dtype.kind == "f"
         may_be_floats = may_be_floats or (expected.dtype.kind == "f" and size == expected.nbytes)
+        if may_be_floats and may_be_bytes and step.format:
+            may_be_floats = _stand_for_int8(floats, expected, step)
     if not may_be_bytes and not may_be_floats:
         raise _mismatch(f"integers for {counted(size // expected[0].size, 'sample')}", expected)
     return content.view("<f4") if may_be_floats else content
+
+
+def _stand_for_int8(floats: Array, expected: Array, step: Step) -> bool:
+    """A small layer's bytes can pass for floats by chance. Real ones have few digits, or lie near what is expected."""
+    steps = np.sort(expected.ravel()[: len(floats)])
+    errors = [relative_error(np.sort(floats), values) for values in (steps, step.real(steps))]
+    return min(errors) < 0.5 or not (floats.view("<u4") & 0xFFFF).any()
