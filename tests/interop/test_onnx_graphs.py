@@ -148,3 +148,14 @@ def test_several_outputs_and_free_sizes_need_a_choice():
     with pytest.raises(TimletError, match="--input-shape"):
         timlet.import_model("model.onnx", output="z")
     assert timlet.import_model("model.onnx", output="z", input_shape=(8, 6, 3)).output_shape == (6, 4, 2)
+
+
+@pytest.mark.parametrize("operator", ["Add", "Sub", "Mul"])
+@pytest.mark.parametrize(("first", "second"), [([1], None), ([2], None), ([2, 3], None), ([1, 3], [2]), ([1], [1, 2])])
+def test_computed_tensors_broadcast(operator, first, second):
+    nodes = [node("Conv", "x,w", "c"), node("ReduceMean", "c", "a", axes=first)]
+    nodes += [node("ReduceMax", "c", "b", axes=second) if second else node("Relu", "c", "b")]
+    random = np.random.default_rng(0)
+    path = write_model([*nodes, node(operator, "a,b", "y")], ["n", 2, 4, 5], w=random.normal(size=(3, 2, 1, 1)))
+    x = random.normal(size=(6, 2, 4, 5)).astype(np.float32)
+    assert_close(imported_outputs(path, x)[1], runtime_outputs(path, x))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 from timlet import layers as L
 from timlet.errors import TimletError
@@ -59,15 +60,37 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _value_by_value(layer: Layer, tensors: Sequence[Tensor]) -> Tensor:
-    first, *others = tensors
-    if any(x.shape != first.shape for x in others):
-        raise TimletError(f"it broadcasts between {' and '.join(shape_text(x.shape) for x in tensors)}")
+    first, *others = tensors = _broadcast(tensors)
     if not others:
         return first
     if all(x.runs == first.runs for x in others):
         return replace(first, step=first.step.then(layer, *(x.step.reshaped(first.step.shape) for x in others)))
     order = _best_order(tensors)
     return _value_by_value(layer, [x.transpose(order).settled() for x in tensors]).transpose(_inverse(order))
+
+
+def _broadcast(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """With one shape. The first axis holds the batch, so nothing repeats along that."""
+    shapes = [x.shape for x in tensors]
+    if len({(len(shape), shape[:1]) for shape in shapes}) > 1 or any(
+        len({*n, 1}) > 2 for n in zip(*shapes, strict=True)
+    ):
+        raise TimletError(f"it broadcasts between {' and '.join(map(shape_text, shapes))}")
+    whole = [max(extents) for extents in zip(*shapes, strict=True)]
+    return [_repeated(x, whole) for x in tensors]
+
+
+def _repeated(x: Tensor, shape: Sequence[int]) -> Tensor:
+    if list(x.shape) == list(shape):
+        return x
+    order = _best_order([x])
+    view = x.transpose(order)
+    for place, axis in enumerate(order):
+        if view.shape[place] < shape[axis]:
+            before, after = view.shape[:place], view.shape[place + 1 :]
+            step = view.stored((prod(before), 1, prod(after))).then(L.Upsample((1, shape[axis])))
+            view = Tensor.of(step).reshape((*before, shape[axis], *after))
+    return view.transpose(_inverse(order))
 
 
 def _best_order(tensors: Sequence[Tensor]) -> list[int]:
