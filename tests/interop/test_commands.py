@@ -9,9 +9,10 @@ import onnx
 import pytest
 
 import timlet
+from tests.deploy.networks import float_network
 from tests.interop.support import assert_close, node, runtime_outputs, types_of, write_model
 from tests.support import assert_same_files, small_network, small_trainer
-from timlet import TimletError
+from timlet import TimletError, deploy
 from timlet import layers as L
 from timlet.cli import main
 
@@ -174,3 +175,12 @@ def test_a_new_head_forgets_the_old_labels():
     tuned = timlet.with_head(network, [L.Dense(3), L.SoftmaxCost()], classes=[*"abc"])
     timlet.Trainer(tuned, timlet.Adam()).fit(x, [0, 1, 2] * 10, epochs=1)
     assert tuned.evaluate(x, [0, 1, 2] * 10).cost == tuned.evaluate(x, [*"abc"] * 10).cost
+
+
+def test_quantised_networks_get_advice_that_works(capsys):
+    simulated = deploy.simulate(*float_network("lenet")).network
+    with pytest.raises(timlet.TimletError, match="export its float source to ONNX"):
+        timlet.export(simulated, "model.onnx")
+    timlet.export(deploy.freeze(simulated), "int8.safetensors")
+    assert main(["import", "int8.safetensors", "--out", "int8"]) == 0
+    assert "runs but doesn't train" in capsys.readouterr().err

@@ -71,7 +71,9 @@ def import_model(a: Namespace) -> int:
     print_line(f"Wrote {path}: {counted(len(network.nodes), 'layer')}, {counted(parameters, 'parameter')}")
     print_line(f"input:  {shape_text(network.input_shape)}, {_scaling_text(network)}")
     print_line(f"output: {shape_text(network.output_shape)}, from {last.name} ({last.type})")
-    if isinstance(last, CostLayer):
+    if not all(node.layer.trainable for node in network.nodes):
+        say("It is quantised, so it runs but doesn't train.")
+    elif isinstance(last, CostLayer):
         start = shlex.quote(str(path))
         say(f"To fine-tune it: timlet train {start} --start-from {start} --data DATA --epochs 5 --out RUN")
     else:

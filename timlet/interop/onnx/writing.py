@@ -39,7 +39,7 @@ def write_onnx(network: Network, path: Path) -> float | None:
 
 
 def model_of(network: Network) -> onnx.ModelProto:
-    if any(node.layer.type.startswith(("int8_", "packed_")) for node in network.nodes):
+    if any(node.layer.type.startswith(("int8_", "packed_", "simulated_")) for node in network.nodes):
         raise TimletError("this network is quantised; export its float source to ONNX, or use --to nnom for int8")
     refusals = Refusals("export")
     for node in network.nodes:
