@@ -1,6 +1,7 @@
 """Put a file's arrays into a recipe's layers. Every array must find a place, and every place an array."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import TypeAlias
 
@@ -40,7 +41,8 @@ def fill_channels_first(network: Network, modules: Modules) -> Draft:
         orders[node.name] = _order_after(node, [orders[source] for source in node.sources])
     if len(network.output_shape) == 1 and (np.diff(orders[network.nodes[-1].name]) < 0).any():
         raise TimletError("the recipe's output is a flattened image, whose order would differ; end before the flatten")
-    return _draft(network, arrays)
+    is_planar = len(network.output_shape) == 1 and (np.diff(orders[INPUT].ravel()) < 0).any()
+    return replace(_draft(network, arrays), flat_output_is_planar=bool(is_planar))
 
 
 def _slots(node: Node) -> dict[str, Shape]:

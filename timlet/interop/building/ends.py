@@ -1,9 +1,12 @@
 """Where the channels of a foreign model's input and output are. Files don't say, but their graphs show it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import prod
 
 from timlet import layers as L
 from timlet.errors import TimletError
+from timlet.interop.building.reordering import needless_permutes
 from timlet.interop.building.steps import Draft, Step
 from timlet.interop.building.tensor import Tensor
 from timlet.messages import shape_text
@@ -25,7 +28,7 @@ def draft(
             x = Tensor.of(Step(None, tuple(n for n in shape if n) or (1,)))
             x = x.move_axis(-1, 1) if moved else x.reshape(x.shape[: len(shape) + 1])
             try:
-                drafts.append(_ended(convert(x), moved, as_is))
+                drafts.append(_ended(x, convert(x), moved, as_is))
             except TimletError as error:
                 errors.append(error)
     if drafts:
@@ -38,6 +41,15 @@ def draft(
     raise TimletError(f"the model's input is {known}; fix the free sizes with --input-shape, channels last")
 
 
+def laid_out_as_input(draft: Draft) -> Draft:
+    """An auto-encoder's output must meet its input value by value, also where the file has one of the two flat."""
+    y, shape = Tensor.of(draft.output), draft.output.history()[0].shape
+    if draft.moved_input == draft.moved_output or prod(y.shape) != prod(shape):
+        return draft
+    y = y.reshape((1, shape[-1], *shape[:-1])).move_axis(1, -1) if draft.moved_input else y.move_axis(-1, 1)
+    return replace(draft, output=y.stored(shape), moved_output=draft.moved_input)
+
+
 def _layouts(declared: Sequence[int | None], as_is: bool) -> list[bool]:
     """Whether the channels are first, likeliest first. That order decides where no layer cares."""
     if as_is or len(declared) not in (2, 3):
@@ -46,8 +58,9 @@ def _layouts(declared: Sequence[int | None], as_is: bool) -> list[bool]:
     return [True, False] if len(declared) == 3 and first < last else [False, True]
 
 
-def _ended(y: Tensor, moved_input: bool, as_is: bool) -> Draft:
-    if not as_is and y.rank in (3, 4) and y.shape[0] == 1:
+def _ended(x: Tensor, y: Tensor, moved_input: bool, as_is: bool) -> Draft:
+    is_one_row = y.shape == (1, 1, y.step.shape[-1]) != x.shape  # of scores, and no signal of one channel
+    if not as_is and y.rank in (3, 4) and y.shape[0] == 1 and not is_one_row:
         last = y.move_axis(1, -1)
         if (moved_input and (y.rank == 4 or last.in_order)) or (last.in_order and not y.in_order):
             return Draft(last.stored(), moved_input, moved_output=True)
@@ -55,5 +68,8 @@ def _ended(y: Tensor, moved_input: bool, as_is: bool) -> Draft:
 
 
 def _moves(draft: Draft) -> tuple[int, int]:
-    layers = [step.layer for step in draft.output.history()]
-    return sum(isinstance(layer, L.Permute) for layer in layers), sum(isinstance(layer, L.Reshape) for layer in layers)
+    """How many permutes and reshapes the network will have."""
+    needless = needless_permutes(draft.output)
+    steps = [step for step in draft.output.history() if step not in needless]
+    reshapes = [step for step in steps if isinstance(step.layer, L.Reshape) and step.sources[0] not in needless]
+    return sum(isinstance(step.layer, L.Permute) for step in steps), len(reshapes)

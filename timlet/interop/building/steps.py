@@ -1,6 +1,7 @@
 """A network while it is being put together: layers that point at their sources and carry their weights."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
@@ -70,6 +71,9 @@ class Step:
                 waiting += step.sources
         return sorted(found, key=lambda step: step.number)
 
+    def reader_counts(self) -> Counter["Step"]:
+        return Counter(source for step in self.history() for source in step.sources)
+
     def name_since(self, since: int, name: str) -> None:
         """Name the steps that one foreign layer became. The last that has weights gets the name itself."""
         if steps := self.history(since):
@@ -88,6 +92,7 @@ class Draft:
     output: Step
     moved_input: bool = False
     moved_output: bool = False
+    flat_output_is_planar: bool = False  # if it stands for the input, it has that image's channels first
     classes: list[str] | None = None
     cost: str | None = None
     scaling: Scaling | None = None
