@@ -1,5 +1,6 @@
 """Checks and conversions of the user's arrays."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from math import prod
 from typing import Any
@@ -22,6 +23,10 @@ def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:
         found = "text" if array.dtype.kind in "SU" else f"of type {array.dtype}"
         raise TimletError(f"{what} must be an array of numbers, but they are {found}")
     return array
+
+
+def is_frame(source: object) -> bool:
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
 def rows_at_once(array: NDArray[Any]) -> int:

@@ -268,3 +268,22 @@ def test_a_narrower_validation_table_still_has_labels():
     Path("train.csv").write_text("7,2.5,0\n8,3.5,1\n")
     Path("other.csv").write_text("4.5,1\n5.5,0\n")
     assert datasets.load("train.csv", label=-1, ignore=0, validation="other.csv").validation.y.tolist() == [1, 0]
+
+
+def test_a_frame_in_place_of_an_array_trains_as_the_array_and_then_matches_by_name():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.arange(40), "size": random.normal(size=40), "is red": random.random(40) < 0.5})
+    y, array, shuffled = (frame["size"] > 0).astype(int), frame.to_numpy(np.float32), frame[["size", "is red", "id"]]
+
+    def trained(x, validation):
+        network = timlet.Network([L.Dense(2), L.SoftmaxCost()], [3])
+        result = timlet.Trainer(network, timlet.Adam(0.1), 8).fit(x, y, epochs=3, validation=(validation, y))
+        return network, result.history[-1].validation_cost
+
+    (by_name, cost), (by_place, expected_cost) = trained(frame, shuffled), trained(array, array)
+    assert cost == expected_cost
+    for x in (frame, shuffled, array):
+        np.testing.assert_array_equal(by_name.predict(x), by_place.predict(array))
+    assert by_name.evaluate(shuffled, y).cost == cost
+    with pytest.raises(timlet.TimletError, match="match by name"):
+        by_name.predict(frame.rename(columns={"size": "weight"}))

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from timlet.arrays import as_numbers
+from timlet.arrays import as_numbers, is_frame
 from timlet.encoding import Encodable
 from timlet.errors import TimletError
 from timlet.messages import counted
@@ -28,7 +28,11 @@ class Split:
     names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.x, Rows | Encodable):
+        if is_frame(self.x) and all(isinstance(name, str) for name in self.x.columns):
+            from timlet.datasets.tables.frames import from_inputs
+
+            object.__setattr__(self, "x", from_inputs(self.x))
+        elif not isinstance(self.x, Rows | Encodable):
             object.__setattr__(self, "x", as_numbers(self.x, "the samples"))
         if not isinstance(self.y, Rows | None):
             self._take_labels()

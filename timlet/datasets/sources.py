@@ -1,11 +1,11 @@
 """Load a data set from a name, a file, a folder or an object."""
 
 import os
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from timlet.arrays import is_frame
 from timlet.datasets import formats, images, named, own
 from timlet.datasets.dataset import Dataset, Split
 from timlet.datasets.settings import DataSettings
@@ -111,10 +111,6 @@ def _read(source: Any, options: DataSettings, known: Encoding) -> Dataset:
         if isinstance(source, Split | tuple):
             return Dataset(Split.of(source))
         return Dataset(own.split_of(source) if own.is_own_source(source) else Split(source))
-
-
-def is_frame(source: object) -> bool:
-    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 
 
 def _existing(source: PathLike) -> Path:

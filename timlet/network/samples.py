@@ -1,17 +1,18 @@
 """Check that the user's samples fit the network, before anything runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.arrays import as_numbers, chunks
-from timlet.encoding import Encodable, Encoding
+from timlet.arrays import as_numbers, chunks, is_frame
+from timlet.encoding import Column, Encodable, Encoding
 from timlet.errors import TimletError
 from timlet.layers.base import Shape
 from timlet.messages import shape_text
+from timlet.names import tidy
 from timlet.network.manifest import NetworkSettings
 from timlet.rows import Rows, Samples, mapped, reshaped
 
@@ -31,11 +32,19 @@ def as_input(x: Any, settings: NetworkSettings) -> Samples:
     encoding, shape = settings.encoding, settings.input_shape
     if isinstance(x, Encodable):
         x = x.encoded(encoding or Encoding(), shape)
-    elif encoding and encoding.columns and hasattr(x, "columns"):
-        raise TimletError("so that a data frame's columns match by name, pass timlet.datasets.load_samples(frame)")
+    elif encoding and encoding.columns and is_frame(x):
+        x = _by_name(x, [column for column in encoding.columns if column.role == "input"])
     elif encoding and encoding.channels_first and np.shape(x)[1:] == encoding.channels_first != shape:
         x = channels_last(as_array(x, "the samples"), shape)
     return as_samples(x, shape)
+
+
+def _by_name(frame: Any, inputs: Sequence[Column]) -> NDArray[np.float32]:
+    """Only whole columns of numbers. Categories, gaps and other spellings are the table reader's job."""
+    given = {tidy(str(name)): values for name, values in frame.items() if values.dtype.kind in "buif"}
+    if any(column.categories or column.name not in given or given[column.name].hasnans for column in inputs):
+        raise TimletError("so that a data frame's columns match by name, pass timlet.datasets.load_samples(frame)")
+    return np.stack([given[column.name].to_numpy(np.float32) for column in inputs], axis=1)
 
 
 def as_array(values: Any, what: str) -> Samples:

@@ -18,6 +18,12 @@ def from_frame(frame: pd.DataFrame, options: DataSettings) -> Table:
         return Table.of("the data frame", [tidy(str(name)) for name in frame], columns, options, has_header=True)
 
 
+def from_inputs(frame: pd.DataFrame) -> Table:
+    """For a frame that is given in place of an array: each column is an input, and True and False are numbers."""
+    numeric = frame.astype(dict.fromkeys(frame.select_dtypes(bool), np.uint8))
+    return from_frame(numeric, DataSettings(keep=tuple(range(frame.shape[1]))))
+
+
 def cells_of(column: "pd.Series[Any]", decimal: str | None) -> Cells:
     if column.dtype.kind in "iuf":
         is_numpys = isinstance(column.dtype, np.dtype)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from timlet.arrays import is_frame
 from timlet.datasets import Augment, Dataset, DataSettings, Split, own
 from timlet.datasets.named import name_of
-from timlet.datasets.sources import is_frame, load_for
+from timlet.datasets.sources import load_for
 from timlet.datasets.tables.inputs import has_inputs
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
