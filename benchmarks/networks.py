@@ -71,6 +71,12 @@ OTHERS = {
     "pointwise": Case([[conv(256, 1)] * 3, L.GlobalAvgPool(), L.Dense(10)], (56, 56, 64), 1, MOMENTUM),
     "strided": Case([conv(64, 4, 2), conv(128, 4, 2), conv(256, 4, 2), L.Dense(10)], (96, 96, 3), 3, ADAM),
     "lone_dense": Case([L.Dense(2048), L.ReLU(), L.Dense(1024), L.ReLU(), L.Dense(10)], (1000,), 1, ADAM),
+    "vgg11": Case(
+        [[[normed(L.Conv2D(64 * times, 3, padding="same"))] * count, L.MaxPool(2)]
+         for times, count in ((1, 1), (2, 1), (4, 2), (8, 2), (8, 2))] + [L.Dense(10)],
+        (32, 32, 3), 16, timlet.SGD(0.001, momentum=0.9),
+    ),
+    "linear": Case([L.Dense(2)], (50_000,), 128, MOMENTUM),
     "signal": Case(
         [normed(L.Conv2D(24, 7, 2, "same")), normed(L.Conv2D(48, 5, 1, "same")), L.MaxPool(4), conv(48, 3), L.Dense(6)],
         (256, 9), 48, ADAM,

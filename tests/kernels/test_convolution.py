@@ -13,8 +13,9 @@ def reference(x, weights, bias, dy, window):
     padded = np.pad(x.astype(np.float64), ((0, 0), (top, bottom), (left, right), (0, 0)))
     y, dweights, dpadded = np.zeros(dy.shape) + bias, np.zeros(weights.shape), np.zeros(padded.shape)
     for row, column in np.ndindex(window.size):
-        rows = slice(row, row + (dy.shape[1] - 1) * window.stride[0] + 1, window.stride[0])
-        columns = slice(column, column + (dy.shape[2] - 1) * window.stride[1] + 1, window.stride[1])
+        down, across = row * window.dilation[0], column * window.dilation[1]
+        rows = slice(down, down + (dy.shape[1] - 1) * window.stride[0] + 1, window.stride[0])
+        columns = slice(across, across + (dy.shape[2] - 1) * window.stride[1] + 1, window.stride[1])
         y += padded[:, rows, columns] @ weights[row, column]
         dweights[row, column] = np.tensordot(padded[:, rows, columns], dy, ([0, 1, 2], [0, 1, 2]))
         dpadded[:, rows, columns] += dy @ weights[row, column].T
@@ -58,6 +59,11 @@ def check(x_shape, filters, window, largest_map=0, tiled=False):
         pytest.param((1, 30, 27, 20), 70, Window((3, 3), pads=(4, 1, 2, 0)), 0, id="one sample, in bands"),
         pytest.param((3, 40, 37, 16), 50, Window((2, 2), (2, 2)), 0, id="bands with no padding"),
         pytest.param((20, 3, 3, 130), 140, Window((3, 3), pads=(1, 1, 1, 1)), 0, id="small maps and a deep sum"),
+        pytest.param((40, 2, 3, 150), 200, Window((3, 3), pads=(1, 1, 1, 1)), 0, id="dx by strips"),
+        pytest.param((3, 5, 4, 99), 300, Window((3, 3), (2, 3), (3, 0, 0, 2)), 0, id="strips, with strides"),
+        pytest.param((2, 4, 7, 99), 300, Window((3, 3), (1, 1), (2, 2, 0, 3), (2, 3)), 0, id="dilated strips"),
+        pytest.param((9, 3, 4, 257), 260, Window((2, 2), (2, 2), (1, 0, 0, 0)), 0, id="strips of windows that tile"),
+        pytest.param((2, 1, 1, 330), 420, Window((3, 3), pads=(1, 1, 1, 1)), 0, id="strips of a lone padded pixel"),
         pytest.param((37, 1, 1, 1301), 203, Window((1, 1)), 0, id="wide dense"),
         pytest.param((1, 1, 1, 2500), 1100, Window((1, 1)), 0, id="wide dense on one sample"),
         pytest.param((2100, 1, 1, 9), 3, Window((1, 1)), 0, id="tiny dense on a large batch"),

@@ -12,16 +12,16 @@ import numpy as np
 
 from timlet.kernels import moves
 from timlet.kernels.batch_norm import epilogue_operands
-from timlet.kernels.buffers import buffer, offsets, uncrowded
+from timlet.kernels.buffers import blocks, buffer, ceil_div, cut, offsets, uncrowded
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.padding import Padded, PaddedInPieces, padded_batch
 from timlet.kernels.product import Product
 from timlet.kernels.recorder import Group, Recorder
-from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Matrix
-from timlet.kernels.spreading import TASK_WORK, by_rows, by_strips, row_blocks
+from timlet.kernels.runtime.language import Call, Floats, Images, Ints
+from timlet.kernels.spreading import STRIP_COLUMNS, TASK_WORK, by_rows, by_strips
 from timlet.kernels.sums import PartialSums, sum_rows
 from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE
-from timlet.kernels.transposing import transpose_rows, transposing
+from timlet.kernels.transposing import transpose, transposing
 from timlet.kernels.window import Window
 
 _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
@@ -59,6 +59,13 @@ class _Tables:
     def goes_by_group(self, ops: Recorder) -> bool:
         least = _LEAST_PIXELS_IN_GROUP // (2 if len(self.taps) * self.filters <= _WEIGHTS_IN_CACHE else 1)
         return self.is_small or (self.pixels * ops.group_size >= least and ops.parts >= _LEAST_PARTS)
+
+    def waits_for_weights(self, ops: Recorder, dx: Images) -> bool:
+        """Whether dx, made group by group, would spend much of its time on fetching or transposing the weights."""
+        if prod(dx.shape[1:3]) == self.pixels == 1 and not self.goes_by_group(ops):
+            return True
+        is_heavy = len(self.taps) * self.filters >= _WEIGHTS_IN_CACHE and dx.shape[-1] >= STRIP_COLUMNS
+        return is_heavy and self.pixels * ops.group_size <= 2 * _LEAST_PIXELS_IN_GROUP
 
 
 def forward(
@@ -125,12 +132,13 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
 def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
     """The weights are read before the pass, so they must be parameters or come from `ops.derive`."""
     t = _Tables(dx, dy, window)
-    if dx.shape[1:3] == window.size == (1, 1) and not any(window.pads) and not t.goes_by_group(ops):
-        _grad_input_of_wide_dense(ops, dy, weights, dx, t)
+    if t.waits_for_weights(ops, dx):
+        _grad_input_by_strips(ops, dy, weights, dx, window)
         return
 
     # Each pixel of dy adds to the window that it came from, one unbroken run of the window at a time.
-    transposed = _transposed_weights(ops, weights, len(t.taps), t.filters)
+    transposed = buffer(t.filters, uncrowded(len(t.taps)))
+    ops.prepare(transposing(weights.reshape(-1, t.filters), transposed))
     run = dx.shape[-1] * (window.size[1] if window.dilation[1] == 1 else 1)
     filters, zeros = offsets((t.filters, 1)), buffer(run)
     # Going down the columns, the rows of a tile don't overlap, so no load has to wait for the store before it.
@@ -167,25 +175,25 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     ops.for_each_group(calls)
 
 
-def _transposed_weights(ops: Recorder, weights: Floats, taps: int, filters: int) -> Matrix:
-    transposed = buffer(filters, uncrowded(taps))
-    ops.prepare(transposing(weights.reshape(taps, filters), transposed))
-    return transposed
+def _grad_input_by_strips(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
+    """Each task makes a strip of dx's channels. It transposes just its own weights, and skips the padding."""
+    channels, filters = dx.shape[-1], dy.shape[-1]
+    by_cell, strips = weights.reshape(-1, channels, filters), blocks(channels, STRIP_COLUMNS)
+    room, zeros = ops.transient(filters, STRIP_COLUMNS), buffer(STRIP_COLUMNS)
+    depth, room_rows = offsets((filters, 1)), offsets((filters, STRIP_COLUMNS))
+    mode = OVERWRITE if window.tiles(*dx.shape[1:3]) else ADD
+    landings = window.landings(*dx.shape[1:3])
 
+    def task(dy: Images, dx: Images, strip: slice) -> Iterator[Call]:
+        target, width = dx.ravel()[strip.start :], strip.stop - strip.start
+        if mode == ADD:
+            yield moves.copy_columns(zeros, 0, target, channels, dx.size // channels, width)
+        for cell, (outputs, inputs) in enumerate(landings):
+            if len(outputs):
+                dy_rows = np.add.outer(offsets((len(dy), dy[0].size)), outputs * filters).ravel()
+                dx_rows = np.add.outer(offsets((len(dx), dx[0].size)), inputs * channels).ravel()
+                yield transpose(by_cell[cell, strip], room)
+                yield Product(dy, dy_rows, depth, room, room_rows, target, dx_rows, zeros[:width], mode).call()
 
-def _grad_input_of_wide_dense(ops: Recorder, dy: Images, weights: Floats, dx: Images, t: _Tables) -> None:
-    """dx' = W dy'. Transposing the batch and back costs far less than transposing large weights."""
-    samples, inputs, units = t.samples, len(t.taps), t.filters
-    dy_transposed = buffer(units, uncrowded(samples) if samples >= 16 else samples)
-    dx_transposed = buffer(inputs, samples)
-    ops.spread(transposing(dy.reshape(samples, units), dy_transposed))
-    dy_rows, dx_rows = offsets((units, dy_transposed.shape[1])), offsets((inputs, samples))
-    product = Product(
-        weights, t.weight_rows, offsets((units, 1)), dy_transposed, dy_rows, dx_transposed, dx_rows, buffer(samples)
-    )
-    ops.spread(
-        [
-            [product.rows(block).call(), transpose_rows(dx_transposed, block, dx.reshape(samples, inputs))]
-            for block in row_blocks(product, max(samples, 16))
-        ]
-    )
+    pieces = min(ceil_div(_BANDS, len(strips)), dy.size // filters // _LEAST_PIXELS_IN_GROUP, len(dy))
+    ops.spread([list(task(dy[part], dx[part], strip)) for strip in strips for part in cut(len(dy), max(1, pieces))])

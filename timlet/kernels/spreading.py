@@ -12,7 +12,7 @@ from timlet.kernels.runtime.target import LANES
 from timlet.kernels.tile import TALL, WIDEST
 
 TASK_WORK = 1 << 18  # multiply-adds that make a task worth handing to another core
-_STRIP_COLUMNS = 64
+STRIP_COLUMNS = 64
 _LEAST_TASK_ROWS = 24
 _MOST_TASKS = 64
 _HAS_SMALL_TILES = LANES < 16
@@ -37,16 +37,16 @@ def by_rows(ops: Recorder, product: Product) -> Stage:
 
 def by_strips(ops: Recorder, product: Product, epilogue: EpilogueOperands = NO_OPERANDS) -> list[tuple[slice, Task]]:
     """Tasks that each read a narrow strip of B, so that a thread needs only its share. Each comes with its rows."""
-    strips, depth = blocks(product.bias.size, _STRIP_COLUMNS), len(product.a_columns)
+    strips, depth = blocks(product.bias.size, STRIP_COLUMNS), len(product.a_columns)
     row_pieces = row_blocks(product, strips[0].stop, ceil_div(_MOST_TASKS, len(strips)))
     if not _is_crowded(product):
         return [(rows, [product.rows(rows).call(epilogue, strip)]) for strip in strips for rows in row_pieces]
-    room = ops.transient(depth, _STRIP_COLUMNS)
-    packed = replace(product, b=room, b_rows=offsets((depth, _STRIP_COLUMNS)))
+    room = ops.transient(depth, STRIP_COLUMNS)
+    packed = replace(product, b=room, b_rows=offsets((depth, STRIP_COLUMNS)))
 
     def task(rows: slice, strip: slice) -> Task:
         source = product.b.ravel()[strip.start :], _stride_of_b(product)
-        packing = copy_columns(*source, room, _STRIP_COLUMNS, depth, strip.stop - strip.start)
+        packing = copy_columns(*source, room, STRIP_COLUMNS, depth, strip.stop - strip.start)
         return [packing, replace(packed, b_first_column=strip.start).rows(rows).call(epilogue, strip)]
 
     return [(rows, task(rows, strip)) for strip in strips for rows in row_pieces]

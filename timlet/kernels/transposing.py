@@ -43,13 +43,13 @@ def _transpose(source: Matrix, target: Floats, target_stride: int) -> None:
             _transpose_square(source[i, j:], columns, target[j * target_stride + i :], target_stride)
 
 
-def transpose_rows(source: Matrix, rows: slice, target: Matrix) -> Call:
-    """target[:, rows] = source[rows].T"""
-    return _transpose(source[rows], target.ravel()[rows.start :], target.shape[1])
+def transpose(source: Matrix, target: Matrix, first_column: int = 0) -> Call:
+    """Put source.T into the target, from a column on."""
+    return _transpose(source, target.ravel()[first_column:], target.shape[1])
 
 
 def transposing(source: Matrix, target: Matrix) -> Stage:
     """Tasks that together make target = source.T. The target's rows may be longer than they need be."""
     # Sixteen rows fill a cache line of the target.
     height = 16 * max(1, _VALUES_IN_TASK // (16 * source.shape[1]))
-    return [[transpose_rows(source, rows, target)] for rows in blocks(len(source), height)]
+    return [[transpose(source[rows], target, rows.start)] for rows in blocks(len(source), height)]

@@ -47,3 +47,13 @@ class Window:
         """Where each pixel of the window lies from its corner, in row order."""
         line = self.padded(0, width)[1] * channels
         return offsets((self.size[0], self.dilation[0] * line), (self.size[1], self.dilation[1] * channels))
+
+    def landings(self, height: int, width: int) -> list[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+        """For each cell: the output pixels for which it lies on the image and not the padding, and where it does."""
+        outputs = np.indices(self.output(height, width), np.int32).reshape(2, -1).T
+        found = []
+        for cell in np.ndindex(self.size):
+            places = outputs * self.stride + np.multiply(cell, self.dilation) - self.pads[::2]
+            inside = np.flatnonzero(((places >= 0) & (places < (height, width))).all(1))
+            found.append((inside.astype(np.int32), (places[inside] @ (width, 1)).astype(np.int32)))
+        return found

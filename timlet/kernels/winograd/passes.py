@@ -21,6 +21,7 @@ from timlet.kernels.winograd.transforms import INPUT, OUTPUT, OUTPUTS
 _VALUES_IN_CHUNK = 1 << 16  # at the points, for the input and the output together: they stay in L2
 _LEAST_CHANNELS_SPREAD = 64  # where there are few parts, the products are then worth a stage of their own
 _LEAST_TILES_IN_CHUNK = 18
+_WEIGHTS_IN_CACHE = 1 << 21  # at the points. With more, each trip over them takes about four times as long
 _WEIGHTS_IN_TASK = 1024  # kernels to transform
 
 
@@ -33,7 +34,8 @@ def pays(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
     inward, outward = ceil_div(channels, 16), ceil_div(filters, 16)
     direct = 3 * y.size // filters * prod(window.size) * channels * outward
     for_tile = 2 * (channels + 6) * outward + (filters + 6) * inward + 20 * inward + 10 * outward
-    for_weights = 12 * channels * outward * (3 if _is_staged(ops, x, y, window) else 2 + ops.parts / 2)
+    trips = 3 if _is_staged(ops, x, y, window) else 2 + ops.parts / 2
+    for_weights = 12 * channels * outward * trips * (4 if points * channels * filters > _WEIGHTS_IN_CACHE else 1)
     return points * (len(x) * prod(tile_grid(window.size, y)) * for_tile + for_weights) < 0.8 * direct
 
 
