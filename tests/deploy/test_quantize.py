@@ -117,6 +117,24 @@ def test_labels_are_optional(trained, digits, capsys):
     assert report["agreement"] > 0.95
 
 
+def test_labels_of_another_task_are_left_aside(trained, digits, capsys):
+    np.savez("other.npz", x=digits.train.x[:50], y=np.arange(50))
+    report = run(capsys, "quantize", trained, "--data", "other.npz", "--out", "int8")
+    assert (report["accuracy_after"], report["agreement"] > 0.95) == (None, True)
+
+
+def test_black_and_white_inputs_are_not_saturated_but_brighter_ones_are(capsys):
+    x = (np.random.default_rng(0).random((64, 6, 6, 1)) < 0.4).astype(np.float32) * 255
+    network = timlet.Network([L.Conv2D(4, 3), L.Dense(3)], (6, 6, 1), scaling=timlet.Scaling(0, 255))
+    in_int8(network, x).save("int8")
+    for name, samples, expected in (("usual", x, False), ("bright", x * 3, True)):
+        np.save(f"{name}.npy", samples)
+        assert main(["dump", "int8", "--data", f"{name}.npy", "--out", name]) == 0
+        capsys.readouterr()
+        found = {(finding["kind"], finding["layer"]) for finding in run(capsys, "inspect", name)["findings"]}
+        assert (("saturated", "int8_input") in found) == expected
+
+
 def test_a_network_that_ends_in_logits_is_scored_too(trained, digits):
     logits = timlet.with_head(timlet.load(trained), [], after="dense1")
     scores = quantize(logits, digits).scores

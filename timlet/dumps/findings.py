@@ -96,9 +96,14 @@ def _saturation(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
         ceiling = layer.table.get("ceiling") if layer.type == "relu" else None
         bounds = (-math.inf, ceiling) if isinstance(ceiling, int | float) else _FLAT_BEYOND.get(layer.type)
         limit, where = _SATURATED, "where it is flat, so little gradient passes. Its input is too large"
+        values = stored.arrays[layer.output.name]
         if layer.output.dtype == "int8":
             bounds, limit, where = (-128, 127), _CLIPPED, "at the ends of int8's range"
-        if bounds and (share := share_outside(stored.arrays[layer.output.name], *bounds)) >= limit:
+        if layer.type == "int8_input" and isinstance(dec := layer.table.get("dec"), int) and abs(dec) < 128:
+            # Black and white pixels rightly lie at the ends, so only what was cut off counts.
+            values = stored.arrays.get(f"{INPUT}/feature_map", values)
+            bounds = -129 / 2**dec, 129 / 2**dec
+        if bounds and (share := share_outside(values, *bounds)) >= limit:
             yield Finding("saturated", layer.name, f"{layer.name} is saturated: {share:.0%} of its outputs lie {where}")
 
 

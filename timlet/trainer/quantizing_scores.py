@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from timlet.datasets import Dataset
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError
-from timlet.inputs import inputs_for
+from timlet.inputs import Inputs, inputs_for
 from timlet.kernels.buffers import blocks
+from timlet.messages import say
 from timlet.network import Network
 from timlet.trainer.tools.scoring import evaluate
 
@@ -31,7 +32,7 @@ class Scores:
 
 
 def score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
-    found, labels = inputs_for(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
+    found, labels = _inputs(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
     same = change = total = 0.0
     for chunk in blocks(len(found.x), _SAMPLES_AT_ONCE):
         old, new = before.predict(found.x[chunk]), after.predict(found.x[chunk])
@@ -52,3 +53,13 @@ def score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
     return replace(
         scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
     )
+
+
+def _inputs(network: Network, dataset: Dataset) -> Inputs:
+    """Samples of the right kind will do, also if their labels are for another task."""
+    try:
+        return inputs_for(network, dataset)
+    except TimletError as error:
+        found = inputs_for(network, dataset, labels="unused")
+        say(f"The labels don't suit the network, so there is no accuracy or cost. {error}")
+        return found
