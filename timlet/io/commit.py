@@ -14,6 +14,7 @@ import xxhash
 from timlet.errors import TimletError
 
 _UNFINISHED = ".timlet-unfinished"
+_BYTES_PER_WRITE = 1 << 18  # small arrays share a system call
 _BYTES_PER_WRITEBACK = 4 << 20
 _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # from Linux's headers
 _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
@@ -21,7 +22,7 @@ _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 
 def write_unsynced(path: Path, chunks: Iterable[Any]) -> None:
     """Write a file, and set the disk to work on each part while the next is made. That shortens the `sync`."""
-    with path.open("wb") as file:
+    with path.open("wb", buffering=_BYTES_PER_WRITE) as file:
         started = written = 0
         for chunk in chunks:
             written += file.write(chunk)
