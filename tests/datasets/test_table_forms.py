@@ -142,7 +142,7 @@ def test_a_header_is_told_from_a_first_row(text, options, rows):
         (CLEAN.replace("oak", "o\0k"), "line 3 holds a zero byte"),
         (HEADER, "it has a header, but no rows"),
         ("\n\n", "it is empty"),
-        (gzip.compress(CLEAN.encode())[:-12], "the gzip data is cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "the gzip data is cut short"),
     ],
 )
 def test_a_bad_table_is_named_with_its_line(text, message):
