@@ -66,6 +66,9 @@ def check(x_shape, filters, window, largest_map=0, tiled=False):
         pytest.param((2, 1, 1, 330), 420, Window((3, 3), pads=(1, 1, 1, 1)), 0, id="strips of a lone padded pixel"),
         pytest.param((37, 1, 1, 1301), 203, Window((1, 1)), 0, id="wide dense"),
         pytest.param((1, 1, 1, 2500), 1100, Window((1, 1)), 0, id="wide dense on one sample"),
+        pytest.param((37, 1, 1, 2051), 2, Window((1, 1)), 0, id="a narrow head on many inputs"),
+        pytest.param((600, 1, 1, 1024), 1, Window((1, 1)), 0, id="one output on a large batch"),
+        pytest.param((3, 4, 5, 1100), 2, Window((1, 1), (2, 3), (1, 0, 0, 2)), 0, id="a narrow strided head"),
         pytest.param((2100, 1, 1, 9), 3, Window((1, 1)), 0, id="tiny dense on a large batch"),
         pytest.param((5, 8, 6, 3), 4, Window((2, 2), (2, 2)), 0, id="windows that tile the input"),
         pytest.param((5, 7, 6, 3), 4, Window((2, 2), (2, 2), (1, 0, 0, 0)), 0, id="windows that tile the padding"),
@@ -75,6 +78,23 @@ def check(x_shape, filters, window, largest_map=0, tiled=False):
 )
 def test_each_way_of_splitting(x_shape, filters, window, largest_map):
     check(x_shape, filters, window, largest_map)
+
+
+def test_a_narrow_head_gets_the_bits_of_a_wide_one():
+    """The vector width decides what is narrow, so both ways must round alike."""
+    random = np.random.default_rng(0)
+    x, errors = buffer(37, 1, 1, 2051), random.normal(size=(37, 1, 1, 20))
+    x[...] = random.normal(size=x.shape)
+
+    def gradient(filters):
+        dy, dweights = buffer(37, 1, 1, filters), buffer(1, 1, 2051, filters)
+        dy[...] = errors[..., :filters]
+        ops = Ops(len(x), x[0].size)
+        ops.convolve_grad_weights(x, dy, dweights, None, Window((1, 1)))
+        ops.finish()()
+        return dweights
+
+    assert gradient(2).tobytes() == gradient(20)[..., :2].tobytes()
 
 
 @pytest.mark.parametrize("width", [*range(1, 20), 31, 32, 33, 48, 49, 64, 65, 81, 113, 129])

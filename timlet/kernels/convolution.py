@@ -18,7 +18,8 @@ from timlet.kernels.padding import Padded, PaddedInPieces, padded_batch
 from timlet.kernels.product import Product
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
-from timlet.kernels.spreading import STRIP_COLUMNS, TASK_WORK, by_rows, by_strips
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.spreading import LONG_STRIP, STRIP_COLUMNS, TASK_WORK, by_rows, by_strips, by_transposed_strips
 from timlet.kernels.sums import PartialSums, sum_rows
 from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE
 from timlet.kernels.transposing import transpose, transposing
@@ -109,7 +110,9 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
 
     if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART or t.is_split_within_samples(ops):
         whole = product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE)
-        if dweights.size >= max(_LEAST_LATE_WEIGHTS, whole.a.size + dy.size):
+        if window.size == (1, 1) and t.filters <= LANES // 2 and len(t.taps) >= LONG_STRIP:
+            ops.defer(by_transposed_strips(ops, whole))
+        elif dweights.size >= max(_LEAST_LATE_WEIGHTS, whole.a.size + dy.size):
             ops.defer_product(whole, by_rows(ops, whole))
         else:
             ops.defer(by_rows(ops, whole))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from timlet.kernels.buffers import blocks, ceil_div, cut, offsets
+from timlet.kernels.buffers import blocks, buffer, ceil_div, cut, offsets
 from timlet.kernels.moves import copy_columns
 from timlet.kernels.product import NO_OPERANDS, EpilogueOperands, Product
 from timlet.kernels.recorder import Recorder
@@ -10,9 +10,11 @@ from timlet.kernels.runtime.language import Call
 from timlet.kernels.runtime.program import Stage, Task
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.tile import TALL, WIDEST
+from timlet.kernels.transposing import transpose
 
 TASK_WORK = 1 << 18  # multiply-adds that make a task worth handing to another core
 STRIP_COLUMNS = 64
+LONG_STRIP = 1024
 _LEAST_TASK_ROWS = 24
 _MOST_TASKS = 64
 _HAS_SMALL_TILES = LANES < 16
@@ -50,6 +52,24 @@ def by_strips(ops: Recorder, product: Product, epilogue: EpilogueOperands = NO_O
         return [packing, replace(packed, b_first_column=strip.start).rows(rows).call(epilogue, strip)]
 
     return [(rows, task(rows, strip)) for strip in strips for rows in row_pieces]
+
+
+def by_transposed_strips(ops: Recorder, product: Product) -> Stage:
+    """For a C so narrow that most lanes would be empty: each task makes a strip of its transpose, and turns it over.
+
+    Vectors then run down A's columns, so A's rows must be neighbours. C must be contiguous, and start from zero.
+    """
+    width = product.bias.size
+    c, b_columns = product.c.reshape(-1, width), offsets((width, 1))
+    room, zeros = ops.transient(width * LONG_STRIP), buffer(LONG_STRIP)
+
+    def task(rows: slice) -> Task:
+        a, height = product.a.ravel()[rows.start :], rows.stop - rows.start
+        swapped = product.b, b_columns, product.b_rows[: len(product.a_columns)], a, product.a_columns
+        strip = room[: width * height].reshape(width, height)
+        return [Product(*swapped, strip, b_columns * height, zeros[:height]).call(), transpose(strip, c[rows])]
+
+    return [task(rows) for rows in blocks(len(c), LONG_STRIP)]
 
 
 def by_repeats(product: Product) -> list[Call]:
