@@ -12,10 +12,10 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    from tqdm import tqdm  # slow to import, and the commands that only read files never need it
+    from timlet.bars import Bar  # slow to import, and the commands that only read files never need it
 
     if rank() == 0:  # ranks that train together would all say the same
-        tqdm.write(printable(message), file=sys.stderr)
+        Bar.write(printable(message), file=sys.stderr)
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -65,9 +65,9 @@ def cached(
 
 def progress_bar(total: int, doing: str, unit: str) -> Any:
     """For making such an array. It shows only on a terminal, and only if the work takes a while."""
-    from tqdm import tqdm  # slow to import
+    from timlet.bars import Bar  # slow to import
 
-    return tqdm(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
+    return Bar(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
 
 
 def _prune(prefix: str) -> None:

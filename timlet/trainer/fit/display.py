@@ -17,12 +17,12 @@ class Display:
     """A line for each epoch, and a bar on a terminal."""
 
     def __init__(self, state: TrainingState, epochs: int, is_shown: bool) -> None:
-        from tqdm import tqdm  # slow to import
+        from timlet.bars import Bar  # slow to import
 
         self._state, self._epochs, self._is_shown = state, epochs, is_shown
         total, done = epochs * state.steps_per_epoch, state.batches_done
         hidden = None if is_shown and done < total else True  # None: hidden unless on a terminal
-        self._bar = tqdm(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True)
+        self._bar = Bar(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True)
         self.has_bar = not self._bar.disable
 
     def __enter__(self) -> Self:
