@@ -25,6 +25,11 @@ def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:
     return array
 
 
+def shortest(value: Any) -> float:
+    """A float32 as a person would write it: 1e-05, not 9.99999974e-06."""
+    return float(str(np.float32(value)))
+
+
 def is_frame(source: object) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
 

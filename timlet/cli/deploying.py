@@ -8,8 +8,8 @@ from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_and_announce, read_chosen
 from timlet.messages import counted
-from timlet.trainer.quantizing_scores import Scores
 from timlet.trainer.tools import quantizing
+from timlet.trainer.tools.quantizing_scores import Scores
 
 _LOSSES_SHOWN = 5
 

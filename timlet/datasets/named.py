@@ -1,5 +1,6 @@
 """The data sets that have a name."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from timlet.datasets import cifar, idx
 from timlet.datasets.dataset import Dataset, Split
 from timlet.errors import TimletError
 from timlet.messages import say
+from timlet.paths import PathLike
 from timlet.settings import spelled
 
 _DIGIT_NAMES = tuple("0123456789")
@@ -102,6 +104,12 @@ def read(name: str, label: object) -> Dataset:
     if label is not None and name != "cifar100":
         raise TimletError(f"{name}: it has one set of labels, so there is none to choose with --label")
     return NAMES[name]() if label is None else NAMES[name](label)
+
+
+def as_source(source: PathLike) -> str:
+    """As text that means the same. A path object is never a data set's name."""
+    text = os.fspath(source)
+    return f"./{text}" if not isinstance(source, str) and name_of(text) else text
 
 
 def name_of(source: object) -> str | None:

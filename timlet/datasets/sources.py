@@ -88,9 +88,7 @@ def _apart(source: Any, options: DataSettings) -> tuple[Any, DataSettings]:
             raise TimletError("say where the data is: --data, or `source`")
     if not isinstance(source, str | os.PathLike):
         return source, options
-    path = os.fspath(source)
-    is_named_like_a_set = named.name_of(path) and not isinstance(source, str)
-    return source, replace(options, source=f"./{path}" if is_named_like_a_set else named.name_of(path) or path)
+    return source, replace(options, source=named.name_of(source) or named.as_source(source))
 
 
 def _read(source: Any, options: DataSettings, known: Encoding) -> Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 
 from timlet import layers as L
 from timlet import randomness
-from timlet.deploy.draft import Array, readers_of, runner, shapes_of
+from timlet.deploy.draft import Array, readers_of, runner
 from timlet.deploy.formats import FINER_FORMATS, energy, rounded, widest_dec
 from timlet.deploy.int8_types import ACTIVATIONS, rounding_of, split_off_tail
 from timlet.errors import TimletError
@@ -26,7 +26,7 @@ class Calibration:
 
     def __init__(self, network: Network, x: Array) -> None:
         self._body, _ = split_off_tail(network)
-        self._readers, self._shapes = readers_of(network), shapes_of(network)
+        self._readers, self._shapes = readers_of(network), network.map_shapes()
         names = [INPUT, *(node.name for node in self._body if rounding_of(node))]
         per_sample = sum(int(np.prod(self._shapes[name])) for name in names)
         self.means: dict[str, Array] = {name: np.zeros(self._shapes[name][-1]) for name in names}

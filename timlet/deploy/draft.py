@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from timlet.layers import Add, Concat, Layer, Multiply
 from timlet.layers.base import Shape
-from timlet.network import Network, Scaling
+from timlet.network import Network
 from timlet.network.graph import INPUT, Node
 from timlet.network.manifest import NetworkSettings
 
@@ -31,14 +31,7 @@ class Draft:
     @classmethod
     def after(cls, network: Network) -> Self:
         """An empty draft with the network's settings. No later training can change the scaling that it uses now."""
-        settings = network.settings
-        if settings.scaling == "standardize":
-            settings = replace(settings, scaling="none")
-        labels = getattr(network.nodes[-1].layer, "labels", None)
-        if settings.target_scaling is None and labels in ("numbers", "none"):
-            shared = settings.scaling if labels == "none" and isinstance(settings.scaling, Scaling) else None
-            settings = replace(settings, target_scaling=shared or "none")
-        return cls(settings)
+        return cls(network.settled_settings())
 
     @classmethod
     def of(cls, network: Network) -> Self:
@@ -77,10 +70,6 @@ def arrays_of(network: Network, node: Node) -> Arrays:
     return {slot: network.storage.records[f"{node.name}/{slot}"].values for slot in slots}
 
 
-def shapes_of(network: Network) -> dict[str, Shape]:
-    return {INPUT: network.input_shape} | {node.name: node.spec.output for node in network.nodes}
-
-
 def readers_of(network: Network) -> dict[str, list[Node]]:
     readers = defaultdict(list)
     for node in network.nodes:
@@ -91,7 +80,7 @@ def readers_of(network: Network) -> dict[str, list[Node]]:
 
 def scaling_of(settings: NetworkSettings) -> tuple[Array, Array]:
     """The input's mean and std, for each channel."""
-    scaling = settings.scaling if isinstance(settings.scaling, Scaling) else Scaling()
+    scaling = settings.applied_scaling
     return np.full(settings.input_shape[-1], scaling.mean), np.full(settings.input_shape[-1], scaling.std)
 
 

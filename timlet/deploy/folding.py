@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, scaling_of, shapes_of, unused_name
+from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, scaling_of, unused_name
 from timlet.layers import AvgPool, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Dropout, Rescale, Reshape, ZeroPad
 from timlet.layers.base import Shape
 from timlet.layers.weighted import Weighted
@@ -19,7 +19,7 @@ def fold(network: Network) -> Network:
 
     Every layer with weights gets a bias.
     """
-    draft, readers, shapes = Draft.after(network), readers_of(network), shapes_of(network)
+    draft, readers, shapes = Draft.after(network), readers_of(network), network.map_shapes()
     now = {INPUT: INPUT}  # the layer that now gives each old one's output
     shared = {INPUT} if len(readers[INPUT]) > 1 else set()
     for node in network.nodes:

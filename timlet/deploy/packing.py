@@ -3,7 +3,7 @@
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.draft import Array, Draft, shapes_of
+from timlet.deploy.draft import Array, Draft
 from timlet.errors import TimletError
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.packed import (
@@ -34,7 +34,7 @@ def pack(network: Network) -> Network:
     """The same function, ties included. A sign that only binary layers read is packed, with its batch norm."""
     if not is_binary(network):
         raise TimletError("the network has no layer with binary = true, so there is nothing to pack")
-    draft, shapes = Draft.of(network), shapes_of(network)
+    draft, shapes = Draft.of(network), network.map_shapes()
     for node in network.nodes:
         if type(node.layer) is L.Dropout:
             draft.bypass(node.name)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from timlet.deploy.calibration import Calibration, channel_means
-from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, runner, shapes_of, unused_name
+from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold, fold_byte_scaling
 from timlet.deploy.formats import energy, least_error_decs, rounded
@@ -76,7 +76,7 @@ def _are_bytes(x: Array) -> bool:
 
 class _Builder:
     def __init__(self, folded: Network, x: Array, per_channel: bool) -> None:
-        self._folded, self._x, self._shapes = folded, x, shapes_of(folded)
+        self._folded, self._x, self._shapes = folded, x, folded.map_shapes()
         self._body, self._tail = split_off_tail(folded)
         self._calibration = Calibration(folded, x)
         self._weights_decs = {}

@@ -28,7 +28,7 @@ def fill_exactly(network: Network, arrays: Mapping[str, Array]) -> Draft:
 
 
 def fill_channels_first(network: Network, modules: Modules) -> Draft:
-    shapes = {INPUT: network.input_shape} | {node.name: node.spec.output for node in network.nodes}
+    shapes = network.map_shapes()
     wanted = {node.name: _their_shapes(node, shapes[node.sources[0]]) for node in network.nodes if _slots(node)}
     chosen = _matched(wanted, modules)
     orders = {INPUT: _channels_first(network.input_shape)}

@@ -1,6 +1,6 @@
 """Hold a layer's backward pass against the slopes of its own forward pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -33,7 +33,7 @@ def check_gradients(
     of a large output moves it by less than its rounding.
     """
     if isinstance(subject, Network):
-        outputs = {INPUT: subject.input_shape} | {node.name: node.spec.output for node in subject.nodes}
+        outputs = subject.map_shapes()
         for node in subject.nodes:
             if not (node.layer.is_straight_through or isinstance(node.layer, CostLayer)):
                 check_gradients(node.layer, *(outputs[source] for source in node.sources), tolerance=tolerance)
@@ -89,15 +89,14 @@ class _Rig:
             spread = (randomness.uniform(plan.labels.size, 0, "labels").reshape(plan.labels.shape) + 1) / 2
             plan.labels[...] = spread * (plan.output.shape[-1] if network.cost.labels == "classes" else 1)
         self._forward = Recording(plan, _SAMPLES).forward(scored=True).finish()
-        self._both: Callable[[], None] = lambda: (
-            Recording(plan, _SAMPLES).forward(scored=True).backward(to_input=True).finish()()
-        )
         self._at_rest = self._outputs()
 
     def gradients(self) -> dict[str, NDArray[np.float32]]:
+        from timlet.network.recording import Recording  # loads LLVM
+
         plan = self._plan
         plan.map_gradients.at_output["tested"][...] = self._mix
-        self._both()
+        Recording(plan, _SAMPLES).forward(scored=True).backward(to_input=True).finish()()
         own = {slot: plan.gradients.views[f"tested/{slot}"] for slot in list(self._arrays)[1:]}
         return {"x": plan.map_gradients.at_output[INPUT]} | own
 

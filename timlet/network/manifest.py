@@ -34,6 +34,11 @@ class NetworkSettings(Settings):
     ] = None
     encoding: Encoding | None = None
 
+    @property
+    def applied_scaling(self) -> Scaling:
+        """One that is still to be learned changes nothing yet."""
+        return self.scaling if isinstance(self.scaling, Scaling) else Scaling()
+
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:
     return {"network": settings.table(), "layer": [node.table() for node in nodes]}

@@ -167,7 +167,7 @@ class Network:
 
     def adopt(self, settings: NetworkSettings) -> None:
         """Take on the scaling and the class names that were learned from the data."""
-        scaling = settings.scaling if isinstance(settings.scaling, Scaling) else Scaling()
+        scaling = settings.applied_scaling
         scaling.check_fits(settings.input_shape[-1])
         if settings.classes is not None:
             if len(settings.classes) != self.output_shape[-1]:
@@ -195,14 +195,18 @@ class Network:
 
     def keep_scaling(self) -> None:
         """Learn no scaling from now on: the weights have been trained without it."""
-        settings = self._settings
+        if (settings := self.settled_settings()) is not self._settings:
+            self.adopt(settings)
+
+    def settled_settings(self) -> NetworkSettings:
+        """The settings, with each scaling that is still to be learned fixed as it is now."""
+        settings, labels = self._settings, getattr(self.nodes[-1].layer, "labels", None)
         if settings.scaling == "standardize":
             settings = replace(settings, scaling="none")
-        if settings.target_scaling is None and not self.cost.has_accuracy:
-            shared = settings.scaling if self.cost.labels == "none" else None
+        if settings.target_scaling is None and labels in ("numbers", "none"):
+            shared = settings.scaling if labels == "none" else None
             settings = replace(settings, target_scaling=shared if isinstance(shared, Scaling) else "none")
-        if settings is not self._settings:
-            self.adopt(settings)
+        return settings
 
     @cached_property
     def cost(self) -> CostLayer:
@@ -232,6 +236,10 @@ class Network:
         if cost.labels == "none":
             return batch, reshaped(batch, self.output_shape)
         return batch, checked_labels(y, len(batch), cost, self.output_shape)
+
+    def map_shapes(self) -> dict[str, Shape]:
+        """Of one sample: the input's, and each layer's output's."""
+        return {INPUT: self.input_shape} | {node.name: node.spec.output for node in self.nodes}
 
     def label_shape(self) -> Shape:
         return self.output_shape[:-1] if self.cost.labels == "classes" else self.output_shape

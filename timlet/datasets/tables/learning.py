@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from timlet.arrays import shortest
 from timlet.datasets.settings import ColumnKey, listed
 from timlet.datasets.tables.column import Cells
 from timlet.encoding import Column
@@ -58,7 +59,7 @@ def with_fills(table: "Table", columns: tuple[Column, ...], rows: NDArray[Any] |
     def median(name: str) -> float:
         values = table.columns[name].numbers(table.place_in(name))[slice(None) if rows is None else rows]
         values = values[~np.isnan(values)]
-        return float(str(np.float32(np.median(values)))) if len(values) else 0.0
+        return shortest(np.median(values)) if len(values) else 0.0
 
     return tuple(replace(c, fill=median(c.name)) if c.role == "input" and not c.categories else c for c in columns)
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.draft import Array, Arrays, arrays_of, runner, scaling_of, shapes_of
+from timlet.deploy.draft import Array, Arrays, arrays_of, runner, scaling_of
 from timlet.deploy.formats import ROUNDINGS, to_steps
 from timlet.deploy.int8_types import ACTIVATIONS, INT8
 from timlet.deploy.packing import PACKED
@@ -19,7 +19,7 @@ from timlet.layers.base import Shape
 from timlet.layers.integer.base import Int8Layer, recast
 from timlet.layers.integer.int8 import Dequantize, Int8Input, Int8Lookup
 from timlet.layers.integer.int8_weighted import Int8Weighted
-from timlet.layers.integer.packed import PackBits, Packed
+from timlet.layers.integer.packed import PackBits, Packed, bytes_for
 from timlet.network import Network
 from timlet.network.graph import INPUT, Node
 
@@ -85,7 +85,7 @@ class Step:
     def real(self, stored: Array) -> Array:
         """The values that a feature map of this step stands for."""
         if self.bits:
-            pixels = stored.reshape(len(stored), -1, (self.bits + 7) // 8).astype(np.uint8)
+            pixels = stored.reshape(len(stored), -1, bytes_for(self.bits)).astype(np.uint8)
             signs = np.unpackbits(pixels, -1, self.bits, "little") * np.float32(2) - 1
             return signs.reshape(len(stored), *self.shape)
         return (stored * (self.format.step if self.format else 1)).astype(np.float32)
@@ -93,7 +93,7 @@ class Step:
 
 def steps_of(network: Network) -> dict[str, Step]:
     mean, std = (values.astype(np.float32) for values in scaling_of(network.settings))
-    shape, stored = network.input_shape, shapes_of(network)
+    shape, stored = network.input_shape, network.map_shapes()
     steps = {INPUT: Step(INPUT, (RAW,), shape, shape, lambda raw: (raw - mean) / std, image_shape=shape)}
     views = {node.name for node in network.nodes if node.spec.view}
     for node in network.nodes:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from timlet import layers as L
+from timlet.arrays import shortest
 from timlet.errors import TimletError
 from timlet.interop.building.ends import laid_out_as_input
 from timlet.interop.building.reordering import absorb_permutes
@@ -74,8 +75,8 @@ def assemble(draft: Draft, name: str, mean: Array, std: Array) -> Network:
 def _scaling(mean: Array, std: Array) -> Scaling | None:
     if not mean.any() and (std == 1).all():
         return None
-    shortest = [[float(str(value)) for value in np.ravel(values).astype(np.float32)] for values in (mean, std)]
-    return Scaling(*(values[0] if len(set(values)) == 1 else tuple(values) for values in shortest))
+    written = [[shortest(value) for value in np.ravel(values)] for values in (mean, std)]
+    return Scaling(*(values[0] if len(set(values)) == 1 else tuple(values) for values in written))
 
 
 def _with_cost(output: Step, cost: str | None) -> Step:

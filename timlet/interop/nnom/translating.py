@@ -1,6 +1,6 @@
 """An int8 network as NNoM's layers. Where NNoM would compute something else, this goes another way or refuses."""
 
-from timlet.deploy.draft import arrays_of, readers_of, shapes_of
+from timlet.deploy.draft import arrays_of, readers_of
 from timlet.errors import TimletError, at
 from timlet.interop.nnom import weighted, weightless
 from timlet.interop.nnom.device_layers import DeviceLayer, DeviceModel, as_image
@@ -21,7 +21,7 @@ def translate(network: Network) -> DeviceModel:
 class _Translation:
     def __init__(self, network: Network) -> None:
         self.model = DeviceModel()
-        self._network, self._shapes, self._readers = network, shapes_of(network), readers_of(network)
+        self._network, self._shapes, self._readers = network, network.map_shapes(), readers_of(network)
         self._nodes = {node.name: node for node in network.nodes}
         self._made: dict[str, DeviceLayer] = {}
         for node in network.nodes:

@@ -5,6 +5,7 @@ from math import inf
 from onnx import TensorProto
 
 from timlet import layers as L
+from timlet.arrays import shortest
 from timlet.interop.building import features, pointwise
 from timlet.interop.onnx import shapes, values, windows
 from timlet.interop.onnx.call import Operator
@@ -45,9 +46,9 @@ OPERATORS: dict[str, Operator] = {
     "LRN": Operator(values.lrn),
     "Dropout": Operator(values.dropout),
     "Relu": values.each(lambda c: L.ReLU()),
-    "LeakyRelu": Operator(lambda c: pointwise.leaky_relu(c.x, values.short(c["alpha"]))),
+    "LeakyRelu": Operator(lambda c: pointwise.leaky_relu(c.x, shortest(c["alpha"]))),
     "PRelu": Operator(values.prelu),
-    "Elu": values.each(lambda c: L.ELU(values.short(c["alpha"]))),
+    "Elu": values.each(lambda c: L.ELU(shortest(c["alpha"]))),
     "Selu": Operator(lambda c: pointwise.selu(c.x, c["alpha"], c["gamma"])),
     "Gelu": values.each(lambda c: L.GELU(approximate=c["approximate"] == "tanh")),
     "Sigmoid": values.each(lambda c: L.Sigmoid()),

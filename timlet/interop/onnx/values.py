@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from timlet import layers as L
+from timlet.arrays import shortest
 from timlet.errors import TimletError
 from timlet.interop.building import features, joins, pointwise
 from timlet.interop.building.tensor import Tensor
@@ -33,16 +34,16 @@ def matmul(c: Call) -> Tensor:
 
 def batch_norm(c: Call) -> Tensor:
     arrays = {slot: c.constant(place) for place, slot in enumerate(("gamma", "beta", "mean", "variance"), start=1)}
-    return features.batch_norm(c.x, 1, arrays, short(c["momentum"]), short(c["epsilon"]))
+    return features.batch_norm(c.x, 1, arrays, shortest(c["momentum"]), shortest(c["epsilon"]))
 
 
 def layer_norm(c: Call) -> Tensor:
     axes = c.axes(range(c.x.axis(c["axis"]), c.x.rank))
-    return features.layer_norm(c.x, axes, c.constant(1), c.optional(2), short(c["epsilon"]))
+    return features.layer_norm(c.x, axes, c.constant(1), c.optional(2), shortest(c["epsilon"]))
 
 
 def lrn(c: Call) -> Tensor:
-    layer = L.LRN(c["size"], short(c["alpha"]), short(c["beta"]), short(c["bias"]))
+    layer = L.LRN(c["size"], shortest(c["alpha"]), shortest(c["beta"]), shortest(c["bias"]))
     return c.x.along(1, layer)
 
 
@@ -102,7 +103,7 @@ def prelu(c: Call) -> Tensor:
 def dropout(c: Call) -> Tensor:
     if c.get("training_mode", 2) and c.scalar("ratio", 1, 0.5):
         raise TimletError("it drops values even outside training")
-    return pointwise.dropout(c.x, short(c.scalar("ratio", 1, 0.5)))
+    return pointwise.dropout(c.x, shortest(c.scalar("ratio", 1, 0.5)))
 
 
 def greater(c: Call) -> Tensor:
@@ -125,8 +126,3 @@ def where(c: Call) -> Tensor:
 
 def each(layer: Callable[[Call], L.Layer]) -> Operator:
     return Operator(lambda c: c.x.each(layer(c)))
-
-
-def short(value: float) -> float:
-    """A float32 attribute as its author wrote it: 1e-05, not 9.99999974e-06."""
-    return float(str(np.float32(value)))

@@ -76,7 +76,7 @@ def _largest_difference(network: Network, content: bytes) -> float:
     import onnxruntime
 
     shape = (_TRIAL_SAMPLES, *network.input_shape)
-    scaling = network.scaling if isinstance(network.scaling, Scaling) else Scaling()
+    scaling = network.settings.applied_scaling
     noise = randomness.uniform(int(np.prod(shape)), 0, "export").reshape(shape) * np.sqrt(3)
     x = (noise * scaling.std + scaling.mean).astype(np.float32)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

@@ -9,7 +9,7 @@ from timlet import randomness
 from timlet.datasets import Augment, Dataset, DataSettings
 from timlet.encoding import Encodable
 from timlet.inputs.learning import digest_of_split, prepare
-from timlet.network import Network, Scaling
+from timlet.network import Network
 from timlet.network.labels import ignored_by
 from timlet.network.manifest import NetworkSettings
 
@@ -70,5 +70,5 @@ class Feed:
         if self._has_labels and np.prod(network.output_shape[:-1]) > 1:
             dtype = np.int32 if network.cost.labels == "classes" else np.float32
             masks = Masks(network.label_shape(), dtype, ignored_by(network.cost))
-        scaling = settings.scaling if isinstance(settings.scaling, Scaling) else Scaling()
+        scaling = settings.applied_scaling
         return Augmenter(augment, network.input_shape, settings.seed, scaling.mean, scaling.std, masks)

@@ -7,7 +7,7 @@ from typing import Any
 
 from timlet.arrays import is_frame
 from timlet.datasets import Augment, Dataset, DataSettings, Split, own
-from timlet.datasets.named import name_of
+from timlet.datasets.named import as_source
 from timlet.datasets.sources import load_for
 from timlet.datasets.tables.inputs import has_inputs
 from timlet.datasets.tables.table import Table
@@ -90,8 +90,8 @@ def feed_for(
 
 
 def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:
-    if isinstance(source, os.PathLike):  # a path is never a data set's name
-        return DataSettings(f"./{source}" if name_of(os.fspath(source)) else os.fspath(source))
+    if isinstance(source, os.PathLike):
+        return DataSettings(as_source(source))
     return source if isinstance(source, DataSettings) else DataSettings(source)
 
 

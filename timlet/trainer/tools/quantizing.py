@@ -22,8 +22,8 @@ from timlet.loading import load_trained
 from timlet.network import Network
 from timlet.paths import PathLike
 from timlet.settings import Count, checked
-from timlet.trainer.quantizing_scores import Scores, score_both
 from timlet.trainer.step.optimizers import Adam
+from timlet.trainer.tools.quantizing_scores import Scores, score_both
 from timlet.trainer.trainer import Trainer
 
 CALIBRATION_SAMPLES = 512
@@ -107,7 +107,7 @@ def _check_request(network: Network, path: Path | None, out: PathLike | None, ep
 
 
 def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
-    largest = max(prod(shape) for shape in (network.input_shape, *(node.spec.output for node in network.nodes)))
+    largest = max(map(prod, network.map_shapes().values()))
     count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
     return found.x[np.sort(randomness.permutation(len(found.x), network.settings.seed, "calibration", 0)[:count])]
 
