@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import timlet
 from timlet import layers as L
@@ -17,6 +19,7 @@ from timlet.io.sources import checkpoints_of
 ROOT = Path(__file__).parents[1]
 DIGITS_RECIPE = ROOT / "examples" / "digits.toml"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
 
 def small_network(**options):

@@ -1,13 +1,22 @@
 """Whole processes: killed, stopped, or run on other thread counts and vector widths."""
 
-import platform
 import signal
 from pathlib import Path
 
 import pytest
 
 import timlet
-from tests.support import AVX2, DIGITS_RECIPE, ROOT, assert_same_end, newest, python, start_python, wait_for_checkpoints
+from tests.support import (
+    AVX2,
+    DIGITS_RECIPE,
+    ROOT,
+    assert_same_end,
+    newest,
+    python,
+    start_python,
+    wait_for_checkpoints,
+    x86_only,
+)
 
 LENET = ROOT / "examples" / "lenet.toml"
 TRAIN_DIGITS = (
@@ -57,7 +66,7 @@ def test_a_signal_saves_and_gives_its_status(unbroken, number):
     assert_same_end(unbroken, "run")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+@x86_only
 def test_lenet_killed_on_one_thread_and_resumed_on_avx2_ends_the_same(fashion_mnist):
     train = "-m", "timlet", "train", LENET, "--data", fashion_mnist, "--epochs", 1
     python(*train, "--out", "unbroken", "--threads", 2)

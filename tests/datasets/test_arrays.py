@@ -208,8 +208,7 @@ def test_a_source_of_ones_own_trains_as_its_arrays_do(item):
     assert weights_after(Own(item)) == weights_after(X, Y)
 
 
-def test_a_pytorch_dataset():
-    torch = pytest.importorskip("torch", reason="PyTorch is not installed; `make peers` installs it")
+def test_a_pytorch_dataset(torch):
     assert weights_after(torch.utils.data.TensorDataset(torch.tensor(PLANAR), torch.tensor(Y))) == weights_after(X, Y)
 
 

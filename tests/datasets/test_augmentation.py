@@ -7,7 +7,7 @@ import pytest
 import xxhash
 
 import timlet
-from tests.support import AVX2, DIGITS_RECIPE, assert_same_end, newest, python
+from tests.support import AVX2, DIGITS_RECIPE, assert_same_end, newest, python, x86_only
 from timlet import TimletError
 from timlet import layers as L
 from timlet.datasets import Augment, Dataset
@@ -90,6 +90,7 @@ def digest_of_a_batch():
     return xxhash.xxh3_64_hexdigest(augmented(Augment(1, True, 1, 2, 0.1), std=3.0))
 
 
+@x86_only
 def test_the_same_bits_at_another_vector_width():
     script = "from tests.datasets.test_augmentation import digest_of_a_batch as digest; print(digest())"
     assert python("-c", script, **AVX2)[0].strip() == digest_of_a_batch()

@@ -112,12 +112,15 @@ def test_samples_to_predict_for_need_no_labels():
 def test_a_damaged_npz_gives_only_our_error():
     np.savez_compressed("d.npz", x_train=X, y_train=Y)
     content, refused = Path("d.npz").read_bytes(), 0
+    network = timlet.Network([timlet.layers.Dense(int(Y.max()) + 1), timlet.layers.SoftmaxCost()], X.shape[1:])
     for position in range(len(content)):
         Path("d.npz").write_bytes(content[:position] + bytes([content[position] ^ 0x41]) + content[position + 1 :])
         try:
-            split = datasets.load("d.npz").train
-            assert np.array_equal(split.x, X)
-            assert split.y is None or np.array_equal(split.y, Y)  # a damaged directory can hide an array
+            data = datasets.load("d.npz")
+            if data.train.y is None:  # a damaged directory can hide the labels, and then training must refuse
+                assert np.array_equal(data.train.x, X)
+                timlet.Trainer(network, timlet.SGD()).fit(data, epochs=1)
+            assert_is_the_sample_data(data.train)
         except TimletError:
             refused += 1
     assert refused > len(content) // 2

@@ -1,5 +1,3 @@
-import platform
-
 import numpy as np
 import pytest
 
@@ -7,7 +5,7 @@ import timlet
 from tests.deploy.networks import SHAPES, binary_network, float_network, in_int8
 from tests.deploy.reference_device import device_maps
 from tests.random_networks import random_network
-from tests.support import AVX2, python
+from tests.support import AVX2, python, x86_only
 from timlet import deploy
 from timlet import layers as L
 from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Input, Int8Multiply, Int8Slice
@@ -71,7 +69,7 @@ def test_any_batch_size_and_thread_count_give_the_same_bytes(name, quantised):
     assert np.concatenate([network.predict(part) for part in np.split(x, [1, 4, 23])]).tobytes() == whole.tobytes()
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+@x86_only
 def test_avx2_gives_the_same_bytes(quantised):
     cases = {"int8": quantised("ds_cnn"), "packed": binary_network(np.random.default_rng(0))}
     cases["packed"] = deploy.pack(cases["packed"][0]), cases["packed"][1]

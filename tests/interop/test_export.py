@@ -115,9 +115,7 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
 def test_every_built_in_layer_can_be_exported():
     kinds = (getattr(L, name) for name in L.__all__)
     types = {kind.type for kind in kinds if isinstance(kind, type) and issubclass(kind, L.Layer)}
-    assert {name for name in types if name and not name.startswith(("int8_", "packed_"))} - {"residual"} <= set(
-        EMITTERS
-    )
+    assert types - {""} <= set(EMITTERS)
 
 
 def test_names_scaling_and_classes_come_back():

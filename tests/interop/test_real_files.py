@@ -1,7 +1,6 @@
 """Public models against the figures that are known for them."""
 
 import gzip
-import re
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import timlet
 from tests.interop.support import assert_close, runtime_outputs, types_of
-from tests.support import ROOT, python
+from tests.support import ROOT, code_blocks, python
 from timlet import layers as L
 
 CIFAR10_QUICK = """
@@ -106,7 +105,7 @@ def test_fine_tuning_keeps_the_scaling(real_files, cifar, scale):
 
 def test_the_new_head_in_the_docs(real_files):
     Path("pretrainedResnet.h5").symlink_to(real_files / "keras/pretrainedResnet.h5")
-    (script,) = re.findall("```python\n(.*?)```", (ROOT / "docs/exchange.md").read_text(), re.DOTALL)
+    (script,) = code_blocks("docs/exchange.md", "python")
     exec(script, names := {})
     assert names["net"].output_shape == (3,)
 

@@ -1,6 +1,5 @@
 import ctypes
 import ctypes.util
-import platform
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,14 +8,12 @@ import pytest
 
 import timlet
 from tests.random_networks import random_network
-from tests.support import AVX2, ROOT, flip_bit, python, small_trainer
+from tests.support import AVX2, ROOT, flip_bit, python, small_trainer, x86_only
 from timlet import threads
 from timlet.kernels.buffers import buffer
 from timlet.kernels.elementwise import add_values
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
-
-x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
 PREDICT = """
 import sys, timlet

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import DIGITS_RECIPE, ROOT, python, start_python
+from tests.support import DIGITS_RECIPE, code_blocks, python, start_python
 from timlet import Kept, Parameter, Spec, TimletError
 
 DOUBLE = """
@@ -117,6 +117,6 @@ def test_the_commands_need_the_class_only_to_run_it():
 
 
 def test_the_block_in_the_docs(capsys):
-    (script,) = re.findall("```python\n(.*?)```", (ROOT / "docs" / "layers.md").read_text(), re.DOTALL)
+    (script,) = code_blocks("docs/layers.md", "python")
     exec(script, {})
     assert re.search(r"concat1 +concat +28x28x16 .*add2 +add +14x14x32 ", capsys.readouterr().out, re.DOTALL)

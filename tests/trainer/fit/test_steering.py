@@ -1,6 +1,5 @@
 """The best weights, early stopping, plateaus and callbacks."""
 
-import re
 import shutil
 import tomllib
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import ROOT, assert_same_end, assert_same_files, newest, python, small_network
+from tests.support import assert_same_end, assert_same_files, code_blocks, newest, python, small_network
 from timlet import TimletError
 from timlet import layers as L
 from timlet.cli import main
@@ -191,12 +190,11 @@ def test_a_recipe_says_all_of_it(digits):
 
 
 def test_the_manuals_page_runs_twice_with_the_same_result():
-    page = (ROOT / "docs" / "training.md").read_text()
-    script = "\n".join(re.findall("```python\n(.*?)```", page, re.DOTALL))
+    script = "\n".join(code_blocks("docs/training.md", "python"))
     first = python("-c", script)[0]
     assert first.startswith("True ")
     assert "['conv1'] ['head']" in first
     assert python("-c", script)[0] == first
-    (table,) = re.findall("```toml\n(.*?)```", page, re.DOTALL)
+    (table,) = code_blocks("docs/training.md", "toml")
     written = TrainingSettings.from_table(tomllib.loads(table)["training"])
     assert written == TrainingSettings.from_table(timlet.io.read("runs/steered").manifest["training"])

@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+import h5py
 import pytest
 
 import timlet
@@ -104,7 +105,7 @@ def test_freezing_untrained_layers_is_pointed_out(capsys):
 
 
 def test_a_foreign_model_points_to_import():
-    pytest.importorskip("h5py", reason="h5py is not installed").File("keras.h5", "w").close()
+    h5py.File("keras.h5", "w").close()
     Path("model.onnx").write_bytes(b"\x08\x07")
     for use, path in ((timlet.train, "keras.h5"), (timlet.resume, "model.onnx")):
         with pytest.raises(TimletError, match="`timlet import` makes"):

@@ -1,7 +1,6 @@
 """When a run saves, what it keeps, and who may write and read it meanwhile."""
 
 import os
-import re
 import shutil
 import signal
 import socket
@@ -14,7 +13,16 @@ from types import SimpleNamespace
 import pytest
 
 import timlet
-from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, newest, python, small_network, small_trainer
+from tests.support import (
+    DIGITS_RECIPE,
+    ROOT,
+    assert_same_end,
+    code_blocks,
+    newest,
+    python,
+    small_network,
+    small_trainer,
+)
 from timlet import TimletError
 from timlet.io import checkpoint, sources
 from timlet.io.sources import checkpoints_of
@@ -165,7 +173,7 @@ def test_a_short_soak():
 
 
 def test_the_manuals_slurm_script_requeues_a_run_that_was_warned():
-    (script,) = re.findall("```bash\n(.*?)```", (ROOT / "docs" / "runs.md").read_text(), re.DOTALL)
+    (script,) = code_blocks("docs/runs.md", "bash")
     Path("recipe.toml").write_text(DIGITS_RECIPE.read_text().replace("epochs = 20", "epochs = 1000000"))
     slurm = f"""
         srun() {{ {sys.executable} -m "$@" --save-every 9 --quiet &

@@ -60,14 +60,15 @@ def test_the_norm_is_over_all_parameters_however_many_tasks_they_make(twin):
     follow_pytorch(twin, network, timlet.SGD(1.0, clip_norm=0.5), batches, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["resnet8", "ds_cnn"])
-def test_twenty_steps_of_mlperf_tiny_follow_pytorch(twin, name):
+@pytest.mark.parametrize(("name", "size", "momentum"), [("resnet8", 16, 0.9), ("resnet8", 32, 0), ("ds_cnn", 32, 0)])
+def test_twenty_steps_of_mlperf_tiny_follow_pytorch(twin, name, size, momentum):
     recipe = timlet.io.read_recipe(ROOT / "examples" / f"{name}.toml")
     recipe["layer"] = [layer for layer in recipe["layer"] if layer["type"] != "dropout"]
     network, random = timlet.Network.from_manifest(recipe), np.random.default_rng(0)
-    batches = [(random.standard_normal((32, *network.input_shape)), random.integers(10, size=32)) for _ in range(20)]
-    # Larger steps let rounding flip ReLUs: under Adam, PyTorch's own float32 parts from its float64 by 1e-3.
-    follow_pytorch(twin, network, timlet.SGD(0.001), batches, 1e-4)
+    shape = size, *network.input_shape
+    batches = [(random.standard_normal(shape), random.integers(10, size=size)) for _ in range(20)]
+    # With momentum, DS-CNN in PyTorch's own float32 parts from its float64 by over 1e-4 for about half the seeds.
+    follow_pytorch(twin, network, timlet.SGD(0.001, momentum=momentum), batches, 1e-4)
 
 
 def test_a_binary_network_follows_pytorch_and_keeps_its_latent_weights_clipped(twin, digits):
