@@ -4,11 +4,13 @@ A feature map is read as rows of several pixels, so that whole vectors are used 
 alone fixes the width of a row, and with it the order of the sums.
 """
 
+from collections.abc import Iterator
 from math import gcd
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from timlet.kernels import numerics
 from timlet.kernels.buffers import buffer, ceil_div
 from timlet.kernels.epilogue import finished, normalised
 from timlet.kernels.moves import fill_run
@@ -17,13 +19,11 @@ from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inlin
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.vectors import add, fused, load, store, subtract
 
-_LEAST_ROW = 128  # so that a sum has been stored by the time the next row adds to it
-
 
 def row_width(x: Floats) -> int:
     channels = x.shape[-1]
     unit = channels * 16 // gcd(channels, 16)
-    return min(x[0].size, ceil_div(_LEAST_ROW, unit) * unit)
+    return min(x[0].size, ceil_div(numerics.LEAST_ROW_WIDTH, unit) * unit)
 
 
 def as_rows(x: Floats, *constants: ArrayLike) -> Matrix:
@@ -66,16 +66,35 @@ def rescale(ops: Recorder, x: Floats, scale: ArrayLike, offset: ArrayLike, y: Fl
 
 
 @kernel
-def _open_sums(origin: Floats, channels: int, rows: Matrix) -> None:
+def _open_sums(origin: Floats, rows: Matrix, part: Doubles) -> None:
+    """`rows` gets the origin and two rows of float32 sums, and `part` the same for each channel, in float64."""
+    channels = len(part) // 3
     for channel in range(channels):
-        rows[0, channel] = origin[channel]
+        rows[0, channel] = part[channel] = origin[channel]
     repeat_along(rows[0], channels)
+    fill_run(rows[1], 0, 2 * rows.shape[1], 0)
+    for i in range(channels, len(part)):
+        part[i] = 0
+
+
+@inline
+def _flush_sums(rows: Matrix, part: Doubles) -> None:
+    channels = len(part) // 3
+    for kind in range(1, 3):
+        totals = part[kind * channels :]
+        for start in range(0, rows.shape[1], channels):
+            pixel = rows[kind, start:]
+            for channel in range(channels):
+                totals[channel] += pixel[channel]
     fill_run(rows[1], 0, 2 * rows.shape[1], 0)
 
 
 @kernel
-def _add_to_sums(x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows: Matrix) -> None:
+def _add_to_sums(
+    x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows_before: int, rows: Matrix, part: Doubles
+) -> None:
     origin, sums, products = rows[0], rows[1], rows[2]
+    in_block = rows_before % numerics.SUM_BLOCK
     for sample in range(0, len(x), sample_size):
         for start in range(sample, sample + sample_size, len(origin)):
             count = min(len(origin), sample + sample_size - start)
@@ -84,31 +103,30 @@ def _add_to_sums(x: Floats, weights: Floats, is_weighted: bool, sample_size: int
                 weight = load(weights, start + i) if is_weighted else distance
                 store(sums, i, add(load(sums, i), weight), count - i)
                 store(products, i, fused(weight, distance, load(products, i)), count - i)
+            in_block += 1
+            if in_block == numerics.SUM_BLOCK:
+                _flush_sums(rows, part)
+                in_block = 0
 
 
 @kernel
 def _close_sums(rows: Matrix, part: Doubles) -> None:
-    channels = len(part) // 3
-    for kind in range(3):
-        totals = part[kind * channels :]
-        for channel in range(channels):
-            totals[channel] = rows[kind, channel]
-        for start in range(channels, rows.shape[1] if kind else 0, channels):
-            pixel = rows[kind, start:]
-            for channel in range(channels):
-                totals[channel] += pixel[channel]
+    _flush_sums(rows, part)
 
 
 def _sums(ops: Recorder, x: Floats, weights: Floats | None, origin: Floats | None) -> Doubles:
-    channels, rows = x.shape[-1], ops.scratch(3, row_width(x))
-    parts = buffer(ops.parts, 3, channels, dtype=np.float64)
+    rows, parts = ops.scratch(3, row_width(x)), buffer(ops.parts, 3, x.shape[-1], dtype=np.float64)
+    rows_in_sample = ceil_div(x[0].size, row_width(x))
 
-    def calls(g: Group) -> list[Call]:
-        values = x[g.samples]
-        opening = [_open_sums(values if origin is None else origin, channels, rows)] if g.opens_part else []
-        closing = [_close_sums(rows, parts[g.part])] if g.closes_part else []
+    def calls(g: Group) -> Iterator[Call]:
+        values, part = x[g.samples], parts[g.part]
         factors = values if weights is None else weights[g.samples]
-        return [*opening, _add_to_sums(values, factors, weights is not None, x[0].size, rows), *closing]
+        rows_before = g.samples.start % ops.part_size * rows_in_sample
+        if g.opens_part:
+            yield _open_sums(values if origin is None else origin, rows, part)
+        yield _add_to_sums(values, factors, weights is not None, x[0].size, rows_before, rows, part)
+        if g.closes_part:
+            yield _close_sums(rows, part)
 
     ops.for_each_group(calls)
     return parts

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from timlet.kernels import moves
+from timlet.kernels import moves, numerics
 from timlet.kernels.batch_norm import epilogue_operands
 from timlet.kernels.buffers import blocks, buffer, ceil_div, cut, offsets, uncrowded
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue
@@ -21,18 +21,16 @@ from timlet.kernels.runtime.language import Call, Floats, Images, Ints
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.spreading import LONG_STRIP, STRIP_COLUMNS, TASK_WORK, by_rows, by_strips, by_transposed_strips
 from timlet.kernels.sums import PartialSums, sum_rows
-from timlet.kernels.tile import ADD, CONTINUE, OVERWRITE
+from timlet.kernels.tile import ACCUMULATE, ADD, OVERWRITE
 from timlet.kernels.transposing import transpose, transposing
 from timlet.kernels.window import Window
 
 _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
 _ROWS_PER_FETCH = 8  # that can be multiplied in the time that fetching the weights takes
 _WEIGHTS_IN_CACHE = 1 << 18  # so few are fetched from L2, and half as many pixels will do
-_LEAST_WORK_SPLIT = 1 << 24  # with less, moving the feature maps between the cores costs more than it saves
 _LEAST_LATE_WEIGHTS = 1 << 17  # the gradient of fewer stays in the cache anyway
 _BANDS = 16  # that dx is cut into, where it is split within samples
 _LEAST_PARTS = 8  # with fewer, a large product is spread so that the cores are still busy
-_LEAST_PIXELS_IN_PART = 128  # with fewer, adding up the parts' gradients costs too much. This fixes the order of sums.
 
 
 class _Tables:
@@ -55,7 +53,7 @@ class _Tables:
 
     def is_split_within_samples(self, ops: Recorder) -> bool:
         """Whether the backward pass would otherwise leave cores idle for long."""
-        return ops.has_few_parts and self.work >= _LEAST_WORK_SPLIT
+        return ops.has_few_parts and self.work >= numerics.LEAST_WORK_SPLIT
 
     def goes_by_group(self, ops: Recorder) -> bool:
         least = _LEAST_PIXELS_IN_GROUP // (2 if len(self.taps) * self.filters <= _WEIGHTS_IN_CACHE else 1)
@@ -65,8 +63,11 @@ class _Tables:
         """Whether dx, made group by group, would spend much of its time on fetching or transposing the weights."""
         if prod(dx.shape[1:3]) == self.pixels == 1 and not self.goes_by_group(ops):
             return True
-        is_heavy = len(self.taps) * self.filters >= _WEIGHTS_IN_CACHE and dx.shape[-1] >= STRIP_COLUMNS
-        return is_heavy and self.pixels * ops.group_size <= 2 * _LEAST_PIXELS_IN_GROUP
+        return (
+            len(self.taps) * self.filters >= numerics.LEAST_WEIGHTS_FOR_STRIPS
+            and dx.shape[-1] >= numerics.LEAST_CHANNELS_FOR_STRIPS
+            and self.pixels * ops.group_size <= numerics.MOST_PIXELS_FOR_STRIPS
+        )
 
 
 def forward(
@@ -108,7 +109,7 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
     def sum_bias(dy: Images, dbias: Floats, continuing: bool) -> Call:
         return sum_rows(dy, len(dy) * t.pixels, t.filters, dbias, continuing)
 
-    if t.pixels * ops.part_size < _LEAST_PIXELS_IN_PART or t.is_split_within_samples(ops):
+    if t.pixels * ops.part_size < numerics.LEAST_PIXELS_IN_PART or t.is_split_within_samples(ops):
         whole = product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE)
         if window.size == (1, 1) and t.filters <= LANES // 2 and len(t.taps) >= LONG_STRIP:
             ops.defer(by_transposed_strips(ops, whole))
@@ -123,7 +124,7 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
     padded, weight_parts = Padded(ops, x, window.pads, window.pad_value), PartialSums(ops, dweights)
 
     def calls(g: Group) -> list[Call]:
-        mode = OVERWRITE if g.opens_part else CONTINUE
+        mode = OVERWRITE if g.opens_part else ACCUMULATE
         return [*padded.pad(g), product(padded.images(g), dy[g.samples], weight_parts.of(g), mode).call()]
 
     ops.for_each_group(calls)

@@ -23,7 +23,7 @@ from timlet.kernels.product import Product
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
 from timlet.kernels.sums import PartialSums, sum_rows
-from timlet.kernels.tile import CONTINUE
+from timlet.kernels.tile import ACCUMULATE
 from timlet.kernels.window import Window
 
 
@@ -121,7 +121,7 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
             yield moves.clear(parts.of(g))
         for r in regions:
             operands = x[g.samples], r.steps, r.bases[: g.size].ravel(), dy[g.samples], r.targets, parts.of(g), r.taps
-            yield Product(*operands, zeros, CONTINUE, channelwise=True).call()
+            yield Product(*operands, zeros, ACCUMULATE, channelwise=True).call()
 
     ops.for_each_group(calls)
     if dbias is not None:

@@ -1,8 +1,10 @@
 """The product of two feature maps, or of a feature map and one factor for each of its channels."""
 
+from timlet.kernels import numerics
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Floats, Matrix, kernel
-from timlet.kernels.scalars import fma
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.vectors import add_wide, fused, load, narrow, splat, store, widen
 
 
 @kernel
@@ -20,14 +22,17 @@ def _multiply(x: Floats, gate: Matrix, y: Floats) -> None:
 @kernel
 def _gate_gradient(x: Floats, dy: Floats, dgate: Matrix) -> None:
     width, size = dgate.shape[1], len(x) // len(dgate)
+    block_size = width * numerics.SUM_BLOCK
     for sample in range(len(dgate)):
-        sums = dgate[sample]
-        for i in range(width):
-            sums[i] = 0
-        for start in range(sample * size, (sample + 1) * size, width):
-            values, pulls = x[start:], dy[start:]
-            for i in range(width):
-                sums[i] = fma(values[i], pulls[i], sums[i])
+        end = (sample + 1) * size
+        for i in range(0, width, LANES):
+            total = widen(splat(0))
+            for first in range(sample * size, end, block_size):
+                block = splat(0)
+                for start in range(first, min(first + block_size, end), width):
+                    block = fused(load(x, start + i), load(dy, start + i), block)
+                total = add_wide(total, block)
+            store(dgate[sample], i, narrow(total), width - i)
 
 
 def multiply(ops: Recorder, x: Floats, gate: Floats, y: Floats) -> None:

@@ -9,12 +9,13 @@ from timlet.kernels.scalars import exp, fma, log
 @kernel
 def _forward(x: Matrix, y: Matrix) -> None:
     for pixel in range(len(x)):
-        best, rest = 0, single(0)
+        best, others = 0, 0.0  # summed in float64, since the channels may be many
         for channel in range(1, x.shape[1]):
             best = channel if x[pixel, channel] > x[pixel, best] else best
         top = x[pixel, best]
         for channel in range(x.shape[1]):
-            rest += single(0) if channel == best else exp(x[pixel, channel] - top)
+            others += single(0) if channel == best else exp(x[pixel, channel] - top)
+        rest = single(others)
         total = single(1) + rest  # the factor below restores the digits of a small rest that this sum drops
         shift = rest if total == 1 else log(total) * (rest / (total - single(1)))
         for channel in range(x.shape[1]):
@@ -24,11 +25,11 @@ def _forward(x: Matrix, y: Matrix) -> None:
 @kernel
 def _backward(y: Matrix, dy: Matrix, dx: Matrix) -> None:
     for pixel in range(len(y)):
-        total = single(0)
+        total = 0.0
         for channel in range(y.shape[1]):
             total += dy[pixel, channel]
         for channel in range(y.shape[1]):
-            dx[pixel, channel] = fma(-total, exp(y[pixel, channel]), dy[pixel, channel])
+            dx[pixel, channel] = fma(-single(total), exp(y[pixel, channel]), dy[pixel, channel])
 
 
 def forward(ops: Recorder, x: Floats, y: Floats) -> None:

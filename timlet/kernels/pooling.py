@@ -7,12 +7,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from timlet.kernels import moves
+from timlet.kernels import moves, numerics
 from timlet.kernels.padding import Padded
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Vector, inline, kernel
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.vectors import add, beats, divide, equal, load, load_ints, splat, store, store_ints, where
+from timlet.kernels.vectors import (
+    add,
+    add_wide,
+    beats,
+    divide,
+    equal,
+    load,
+    load_ints,
+    narrow,
+    splat,
+    store,
+    store_ints,
+    where,
+    widen,
+)
 from timlet.kernels.window import Window
 
 
@@ -50,13 +64,29 @@ def _max_backward(
                 cell = add(cell, splat(1))
 
 
+@inline
+def _sum_of_block(x: Floats, corner: int, cells: Ints) -> Vector:
+    total = splat(0)
+    for offset in cells:
+        total = add(total, load(x, corner + offset))
+    return total
+
+
+@inline
+def _sum_of_window(x: Floats, corner: int, cells: Ints) -> Vector:
+    if len(cells) <= numerics.SUM_BLOCK:
+        return _sum_of_block(x, corner, cells)
+    total = widen(splat(0))
+    for first in range(0, len(cells), numerics.SUM_BLOCK):
+        total = add_wide(total, _sum_of_block(x, corner, cells[first : first + numerics.SUM_BLOCK]))
+    return narrow(total)
+
+
 @kernel
 def _average_forward(x: Floats, y: Floats, divisors: Floats, corners: Ints, cells: Ints, channels: int) -> None:
     for pixel in range(len(y) // channels):
         for channel in range(0, channels, LANES):
-            corner, total = corners[pixel] + channel, splat(0)
-            for offset in cells:
-                total = add(total, load(x, corner + offset))
+            total = _sum_of_window(x, corners[pixel] + channel, cells)
             store(y, pixel * channels + channel, divide(total, splat(divisors[pixel])), channels - channel)
 
 

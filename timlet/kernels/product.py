@@ -3,7 +3,7 @@
     C[c_rows[m] + n] = sum over k of A[a_rows[m] + a_columns[k]] * B[b_rows[k] + n]
 
 The offset tables stand in for transposing and for im2col. Each output is one chain of FMAs in the order of k,
-so tile shapes, blocking and the split into tasks can't change a bit.
+or a sum of such chains if it is very long. So tile shapes and the split into tasks can't change a bit.
 
 In a *channelwise* product, which is a depthwise convolution, n is also added to the index of A.
 """
@@ -12,10 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
+from timlet.kernels import numerics
 from timlet.kernels.buffers import buffer, ceil_div
 from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel, single
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.tile import (
+    ACCUMULATE,
     ADD,
     CONTINUE,
     OVERWRITE,
@@ -26,8 +28,6 @@ from timlet.kernels.tile import (
     channelwise_tile,
     tile,
 )
-
-_DEPTH_BLOCK = 512
 
 EpilogueOperands: TypeAlias = tuple[Floats, float]  # the norm's three rows, or none, and the ceiling
 NO_OPERANDS: EpilogueOperands = buffer(0), 0.0
@@ -55,7 +55,8 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
         ceiling: float,
     ) -> None:
         height, depth = len(a_rows), len(a_columns)
-        depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, _DEPTH_BLOCK))
+        depth_block = depth if mode == ADD else ceil_div(depth, ceil_div(depth, numerics.SUM_BLOCK))
+        later_mode = CONTINUE if depth <= numerics.LONGEST_CHAIN else ACCUMULATE
         for turn in range(repeats):
             vectors_left = ceil_div(end_column - first_column, LANES)
             # Right to left: overlapping rows of C, given in rising order, then add up in row order at any vector width.
@@ -78,7 +79,7 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
                         tile(
                             tile_height, vectors,
                             left, a_rows[m:], a_columns[k:], right, b_rows[k:], result, c_rows[m:], bias[n:],
-                            CONTINUE if k else mode, rows, min(depth_block, depth - k), end_column - n,
+                            later_mode if k else mode, rows, min(depth_block, depth - k), end_column - n,
                             norm[n:], is_last * len(norm) // 3, ceiling if is_last else single(0),
                         )  # fmt: skip
                         m += tile_height

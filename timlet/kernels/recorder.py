@@ -11,6 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from timlet.kernels import numerics
 from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.placement import Temporary, place
 from timlet.kernels.product import Product
@@ -21,11 +22,7 @@ from timlet.kernels.work import Group as Group
 from timlet.kernels.work import Work, tasks_of
 from timlet.threads import thread_count
 
-_MAX_PARTS = 16
-_FEW_PARTS = 1, 3  # that even two cores can't share well
 _VALUES_IN_RUN, _LEAST_VALUES_IN_RUNS = 1 << 14, 1 << 19  # fewer are in one core's cache, and best left there
-_LEAST_VALUES_IN_PART = 4096  # of the largest feature map: less is not worth another core
-_MOST_VALUES_IN_GROUP = 32768  # of the largest feature map: a layer's input and output then stay in L2
 
 
 class Recorder:
@@ -36,12 +33,13 @@ class Recorder:
 
     def __init__(self, samples: int, sample_size: int, timer: Timer | None = None) -> None:
         self.samples, self.label, self._timer = samples, ("", ""), timer
-        self.part_size = min(samples, max(ceil_div(samples, _MAX_PARTS), _LEAST_VALUES_IN_PART // sample_size))
-        self.group_size = min(self.part_size, max(1, _MOST_VALUES_IN_GROUP // sample_size))
+        least_part = max(ceil_div(samples, numerics.MAX_PARTS), numerics.LEAST_VALUES_IN_PART // sample_size)
+        self.part_size = min(samples, least_part)
+        self.group_size = min(self.part_size, max(1, numerics.MOST_VALUES_IN_GROUP // sample_size))
         self._parts = [Group(part, index) for index, part in enumerate(blocks(samples, self.part_size))]
         self._groups = [group for part in self._parts for group in _cut(part, self.group_size)]
         self.parts = len(self._parts)
-        self.has_few_parts = self.parts in _FEW_PARTS
+        self.has_few_parts = self.parts in numerics.FEW_PARTS
         self._derived: list[Work] = []
         self._prepared: list[Work] = []
         self._deferred: list[Work] = []

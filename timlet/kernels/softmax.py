@@ -1,18 +1,17 @@
 """Softmax over the channels at every pixel."""
 
+from timlet.kernels import numerics
 from timlet.kernels.buffers import buffer, by_pixel
 from timlet.kernels.chains import dot, largest_of, sum_of
 from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Floats, Matrix, kernel, single
 from timlet.kernels.scalars import exp
 
-_MANY_CHANNELS = 32  # fewer go faster one by one. This fixes the order of sums.
-
 
 @kernel
 def _subtract_max(x: Matrix, y: Matrix, largest: Floats) -> None:
     for pixel in range(len(x)):
-        if x.shape[1] >= _MANY_CHANNELS:
+        if x.shape[1] >= numerics.LEAST_CHANNELS_IN_CHAINS:
             top = largest_of(x[pixel], x.shape[1])
         else:
             top = x[pixel, 0]
@@ -32,7 +31,7 @@ def _exponentiate(y: Floats) -> None:
 @kernel
 def _normalise(y: Matrix, sums: Floats) -> None:
     for pixel in range(len(y)):
-        if y.shape[1] >= _MANY_CHANNELS:
+        if y.shape[1] >= numerics.LEAST_CHANNELS_IN_CHAINS:
             total = sum_of(y[pixel], y.shape[1])
         else:
             total = single(0)

@@ -6,25 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.arrays import chunks, rows_at_once
+from timlet.kernels import numerics
 from timlet.kernels.buffers import blocks, buffer, uncrowded
 from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Doubles, Floats, Matrix, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.vectors import add, load, splat, store
+from timlet.kernels.vectors import add, add_wide, load, narrow, splat, store, widen
 
 _VALUES_IN_TASK = 8192
 
 
 @kernel
 def sum_rows(matrix: Floats, rows: int, stride: int, totals: Floats, continuing: bool) -> None:
-    """totals[n] = matrix[n] + matrix[stride + n] + ..., added in that order, from zero or from what it holds."""
+    """totals[n] = matrix[n] + matrix[stride + n] + ..., added in blocks, to zero or to what it holds."""
     width = len(totals)
     for n in range(0, width, LANES):
-        total = load(totals, n) if continuing else splat(0)
-        for row in range(rows):
-            total = add(total, load(matrix, row * stride + n))
-        store(totals, n, total, width - n)
+        total = widen(load(totals, n) if continuing else splat(0))
+        for first in range(0, rows, numerics.SUM_BLOCK):
+            block = splat(0)
+            for row in range(first, min(first + numerics.SUM_BLOCK, rows)):
+                block = add(block, load(matrix, row * stride + n))
+            total = add_wide(total, block)
+        store(totals, n, narrow(total), width - n)
 
 
 class PartialSums:

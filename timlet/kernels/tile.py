@@ -1,6 +1,6 @@
 """The innermost loop of every product: a tile of C that stays in registers through the whole sum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from llvmlite import ir
@@ -8,6 +8,7 @@ from llvmlite import ir
 from timlet.kernels.epilogue import emit_has_relu, emit_normalised, emit_rectified
 from timlet.kernels.runtime.instructions import (
     I64,
+    VECTOR,
     broadcast,
     fused_multiply_add,
     load_vector,
@@ -23,6 +24,7 @@ from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
 OVERWRITE = 0  # they start from the bias
 CONTINUE = 1  # they start from C, so a sum in several calls is still one chain
 ADD = 2  # they start from the bias and are then added to C, row after row, so rows of C may overlap
+ACCUMULATE = 3  # they start from zero, and C is added before the epilogue: the next block of a long sum
 
 # Rows in a tile that is 1, 2, ... vectors wide: as many as the registers hold, and fewer for the last rows.
 # Each row also needs an address register, and x86 runs out of those after nine. A lone row has a tile of its own.
@@ -98,13 +100,22 @@ def _emit_tile(builder: ir.IRBuilder, o: _Operands, height: int, vectors: int) -
     last_row = builder.sub(o.rows, I64(1))
     rows = [builder.select(builder.icmp_signed("<", I64(row), last_row), I64(row), last_row) for row in range(height)]
 
-    bias = [load_vector(builder, o.bias, column) for column in columns]
+    accumulating = builder.icmp_signed("==", o.mode, I64(ACCUMULATE))
+    bias = [builder.select(accumulating, VECTOR(None), load_vector(builder, o.bias, column)) for column in columns]
     sums = [[variable(builder, start) for start in bias] for _ in rows]
-    with builder.if_then(builder.icmp_signed("==", o.mode, I64(CONTINUE))):
+
+    def held_in_c() -> Iterator[tuple[ir.Value, ir.Value]]:
         for row, row_sums in zip(rows, sums, strict=True):
             for column, total in zip(columns, row_sums, strict=True):
-                builder.store(load_vector(builder, _row(builder, o.c, o.c_rows, row), column), total)
+                yield load_vector(builder, _row(builder, o.c, o.c_rows, row), column), total
+
+    with builder.if_then(builder.icmp_signed("==", o.mode, I64(CONTINUE))):
+        for held, total in held_in_c():
+            builder.store(held, total)
     _emit_sum(builder, o, [_row(builder, o.a, o.a_rows, row) for row in rows], columns, sums)
+    with builder.if_then(accumulating):
+        for held, total in held_in_c():
+            builder.store(builder.fadd(held, builder.load(total)), total)
     _emit_epilogue(builder, o, columns, sums)
     _emit_stores(builder, o, columns, sums)
 

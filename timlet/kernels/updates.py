@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from timlet.kernels import numerics
 from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.chains import dot
 from timlet.kernels.product import Product
@@ -21,8 +22,7 @@ from timlet.kernels.scalars import sqrt
 from timlet.kernels.spreading import by_rows, row_blocks
 from timlet.kernels.totals import COST
 
-_VALUES_IN_TASK = 16384  # this fixes the order in which the gradient's norm is summed
-_MOST_TASKS = 64
+_VALUES_IN_CHECK = 16384
 _LATE_ROWS = 48  # at a time, so that the product's other factor is fetched seldom
 _FEW_TERMS = 8  # so short a sum has little to fetch, and is faster in blocks that fit L1
 _LARGEST_GRADIENT = 2.0**63  # the square of a larger one overflows in Adam
@@ -115,7 +115,7 @@ def record_update(ops: Recorder, u: Update, decay: float, optimizer: Callable[..
     late = ops.withdraw_products() if u.allows_late_gradients and not u.clip_norm else []
     ops.settle()
     runs = [_run_of(product.c, u.gradients) for product, _ in late]
-    size = max(_VALUES_IN_TASK, ceil_div(len(u.parameters), _MOST_TASKS * 16) * 16)
+    size = max(numerics.UPDATE_VALUES_IN_TASK, ceil_div(len(u.parameters), numerics.UPDATE_MOST_TASKS * 16) * 16)
     pieces = [_within(run, block) for run in _without(u.trained, runs) for block in blocks(run.stop - run.start, size)]
     _record_verdict(ops, u, pieces, [product for product, _ in late])
 
@@ -129,7 +129,7 @@ def _record_verdict(ops: Recorder, u: Update, pieces: Sequence[slice], late: Seq
     checked = [(u.gradients[piece], 0) for piece in pieces]
     for product in late:
         for factor in (product.a.ravel(), product.b.ravel()):
-            checked += [(factor[block], len(product.a_columns)) for block in blocks(len(factor), _VALUES_IN_TASK)]
+            checked += [(factor[block], len(product.a_columns)) for block in blocks(len(factor), _VALUES_IN_CHECK)]
     faults, squares = buffer(len(checked), dtype=np.int32), buffer(len(checked))
 
     def check(index: int, values: Floats, terms: int) -> list[Call]:

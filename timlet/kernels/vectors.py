@@ -14,7 +14,7 @@ from timlet.kernels.runtime.instructions import (
     load_vector,
     store_lanes,
 )
-from timlet.kernels.runtime.language import Floats, Ints, Mask, Vector, primitive
+from timlet.kernels.runtime.language import Floats, Ints, Mask, Vector, WideVector, primitive
 
 
 @primitive
@@ -45,6 +45,22 @@ def store_ints(builder: ir.IRBuilder, array: Ints, index: int, value: Vector, co
 @primitive
 def add(builder: ir.IRBuilder, a: Vector, b: Vector) -> Vector:
     return builder.fadd(a, b)
+
+
+@primitive
+def widen(builder: ir.IRBuilder, value: Vector) -> WideVector:
+    return builder.fpext(value, ir.VectorType(ir.DoubleType(), VECTOR.count))
+
+
+@primitive
+def add_wide(builder: ir.IRBuilder, total: WideVector, value: Vector) -> WideVector:
+    """For the totals of a long sum's blocks."""
+    return builder.fadd(total, builder.fpext(value, total.type))  # type: ignore[attr-defined]
+
+
+@primitive
+def narrow(builder: ir.IRBuilder, total: WideVector) -> Vector:
+    return builder.fptrunc(total, VECTOR)
 
 
 @primitive

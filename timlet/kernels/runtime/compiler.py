@@ -37,6 +37,7 @@ _PLAIN_TYPES = {
     int: types.int64,
     float: types.float32,
     language.Vector: _LanesType(ir.FloatType()),
+    language.WideVector: _LanesType(ir.DoubleType()),
     language.Mask: _LanesType(ir.IntType(1)),
 }
 

@@ -37,6 +37,10 @@ class Vector:
     """One machine vector of float32, inside a kernel."""
 
 
+class WideVector:
+    """A float64 for each lane of a `Vector`."""
+
+
 class Mask:
     """One truth value for each lane of a `Vector`."""
 

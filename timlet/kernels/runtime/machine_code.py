@@ -15,6 +15,7 @@ import llvmlite.binding as llvm
 import platformdirs
 import xxhash
 
+from timlet import randomness
 from timlet.kernels.runtime import target
 from timlet.kernels.runtime.language import Kernel
 from timlet.messages import say
@@ -34,10 +35,15 @@ def address_of(kernel: Kernel[...]) -> int:
     return _addresses[kernel]
 
 
+def compiled_sources() -> list[Path]:
+    """The files whose code or constants may end up in machine code."""
+    return [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(randomness.__file__)]
+
+
 @functools.cache
 def cache_folder() -> Path:
     key = xxhash.xxh3_64(f"{llvmlite.__version__} {target.TRIPLE} {target.CPU_NAME} {target.CPU_FEATURES}".encode())
-    for source in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for source in compiled_sources():
         key.update(source.read_bytes())
     return platformdirs.user_cache_path("timlet") / "kernels" / key.hexdigest()
 

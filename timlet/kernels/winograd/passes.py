@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
-from timlet.kernels import moves
+from timlet.kernels import moves, numerics
 from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue
 from timlet.kernels.product import Product
@@ -12,16 +12,12 @@ from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.language import Call, Floats, Images
 from timlet.kernels.spreading import by_repeats
 from timlet.kernels.sums import PartialSums, sum_rows
-from timlet.kernels.tile import CONTINUE, OVERWRITE
+from timlet.kernels.tile import ACCUMULATE, OVERWRITE
 from timlet.kernels.transposing import transposing
 from timlet.kernels.window import Window
 from timlet.kernels.winograd.layout import Points, Tiles, point_grid, tile_grid
 from timlet.kernels.winograd.transforms import INPUT, OUTPUT, OUTPUTS
 
-_VALUES_IN_CHUNK = 1 << 16  # at the points, for the input and the output together: they stay in L2
-_LEAST_CHANNELS_SPREAD = 64  # where there are few parts, the products are then worth a stage of their own
-_LEAST_TILES_IN_CHUNK = 18
-_WEIGHTS_IN_CACHE = 1 << 21  # at the points. With more, each trip over them takes about four times as long
 _WEIGHTS_IN_TASK = 1024  # kernels to transform
 
 
@@ -35,8 +31,10 @@ def pays(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
     direct = 3 * y.size // filters * prod(window.size) * channels * outward
     for_tile = 2 * (channels + 6) * outward + (filters + 6) * inward + 20 * inward + 10 * outward
     trips = 3 if _is_staged(ops, x, y, window) else 2 + ops.parts / 2
-    for_weights = 12 * channels * outward * trips * (4 if points * channels * filters > _WEIGHTS_IN_CACHE else 1)
-    return points * (len(x) * prod(tile_grid(window.size, y)) * for_tile + for_weights) < 0.8 * direct
+    is_in_cache = points * channels * filters <= numerics.WINOGRAD_WEIGHTS_IN_CACHE
+    for_weights = 12 * channels * outward * trips * (1 if is_in_cache else 4)
+    tiles = len(x) * prod(tile_grid(window.size, y))
+    return points * (tiles * for_tile + for_weights) < numerics.WINOGRAD_MOST_COST * direct
 
 
 def _is_staged(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
@@ -44,7 +42,7 @@ def _is_staged(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
     work for the few threads that have a part.
     """
     channels, filters = x.shape[-1], y.shape[-1]
-    if ops.has_few_parts and min(channels, filters) >= _LEAST_CHANNELS_SPREAD:
+    if ops.has_few_parts and min(channels, filters) >= numerics.WINOGRAD_LEAST_CHANNELS_STAGED:
         return True
     return channels * filters > 3 * ops.part_size * prod(tile_grid(window.size, y)) * (channels + filters)
 
@@ -70,9 +68,9 @@ class _Tiling:
         self.of_x = Tiles.of_images(self.size, INPUT, x[part], grid, (-window.pads[0], -window.pads[2]))
         self.of_y = Tiles.of_images(self.size, OUTPUT, y[part], grid, (0, 0))
         self._tiles = prod(grid)
-        fitting = _VALUES_IN_CHUNK // (prod(point_grid(self.size)) * (x.shape[-1] + y.shape[-1]))
+        fitting = numerics.WINOGRAD_VALUES_IN_CHUNK // (prod(point_grid(self.size)) * (x.shape[-1] + y.shape[-1]))
         in_part = ops.part_size * self._tiles
-        evenly = ceil_div(in_part, max(1, in_part // max(fitting, _LEAST_TILES_IN_CHUNK)))
+        evenly = ceil_div(in_part, max(1, in_part // max(fitting, numerics.WINOGRAD_LEAST_TILES_IN_CHUNK)))
         self._rows = len(x) * self._tiles if self.is_staged else evenly
 
     def points(self, width: int, rows: int | None = None) -> Points:
@@ -160,7 +158,9 @@ class _WeightGradient:
         return calls
 
     def product(self, tiles: int, opens: bool) -> Product:
-        return self._kernels.transposed_product(self._inputs, self._gradients, tiles, OVERWRITE if opens else CONTINUE)
+        return self._kernels.transposed_product(
+            self._inputs, self._gradients, tiles, OVERWRITE if opens else ACCUMULATE
+        )
 
     def after(self, c: _Chunk) -> list[Call]:
         is_summed = c.closes_part and not self._t.is_staged
