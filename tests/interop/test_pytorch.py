@@ -161,6 +161,32 @@ def test_a_recipe_that_does_not_fit_is_refused(torch, old, new, message):
         timlet.import_model("weights.safetensors", recipe="recipe.toml")
 
 
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize(
+    ("extent", "size", "stride", "is_clear"),
+    [(8, 3, 1, True), (7, 3, 2, True), (8, 2, 2, True), (8, 3, 2, False), (9, 3, 3, False), (7, 2, 2, False)],
+)
+def test_a_pool_with_same_padding_is_pytorchs_or_refused(torch, kind, extent, size, stride, is_clear):
+    from safetensors.torch import save_file
+
+    conv, x = torch.nn.Conv2d(3, 4, 1), torch.randn(2, 3, extent, extent)
+    save_file(torch.nn.ModuleDict({"conv": conv}).state_dict(), "weights.safetensors")
+    Path("recipe.toml").write_text(f"""
+        network = {{ input_shape = [{extent}, {extent}, 3] }}
+        layer = [
+            {{ type = "conv2d", filters = 4, kernel = 1 }},
+            {{ type = "{kind}_pool", size = {size}, stride = {stride}, padding = "same" }},
+        ]
+    """)
+    if is_clear:
+        pooled = getattr(torch.nn.functional, f"{kind}_pool2d")(conv(x), size, stride, (size - 1) // 2)
+        network = timlet.import_model("weights.safetensors", recipe="recipe.toml")
+        assert_close(network.predict(x.permute(0, 2, 3, 1).numpy()), pooled.detach().permute(0, 2, 3, 1).numpy())
+    else:
+        with pytest.raises(TimletError, match='"same" pads'):
+            timlet.import_model("weights.safetensors", recipe="recipe.toml")
+
+
 @pytest.mark.parametrize("zipped", [True, False])
 def test_a_pickle_is_not_opened(torch, zipped):
     torch.save({"weights": np.zeros(3)}, "model.pt", _use_new_zipfile_serialization=zipped)

@@ -17,6 +17,7 @@ from timlet.interop.filling import Modules, fill_channels_first, fill_exactly
 from timlet.io.snapshot import Manifest
 from timlet.messages import say
 from timlet.network import Network
+from timlet.network.graph import connect
 from timlet.network.manifest import NetworkSettings, parse
 from timlet.paths import PathLike
 from timlet.settings import known_keys, spelled
@@ -24,6 +25,7 @@ from timlet.settings import known_keys, spelled
 MANIFEST_KEY = "timlet"
 _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1", "BOOL": "?"}
+_POOLS = ("max_pool", "avg_pool")
 _PYTORCH_SLOTS = {"running_mean": "mean", "running_var": "variance"}
 
 
@@ -93,35 +95,50 @@ def _network(recipe: PathLike | None, maker: str) -> Network:
         raise TimletError("this file holds weights alone; give the layers with --recipe")
     manifest = io.read_recipe(recipe)
     with at(recipe):
-        layers, notes = parse(manifest)[1], {}
-        for table, layer in zip(manifest["layer"], layers, strict=True):
-            for key, value in _defaults(layer.table(), maker).items():
-                if not spelled(key, table):
-                    table[key] = value
-                    notes[key] = f"Where the recipe gives no {key}, it is {str(value).lower()}, as in {maker}."
-        network = Network.from_manifest(manifest)
-        for layer, node in zip(layers, network.nodes, strict=True):
-            keys = node.layer.table()
-            if layer.table().get("padding") == "same" and "kernel" in keys and _is_shifted(keys):
+        (settings, written), tables = parse(manifest), manifest["layer"]
+        notes = _fill_in(tables, [_defaults(layer.table(), maker) for layer in written], maker)
+        nodes = connect(parse(manifest)[1], settings.input_shape)  # which work out what "same" pads
+        for layer, node in zip(written, nodes, strict=True):
+            if layer.table().get("padding") == "same" and _is_ambiguous(keys := node.layer.table(), maker):
                 raise TimletError(
-                    f'{node.name}: "same" pads {keys["padding"]} at this stride, but {maker} pads both sides alike; '
-                    "write the model's own padding as a number"
+                    f'{node.name}: "same" pads {list(keys["padding"])} at this stride, but {maker} pads both sides '
+                    "alike, whatever the stride; write the model's own padding as a number, and any ceil_mode"
                 )
+        notes |= _fill_in(tables, [_padding_defaults(node.layer.table()) for node in nodes], maker)
+        network = Network.from_manifest(manifest)
     for note in notes.values():
         say(note)
     return network
 
 
+def _fill_in(tables: list[dict[str, Any]], defaults: list[dict[str, object]], maker: str) -> dict[str, str]:
+    """Give each table the defaults that it leaves open. Returns a note for each key."""
+    notes = {}
+    for table, values in zip(tables, defaults, strict=True):
+        for key, value in values.items():
+            if not spelled(key, table):
+                table[key] = value
+                notes[key] = f"Where the recipe gives no {key}, it is {str(value).lower()}, as in {maker}."
+    return notes
+
+
 def _defaults(layer: dict[str, Any], maker: str) -> dict[str, object]:
-    defaults: dict[str, object] = {"epsilon": _EPSILON} if layer["type"] == "batch_norm" else {}
-    if layer["type"] in ("max_pool", "avg_pool") and maker == "Caffe" and layer["padding"] != "same":
-        defaults["ceil_mode"] = True
-    pads = layer.get("padding", "valid")
-    is_even = not isinstance(pads, str) and (np.size(pads) < 4 or pads[::2] == pads[1::2])  # as both makers pad
-    if layer["type"] == "avg_pool" and is_even and np.any(pads):
-        defaults["count_padding"] = True
-    return defaults
+    if layer["type"] in _POOLS and maker == "Caffe" and layer["padding"] != "same":
+        return {"ceil_mode": True}
+    return {"epsilon": _EPSILON} if layer["type"] == "batch_norm" else {}
 
 
-def _is_shifted(keys: dict[str, Any]) -> bool:
-    return max(keys["stride"]) > 1 and keys["padding"][::2] != keys["padding"][1::2]
+def _padding_defaults(layer: dict[str, Any]) -> dict[str, object]:
+    """Both makers pad evenly, and count those pads in an average."""
+    pads = layer["padding"] if layer["type"] == "avg_pool" else ()
+    return {"count_padding": True} if any(pads) and pads[::2] == pads[1::2] else {}
+
+
+def _is_ambiguous(layer: dict[str, Any], maker: str) -> bool:
+    """Whether "same" differs from half the window on each side, which is what the maker's users mean by it."""
+    pads, is_pool = layer["padding"], layer["type"] in _POOLS
+    if max(layer["stride"]) == 1 or (is_pool and maker == "Caffe" and not any(pads[::2])):  # as its overhang does
+        return False
+    sizes = zip(layer["size" if is_pool else "kernel"], layer.get("dilation", (1, 1)), strict=True)
+    halves = [(size - 1) * dilation // 2 for size, dilation in sizes]
+    return not list(pads[::2]) == list(pads[1::2]) == halves
