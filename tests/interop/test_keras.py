@@ -10,6 +10,7 @@ import pytest
 import timlet
 from tests.interop.support import assert_close, types_of
 from timlet import TimletError
+from timlet.interop.keras.layers import LAYERS
 
 pytestmark = pytest.mark.filterwarnings("ignore:::keras", "ignore:::torch", "ignore::DeprecationWarning")
 
@@ -66,6 +67,30 @@ def rearranging(keras, k):
     return keras.Model(x, ops.expand_dims(ops.reshape(y, (-1, 2, 6)), (1, -1)))
 
 
+def namesakes(keras, k):
+    """Each of these operations has the name of a layer."""
+    x, ops = k.Input((6, 3)), keras.ops
+    y = k.Conv1D(4, 3)(x / 255)
+    y = ops.concatenate([ops.add(y, y), ops.softmax(y, axis=1), ops.multiply(y, ops.subtract(1, y))], axis=1)
+    y = keras.activations.relu(ops.reshape(y, (-1, 4, 12)), max_value=0.5)
+    return keras.Model(x, k.Dense(2)(ops.average(k.Average()([y, ops.tanh(y)]), axis=1)))
+
+
+def subscripts(keras, k):
+    x = k.Input((5, 4, 6))
+    y = k.Add()([k.Conv2D(3, 1)(x[..., 3:] / 255), keras.ops.cast(x[:, :, :, ::2], "float32") / 255])
+    return keras.Model(x, y[:, None, 1:-1, -2][..., 0, None])
+
+
+def partly_frozen(keras, k):
+    """Keras writes what trains first, whichever model it is in. Two layers of one name leave only that order."""
+    base = keras.Sequential([k.Input((4,)), k.Dense(4, "tanh", name="twin"), k.BatchNormalization(), k.Dense(4)])
+    base.trainable = False
+    base.layers[-1].trainable = True
+    inner = keras.Sequential([k.Input((4,)), base, k.Dense(4, name="twin")])
+    return keras.Sequential([k.Input((4,)), k.Rescaling(0.01), inner])
+
+
 def signal(keras, k):
     return keras.Sequential([
         k.Input((31, 3)), k.Rescaling(0.01), k.Conv1D(5, 4, 2, "same"),
@@ -94,7 +119,10 @@ def randomized(model):
 
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
-@pytest.mark.parametrize("build", [classifier, branches, nested, operations, rearranging, signal, decoder])
+@pytest.mark.parametrize(
+    "build",
+    [classifier, branches, nested, partly_frozen, operations, namesakes, subscripts, rearranging, signal, decoder],
+)
 def test_it_agrees_with_keras(keras, build, suffix):
     model, x = randomized(build(keras, keras.layers))
     model.save(f"model.{suffix}")
@@ -165,6 +193,64 @@ def test_resizing_and_moving_the_batch_are_refused(keras):
     for name, reason in {"expanded": "batch's axis", "transposed": "batch's axis", "resized": "not 2x4"}.items():
         with pytest.raises(TimletError, match=reason):
             timlet.import_model(f"{name}.keras")
+
+
+@pytest.mark.parametrize(
+    ("operation", "reason"),
+    [
+        (lambda ops, x: ops.average(x, axis=1, weights=np.arange(4.0)), "Average with weights="),
+        (lambda ops, x: ops.average(x), "across the samples"),
+        (lambda ops, x: ops.softmax(x, axis=None), "across the samples"),
+        (lambda ops, x: ops.max(x, axis=1, initial=2), "Max with initial=2"),
+        (lambda ops, x: ops.cast(x, "int32"), "Cast with dtype='int32'"),
+        (lambda ops, x: x[0], "batch's axis"),
+        (lambda ops, x: x[:, ::-1], "reverses"),
+    ],
+)
+def test_an_operation_that_would_differ_is_refused(keras, operation, reason):
+    x = keras.Input((4, 3))
+    keras.Model(x, operation(keras.ops, x)).save("model.keras")
+    with pytest.raises(TimletError, match=reason):
+        timlet.import_model("model.keras")
+
+
+def test_a_users_layer_is_not_the_operation_of_its_name(keras):
+    class Gelu(keras.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    keras.Sequential([keras.Input((3,)), Gelu()]).save("model.h5")
+    with pytest.raises(TimletError, match="can't import Gelu"):
+        timlet.import_model("model.h5")
+
+
+def test_every_augmentation_that_is_left_out_does_nothing_in_keras(keras):
+    needed = {"RandomBrightness": [0.5], "RandomContrast": [0.5], "RandomHue": [0.5], "RandomPosterization": [2]}
+    needed |= {"RandomRotation": [0.5], "RandomSaturation": [0.5], "RandomSharpness": [0.5]}
+    needed |= {"RandomColorDegeneration": [0.5], "RandomTranslation": [0.5, 0.5], "RandomZoom": [0.5]}
+    x = np.random.default_rng(0).uniform(0, 255, (4, 6, 6, 3)).astype(np.float32)
+    for kind in (kind for kind, converter in LAYERS.items() if converter.augments):
+        layer = getattr(keras.layers, kind)(*needed.get(kind, ()))
+        np.testing.assert_array_equal(layer(x, training=False).numpy(), x, kind)
+
+
+@pytest.mark.parametrize(
+    ("build", "note"),
+    [
+        (lambda k: k.Dense(2, kernel_regularizer="l2"), "regularizers are left out"),
+        (lambda k: k.Dense(2, activity_regularizer="l1"), "regularizers are left out"),
+        (lambda k: k.BatchNormalization(gamma_constraint="non_neg"), "constraints on its weights are left out"),
+        (lambda k: k.Dropout(0.5, noise_shape=(None, 1, 3)), "noise_shape is left out"),
+        (lambda k: k.Dense(2), ""),
+    ],
+)
+def test_what_will_train_differently_has_a_note(keras, capsys, build, note):
+    x = keras.Input((4, 3))
+    keras.Model(x, keras.layers.Conv1D(1, 1)(build(keras.layers)(x))).save("model.keras")
+    timlet.import_model("model.keras")
+    said = capsys.readouterr().err
+    assert note in said
+    assert len(said.splitlines()) == bool(note)
 
 
 def test_the_dialect_of_keras_2():

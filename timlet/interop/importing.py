@@ -38,13 +38,15 @@ def import_model(
 ) -> Network:
     """The network in a Keras or ONNX file, or the `recipe` with the weights of a safetensors or Caffe HDF5 file.
 
+    Keras weights alone take the .json file beside them, or the one that `recipe` names.
+
     It takes what the original took, channels last, unless `mean` and `scale` or `std` say how the original's input was
     prepared: (x - mean) * scale, or (x - mean) / std. `cost` adds a cost layer, `input_shape` fixes sizes that the
     file leaves free, and `output` names the layer or tensor to end at.
     """
     if scale is not None and std is not None:
         raise TimletError("give scale (which multiplies) or std (which divides), not both")
-    if recipe is not None and (input_shape or output):
+    if recipe is not None and (input_shape or output) and Path(recipe).suffix.lower() != ".json":
         raise TimletError("a recipe gives the input shape and the last layer itself, so change them there")
     if isinstance(classes, str):
         raise TimletError("classes must be a list of names")
@@ -85,10 +87,12 @@ def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None
         return weights_alone.from_safetensors(path, recipe)
     if start.startswith(b"\x89HDF"):
         with open_hdf5(path) as hdf5:
+            if keras_files.holds_weights_alone(hdf5):
+                return keras_files.read_weights(path, hdf5, recipe, input_shape, output)
             if "data" in hdf5.items:
                 return weights_alone.from_caffe(hdf5, recipe)
             if "model_config" not in hdf5.items[""].attrs:
-                raise TimletError("this HDF5 file describes no model; in Keras, use model.save, not save_weights")
+                raise TimletError("this HDF5 file describes no model, and holds no weights of Keras or Caffe")
             _refuse_recipe(recipe)
             return keras_files.read_h5(hdf5, input_shape, output)
     if start.startswith(b"PK"):
@@ -121,6 +125,8 @@ def _what_else_is_zipped(names: list[str]) -> str:
 def _what_else(start: bytes) -> str:
     if start.startswith(b"\x80"):
         return _PICKLED
+    if start.startswith((b'{"class_name"', b'{"module"')):
+        return "this describes a Keras model's layers alone; import the file of its weights, which lies beside it"
     if start.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
     found = "empty" if not start else "TensorFlow Lite" if start[4:8] == b"TFL3" else "of no known kind"

@@ -32,6 +32,7 @@ class Step:
     arrays: dict[str, Array] = field(default_factory=dict)
     name: str | None = None
     notes: list[str] = field(default_factory=list)
+    frozen: bool = False
     number: int = field(default_factory=next_number)
     _readers: dict[Layer, "Step"] = field(default_factory=dict)
 

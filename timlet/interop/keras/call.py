@@ -39,7 +39,11 @@ class Call:
 
 @dataclass(frozen=True)
 class Converter:
-    """`only` lists the supported values of settings that have unsupported ones."""
+    """`only` lists the supported values of settings that have unsupported ones.
+
+    A layer that `augments` does nothing outside training.
+    """
 
     convert: Callable[[Call], Tensor]
     only: Mapping[str, Collection[Any]] = field(default_factory=dict)
+    augments: bool = False

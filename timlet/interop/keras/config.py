@@ -10,6 +10,7 @@ from timlet.errors import TimletError
 
 MODELS = ("Sequential", "Functional", "Model")
 MAX_NESTING = 32
+_PRUNING = "PruneLowMagnitude"  # the wrapper of TensorFlow's Model Optimization Toolkit
 
 
 class Link(NamedTuple):
@@ -21,9 +22,13 @@ class Link(NamedTuple):
 
 @dataclass(eq=False)
 class KerasLayer:
-    """Each of `calls` holds positional and keyword arguments, with a `Link` for each tensor."""
+    """Each of `calls` holds positional and keyword arguments, with a `Link` for each tensor.
+
+    `kind` says what it computes, and `class_name` what it was saved as, which may be a wrapper.
+    """
 
     kind: str
+    class_name: str
     name: str
     config: dict[str, Any]
     calls: list[tuple[list[Any], dict[str, Any]]]
@@ -31,6 +36,14 @@ class KerasLayer:
     inputs: list[Link] = field(default_factory=list)
     outputs: list[Link] = field(default_factory=list)
     built_for: list[int | None] | None = None
+
+    @property
+    def is_pruned(self) -> bool:
+        return self.class_name == _PRUNING
+
+    @property
+    def trainable(self) -> bool:
+        return bool(self.config.get("trainable", True))
 
     def walk(self) -> Iterator["KerasLayer"]:
         """Itself, and the layers inside it at any depth."""
@@ -50,15 +63,14 @@ class KerasLayer:
 def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
     config = entry["config"]
     config = {"layers": config} if isinstance(config, list) else config  # a Sequential before Keras 2.2.3
-    kind = entry["class_name"]
-    if not (entry.get("module") or "keras").startswith(("keras", "tf_keras")) or ">" in str(
-        entry.get("registered_name")
-    ):
-        kind = f"the custom layer {kind}"
-    layer = KerasLayer(kind, entry.get("name") or config.get("name") or kind, _plain(config | {"layers": None}), [])
+    kind, class_name = _kind(entry), entry["class_name"]
+    name = entry.get("name") or config.get("name") or kind
+    if class_name == _PRUNING:
+        kind, config = _kind(config["layer"]), config | config["layer"]["config"]
+    layer = KerasLayer(kind, class_name, name, _plain(config | {"layers": None}), [])
     layer.calls = [_call(node) for node in entry.get("inbound_nodes") or []]
     layer.built_for = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
-    if kind == "TFOpLambda":
+    if kind in ("TFOpLambda", "SlicingOpLambda"):
         layer.kind = f"tf.{config['function']}"
     elif kind == "TensorFlowOpLayer":  # how TensorFlow 2.0 to 2.3 saved an operator
         layer.kind = f"tf.raw_ops.{config['node_def']['op']}"
@@ -74,6 +86,19 @@ def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
         else:
             layer.inputs, layer.outputs = (links(_old_argument(config[f"{end}_layers"])) for end in ("input", "output"))
     return layer
+
+
+def _kind(entry: dict[str, Any]) -> str:
+    """An operation may share its name with a layer that does something else, as Average does."""
+    name, module = entry["class_name"], entry.get("module")
+    if not (module or "keras").startswith(("keras", "tf_keras")) or ">" in str(entry.get("registered_name")):
+        return f"the custom layer {name}"
+    if module:
+        is_operation = module.startswith(("keras.src.ops", "keras.src.activations"))
+    else:  # an .h5 file names no modules, but of all that Keras 3 calls, only operations don't say if they train
+        is_called = any(isinstance(node, dict) for node in entry.get("inbound_nodes") or [])
+        is_operation = is_called and name not in MODELS and "trainable" not in entry["config"]
+    return f"keras.ops.{name}" if is_operation else name
 
 
 def links(value: Any) -> list[Link]:
@@ -107,13 +132,15 @@ def _old_argument(value: Any) -> Any:
             return Link(layer, call)
         case list():
             return [_old_argument(item) for item in value]
+        case {"start": start, "stop": stop, "step": step}:
+            return slice(*_old_argument([start, stop, step]))
         case dict() if "class_name" not in value:
             return {key: _old_argument(item) for key, item in value.items()}
     return _plain(value)
 
 
 def _plain(value: Any) -> Any:
-    """Without the wrappers that carry tensors, arrays and tuples through JSON."""
+    """Without the wrappers that carry tensors, arrays, tuples and slices through JSON."""
     match value:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, _]}}:
             return Link(layer, call)
@@ -121,6 +148,10 @@ def _plain(value: Any) -> Any:
             return np.array(values, np.float64).tolist()
         case {"class_name": "__tuple__", "items": items} | {"class_name": "__tuple__", "config": {"value": items}}:
             return _plain(items)
+        case {"class_name": "__slice__", "config": {"start": start, "stop": stop, "step": step}}:
+            return slice(*_plain([start, stop, step]))
+        case {"class_name": "__ellipsis__"}:
+            return ...
         case dict():
             return {key: _plain(item) for key, item in value.items()}
         case list():

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from timlet.errors import TimletError, suggest
-from timlet.interop.building.steps import Array, next_number
+from timlet.interop.building.steps import Array, Step, next_number
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.containers import Hdf5
-from timlet.interop.keras import weights
+from timlet.interop.keras import training, weights
 from timlet.interop.keras.activations import ACTIVATIONS
 from timlet.interop.keras.call import Call
 from timlet.interop.keras.config import MODELS, KerasLayer, Link, links, parse
@@ -31,7 +33,8 @@ class Conversion:
 
     def run(self, x: Tensor) -> Tensor:
         self._refusals, self._calls = Refusals(), 0
-        self._converted: set[KerasLayer] = set()
+        self._converted: dict[str, dict[str, Array]] = {}
+        self._frozen = training.frozen_layers(self.model, self.version)
         self._unmatched: list[KerasLayer] = []
         names = [layer.name for layer in self.model.layers]
         if self.output is not None and self.output not in names:
@@ -79,6 +82,8 @@ class Conversion:
         if self._calls > 4 * MAX_LAYERS:
             raise TimletError(f"the model has far more layers than the limit of {MAX_LAYERS:,}")
         settings = layer.config | keywords
+        if self.version >= 3 and layer.kind in LAYERS and LAYERS[layer.kind].augments:
+            settings["training"] = False  # Keras 3.3 to 3.13 record the default, True, which `predict` overrides
         is_supported = self._refusals.allow(layer.kind, layer.name, settings, _FOR_ALL)
         if layer.kind in MODELS and len(layer.outputs) == 1:
             return self._through(layer, operands, layer.outputs[0])
@@ -103,17 +108,23 @@ class Conversion:
                 if isinstance(activation, str):
                     y = ACTIVATIONS[activation](Call({}, [y], {}, self.version))
                 y.step.name_since(since, layer.name)
-                if layer in self._converted and weights.slots(layer):
-                    y.step.notes.append(f"{layer.name} is used more than once; its copies will train apart.")
-                self._converted.add(layer)
+                self._carry_training(layer, y.step, since)
         return y if isinstance(activation, str) else self._call(parse(activation), [y], {})
+
+    def _carry_training(self, layer: KerasLayer, last: Step, since: int) -> None:
+        """Freeze the steps that a frozen layer became, and note where they will train in another way."""
+        for step in last.history(since):
+            step.frozen = bool(step.arrays) and layer in self._frozen
+        last.notes += training.notes(layer)
+        arrays, earlier = self._weights_of(layer), self._converted.get(layer.name, {})
+        # Each model that shares a layer describes it anew, so it is known by its name and its values.
+        if arrays and all(np.array_equal(values, earlier.get(slot, ())) for slot, values in arrays.items()):
+            last.notes.append(f"{layer.name} is used more than once; its copies will train apart.")
+        self._converted[layer.name] = arrays
 
     def _weights_of(self, layer: KerasLayer) -> dict[str, Array]:
         if layer not in self._weights:
-            arrays = {slot: self.file.array(path) for slot, path in self.paths.get(layer, {}).items()}
-            if any(values.dtype.kind != "f" for slot, values in arrays.items() if slot != "count"):
-                raise TimletError("its weights are quantised")
-            self._weights[layer] = arrays
+            self._weights[layer] = weights.read(layer, self.file, self.paths.get(layer, {}))
         return self._weights[layer]
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,10 +15,14 @@ from timlet.interop.keras.activations import ACTIVATIONS
 from timlet.interop.keras.call import Call, Converter
 
 _LEAST_DEVIATION = 1e-7  # Keras's epsilon()
-_ONLY_IN_TRAINING = (
-    "ActivityRegularization AlphaDropout GaussianDropout GaussianNoise RandomBrightness RandomContrast RandomFlip "
-    "RandomHue RandomRotation RandomSaturation RandomShear RandomTranslation RandomZoom"
+_REGULARISING = "ActivityRegularization AlphaDropout GaussianDropout GaussianNoise"
+_AUGMENTING = (
+    "AugMix CutMix MixUp RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast "
+    "RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHue RandomInvert "
+    "RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness RandomShear "
+    "RandomTranslation RandomZoom"
 )
+_FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
 def _batch_norm(c: Call) -> Tensor:
@@ -53,7 +58,19 @@ def _arithmetic(operator: str) -> Converter:
 
 
 def _reduction(layer: L.Layer) -> Converter:
-    return Converter(lambda c: features.reduce(c.x, layer, c.axes(default=0), bool(c.first_of("keepdims"))))
+    return Converter(
+        lambda c: features.reduce(c.x, layer, c.axes(default=0), bool(c.first_of("keepdims"))),
+        {"weights": [None], "initial": [None]},
+    )
+
+
+def _activation_operation(convert: Callable[[Call], Tensor]) -> Converter:
+    def converted(c: Call) -> Tensor:
+        if c.settings.get("axis", -1) is None:  # which in TensorFlow means the last axis
+            raise TimletError("it works across the samples of a batch")
+        return convert(c)
+
+    return Converter(converted)
 
 
 def _noted(note: str, convert: Callable[[Call], Tensor]) -> Converter:
@@ -63,6 +80,10 @@ def _noted(note: str, convert: Callable[[Call], Tensor]) -> Converter:
         return y
 
     return Converter(converted)
+
+
+def _left_out(kind: str) -> Converter:
+    return _noted(f"{kind} does nothing outside training, and is left out.", lambda c: c.x)
 
 
 def _for(kinds: str, converter: Converter) -> dict[str, Converter]:
@@ -94,31 +115,38 @@ LAYERS: dict[str, Converter] = {
     "Normalization": Converter(_normalization),
     "Rescaling": Converter(lambda c: pointwise.rescale(c.x, c["scale"], c["offset"])),
     "Flatten": Converter(shapes.flatten),
-    **_for("Reshape tf.reshape", Converter(shapes.reshape)),
-    **_for("ExpandDims tf.expand_dims", Converter(shapes.expand_dims)),
-    **_for("Squeeze tf.compat.v1.squeeze", Converter(shapes.squeeze)),
-    **_for("Transpose tf.compat.v1.transpose", Converter(shapes.transpose)),
+    **_for("Reshape keras.ops.Reshape tf.reshape", Converter(shapes.reshape)),
+    **_for("keras.ops.ExpandDims tf.expand_dims", Converter(shapes.expand_dims)),
+    **_for("keras.ops.Squeeze tf.compat.v1.squeeze", Converter(shapes.squeeze)),
+    **_for("keras.ops.Transpose tf.compat.v1.transpose", Converter(shapes.transpose)),
+    **_for("keras.ops.GetItem tf.__operators__.getitem", Converter(shapes.subscript)),
+    **_for("keras.ops.Cast tf.cast", Converter(lambda c: c.x, {"dtype": _FLOATS})),
     "Resizing": Converter(windows.resizing, {"interpolation": ["bilinear", "nearest"]}),
     "Permute": Converter(lambda c: c.x.transpose([0, *c["dims"]])),
     **_for("Activation Identity InputLayer", Converter(lambda c: c.x)),
-    "ReLU": Converter(ACTIVATIONS["relu"], {"threshold": [0]}),
+    **_for("ReLU keras.ops.ReLU", Converter(ACTIVATIONS["relu"], {"threshold": [0]})),
     "LeakyReLU": Converter(ACTIVATIONS["leaky_relu"]),
     "PReLU": Converter(lambda c: pointwise.learned_relu(c.x, c.weights["alpha"])),
     "ELU": Converter(ACTIVATIONS["elu"]),
-    **{name.title().replace("_", ""): Converter(convert) for name, convert in ACTIVATIONS.items()},  # keras.ops
+    "Softmax": Converter(ACTIVATIONS["softmax"]),
+    **{
+        f"keras.ops.{name.title().replace('_', '')}": _activation_operation(convert)
+        for name, convert in ACTIVATIONS.items()
+    },
     **{f"tf.{area}.{name}": Converter(convert) for name, convert in ACTIVATIONS.items() for area in ("nn", "math")},
     "Dropout": _dropout,
     **_for("SpatialDropout#D", _noted("Spatial dropout drops single values here, not channels.", _dropout.convert)),
-    **{
-        kind: _noted(f"{kind} does nothing outside training, and is left out.", lambda c: c.x)
-        for kind in _ONLY_IN_TRAINING.split()
-    },
-    **_for("Add tf.__operators__.add tf.math.add tf.raw_ops.Add tf.raw_ops.AddV2", _arithmetic("+")),
-    **_for("Subtract tf.math.subtract tf.raw_ops.Sub", _arithmetic("-")),
-    **_for("Multiply tf.math.multiply tf.raw_ops.Mul", _arithmetic("*")),
-    **_for("Divide TrueDivide tf.math.truediv tf.math.divide tf.raw_ops.RealDiv", _arithmetic("/")),
+    **{kind: _left_out(kind) for kind in _REGULARISING.split()},
+    **{kind: replace(_left_out(kind), augments=True) for kind in _AUGMENTING.split()},
+    **_for("Add keras.ops.Add tf.__operators__.add tf.math.add tf.raw_ops.Add tf.raw_ops.AddV2", _arithmetic("+")),
+    **_for("Subtract keras.ops.Subtract tf.math.subtract tf.raw_ops.Sub", _arithmetic("-")),
+    **_for("Multiply keras.ops.Multiply tf.math.multiply tf.raw_ops.Mul", _arithmetic("*")),
+    **_for("keras.ops.Divide keras.ops.TrueDivide tf.math.truediv tf.math.divide tf.raw_ops.RealDiv", _arithmetic("/")),
     "Average": Converter(lambda c: pointwise.rescale(joins.add(c.operands), 1 / len(c.operands))),
-    **_for("Concatenate tf.concat", Converter(lambda c: joins.concat(c.operands, c.axes(default=0)[0]))),
-    **_for("Mean tf.math.reduce_mean", _reduction(L.GlobalAvgPool())),
-    **_for("Max tf.math.reduce_max", _reduction(L.GlobalMaxPool())),
+    **_for(
+        "Concatenate keras.ops.Concatenate tf.concat",
+        Converter(lambda c: joins.concat(c.operands, c.axes(default=0)[0])),
+    ),
+    **_for("keras.ops.Mean keras.ops.Average tf.math.reduce_mean", _reduction(L.GlobalAvgPool())),
+    **_for("keras.ops.Max tf.math.reduce_max", _reduction(L.GlobalMaxPool())),
 }
