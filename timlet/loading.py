@@ -7,7 +7,11 @@ from timlet.errors import at
 from timlet.io.levels import file_name
 from timlet.io.sources import is_recipe
 from timlet.messages import say
+from timlet.network.graph import connect
+from timlet.network.manifest import check_fit, parse
 from timlet.network.network import Network
+from timlet.network.summary import Summary, summarise
+from timlet.paths import PathLike
 
 
 def load(source: io.Source) -> Network:
@@ -28,3 +32,21 @@ def load_trained(source: io.Source | Network, purpose: str) -> Network:
     snapshot = io.read(source, level=2)
     snapshot.require_level(2, purpose)
     return load(snapshot)
+
+
+def load_with_path(source: io.Source | Network, purpose: str) -> tuple[Network, Path | None]:
+    """As `load_trained`, and also the checkpoint that was read, which no output may replace."""
+    if isinstance(source, Network):
+        return source, None
+    snapshot = io.read(source, level=2)
+    return load_trained(snapshot, purpose), snapshot.path
+
+
+def summarise_recipe(path: PathLike) -> Summary:
+    """What `load(path).summary()` gives, with no array allocated."""
+    manifest = io.read_recipe(path)
+    with at(path):
+        settings, layers = parse(manifest)
+        nodes = connect(layers, settings.input_shape)
+        check_fit(settings, nodes)
+    return summarise(settings.name, settings.input_shape, nodes)

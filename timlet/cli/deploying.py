@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from timlet import deploy
 from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, data_from
-from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_and_announce, read_chosen
+from timlet.cli.output import (
+    add_checkpoint,
+    add_force,
+    print_json,
+    print_line,
+    print_table,
+    read_and_announce,
+    read_chosen,
+)
 from timlet.messages import counted
 from timlet.trainer.tools import quantizing
 from timlet.trainer.tools.quantizing_scores import Scores
@@ -19,6 +27,7 @@ def add_commands(commands: Commands) -> None:
     command = commands.add("quantize", quantize, summary, runs_network=True)
     add_checkpoint(command)
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
+    add_force(command)
     add_data_options(command, default="none, which is enough for a binary network or a fine-tuning run")
     command.add_argument("--per-channel", action="store_true", help="a format for each filter of a convolution")
     command.add_argument(
@@ -42,7 +51,7 @@ def quantize(a: Namespace) -> int:
     tuning = {"epochs": a.epochs, "run_dir": a.run_dir, "learning_rate": a.learning_rate}
     data = None if a.data is None else data_from(a)
     result = quantizing.quantize(
-        read_chosen(a, level=2), data, a.out, per_channel=a.per_channel, samples=a.calibrate, **tuning
+        read_chosen(a, level=2), data, a.out, per_channel=a.per_channel, samples=a.calibrate, force=a.force, **tuning
     )
     if a.json:
         fields = {key: value for key, value in vars(result).items() if key not in ("network", "scores")}

@@ -9,12 +9,14 @@ import numpy as np
 
 from timlet import interop
 from timlet.cli.arguments import Commands
-from timlet.cli.output import add_checkpoint, print_json, print_line, read_chosen
+from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, read_chosen
 from timlet.errors import TimletError, at
 from timlet.interop.building.assembly import COSTS
 from timlet.interop.exporting import FORMATS
 from timlet.io.copies import copy_checkpoint
 from timlet.io.hdf5 import is_timlet_hdf5
+from timlet.io.outputs import check_output
+from timlet.io.writing import CHECKPOINT
 from timlet.layers import CostLayer
 from timlet.messages import counted, say, shape_text
 from timlet.network import Network, Scaling
@@ -32,6 +34,7 @@ def add_commands(commands: Commands) -> None:
         "file", metavar="FILE", help=".h5, .keras or .onnx; with --recipe, safetensors or Caffe's HDF5"
     )
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
+    add_force(command)
     command.add_argument("--recipe", metavar="RECIPE", help="the layers, for a file of weights alone")
     prepared = command.add_argument_group(
         "how the model's input was prepared", "(x - mean) * scale, or (x - mean) / std; one number, or one a channel"
@@ -48,6 +51,7 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(command)
     command.add_argument("--to", metavar="FORMAT", help=f"{', '.join(FORMATS)}; default: by the suffix of --out")
     command.add_argument("--out", metavar="FILE", required=True, help="where to write it")
+    add_force(command)
     command.add_argument("--level", type=int, choices=(1, 2, 3), default=2, help="default: 2; level 3 holds samples")
 
 
@@ -56,13 +60,14 @@ def import_model(a: Namespace) -> int:
     if is_timlet_hdf5(Path(a.file).expanduser()):
         if options:
             raise TimletError(f"{a.file}: this is a timlet checkpoint, which is copied as it is and takes no options")
-        path = copy_checkpoint(a.file, a.out, level=None)
+        path = copy_checkpoint(a.file, a.out, level=None, force=a.force)
         print_json({"checkpoint": str(path)}) if a.json else print_line(f"Wrote {path}")
         return 0
+    check_output(a.out, CHECKPOINT, [a.file, a.recipe, _class_file(a.classes or "")], level=2, force=a.force)
     if a.classes is not None:
         options["classes"] = _class_names(a.classes)
     network = interop.import_model(a.file, **options)
-    path, last = network.save(a.out), network.nodes[-1].layer
+    path, last = network.save(a.out, force=a.force), network.nodes[-1].layer
     parameters = sum(values.size for values in network.parameters.values())
     if a.json:
         shapes = {"output_shape": network.output_shape, "layers": len(network.nodes), "parameters": parameters}
@@ -83,7 +88,7 @@ def import_model(a: Namespace) -> int:
 
 def export(a: Namespace) -> int:
     snapshot = read_chosen(a, a.level, default="last" if a.level == 3 else None)
-    result = interop.export(snapshot, a.out, a.to, a.level)
+    result = interop.export(snapshot, a.out, a.to, a.level, force=a.force)
     if a.json:
         print_json({"checkpoint": snapshot.place, **vars(result), "path": str(result.path)})
         return 0
@@ -120,12 +125,17 @@ def _shape(text: str) -> list[int]:
     return [int(part) for part in _parts(text)]
 
 
+def _class_file(text: str) -> Path | None:
+    path = Path(text).expanduser()
+    return path if "," not in text and (path.is_file() or text.lower().endswith(".txt")) else None
+
+
 def _class_names(text: str) -> list[str]:
     lines = [text]
-    if "," not in text and (Path(text).expanduser().is_file() or text.lower().endswith(".txt")):
+    if file := _class_file(text):
         with at(text):
             try:
-                lines = Path(text).expanduser().read_text(encoding="utf-8-sig").strip().splitlines()
+                lines = file.read_text(encoding="utf-8-sig").strip().splitlines()
             except UnicodeDecodeError as error:
                 raise TimletError("this is not UTF-8 text; save it as UTF-8") from error
     return [name.strip() for name in (lines[0].split(",") if len(lines) == 1 else lines) if name.strip()]

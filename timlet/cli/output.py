@@ -10,6 +10,7 @@ import msgspec
 from timlet import io
 from timlet.cli.arguments import CHECKPOINT_HELP
 from timlet.io.sources import Which
+from timlet.io.stored import Stored
 from timlet.messages import printable, say
 
 
@@ -26,6 +27,10 @@ def add_choice(command: ArgumentParser) -> None:
         choice.add_argument(f"--{which}", dest="which", action="store_const", const=which, help=f"take {meaning}")
 
 
+def add_force(command: ArgumentParser) -> None:
+    command.add_argument("--force", action="store_true", help="replace whatever has the output's name, but no source")
+
+
 def read_chosen(a: Namespace, level: int = 3, *, default: Which = None) -> io.Snapshot:
     """Read what `add_checkpoint` asked for."""
     return read_and_announce(a.checkpoint, level, a.which or default)
@@ -33,16 +38,25 @@ def read_chosen(a: Namespace, level: int = 3, *, default: Which = None) -> io.Sn
 
 def read_and_announce(path: str, level: int = 3, which: Which = None) -> io.Snapshot:
     snapshot = io.read(path, level, which)
-    if snapshot.best_step is not None:
-        say(f"Using the best weights, from step {snapshot.best_step:,}, kept in {snapshot.place}")
-    elif snapshot.path != Path(path).expanduser():
-        say(f"Using {snapshot.place}")
+    announce(snapshot, path)
     return snapshot
 
 
+def announce(found: io.Snapshot | Stored, path: str) -> None:
+    """Say which checkpoint `path` was taken to mean, unless that is plain."""
+    if found.best_step is not None:
+        say(f"Using the best weights, from step {found.best_step:,}, kept in {found.place}")
+    elif found.path != Path(path).expanduser():
+        say(f"Using {found.place}")
+
+
 def print_json(result: object) -> None:
+    print(json_text(result))
+
+
+def json_text(result: object) -> str:
     """msgspec knows dataclasses and writes null for NaN; json then escapes every control character."""
-    print(json.dumps(msgspec.json.decode(msgspec.json.encode(result, enc_hook=lambda array: array.tolist()))))
+    return json.dumps(msgspec.json.decode(msgspec.json.encode(result, enc_hook=lambda array: array.tolist())))
 
 
 def print_line(text: str = "") -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from timlet import dumps
 from timlet.cli import inspection_text as text
 from timlet.cli.arguments import Commands
-from timlet.cli.output import add_checkpoint, print_json, print_line
+from timlet.cli.output import add_checkpoint, add_force, print_json, print_line
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
 from timlet.io.sources import Which, is_recipe
@@ -22,6 +22,7 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(command, help="a checkpoint, a run or a recipe")
     command.add_argument("array", metavar="ARRAY", nargs="?", help="such as conv1/weights, or 'conv1/weights[0,:,:,2]'")
     command.add_argument("--out", metavar="FILE", help="save ARRAY as an .npy file")
+    add_force(command)
     extent = command.add_mutually_exclusive_group()
     extent.add_argument("--all", action="store_true", help="give figures for gradients, moments and every other array")
     extent.add_argument("--list", action="store_true", help="list the arrays from the index, without reading them")
@@ -38,6 +39,7 @@ def add_commands(commands: Commands) -> None:
     command = commands.add("report", report, "write one HTML page about a run or a checkpoint")
     command.add_argument("checkpoint", metavar="RUN", help="a run or a checkpoint")
     command.add_argument("--out", metavar="FILE", help="default: report.html in the run, or beside the checkpoint")
+    add_force(command)
 
 
 def inspect(a: Namespace) -> int:
@@ -66,9 +68,9 @@ def inspect(a: Namespace) -> int:
 
 
 def _inspect_recipe(a: Namespace) -> int:
-    from timlet.loading import load  # slow to import, and a checkpoint needs no layer's code
+    from timlet.loading import summarise_recipe  # slow to import, and a checkpoint needs no layer's code
 
-    summary = load(a.checkpoint).summary()
+    summary = summarise_recipe(a.checkpoint)
     if a.json:
         print_json(summary)
     else:
@@ -78,7 +80,7 @@ def _inspect_recipe(a: Namespace) -> int:
 
 def _inspect_array(a: Namespace, stored: Stored) -> int:
     if a.out is not None:
-        path = dumps.save_array(stored, a.array, a.out)
+        path = dumps.save_array(stored, a.array, a.out, force=a.force)
         return _wrote(path, a.json)
     summary, values = dumps.inspect_array(stored, a.array)
     histogram = dumps.histogram_of(stored, a.array)
@@ -115,7 +117,7 @@ def diff(a: Namespace) -> int:
 
 
 def report(a: Namespace) -> int:
-    return _wrote(dumps.report(_opened(a.checkpoint, "last"), a.out), a.json)
+    return _wrote(dumps.report(_opened(a.checkpoint, "last"), a.out, force=a.force), a.json)
 
 
 def _wrote(path: Path, as_json: bool) -> int:

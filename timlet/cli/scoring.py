@@ -5,8 +5,11 @@ from typing import Any
 
 from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, add_reading_options, data_from
-from timlet.cli.output import add_checkpoint, print_json, print_line, print_table, read_chosen
+from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, print_table, read_chosen
+from timlet.cli.prediction_json import Pieces, printed_as_json
 from timlet.datasets.dataset import SPLITS
+from timlet.datasets.sources import paths_of
+from timlet.loading import load_trained
 from timlet.messages import counted, printable, say
 from timlet.trainer.tools import scoring
 from timlet.trainer.tools.prediction_table import rows_of, write_csv
@@ -27,6 +30,7 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(command)
     command.add_argument("inputs", metavar="INPUT", nargs="+", help="a table, an image, a folder, or a file of arrays")
     command.add_argument("--out", metavar="FILE", help="write the predictions to a CSV file")
+    add_force(command)
     add_reading_options(command)
 
 
@@ -56,15 +60,17 @@ def evaluate(a: Namespace) -> int:
 
 def predict(a: Namespace) -> int:
     snapshot = read_chosen(a, level=2)
-    predictions = scoring.predict(snapshot, *a.inputs, **data_from(a).table())
-    if a.out:
-        say(f"Wrote {counted(write_csv(predictions, a.out), 'prediction')} to {a.out}")
+    network, settings = load_trained(snapshot, "predicting"), data_from(a)
+    pieces: Pieces = (piece for given in a.inputs for piece in scoring.predict_in_pieces(network, given, settings))
     if a.json:
-        print_json({"checkpoint": snapshot.place, "predictions": predictions})
-    elif not a.out:
-        for prediction in predictions:
-            for file, place, chosen, outputs in rows_of(prediction):
-                print_line(f"{file}{list(place) or ''}  {_answer(chosen, outputs)}")
+        pieces = printed_as_json(pieces, snapshot.place)
+    if a.out:
+        count = write_csv(pieces, a.out, [snapshot.path, *paths_of(*a.inputs, settings)], a.force)
+        say(f"Wrote {counted(count, 'prediction')} to {a.out}")
+        return 0
+    for piece in pieces:
+        for file, place, chosen, outputs in () if a.json else rows_of(*piece):
+            print_line(f"{file}{list(place) or ''}  {_answer(chosen, outputs)}")
     return 0
 
 

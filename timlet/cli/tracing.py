@@ -10,8 +10,9 @@ from pathlib import Path
 from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.inspection_text import print_wrapped
-from timlet.cli.output import add_checkpoint, print_json, print_line, read_chosen
+from timlet.cli.output import add_checkpoint, add_force, announce, print_json, print_line, read_chosen
 from timlet.datasets.dataset import SPLITS
+from timlet.datasets.sources import paths_of
 from timlet.dumps.layer_export import FORMS, check_destination, write_layer_files
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
@@ -24,6 +25,7 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(command)
     add_data_options(command)
     command.add_argument("--out", metavar="DIR", required=True, help="the checkpoint to write")
+    add_force(command)
     command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
     command.add_argument("--pick", metavar="NUMBERS", help="the samples, from 0, as in 3,7,10-19 (default: 0-15)")
     command.add_argument("--mode", choices=["inference", "training"], default="inference", help="default: inference")
@@ -39,6 +41,7 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(command)
     command.add_argument("--input", metavar="FILE", required=True, help="planar frames, one byte a value")
     command.add_argument("--output", metavar="FILE", help="write the outputs here, back to back")
+    add_force(command)
     command.add_argument("--reference", metavar="FILE", help="compare the outputs with this file, byte for byte")
     command.add_argument("--count", metavar="N", type=int, help="run this many, starting again at the file's end")
     command.add_argument("--signed", action="store_true", help="the bytes run from -128 to 127")
@@ -50,15 +53,17 @@ def dump(a: Namespace) -> int:
     form = a.files or ("npy" if a.files_out else None)
     out = Path(a.out).expanduser()
     folder = Path(a.files_out or f"{out}-layers").expanduser()
+    source, data = open_stored(a.checkpoint, a.which), data_from(a)
+    announce(source, a.checkpoint)
     if form:
-        check_destination(folder, form)
+        check_destination(folder, form, [source.path, *paths_of(data)], a.force)
         if folder.resolve().is_relative_to(out.resolve()) or out.resolve().is_relative_to(folder.resolve()):
             raise TimletError(f"{folder}: the layer files and the dump each need a folder of their own")
     formats = {"float_format": a.float_format, "int_format": a.int_format}
     pick = None if a.pick is None else _numbers(a.pick)
-    path = tracing.dump(read_chosen(a), data_from(a), out, split=a.split, pick=pick, mode=a.mode, **formats)
+    path = tracing.dump(source, data, out, split=a.split, pick=pick, mode=a.mode, force=a.force, **formats)
     stored = open_stored(path, check=False)
-    files = str(write_layer_files(stored, folder, form, **formats)) if form else None
+    files = str(write_layer_files(stored, folder, form, force=a.force, **formats)) if form else None
     if a.json:
         print_json({"path": str(path), "files": files, **stored.manifest["trace"]})
     else:
@@ -88,7 +93,7 @@ def replay(a: Namespace) -> int:
 
 def frames(a: Namespace) -> int:
     show = None if a.quiet else _print_frame_as_json if a.json else _print_frame
-    options = {"count": a.count, "signed": a.signed, "bgr": a.bgr, "on_frame": show}
+    options = {"count": a.count, "signed": a.signed, "bgr": a.bgr, "on_frame": show, "force": a.force}
     result = frame_loop.frames(read_chosen(a, level=2), a.input, a.output, a.reference, **options)
     if a.json:
         summary = json.dumps(asdict(result))

@@ -70,6 +70,19 @@ def samples_for(known: Encoding, source: Any, options: DataSettings) -> Samples:
     return with_label_columns(x, known, needed=True) if isinstance(x, Table) else x
 
 
+def paths_of(*sources: Any) -> list[str]:
+    """The files and folders that these data sources name. Named sets and arrays have none."""
+    paths: list[str] = []
+    for source in sources:
+        if isinstance(source, Dataset):
+            source = source.settings
+        elif isinstance(source, str | os.PathLike):
+            source = _apart(source, DataSettings())[1]
+        if isinstance(source, DataSettings):
+            paths += source.paths().values()
+    return paths
+
+
 def _unused(options: DataSettings, data: Dataset) -> list[str]:
     """The options that were given, but are for other kinds of data."""
     kinds = {type(split.x) for split in data.splits.values()}

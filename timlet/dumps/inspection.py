@@ -16,9 +16,11 @@ from timlet.dumps.statistics import ArraySummary, Histogram, histogram, listed, 
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
+from timlet.io.outputs import OutputKind, check_output
 from timlet.paths import PathLike
 
 _WORST_SAMPLES = 5
+_ARRAY = OutputKind("an array that it saved")
 
 
 @dataclass(frozen=True)
@@ -77,12 +79,14 @@ def histogram_of(source: Openable, name: str, bins: int = 10) -> Histogram:
     return histogram(array, summarise(array), bins)
 
 
-def save_array(source: Openable, name: str, path: PathLike) -> Path:
+def save_array(source: Openable, name: str, path: PathLike, *, force: bool = False) -> Path:
     """Write one array, or a slice of it, as an .npy file."""
     target = Path(path).expanduser()
     if target.suffix.lower() != ".npy":
         raise TimletError(f"{path}: an array is saved in NumPy's format, so end the name in .npy")
-    values = inspect_array(source, name)[1]
-    with at(path), commit.new_file(target) as aside, aside.open("wb") as file:
+    stored = open_stored(source)
+    real = check_output(path, _ARRAY, [stored.path], force=force)
+    values = inspect_array(stored, name)[1]
+    with at(path), commit.new_file(real) as aside, aside.open("wb") as file:
         np.save(file, values)
     return target

@@ -13,6 +13,7 @@ from timlet.errors import TimletError, at, suggest
 from timlet.io import commit
 from timlet.io.layer_files import TIDL_NAME, file_stems, planar, tidl_info, tidl_name
 from timlet.io.opening import Openable, open_stored
+from timlet.io.outputs import OutputKind, Sources, check_output
 from timlet.io.stored import Stored
 from timlet.io.text import TextWriter
 from timlet.messages import shape_text
@@ -32,18 +33,19 @@ def write_layer_files(
     *,
     float_format: str | None = None,
     int_format: str | None = None,
+    force: bool = False,
 ) -> Path:
     """The input and each layer's output, with all traced samples back to back, and an index.csv that lists them.
 
     In text, the formats apply as they are, so they may round. By default no digit is lost.
     """
-    check_destination(folder, form)
     TextWriter(float_format, int_format)
-    stored, target = open_stored(source), Path(folder).expanduser()
+    stored = open_stored(source)
+    target = check_destination(folder, form, [stored.path], force)
     layers = [INPUT, *(table["name"] for table in stored.manifest["layer"])]
     if any(f"{layer}/feature_map" not in stored.arrays for layer in layers):
         raise TimletError(f"{stored.place}: it holds no trace of the layers; `timlet dump` makes one")
-    with at(folder), commit.new_folder(target.resolve()) as aside:
+    with at(folder), commit.new_folder(target) as aside:
         rows, decs = [_COLUMNS], _fraction_bits(stored)
         for buffer, (layer, stem) in enumerate(file_stems(layers).items()):
             values = stored.arrays[f"{layer}/feature_map"].view()
@@ -56,19 +58,18 @@ def write_layer_files(
             rows.append([name, inert_cell(layer), values.dtype.name, shape_text(values.shape), f"channels {order}"])
         with (aside / _INDEX).open("w", encoding="utf-8", newline="") as index:
             csv.writer(index).writerows(rows)
-    return target
+    return Path(folder).expanduser()
 
 
-def check_destination(folder: PathLike, form: str) -> None:
-    """Only a folder of such files is replaced, and only if nothing has been added to it."""
+def check_destination(folder: PathLike, form: str, sources: Sources, force: bool) -> Path:
     if form not in FORMS:
         raise TimletError(f"there is no form of layer files called {form!r}; {suggest(form, FORMS)}")
-    target = Path(folder).expanduser()
-    with at(folder):
-        if target.resolve() == Path.cwd():
-            raise TimletError("won't replace the current folder with layer files; name a folder inside it")
-        if target.exists() and (others := sorted({path.name for path in target.iterdir()} - set(_listed(target)))):
-            raise TimletError(f"won't replace this folder with layer files, because it holds {others[0]!r}")
+    return check_output(folder, OutputKind("a folder of layer files", _is_own, is_folder=True), sources, force=force)
+
+
+def _is_own(folder: Path) -> bool:
+    """Only if nothing has been added to it."""
+    return {path.name for path in folder.iterdir()} <= set(_listed(folder))
 
 
 def _listed(folder: Path) -> Iterator[str]:

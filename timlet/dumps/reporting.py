@@ -6,10 +6,13 @@ from timlet.errors import TimletError, at
 from timlet.extras import needs_extra
 from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
+from timlet.io.outputs import OutputKind, check_output
 from timlet.paths import PathLike
 
+_REPORT = OutputKind.starting_with("a report", rb"<!doctype html>.*: timlet report</title>")
 
-def report(source: Openable, out: PathLike | None = None) -> Path:
+
+def report(source: Openable, out: PathLike | None = None, *, force: bool = False) -> Path:
     """Write a page that needs no network: by default report.html in a run, or NAME-report.html beside a checkpoint."""
     with needs_extra("report"):
         from timlet.dumps.page.document import render
@@ -26,7 +29,8 @@ def report(source: Openable, out: PathLike | None = None) -> Path:
         raise TimletError("this snapshot has no path, so say where to write its report")
     if target.suffix.lower() not in (".html", ".htm"):
         raise TimletError(f"{target}: a report is an HTML page, so end the name in .html")
+    real = check_output(target, _REPORT, [stored.path], force=force)
     page = render(stored)
-    with at(target), commit.new_file(target) as aside:
+    with at(target), commit.new_file(real) as aside:
         aside.write_text(page, "utf-8")
     return target

@@ -1,7 +1,9 @@
 """Write a checkpoint in a format that other programs read."""
 
+import contextlib
 import io as streams
 import json
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,7 @@ from timlet.extras import needs_extra
 from timlet.interop.building.steps import Array
 from timlet.io import commit
 from timlet.io.copies import copy_checkpoint, export_hdf5
+from timlet.io.outputs import OutputKind, check_output
 from timlet.io.snapshot import checked_level
 from timlet.io.sources import Which
 from timlet.loading import load_trained
@@ -44,12 +47,14 @@ class RuntimeCheck:
 
 @dataclass(frozen=True)
 class Format:
-    write: Callable[[io.Snapshot, Path, int], object]
+    write: Callable[[io.Snapshot, Path, int, bool], object]
     levels: tuple[int, ...]
     suffixes: tuple[str, ...] = ()
 
 
-def export(source: io.Source | Network, path: PathLike, to: str | None = None, level: int = 2) -> Export:
+def export(
+    source: io.Source | Network, path: PathLike, to: str | None = None, level: int = 2, *, force: bool = False
+) -> Export:
     """Write `source` in the format `to`, by default the one that the path's suffix names.
 
     Only level 3 holds samples. It is for the formats that are plain arrays, and never the default.
@@ -61,11 +66,7 @@ def export(source: io.Source | Network, path: PathLike, to: str | None = None, l
     which: Which = "last" if level == 3 else None  # a run's best weights have no level 3
     snapshot = source.snapshot(level) if isinstance(source, Network) else io.read(source, level, which)
     snapshot.require_level(level, f"exporting to {name}")
-    if snapshot.path and target.resolve().is_relative_to(snapshot.path.resolve()):
-        raise TimletError(f"{path}: won't write over or inside the checkpoint that is being exported")
-    with at(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
-    details = FORMATS[name].write(snapshot, target, level)
+    details = FORMATS[name].write(snapshot, target, level, force)
     return Export(target, name, level, None if isinstance(details, Path) else details)
 
 
@@ -80,41 +81,56 @@ def _format_name(to: str | None, path: Path) -> str:
     return spelling
 
 
-def _onnx(snapshot: io.Snapshot, path: Path, level: int) -> RuntimeCheck:
+def _onnx(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> RuntimeCheck:
     with needs_extra("onnx"):
         from timlet.interop.onnx.writing import write_onnx
+    target = check_output(path, _ONNX, [snapshot.path], force=force)
     network = load_trained(snapshot, "exporting")
     with at(path):
-        return RuntimeCheck(write_onnx(network, path))
+        return RuntimeCheck(write_onnx(network, target))
 
 
-def _safetensors(snapshot: io.Snapshot, path: Path, level: int) -> None:
+def _safetensors(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> None:
     import safetensors.numpy
 
     from timlet.interop.weights_alone import MANIFEST_KEY
 
+    target = check_output(path, _SAFETENSORS, [snapshot.path], force=force)
     manifest = json.dumps({table: snapshot.manifest[table] for table in ("network", "layer")})
     with at(path):
-        commit.replace_file(path, safetensors.numpy.save(_arrays(snapshot, level), {MANIFEST_KEY: manifest}))
+        commit.replace_file(target, safetensors.numpy.save(_arrays(snapshot, level), {MANIFEST_KEY: manifest}))
 
 
-def _npz(snapshot: io.Snapshot, path: Path, level: int) -> None:
+def _npz(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> None:
+    target = check_output(path, _NPZ, [snapshot.path], force=force)
     np.savez(content := streams.BytesIO(), allow_pickle=False, **_arrays(snapshot, level))
+    with zipfile.ZipFile(content, "a") as archive:
+        archive.comment = _NPZ_COMMENT
     with at(path):
-        commit.replace_file(path, content.getvalue())
+        commit.replace_file(target, content.getvalue())
 
 
-def _nnom(snapshot: io.Snapshot, path: Path, level: int) -> object:
+def _nnom(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> object:
     from timlet.interop.nnom import export_nnom
 
-    return export_nnom(snapshot, path)
+    return export_nnom(snapshot, path, force=force)
 
 
 def _arrays(snapshot: io.Snapshot, level: int) -> dict[str, Array]:
-    """A run gives its snapshot whole, whatever level was asked for."""
+    """A snapshot may hold more than the level that was asked for."""
     return {name: np.asarray(r.values, order="C") for name, r in snapshot.records.items() if r.level <= level}
 
 
+def _is_own_npz(path: Path) -> bool:
+    with contextlib.suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
+        return archive.comment == _NPZ_COMMENT
+    return False
+
+
+_NPZ_COMMENT = b"written by timlet"
+_NPZ = OutputKind("an npz file that timlet exported", _is_own_npz)
+_ONNX = OutputKind.starting_with("an ONNX file that timlet exported", rb"\x08.\x12\x06timlet")  # version, producer
+_SAFETENSORS = OutputKind.starting_with("a safetensors file that timlet exported", rb'.{8}\{"__metadata__":\{"timlet":')
 FORMATS: dict[str, Format] = {
     "onnx": Format(_onnx, (2,), (".onnx",)),
     "nnom": Format(_nnom, (2,), (".h",)),

@@ -16,7 +16,6 @@ from timlet.io.levels import file_name, read_arrays, write_arrays
 from timlet.io.recipe import read_text
 from timlet.io.snapshot import Manifest, Record, Snapshot
 from timlet.io.text import TextWriter
-from timlet.paths import PathLike
 
 STEP_NAME = re.compile(r"step-([0-9]+)")
 FILE_NAMES = {file_name(level) for level in (1, 2, 3)}
@@ -40,29 +39,14 @@ def is_checkpoint(folder: Path) -> bool:
     return any((folder / name).exists() for name in FILE_NAMES)
 
 
-def write(
-    snapshot: Snapshot,
-    path: PathLike,
-    float_format: str | None = None,
-    int_format: str | None = None,
-    *,
-    text: str | None = None,
-) -> Path:
-    """Write a checkpoint, whole or not at all. It may replace another checkpoint, but nothing else.
-
-    `text` is the `level1.toml` that this very snapshot was read from, to be kept as it is.
-    """
-    writer = TextWriter(float_format, int_format)
-    with at(path):
-        target = Path(path).expanduser().resolve()
-        _check_replaceable(target, snapshot.level)
-        with commit.new_folder(target) as folder:
-            indexes = {}
-            for level in range(2, snapshot.level + 1):
-                records = {name: record for name, record in snapshot.records.items() if record.level == level}
-                indexes[level] = write_arrays(folder / file_name(level), records)
-            commit.write_unsynced(folder / file_name(1), [(text or level1_text(snapshot, indexes, writer)).encode()])
-    return Path(path).expanduser()
+def write_checkpoint(snapshot: Snapshot, path: Path, writer: TextWriter, text: str | None = None) -> None:
+    """Whole or not at all, in the place of whatever is there. `text` is its `level1.toml`, if that is known."""
+    with commit.new_folder(path) as folder:
+        indexes = {}
+        for level in range(2, snapshot.level + 1):
+            records = {name: record for name, record in snapshot.records.items() if record.level == level}
+            indexes[level] = write_arrays(folder / file_name(level), records)
+        commit.write_unsynced(folder / file_name(1), [(text or level1_text(snapshot, indexes, writer)).encode()])
 
 
 def read_checkpoint(folder: Path, up_to: int = 3) -> Snapshot:
@@ -114,21 +98,3 @@ def _open_together(folder: Path, stack: contextlib.ExitStack) -> dict[int, Buffe
                 stack.enter_context(attempt.pop_all())
                 return files
     raise VanishedError("the checkpoint was removed as it was being opened")
-
-
-def _check_replaceable(path: Path, level: int) -> None:
-    if not path.exists():
-        return
-    if path == Path.cwd():
-        raise TimletError("won't replace the current folder with a checkpoint; name a folder inside it")
-    if not path.is_dir():
-        raise TimletError("a file is in the way; a checkpoint is a folder")
-    names = {entry.name for entry in path.iterdir()}
-    if others := sorted(name for name in names if name not in FILE_NAMES or (path / name).is_dir()):
-        raise TimletError(f"won't replace this folder with a checkpoint, because it holds {others[0]!r}")
-    if level < 3 and file_name(3) in names and STEP_NAME.fullmatch(path.name):
-        raise TimletError(f"won't replace a step of a run with level {level}, from which the run can't resume")
-    if names and file_name(1) not in names:
-        raise TimletError(f"won't replace this folder with a checkpoint, because it has no {file_name(1)}")
-    if names == {file_name(1)} and b"[checkpoint]" not in (path / file_name(1)).read_bytes():
-        raise TimletError("won't replace this folder with a checkpoint, because it holds a recipe")

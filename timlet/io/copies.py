@@ -7,42 +7,37 @@ import numpy as np
 import xxhash
 
 from timlet.errors import TimletError, at
-from timlet.io.checkpoint import write
-from timlet.io.hdf5 import is_hdf5, is_timlet_hdf5, level1_of_hdf5, write_hdf5
+from timlet.io.hdf5 import is_hdf5, is_timlet_hdf5, level1_of_hdf5, open_hdf5, write_hdf5
 from timlet.io.level1 import level1_text, manifest_of, parse_level1
 from timlet.io.levels import IndexEntry, file_name
+from timlet.io.opening import read
+from timlet.io.outputs import OutputKind, check_output
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Snapshot, checked_level
-from timlet.io.sources import Source, read
+from timlet.io.sources import Source
+from timlet.io.writing import save
 from timlet.paths import PathLike
 
+_HDF5 = OutputKind("one of timlet's HDF5 files", is_timlet_hdf5, level_of=lambda path: open_hdf5(path).level)
 
-def copy_checkpoint(source: Source, path: PathLike, level: int | None = 2) -> Path:
+
+def copy_checkpoint(source: Source, path: PathLike, level: int | None = 2, force: bool = False) -> Path:
     """Write a folder. At the source's own level, which None means, its files have the original's bytes."""
-    snapshot = _cut(source, level, path)
-    return write(snapshot, path, text=_level1(snapshot))
+    snapshot = _cut(source, level)
+    return save(snapshot, path, sources=[snapshot.path], force=force, text=_level1(snapshot))
 
 
-def export_hdf5(source: Source, path: PathLike, level: int | None = 2) -> Path:
-    """Write one HDF5 file. It may replace another such file, but nothing else."""
-    snapshot, target = _cut(source, level, path), Path(path).expanduser()
-    if target.is_dir() or (target.exists() and target.stat().st_size and not _is_replaceable(target)):
-        raise TimletError(f"{path}: won't replace this, because it is not one of timlet's HDF5 files")
+def export_hdf5(source: Source, path: PathLike, level: int | None = 2, force: bool = False) -> Path:
+    """Write one HDF5 file."""
+    snapshot = _cut(source, level)
+    target = check_output(path, _HDF5, [snapshot.path], level=snapshot.level, force=force)
     with at(path):
-        write_hdf5(snapshot, _level1(snapshot), target.resolve())
-    return target
+        write_hdf5(snapshot, _level1(snapshot), target)
+    return Path(path).expanduser()
 
 
-def _is_replaceable(path: Path) -> bool:
-    with contextlib.suppress(TimletError):
-        return is_timlet_hdf5(path)
-    return False
-
-
-def _cut(source: Source, level: int | None, target: PathLike) -> Snapshot:
+def _cut(source: Source, level: int | None) -> Snapshot:
     snapshot = read(source, 3 if level is None else checked_level(level), "last" if level == 3 else None)
-    if snapshot.path and Path(target).expanduser().resolve() == snapshot.path.resolve():
-        raise TimletError(f"{target}: the copy would replace its own source; give it another name")
     level = snapshot.level if level is None else level
     snapshot.require_level(level, f"a copy at level {level}")
     records = {name: record for name, record in snapshot.records.items() if record.level <= level}

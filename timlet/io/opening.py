@@ -1,20 +1,41 @@
-"""Open whatever a path means without loading its arrays: a folder, an HDF5 file or a run."""
+"""Read whatever a path means, or open it without loading its arrays: a folder, an HDF5 file or a run."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
 from timlet.errors import DamageError, at
-from timlet.io.best import best_name, best_step
-from timlet.io.checkpoint import open_checkpoint
+from timlet.io.best import best_name, best_of, best_step
+from timlet.io.checkpoint import open_checkpoint, read_checkpoint
 from timlet.io.hdf5 import open_hdf5
 from timlet.io.level1 import manifest_of
 from timlet.io.levels import check_index, file_name
-from timlet.io.snapshot import Snapshot
+from timlet.io.snapshot import Snapshot, checked_level
 from timlet.io.sources import Source, Which, choose, is_run, means_best
 from timlet.io.stored import Extent, OpenFile, Stored
 
 Openable: TypeAlias = Source | Stored
+
+
+def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
+    """Read and check a checkpoint, or a run's newest sound one, up to `level`.
+
+    `which="best"` gives the best weights that it kept, as level 2. So does a run that early stopping ended, unless
+    `which="last"`.
+    """
+    if isinstance(source, Snapshot):
+        return best_of(source) if means_best(source, source.manifest, which) else source
+    level = checked_level(level)
+
+    def read_one(path: Path) -> Snapshot:
+        if which == "best" or (which != "last" and is_run(source)):  # only level 3's tables can tell what is meant
+            stored = open_one(path)
+            if means_best(source, stored.manifest, which):
+                return _best_of(stored).snapshot()
+        return open_hdf5(path, level).snapshot() if path.is_file() else read_checkpoint(path, level)
+
+    means_best(source, {}, which)  # refuses an unknown `which`
+    return choose(source, read_one)
 
 
 def open_stored(source: Openable, which: Which = None, *, check: bool = True) -> Stored:

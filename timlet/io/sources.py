@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias, TypeVar
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
-from timlet.io.best import best_of, ended_by_early_stopping
-from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoint, read_checkpoint
-from timlet.io.hdf5 import is_hdf5, open_hdf5
+from timlet.io.best import ended_by_early_stopping
+from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoint
+from timlet.io.hdf5 import is_hdf5
 from timlet.io.levels import file_name
-from timlet.io.snapshot import Manifest, Snapshot, checked_level
+from timlet.io.snapshot import Manifest, Snapshot
 from timlet.messages import say
 from timlet.paths import PathLike
 
@@ -88,24 +88,6 @@ def means_best(source: Source, manifest: Manifest, which: Which) -> bool:
     if which is None and not isinstance(source, Snapshot):
         return ended_by_early_stopping(manifest) and is_run(source)
     return which == "best"
-
-
-def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
-    """Read and check a checkpoint, or a run's newest sound one. A lone checkpoint is read only up to `level`.
-
-    `which="best"` gives the best weights that it kept, as level 2. So does a run that early stopping ended, unless
-    `which="last"`.
-    """
-    if isinstance(source, Snapshot):
-        snapshot = source
-    else:
-        up_to = 3 if which == "best" or is_run(source) else checked_level(level)
-        snapshot = choose(source, lambda path: _read_one(path, up_to))
-    return best_of(snapshot) if means_best(source, snapshot.manifest, which) else snapshot
-
-
-def _read_one(path: Path, up_to: int) -> Snapshot:
-    return open_hdf5(path, up_to).snapshot() if path.is_file() else read_checkpoint(path, up_to)
 
 
 def _newest_sound(run: PathLike, open_one: Callable[[Path], T]) -> T:

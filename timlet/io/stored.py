@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from io import FileIO
 from math import prod
@@ -138,8 +138,10 @@ class Stored:
             array.check()
         return self
 
-    def snapshot(self) -> Snapshot:
-        records = {name: Record(a.read(padded=True), a.level, a.axes) for name, a in self.arrays.items()}
+    def snapshot(self, is_wanted: Callable[[StoredArray], bool] = lambda _: True) -> Snapshot:
+        records = {
+            name: Record(a.read(padded=True), a.level, a.axes) for name, a in self.arrays.items() if is_wanted(a)
+        }
         return Snapshot(self.level, self.manifest, records, self.path, self.best_step)
 
     def _add(

@@ -40,6 +40,22 @@ class NetworkSettings(Settings):
         return self.scaling if isinstance(self.scaling, Scaling) else Scaling()
 
 
+def check_fit(settings: NetworkSettings, nodes: Sequence[Node]) -> None:
+    """Refuse scalings and class names that don't fit the layers."""
+    channels, outputs = settings.input_shape[-1], nodes[-1].spec.output[-1]
+    settings.applied_scaling.check_fits(channels)
+    if settings.classes is not None and len(settings.classes) != outputs:
+        raise TimletError(
+            f"classes has {len(settings.classes)} names, but the network has {outputs} outputs; "
+            "leave it out to take them from the data"
+        )
+    if isinstance(settings.target_scaling, Scaling):
+        labels = getattr(nodes[-1].layer, "labels", None)
+        if labels not in ("numbers", "none"):
+            raise TimletError("target_scaling is only for a network that ends in mean_squared_error")
+        settings.target_scaling.check_fits(channels if labels == "none" else outputs, "target_scaling", "target")
+
+
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:
     return {"network": settings.table(), "layer": [node.table() for node in nodes]}
 

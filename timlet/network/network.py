@@ -20,7 +20,7 @@ from timlet.network.evaluation import Evaluation, tally_for
 from timlet.network.graph import INPUT, Node, connect
 from timlet.network.label_codec import LabelCodec
 from timlet.network.labels import checked_labels
-from timlet.network.manifest import NetworkSettings, ScalingRule, describe, parse
+from timlet.network.manifest import NetworkSettings, ScalingRule, check_fit, describe, parse
 from timlet.network.parameters import Storage, level2_of
 from timlet.network.scaling import Scaling
 from timlet.network.summary import Summary, summarise
@@ -125,9 +125,10 @@ class Network:
         *,
         float_format: str | None = None,
         int_format: str | None = None,
+        force: bool = False,
     ) -> Path:
         """Write a checkpoint of level 1 or 2. The formats are C's, such as "%.4f", and never cost a value."""
-        ranks.by_lead(lambda: io.write(self.live_snapshot(level), path, float_format, int_format))
+        ranks.by_lead(lambda: io.save(self.live_snapshot(level), path, float_format, int_format, force=force))
         return Path(path).expanduser()
 
     def snapshot(self, level: int = 2) -> io.Snapshot:
@@ -167,14 +168,9 @@ class Network:
 
     def adopt(self, settings: NetworkSettings) -> None:
         """Take on the scaling and the class names that were learned from the data."""
+        check_fit(settings, self.nodes)
         scaling = settings.applied_scaling
-        scaling.check_fits(settings.input_shape[-1])
         if settings.classes is not None:
-            if len(settings.classes) != self.output_shape[-1]:
-                raise TimletError(
-                    f"classes has {len(settings.classes)} names, but the network has {self.output_shape[-1]} outputs; "
-                    "leave it out to take them from the data"
-                )
             settings = replace(settings, classes=tuple(map(str, settings.classes)))
         self._adopt_target_scaling(settings, scaling)
         self.storage.scaling[0], self.storage.scaling[1] = scaling.mean, scaling.std
@@ -183,13 +179,10 @@ class Network:
     def _adopt_target_scaling(self, settings: NetworkSettings, input_scaling: Scaling) -> None:
         labels = getattr(self.nodes[-1].layer, "labels", None)
         if labels not in ("numbers", "none"):
-            if settings.target_scaling not in (None, "none"):
-                raise TimletError("target_scaling is only for a network that ends in mean_squared_error")
             return
         scaling = settings.target_scaling or (input_scaling if labels == "none" else "none")
         scaling = Scaling() if scaling == "none" else scaling
         shape = settings.input_shape if labels == "none" else self.output_shape
-        scaling.check_fits(shape[-1], "target_scaling", "target")
         mean, std = self.storage.target_scaling.reshape(2, *shape)
         mean[...], std[...] = scaling.mean, scaling.std
 

@@ -8,7 +8,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from timlet import io
 from timlet.datasets import Augment, Data
+from timlet.datasets.sources import paths_of
 from timlet.errors import DivergedError, TimletError
+from timlet.io.outputs import check_output
+from timlet.io.snapshot import checked_level
+from timlet.io.writing import CHECKPOINT
 from timlet.messages import say
 from timlet.network import Network
 from timlet.paths import PathLike
@@ -66,6 +70,7 @@ class Trainer:
         self.run_dir, self.save_every, self.keep_last = run_dir, save_every, keep_last
         self._loaded: Loaded | None = None
         self._planned_epochs, self._has_stepped = settings.epochs, False
+        self._data_paths: list[Path] = []
         self.transfer: Transfer | None = None
         if start_from is not None:
             self.transfer = load_parameters(network, start_from, self._state.frozen)
@@ -153,6 +158,7 @@ class Trainer:
         """
         with self._state.team.together():
             feed = self._feed(data, y, validation)
+            self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
             if epochs is None:
                 raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
@@ -199,9 +205,16 @@ class Trainer:
         *,
         float_format: str | None = None,
         int_format: str | None = None,
+        force: bool = False,
     ) -> Path:
         """Write a checkpoint. Level 3 traces one batch, so it holds real samples; level 2 is the one to share."""
-        self._state.team.by_lead(lambda: io.write(self._state.live_snapshot(level), path, float_format, int_format))
+        state, sources = self._state, [self.run_dir, *self._data_paths]
+
+        def check_and_write() -> None:
+            check_output(path, CHECKPOINT, sources, level=checked_level(level), force=force)  # before the trace
+            io.save(state.live_snapshot(level), path, float_format, int_format, force=force)
+
+        state.team.by_lead(check_and_write)
         return Path(path).expanduser()
 
     def snapshot(self, level: int = 3) -> io.Snapshot:

@@ -8,11 +8,14 @@ from timlet.interop.nnom.arena import block_sizes
 from timlet.interop.nnom.header import header_text
 from timlet.interop.nnom.translating import translate
 from timlet.io import commit
+from timlet.io.outputs import OutputKind, check_output
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.layers.integer.packed import Packed
-from timlet.loading import load_trained
+from timlet.loading import load_with_path
 from timlet.network import Network
 from timlet.paths import PathLike
+
+_HEADER = OutputKind.starting_with("a header that timlet exported", rb"/\*[^\n]* written by timlet ")
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,18 @@ class NnomExport:
         )
 
 
-def export_nnom(source: io.Source | Network, out: PathLike) -> NnomExport:
+def export_nnom(source: io.Source | Network, out: PathLike, *, force: bool = False) -> NnomExport:
     """Write an int8 network as a C header: `out` itself if that ends in .h, or else `weights.h` in that folder."""
-    network, path = load_trained(source, "exporting"), Path(out).expanduser()
+    network, checkpoint = load_with_path(source, "exporting")
     _check_is_int8(network)
+    path = Path(out).expanduser()
+    path = path if path.suffix.lower() == ".h" else path / "weights.h"
+    target = check_output(path, _HEADER, [checkpoint], force=force)
     model = translate(network)
     blocks = block_sizes(model.layers)
     text = header_text(network, model, len(blocks))
-    path = path if path.suffix.lower() == ".h" else path / "weights.h"
     with at(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        commit.replace_file(path, text.encode())
+        commit.replace_file(target, text.encode())
     buffers = prod(network.input_shape) + prod(model.layers[-1].shape)
     return NnomExport(str(path), model.flash_bytes, sum(blocks) + buffers, sum(blocks))
 

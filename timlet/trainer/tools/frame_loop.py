@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from timlet import io
 from timlet.errors import TimletError, at
 from timlet.io import commit
-from timlet.io.checkpoint import is_checkpoint
 from timlet.io.frames import FrameFile, Mismatch, compare_frame
-from timlet.io.hdf5 import is_hdf5
-from timlet.loading import load_trained
+from timlet.io.outputs import OutputKind, Sources, check_output
+from timlet.loading import load_with_path
 from timlet.network import Network
 from timlet.paths import PathLike
 from timlet.settings import Count, checked
+
+_OUTPUTS = OutputKind("an earlier file of outputs")
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,10 @@ def frames(
     signed: bool = False,
     bgr: bool = False,
     on_frame: Callable[[Frame], object] | None = None,
+    force: bool = False,
 ) -> FramesResult:
     """Run `count` frames, by default each of the file's once. Outputs are float32, or an int8 network's integers."""
-    network = load_trained(source, "running frames")
+    network, checkpoint = load_with_path(source, "running frames")
     file = FrameFile(Path(input).expanduser(), network.input_shape, signed, bgr)
     in_file = len(file)
     total = checked("count", count, Count | None) or in_file
@@ -77,9 +79,8 @@ def frames(
     differing, first = 0, None
     with contextlib.ExitStack() as files:
         expected = None if reference is None else files.enter_context(_opened(Path(reference).expanduser()))
-        written = (
-            None if output is None else files.enter_context(_created(Path(output).expanduser(), [input, reference]))
-        )
+        sources = [checkpoint, input, reference]
+        written = None if output is None else files.enter_context(_created(output, sources, force))
         example = compute(np.zeros((1, *network.input_shape), np.float32))  # so frame 0 compiles nothing
         frame_bytes = example.nbytes
         known_bytes = os.fstat(expected.fileno()).st_size if expected else 0
@@ -123,16 +124,10 @@ def _opened(path: Path) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def _created(path: Path, read: list[PathLike | None]) -> Iterator[BinaryIO]:
-    with at(path):
-        if path.exists() and any(other and path.samefile(Path(other).expanduser()) for other in read):
-            raise TimletError("the outputs would replace a file that is being read; name another")
-        if path.exists() and not path.is_file():
-            raise TimletError("the outputs go to a plain file, and this is not one")
-        if is_hdf5(path) or (path.name.startswith("level") and is_checkpoint(path.parent)):
-            raise TimletError("the outputs would replace a saved network; name another file")
+def _created(path: PathLike, sources: Sources, force: bool) -> Iterator[BinaryIO]:
+    target = check_output(path, _OUTPUTS, sources, force=force)
     try:
-        with commit.new_file(path) as aside, aside.open("wb") as file:
+        with commit.new_file(target) as aside, aside.open("wb") as file:
             yield file
     except BrokenPipeError:  # of whoever prints the frames
         raise

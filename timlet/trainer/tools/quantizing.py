@@ -9,7 +9,7 @@ import numpy as np
 
 from timlet import io, randomness
 from timlet.datasets import Data, Dataset, DataSettings
-from timlet.datasets.sources import load_for
+from timlet.datasets.sources import load_for, paths_of
 from timlet.deploy import freeze, pack, simulate
 from timlet.deploy.freezing import is_simulated
 from timlet.deploy.packing import is_binary
@@ -17,8 +17,11 @@ from timlet.deploy.simulation import LayerLoss
 from timlet.encoding import Encoding
 from timlet.errors import TimletError
 from timlet.inputs import Inputs, inputs_for
+from timlet.io.outputs import check_output
+from timlet.io.snapshot import Manifest
+from timlet.io.writing import checkpoint_kind
 from timlet.layers import CostLayer
-from timlet.loading import load_trained
+from timlet.loading import load_with_path
 from timlet.network import Network
 from timlet.paths import PathLike
 from timlet.settings import Count, checked
@@ -58,17 +61,20 @@ def quantize(
     run_dir: PathLike | None = None,
     learning_rate: float | None = None,
     progress: bool = True,
+    force: bool = False,
 ) -> Quantized:
     """An int8 network, calibrated on `samples` of the training data, and scored on the test data if there is any.
 
     With `epochs`, it is first fine-tuned in its own arithmetic, in the run `run_dir`; the same call again resumes that.
     A binary network is packed instead, and a fine-tuning run only frozen. Neither of those needs data.
     """
-    snapshot = source if isinstance(source, Network) else io.read(source, level=2)
-    before = load_trained(snapshot, "quantising")
-    _check_request(before, None if isinstance(snapshot, Network) else snapshot.path, out, epochs)
+    before, checkpoint = load_with_path(source, "quantising")
+    _check_request(before, epochs)
     if epochs is None and (run_dir is not None or learning_rate is not None):
         raise TimletError("a run and a learning rate are only for fine-tuning, so say for how many epochs: --epochs")
+    if out is not None:
+        kind_of_output = checkpoint_kind("a quantised checkpoint", _is_quantised)
+        check_output(out, kind_of_output, [checkpoint, run_dir, *paths_of(data)], level=2, force=force)
     encoding = before.settings.encoding or Encoding()
     dataset = data if data is None or isinstance(data, Dataset) else load_for(encoding, data, DataSettings())
     details: dict[str, Any] = {}
@@ -91,19 +97,21 @@ def quantize(
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
         details["calibration_samples"] = len(x)
     scores = None if dataset is None else score_both(before, after, dataset)
-    kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out)
+    kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out, force=force)
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
 
 
-def _check_request(network: Network, path: Path | None, out: PathLike | None, epochs: int | None) -> None:
+def _check_request(network: Network, epochs: int | None) -> None:
     if not all(node.layer.trainable for node in network.nodes):
         raise TimletError("this network is quantised already")
-    if path and out is not None and Path(out).expanduser().resolve().is_relative_to(path.resolve()):
-        raise TimletError(f"{out}: won't write over or inside the checkpoint that is being quantised")
     if epochs is not None and (is_binary(network) or is_simulated(network)):
         raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
     if epochs is not None and not isinstance(network.nodes[-1].layer, CostLayer):
         raise TimletError("fine-tuning needs a cost layer at the end; `timlet import` adds one with --cost")
+
+
+def _is_quantised(manifest: Manifest) -> bool:
+    return any(layer["type"].startswith(("int8_", "packed_")) for layer in manifest.get("layer", ()))
 
 
 def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:

@@ -1,7 +1,9 @@
 """Run a checkpoint on files: the commands `eval` and `predict`."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,9 @@ from timlet.layers import Softmax, SoftmaxCost
 from timlet.layers.base import CostLayer
 from timlet.loading import load_trained
 from timlet.network import Evaluation, Network
+from timlet.rows import Samples
+
+_OUTPUTS_IN_PIECE, _INPUTS_IN_PIECE = 1 << 17, 1 << 22  # values
 
 
 @dataclass(frozen=True)
@@ -71,15 +76,29 @@ class Prediction:
 def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
     """Run on tables, images, folders of them, arrays or single samples. The options are the keys of [data]."""
     network, settings = load_trained(source, "predicting"), DataSettings.from_table(options)
-    predictions = []
-    for given in inputs:
-        name = os.fspath(given) if isinstance(given, str | os.PathLike) else "samples"
-        split = Split(samples_for(network.settings.encoding or Encoding(), given, settings))
-        encoder = Encoder(network, network.settings, Dataset(split, source=name, settings=settings))
-        outputs = network.predict(encoder.samples("train", split, may_be_single=True))
-        files = list(split.x.paths) if isinstance(split.x, ImageFiles) else None
-        predictions.append(Prediction(name, _classes_of(network, outputs), outputs, network.classes, files))
-    return predictions
+    return [_prediction(network, *_prepared(network, given, settings)) for given in inputs]
+
+
+def predict_in_pieces(network: Network, given: Any, settings: DataSettings) -> Iterator[tuple[int, Prediction]]:
+    """One input's prediction a few samples at a time, each piece with the number of its first sample."""
+    name, x, files = _prepared(network, given, settings)
+    step = max(1, min(_OUTPUTS_IN_PIECE // prod(network.output_shape), _INPUTS_IN_PIECE // prod(network.input_shape)))
+    for start in range(0, max(1, len(x)), step):
+        yield start, _prediction(network, name, x[start : start + step], files and files[start : start + step])
+
+
+def _prepared(network: Network, given: Any, settings: DataSettings) -> tuple[str, Samples, list[str] | None]:
+    """An input's name, its samples as the network takes them, and their files if they are images."""
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else "samples"
+    split = Split(samples_for(network.settings.encoding or Encoding(), given, settings))
+    encoder = Encoder(network, network.settings, Dataset(split, source=name, settings=settings))
+    files = list(split.x.paths) if isinstance(split.x, ImageFiles) else None
+    return name, encoder.samples("train", split, may_be_single=True), files
+
+
+def _prediction(network: Network, name: str, x: Samples, files: list[str] | None) -> Prediction:
+    outputs = network.predict(x)
+    return Prediction(name, _classes_of(network, outputs), outputs, network.classes, files)
 
 
 def _classes_of(network: Network, outputs: NDArray[np.float32]) -> NDArray[Any] | None:

@@ -1,6 +1,5 @@
 """Trace chosen samples through a checkpoint's network: the command `dump`."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -10,14 +9,14 @@ from numpy.typing import NDArray
 
 from timlet import io
 from timlet.datasets import Data
+from timlet.datasets.sources import paths_of
 from timlet.dumps.order import phase_of
-from timlet.errors import TimletError, at
+from timlet.errors import TimletError
 from timlet.inputs import inputs_for
-from timlet.io.checkpoint import STEP_NAME, is_checkpoint
 from timlet.io.level1 import manifest_of
-from timlet.io.opening import open_one
-from timlet.io.sources import is_run
-from timlet.io.stored import Stored
+from timlet.io.opening import Openable, open_stored
+from timlet.io.outputs import check_output
+from timlet.io.writing import DUMP
 from timlet.layers.base import CostLayer
 from timlet.loading import load_trained
 from timlet.messages import counted
@@ -31,7 +30,7 @@ _DEFAULT_SAMPLES = 16
 
 
 def dump(
-    source: io.Source | Network,
+    source: Openable | Network,
     data: Data,
     out: PathLike,
     *,
@@ -40,14 +39,15 @@ def dump(
     mode: Mode = "inference",
     float_format: str | None = None,
     int_format: str | None = None,
+    force: bool = False,
 ) -> Path:
     """Write a level-3 checkpoint that traces the samples with these numbers, from 0; by default the first 16.
 
     It has costs and gradients where the data has labels.
     """
-    snapshot = source.live_snapshot(2) if isinstance(source, Network) else io.read(source)
-    with at(out):
-        _check_destination(Path(out).expanduser().resolve(), snapshot.path)
+    stored = open_stored(source.live_snapshot(2) if isinstance(source, Network) else source)
+    check_output(out, DUMP, [stored.path, *paths_of(data)], level=3, force=force)
+    snapshot = stored.snapshot(lambda array: array.level == 2 or phase_of(array) == "state")  # not the old trace
     network = load_trained(source if isinstance(source, Network) else snapshot, "tracing")
     found = inputs_for(network, data, split, labels="optional")
     positions = _positions(pick, len(found.x), found.description)
@@ -59,9 +59,8 @@ def dump(
     records |= traced(network, x, y, manifest)
     if y is not None and "state" in snapshot.manifest:  # then the dump resumes as its source does
         manifest["state"] = snapshot.manifest["state"]
-        kept = (name for name, array in Stored.of(snapshot).arrays.items() if phase_of(array) == "state")
-        records |= {name: snapshot.records[name] for name in kept}
-    return io.write(io.Snapshot(3, manifest, records), out, float_format, int_format)
+        records |= {name: record for name, record in snapshot.records.items() if record.level == 3}
+    return io.save(io.Snapshot(3, manifest, records), out, float_format, int_format, force=force)
 
 
 def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: dict[str, Any]) -> dict[str, io.Record]:
@@ -88,21 +87,6 @@ def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: 
     if not (scored and trainable):
         unset |= {name for name in records if name.endswith(("/gradient", "_gradient"))}
     return {name: record for name, record in records.items() if name not in unset}
-
-
-def _check_destination(out: Path, source: Path | None) -> None:
-    if source and out == source.resolve():
-        raise TimletError("the dump would replace its own source; give it another name")
-    if STEP_NAME.fullmatch(out.name) and is_run(out.parent):
-        raise TimletError("the run would take the dump for one of its checkpoints; give it another name")
-    if is_checkpoint(out) and not _is_dump(out):
-        raise TimletError("won't replace this checkpoint, because `dump` didn't write it; give the dump another name")
-
-
-def _is_dump(checkpoint: Path) -> bool:
-    with contextlib.suppress(TimletError):
-        return "mode" in open_one(checkpoint).manifest.get("trace", {})
-    return False
 
 
 def _frozen(network: Network, manifest: dict[str, Any]) -> Sequence[str]:

@@ -1,0 +1,169 @@
+"""The one rule for what an output may replace.
+
+An output replaces only an earlier one of its own kind, and never one of a higher level. `force` overrides that. Nothing
+overrides it for a source: what is being read, a run's own files, or the data that a run's log names.
+"""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeAlias
+
+from timlet.errors import TimletError, at
+from timlet.io.checkpoint import FILE_NAMES, STEP_NAME, is_checkpoint
+from timlet.io.sources import RUN_LOG
+from timlet.paths import PathLike
+
+Sources: TypeAlias = Iterable[PathLike | None]
+
+# With a level's file, a run would pass for a checkpoint.
+_RUN_NAMES = {RUN_LOG, "metrics.csv", "failed-step", "tensorboard", *FILE_NAMES}
+_HEAD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class OutputKind:
+    """What a writer makes, such as "a report".
+
+    `is_own` tells whether the file or folder at a path is an earlier one. It is None where that can't be told.
+    `level_of` gives an earlier one's level, for the kinds that are checkpoints.
+    """
+
+    name: str
+    is_own: Callable[[Path], bool] | None = None
+    is_folder: bool = False
+    level_of: Callable[[Path], int] | None = None
+
+    @classmethod
+    def starting_with(cls, name: str, pattern: bytes) -> Self:
+        """A kind of file whose first bytes match a regular expression."""
+
+        def is_own(path: Path) -> bool:
+            with path.open("rb") as file:
+                return re.match(pattern, file.read(_HEAD_BYTES), re.DOTALL) is not None
+
+        return cls(name, is_own)
+
+
+def check_output(path: PathLike, kind: OutputKind, sources: Sources, *, level: int = 0, force: bool = False) -> Path:
+    """Refuse an output that breaks the rule, or else give the path to write, with links followed.
+
+    `sources` are the files and folders that are read, and the runs that are involved. Call it before the long work.
+    """
+    with at(path):
+        given = Path(path).expanduser().absolute()
+        named, target = _real(given.parent) / given.name, _real(given)
+        if not target.exists() and named.is_symlink() and not kind.is_folder:
+            target = named  # a stranger's run could aim the link anywhere, so the file takes the link's place
+        read = [_real(Path(source).expanduser()) for source in sources if source is not None]
+        for place in (named, target):
+            _check_is_no_part_of_a_run(place)
+        _check_is_no_source(target, kind, read)
+        check_kind(target, kind, level=level, force=force)
+        _check_is_writable(target.parent)
+    return target
+
+
+def check_kind(target: Path, kind: OutputKind, *, level: int = 0, force: bool = False) -> None:
+    """The part of the rule that `force` overrides. It is all that holds for a run as it writes its own files."""
+    if not target.exists():
+        return
+    if target.is_dir():
+        _check_folder_may_go(target, kind)
+    elif not target.is_file():
+        raise TimletError(f"this is no plain file or folder, so {kind.name} can't take its place")
+    if force or _is_empty(target):
+        return
+    cure = "Give another name, or --force to replace it" + (", with all that it holds" if target.is_dir() else "")
+    if kind.is_own is None:
+        raise TimletError(f"it exists, and timlet can't tell whether it is {kind.name}. {cure}")
+    if not _is_own(target, kind):
+        raise TimletError(f"it exists, and is not {kind.name}. {cure}")
+    if kind.level_of and (earlier := kind.level_of(target)) > level:
+        raise TimletError(f"won't replace a checkpoint of level {earlier} with one of level {level}. {cure}")
+
+
+def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
+    """No output holds a folder, so even by force no tree is deleted."""
+    if not kind.is_folder:
+        raise TimletError(f"a folder is in the way; {kind.name} is a file")
+    if folder.samefile(Path.cwd()):
+        raise TimletError(f"won't replace the current folder with {kind.name}; name a folder inside it")
+    if (folder / RUN_LOG).exists():
+        raise TimletError(f"won't replace a run with {kind.name}; give another name")
+    if inner := sorted(entry.name for entry in folder.iterdir() if entry.is_dir()):
+        raise TimletError(f"won't replace this folder with {kind.name}, because it holds the folder {inner[0]!r}")
+
+
+def _check_is_no_part_of_a_run(path: Path) -> None:
+    for part in (path, *path.parents):
+        if _is_run_name(part.name) and (part.parent / RUN_LOG).exists():
+            raise TimletError(f"the run {part.parent} keeps {part.name} for itself; give another name")
+
+
+def _check_is_no_source(target: Path, kind: OutputKind, read: list[Path]) -> None:
+    runs = {folder for path in (*read, target.parent) for folder in (path, path.parent) if (folder / RUN_LOG).exists()}
+    sources = {path: "which is being read" for path in read if path not in runs}
+    for run in runs:
+        sources |= {_real(path): "which belongs to a run" for path in run.iterdir() if _is_run_name(path.name)}
+        sources |= {_real(path): f"which is data of the run {run}" for path in _recorded_data(run)}
+    # An earlier output may lie among the data, as predictions do beside their images.
+    is_at_risk = target.exists() and not _is_own(target, kind)
+    for source, why in sources.items():
+        is_inside = target.is_relative_to(source) and source.is_dir()
+        if _would_replace(target, source) or (is_inside and (is_at_risk or is_checkpoint(source))):
+            raise TimletError(f"won't write over or inside {source}, {why}; give another name")
+        if is_at_risk and any(_would_replace(target, _real(link)) for link in _links_in(source)):
+            raise TimletError(f"won't write over what is linked from {source}, {why}; give another name")
+
+
+def _check_is_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not nearest.is_dir():
+        raise TimletError(f"the file {nearest} is in the way of its folder")
+    if not os.access(nearest, os.W_OK):
+        raise TimletError(f"the folder {nearest} can't be written to")
+
+
+def _recorded_data(run: Path) -> Iterator[Path]:
+    """All that the run was ever started with. The log gives files by absolute path, and named sets by name."""
+    if not (run / RUN_LOG).is_file():
+        return
+    with (run / RUN_LOG).open("rb") as log:
+        for line in (line for line in log if b'"data"' in line):
+            with contextlib.suppress(ValueError, RecursionError, AttributeError):  # a line may be torn
+                entry = json.loads(line)
+                for path in (entry.get("data"), *entry.get("data_paths", {}).values()):
+                    if isinstance(path, str) and Path(path).is_absolute() and os.path.exists(path):  # noqa: PTH110
+                        yield Path(path)
+
+
+def _would_replace(target: Path, source: Path) -> bool:
+    return source.is_relative_to(target) or (target.exists() and source.exists() and target.samefile(source))
+
+
+def _links_in(source: Path) -> Iterator[Path]:
+    return (path for path in source.rglob("*") if path.is_symlink())
+
+
+def _is_own(path: Path, kind: OutputKind) -> bool:
+    has_form = path.is_dir() if kind.is_folder else path.is_file()
+    with contextlib.suppress(TimletError):
+        return has_form and kind.is_own is not None and kind.is_own(path)
+    return False
+
+
+def _is_empty(path: Path) -> bool:
+    return not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
+
+
+def _is_run_name(name: str) -> bool:
+    return name in _RUN_NAMES or STEP_NAME.fullmatch(name) is not None
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # unlike `resolve`, it bears a loop of links
