@@ -183,7 +183,7 @@ def test_predictions_as_csv(command, frame):
     outputs = timlet.predict("saved", "t.csv")[0].outputs
     assert np.array_equal(np.array([row[3:] for row in rows], np.float32), outputs)
     assert [row[:3] for row in rows] == [["t.csv", str(n), header[3 + c]] for n, c in enumerate(outputs.argmax(1))]
-    assert "left alone" in command("predict saved t.csv --out t.csv", 2).err
+    assert "t.csv, which is being read" in command("predict saved t.csv --out t.csv", 2).err
 
 
 def test_nothing_is_learned_for_a_network_that_was_not_trained_on_a_table():

@@ -137,6 +137,6 @@ def test_a_copy_replaces_neither_its_source_nor_another_tools_file(dump):
     before = files_of(".")
     with pytest.raises(TimletError, match="not one of timlet's HDF5 files"):
         export_hdf5(dump, "keras.h5")
-    with pytest.raises(TimletError, match="would replace its own source"):
+    with pytest.raises(TimletError, match="dump, which is being read"):
         copy_checkpoint(dump, "./dump")
     assert files_of(".") == before

@@ -85,6 +85,8 @@ def test_a_run_means_its_newest_sound_checkpoint(digits, capsys):
     flip_bit(newest("run") / "level3.bin")
     assert timlet.io.read("run").manifest["state"]["step"] == 13
     assert "Skipped a damaged checkpoint: run/step-00000026/level3.bin" in capsys.readouterr().err
+    assert timlet.io.read("run", level=2).path == newest("run")  # its weights are sound
+    flip_bit(newest("run") / "level2.bin")
     Path("run/step-00000013/level1.toml").write_text("")
     with pytest.raises(DamageError, match="none of the run's checkpoints is sound"):
         timlet.load("run")
@@ -96,7 +98,7 @@ def test_saving_leaves_the_current_folder_in_place():
 
 
 def test_saving_replaces_a_checkpoint_whole(dump):
-    small_network(seed=1).save(dump)
+    small_network(seed=1).save(dump, force=True)
     assert sorted(files_of(".")) == ["dump/level1.toml", "dump/level2.bin"]
     assert timlet.load(dump).settings.seed == 1
 

@@ -1,6 +1,7 @@
 """Copy a checkpoint at some level, to a folder or to an HDF5 file. No layer's code is needed."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,7 @@ def _level1(snapshot: Snapshot) -> str:
                 original = level1_of_hdf5(path)
             else:
                 with (path / file_name(1)).open(encoding="utf-8", newline="") as file:
-                    original = file.read(MAX_CHARACTERS + 1)
+                    original = file.read(min(os.fstat(file.fileno()).st_size, MAX_CHARACTERS + 1))
             if parse_level1(original.removeprefix("\ufeff"))[1].checkpoint == parse_level1(text)[1].checkpoint:
                 return original
     return text

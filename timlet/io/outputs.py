@@ -16,6 +16,7 @@ from typing import Self, TypeAlias
 from timlet.errors import TimletError, at
 from timlet.io.checkpoint import FILE_NAMES, STEP_NAME, is_checkpoint
 from timlet.io.sources import RUN_LOG
+from timlet.messages import abridged
 from timlet.paths import PathLike
 
 Sources: TypeAlias = Iterable[PathLike | None]
@@ -23,6 +24,7 @@ Sources: TypeAlias = Iterable[PathLike | None]
 # With a level's file, a run would pass for a checkpoint.
 _RUN_NAMES = {RUN_LOG, "metrics.csv", "failed-step", "tensorboard", *FILE_NAMES}
 _HEAD_BYTES = 1 << 16
+_NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ def check_kind(target: Path, kind: OutputKind, *, level: int = 0, force: bool = 
         raise TimletError(f"this is no plain file or folder, so {kind.name} can't take its place")
     if force or _is_empty(target):
         return
-    cure = "Give another name, or --force to replace it" + (", with all that it holds" if target.is_dir() else "")
+    cure = "Give another name, or --force to replace it"
+    if target.is_dir():
+        cure += f" and delete {abridged(sorted(entry.name for entry in target.iterdir()), _NAMES_SHOWN)}"
     if kind.is_own is None:
         raise TimletError(f"it exists, and timlet can't tell whether it is {kind.name}. {cure}")
     if not _is_own(target, kind):
@@ -91,7 +95,7 @@ def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
     """No output holds a folder, so even by force no tree is deleted."""
     if not kind.is_folder:
         raise TimletError(f"a folder is in the way; {kind.name} is a file")
-    if folder.samefile(Path.cwd()):
+    if folder.samefile(os.curdir):
         raise TimletError(f"won't replace the current folder with {kind.name}; name a folder inside it")
     if (folder / RUN_LOG).exists():
         raise TimletError(f"won't replace a run with {kind.name}; give another name")
@@ -102,7 +106,7 @@ def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
 def _check_is_no_part_of_a_run(path: Path) -> None:
     for part in (path, *path.parents):
         if _is_run_name(part.name) and (part.parent / RUN_LOG).exists():
-            raise TimletError(f"the run {part.parent} keeps {part.name} for itself; give another name")
+            raise TimletError(f"the run {_short(part.parent)} keeps {part.name} for itself; give another name")
 
 
 def _check_is_no_source(target: Path, kind: OutputKind, read: list[Path]) -> None:
@@ -110,23 +114,23 @@ def _check_is_no_source(target: Path, kind: OutputKind, read: list[Path]) -> Non
     sources = {path: "which is being read" for path in read if path not in runs}
     for run in runs:
         sources |= {_real(path): "which belongs to a run" for path in run.iterdir() if _is_run_name(path.name)}
-        sources |= {_real(path): f"which is data of the run {run}" for path in _recorded_data(run)}
+        sources |= {_real(path): f"which is data of the run {_short(run)}" for path in _recorded_data(run)}
     # An earlier output may lie among the data, as predictions do beside their images.
     is_at_risk = target.exists() and not _is_own(target, kind)
     for source, why in sources.items():
         is_inside = target.is_relative_to(source) and source.is_dir()
         if _would_replace(target, source) or (is_inside and (is_at_risk or is_checkpoint(source))):
-            raise TimletError(f"won't write over or inside {source}, {why}; give another name")
+            raise TimletError(f"won't write over or inside {_short(source)}, {why}; give another name")
         if is_at_risk and any(_would_replace(target, _real(link)) for link in _links_in(source)):
-            raise TimletError(f"won't write over what is linked from {source}, {why}; give another name")
+            raise TimletError(f"won't write over what is linked from {_short(source)}, {why}; give another name")
 
 
 def _check_is_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
-        raise TimletError(f"the file {nearest} is in the way of its folder")
+        raise TimletError(f"the file {_short(nearest)} is in the way of its folder")
     if not os.access(nearest, os.W_OK):
-        raise TimletError(f"the folder {nearest} can't be written to")
+        raise TimletError(f"the folder {_short(nearest)} can't be written to")
 
 
 def _recorded_data(run: Path) -> Iterator[Path]:
@@ -167,3 +171,7 @@ def _is_run_name(name: str) -> bool:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # unlike `resolve`, it bears a loop of links
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path

@@ -254,7 +254,7 @@ def test_a_misnamed_step_condemns_no_other(whole):
 
 
 def test_a_runs_step_is_not_replaced_by_a_lower_level(whole):
-    with pytest.raises(TimletError, match="won't replace a step of a run with level 2"):
+    with pytest.raises(TimletError, match=r"keeps step-\d+ for itself"):
         timlet.load(whole).save(newest(whole))
 
 

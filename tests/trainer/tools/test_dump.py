@@ -158,8 +158,8 @@ def test_names_stay_text_in_file_names_the_terminal_and_csv(command):
         ("--out dump --pick 355", "there is no sample 355: the test split has 355 samples"),
         ("--out dump --pick 0-99999999999", "there is no sample 355"),
         ("--out dump --pick 5-2", "'5-2' is not a sample's number"),
-        ("--out net", "would replace its own source"),
-        ("--out dump --files raw --files-out device", "because it holds 'conv1.bin'"),
+        ("--out net", "net, which is being read"),
+        ("--out dump --files raw --files-out device", "to replace it and delete conv1.bin"),
         ("--out dump --files-out dump/layers", "each need a folder of their own"),
         ("--out dump --files text --float-format x", "float_format must format one number"),
     ],
@@ -192,8 +192,8 @@ def test_a_dump_replaces_only_a_dump(digits, command):
     small_trainer("run").fit(digits, epochs=1)
     timlet.load("run").save("net")
     before = files_of(".")
-    assert "`dump` didn't write it" in command("dump run --data digits --out net", status=2).err
-    assert "one of its checkpoints" in command("dump net --data digits --out run/step-00000099", status=2).err
+    assert "not a checkpoint that `dump` wrote" in command("dump run --data digits --out net", status=2).err
+    assert "keeps step-00000099 for itself" in command("dump net --data digits --out run/step-00000099", status=2).err
     assert files_of(".") == before
 
 

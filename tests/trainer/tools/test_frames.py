@@ -66,7 +66,7 @@ def test_a_reference_names_the_first_frame_and_byte(network, command):
         ("--input short.y --output out.bin", "partial frame of 71 bytes; a frame of 4x6x3 has 72 bytes"),
         ("--input empty.y", "the file is empty"),
         ("--input net", "plain file"),
-        ("--input in.y --output ./in.y", "would replace a file that is being read"),
+        ("--input in.y --output ./in.y", "in.y, which is being read"),
         ("--input in.y --reference nothing --output out.bin", "nothing: No such file"),
         ("--input in.y --count 0", "count"),
     ],
@@ -122,5 +122,5 @@ def test_the_outputs_never_replace_a_network(command, output):
     timlet.Network([L.Dense(2)], [4]).save("net")
     command("export net --to hdf5 --out net.h5")
     Path("in.y").write_bytes(bytes(8))
-    assert "a saved network" in command(f"frames net.h5 --input in.y --output {output}", status=2).err
+    assert "another name" in command(f"frames net.h5 --input in.y --output {output}", status=2).err
     command("diff net net.h5")
