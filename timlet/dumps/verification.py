@@ -6,8 +6,7 @@ from pathlib import Path
 
 from timlet.errors import DamageError
 from timlet.io.checkpoint import VanishedError
-from timlet.io.opening import open_one
-from timlet.io.sources import locate
+from timlet.io.sources import locate, open_one
 from timlet.paths import PathLike
 
 

@@ -11,11 +11,10 @@ from timlet.errors import TimletError, at
 from timlet.io.hdf5 import is_hdf5, is_timlet_hdf5, level1_of_hdf5, open_hdf5, write_hdf5
 from timlet.io.level1 import level1_text, manifest_of, parse_level1
 from timlet.io.levels import IndexEntry, file_name
-from timlet.io.opening import read
 from timlet.io.outputs import OutputKind, check_output
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Snapshot, checked_level
-from timlet.io.sources import Source
+from timlet.io.sources import Source, read
 from timlet.io.writing import save
 from timlet.paths import PathLike
 

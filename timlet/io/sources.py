@@ -3,16 +3,19 @@
 import contextlib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
-from timlet.io.best import ended_by_early_stopping
-from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoint
-from timlet.io.hdf5 import is_hdf5
-from timlet.io.levels import file_name
-from timlet.io.snapshot import Manifest, Snapshot
+from timlet.io.best import best_name, best_of, best_step, ended_by_early_stopping
+from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoint, open_checkpoint, read_checkpoint
+from timlet.io.hdf5 import is_hdf5, open_hdf5
+from timlet.io.level1 import manifest_of
+from timlet.io.levels import check_index, file_name
+from timlet.io.snapshot import Manifest, Snapshot, checked_level
+from timlet.io.stored import Extent, OpenFile, Stored
 from timlet.messages import say
 from timlet.paths import PathLike
 
@@ -88,6 +91,60 @@ def means_best(source: Source, manifest: Manifest, which: Which) -> bool:
     if which is None and not isinstance(source, Snapshot):
         return ended_by_early_stopping(manifest) and is_run(source)
     return which == "best"
+
+
+def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
+    """Read and check a checkpoint, or a run's newest sound one. It is read only up to `level`.
+
+    `which="best"` gives the best weights that it kept, as level 2. So does a run that early stopping ended, unless
+    `which="last"`.
+    """
+    if isinstance(source, Snapshot):
+        snapshot = source
+    elif which == "best" or (checked_level(level) < 3 and which is None and is_run(source)):
+        return choose(source, lambda path: _read_weights(source, open_one(path), level, which))
+    else:
+        snapshot = choose(source, lambda path: _read_one(path, level))
+    return best_of(snapshot) if means_best(source, snapshot.manifest, which) else snapshot
+
+
+def open_one(path: Path) -> Stored:
+    if path.is_file():
+        return open_hdf5(path)
+    with open_checkpoint(path) as opened:
+        level = opened.level1.checkpoint.level
+        stored = Stored(level, manifest_of(opened.tables, level), path)
+        for number, handle in opened.files.items():
+            with at(place := path / file_name(number)):
+                file = OpenFile(place, handle.fileno())
+                check_index(opened.level1.index(number), file.size)
+            for entry in opened.level1.index(number):
+                stored.add(number, Extent(file, entry.offset, entry))
+    return stored
+
+
+def stored_best_of(stored: Stored) -> Stored:
+    """As `best_of`, with no array read."""
+    best = Stored(2, manifest_of(stored.manifest, 2), stored.path, best_step(stored.manifest, stored.place))
+    best.run = stored.run
+    for name in (name for name, array in stored.arrays.items() if array.level == 2):
+        if best_name(name) not in stored.arrays:
+            raise DamageError(f"{stored.place}: there is no array {best_name(name)!r}")
+        best.arrays[name] = replace(stored.arrays[best_name(name)], name=name, level=2)
+    return best
+
+
+def _read_weights(source: Source, stored: Stored, level: int, which: Which) -> Snapshot:
+    """The best weights lie in level 3, of which nothing else is read."""
+    if means_best(source, stored.manifest, which):
+        return stored_best_of(stored).snapshot()
+    level = min(level, stored.level)
+    snapshot = stored.snapshot(lambda array: array.level <= level)
+    return replace(snapshot, level=level, manifest=manifest_of(stored.manifest, level))
+
+
+def _read_one(path: Path, up_to: int) -> Snapshot:
+    return open_hdf5(path, up_to).snapshot() if path.is_file() else read_checkpoint(path, up_to)
 
 
 def _newest_sound(run: PathLike, open_one: Callable[[Path], T]) -> T:
