@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 import timlet
-from tests.interop.support import assert_close, imported_outputs, runtime_outputs
+from tests.interop.support import assert_close, imported_outputs, runtime_outputs, types_of
 from tests.support import files_of, small_network, small_trainer
 from timlet import TimletError
 from timlet import layers as L
@@ -99,7 +99,9 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
         network, x = random_network(np.random.default_rng(seed))
         seen.update(node.layer.type for node in network.nodes)
         timlet.export(network, "net.onnx")
-        onnx.checker.check_model("net.onnx", full_check=True)
+        onnx.checker.check_model(model := onnx.load("net.onnx"), full_check=True)
+        assert [entry.version for entry in model.opset_import] == [17]
+        assert not {node.op_type for node in model.graph.node} & {"Dropout", "Identity"}
         assert_close(runtime_outputs("net.onnx", x), network.predict(x))
         back = timlet.import_model("net.onnx")
         assert_close(back.predict(x), network.predict(x))
@@ -110,6 +112,70 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
         onnx.save(stranger, "net.onnx")
         assert_close(imported_outputs("net.onnx", x)[1], network.predict(x))
     assert seen == set(EMITTERS)
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        [L.ZeroPad(1), L.MaxPool(3)],
+        [L.ZeroPad(2), L.MaxPool(2)],
+        [L.ZeroPad(1), L.AvgPool(3)],
+        [L.ZeroPad(1), L.Dropout(0.5), L.Permute((1, 0, 2)), L.Permute((1, 0, 2)), L.MaxPool(3, padding="same")],
+        [L.AvgPool(3, 2, padding=1, ceil_mode=True, count_padding=True)],
+        [L.Dense(6), L.Permute((0,)), L.Dense(2)],
+        [L.Binarize(), L.Conv2D(8, 3, binary=True), L.BatchNorm(), L.Binarize()],
+        [L.Binarize(), L.Conv2D(8, 3, binary=True), L.Rescale(0.3), L.Binarize()],
+        [L.Dropout(0.5)],
+    ],
+)
+def test_graphs_that_a_runtime_might_simplify_wrongly(layers):
+    """Most of these bite only on ONNX Runtime before 1.25, as under `make test-oldest`."""
+    network = timlet.Network(layers, (8, 6, 4))
+    x = np.random.default_rng(0).normal(-0.5, 1, (6, 8, 6, 4)).astype(np.float32)
+    timlet.export(network, "net.onnx")
+    assert_close(runtime_outputs("net.onnx", x), network.predict(x))
+    assert_close(timlet.import_model("net.onnx").predict(x), network.predict(x))
+
+
+@pytest.mark.parametrize(("reader", "is_plain"), [(L.Conv2D(2, 3), True), (L.MaxPool(2), False)])
+def test_only_a_convolution_may_take_in_the_pad_before_it(reader, is_plain):
+    graph = onnx.load(timlet.export(timlet.Network([L.ZeroPad(1), reader], (4, 4, 1)), "net.onnx").path).graph
+    (pad,) = (node for node in graph.node if node.op_type == "Pad")
+    value = b"".join(array.raw_data for array in graph.initializer if array.name in pad.input[2:])
+    assert any(value) != is_plain
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_comes_back_as_one_layer(approximate):
+    network = timlet.Network([L.Conv2D(2, 1), L.GELU(approximate=approximate, name="soft")], (4, 4, 1))
+    back = timlet.import_model(timlet.export(network, "net.onnx").path)
+    assert types_of(back) == ["conv2d", "gelu"]
+    assert back.nodes[-1].table() == network.nodes[-1].table()
+
+
+@pytest.mark.parametrize(
+    ("emit", "message"),
+    [
+        (lambda graph, layer, x: graph.apply("Sigmoid", x), "differ from timlet's by [01].*nothing was written"),
+        (lambda graph, layer, x: graph.apply("Sqrt", graph.apply("Neg", graph.apply("Abs", x))), "by inf"),
+        (lambda graph, layer, x: graph.apply("Slice", x, [0], [1], [0]), "another shape"),
+        (lambda graph, layer, x: graph.apply("Unheard", x), "can't run the exported graph"),
+    ],
+)
+@pytest.mark.parametrize("first", [L.Dense(4), L.Binarize()])
+def test_an_export_that_fails_its_check_writes_nothing(monkeypatch, first, emit, message):
+    network = timlet.Network([first, L.Tanh()], [4])
+    earlier = timlet.export(network, "earlier.onnx").path.read_bytes()
+    monkeypatch.setitem(EMITTERS, "tanh", emit)
+    for path in ("earlier.onnx", "new.onnx"):
+        with pytest.raises(TimletError, match=message):
+            timlet.export(network, path)
+    assert files_of(".") == {"earlier.onnx": earlier}
+
+
+def test_the_check_allows_for_large_outputs():
+    network = timlet.Network([L.Dense(300), L.Dense(5), L.Rescale(1e9)], [300])
+    assert timlet.export(network, "net.onnx").details.largest_difference > 1
 
 
 def test_every_built_in_layer_can_be_exported():

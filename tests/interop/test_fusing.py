@@ -1,6 +1,7 @@
 """Operators that older opsets spell out."""
 
 import numpy as np
+import onnx
 import pytest
 
 import timlet
@@ -36,6 +37,15 @@ def test_layer_norm():
     network, y = imported_outputs(layer_norm([-1]), X)
     assert types_of(network) == ["layer_norm"]
     assert_close(y, runtime_outputs("model.onnx", X))
+
+
+def test_layer_norm_that_is_widened_in_the_middle():
+    model = onnx.load(layer_norm([-1]))
+    expected = runtime_outputs("model.onnx", X)
+    model.graph.node[1].output[0] = "narrow"
+    model.graph.node.insert(2, node("Cast", "narrow", "a", to=onnx.TensorProto.FLOAT))
+    onnx.save(model, "model.onnx")
+    assert_close(imported_outputs("model.onnx", X)[1], expected)
 
 
 @pytest.mark.parametrize(

@@ -159,3 +159,37 @@ def test_computed_tensors_broadcast(operator, first, second):
     path = write_model([*nodes, node(operator, "a,b", "y")], ["n", 2, 4, 5], w=random.normal(size=(3, 2, 1, 1)))
     x = random.normal(size=(6, 2, 4, 5)).astype(np.float32)
     assert_close(imported_outputs(path, x)[1], runtime_outputs(path, x))
+
+
+@pytest.mark.parametrize("ends", [onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT])
+def test_half_precision_runs_in_float32_with_a_note(ends, capsys):
+    nodes = [node("Conv", "h,kernel,bias", "c"), node("BatchNormalization", "c,bias,bias,bias,variance", "n")]
+    nodes += [node("Div", "n,root", "d"), node("Erf", "d", "e"), node("Add", "e,one", "gate")]
+    nodes += [node("Mul", "n,gate", "m"), node("Mul", "m,half", "gelu"), node("Flatten", "gelu", "row")]
+    nodes += [node("Gemm", "row,matrix", "z", alpha=0.3), node("Cast", "z", "y", to=ends)]
+    arrays = {"kernel": normal((4, 2, 3, 3)), "bias": normal(4), "variance": np.ones(4), "matrix": normal((16, 3))}
+    arrays = {name: np.float16(values) for name, values in (arrays | {"one": 1, "half": 0.5}).items()}
+    x = normal((3, 2, 4, 4)).astype(np.float16).astype(np.float32)
+
+    write_model([node("Identity", "x", "h"), *nodes[:-1], node("Identity", "z", "y")], x.shape, root=2**0.5, **arrays)
+    expected = runtime_outputs("model.onnx", x)
+    half = onnx.TensorProto.FLOAT16
+    first = node("Identity", "x", "h") if ends == half else node("Cast", "x", "h", to=half)
+    model = onnx.load(write_model([*nodes, first], x.shape, dtype=ends))  # out of order, as converters leave them
+    arrays["root"] = np.float16(2**0.5)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in arrays.items())
+    onnx.save(model, "model.onnx")
+
+    network, y = imported_outputs("model.onnx", x)
+    assert_close(y, expected)
+    assert types_of(network) == ["conv2d", "batch_norm", "gelu", "flatten", "dense"]
+    assert capsys.readouterr().err.count("ran in float16") == 1
+
+
+def test_weights_that_are_stored_as_bfloat16():
+    nodes = [node("Cast", "stored", "w", to=onnx.TensorProto.FLOAT), node("MatMul", "x,w", "y")]
+    model = onnx.load(write_model(nodes, ["N", 2]))
+    one_and_two = np.array([0x3F80, 0x4000], "<u2").tobytes()
+    model.graph.initializer.add(name="stored", dims=[2, 1], data_type=onnx.TensorProto.BFLOAT16, raw_data=one_and_two)
+    onnx.save(model, "model.onnx")
+    assert timlet.import_model("model.onnx").predict([[1, 10]]).tolist() == [[21]]

@@ -42,7 +42,7 @@ class Call:
             raise TimletError(f"its input {position + 1} is computed from the samples")
         if isinstance(value, PerBatch):
             raise TimletError(f"its input {position + 1} depends on the batch size")
-        return value
+        return value.astype(np.float32) if value is not None and value.dtype == np.float16 else value
 
     def constant(self, position: int) -> Array:
         if (values := self.optional(position)) is None:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,9 +39,9 @@ def per_batch(values: Sequence[Array]) -> Constant:
 
 
 class Constants:
-    def __init__(self, graph: onnx.GraphProto, opset: int, folder: Path, allowance: Allowance) -> None:
-        self.opset, self._folder, self._allowance = opset, folder, allowance
-        self.initializers = {tensor.name: self._array(tensor) for tensor in graph.initializer}
+    def __init__(self, graph: onnx.GraphProto, opset: int, allowance: Allowance) -> None:
+        self.opset, self._allowance = opset, allowance
+        self.initializers = {tensor.name: _array(tensor) for tensor in graph.initializer}
 
     def attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
         values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
@@ -50,7 +49,7 @@ class Constants:
             if isinstance(value, bytes):
                 values[key] = value.decode()
             elif isinstance(value, onnx.TensorProto):
-                values[key] = self._array(value)
+                values[key] = _array(value)
         return values
 
     def schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema:
@@ -96,24 +95,9 @@ class Constants:
         found = onnx.shape_inference.infer_node_outputs(self.schema(node), node, types, data)
         return sum(prod(max(dim.dim_value, 1) for dim in kind.tensor_type.shape.dim) for kind in found.values())
 
-    def _array(self, tensor: onnx.TensorProto) -> Array:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            self._check_external(tensor)
-        try:
-            return numpy_helper.to_array(tensor, str(self._folder))
-        except onnx.checker.ValidationError as error:
-            raise TimletError(f"the array {tensor.name!r} can't be read: {error}") from error
 
-    def _check_external(self, tensor: onnx.TensorProto) -> None:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        file = (self._folder / entries["location"]).resolve()
-        if not file.is_relative_to(self._folder):
-            raise TimletError(f"the external data {entries['location']!r} lies outside the model's folder")
-        if not file.is_file():
-            raise TimletError(f"the weights are in {entries['location']!r}, which is not beside the model")
-        start = int(entries.get("offset", 0))
-        size = int(entries.get("length", file.stat().st_size - start))
-        if start + size > file.stat().st_size:
-            raise TimletError(f"the external data {entries['location']!r} is cut short")
-        self._allowance.count(file)
-        self._allowance.spend(size)
+def _array(tensor: onnx.TensorProto) -> Array:
+    try:
+        return numpy_helper.to_array(tensor)
+    except onnx.checker.ValidationError as error:
+        raise TimletError(f"the array {tensor.name!r} can't be read: {error}") from error

@@ -3,13 +3,19 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from math import prod
+from math import pi, prod, sqrt
 from typing import Any
 
 import numpy as np
 
 from timlet.interop.building.steps import Array
 from timlet.interop.onnx.emitting import Graph, Value
+from timlet.interop.onnx.fusing import GELU_CUBE_FACTOR
+
+# ONNX Runtime before 1.25 merges a Pad into the pool after it, whose own padding is not zeros. It only does so where
+# every bit of the pad's value is 0.
+_UNMERGED_ZERO = -0.0
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 def _weights(graph: Graph, layer: Any) -> Array:
@@ -23,10 +29,13 @@ def _convolution(graph: Graph, layer: Any, x: Value) -> Value:
     groups = x.shape[-1] if layer.type == "depthwise_conv2d" else 1
     weights = weights.reshape(*layer.kernel[:axes], x.shape[-1] // groups, -1)
     if layer.pad_value and any(pads):
-        x, pads = _padded(graph, x, pads, layer.pad_value), [0] * len(pads)
+        x, pads = _padded(graph, x, pads, float(layer.pad_value)), [0] * len(pads)
     window = {"kernel_shape": layer.kernel[:axes], "strides": layer.stride[:axes], "dilations": layer.dilation[:axes]}
     arrays = np.moveaxis(weights, (-1, -2), (0, 1)), graph.parameter("bias")
-    return graph.apply("Conv", graph.first(x), *arrays, pads=pads, group=groups, **window)
+    y = graph.apply("Conv", graph.first(x), *arrays, pads=pads, group=groups, **window)
+    if layer.binary:  # a runtime would fold the next scaling into the weights, and a sum of 0 would then miss 0
+        y = graph.apply("Clip", y, -_LARGEST, _LARGEST)
+    return y
 
 
 def _pool(graph: Graph, layer: Any, x: Value) -> Value:
@@ -37,7 +46,7 @@ def _pool(graph: Graph, layer: Any, x: Value) -> Value:
     window: dict[str, Any] = {"kernel_shape": layer.size[:axes], "strides": layer.stride[:axes]}
     if layer.type == "avg_pool" and layer.count_padding and any(pads):
         if any(overhang):  # which never counts
-            x, pads = _padded(graph, x, pads), [0] * len(pads)
+            x, pads = _padded(graph, x, pads, _UNMERGED_ZERO), [0] * len(pads)
         else:
             window["count_include_pad"] = 1
     operator = "MaxPool" if layer.type == "max_pool" else "AveragePool"
@@ -49,9 +58,15 @@ def _pads(padding: tuple[int, ...], x: Value) -> list[int]:
     return [*padding[0 : 2 * len(x.shape) - 2 : 2], *padding[1 : 2 * len(x.shape) - 2 : 2]]
 
 
-def _padded(graph: Graph, x: Value, pads: list[int], value: float = 0.0) -> Value:
+def _padded(graph: Graph, x: Value, pads: list[int], value: float | None) -> Value:
     half = len(pads) // 2
-    return graph.apply("Pad", graph.first(x), [0, 0, *pads[:half], 0, 0, *pads[half:]], float(value) or None)
+    return graph.apply("Pad", graph.first(x), [0, 0, *pads[:half], 0, 0, *pads[half:]], value)
+
+
+def _zero_pad(graph: Graph, layer: Any, x: Value) -> Value:
+    readers = {node.layer.type for node in graph.network.nodes if graph.node and graph.node.name in node.sources}
+    may_merge = readers <= {"conv2d", "depthwise_conv2d"}
+    return _padded(graph, x, _pads(layer.padding, x), None if may_merge else _UNMERGED_ZERO)
 
 
 def _global_pool(operator: str) -> Callable[..., Value]:
@@ -97,7 +112,14 @@ def _binarize(graph: Graph, layer: Any, x: Value) -> Value:
 
 
 def _gelu(graph: Graph, layer: Any, x: Value) -> Value:
-    return graph.apply("Gelu", x, approximate="tanh" if layer.approximate else "none")
+    """Spelled out, since the operator came with opset 20."""
+    if layer.approximate:
+        cube = graph.apply("Mul", x, graph.apply("Mul", x, x))
+        inner = graph.apply("Add", x, graph.apply("Mul", cube, GELU_CUBE_FACTOR))
+        curve = graph.apply("Tanh", graph.apply("Mul", inner, sqrt(2 / pi)))
+    else:
+        curve = graph.apply("Erf", graph.apply("Div", x, sqrt(2)))
+    return graph.apply("Mul", graph.apply("Mul", x, graph.apply("Add", curve, 1.0)), 0.5)
 
 
 def _multiply(graph: Graph, layer: Any, x: Value, gate: Value) -> Value:
@@ -110,6 +132,12 @@ def _multiply(graph: Graph, layer: Any, x: Value, gate: Value) -> Value:
 
 def _add(graph: Graph, layer: Any, *inputs: Value) -> Value:
     return functools.reduce(lambda x, y: graph.apply("Add", x, graph.laid_out(y, x.channels_first)), inputs)
+
+
+def _permute(graph: Graph, layer: Any, x: Value) -> Value:
+    if list(layer.axes) == sorted(layer.axes):  # older ONNX Runtimes take any Transpose before a Gemm for a real one
+        return x
+    return graph.apply("Transpose", graph.last(x), perm=[0, *(axis + 1 for axis in layer.axes)])
 
 
 def _slice(graph: Graph, layer: Any, x: Value) -> Value:
@@ -144,14 +172,14 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "avg_pool": _pool,
     "global_avg_pool": _global_pool("GlobalAveragePool"),
     "global_max_pool": _global_pool("GlobalMaxPool"),
-    "zero_pad": lambda graph, layer, x: _padded(graph, x, _pads(layer.padding, x)),
+    "zero_pad": _zero_pad,
     "upsample": _upsample,
     "batch_norm": _batch_norm,
     "layer_norm": lambda graph, layer, x: graph.apply(
         "LayerNormalization", graph.last(x), *_gamma_and_beta(graph, x), axis=-1, epsilon=layer.epsilon
     ),
     "lrn": _lrn,
-    "dropout": lambda graph, layer, x: graph.apply("Dropout", x, layer.rate),
+    "dropout": lambda graph, layer, x: x,
     "relu": lambda graph, layer, x: (
         graph.apply("Relu", x) if layer.ceiling is None else graph.apply("Clip", x, 0.0, layer.ceiling)
     ),
@@ -167,7 +195,7 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "binarize": _binarize,
     "flatten": lambda graph, layer, x: graph.reshaped(x, graph.output_shape),
     "reshape": lambda graph, layer, x: graph.reshaped(x, graph.output_shape),
-    "permute": lambda graph, layer, x: graph.apply("Transpose", graph.last(x), perm=[0, *(a + 1 for a in layer.axes)]),
+    "permute": _permute,
     "slice": _slice,
     "add": _add,
     "multiply": _multiply,

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from timlet.interop.building.steps import Array
 from timlet.layers.base import Shape
 from timlet.network import Network
-from timlet.network.graph import Node
+from timlet.network.graph import INPUT, Node
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,15 @@ class Graph:
         if shape == x.shape:
             return x
         return replace(self.apply("Reshape", self.last(x), (0, *shape)), shape=shape)
+
+    def end_at(self, y: Value, name: str) -> None:
+        """Give the graph's output its name."""
+        y = self.last(y)
+        if y.name == INPUT:  # no layer does anything, but an output needs a node
+            y = self.apply("Reshape", y, (0, *y.shape))
+        for node in self.nodes:
+            for tensors in (node.input, node.output):
+                tensors[:] = [name if tensor == y.name else tensor for tensor in tensors]
 
     @property
     def _layer_name(self) -> str:

@@ -1,22 +1,32 @@
 """Before ONNX had Gelu and LayerNormalization, exporters spelled them out. Find those formulas, and name them."""
 
 from collections.abc import Iterator
-from math import isclose, sqrt
+from math import isclose, pi, sqrt
 from typing import Any, TypeAlias
 
 import onnx
 from onnx import helper, numpy_helper
 
+from timlet.interop.building.steps import Array
+
+REALS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
 FIRST_OPSETS = {"Gelu": 20, "LayerNormalization": 17}
 
 # A formula is (operator, *inputs), a constant, or a label that stands for the same tensor wherever it is.
 Formula: TypeAlias = tuple[Any, ...] | float | str
 Found: TypeAlias = dict[Formula, str]  # the tensor that each part of a formula stands for
 
+GELU_CUBE_FACTOR = 0.044715
+
+_CUBES = [("Mul", "x", ("Mul", "x", "x")), ("Pow", "x", 3.0)]
+_GELU_CURVES: dict[str, list[Formula]] = {
+    "none": [("Erf", ("Div", "x", sqrt(2))), ("Erf", ("Mul", "x", sqrt(0.5)))],
+    "tanh": [("Tanh", ("Mul", ("Add", "x", ("Mul", cube, GELU_CUBE_FACTOR)), sqrt(2 / pi))) for cube in _CUBES],
+}
 _GELUS = [
-    ("Mul", ("Mul", a, b), c)
-    for scaled in (("Div", "x", sqrt(2)), ("Mul", "x", sqrt(0.5)))
-    for gate in [("Add", ("Erf", scaled), 1.0)]
+    (approximate, ("Mul", ("Mul", a, b), c))
+    for approximate, curves in _GELU_CURVES.items()
+    for gate in [("Add", curve, 1.0) for curve in curves]
     for a, b, c in (("x", gate, 0.5), ("x", 0.5, gate), (gate, 0.5, "x"))
 ]
 _MEAN = ("ReduceMean", "x")
@@ -27,14 +37,16 @@ _LAYER_NORM = ("Add", ("Mul", ("Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "eps
 
 def fuse(graph: onnx.GraphProto) -> None:
     """Each formula's last node becomes the operator. The others stay, in case something else reads them."""
-    finder = _Finder(graph)
+    finder = Finder(graph)
     for node in graph.node:
         if node.op_type in ("Mul", "Add") and (fused := finder.gelu(node.output[0]) or finder.norm(node.output[0])):
-            fused.name = node.name
+            fused.name, fused.doc_string = node.name, node.doc_string
             node.CopyFrom(fused)
 
 
-class _Finder:
+class Finder:
+    """Matches formulas against the nodes that make a tensor."""
+
     def __init__(self, graph: onnx.GraphProto) -> None:
         nodes = [node for node in graph.node if node.domain in ("", "ai.onnx") and node.output]
         self._makers = {node.output[0]: node for node in nodes}
@@ -45,9 +57,17 @@ class _Finder:
             elif node.op_type == "Identity" and node.input[0] in self._arrays:
                 self._arrays[node.output[0]] = self._arrays[node.input[0]]
 
+    def match(self, formula: Formula, tensor: str) -> Found | None:
+        return next(self._matches(formula, tensor, {}), None)
+
+    def array(self, tensor: str) -> Array | None:
+        return numpy_helper.to_array(self._arrays[tensor]) if tensor in self._arrays else None
+
     def gelu(self, y: str) -> onnx.NodeProto | None:
-        found = next((found for formula in _GELUS for found in self._matches(formula, y, {})), None)
-        return helper.make_node("Gelu", [found["x"]], [y]) if found else None
+        for approximate, formula in _GELUS:
+            if found := self.match(formula, y):
+                return helper.make_node("Gelu", [found["x"]], [y], approximate=approximate)
+        return None
 
     def norm(self, y: str) -> onnx.NodeProto | None:
         for found in self._matches(_LAYER_NORM, y, {}):
@@ -62,12 +82,14 @@ class _Finder:
 
     def _matches(self, formula: Formula, tensor: str, found: Found) -> Iterator[Found]:
         if isinstance(formula, float):
-            if isclose(self._number(tensor) or 0, formula, rel_tol=1e-7):
+            is_half = tensor in self._arrays and self._arrays[tensor].data_type == onnx.TensorProto.FLOAT16
+            if isclose(self._number(tensor) or 0, formula, rel_tol=1e-3 if is_half else 1e-7):
                 yield found
         elif isinstance(formula, str):
             if found.get(formula, tensor) == tensor:
                 yield found | {formula: tensor}
-        elif (node := self._makers.get(tensor)) and (node.op_type, len(node.input)) == (formula[0], len(formula) - 1):
+        elif (node := self._maker(tensor)) and (node.op_type, len(node.input)) == (formula[0], len(formula) - 1):
+            tensor = node.output[0]
             if found.get(formula, tensor) != tensor:
                 return
             for inputs in [node.input, node.input[::-1]] if node.op_type in ("Add", "Mul") else [node.input]:
@@ -76,9 +98,16 @@ class _Finder:
                     ways = [further for way in ways for further in self._matches(part, name, way)]
                 yield from ways
 
+    def _maker(self, tensor: str) -> onnx.NodeProto | None:
+        """Past a cast to another float, since a model in float16 widens its sensitive steps."""
+        node = self._makers.get(tensor)
+        if node and node.op_type == "Cast" and any(entry.name == "to" and entry.i in REALS for entry in node.attribute):
+            return self._makers.get(node.input[0])
+        return node
+
     def _number(self, tensor: str) -> float | None:
         array = self._arrays.get(tensor)
-        if array is None or array.dims or array.data_location == onnx.TensorProto.EXTERNAL:
+        if array is None or array.dims:
             return None
         return float(numpy_helper.to_array(array))
 

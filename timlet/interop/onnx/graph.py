@@ -49,7 +49,7 @@ class Conversion:
         self._refusals = Refusals()
         self._values: dict[str, Any] = {"": None, **self.constants.initializers, self.input.name: x}
         dtype = onnx.helper.tensor_dtype_to_np_dtype(self.input.type.tensor_type.elem_type or onnx.TensorProto.STRING)
-        self._holds = {self.input.name: "reals" if dtype in (np.float32, np.float64) else "integers"}
+        self._holds = {self.input.name: "reals" if dtype in (np.float16, np.float32, np.float64) else "integers"}
         self._input_type = dtype
         if dtype.kind not in "biuf" and self.nodes:
             raise TimletError(f"can't import {self.nodes[0].op_type} where the model's input is of type {dtype}")

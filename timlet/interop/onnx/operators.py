@@ -2,13 +2,12 @@
 
 from math import inf
 
-from onnx import TensorProto
-
 from timlet import layers as L
 from timlet.arrays import shortest
 from timlet.interop.building import features, pointwise
 from timlet.interop.onnx import shapes, values, windows
 from timlet.interop.onnx.call import Operator
+from timlet.interop.onnx.fusing import REALS
 
 NEWEST_OPSET = 29  # an operator that a later one redefines may have another meaning
 
@@ -71,7 +70,7 @@ OPERATORS: dict[str, Operator] = {
     "Mean": Operator(lambda c: pointwise.rescale(values.total(c), 1 / len(c.inputs))),
     "Greater": Operator(values.greater, gives="flags"),
     "Where": Operator(values.where, takes=["flags"], gives="reals"),
-    "Cast": Operator(lambda c: c.x, {"to": (TensorProto.FLOAT, TensorProto.DOUBLE)}, ("reals", "integers"), "reals"),
+    "Cast": Operator(lambda c: c.x, {"to": REALS}, ("reals", "integers"), "reals"),
     "Concat": Operator(shapes.concat),
     "Slice": Operator(shapes.slice_),
     "Split": Operator(shapes.split),

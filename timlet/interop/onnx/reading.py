@@ -1,6 +1,7 @@
 """An ONNX file: its input, its output and its arrays."""
 
 from collections.abc import Sequence
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import onnx
@@ -11,10 +12,13 @@ from timlet.interop.building import ends
 from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Allowance
 from timlet.interop.onnx.constants import Constants
+from timlet.interop.onnx.external_data import load_external_data
 from timlet.interop.onnx.fusing import fuse
 from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
 from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
+from timlet.interop.onnx.scikit_learn import find_estimator, lower_ml_operators
 from timlet.interop.refusals import UnsupportedError
+from timlet.messages import say
 from timlet.network.graph import MAX_LAYERS
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
@@ -24,9 +28,17 @@ _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out f
 
 def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str | None = None) -> Draft:
     model = _parsed(path)
+    allowance = Allowance(path)
+    load_external_data(model.graph, path, allowance)
+    _sort_nodes(model.graph)
     fuse(model.graph)
+    if estimator := find_estimator(model, output):
+        del model.graph.output[:]
+        model.graph.output.add(name=estimator.scores)
+        output = None
+    lower_ml_operators(model.graph)
     try:
-        return _converted(model, path, input_shape, output)
+        draft = _converted(model, allowance, input_shape, output)
     except UnsupportedError:
         raise
     except TimletError as error:  # about its ends, which are no use mending if the operators then stand in the way
@@ -35,9 +47,14 @@ def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str 
         if unknown and output is None:
             raise TimletError(f"{error}. It also has operators that can't be imported: {', '.join(unknown)}") from error
         raise
+    if estimator:
+        estimator.describe(draft)
+    return draft
 
 
-def _converted(model: onnx.ModelProto, path: Path, input_shape: Sequence[int] | None, output: str | None) -> Draft:
+def _converted(
+    model: onnx.ModelProto, allowance: Allowance, input_shape: Sequence[int] | None, output: str | None
+) -> Draft:
     graph = model.graph
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
     if opset > onnx.defs.onnx_opset_version():
@@ -55,12 +72,19 @@ def _converted(model: onnx.ModelProto, path: Path, input_shape: Sequence[int] | 
     is_one_row = len(shape) == 1  # with no batch axis
     batch, *sample = [1, *shape] if is_one_row else shape
     is_ours = model.producer_name == PRODUCER
-    constants = Constants(graph, opset, path.resolve().parent, Allowance(path))
+    constants = Constants(graph, opset, allowance)
     conversion = Conversion(nodes, x, last, constants, (batch,) if batch else _TRIAL_BATCHES, is_ours)
     draft = ends.draft(lambda x: conversion.run(x.reshape([-1]) if is_one_row else x), sample, input_shape, is_ours)
     if is_ours and output is None:
         restore_metadata(model, draft)
+    if _runs_in_half_precision(x, nodes):
+        say("The model ran in float16. It now runs in float32, so its outputs will differ a little.")
     return draft
+
+
+def _runs_in_half_precision(x: onnx.ValueInfoProto, nodes: Sequence[onnx.NodeProto]) -> bool:
+    casts = [entry.i for node in nodes if node.op_type == "Cast" for entry in node.attribute if entry.name == "to"]
+    return onnx.TensorProto.FLOAT16 in (x.type.tensor_type.elem_type, *casts)
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
@@ -73,6 +97,16 @@ def _parsed(path: Path) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise TimletError("the ONNX file is cut short or damaged: it has no graph or no opset")
     return model
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    """Converters to float16 put their casts last. The standard forbids that, but runtimes allow it."""
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    needs = {place: [makers[name] for name in node.input if name in makers] for place, node in enumerate(graph.node)}
+    if any(maker >= place for place in needs for maker in needs[place]):
+        nodes = [graph.node[place] for place in TopologicalSorter(needs).static_order()]
+        del graph.node[:]
+        graph.node.extend(nodes)
 
 
 def _output(graph: onnx.GraphProto, chosen: str | None) -> str:

@@ -9,6 +9,7 @@ from timlet.errors import TimletError
 from timlet.interop.building import joins, windows
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.onnx.call import Call
+from timlet.network.graph import MAX_LAYERS
 
 _FAR = 2**31 - 1  # an end that means "all"
 
@@ -83,12 +84,12 @@ def split(c: Call) -> list[Tensor]:
 
 def gather(c: Call) -> Tensor:
     (axis,), index = c.axes([c["axis"]]), c.constant(1)
-    if index.size != 1:
-        raise TimletError("it takes more than one index")
-    start = range(c.x.shape[axis])[index.item()]
-    return joins.part(c.x, axis, range(start, start + 1)).reshape(
-        (*c.x.shape[:axis], *index.shape, *c.x.shape[axis + 1 :])
-    )
+    if index.size > MAX_LAYERS:
+        raise TimletError(f"it takes more than {MAX_LAYERS:,} indices")
+    places = np.array([range(c.x.shape[axis])[place] for place in index.flat])
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+    parts = [joins.part(c.x, axis, range(int(run[0]), int(run[-1]) + 1)) for run in runs]
+    return joins.concat(parts, axis).reshape((*c.x.shape[:axis], *index.shape, *c.x.shape[axis + 1 :]))
 
 
 def expand(c: Call) -> Tensor:
