@@ -41,6 +41,8 @@ FORMS = {
     "a currency": re.sub(r",(\d+)\n", r",$\1\n", CLEAN),
     "a typeset minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "exponents": CLEAN.replace("3750", "3.75E+03"),
+    "many leading zeros": CLEAN.replace("950", "0" * 20 + "950.0"),
+    "many zeros after the point": CLEAN.replace("3750", "0." + "0" * 16 + "375e20"),
     "an exponent among decimal commas": EUROPEAN.replace("3750", "3.750E+03"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.encode("utf-16"),

@@ -29,6 +29,10 @@ from timlet.names import folded
 
 _TOTALS = "total", "totals", "grand total", "sum", "summe", "gesamt"
 
+# Before 3.1, pandas reads only a number's first 17 digits, leading zeros included. From 3.1 on it deprecates the cure.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EVERY_DIGIT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+
 
 def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
     """`expected` has names that the header would hold."""
@@ -121,6 +125,7 @@ def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataF
             skipinitialspace=layout.has_spaces or not isinstance(source, Path),  # it slows pandas by a third
             keep_default_na=False,
             na_values=[word for word in cells.MISSING if word != "-" or not layout.has_signs],
+            **_EVERY_DIGIT,
             **options,
         )
 
