@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,8 @@ def _safetensors(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> 
 
 def _npz(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> None:
     target = check_output(path, _NPZ, [snapshot.path], force=force)
-    np.savez(content := streams.BytesIO(), allow_pickle=False, **_arrays(snapshot, level))
+    arrays: dict[str, Any] = _arrays(snapshot, level)
+    np.savez(content := streams.BytesIO(), **arrays)  # NumPy 2.0 would store `allow_pickle` as one more array
     with zipfile.ZipFile(content, "a") as archive:
         archive.comment = _NPZ_COMMENT
     with at(path):
