@@ -1,16 +1,13 @@
 """How many threads train and predict. The count changes the speed, and never a result."""
 
-import contextlib
 import functools
-import math
 import operator
 import os
-from pathlib import Path
 
+from timlet.cgroups import cpu_quota
 from timlet.errors import TimletError
 
 MAX_THREADS = 256
-_CGROUP = Path("/sys/fs/cgroup")
 _chosen: int | None = None
 _sharers = 1
 
@@ -31,6 +28,10 @@ def share_cores(processes: int) -> None:
     _default_count.cache_clear()
 
 
+def chosen_count() -> int | None:
+    return _chosen
+
+
 def thread_count() -> int:
     return _chosen or _default_count()
 
@@ -41,14 +42,5 @@ def usable_cores() -> set[int]:
 
 @functools.cache
 def _default_count() -> int:
-    return max(1, int(min(len(usable_cores()), _quota(), MAX_THREADS)) // _sharers)
-
-
-def _quota() -> float:
-    """The cores' worth of time that a container is given. More threads than that would each be stopped in turn."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # versions 2 and 1
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, " ".join((_CGROUP / name).read_text() for name in names).split())
-            if quota > 0:
-                return quota / period + 0.5
-    return math.inf
+    """More threads than the quota has time for would each be stopped in turn."""
+    return max(1, int(min(len(usable_cores()), cpu_quota() + 0.5, MAX_THREADS)) // _sharers)

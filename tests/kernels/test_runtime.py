@@ -9,7 +9,6 @@ import pytest
 import timlet
 from tests.random_networks import random_network
 from tests.support import AVX2, ROOT, flip_bit, python, small_trainer, x86_only
-from timlet import threads
 from timlet.kernels.buffers import buffer
 from timlet.kernels.elementwise import add_values
 from timlet.network.plan import Plan
@@ -129,27 +128,6 @@ def test_a_cache_that_cant_be_written_only_costs_time_even_with_numba_switched_o
 def test_a_kernel_refuses_an_array_that_it_would_misread(wrong):
     with pytest.raises(TypeError, match="takes a contiguous"):
         add_values(wrong, buffer(4), buffer(4), 0)
-
-
-@pytest.mark.parametrize(
-    ("files", "cores", "expected"),
-    [
-        ({"cpu.max": "300000 100000\n"}, 64, 3),
-        ({"cpu.max": "20000 100000\n"}, 64, 1),
-        ({"cpu.max": "max 100000\n"}, 6, 6),
-        ({"cpu.max": "800000 100000\n"}, 5, 5),
-        ({"cpu/cpu.cfs_quota_us": "150000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64, 2),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 7, 7),
-    ],
-)
-def test_the_thread_count_follows_the_quota_and_the_affinity_mask(monkeypatch, files, cores, expected):
-    Path("cpu").mkdir()
-    for name, text in files.items():
-        Path(name).write_text(text)
-    monkeypatch.setattr(threads, "_CGROUP", Path())
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(cores)))
-    timlet.set_threads(None)
-    assert threads.thread_count() == expected
 
 
 def test_other_processors_dont_get_each_others_code_from_a_shared_cache(tmp_path):

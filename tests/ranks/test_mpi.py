@@ -13,6 +13,7 @@ import pytest
 
 import timlet
 from tests.support import ROOT, assert_same_end, assert_same_files, newest, python, start_python
+from timlet.cgroups import cpu_quota
 
 RECIPE = Path(__file__).with_name("recipe.toml")
 TRAIN = "-m", "timlet", "train", RECIPE, "--out", "run"
@@ -163,6 +164,36 @@ def test_a_launched_process_never_trains_alone_in_silence():
         assert message in process.communicate()[1]
         assert (process.returncode, Path("run").exists()) == (2, False)
     python("-c", without_mpi4py, *TRAIN[2:], TIMLET_MPI="0", **launched)
+
+
+@pytest.mark.parametrize(
+    ("options", "threads", "is_said"), [((), None, True), ((), 1, False), (("--bind-to", "none"), None, False)]
+)
+def test_a_rank_that_mpiexec_binds_unasked_says_so_once(options, threads, is_said):
+    if min(len(os.sched_getaffinity(0)), cpu_quota()) < 2:
+        pytest.skip("it takes two cores")
+    script = f"""
+import os, timlet.ranks
+timlet.set_threads({threads})
+before = os.sched_getaffinity(0)
+timlet.ranks.team(), timlet.ranks.team()
+assert os.sched_getaffinity(0) == before
+"""
+    command = [
+        "mpiexec",
+        "--allow-run-as-root",
+        "--use-hwthread-cpus",
+        *options,
+        "-n",
+        "1",
+        sys.executable,
+        "-c",
+        script,
+    ]
+    done = subprocess.run(
+        command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True, check=True
+    )
+    assert done.stderr.count("give mpiexec --bind-to none") == is_said
 
 
 def test_ranks_on_one_host_divide_its_cores():

@@ -10,6 +10,9 @@ from timlet.ranks.team import Team
 
 def team() -> Team:
     """This process alone, or all those that `mpiexec` or `srun` started with it."""
+    from timlet.ranks.binding import say_if_bound  # messages import this package
+
+    say_if_bound()
     return Team() if launched().size == 1 else _joined()
 
 
