@@ -51,6 +51,16 @@ def test_streamed_figures_are_numpys(dtype):
     assert sum(histogram.counts) == finite.size
 
 
+def test_a_large_array_outlives_its_file(monkeypatch):
+    monkeypatch.setattr("timlet.io.stored._LARGEST_COPY", 100)
+    values = np.arange(200_000, dtype=np.float32).reshape(4, -1)
+    path = timlet.io.write(with_array(values, ("a", "b")), "net")
+    read = timlet.dumps.inspect_array(path, "dense1/extra")[1]
+    for file in path.glob("*.bin"):
+        file.write_bytes(b"")
+    assert np.array_equal(read, values)
+
+
 @pytest.mark.parametrize("form", ["folder", "hdf5"])
 def test_memory_does_not_grow_with_the_checkpoint(form):
     snapshot = with_array(np.ones((20, 1 << 20), np.float32), ("a", "b"))

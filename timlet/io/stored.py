@@ -1,9 +1,11 @@
 """A checkpoint whose arrays stay in their files until they are asked for, so that memory doesn't grow with it."""
 
+import contextlib
 import os
+import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import FileIO
 from math import prod
 from pathlib import Path
@@ -101,11 +103,24 @@ class StoredArray:
         return values.reshape(self._shape(padded))
 
     def view(self) -> NDArray[Any]:
-        """As `read`, but a large array is mapped, so that only the parts that are looked at take memory."""
+        """As `read`, but a large array is mapped, so that only the parts that are looked at take memory.
+
+        What is mapped is a copy that has no name. The checkpoint's own file could shrink, which would kill the process.
+        """
         if not isinstance(self.content, Extent) or prod(self.real_shape) * self.dtype.itemsize <= _LARGEST_COPY:
             return self.read()
-        self.check()
-        return np.asarray(np.memmap(self.content.file.file, self.dtype, "r", self.content.start, self.real_shape))
+        with contextlib.ExitStack() as stack:
+            place = f"the temporary folder {tempfile.gettempdir()}, which TMPDIR moves"
+            with at(place):
+                copy = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            for piece in self.pieces():
+                with at(place):
+                    piece.tofile(copy)
+            return np.asarray(np.memmap(copy, self.dtype, "r", 0, self.real_shape))
+
+    def first(self) -> Self:
+        """Only its first row, such as the first sample's."""
+        return replace(self, real_shape=(1, *self.real_shape[1:]))
 
     def _shape(self, padded: bool) -> tuple[int, ...]:
         return self.shape if padded else self.real_shape

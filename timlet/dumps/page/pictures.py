@@ -42,7 +42,7 @@ def feature_maps(array: StoredArray | None) -> list[str]:
     """The first channels for the first sample, all on one scale."""
     if array is None or not _is_image(array):
         return []
-    maps = _finite(array.view()[0, ..., :_MAPS_SHOWN])
+    maps = _finite(array.first().view()[0, ..., :_MAPS_SHOWN])
     return [picture(channel, (maps.min(), maps.max()), "viridis") for channel in np.moveaxis(maps, -1, 0)]
 
 
