@@ -36,6 +36,10 @@ class Rows:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[:], dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain array, since an open file can't travel."""
+        return np.asarray, (self[:],)
+
     def __repr__(self) -> str:
         return f"<Rows {self.shape} of {self.dtype}>"
 

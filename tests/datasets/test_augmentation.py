@@ -13,6 +13,7 @@ from timlet import layers as L
 from timlet.datasets import Augment, Dataset
 from timlet.datasets.augmenter import Augmenter
 from timlet.datasets.loader import Loader
+from timlet.datasets.seal import Seal
 from timlet.kernels.buffers import buffer
 from timlet.trainer.fit.feed import Feed
 
@@ -22,7 +23,9 @@ EVERYTHING = "augment = { crop = 1, flip = true, shift = 1, cutout = 2, noise = 
 
 def augmented(augment, image=IMAGE, count=1000, epoch=0, position=0, seed=0, mean=0.0, std=1.0):
     batch = np.repeat(image[None], count, 0)
-    loader, into = Loader(batch, None, Augmenter(augment, image.shape, seed, mean, std, None)), buffer(*batch.shape)
+    seal = Seal(batch, on_change=pytest.fail)
+    list(seal.taking())
+    loader, into = Loader(seal, None, Augmenter(augment, image.shape, seed, mean, std, None)), buffer(*batch.shape)
     loader(np.arange(len(batch)), into, epoch, position)
     return into
 

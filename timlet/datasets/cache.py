@@ -13,7 +13,9 @@ import platformdirs
 import xxhash
 from numpy.typing import DTypeLike, NDArray
 
-from timlet.errors import at
+from timlet.errors import TimletError, at
+from timlet.npy import NpyHeader
+from timlet.rows import Samples
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 _ABANDONED_SECONDS = 3600
@@ -35,12 +37,12 @@ def state_of(files: Iterable[str | Path]) -> str:
 
 def cached(
     identity: str, state: str, shape: tuple[int, ...], dtype: DTypeLike, make: Callable[[], Iterable[NDArray[Any]]]
-) -> NDArray[Any]:
+) -> Samples:
     """The array whose parts `make` gives in turn. One in a new `state` replaces the old one of the same `identity`."""
     prefix = xxhash.xxh3_128_hexdigest(os.fsencode(f"{identity} {shape} {np.dtype(dtype)}"))
     path = folder() / f"{prefix}-{state}.npy"
-    with contextlib.suppress(OSError, ValueError, EOFError):  # it is missing or cut short, so it is made again
-        array = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+    with contextlib.suppress(OSError, ValueError, TimletError):  # it is missing or cut short, so it is made again
+        array = _opened(path, path)
         path.touch()
         return array
     with contextlib.ExitStack() as cleanup:
@@ -58,9 +60,14 @@ def cached(
                 np.ascontiguousarray(part, dtype).tofile(file)
         with at(place):
             os.fsync(handle)
-            array = np.asarray(np.lib.format.open_memmap(name, mode="r"))
+            array = _opened(Path(name), path)
             Path(name).replace(path)
     return array
+
+
+def _opened(path: Path, lasting_path: Path) -> Samples:
+    with path.open("rb") as file:
+        return NpyHeader.of(file).values(file, lasting_path)
 
 
 def progress_bar(total: int, doing: str, unit: str) -> Any:

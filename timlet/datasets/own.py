@@ -12,10 +12,15 @@ from timlet.datasets.dataset import Split
 from timlet.datasets.roles import role_of
 from timlet.encoding import Encodable
 from timlet.errors import TimletError, at
+from timlet.file_arrays import unmapped
 from timlet.messages import say, shape_text
 from timlet.rows import Positions, Rows
 
 _LABEL_VALUES_IN_MEMORY = 1 << 22
+
+
+class Items(Rows):
+    """What the user's code gives, which may be random."""
 
 
 def is_own_source(data: Any) -> bool:
@@ -49,7 +54,7 @@ class _Part:
         self._shape = self._value(0).shape
 
     def rows(self) -> Rows:
-        return Rows(len(self._source), self._read)
+        return Items(len(self._source), self._read)
 
     def _read(self, chosen: Positions) -> NDArray[np.float32]:
         positions = range(len(self._source))[chosen] if isinstance(chosen, slice) else chosen.tolist()
@@ -69,7 +74,11 @@ class _Part:
 
 
 def _item(source: Any, position: int) -> tuple[Any, Any]:
-    item = source[position]
+    sample, label = _parts_of(source[position], position)
+    return unmapped(sample), unmapped(label)
+
+
+def _parts_of(item: Any, position: int) -> tuple[Any, Any]:
     if isinstance(item, Mapping):
         parts = {role.part: value for key, value in item.items() if not (role := role_of(str(key))).rest}
         if "samples" not in parts:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from timlet.datasets.dataset import Dataset, Split
 from timlet.errors import TimletError, at, suggest
 from timlet.messages import say
@@ -69,7 +71,7 @@ def from_named_arrays(
             splits[split] = Split(*arrays)
     if unused := [name for name in others if name not in (*samples.values(), *labels.values())]:
         say(f"{place}: not used: {some_of(unused)}")
-    classes = tuple(map(as_text, read(class_list).ravel().tolist())) if class_list else None
+    classes = tuple(map(as_text, np.ravel(read(class_list)).tolist())) if class_list else None
     return Dataset(splits.get("train"), splits.get("validation"), splits.get("test"), classes)
 
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import gzip
-import mmap
 import zlib
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from timlet.errors import TimletError, at
 
@@ -13,6 +15,7 @@ MAX_BYTES = 4 << 30
 _ALWAYS_UNPACKED = 128 << 20
 _BEST_COMPRESSION = 300  # tables of mostly zeros reach about 100
 _HEAD_LINES, _HEAD_BYTES = 120, 4 << 20
+_BYTES_AT_ONCE = 1 << 16
 _GZIP = b"\x1f\x8b"
 
 
@@ -51,16 +54,23 @@ class Text:
 
     @cached_property
     def _plain_start(self) -> str | None:
-        with (
-            at(self.name),
-            self.path.open("rb") as file,
-            contextlib.suppress(ValueError),  # it is empty, or not UTF-8
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-        ):
-            start = content[: content.rfind(b"\n", 0, _HEAD_BYTES) + 1 if len(content) > _HEAD_BYTES else None]
-            if start and not start.startswith(_GZIP) and content.find(b"\0") < 0:
+        with at(self.name), self.path.open("rb") as file:
+            start = file.read(_HEAD_BYTES + 1)
+        if len(start) > _HEAD_BYTES:
+            start = start[: start.rfind(b"\n", 0, _HEAD_BYTES) + 1]
+        with at(self.name), contextlib.suppress(UnicodeError):
+            if start and not start.startswith(_GZIP) and not any(b"\0" in block for block in self._blocks()):
                 return _with_line_feeds(start.decode())
         return None
+
+    def count(self, character: str) -> int:
+        """How often a character of ASCII is in a plain file."""
+        return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character))) for block in self._blocks())
+
+    def _blocks(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            while block := file.read(_BYTES_AT_ONCE):
+                yield block
 
 
 def start_of(path: Path, count: int) -> bytes:

@@ -13,6 +13,7 @@ from timlet.datasets.tables.labelling import in_known_order, labelled, with_labe
 from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError
+from timlet.file_arrays import unmapped
 from timlet.messages import say
 from timlet.names import some_of
 from timlet.network import Network, Scaling
@@ -67,7 +68,7 @@ class Encoder:
 
     def _with_channels_last(self, split: Split) -> Samples:
         """Images as targets, and one-hot masks. Where their shape can't tell, they are stored as the samples are."""
-        y, shape = split.y, self.network.output_shape
+        y, shape = unmapped(split.y), self.network.output_shape
         if len(shape) < 2 or y.shape[1:] != (shape[-1], *shape[:-1]):
             return y
         like_samples = not isinstance(split.x, Encodable) and self._is_planar(split.x.shape[1:])
@@ -85,7 +86,7 @@ class Encoder:
             self.codec.check_other_classes(self.labels_of(split))
 
     def samples(self, name: str, split: Split, may_be_single: bool = False) -> Samples:
-        x, shape = split.x, self.settings.input_shape
+        x, shape = unmapped(split.x), self.settings.input_shape
         if isinstance(x, ImageFiles) and not self.encoding.image and _is_for_unit_range(self.settings.scaling):
             say(f"{x.origin}: pixels run from 0 to 255, but the network's input scaling is for values up to about 1")
         if isinstance(x, Encodable):

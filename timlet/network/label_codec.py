@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
+from timlet.file_arrays import unmapped
 from timlet.layers.base import CostLayer, Shape
 from timlet.messages import say
 from timlet.names import names_behind, number_of_name, numbered, positions_in, some_of
@@ -52,6 +53,7 @@ class LabelCodec:
         names = names_behind(y) if self.count else None
         if names and (self.classes or (positions_in(self._known, names) >= 0).all()):
             return Labels(np.asarray(y), names)
+        y = unmapped(y)
         return Labels(y) if isinstance(y, Rows) else Labels(*numbered(y))
 
     @property
@@ -116,7 +118,7 @@ class LabelCodec:
         values = np.array(sorted(numbers), y.dtype if y.dtype.kind == "f" else np.float64)
         table = np.array([numbers[value] for value in sorted(numbers)], np.int32)
         check_each(y, lambda chunk: np.isin(chunk, values), f"the classes are {some_of(self.values)}")
-        return converted(y, lambda chunk: table[np.searchsorted(values, chunk)])
+        return converted(y, lambda chunk: table.take(np.searchsorted(values, chunk), mode="clip"))
 
     def _renumbered(self, y: Samples, numbers: NDArray[np.int32]) -> Samples:
         """Where the data has the network's classes in another order. A number that has no name stays."""

@@ -57,13 +57,23 @@ def _class_numbers(y: Samples, output_shape: Shape, ignored: int | None) -> Samp
             f"each label has the shape {shape_text(y.shape[1:])}, "
             f"but the cost layer takes {wanted}, or {classes} one-hot values in its place"
         )
+    # The kernels index by label, so they get only copies that nobody can change after their check.
+    stays = y.size > _VALUES_IN_MEMORY
+    y = y if stays else np.array(y[:])
     check_each(
         y,
         lambda values: are_class_numbers(values, classes, ignored),
         f"the network has {classes} outputs, so a label must be a whole number from 0 to {classes - 1}, "
         f"unless training finds just {classes} different labels",
     )
-    return reshaped(y if y.dtype == np.int32 else converted(y, lambda values: values.astype(np.int32)), label_shape)
+
+    def checked_again(values: NDArray[Any]) -> NDArray[np.int32]:
+        values = np.array(values)
+        if not (sound := are_class_numbers(values, classes, ignored)).all():
+            raise TimletError(f"a label has changed to {values[~sound][0]} since the labels were checked")
+        return values.astype(np.int32, copy=False)
+
+    return reshaped(mapped(y, checked_again) if stays else y.astype(np.int32, copy=False), label_shape)
 
 
 def _targets(y: Samples, output_shape: Shape, are_flags: bool) -> Samples:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from timlet.arrays import as_numbers, chunks, is_frame
 from timlet.encoding import Column, Encodable, Encoding
 from timlet.errors import TimletError
+from timlet.file_arrays import unmapped
 from timlet.layers.base import Shape
 from timlet.messages import shape_text
 from timlet.names import tidy
@@ -48,7 +49,7 @@ def _by_name(frame: Any, inputs: Sequence[Column]) -> NDArray[np.float32]:
 
 
 def as_array(values: Any, what: str) -> Samples:
-    return values if isinstance(values, Rows) else as_numbers(values, what)
+    return values if isinstance(values, Rows) else unmapped(as_numbers(values, what))
 
 
 def as_samples(x: Any, input_shape: Shape, may_be_single: bool = False) -> Samples:

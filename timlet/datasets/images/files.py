@@ -15,6 +15,7 @@ from timlet.datasets import cache
 from timlet.encoding import Encodable, Encoding, ImageForm, Resize
 from timlet.errors import TimletError
 from timlet.messages import counted, shape_text
+from timlet.rows import Samples
 from timlet.threads import thread_count
 
 _ENDINGS = (
@@ -61,7 +62,7 @@ class ImageFiles(Encodable):
         height, width, channels = self._extents(known.image, input_shape)
         return replace(known, image=ImageForm(height, width, _MODES[channels], resize))
 
-    def encoded(self, encoding: Encoding, input_shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    def encoded(self, encoding: Encoding, input_shape: tuple[int, ...]) -> Samples:
         import PIL
 
         form = self.learn(encoding, input_shape).image

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from timlet import randomness
 from timlet.datasets import Augment, Dataset, DataSettings
 from timlet.encoding import Encodable
-from timlet.inputs.learning import digest_of_split, prepare
+from timlet.inputs.learning import prepare, with_targets
 from timlet.network import Network
 from timlet.network.labels import ignored_by
 from timlet.network.manifest import NetworkSettings
@@ -29,23 +29,35 @@ class Feed:
         head: NetworkSettings | None = None,
     ) -> None:
         from timlet.datasets.loader import Loader  # loads LLVM
+        from timlet.trainer.fit.claims import Claims
 
         prepared = prepare(network, data, needs_validation, head)
         self.train, self.validation, self.test = prepared.train, prepared.validation, prepared.test
         self.network_settings = prepared.settings
         self._held, self._stored = prepared.held, data.train and data.train.x
-        self.digest = digest_of_split(network, self.train)
-        self.validation_digest = digest_of_split(network, self.validation) if self.validation else ""
+        self._has_labels = network.cost.labels != "none"
+        self.claims = Claims(data, prepared.held)
+        x, y = self.claims.seal("train", self.train, network.cost.labels)
+        if self.validation:
+            held_x, held_y = self.claims.seal("validation", self.validation, network.cost.labels)
+            self.validation = with_targets(network, held_x.checked(), held_y and held_y.checked())
 
         options = data.settings or DataSettings(data.source)
         self.source, self.settings = data.source, options.without_paths()
         other_paths = {key: path for key, path in options.paths().items() if key != "source"}
         self.logged = {"data": data.source, "data_paths": other_paths}
 
-        self._has_labels = network.cost.labels != "none"
         augmenter = self._augmenter_for(network, augment) if augment and augment != Augment() else None
-        self._loader = Loader(self.train.x, self.train.y if self._has_labels else None, augmenter)
+        self._loader = Loader(x, y, augmenter)
         self._order_epoch, self._order = -1, np.empty(0, np.intp)
+
+    @property
+    def digest(self) -> str:
+        return self.claims.digests["train"]
+
+    @property
+    def validation_digest(self) -> str:
+        return self.claims.digests.get("validation", "")
 
     def rows(self, epoch: int, position: int, size: int) -> NDArray[np.intp]:
         """Which samples of the train split a batch has."""

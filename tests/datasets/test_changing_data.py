@@ -1,0 +1,183 @@
+"""Data that changes while it is in use. A fault here may end the process with SIGBUS or SIGSEGV."""
+
+import os
+import pickle
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+import timlet
+from tests.datasets.support import dense_network
+from timlet import TimletError, datasets, file_arrays, guarded_copy
+from timlet.network import labels as label_checks
+
+X = np.random.default_rng(0).normal(size=(60, 700)).astype(np.float32)
+Y = (np.arange(60) % 3).astype(np.int32)
+
+
+@pytest.fixture(params=[True, False], ids=["guarded copies", "plain reads"])
+def streaming(monkeypatch, request):
+    if not request.param and request.node.callspec.params.get("form") != "memmap":
+        monkeypatch.setattr(guarded_copy, "is_available", lambda: False)
+    monkeypatch.setattr(file_arrays, "BYTES_IN_MEMORY", 1000)
+
+
+def fit(*data, change=lambda: None, run_dir=None, shape=(700,), cost=None, **options):
+    """The weights after three epochs, with a change after the first."""
+
+    class Meddler(timlet.Callback, type="meddler"):
+        def after_epoch(self, run):
+            if len(run.history) == 1:
+                change()
+
+    network = dense_network(shape, 3, cost)
+    trainer = timlet.Trainer(network, timlet.Adam(), 16, run_dir, callbacks=[Meddler()])
+    trainer.fit(*data, epochs=3, progress=False, save_every=1, **options)
+    return network.parameters["dense1/weights"].tobytes()
+
+
+def saved(form):
+    """What `fit` takes, and the file that holds the samples."""
+    np.save("x.npy", X)
+    np.save("y.npy", Y)
+    with h5py.File("d.h5", "w") as file:
+        file["label"], file["data"] = Y, X
+    if form == "memmap":
+        return (np.load("x.npy", mmap_mode="r"), Y), Path("x.npy")
+    return (form,), Path(form)
+
+
+def overwrite(path):
+    content, status = path.read_bytes(), path.stat()
+    with path.open("r+b") as file:
+        file.write(content.replace(X[41, 5].tobytes(), bytes(4)))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda path: os.truncate(path, 0), "{}: the file was cut short"),
+        (overwrite, "sample 41 of the train split has"),
+    ],
+)
+def test_a_large_file_that_changes_stops_the_run_and_resumes_once_it_is_back(streaming, capsys, form, change, message):
+    data, path = saved(form)
+    expected, content = fit(*data), path.read_bytes()
+    with pytest.raises(TimletError, match=message.format(path)):
+        fit(*data, change=lambda: change(path), run_dir="run")
+    path.write_bytes(content)
+    assert fit(*data, run_dir="run") == expected
+    assert "The resume is exact" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])
+def test_a_small_file_may_be_rewritten(form):
+    data, path = saved(form)
+    assert fit(*data) == fit(*data, change=lambda: path.write_bytes(b""))
+
+
+@pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])
+def test_a_large_file_may_be_touched_and_replaced(streaming, form):
+    data, path = saved(form)
+    Path("other").write_bytes(b"other")
+    assert fit(*data) == fit(*data, change=lambda: (path.touch(), Path("other").replace(path)))
+
+
+def test_a_cache_that_is_cut_short_is_made_again(streaming, array_cache):
+    for n in range(24):
+        Path(f"images/{n % 3}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(X[n].view(np.uint8).reshape(50, 56)).save(f"images/{n % 3}/{n}.png")
+    expected = fit("images", shape=(50, 56, 1))
+    with pytest.raises(TimletError, match=r"\.npy: the file was cut short"):
+        fit("images", shape=(50, 56, 1), change=lambda: os.truncate(next(array_cache.iterdir()), 200))
+    assert fit("images", shape=(50, 56, 1)) == expected
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+@pytest.mark.parametrize("split", ["train", "validation"])
+@pytest.mark.parametrize("part", [0, 1])
+def test_arrays_that_a_callback_changes_are_refused(dtype, split, part):
+    data = {name: (np.abs(X * 9).astype(dtype), X[:, :3].copy()) for name in ("train", "validation")}
+
+    def change():
+        data[split][part][59, -1] += 1
+
+    with pytest.raises(TimletError, match=f"the data: {'the label of ' * part}sample 59 of the {split} split has"):
+        fit(*data["train"], validation=data["validation"], change=change, cost=timlet.layers.MeanSquaredError())
+
+
+def test_every_changed_sample_is_found_also_among_those_held_out():
+    for row in range(12):
+        x = X[:12].copy()
+
+        def swap(sample=x[row]):
+            sample[[3, 600]] = sample[[600, 3]]
+
+        with pytest.raises(TimletError, match=f"sample {row} of the train split"):
+            fit(datasets.load((x, Y[:12]), hold_out=0.5), change=swap)
+
+
+@pytest.mark.parametrize("split", ["train", "validation", "test"])
+def test_a_label_that_leaves_its_range_never_reaches_a_kernel(split, monkeypatch):
+    labels = {name: Y.copy() for name in ("train", "validation", "test")}
+    data = datasets.Dataset(*((X, y) for y in labels.values()))
+    assert fit(data) == fit(data, change=lambda: labels[split].fill(2_000_000_000))
+    labels[split][:] = Y
+    monkeypatch.setattr(label_checks, "_VALUES_IN_MEMORY", 1)
+    with pytest.raises(TimletError, match="a label has changed to 2000000000"):
+        fit(data, change=lambda: labels[split].fill(2_000_000_000))
+
+
+def test_a_run_refuses_arrays_that_were_changed_between_two_fits():
+    x, trainer = X.copy(), timlet.Trainer(dense_network([700], 3), timlet.Adam(), run_dir="run")
+    trainer.fit(data := datasets.Dataset((x, Y)), epochs=1, progress=False)
+    x[7, 7] += 1
+    with pytest.raises(TimletError, match="the training data is not the same"):
+        trainer.fit(data, epochs=2, progress=False)
+
+
+def test_a_memmap_that_has_shrunk_is_refused_wherever_it_is_given():
+    (x, _), _ = saved("memmap")
+    y, network = np.load("y.npy", mmap_mode="r"), dense_network([700], 3)
+    trainer, items = timlet.Trainer(network, timlet.Adam()), list(zip(x, Y, strict=True))
+    for name in ("x.npy", "y.npy"):
+        os.truncate(name, 0)
+    for use in (
+        lambda: network.predict(np.asarray(x)[:9]),
+        lambda: network.evaluate(X, y),
+        lambda: trainer.step(x, Y),
+        lambda: trainer.fit(X, y, epochs=1),
+        lambda: trainer.fit(items, epochs=1),
+        lambda: timlet.predict(network, x),
+    ):
+        with pytest.raises(TimletError, match=r"[xy]\.npy: the file was cut short"):
+            use()
+
+
+@pytest.mark.parametrize("in_memory", [100, 1 << 26])
+@pytest.mark.parametrize("seed", range(30))
+def test_any_file_and_any_view_of_a_memmap_read_as_numpy_reads_them(seed, in_memory, monkeypatch):
+    monkeypatch.setattr(file_arrays, "BYTES_IN_MEMORY", in_memory)
+    monkeypatch.setattr(guarded_copy, "_BYTES_IN_CALL", 1 << 30 if seed % 4 else 300)
+    monkeypatch.setattr(guarded_copy, "is_available", lambda: seed % 5 > 0)
+    random = np.random.default_rng(seed)
+    shape = random.integers(1, 1500), *random.integers(1, 20, seed % 3)
+    values = random.integers(0, 99, shape).astype(random.choice(["u1", ">i2", "f4", "f8"]), random.choice(["C", "F"]))
+    np.save("x.npy", values)
+    part = tuple(slice(None, None, random.choice([1, 2, -1, -3])) for _ in shape)
+    axes = random.permutation(len(shape))
+    view = np.load("x.npy", mmap_mode="r")[part].transpose(axes)
+    loaded = datasets.load("x.npy").train.x
+    for ours, theirs in ((loaded, values), (file_arrays.unmapped(view), values[part].transpose(axes))):
+        count = len(theirs)
+        some = random.integers(-count, count, 1200)
+        for key in (slice(None), slice(3, 90, 7), slice(None, None, -1), slice(0), -1, some, some[:2], some[:0]):
+            assert np.array_equal(ours[key], theirs[key])
+        with pytest.raises(IndexError):
+            ours[np.array([count])]
+    assert np.array_equal(pickle.loads(pickle.dumps(loaded)), values)
