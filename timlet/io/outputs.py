@@ -120,7 +120,8 @@ def _check_is_no_source(target: Path, kind: OutputKind, read: list[Path]) -> Non
     for source, why in sources.items():
         is_inside = target.is_relative_to(source) and source.is_dir()
         if _would_replace(target, source) or (is_inside and (is_at_risk or is_checkpoint(source))):
-            raise TimletError(f"won't write over or inside {_short(source)}, {why}; give another name")
+            what = "the checkpoint " if is_checkpoint(source) else ""
+            raise TimletError(f"won't write over or inside {what}{_short(source)}, {why}; give another name")
         if is_at_risk and any(_would_replace(target, _real(link)) for link in _links_in(source)):
             raise TimletError(f"won't write over what is linked from {_short(source)}, {why}; give another name")
 
