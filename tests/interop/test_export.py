@@ -109,8 +109,8 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
             assert back.cost.labels == last.labels
         stranger = onnx.load("net.onnx")
         stranger.producer_name = "another"  # so that the layout has to be read from the graph
-        onnx.save(stranger, "net.onnx")
-        assert_close(imported_outputs("net.onnx", x)[1], network.predict(x))
+        onnx.save(stranger, "other.onnx")
+        assert_close(imported_outputs("other.onnx", x)[1], network.predict(x))
     assert seen == set(EMITTERS)
 
 
@@ -246,6 +246,6 @@ def test_what_cannot_be_exported_writes_nothing():
         timlet.export(small_network(), "net.onnx", "onx")
     with pytest.raises(TimletError, match="needs a level-2 checkpoint"):
         timlet.export(small_network().save("bare", level=1), "net.onnx")
-    with pytest.raises(TimletError, match="inside the checkpoint"):
+    with pytest.raises(TimletError, match="won't write over or inside bare"):
         timlet.export(small_network().save("bare"), "bare/level2.bin", "npz")
     assert not Path("net.onnx").exists()
