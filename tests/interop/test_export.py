@@ -246,6 +246,6 @@ def test_what_cannot_be_exported_writes_nothing():
         timlet.export(small_network(), "net.onnx", "onx")
     with pytest.raises(TimletError, match="needs a level-2 checkpoint"):
         timlet.export(small_network().save("bare", level=1), "net.onnx")
-    with pytest.raises(TimletError, match="won't write over or inside bare"):
+    with pytest.raises(TimletError, match="won't write over or inside the checkpoint bare"):
         timlet.export(small_network().save("bare"), "bare/level2.bin", "npz")
     assert not Path("net.onnx").exists()
