@@ -1,7 +1,10 @@
 """Data that changes while it is in use. A fault here may end the process with SIGBUS or SIGSEGV."""
 
+import contextlib
+import itertools
 import os
 import pickle
+import sys
 from pathlib import Path
 
 import h5py
@@ -96,6 +99,29 @@ def test_a_cache_that_is_cut_short_is_made_again(streaming, array_cache):
     with pytest.raises(TimletError, match=r"\.npy: the file was cut short"):
         fit("images", shape=(50, 56, 1), change=lambda: os.truncate(next(array_cache.iterdir()), 200))
     assert fit("images", shape=(50, 56, 1)) == expected
+
+
+def test_a_table_that_is_emptied_at_any_moment_of_its_reading_gives_rows_or_a_message():
+    content = "a,b,label\n" + "".join(f"{n},{n / 7},{n % 3}\n" for n in range(2000))
+
+    def load_with_truncation_at(moment):
+        calls = itertools.count()
+
+        def cut(frame, event, _):
+            if frame.f_code.co_filename.endswith(("text_files.py", "parsing.py")) and next(calls) == moment:
+                os.truncate("t.csv", 0)
+
+        Path("t.csv").write_text(content)
+        sys.setprofile(cut)
+        try:
+            with contextlib.suppress(TimletError):
+                assert len(datasets.load("t.csv", label="label").train) == 2000
+        finally:
+            sys.setprofile(None)
+        return next(calls)
+
+    for moment in range(load_with_truncation_at(-1)):
+        load_with_truncation_at(moment)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])

@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from timlet.arrays import chunks
 from timlet.datasets.settings import DataSettings
 from timlet.datasets.tables import cells
 from timlet.datasets.tables.column import Cells
@@ -77,7 +75,7 @@ def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
     columns = [cells_of(column, layout.decimal) for _, column in frame.items()]
     has_empty_row = columns[-1].missing.any() and np.logical_and.reduce([column.missing for column in columns]).any()
     in_header = text.head[0].count(layout.separator) if layout.first_line == 2 else 0
-    separators = _count(np.memmap(text.path, np.uint8, "r"), layout.separator) - in_header
+    separators = text.count(layout.separator) - in_header
     return None if has_empty_row or _may_be_ragged(separators, layout, columns) else columns
 
 
@@ -144,10 +142,6 @@ def _may_be_ragged(separators: int, layout: Layout, columns: list[Cells]) -> boo
         if separator in text:
             quoted += int(np.array([*(word.count(separator) for word in words), 0])[column.values].sum())
     return separator == " " or separators != len(columns[0].values) * (layout.width - 1) + quoted
-
-
-def _count(content: NDArray[np.uint8], character: str) -> int:
-    return sum(int(np.count_nonzero(chunk == ord(character))) for _, chunk in chunks(np.asarray(content)))
 
 
 def _check_rows(body: bytes, layout: Layout) -> None:
