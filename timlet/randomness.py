@@ -28,16 +28,16 @@ def random_bits(count: int, seed: int, name: str, round_: int = 0, first: int = 
     return bits ^ bits >> np.uint64(31)
 
 
-def uniform(count: int, seed: int, name: str, round_: int = 0) -> NDArray[np.float64]:
+def uniform(count: int, seed: int, name: str, round_: int = 0, first: int = 0) -> NDArray[np.float64]:
     """Values in [-1, 1)."""
-    return (random_bits(count, seed, name, round_) >> np.uint64(11)) * 2.0**-52 - 1
+    return (random_bits(count, seed, name, round_, first) >> np.uint64(11)) * 2.0**-52 - 1
 
 
-def normal(count: int, seed: int, name: str) -> NDArray[np.float64]:
+def normal(count: int, seed: int, name: str, first: int = 0) -> NDArray[np.float64]:
     """Bell-shaped values of variance 1, none beyond 6. Each is a sum of twelve uniform ones, which needs no libm."""
     total = np.zeros(count)
     for round_ in range(12):
-        total += uniform(count, seed, name, round_)
+        total += uniform(count, seed, name, round_, first)
     return total / 2
 
 

@@ -146,7 +146,8 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     run = dx.shape[-1] * (window.size[1] if window.dilation[1] == 1 else 1)
     filters, zeros = offsets((t.filters, 1)), buffer(run)
     # Going down the columns, the rows of a tile don't overlap, so no load has to wait for the store before it.
-    corners, y_rows = (table.reshape(dy.shape[:3]).swapaxes(1, 2).ravel() for table in (t.corners, t.y_rows))
+    samples = len(dy) if t.is_split_within_samples(ops) else ops.group_size  # that one call can reach
+    corners, y_rows = (table.reshape(dy.shape[:3])[:samples].swapaxes(1, 2).ravel() for table in (t.corners, t.y_rows))
     runs = [
         (offsets((t.filters, transposed.shape[1])) + tap, corners + t.taps[tap]) for tap in range(0, len(t.taps), run)
     ]

@@ -134,6 +134,7 @@ class Recorder:
     def finish(self) -> Callable[[], None]:
         """A function that runs all that was recorded."""
         self.settle()
+        self._makers.clear()  # they refer to this recorder, which would then outlive its last use
         steps = list(filter(None, self._steps))
         arena = place(self._temporaries, [step for step in steps if isinstance(step, list)], self._groups, self._parts)
         pieces: list[Callable[[], None]] = []

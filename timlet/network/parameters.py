@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from timlet import randomness
 from timlet.io import Record
-from timlet.kernels.buffers import CACHE_LINE, buffer
+from timlet.kernels.buffers import CACHE_LINE, blocks, buffer
 from timlet.layers.base import Normal, Parameter, Uniform, axes_of
 from timlet.network.graph import Node
+
+_VALUES_DRAWN_AT_ONCE = 1 << 15  # drawing takes several times their memory
 
 
 class FlatArrays:
@@ -70,11 +72,17 @@ class Storage:
         """An array's start depends on the seed and its own name alone, not on the other layers."""
         for name, record in self.records.items():
             values, start = record.values, self.declared[name].init
-            if isinstance(start, Uniform):
-                start = (randomness.uniform(values.size, self.seed, name) * start.limit).reshape(values.shape)
-            elif isinstance(start, Normal):
-                start = (randomness.normal(values.size, self.seed, name) * start.std).reshape(values.shape)
-            values[...] = start
+            if isinstance(start, Uniform | Normal):
+                for block in blocks(values.size, _VALUES_DRAWN_AT_ONCE):
+                    values.reshape(-1)[block] = self._drawn(name, start, block)
+            else:
+                values[...] = start
+
+    def _drawn(self, name: str, start: Uniform | Normal, block: slice) -> NDArray[np.float64]:
+        count = block.stop - block.start
+        if isinstance(start, Uniform):
+            return randomness.uniform(count, self.seed, name, first=block.start) * start.limit
+        return randomness.normal(count, self.seed, name, block.start) * start.std
 
 
 def level2_of(nodes: Sequence[Node]) -> dict[str, Parameter]:

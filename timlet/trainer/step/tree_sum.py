@@ -5,7 +5,7 @@ that it has whole. Then each rank finishes the tree for its own slice of the val
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -60,18 +60,7 @@ class TreeSum:
         self, team: Team, shards: int, samples: int, run: Callable[[int], tuple[Totals, int]], purpose: str
     ) -> Totals:
         """`run` does one shard's pass, and gives its totals and its samples. The result is the batch's totals."""
-
-        def add_up(numbers: range, depth: int) -> Totals:
-            if len(numbers) == 1:
-                totals, self._factors[1] = run(numbers[0])
-                self._factors[0] = totals[WEIGHT]
-                self._weigh_into(depth)()
-                return totals.copy()
-            first, second = _halves(numbers)
-            totals = add_up(first, depth) + add_up(second, depth + 1)
-            self._add_next_to(depth)()
-            return totals
-
+        add_up = partial(self._add_up, run)
         if team.size == 1:
             totals = add_up(range(shards), 0)
         else:
@@ -79,6 +68,17 @@ class TreeSum:
             totals = exchange([add_up(numbers, depth) for depth, numbers in enumerate(exchange.own)], purpose)
         self._factors[:] = totals[WEIGHT] and 1 / totals[WEIGHT], 1 / samples
         self._take_mean()
+        return totals
+
+    def _add_up(self, run: Callable[[int], tuple[Totals, int]], numbers: range, depth: int) -> Totals:
+        if len(numbers) == 1:
+            totals, self._factors[1] = run(numbers[0])
+            self._factors[0] = totals[WEIGHT]
+            self._weigh_into(depth)()
+            return totals.copy()
+        first, second = _halves(numbers)
+        totals = self._add_up(run, first, depth) + self._add_up(run, second, depth + 1)
+        self._add_next_to(depth)()
         return totals
 
 
