@@ -54,14 +54,15 @@ def write_arrays(path: Path, records: dict[str, Record]) -> list[IndexEntry]:
 
     def chunks() -> Iterator[memoryview]:
         for name, record in records.items():
-            values, checksum = record.values, xxhash.xxh3_64()
-            if (dtype := _DTYPE_NAMES.get(stored := values.dtype.newbyteorder("<"))) is None:
-                raise TimletError(f"the array {name!r} is of type {values.dtype}, which a checkpoint can't hold")
-            for piece in _pieces(np.ascontiguousarray(values, stored)):
-                checksum.update(piece)
-                yield piece
+            checksum = xxhash.xxh3_64()
+            if (dtype := _DTYPE_NAMES.get(stored := record.dtype.newbyteorder("<"))) is None:
+                raise TimletError(f"the array {name!r} is of type {record.dtype}, which a checkpoint can't hold")
+            for values in record.pieces():
+                for piece in _pieces(np.ascontiguousarray(values, stored)):
+                    checksum.update(piece)
+                    yield piece
             offset = index[-1].end if index else 0
-            index.append(IndexEntry(name, dtype, values.shape, record.axes, offset, checksum.hexdigest()))
+            index.append(IndexEntry(name, dtype, record.shape, record.axes, offset, checksum.hexdigest()))
 
     write_unsynced(path, chunks())
     return index

@@ -1,5 +1,6 @@
 """A checkpoint in memory: what every format reads and writes."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,52 @@ class Record:
     values: NDArray[Any]
     level: int
     axes: tuple[str, ...]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def pieces(self) -> Iterator[NDArray[Any]]:
+        """The values in their order, in arrays of any shape. Each is valid until the next is taken."""
+        yield self.values
+
+    def copy_into(self, target: NDArray[Any]) -> None:
+        target[...] = self.values
+
+
+class StreamedRecord(Record):
+    """A record whose values are read or computed a piece at a time, whenever they are asked for."""
+
+    _pieces: Callable[[], Iterator[NDArray[Any]]]
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        level: int,
+        axes: tuple[str, ...],
+        pieces: Callable[[], Iterator[NDArray[Any]]],
+    ) -> None:
+        vars(self).update(shape=shape, dtype=dtype, level=level, axes=axes, _pieces=pieces)
+
+    @property
+    def values(self) -> NDArray[Any]:
+        values = np.empty(self.shape, self.dtype)
+        self.copy_into(values)
+        return values
+
+    def pieces(self) -> Iterator[NDArray[Any]]:
+        return self._pieces()
+
+    def copy_into(self, target: NDArray[Any]) -> None:
+        flat, done = target.reshape(-1) if target.flags.c_contiguous else target.flat, 0
+        for piece in self.pieces():
+            flat[done : done + piece.size] = piece.ravel()
+            done += piece.size
 
 
 @dataclass(frozen=True)
@@ -49,11 +96,11 @@ class Snapshot:
 
     @property
     def traced_samples(self) -> int:
-        """How many rows of the trace are real. The rest pad a short batch."""
+        """The true size of the traced batch. Rows past it pad a short batch."""
         return self.manifest.get("trace", {}).get("samples", 0)
 
     def copy(self) -> Self:
-        return replace(self, records={name: replace(r, values=r.values.copy()) for name, r in self.records.items()})
+        return replace(self, records={n: Record(r.values.copy(), r.level, r.axes) for n, r in self.records.items()})
 
     def require_level(self, level: int, purpose: str) -> None:
         if self.level < level and self.best_step is not None:
@@ -68,16 +115,19 @@ class Snapshot:
             )
 
     def copy_into(self, name: str, target: NDArray[Any]) -> None:
-        values = self.array(name, target.shape)
-        if not np.can_cast(values.dtype, target.dtype):
-            raise TimletError(f"{self.place}: the array {name!r} is {values.dtype}, but should be {target.dtype}")
-        target[...] = values
+        record = self.record(name, target.shape)
+        if not np.can_cast(record.dtype, target.dtype):
+            raise TimletError(f"{self.place}: the array {name!r} is {record.dtype}, but should be {target.dtype}")
+        record.copy_into(target)
 
     def array(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
-        """An array that must be there, in this shape."""
-        if name not in self.records or self.arrays[name].shape != shape:
+        return self.record(name, shape).values
+
+    def record(self, name: str, shape: tuple[int, ...]) -> Record:
+        """A record that must be there, in this shape."""
+        if name not in self.records or self.records[name].shape != shape:
             raise TimletError(f"{self.place}: there is no array {name!r} of shape {list(shape)}")
-        return self.arrays[name]
+        return self.records[name]
 
 
 def checked_level(level: int) -> int:

@@ -6,6 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from io import FileIO
 from math import prod
 from pathlib import Path
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from timlet.errors import DamageError, at
 from timlet.io.levels import IndexEntry
-from timlet.io.snapshot import Manifest, Record, Snapshot
+from timlet.io.snapshot import Manifest, Record, Snapshot, StreamedRecord
 
 _VALUES_IN_PIECE = 1 << 16
 _LARGEST_COPY = 1 << 26  # bytes
@@ -144,6 +145,12 @@ class Stored:
             stored._add(name, record.level, values.dtype, values.shape, record.axes, values)
         return stored
 
+    @property
+    def shown_samples(self) -> int:
+        """How many of the `traced_samples` have their feature maps here. A run keeps only the first of a large batch."""
+        first = self.arrays.get("input/feature_map")
+        return min(self.traced_samples, *first.shape[:1]) if first and first.shape else self.traced_samples
+
     def add(self, level: int, extent: Extent) -> None:
         entry = extent.entry
         self._add(entry.name, level, entry.stored_dtype, entry.shape, entry.axes, extent)
@@ -156,6 +163,14 @@ class Stored:
     def snapshot(self, is_wanted: Callable[[StoredArray], bool] = lambda _: True) -> Snapshot:
         records = {
             name: Record(a.read(padded=True), a.level, a.axes) for name, a in self.arrays.items() if is_wanted(a)
+        }
+        return Snapshot(self.level, self.manifest, records, self.path, self.best_step)
+
+    def streamed(self) -> Snapshot:
+        """A snapshot whose arrays stay in their files, so that copying one to its place takes no other memory."""
+        records: dict[str, Record] = {
+            name: StreamedRecord(a.shape, a.dtype, a.level, a.axes, partial(a.pieces, padded=True))
+            for name, a in self.arrays.items()
         }
         return Snapshot(self.level, self.manifest, records, self.path, self.best_step)
 
