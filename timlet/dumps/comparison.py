@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,11 @@ class Parting:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`level` is the highest that both have. `arrays` lists those that differ, in the order of execution."""
+    """`level` is the highest that both have. `arrays` lists those that differ, in the order of execution.
+
+    Where a trace shows only the first samples of its batch, `shown_samples` says how many both show. Their feature maps
+    are compared for just those.
+    """
 
     equal: bool
     level: int
@@ -37,6 +41,7 @@ class Comparison:
     settings: list[str]
     arrays: list[ArrayDifference]
     parting: Parting | None
+    shown_samples: int | None = None
 
 
 def diff(
@@ -51,16 +56,27 @@ def diff(
     level = min(first.level, second.level)
     shared = (array for array in (second.arrays | first.arrays).values() if array.level <= level)
     names = [array.name for array in in_order_of_execution(first, shared)]
-    found = (_compare(name, first.arrays.get(name), second.arrays.get(name), tolerance) for name in names)
+    shown = _samples_in_common(first, second)
+    found = (_compare(name, first.arrays.get(name), second.arrays.get(name), tolerance, shown) for name in names)
     arrays = [difference for difference in found if difference]
     settings = _settings(first, second, tolerance)
     parting = _parting(epochs_of(first), epochs_of(second), tolerance)
-    return Comparison(not (settings or arrays or parting), level, len(names), settings, arrays, parting)
+    return Comparison(not (settings or arrays or parting), level, len(names), settings, arrays, parting, shown)
 
 
-def _compare(name: str, a: StoredArray | None, b: StoredArray | None, tolerance: Tolerance) -> ArrayDifference | None:
+def _samples_in_common(first: Stored, second: Stored) -> int | None:
+    """None unless the batches are of one size, and a trace shows only some of its own."""
+    shown = min(first.shown_samples, second.shown_samples)
+    return shown if 0 < shown < first.traced_samples == second.traced_samples else None
+
+
+def _compare(
+    name: str, a: StoredArray | None, b: StoredArray | None, tolerance: Tolerance, shown: int | None
+) -> ArrayDifference | None:
     if a is None or b is None:
         return ArrayDifference(name, f"only in the {'second' if a is None else 'first'}")
+    if a.axes[:1] == b.axes[:1] == ("samples",) and min(a.real_shape[0], b.real_shape[0]) == shown:
+        a, b = (replace(array, real_shape=(shown, *array.real_shape[1:])) for array in (a, b))
     return compare_arrays(a, b, tolerance)
 
 
@@ -68,6 +84,8 @@ def _settings(first: Stored, second: Stored, tolerance: Tolerance) -> list[str]:
     # A network's own checkpoint says nothing of training, which is no difference from one that does.
     names = sorted((name for name in first.manifest if name in second.manifest), key=lambda n: _FIRST.get(n, 2))
     ours, theirs = ({name: side.manifest[name] for name in names} for side in (first, second))
+    if "training" in names:  # `trace` says what is kept, and changes no value
+        ours["training"], theirs["training"] = (side["training"] | {"trace": None} for side in (ours, theirs))
     if tolerance and "state" in names:  # its sums round as the arrays do, and one digest is of the weights' bits
         ours["state"] = _rounded_to(ours["state"], theirs["state"], tolerance)
         ours["state"] |= {key: value for key, value in theirs["state"].items() if key == "origin_digest"}

@@ -50,7 +50,10 @@ def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault 
     if not count:
         held = f"{array.name} reaches {summaries[array.name].largest:.3g}, which would overflow in the update"
     samples = _samples_to_blame(stored, array)
-    if phase in ("forward", "backward"):
+    if phase in ("forward", "backward") and stored.shown_samples < stored.traced_samples:
+        shown = f"the trace shows only {stored.shown_samples:,} of the batch's {stored.traced_samples:,} samples"
+        message = f"{held}. It may start earlier, as {shown}; `timlet replay` looks at them all"
+    elif phase in ("forward", "backward"):
         message = f"the {phase} pass of {layer} is the first to go wrong: {held}"
         if samples:
             message += f". The cause is {samples_text(stored, samples)}, with values far beyond the other samples'"

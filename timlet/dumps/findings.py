@@ -68,7 +68,7 @@ def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
             continue
         if layer.dead is None or layer.output is None:
             continue
-        is_well_sampled = stored.traced_samples * math.prod(layer.output.shape[1:-1]) >= _MANY_VALUES
+        is_well_sampled = stored.shown_samples * math.prod(layer.output.shape[1:-1]) >= _MANY_VALUES
         if layer.dead < (_DEAD if is_well_sampled else _DEAD_IN_FEW):
             continue
         dead.add(layer.name)
@@ -78,7 +78,7 @@ def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
             units = layer.output.shape[-1]
             share = f"{round(layer.dead * units):,} of its {units:,} units give one value for all"
             state = "is dead" if layer.dead == 1 else "has dead units"
-            message = f"{layer.name} {state}: {share} {stored.traced_samples:,} traced samples"
+            message = f"{layer.name} {state}: {share} {stored.shown_samples:,} traced samples"
             if layer.type == "relu" and not layer.table.get("ceiling"):
                 message += (
                     f", as {' and '.join(layer.inputs)} stays below 0 there. No gradient passes them. "

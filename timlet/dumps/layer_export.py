@@ -35,7 +35,7 @@ def write_layer_files(
     int_format: str | None = None,
     force: bool = False,
 ) -> Path:
-    """The input and each layer's output, with all traced samples back to back, and an index.csv that lists them.
+    """The input and each layer's output, with the samples that the trace shows back to back, and an index.csv.
 
     In text, the formats apply as they are, so they may round. By default no digit is lost.
     """
@@ -48,7 +48,7 @@ def write_layer_files(
     with at(folder), commit.new_folder(target) as aside:
         rows, decs = [_COLUMNS], _fraction_bits(stored)
         for buffer, (layer, stem) in enumerate(file_stems(layers).items()):
-            values = stored.arrays[f"{layer}/feature_map"].view()
+            values = stored.arrays[f"{layer}/feature_map"].view()[: stored.shown_samples]
             name = tidl_name(buffer, values.shape[1:]) if form == "tidl" else stem + FORMS[form]
             values, order = (planar(values), "first") if form in _PLANAR_FORMS else (values, "last")
             with (aside / name).open("wb") as file:
