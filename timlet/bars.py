@@ -2,12 +2,18 @@
 
 import os
 import threading
+from typing import Any
 
 from tqdm import tqdm
+
+from timlet.streams import STDERR
 
 
 class Bar(tqdm):  # type: ignore[type-arg]  # generic only in its stubs
     """tqdm's own lock is shared with forked workers, so one that is killed while it prints would hang the rest."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(file=STDERR, **options)
 
 
 def _renew_lock() -> None:

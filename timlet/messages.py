@@ -1,9 +1,9 @@
 """Text for people. Notes and progress go to stderr."""
 
-import sys
 from collections.abc import Iterable, Sequence
 
 from timlet.ranks import rank
+from timlet.streams import STDERR
 
 
 def printable(text: object) -> str:
@@ -15,7 +15,7 @@ def say(message: str) -> None:
     from timlet.bars import Bar  # slow to import, and the commands that only read files never need it
 
     if rank() == 0:  # ranks that train together would all say the same
-        Bar.write(printable(message), file=sys.stderr)
+        Bar.write(printable(message), file=STDERR)
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from timlet.cli.arguments import Commands
 from timlet.cli.user_code import import_module
 from timlet.errors import DamageError, TimletError, is_echo
 from timlet.messages import printable
+from timlet.streams import STDERR, flush_or_discard
 from timlet.threads import set_threads
 
 # Each module of commands, and the commands that it adds. Only the one that is needed is imported.
@@ -39,15 +39,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         for module in arguments.modules:
             import_module(module)
         status = arguments.run(arguments)
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except (TimletError, MemoryError) as error:
         cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
         if not is_echo(error):
-            print(f"timlet: {printable(cause)}", file=sys.stderr)
+            print(f"timlet: {printable(cause)}", file=STDERR)
         return 1 if isinstance(error, DamageError) else 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as under `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        stdout_failure = flush_or_discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):  # as under `| head`
+            return 128 + signal.SIGPIPE
+        if not stdout_failure:
+            raise
+        print(f"timlet: the output can't be written: {stdout_failure.strerror}", file=STDERR)
+        return 2
     return status

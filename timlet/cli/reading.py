@@ -9,7 +9,7 @@ from timlet.cli.arguments import Commands
 from timlet.cli.output import add_checkpoint, add_force, print_json, print_line
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
-from timlet.io.sources import Which, is_recipe
+from timlet.io.sources import Which, is_recipe, or_failed_step
 from timlet.io.stored import Stored
 from timlet.messages import counted, say
 
@@ -49,7 +49,9 @@ def inspect(a: Namespace) -> int:
         raise TimletError("--list and --all are for the whole checkpoint, so name no array with them")
     if a.array is None and is_recipe(a.checkpoint):
         return _inspect_recipe(a)
-    stored = _opened(a.checkpoint, a.which, check=not a.list)
+    if (source := str(or_failed_step(a.checkpoint))) != a.checkpoint:
+        say(f"The run has no checkpoint, so this is its step that was not finite: {source}")
+    stored = _opened(source, a.which, check=not a.list)
     if a.array is not None:
         return _inspect_array(a, stored)
     found = dumps.inspect(stored, values=not a.list)

@@ -2,11 +2,11 @@
 
 import contextlib
 import csv
-import json
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from timlet.errors import DamageError, at
+from timlet.io.run_log import logged
 from timlet.io.stored import Stored
 
 Epoch: TypeAlias = dict[str, float]  # by column; an empty cell is left out
@@ -36,14 +36,10 @@ def epochs_of(stored: Stored) -> list[Epoch]:
 
 def events_of(run: Path | None, kind: str) -> list[dict[str, Any]]:
     """The entries of one kind in a run's log, each with its step."""
-    events = []
-    if run:
-        with contextlib.suppress(OSError), (run / "log.jsonl").open("rb") as log:
-            for line in log:
-                with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):  # a line may be torn
-                    if (entry := json.loads(line))["event"] == kind and isinstance(entry["step"], int):
-                        events.append(entry)
-    return events
+    with contextlib.suppress(OSError):
+        entries = [entry for entry in logged(run, kind) if entry.get("event") == kind] if run else []
+        return [entry for entry in reversed(entries) if isinstance(entry.get("step"), int)]
+    return []
 
 
 def final_test(stored: Stored) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, check_output
+from timlet.io.sources import or_failed_step
 from timlet.paths import PathLike
 
 _WORST_SAMPLES = 5
@@ -43,7 +44,7 @@ class Inspection:
 
 def inspect(source: Openable, *, values: bool = True) -> Inspection:
     """Without `values`, only level 1 is read: it is as quick at any size, and gives no figures and no findings."""
-    stored = open_stored(source, check=values)
+    stored = open_stored(or_failed_step(source), check=values)
     manifest = stored.manifest
     summaries = {name: summarise(array) if values else listed(array) for name, array in stored.arrays.items()}
     figures = layer_figures(stored, summaries)
@@ -66,14 +67,14 @@ def inspect(source: Openable, *, values: bool = True) -> Inspection:
 
 def inspect_array(source: Openable, name: str) -> tuple[ArraySummary, NDArray[Any]]:
     """One array's summary, and its values without a short batch's padding. `name` may end in a slice: `[0, :3]`."""
-    stored = open_stored(source)
+    stored = open_stored(or_failed_step(source))
     with at(stored.place):
         array = select(stored, name)
     return summarise(array), array.view()
 
 
 def histogram_of(source: Openable, name: str, bins: int = 10) -> Histogram:
-    stored = open_stored(source)
+    stored = open_stored(or_failed_step(source))
     with at(stored.place):
         array = select(stored, name)
     return histogram(array, summarise(array), bins)
@@ -84,7 +85,7 @@ def save_array(source: Openable, name: str, path: PathLike, *, force: bool = Fal
     target = Path(path).expanduser()
     if target.suffix.lower() != ".npy":
         raise TimletError(f"{path}: an array is saved in NumPy's format, so end the name in .npy")
-    stored = open_stored(source)
+    stored = open_stored(or_failed_step(source))
     real = check_output(path, _ARRAY, [stored.path], force=force)
     values = inspect_array(stored, name)[1]
     with at(path), commit.new_file(real) as aside, aside.open("wb") as file:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import secrets
 import shutil
@@ -16,6 +17,15 @@ from timlet.errors import TimletError
 _UNFINISHED = ".timlet-unfinished"
 _BYTES_PER_WRITE = 1 << 18  # small arrays share a system call
 _BYTES_PER_WRITEBACK = 4 << 20
+_CANT_SYNC_FOLDERS = (
+    errno.EINVAL,
+    errno.ENOSYS,
+    errno.ENOTSUP,
+    errno.EOPNOTSUPP,
+    errno.EBADF,
+    errno.EACCES,
+    errno.EPERM,
+)
 _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # from Linux's headers
 _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 
@@ -34,12 +44,16 @@ def write_unsynced(path: Path, chunks: Iterable[Any]) -> None:
 
 
 def sync(path: Path) -> None:
-    """Wait until a file, or the names in a folder, are on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    """Wait until a file, or the names in a folder, are on the disk. Some file systems have no way to sync a folder."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _CANT_SYNC_FOLDERS or not path.is_dir():
+            raise
 
 
 def make_folder(path: Path) -> None:

@@ -5,7 +5,6 @@ overrides it for a source: what is being read, a run's own files, or the data th
 """
 
 import contextlib
-import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -15,14 +14,15 @@ from typing import Self, TypeAlias
 
 from timlet.errors import TimletError, at
 from timlet.io.checkpoint import FILE_NAMES, STEP_NAME, is_checkpoint
-from timlet.io.sources import RUN_LOG
+from timlet.io.run_log import RUN_LOG, logged
+from timlet.io.sources import FAILED_STEP, belongs_to_a_run
 from timlet.messages import abridged
 from timlet.paths import PathLike
 
 Sources: TypeAlias = Iterable[PathLike | None]
 
 # With a level's file, a run would pass for a checkpoint.
-_RUN_NAMES = {RUN_LOG, "metrics.csv", "failed-step", "tensorboard", *FILE_NAMES}
+_RUN_NAMES = {RUN_LOG, "metrics.csv", FAILED_STEP, "tensorboard", *FILE_NAMES}
 _HEAD_BYTES = 1 << 16
 _NAMES_SHOWN = 4
 
@@ -97,7 +97,7 @@ def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
         raise TimletError(f"a folder is in the way; {kind.name} is a file")
     if folder.samefile(os.curdir):
         raise TimletError(f"won't replace the current folder with {kind.name}; name a folder inside it")
-    if (folder / RUN_LOG).exists():
+    if _is_run(folder):
         raise TimletError(f"won't replace a run with {kind.name}; give another name")
     if inner := sorted(entry.name for entry in folder.iterdir() if entry.is_dir()):
         raise TimletError(f"won't replace this folder with {kind.name}, because it holds the folder {inner[0]!r}")
@@ -105,12 +105,12 @@ def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
 
 def _check_is_no_part_of_a_run(path: Path) -> None:
     for part in (path, *path.parents):
-        if _is_run_name(part.name) and (part.parent / RUN_LOG).exists():
+        if _is_run_name(part.name) and _is_run(part.parent):
             raise TimletError(f"the run {_short(part.parent)} keeps {part.name} for itself; give another name")
 
 
 def _check_is_no_source(target: Path, kind: OutputKind, read: list[Path]) -> None:
-    runs = {folder for path in (*read, target.parent) for folder in (path, path.parent) if (folder / RUN_LOG).exists()}
+    runs = {folder for path in (*read, target.parent) for folder in (path, path.parent) if _is_run(folder)}
     sources = {path: "which is being read" for path in read if path not in runs}
     for run in runs:
         sources |= {_real(path): "which belongs to a run" for path in run.iterdir() if _is_run_name(path.name)}
@@ -136,15 +136,11 @@ def _check_is_writable(folder: Path) -> None:
 
 def _recorded_data(run: Path) -> Iterator[Path]:
     """All that the run was ever started with. The log gives files by absolute path, and named sets by name."""
-    if not (run / RUN_LOG).is_file():
-        return
-    with (run / RUN_LOG).open("rb") as log:
-        for line in (line for line in log if b'"data"' in line):
-            with contextlib.suppress(ValueError, RecursionError, AttributeError):  # a line may be torn
-                entry = json.loads(line)
-                for path in (entry.get("data"), *entry.get("data_paths", {}).values()):
-                    if isinstance(path, str) and Path(path).is_absolute() and os.path.exists(path):  # noqa: PTH110
-                        yield Path(path)
+    for entry in logged(run, "data"):
+        with contextlib.suppress(AttributeError):  # the entry may have been edited
+            for path in (entry.get("data"), *entry.get("data_paths", {}).values()):
+                if isinstance(path, str) and Path(path).is_absolute() and os.path.exists(path):  # noqa: PTH110
+                    yield Path(path)
 
 
 def _would_replace(target: Path, source: Path) -> bool:
@@ -164,6 +160,11 @@ def _is_own(path: Path, kind: OutputKind) -> bool:
 
 def _is_empty(path: Path) -> bool:
     return not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
+
+
+def _is_run(folder: Path) -> bool:
+    """Checkpoints that a loop of one's own has named by step, with no log, are outputs like any other."""
+    return (folder / RUN_LOG).exists() and belongs_to_a_run(folder)
 
 
 def _is_run_name(name: str) -> bool:

@@ -14,12 +14,13 @@ from timlet.io.checkpoint import ATTEMPTS, STEP_NAME, VanishedError, is_checkpoi
 from timlet.io.hdf5 import is_hdf5, open_hdf5
 from timlet.io.level1 import manifest_of
 from timlet.io.levels import check_index, file_name
+from timlet.io.run_log import has_run_log
 from timlet.io.snapshot import Manifest, Snapshot, checked_level
 from timlet.io.stored import Extent, OpenFile, Stored
 from timlet.messages import say
 from timlet.paths import PathLike
 
-RUN_LOG = "log.jsonl"
+FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
 Source: TypeAlias = PathLike | Snapshot
 Which: TypeAlias = Literal["best", "last"] | None
 T = TypeVar("T")
@@ -40,6 +41,20 @@ def is_run(path: PathLike) -> bool:
     folder = Path(path).expanduser()
     with at(path):
         return folder.is_dir() and not is_checkpoint(folder) and bool(checkpoints_of(folder))
+
+
+def belongs_to_a_run(folder: Path) -> bool:
+    """Whether a run has begun in this folder, even if it has saved nothing yet or has lost its log."""
+    return has_run_log(folder) or (folder.is_dir() and any(map(is_checkpoint, checkpoints_of(folder).values())))
+
+
+def or_failed_step(source: T) -> T | Path:
+    """The failed step of a run that has no checkpoint. Any other source is given back."""
+    if isinstance(source, str | os.PathLike):
+        with at(source):
+            if (failed := Path(source).expanduser() / FAILED_STEP).is_dir() and not checkpoints_of(failed.parent):
+                return failed
+    return source
 
 
 def is_recipe(path: PathLike) -> bool:
@@ -64,7 +79,9 @@ def locate(path: PathLike) -> list[Path]:
                 "`timlet import` makes one of a Keras or ONNX model"
             )
         found = [folder] if is_checkpoint(folder) else list(checkpoints_of(folder).values())
-        if not found and (folder / RUN_LOG).exists():
+        if not found and (folder / FAILED_STEP).is_dir():
+            raise TimletError("a step was not finite before the run's first save; `timlet inspect` shows that step")
+        if not found and has_run_log(folder):
             raise TimletError(
                 "this run has no checkpoint yet. If it was stopped before its first save, "
                 "run the `timlet train` command or the script that began it again"

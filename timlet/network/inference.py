@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet import forks
 from timlet.kernels.buffers import blocks, cut
 from timlet.network.evaluation import Evaluation, Tally
 from timlet.network.graph import Node
@@ -34,6 +35,12 @@ class Inference:
         )
         self._output = plan.output
         self._lock = threading.Lock()  # callers share the plan's buffers
+        forks.in_each_child(self, Inference._forget_callers)
+
+    def _forget_callers(self) -> None:
+        """A thread that was in the midst of a pass does not survive a fork."""
+        self._lock = threading.Lock()
+        self._plan.input_shift[0] = 0
 
     def predict(self, x: Samples) -> NDArray[np.float32]:
         if not 0 < len(x) <= self._plan.capacity:

@@ -1,10 +1,10 @@
 """Where a run stands in its data, what each finished epoch scored, and what has come of the scores."""
 
-import math
 from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from timlet.errors import TimletError
 from timlet.io import Record, Snapshot
@@ -37,6 +37,14 @@ class _Counts(msgspec.Struct):
     metrics: list[str]  # the columns of the history
 
 
+class Unfinished(msgspec.Struct):
+    """A step whose update is made, while its callbacks, and the end of its epoch, are still to come."""
+
+    cost: float
+    learning_rate: float
+    is_torn: bool = False  # they were cut short once, and what they had changed by then could not all be undone
+
+
 class Progress(msgspec.Struct):
     """The [state] table. The first checkpoints of format 1 lack the keys that have a default."""
 
@@ -53,6 +61,7 @@ class Progress(msgspec.Struct):
     plateau: Wait | None = None
     early_stopping: Wait | None = None
     stopped_by: str = ""
+    unfinished: Unfinished | None = None
     changes: list[str] = []  # whatever made a resume other than exact
     callbacks: dict[str, dict[str, Any]] = {}
     history: list[Epoch] = []
@@ -100,13 +109,15 @@ class Progress(msgspec.Struct):
             raise TimletError(f"{snapshot.place}: [state]: {error}") from error
         if not set(Epoch._fields[:3]) <= set(counts.metrics):
             raise TimletError(f"{snapshot.place}: [state]: metrics must include {', '.join(Epoch._fields[:3])}")
-        rows = snapshot.array(_HISTORY, (counts.epoch, len(counts.metrics))).tolist()
-        progress.history = [_epoch(dict(zip(counts.metrics, row, strict=True)), snapshot) for row in rows]
+        rows = snapshot.array(_HISTORY, (counts.epoch, len(counts.metrics)))
+        progress.history = _history(dict(zip(counts.metrics, rows.T, strict=True)), snapshot)
         return progress
 
 
-def _epoch(stored: dict[str, float], snapshot: Snapshot) -> Epoch:
-    if not math.isfinite(stored["epoch"] + stored["step"]):
+def _history(stored: dict[str, NDArray[Any]], snapshot: Snapshot) -> list[Epoch]:
+    counts = np.array([stored["epoch"], stored["step"]])
+    if not (np.abs(counts) <= 2**53).all():
         raise TimletError(f"{snapshot.place}: {_HISTORY} holds an epoch or a step that is not a whole number")
-    values: list[Any] = [None if stored.get(column, _EMPTY) == _EMPTY else stored[column] for column in Epoch._fields]
-    return Epoch(int(stored["epoch"]), int(stored["step"]), *values[2:])
+    figures = np.array([stored.get(name, np.full(counts.shape[1], _EMPTY)) for name in Epoch._fields[2:]])
+    columns = counts.astype(np.int64).tolist() + np.where(figures == _EMPTY, None, figures).tolist()  # type: ignore[call-overload]
+    return list(map(Epoch, *columns))

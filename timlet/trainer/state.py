@@ -41,7 +41,6 @@ class TrainingState:
         self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
         self.confusion: io.Record | None = None  # of the latest validation
         self.unsaved_changes: list[str] = []
-        self.is_torn = False  # an exception cut short the work between two steps
         self._last_weights: dict[str, io.Record] = {}  # while the network has the best ones
         self._left_by_fit = ""
 
@@ -164,7 +163,7 @@ class TrainingState:
             for name, record in self.best_weights.items():
                 snapshot.copy_into(best_name(name), record.values)
         self.progress, self.confusion = progress, snapshot.records.get(CONFUSION)
-        self.unsaved_changes, self.is_torn, self._last_weights = [], False, {}
+        self.unsaved_changes, self._last_weights = [], {}
         self.mark_on_path()
 
     def _copy_of_weights(self) -> dict[str, io.Record]:

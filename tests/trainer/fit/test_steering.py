@@ -157,7 +157,9 @@ def test_a_callback_that_raised_is_done_again(digits, method):
 
 
 @pytest.mark.parametrize(
-    "value", [None, (1, 2), {1: 2}, [np.float32(1)], 2**64, np.array(["text"]), "\udc80"], ids=ascii
+    "value",
+    [None, (1, 2), {1: 2}, {"a:b": np.ones(1), "a": {"b": np.ones(1)}}, 2**64, np.array(["text"]), "\udc80"],
+    ids=ascii,
 )
 def test_state_that_would_not_read_back_is_refused(digits, value):
     class Keeper(Callback):
@@ -166,6 +168,28 @@ def test_state_that_would_not_read_back_is_refused(digits, value):
 
     with pytest.raises(TimletError, match=r"odd|udc80"):
         trainer_for("run", callbacks=[Keeper()]).fit(digits, epochs=1)
+
+
+def test_arrays_inside_lists_and_dicts_come_back_in_their_places(digits):
+    def kept():
+        copies = {
+            "z/weights": np.arange(6.0).reshape(2, 3),
+            "count": 3,
+            "a": [np.float32(1), "(array)", {"b": np.ones(0)}],
+        }
+        return {"copies": copies, "plain": np.arange(2)}
+
+    seen = []
+
+    class Nested(Callback):
+        def after_epoch(self, run):
+            seen.append(repr(sorted(run.state.items())))
+            run.state.update(kept())
+
+    trainer_for("run", callbacks=[Nested()]).fit(digits, epochs=1)
+    assert timlet.io.read("run").arrays["trainer/Nested:copies:z/weights"].shape == (2, 3)
+    timlet.resume("run", epochs=2)
+    assert seen == ["[]", repr(sorted(kept().items()))]
 
 
 def test_a_recipe_says_all_of_it(digits):

@@ -24,7 +24,7 @@ from tests.support import (
     small_trainer,
 )
 from timlet import TimletError
-from timlet.io import checkpoint, sources
+from timlet.io import checkpoint, run_log, sources
 from timlet.io.sources import checkpoints_of
 from timlet.trainer import Callback
 from timlet.trainer.run import saving
@@ -79,6 +79,27 @@ def test_pruning_touches_only_what_the_run_wrote(digits):
     small_trainer("run").fit(*digits.train, epochs=2, save_every=1, keep_last=1)
     assert steps_in("run") == [2, 11, 12, 13, 26]
     assert timlet.io.read("moved").step == 12
+
+
+def test_many_calls_of_fit_keep_few_checkpoints_and_read_little_of_the_log(monkeypatch):
+    def script(calls):
+        network = timlet.Network([timlet.layers.Dense(2), timlet.layers.SoftmaxCost()], [2])
+        trainer = timlet.Trainer(network, timlet.Adam(), 2, "run", keep_last=1)
+        return [trainer.fit([[0, 1], [1, 0]], [0, 1], epochs=n, progress=False).step for n in calls]
+
+    script([1])
+    changed = timlet.Trainer.load("run", changes={"learning_rate": 0.5})
+    changed.fit([[0, 1], [1, 0]], [0, 1], epochs=2)
+    changed = timlet.Trainer.load("run", changes={"learning_rate": 0.001})
+    changed.fit([[0, 1], [1, 0]], [0, 1], epochs=3)
+    script(range(4, 100))
+    read, real = [], run_log._lines_backwards
+    monkeypatch.setattr(run_log, "_lines_backwards", lambda path: (read.append(line) or line for line in real(path)))
+    script([100])
+    assert steps_in("run") == [1, 2, *range(91, 101)]
+    assert 0 < len(read) < 200 < Path("run/log.jsonl").read_text().count("\n") / 2
+    assert script(range(91, 101)) == list(range(91, 101))
+    assert script([90, 91]) == [100, 100]
 
 
 def test_a_run_remembers_how_many_to_keep(digits):

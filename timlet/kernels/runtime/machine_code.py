@@ -7,7 +7,6 @@ This one is keyed on all the kernel sources and the processor, and a file that f
 import contextlib
 import functools
 import secrets
-import threading
 from pathlib import Path
 
 import llvmlite
@@ -15,13 +14,13 @@ import llvmlite.binding as llvm
 import platformdirs
 import xxhash
 
-from timlet import randomness
+from timlet import forks, randomness
 from timlet.kernels.runtime import target
 from timlet.kernels.runtime.language import Kernel
 from timlet.messages import say
 
 _CHECKSUM_BYTES = 16
-_lock = threading.Lock()
+_lock = forks.lock_that_forks_wait_for()  # within it, LLVM and numba hold locks of their own
 _addresses: dict[Kernel[...], int] = {}
 
 

@@ -1,6 +1,5 @@
 """The user's own code inside `fit`, with state that the checkpoint keeps."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from timlet.trainer.progress import Epoch, Progress
 
 States: TypeAlias = dict[str, dict[str, Any]]  # by the callback's key
 _DEEPEST = 8
+_ARRAY = "(array)"  # in level 1, it keeps the place of a NumPy value inside a list or a dict
 
 
 @dataclass
@@ -92,41 +92,55 @@ def hooks(
 
 
 def stored(states: States) -> tuple[States, dict[str, Record]]:
-    """The plain values, for level 1, and NumPy's, for level 3."""
+    """The plain values, for level 1, and NumPy's, for level 3, each named by its keys, as `trainer/ema:means:0`."""
     tables: States = {}
-    records = {}
+    records: dict[str, Record] = {}
     for key, state in sorted(states.items()):
         for name, value in sorted(state.items(), key=lambda item: str(item[0])):
-            if type(name) is str and isinstance(value, np.ndarray | np.generic):
-                axes = tuple(f"axis{n}" for n in range(value.ndim))
-                records[_prefix(key) + name] = Record(np.asarray(value), 3, axes)
-            elif _is_plain({name: value}, _DEEPEST):
-                tables.setdefault(key, {})[name] = copy.deepcopy(value)
-            else:
+            try:
+                plain = _without_arrays({name: value}, _prefix(key), records, _DEEPEST)
+            except ValueError:
                 raise TimletError(
                     f"the callback {key}: a checkpoint can't keep state[{name!r}] as it is. It keeps NumPy arrays and "
                     "scalars, and Python's numbers and text, also in lists and in dicts whose keys are text"
-                )
+                ) from None
+            if not isinstance(value, np.ndarray | np.generic):
+                tables.setdefault(key, {}).update(plain)
     return tables, records
 
 
 def restored(callbacks: Iterable[Callback], tables: States, snapshot: Snapshot) -> States:
-    states = {key: copy.deepcopy(tables.get(key, {})) for key in keyed(callbacks)}
-    for key, state in states.items():
-        for name, values in snapshot.arrays.items():
-            if name.startswith(_prefix(key)):
-                state[name.removeprefix(_prefix(key))] = values.copy()[()]
+    states = {}
+    for key in keyed(callbacks):
+        start = f"{_prefix(key)}:"
+        arrays = {name: values.copy()[()] for name, values in snapshot.arrays.items() if name.startswith(start)}
+        states[key] = _with_arrays(tables.get(key, {}), _prefix(key), arrays)
+        states[key] |= {name.removeprefix(start): values for name, values in arrays.items()}
     return states
 
 
 def _prefix(key: str) -> str:
-    return f"{TRAINER}/{key}:"
+    return f"{TRAINER}/{key}"
 
 
-def _is_plain(value: Any, depth: int) -> bool:
-    """Whether it would read back as the same type and value."""
-    if depth and type(value) is dict:
-        return all(type(key) is str and _is_plain(item, depth - 1) for key, item in value.items())
+def _without_arrays(value: Any, name: str, records: dict[str, Record], depth: int) -> Any:
+    """A copy whose NumPy values have gone to `records`. A ValueError if it would not read back as it is."""
+    if isinstance(value, np.ndarray | np.generic) and name not in records:
+        records[name] = Record(np.asarray(value), 3, tuple(f"axis{n}" for n in range(value.ndim)))
+        return _ARRAY
+    if depth and type(value) is dict and all(type(key) is str for key in value):
+        return {key: _without_arrays(item, f"{name}:{key}", records, depth - 1) for key, item in value.items()}
     if depth and type(value) is list:
-        return all(_is_plain(item, depth - 1) for item in value)
-    return type(value) in (bool, float, str) or (type(value) is int and value.bit_length() < 64)
+        return [_without_arrays(item, f"{name}:{n}", records, depth - 1) for n, item in enumerate(value)]
+    if type(value) in (bool, float, str) or (type(value) is int and value.bit_length() < 64):
+        return value
+    raise ValueError(name)
+
+
+def _with_arrays(value: Any, name: str, arrays: dict[str, Any]) -> Any:
+    """A copy with its NumPy values back in their places. Those are taken out of `arrays`."""
+    if isinstance(value, dict):
+        return {key: _with_arrays(item, f"{name}:{key}", arrays) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_arrays(item, f"{name}:{n}", arrays) for n, item in enumerate(value)]
+    return arrays.pop(name, value) if value == _ARRAY else value

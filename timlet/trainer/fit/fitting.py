@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from timlet.errors import DivergedError
@@ -80,14 +81,15 @@ class Fit:
             stack.enter_context(self.run.held())
         start = take_up(state, feed, self.epochs, self.run, loaded)
         verdict.adopt_data(state, feed, is_deliberate=loaded is not None)
-        is_done = state.progress.epoch >= self.epochs or state.progress.stopped_by
+        progress = state.progress
+        is_done = (progress.epoch >= self.epochs or progress.stopped_by) and not progress.unfinished
         lines = verdict.nothing_left(state, start) if is_done else verdict.going_on(state, self.epochs, start)
         for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():
             say(line)
         if not self.run or state.stepper.steps < start.saved_step:  # a look back leaves the run as it is
             state.unsaved_changes = []
             return None
-        writer = RunWriter(self.run, state, start.saved_step, self.keeping)
+        writer = RunWriter(self.run, state, start, self.keeping)
         asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
         asked |= {"threads": thread_count(), "ranks": state.team.size}
         stack.enter_context(writer.begun(**asked, version=__version__, numerics=NUMERICS))
@@ -98,7 +100,7 @@ class Fit:
     def _train(self, writer: RunWriter | None) -> None:
         loop, stepper, team = Loop(self.state, self.feed, self.epochs), self.state.stepper, self.state.team
         display = Display(self.state, self.epochs, self.show_progress and team.leads)
-        with StopRequests(team) as requests, display:
+        with StopRequests(team) as requests, _saved_on_error(writer, requests), display:
             epoch_started = time.perf_counter()
 
             def report(epoch: Epoch) -> None:
@@ -158,3 +160,15 @@ class Fit:
         if writer:
             writer.log("test", accuracy=test.accuracy, cost=test.cost, confusion=test.confusion)
         return test
+
+
+@contextlib.contextmanager
+def _saved_on_error(writer: RunWriter | None, requests: StopRequests) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError:  # the weights are past saving, and the step gets a dump of its own
+        raise
+    except BaseException as error:
+        if writer and not requests.is_forced:
+            writer.save_after(error)
+        raise

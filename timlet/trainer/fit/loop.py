@@ -11,12 +11,16 @@ from timlet.io.level1 import Best
 from timlet.trainer.fit.callbacks import RunView, hooks
 from timlet.trainer.fit.feed import Feed
 from timlet.trainer.fit.patience import Wait
-from timlet.trainer.progress import Epoch
+from timlet.trainer.fit.undo import Undo
+from timlet.trainer.progress import Epoch, Unfinished
 from timlet.trainer.state import TrainingState
 
 
 class Loop:
-    """After `prepare` and after each `advance`, the state is whole, with the next batch loaded for a save to trace."""
+    """After `prepare` and after each `advance`, the state is whole, with the next batch loaded for a save to trace.
+
+    After an error, it is as the last update left it. `progress.unfinished` then says if `prepare` has more to do.
+    """
 
     def __init__(self, state: TrainingState, feed: Feed, epochs: int) -> None:
         self._state, self._feed, self._epochs = state, feed, epochs
@@ -25,6 +29,7 @@ class Loop:
         context = state.settings.callbacks, state.progress.callbacks, state.network, state.progress
         self._after_step, self._after_epoch = hooks("after_step", *context), hooks("after_epoch", *context)
         self._rate_moves = bool(state.settings.schedule or self._after_step)
+        self._undo = Undo(state)
 
     @property
     def is_done(self) -> bool:
@@ -32,7 +37,7 @@ class Loop:
 
     def prepare(self) -> Epoch | None:
         """Gives the epoch that this has ended, if any."""
-        return self._move_on(sets_rate=True)
+        return self._finish_step(sets_rate=True)
 
     def advance(self) -> Epoch | None:
         """Take one step. Gives the epoch that it has ended, if any."""
@@ -42,26 +47,40 @@ class Loop:
             stepper.step()
         finally:  # a second Ctrl-C lands just here, and must not part the weights from the position
             if stepper.steps > before:
-                self._progress.add_step(stepper.samples, *stepper.totals)
-                self._state.is_torn = bool(self._after_step)
-        if self._after_step:
-            self._call(self._after_step)
-            self._state.is_torn = False
-        return self._move_on(self._rate_moves)
+                cost_sum, accuracy_sum = stepper.totals
+                self._progress.add_step(stepper.samples, cost_sum, accuracy_sum)
+                self._progress.unfinished = Unfinished(cost_sum / stepper.samples, stepper.learning_rate)
+        return self._finish_step(self._rate_moves)
 
-    def _move_on(self, sets_rate: bool) -> Epoch | None:
+    def _finish_step(self, sets_rate: bool) -> Epoch | None:
+        ends_epoch = self._progress.position >= self._samples
+        if not ends_epoch and not self._after_step:
+            self._move_on(sets_rate)
+            return None
+        with self._undo.on_error(ends_epoch):
+            if step := self._progress.unfinished:
+                self._call(self._after_step, step)
+            # With no step to finish, an epoch ends where the data was changed for fewer samples than it had done.
+            ended = self._end_epoch(step or Unfinished(0.0, self._stepper.learning_rate)) if ends_epoch else None
+            self._move_on(sets_rate or ends_epoch)
+        return ended
+
+    def _move_on(self, sets_rate: bool) -> None:
         progress = self._progress
-        ended = self._end_epoch() if progress.position >= self._samples else None
-        if sets_rate or ended:
+        if sets_rate:
             self._stepper.learning_rate = self._state.next_rate(self._curve)
         epoch, first, load = len(progress.history), progress.position, self._feed.load
         samples = min(self._settings.batch_size, self._samples - first)
-        self._stepper.load_from(
-            lambda rows, into: load(epoch, first + rows.start, rows.stop - rows.start, into), samples
-        )
-        return ended
+        try:
+            self._stepper.load_from(
+                lambda rows, into: load(epoch, first + rows.start, rows.stop - rows.start, into), samples
+            )
+        except BaseException:
+            self._stepper.samples = 0  # half a batch is not one to trace
+            raise
+        progress.unfinished = None
 
-    def _end_epoch(self) -> Epoch:
+    def _end_epoch(self, step: Unfinished) -> Epoch:
         state, progress, validation = self._state, self._progress, self._feed.validation
         scores = state.network.evaluate_checked(validation.x, validation.y, team=state.team) if validation else None
         epoch = Epoch(
@@ -71,16 +90,14 @@ class Loop:
             train_accuracy=progress.accuracy_sum / progress.position if state.has_accuracy else None,
             validation_cost=scores.cost if scores else None,
             validation_accuracy=scores.accuracy if scores else None,
-            learning_rate=self._stepper.learning_rate,
+            learning_rate=step.learning_rate,
         )
-        state.is_torn = True
         progress.add_epoch(epoch)
         if scores and scores.confusion is not None:
             state.confusion = Record(np.asarray(scores.confusion, np.int64), 3, ("labels", "predictions"))
         if scores:
             self._judge(epoch)
-        self._call(self._after_epoch)
-        state.is_torn = False
+        self._call(self._after_epoch, step)
         return epoch
 
     def _judge(self, epoch: Epoch) -> None:
@@ -100,9 +117,7 @@ class Loop:
             if stopping.is_due(wait):
                 progress.stopped_by = EARLY_STOPPING
 
-    def _call(self, methods: list[tuple[Callable[[RunView], None], RunView]]) -> None:
-        stepper = self._stepper
+    def _call(self, methods: list[tuple[Callable[[RunView], None], RunView]], step: Unfinished) -> None:
         for method, run in methods:
-            run.step, run.learning_rate = stepper.steps, stepper.learning_rate
-            run.cost = stepper.totals[0] / stepper.samples
+            run.step, run.cost, run.learning_rate = self._stepper.steps, step.cost, step.learning_rate
             method(run)

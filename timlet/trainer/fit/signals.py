@@ -1,5 +1,6 @@
 """Hold back a request to stop until the step has ended and the run is saved."""
 
+import os
 import signal
 import threading
 from types import FrameType
@@ -7,7 +8,9 @@ from typing import Any, NoReturn, Self
 
 from timlet.ranks import Team
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+_listening: list["StopRequests"] = []  # more than one if a callback calls `fit`
+_forking = threading.local()
 
 
 class StopRequests:
@@ -16,6 +19,7 @@ class StopRequests:
     def __init__(self, team: Team) -> None:
         self._team = team
         self._callers_handlers: dict[int, Any] = {}
+        self.is_forced = False  # a second Ctrl-C: leave at once
 
     @property
     def received(self) -> int:
@@ -25,9 +29,10 @@ class StopRequests:
     def __enter__(self) -> Self:
         self._team.forget_signal()
         if threading.current_thread() is threading.main_thread():  # no other thread can set a handler
-            for number in _STOP_SIGNALS:
-                if signal.getsignal(number) is not None:  # a handler from outside Python could not be put back
-                    self._callers_handlers[number] = signal.signal(number, self._note)
+            _listening.append(self)
+            for number in filter(_may_take, _STOP_SIGNALS):
+                self._callers_handlers[number] = signal.getsignal(number)
+                signal.signal(number, self._note)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -38,6 +43,7 @@ class StopRequests:
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if self._team.own_signal and number == signal.SIGINT:
+            self.is_forced = True
             self._restore()
             raise KeyboardInterrupt
         self._team.own_signal = self._team.own_signal or number
@@ -45,3 +51,31 @@ class StopRequests:
     def _restore(self) -> None:
         for number, handler in self._callers_handlers.items():
             signal.signal(number, handler)
+        if self in _listening:
+            _listening.remove(self)
+
+
+def _may_take(number: int) -> bool:
+    """A handler from outside Python could not be put back, and a hang-up that is ignored, as under nohup, stays so."""
+    handler = signal.getsignal(number)
+    return handler is not None and (number, handler) != (signal.SIGHUP, signal.SIG_IGN)
+
+
+def _block_for_fork() -> None:
+    """Python would drop a signal that reached the child before it had the caller's handlers back."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS if _listening else ())
+
+
+def _unblock() -> None:
+    if hasattr(_forking, "mask"):  # not if this module was imported in the midst of the fork
+        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+def _stop_listening_in_child() -> None:
+    """A forked worker takes no steps, so with our handlers nothing but SIGKILL would end it."""
+    while _listening:
+        _listening[-1]._restore()
+    _unblock()
+
+
+os.register_at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_stop_listening_in_child)

@@ -11,10 +11,9 @@ from timlet import io
 from timlet.dumps.faults import Fault, fault_of
 from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
-from timlet.io.sources import checkpoints_of, is_run
+from timlet.io.sources import FAILED_STEP, checkpoints_of, is_run
 from timlet.messages import abridged
 
-FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
 _HARM = ("non_finite", "huge_values", "diverging")
 
 

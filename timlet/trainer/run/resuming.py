@@ -50,10 +50,14 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Start:
-    """`source` is the checkpoint that the state has come from, and `saved_step` the run's newest."""
+    """`source` is the checkpoint that the state has come from, and `saved_step` the run's newest.
+
+    That one `is_makeshift` if an error left it unfinished, or without a trace.
+    """
 
     source: str | None
     saved_step: int
+    is_makeshift: bool
 
 
 def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None, loaded: Loaded | None) -> Start:
@@ -62,19 +66,23 @@ def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None
     if progress.data_digest not in ("", feed.digest) and not loaded:
         origin = state.digest()  # other data starts another path
     source = loaded.snapshot.place if loaded and loaded.snapshot.step == steps else None
-    saved_step = 0
-    if run and loaded and not state.is_torn and loaded.stamp == run.stamp():
+    saved_step, is_makeshift = 0, False
+    if run and loaded and loaded.stamp == run.stamp():
         if origin != loaded.snapshot.manifest["state"]["origin_digest"]:
             raise _refusal(loaded.snapshot, [_OTHER_START])
-        saved_step = loaded.snapshot.step
+        saved_step, is_makeshift = loaded.snapshot.step, _is_makeshift(loaded.snapshot)
     elif run and (newest := run.newest()):
         _check_same_training(newest, state, feed, origin)
-        saved_step = newest.step
-        if point := _point_to_restore(run, newest, epochs, 0 if state.is_torn else steps):
+        saved_step, is_makeshift = newest.step, _is_makeshift(newest)
+        if point := _point_to_restore(run, newest, epochs, steps):
             state.restore(point)
-            return Start(point.place, saved_step)
+            return Start(point.place, saved_step, is_makeshift)
     progress.origin_digest = origin
-    return Start(source, saved_step)
+    return Start(source, saved_step, is_makeshift)
+
+
+def _is_makeshift(saved: io.Snapshot) -> bool:
+    return "unfinished" in saved.manifest["state"] or not saved.traced_samples
 
 
 def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> None:

@@ -14,12 +14,14 @@ from timlet import io
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import STEP_NAME, is_checkpoint
-from timlet.io.sources import RUN_LOG, checkpoints_of, step_folder
+from timlet.io.run_log import RUN_LOG, logged
+from timlet.io.sources import belongs_to_a_run, checkpoints_of, step_folder
 from timlet.messages import say
 from timlet.trainer.progress import Epoch
-from timlet.trainer.run.run_lock import locked
+from timlet.trainer.run.run_lock import LOCK, RunLock, is_at, open_in_run
 
 _METRICS = "metrics.csv"
+_ENTRY_START = b'{"time": "'
 T = TypeVar("T")
 
 
@@ -27,6 +29,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self._absolute = path.absolute()
         self._files: dict[str, FileIO] = {}  # open to append, while it is held
+        self._lock: RunLock | None = None
 
     @property
     def path(self) -> Path:
@@ -41,19 +44,25 @@ class RunFolder:
         with at(self.path):
             self._check_usable()
             commit.make_folder(self.path)
-        try:
-            with locked(self._opened(RUN_LOG), self.path):
+        with RunLock(self.path) as self._lock:
+            try:
+                self._opened(RUN_LOG)
                 yield
-        finally:
-            while self._files:
-                self._files.popitem()[1].close()
+            finally:
+                while self._files:
+                    self._files.popitem()[1].close()
+
+    @property
+    def is_held(self) -> bool:
+        return self._lock is not None and self._lock.is_held
 
     def check_still_held(self) -> None:
-        """The lock is on the log, so it doesn't guard a new folder that has taken this one's name."""
-        log = self.path / RUN_LOG
+        """The lock is on a file, so it doesn't guard a new folder that has taken this one's name."""
         with contextlib.suppress(OSError):  # the save that follows reports a failing disk
-            if not (log.exists() and os.path.samestat(log.stat(), os.fstat(self._files[RUN_LOG].fileno()))):
+            if not is_at(self._files[RUN_LOG], self.path / RUN_LOG):
                 raise TimletError(f"{self.path}: the run or its {RUN_LOG} was moved, deleted or replaced as it trained")
+            if not (self._lock and self._lock.is_in_place()):
+                raise TimletError(f"{self.path}: another process has taken the run over, or its {LOCK} was deleted")
 
     def newest(self) -> io.Snapshot | None:
         """The newest sound checkpoint, or None for a run that has saved nothing yet."""
@@ -107,28 +116,18 @@ class RunFolder:
         self._append(RUN_LOG, json.dumps(entry) + "\n")
 
     def logged(self, *words: str) -> Iterator[dict[str, Any]]:
-        """The entries of the log that have one of these words as a key or a value, oldest first."""
-        quoted = [json.dumps(word).encode() for word in words]
-        if (self.path / RUN_LOG).is_file():
-            with at(self.path / RUN_LOG), (self.path / RUN_LOG).open("rb") as log:
-                for line in log:
-                    with contextlib.suppress(ValueError, RecursionError):  # a line may be torn
-                        if any(word in line for word in quoted) and isinstance(entry := json.loads(line), dict):
-                            yield entry
+        """The entries of the log that have one of these words as a key or a value, newest first."""
+        with at(self.path / RUN_LOG):
+            yield from logged(self.path, *words)
 
     def last_logged(self, key: str, kind: type[T]) -> T | None:
         """What the run was last started with, such as its "data" or its "epochs"."""
-        found = None
-        for entry in self.logged(key):
-            found = entry.get(key, found)
+        found = next((entry[key] for entry in self.logged(key) if key in entry), None)
         return found if isinstance(found, kind) else None
 
     def _opened(self, name: str) -> FileIO:
         if name not in self._files:
-            with at(self.path / name):
-                if (self.path / name).is_symlink():
-                    raise TimletError("this is a link, and a run writes only inside its own folder")
-                self._files[name] = FileIO(self.path / name, "a+")
+            self._files[name] = open_in_run(self.path / name)
         return self._files[name]
 
     def _append(self, name: str, line: str) -> None:
@@ -149,10 +148,27 @@ class RunFolder:
         if is_checkpoint(self.path):
             raise TimletError("this is a checkpoint; a run needs a folder of its own")
         for folder in (real := self.path.resolve(), *real.parents):
-            if STEP_NAME.fullmatch(folder.name) and (folder.parent / RUN_LOG).exists():
+            if (
+                STEP_NAME.fullmatch(folder.name)
+                and (folder.parent / RUN_LOG).exists()
+                and belongs_to_a_run(folder.parent)
+            ):
                 raise TimletError(f"the run {folder.parent} keeps {folder.name} for a checkpoint; name another folder")
-        if (self.path / _METRICS).exists() and not (self.path / RUN_LOG).exists() and not checkpoints_of(self.path):
+        if belongs_to_a_run(self.path):
+            return
+        # A run that was cut off before its first entry has at most a header, and a line that is torn.
+        if _head(self.path / _METRICS) not in (b"", _csv_line(Epoch._fields).encode()):
             raise TimletError(f"this is not a run, and a run here would overwrite its {_METRICS}")
+        log = _head(self.path / RUN_LOG).rstrip(b"\0")
+        if log.endswith((b"}", b"}\n", b"}\r\n")) or not _ENTRY_START.startswith(log[: len(_ENTRY_START)]):
+            raise TimletError(f"this is not a run, and a run here would add to its {RUN_LOG}")
+
+
+def _head(path: Path) -> bytes:
+    """A file's first two lines, or nothing if it is absent."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        return file.readline(1 << 16) + file.readline(1 << 16)
+    return b""
 
 
 def _csv_line(values: Iterable[object]) -> str:

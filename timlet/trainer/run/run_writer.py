@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from timlet import io
 from timlet.errors import TimletError
 from timlet.messages import say
 from timlet.settings import Count, checked
 from timlet.trainer.progress import Epoch
-from timlet.trainer.run.boards import EpochBoard, writer_class
+from timlet.trainer.run.boards import EpochBoard, tensorboard_x
+from timlet.trainer.run.resuming import Start
 from timlet.trainer.run.run_folder import RunFolder
 from timlet.trainer.run.saving import DEFAULT_KEEP_LAST, Cadence, KeepLast, Shelf
 from timlet.trainer.state import TrainingState
@@ -29,27 +31,30 @@ class Keeping:
         vars(self)["save_every"] = checked("save_every", self.save_every, Count | None)
         vars(self)["keep_last"] = checked("keep_last", self.keep_last, KeepLast | None)
         if self.tensorboard:
-            writer_class()  # a missing extra is refused before the run's folder is made
+            tensorboard_x()  # a missing extra is refused before the run's folder is made
 
 
 class RunWriter:
-    """For a run that is held, and whose newest sound checkpoint is of `saved_step`, or 0."""
+    """Writes the checkpoints, metrics and log of a run that is held."""
 
-    def __init__(self, run: RunFolder, state: TrainingState, saved_step: int, keeping: Keeping) -> None:
-        self.run, self._state, self._saved_step = run, state, saved_step
+    def __init__(self, run: RunFolder, state: TrainingState, start: Start, keeping: Keeping) -> None:
+        self.run, self._state, self._saved_step = run, state, start.saved_step
         keep_last = keeping.keep_last or run.last_logged("keep_last", object) or DEFAULT_KEEP_LAST
         self._keep_last = checked("keep_last", keep_last, KeepLast)
         self._shelf, self._cadence = Shelf(run, self._keep_last), Cadence(keeping.save_every)
         self._has_board = keeping.tensorboard
         self._board: EpochBoard | None = None
+        self._is_makeshift = start.is_makeshift  # then it is written again, as an unbroken run would have it
+        self._disk_has_failed = False
 
     @contextlib.contextmanager
     def begun(self, **asked: object) -> Iterator[Self]:
         state, step = self._state, self._state.stepper.steps
-        if self._shelf.had_reached and not step:
-            say(f"{self.run.path} had reached step {self._shelf.had_reached:,}, but has no checkpoint. It starts anew.")
+        if not step and (reached := self._shelf.furthest_step()):
+            say(f"{self.run.path} had reached step {reached:,}, but has no checkpoint. It starts anew.")
         self.run.tidy(self._saved_step, state.progress.history)
         self.log("resume" if step else "start", **asked, keep_last=self._keep_last)
+        self._shelf.sum_up()
         with (
             EpochBoard(self.run.path, state.progress.history) if self._has_board else contextlib.nullcontext() as board
         ):
@@ -73,29 +78,59 @@ class RunWriter:
     def save(self, *, is_last: bool = False) -> None:
         """Unless this step is saved already, or its trace shows that the next one is about to fail."""
         state, started = self._state, time.monotonic()
-        if state.stepper.steps <= self._saved_step:
+        # A change leaves the checkpoint from before it alone, as a way back, unless no later step is to come.
+        writes_again = self._is_makeshift and (is_last or not state.unsaved_changes)
+        if state.stepper.steps <= self._saved_step and not writes_again:
             return
-        snapshot = state.live_snapshot(3, state.progress.origin_digest)
+        snapshot = self._snapshot()
         if not is_last and not math.isfinite(state.stepper.totals[0]):
             return
-        self.run.check_still_held()
-        try:
-            self._shelf.add(snapshot)
-        except TimletError as error:
-            whole = f"The run is whole up to step {self._saved_step:,}, and resumes from there"
-            raise TimletError(f"{error}. {whole if self._saved_step else 'The run has no checkpoint yet'}") from error
-        self._saved_step, state.unsaved_changes = snapshot.step, []
+        self._write(snapshot)
         self._prune()
         self._cadence.note_save(time.monotonic() - started)
 
+    def save_after(self, error: BaseException) -> None:
+        """Save the last step before an error is raised. Nothing is pruned, since that step may be the error's cause."""
+        stepper = self._state.stepper
+        if stepper.steps <= self._saved_step or self._disk_has_failed or not self.run.is_held:
+            return
+        try:
+            try:
+                snapshot = self._snapshot()
+            except Exception:  # a trace runs the layers, and the error may have come from one
+                stepper.samples = 0
+                snapshot = self._snapshot()
+            self._write(snapshot)
+        except Exception as failure:
+            if str(failure) != str(error):
+                say(f"Step {stepper.steps:,} could not be saved: {failure}")
+            return
+        say(f"Stopped by an error after step {stepper.steps:,}, and saved in {self.run.path}.")
+        with contextlib.suppress(TimletError):
+            self.log("stop", error=type(error).__name__)
+
     def end(self) -> None:
-        """Where a call of `fit` ended stays for good, so that a script with several calls can repeat each."""
+        """Where a call of `fit` ended is spared, so that a script with several calls can repeat each."""
         self.save(is_last=True)
         self._shelf.spare(self._saved_step, "end")
         self._prune()
 
     def log(self, event: str, **details: object) -> None:
         self.run.log(event, step=self._state.stepper.steps, **details)
+
+    def _snapshot(self) -> io.Snapshot:
+        return self._state.live_snapshot(3, self._state.progress.origin_digest)
+
+    def _write(self, snapshot: io.Snapshot) -> None:
+        self._disk_has_failed = True  # until it is seen to work
+        self.run.check_still_held()
+        try:
+            self._shelf.add(snapshot)
+        except TimletError as error:
+            whole = f"The run is whole up to step {self._saved_step:,}, and resumes from there"
+            raise TimletError(f"{error}. {whole if self._saved_step else 'The run has no checkpoint yet'}") from error
+        self._saved_step, self._state.unsaved_changes = snapshot.step, []
+        self._is_makeshift = self._disk_has_failed = False
 
     def _prune(self) -> None:
         best = self._state.progress.best

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
@@ -17,6 +17,8 @@ from timlet.trainer.run.run_folder import RunFolder
 
 KeepLast: TypeAlias = Annotated[Count | Literal["all"], Meta(description='a whole number from 1, or "all"')]
 DEFAULT_KEEP_LAST = 3
+SPARED_ENDS = 10  # of the latest calls of `fit`
+_LEAST_ENTRIES_TO_SUM_UP = 100
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 60.0  # seconds
 _WAIT_PER_SECOND_OF_SAVING = 100
 
@@ -44,19 +46,35 @@ class Cadence:
 
 
 class Shelf:
-    """The checkpoints that the log says this run wrote. No other is ever deleted."""
+    """The checkpoints that the log says this run wrote. No other is ever deleted.
+
+    Now and then a "kept" entry sums up all before it, so that a start reads only the end of a long log.
+    """
 
     def __init__(self, run: RunFolder, keep_last: KeepLast) -> None:
         self._run, self._keep_last = run, keep_last
         self._written: set[int] = set()
-        self._spared: set[int] = set()  # where a call of `fit` ended, or the run was changed
-        notes = {"save": self._written.add, "prune": self._written.discard}
-        notes |= dict.fromkeys(("end", "change"), self._spared.add)
-        for entry in run.logged(*notes):
-            if (note := notes.get(str(entry.get("event")))) and type(entry.get("step")) is int:
-                note(entry["step"])
-        self.had_reached = max(self._written | self._spared, default=0)
+        self._ends: set[int] = set()  # where the latest calls of `fit` ended
+        self._changes: set[int] = set()  # where the run was changed
+        entries = []
+        for entry in run.logged("save", "prune", "end", "change", "kept"):
+            entries.append(entry)
+            if entry.get("event") == "kept":
+                break
+        for entry in reversed(entries):
+            self._note(entry)
+        self._entries_read = len(entries)
         self._written = {step for step in self._written if step_folder(run.path, step).is_dir()}
+
+    def furthest_step(self) -> int:
+        """That the log knows of, whether or not its checkpoint is still there."""
+        steps = (entry.get("step") for entry in self._run.logged("save", "end", "change"))
+        return max((step for step in steps if type(step) is int), default=0)
+
+    def sum_up(self) -> None:
+        """Only once that is shorter than the entries it stands for, so that the log stays linear in size."""
+        if self._entries_read > max(_LEAST_ENTRIES_TO_SUM_UP, len(self._written)):
+            self._run.log("kept", saved=sorted(self._written), ended=sorted(self._ends), changed=sorted(self._changes))
 
     def add(self, snapshot: io.Snapshot) -> None:
         self._run.log("save", step=snapshot.step)  # first, so that no kill leaves a checkpoint that nobody prunes
@@ -65,15 +83,31 @@ class Shelf:
 
     def spare(self, step: int, event: Literal["end", "change"], **details: object) -> None:
         self._run.log(event, step=step, **details)
-        self._spared.add(step)
+        self._note({"event": event, "step": step})
 
     def prune(self, also_spared: Collection[int]) -> None:
         if self._keep_last == "all":
             return
+        spared = {*self._ends, *self._changes, *also_spared}
         for step in sorted(self._written)[: -self._keep_last]:
-            if step not in self._spared and step not in also_spared:
+            if step not in spared:
                 self._written.remove(step)
                 self._remove(step)
+
+    def _note(self, entry: dict[str, Any]) -> None:
+        match entry:
+            case {"event": "save", "step": int(step)}:
+                self._written.add(step)
+            case {"event": "prune", "step": int(step)}:
+                self._written.discard(step)
+            case {"event": "end", "step": int(step)}:
+                self._ends = set(sorted({*self._ends, step})[-SPARED_ENDS:])
+            case {"event": "change", "step": int(step)}:
+                self._changes.add(step)
+            case {"event": "kept", "saved": list(saved), "ended": list(ended), "changed": list(changed)}:
+                self._written, self._ends, self._changes = (
+                    {step for step in steps if type(step) is int} for steps in (saved, ended, changed)
+                )
 
     def _remove(self, step: int) -> None:
         folder = step_folder(self._run.path, step)

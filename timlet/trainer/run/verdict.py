@@ -29,9 +29,9 @@ def going_on(state: TrainingState, epochs: int, start: Start) -> list[str]:
     if progress.numerics != NUMERICS:
         state.note_change(f"this timlet rounds differently, with numerics version {NUMERICS} for {progress.numerics}")
         progress.numerics = NUMERICS
-    if state.is_torn:
-        state.note_change("an exception cut short a callback or the end of an epoch, and no checkpoint undoes that")
-        state.is_torn = False
+    if progress.unfinished and progress.unfinished.is_torn:
+        state.note_change("an error cut short the callbacks, and what they had done to their state could not be undone")
+        progress.unfinished.is_torn = False
     if not steps:
         return _long_warmup(state, epochs)
     source = f" from {start.source}" if start.source else ""

@@ -11,10 +11,10 @@ from timlet.dumps.array_differences import ArrayDifference
 from timlet.dumps.comparison import diff
 from timlet.dumps.faults import Fault, fault_of
 from timlet.errors import DivergedError, TimletError
+from timlet.io.sources import FAILED_STEP
 from timlet.loading import load
 from timlet.messages import say
 from timlet.network.samples import as_samples
-from timlet.trainer.run.failures import FAILED_STEP
 from timlet.trainer.tools.reopening import reopen
 from timlet.trainer.tools.tracing import traced
 from timlet.version import NUMERICS
