@@ -167,6 +167,28 @@ def test_a_run_refuses_arrays_that_were_changed_between_two_fits():
         trainer.fit(data, epochs=2, progress=False)
 
 
+def test_a_fit_with_nothing_to_train_does_not_claim_its_data():
+    trainer = timlet.Trainer(dense_network([700], 3), timlet.Adam())
+    trainer.fit(X, Y, epochs=1, progress=False)
+    trainer.fit(X + 1, Y, epochs=1, progress=False)
+    trainer.save("saved")
+    with pytest.raises(TimletError, match="the training data is not the same"):
+        timlet.Trainer.load("saved").fit(X + 1, Y, epochs=2, progress=False)
+    assert timlet.Trainer.load("saved").fit(X, Y, epochs=2, progress=False).step == 2
+
+
+@pytest.mark.parametrize("split", ["train", "validation"])
+def test_an_own_source_may_vary_but_its_run_does_not_resume(split, capsys):
+    sources = {name: list(zip(X.copy(), Y, strict=True)) for name in ("train", "validation")}
+    sample = sources[split][5][0]
+    fit(sources["train"], validation=sources["validation"], change=lambda: sample.fill(0), run_dir="run")
+    assert capsys.readouterr().err.count("can't be resumed") == 1
+    for values in (0, X[5]):
+        sample[:] = values
+        with pytest.raises(TimletError, match=f"the {split}.* data is not the same"):
+            fit(sources["train"], validation=sources["validation"], run_dir="run")
+
+
 def test_a_memmap_that_has_shrunk_is_refused_wherever_it_is_given():
     (x, _), _ = saved("memmap")
     y, network = np.load("y.npy", mmap_mode="r"), dense_network([700], 3)

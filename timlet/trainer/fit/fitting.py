@@ -80,9 +80,9 @@ class Fit:
         if self.run:
             stack.enter_context(self.run.held())
         start = take_up(state, feed, self.epochs, self.run, loaded)
-        verdict.adopt_data(state, feed, is_deliberate=loaded is not None)
         progress = state.progress
         is_done = (progress.epoch >= self.epochs or progress.stopped_by) and not progress.unfinished
+        verdict.adopt_data(state, feed, is_deliberate=loaded is not None, is_done=bool(is_done))
         lines = verdict.nothing_left(state, start) if is_done else verdict.going_on(state, self.epochs, start)
         for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():
             say(line)

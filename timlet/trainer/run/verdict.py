@@ -10,7 +10,7 @@ from timlet.trainer.state import TrainingState
 from timlet.version import NUMERICS
 
 
-def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool) -> None:
+def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool, is_done: bool) -> None:
     progress, network = state.progress, state.network
     for difference in data_differences(progress, feed) if is_deliberate else ():
         state.note_change(difference)
@@ -18,8 +18,16 @@ def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool) -> None:
         progress.forget_scores()
         state.confusion = None
     network.adopt(replace(feed.network_settings, classes=feed.network_settings.classes or network.settings.classes))
+    progress.validation_digest = feed.validation_digest
+    if is_done and not is_deliberate and progress.data_digest not in ("", feed.digest):
+        return  # no step will be taken on this data, so no checkpoint may name it
     state.data, progress.epoch_samples = feed.settings, len(feed.train)
-    progress.data_digest, progress.validation_digest = feed.digest, feed.validation_digest
+
+    def claim() -> None:
+        progress.data_digest, progress.validation_digest = feed.digest, feed.validation_digest
+
+    claim()
+    feed.claims.on_void = claim
 
 
 def going_on(state: TrainingState, epochs: int, start: Start) -> list[str]:
