@@ -1,5 +1,6 @@
 """Running an imported network on the original's layout, and making small ONNX files."""
 
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +53,10 @@ def write_model(nodes, shape, opset=13, path="model.onnx", dtype=onnx.TensorProt
     )
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), path)
     return path
+
+
+def unpack_keras(release):
+    """Put the files that this release of Keras wrote in the current folder."""
+    with tarfile.open(Path(__file__).parent / "keras_releases" / f"{release}.tar.xz") as archive:
+        for member in archive:
+            Path(member.name).write_bytes(archive.extractfile(member).read())

@@ -2,7 +2,6 @@
 
 import io
 import json
-import tarfile
 import zipfile
 from pathlib import Path
 
@@ -11,17 +10,11 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.interop.support import assert_close
+from tests.interop.support import assert_close, unpack_keras
 from timlet import TimletError
 
 RELEASES = ["2.13.1", "2.14.0", "2.15.0", "3.3.3", "3.8.0", "3.13.0"]
 MODELS = ["chain", "nested", "augmented", "mixed", "sliced"]
-
-
-def unpack(release):
-    with tarfile.open(Path(__file__).parent / "keras_releases" / f"{release}.tar.xz") as archive:
-        for member in archive:
-            Path(member.name).write_bytes(archive.extractfile(member).read())
 
 
 def assert_agrees(path, model, **options):
@@ -35,7 +28,7 @@ def assert_agrees(path, model, **options):
     [(release, model) for release in RELEASES for model in MODELS + ["pruned"] * release.startswith("2")],
 )
 def test_each_kind_of_file_gives_that_releases_outputs(release, model):
-    unpack(release)
+    unpack_keras(release)
     paths = [f"{model}.keras", *Path().glob(f"{model}*.h5")]
     assert len(paths) >= (4 if release.startswith("2") else 2)
     for path in paths:
@@ -46,7 +39,7 @@ def test_each_kind_of_file_gives_that_releases_outputs(release, model):
 @pytest.mark.parametrize("model", ["nested", "pruned"])
 def test_a_file_that_was_saved_on_windows(release, model):
     """There each layer's whole path, with backslashes, is the name of one group."""
-    unpack(release)
+    unpack_keras(release)
     weights = io.BytesIO()
     with h5py.File(f"{model}.weights.h5") as source, h5py.File(weights, "w") as target:
         names = []
@@ -61,7 +54,7 @@ def test_a_file_that_was_saved_on_windows(release, model):
 
 
 def test_the_notes_on_pruning_and_on_a_layer_that_two_models_share(capsys):
-    unpack("2.15.0")
+    unpack_keras("2.15.0")
     timlet.import_model("pruned.h5")
     assert capsys.readouterr().err.count("pruned weights are plain zeros") == 1
     timlet.import_model("nested.h5")
@@ -73,7 +66,7 @@ def test_the_notes_on_pruning_and_on_a_layer_that_two_models_share(capsys):
     [("weights.h5", "model.json"), ("net_weights.hdf5", "net-architecture.JSON"), ("net.h5", "net.json")],
 )
 def test_weights_find_their_description(capsys, weights, description):
-    unpack("2.15.0")
+    unpack_keras("2.15.0")
     Path("chain_weights.h5").rename(weights)
     Path(description).write_text(Path("chain.json").read_text(), encoding="utf-8-sig")
     Path("config.json").write_text('{"epochs": 3}')
@@ -82,7 +75,7 @@ def test_weights_find_their_description(capsys, weights, description):
 
 
 def test_a_description_is_never_guessed():
-    unpack("3.8.0")
+    unpack_keras("3.8.0")
     Path("chain.weights.h5").rename("model.weights.h5")
     with pytest.raises(TimletError, match=r"no \.json of the same name.*--recipe"):
         timlet.import_model("model.weights.h5")
@@ -101,7 +94,7 @@ def test_a_description_is_never_guessed():
 
 
 def test_weights_of_another_build_go_by_order():
-    unpack("2.13.1")
+    unpack_keras("2.13.1")
     model = json.loads(Path("chain.json").read_text())
     for number, layer in enumerate(model["config"]["layers"]):
         layer["config"]["name"] = f"dense_{number}"

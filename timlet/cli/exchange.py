@@ -9,8 +9,9 @@ import numpy as np
 
 from timlet import interop
 from timlet.cli.arguments import Commands
+from timlet.cli.class_lists import class_names
 from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, read_chosen
-from timlet.errors import TimletError, at
+from timlet.errors import TimletError
 from timlet.interop.building.assembly import COSTS
 from timlet.interop.exporting import FORMATS
 from timlet.io.copies import copy_checkpoint
@@ -35,7 +36,7 @@ def add_commands(commands: Commands) -> None:
     )
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
     add_force(command)
-    command.add_argument("--recipe", metavar="RECIPE", help="the layers, for a file of weights alone")
+    command.add_argument("--recipe", metavar="RECIPE", help="the layers for weights alone: a recipe, or Keras's .json")
     prepared = command.add_argument_group(
         "how the model's input was prepared", "(x - mean) * scale, or (x - mean) / std; one number, or one a channel"
     )
@@ -65,7 +66,7 @@ def import_model(a: Namespace) -> int:
         return 0
     check_output(a.out, CHECKPOINT, [a.file, a.recipe, _class_file(a.classes or "")], level=2, force=a.force)
     if a.classes is not None:
-        options["classes"] = _class_names(a.classes)
+        options["classes"] = class_names(a.classes)
     network = interop.import_model(a.file, **options)
     path, last = network.save(a.out, force=a.force), network.nodes[-1].layer
     parameters = sum(values.size for values in network.parameters.values())
@@ -128,14 +129,3 @@ def _shape(text: str) -> list[int]:
 def _class_file(text: str) -> Path | None:
     path = Path(text).expanduser()
     return path if "," not in text and (path.is_file() or text.lower().endswith(".txt")) else None
-
-
-def _class_names(text: str) -> list[str]:
-    lines = [text]
-    if file := _class_file(text):
-        with at(text):
-            try:
-                lines = file.read_text(encoding="utf-8-sig").strip().splitlines()
-            except UnicodeDecodeError as error:
-                raise TimletError("this is not UTF-8 text; save it as UTF-8") from error
-    return [name.strip() for name in (lines[0].split(",") if len(lines) == 1 else lines) if name.strip()]

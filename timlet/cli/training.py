@@ -20,8 +20,12 @@ def add_commands(commands: Commands) -> None:
     first.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/ and the recipe's file name)")
     first.add_argument("--start-from", metavar="CKPT", help="fine-tune: start from its parameters, by layer name")
     add_choice(first)
-    first.add_argument(
+    freezing = first.add_mutually_exclusive_group()
+    freezing.add_argument(
         "--freeze", metavar="LAYER", action="append", help="leave it as it is; may be a pattern: 'conv*'"
+    )
+    freezing.add_argument(
+        "--unfreeze", dest="freeze", action="store_const", const=[], help="train also what an imported model had frozen"
     )
 
     again = commands.add(

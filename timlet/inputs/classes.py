@@ -44,6 +44,18 @@ def with_classes(codec: LabelCodec, labels: Labels, head: NetworkSettings | None
     return replace(codec.settings, classes=classes or None, encoding=encoding)
 
 
+def check_order_is_clear(folders: tuple[str, ...], count: int) -> None:
+    """Refuse numbered folders if a model from elsewhere, with `count` unnamed classes, may number them otherwise."""
+    places = {name: place for place, name in enumerate(sorted(map(str, range(count))))}
+    is_some_of_them = all(name in places for name in folders) and any(places[name] != int(name) for name in folders)
+    if count and (is_some_of_them or list(folders) != sorted(folders)):
+        raise TimletError(
+            "the imported model doesn't name its classes, and these numbered folders could stand for them in two "
+            "orders: Keras and PyTorch sort folders as text, with 10 before 2. Import it again with --classes, "
+            "and list the folders in the order that it was trained with"
+        )
+
+
 def _are_known(codec: LabelCodec, labels: Labels) -> bool:
     """Plain numbers say nothing about their classes, unless the network's own labels were such values."""
     if labels.classes and not labels.names:

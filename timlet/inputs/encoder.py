@@ -14,6 +14,7 @@ from timlet.datasets.tables.table import Table
 from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError
 from timlet.file_arrays import unmapped
+from timlet.inputs.classes import check_order_is_clear
 from timlet.messages import say
 from timlet.names import some_of
 from timlet.network import Network, Scaling
@@ -61,6 +62,8 @@ class Encoder:
             raise TimletError(_why_no_labels(split) + (_TO_RECONSTRUCT if may_reconstruct else ""))
         if isinstance(split.x, Table) and self.encoding.columns:
             check_labels_are_no_inputs(split.x, self.encoding.columns)
+        if isinstance(split.x, ImageFiles) and split.names and self.settings.imported and not self.settings.classes:
+            check_order_is_clear(split.names, self.codec.count)
         columns = split.x.labels if isinstance(split.x, Table) else ()
         name_outputs = len(columns) == self.network.output_shape[-1] and self.network.cost.labels != "flags"
         classes = columns if name_outputs or len(columns) > 1 else self.data.classes

@@ -40,7 +40,10 @@ def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
         raise TimletError(f"the safetensors file is cut short or damaged: {error}") from error
     arrays = {name: _array(name, entry) for name, entry in entries}  # its NumPy reader lacks bfloat16
     if manifest:
-        return fill_exactly(_own_network(json.loads(manifest), recipe), arrays)
+        saved = json.loads(manifest)
+        draft = fill_exactly(_own_network(saved, recipe), arrays)
+        draft.settings |= {key: saved["network"].get(key) for key in ("frozen", "imported")}
+        return draft
     modules: Modules = defaultdict(dict)
     for name, values in sorted(arrays.items()):
         module, _, slot = name.rpartition(".")

@@ -33,7 +33,8 @@ def with_head(
             body.insert(0, node.layer)
     kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling")}
     encoding = network.settings.encoding and network.settings.encoding.of_input()
-    result = Network([body, layers], classes=classes, encoding=encoding, **kept)
+    frozen = [name for name in network.settings.frozen or () if name in needed]
+    result = Network([body, layers], classes=classes, encoding=encoding, frozen=frozen, **kept)
     trained = network.parameters
     for name, values in result.parameters.items():
         if name.rpartition("/")[0] in needed:

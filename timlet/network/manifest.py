@@ -33,6 +33,9 @@ class NetworkSettings(Settings):
         Scaling | Literal["none"] | None, Meta(description='"none" or { mean = ..., std = ... }')
     ] = None
     encoding: Encoding | None = None
+    # These two are about trained weights, so a recipe's are passed over.
+    frozen: Annotated[tuple[Name, ...], Meta(description="a list of layer names")] | None = None
+    imported: bool | None = None  # the last layer was trained elsewhere
 
     @property
     def applied_scaling(self) -> Scaling:

@@ -37,6 +37,7 @@ class Network:
     With the default `scaling`, the first `fit` standardises the input from its training samples. `None` leaves the
     input as it is. `classes` names the outputs; the first `fit` takes them from a data set that has names.
     A network that gives numbers learns its `target_scaling` in the same way, unless one is given.
+    `import_model` sets `frozen`, the layers that a trainer leaves alone by default, and `imported`.
     """
 
     def __init__(
@@ -50,10 +51,12 @@ class Network:
         classes: Sequence[str | int] | None = None,
         target_scaling: Scaling | Literal["none"] | None = None,
         encoding: Encoding | None = None,
+        frozen: Sequence[str] | None = None,
+        imported: bool | None = None,
     ) -> None:
         table = {"input_shape": input_shape, "name": name, "seed": seed, "scaling": scaling or "none"}
         learned = {"classes": classes, "target_scaling": target_scaling, "encoding": encoding}
-        settings = NetworkSettings.from_table(table | learned)
+        settings = NetworkSettings.from_table(table | learned | {"frozen": frozen or None, "imported": imported})
         self._build(settings, connect(layers, settings.input_shape))
         self.storage.initialise()
 
@@ -145,7 +148,7 @@ class Network:
     def from_manifest(cls, manifest: Manifest) -> Self:
         """An untrained network from the tables of a recipe."""
         settings, layers = parse(manifest)
-        return cls(layers, **vars(settings))
+        return cls(layers, **vars(replace(settings, frozen=None, imported=None)))
 
     @classmethod
     def from_snapshot(cls, snapshot: io.Snapshot) -> Self:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from timlet import io
 from timlet.encoding import Encoding
 from timlet.errors import TimletError, at
-from timlet.messages import abridged, counted, shape_text
+from timlet.messages import abridged, counted, say, shape_text
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
 
@@ -62,7 +62,9 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
     has_head = list(ours)[-1] in loaded
     gives_numbers = getattr(network.nodes[-1].layer, "labels", None) in ("numbers", "none")
     head = learned if network.settings.target_scaling is None else replace(learned, target_scaling=None)
-    network.adopt(_inherited(network.settings, learned, has_head and gives_numbers))
+    inherited = _inherited(network.settings, learned, has_head and gives_numbers)
+    still_frozen = tuple(name for name in loaded if name in (inherited.frozen or learned.frozen or ()))
+    network.adopt(replace(inherited, frozen=still_frozen or None, imported=learned.imported if has_head else None))
     for name in loaded:
         for slot, values in ours[name].items():
             values[...] = theirs[name][slot]
@@ -70,6 +72,14 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
     place = snapshot.place + ("" if snapshot.best_step is None else f" (its best weights, from step {snapshot.step:,})")
     unused = [name for name in theirs if name not in ours]
     return Transfer(place, loaded, fresh, unused, keeps_scaling, head if has_head else None)
+
+
+def frozen_by_default(network: Network) -> list[str]:
+    """The layers that its imported model had frozen, but for any that folding has since removed."""
+    names = [node.name for node in network.nodes if node.name in (network.settings.frozen or ())]
+    if names:
+        say(f"Frozen, as in the imported model: {_some(names)}. To train them too, give --unfreeze, or frozen=[].")
+    return names
 
 
 def source_snapshot(source: io.Source | Network) -> io.Snapshot:

@@ -53,7 +53,9 @@ def train(
         if frozen is not None:
             settings = replace(settings, frozen=frozen)
         run = Path("runs", Path(recipe).stem) if out is None else out
-        trainer = Trainer(network, run_dir=run, start_from=start, **vars(settings))
+        is_open = frozen is None and not spelled("frozen", manifest.get("training", {}))
+        keys: dict[str, Any] = vars(settings) | ({"frozen": None} if is_open else {})
+        trainer = Trainer(network, run_dir=run, start_from=start, **keys)
     if settings.frozen and start is None:
         say("The frozen layers keep their untrained weights, since no --start-from gives them others.")
     return trainer.fit(data, epochs=epochs, **options)

@@ -17,7 +17,7 @@ from timlet.messages import say
 from timlet.network import Network
 from timlet.paths import PathLike
 from timlet.settings import Count, checked
-from timlet.trainer.fine_tuning import Transfer, load_parameters
+from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
 from timlet.trainer.fit import intake
 from timlet.trainer.fit.callbacks import Callback
 from timlet.trainer.fit.feed import Feed
@@ -40,6 +40,7 @@ class Trainer:
 
     A run saves by elapsed time, or else every `save_every` steps, and keeps its `keep_last` newest checkpoints.
     `start_from` loads another network's parameters, for fine-tuning. The other keywords are the keys of [training].
+    `frozen` is by default the layers that an imported model had frozen.
     """
 
     def __init__(
@@ -51,7 +52,7 @@ class Trainer:
         *,
         epochs: int | None = None,
         shards: int = 1,
-        frozen: Sequence[str] = (),
+        frozen: Sequence[str] | None = None,
         schedule: Schedule | None = None,
         monitor: Monitor = "validation_cost",
         plateau: ReduceOnPlateau | None = None,
@@ -65,7 +66,7 @@ class Trainer:
         if not isinstance(network, Network):
             raise TimletError(f"Trainer takes a Network, not {network!r}; to go on from a checkpoint, use Trainer.load")
         steering = schedule, monitor, plateau, early_stopping
-        settings = TrainingSettings(batch_size, epochs, optimizer, shards, frozen, *steering, augment, callbacks)
+        settings = TrainingSettings(batch_size, epochs, optimizer, shards, frozen or (), *steering, augment, callbacks)
         self._state = TrainingState(network, settings)
         self.run_dir, self.save_every, self.keep_last = run_dir, save_every, keep_last
         self._loaded: Loaded | None = None
@@ -76,6 +77,8 @@ class Trainer:
             self.transfer = load_parameters(network, start_from, self._state.frozen)
             for line in self.transfer.lines():
                 say(line)
+        if frozen is None and (kept := frozen_by_default(network)):
+            self._state = TrainingState(network, replace(settings, frozen=kept))
 
     @classmethod
     def load(

@@ -53,7 +53,8 @@ def assemble(draft: Draft, name: str, mean: Array, std: Array) -> Network:
         for step in steps
         if step.layer
     ]
-    settings: dict[str, Any] = {"name": name, "encoding": draft.encoding}
+    frozen = [names[step] for step in steps if step.frozen]
+    settings: dict[str, Any] = {"name": name, "encoding": draft.encoding, "frozen": frozen, "imported": True}
     if isinstance(output.layer, L.MeanSquaredError):
         settings["target_scaling"] = _scaling(*targets) or "none"
     settings |= draft.settings
@@ -135,6 +136,7 @@ def _absorb_biases(output: Step) -> None:
         if isinstance(source.layer, Weighted) and not source.layer.bias and readers[source] == 1:
             step.arrays = source.arrays | {"bias": np.broadcast_to(step.layer.offset, step.shape[-1])}
             step.layer, step.sources, step.name = replace(source.layer, bias=True), source.sources, source.name
+            step.frozen = source.frozen
 
 
 def _absorb_scaling(output: Step, mean: Array, std: Array) -> tuple[Array, Array]:

@@ -148,6 +148,8 @@ def what_decides(manifest: Manifest) -> Manifest:
     tables = describe(network, connect(layers, network.input_shape))
     for key in ("name", "classes", "encoding"):  # the data's digest covers what of these matters
         tables["network"].pop(key, None)
+    for key in ("frozen", "imported"):  # [training] says what is frozen in this run
+        tables["network"].pop(key, None)
     return tables | {"training": replace(training, epochs=None).table()}
 
 
