@@ -103,6 +103,22 @@ def test_a_state_too_large_to_copy_at_each_step_is_not_called_exact(digits, caps
     assert ("is exact" in capsys.readouterr().err) == is_exact == ("changes" not in saved.manifest["state"])
 
 
+def test_a_call_for_fewer_epochs_leaves_an_unfinished_step_to_a_later_call(digits):
+    def trainer(run):
+        return timlet.Trainer(
+            small_network(), timlet.Adam(), 100, run, schedule=timlet.CosineSchedule(), callbacks=[Meddle()]
+        )
+
+    trainer("whole").fit(digits, epochs=3)
+    failing.add(("after_epoch", 26))
+    with pytest.raises(ZeroDivisionError):
+        trainer("run").fit(digits, epochs=3, save_every=NEVER)
+    again = trainer("run")
+    assert len(again.fit(digits, epochs=1).history) == 1
+    again.fit(digits, epochs=3)
+    assert_same_end("whole", "run")
+
+
 def test_a_failing_callback_can_be_taken_away_at_the_last_step(digits):
     failing.add(("after_epoch", 13))
     with pytest.raises(ZeroDivisionError):

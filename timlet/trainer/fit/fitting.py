@@ -80,8 +80,7 @@ class Fit:
         if self.run:
             stack.enter_context(self.run.held())
         start = take_up(state, feed, self.epochs, self.run, loaded)
-        progress = state.progress
-        is_done = (progress.epoch >= self.epochs or progress.stopped_by) and not progress.unfinished
+        is_done = state.progress.epoch >= self.epochs or state.progress.stopped_by
         verdict.adopt_data(state, feed, is_deliberate=loaded is not None, is_done=bool(is_done))
         lines = verdict.nothing_left(state, start) if is_done else verdict.going_on(state, self.epochs, start)
         for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():

@@ -37,6 +37,8 @@ class Loop:
 
     def prepare(self) -> Epoch | None:
         """Gives the epoch that this has ended, if any."""
+        if self.is_done and self._progress.unfinished:  # that step belongs to a later epoch than is asked for
+            return None
         return self._finish_step(sets_rate=True)
 
     def advance(self) -> Epoch | None:
