@@ -32,12 +32,14 @@ _PYTORCH_SLOTS = {"running_mean": "mean", "running_var": "variance"}
 def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
     import safetensors
 
+    content = path.read_bytes()
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            manifest = (file.metadata() or {}).get(MANIFEST_KEY)
-        entries = safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+        entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise TimletError(f"the safetensors file is cut short or damaged: {error}") from error
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])  # `safe_open` would map the file
+    manifest = (header.get("__metadata__") or {}).get(MANIFEST_KEY)
+    del content
     arrays = {name: _array(name, entry) for name, entry in entries}  # its NumPy reader lacks bfloat16
     if manifest:
         saved = json.loads(manifest)
