@@ -17,6 +17,10 @@ class DivergedError(TimletError):
     """A step gave a cost or a gradient that is not finite. The weights are as they were before it."""
 
 
+class OutOfMemoryError(TimletError, MemoryError):
+    """A batch doesn't fit in memory."""
+
+
 def is_echo(error: BaseException) -> bool:
     """Whether another rank has the same error, and is the one to show it."""
     return getattr(error, "is_echo", False)

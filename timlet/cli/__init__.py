@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if sys.stdout:
             sys.stdout.flush()
     except (TimletError, MemoryError) as error:
-        cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
+        cause = error if isinstance(error, TimletError) else f"out of memory: {error}"
         if not is_echo(error):
             print(f"timlet: {printable(cause)}", file=STDERR)
         return 1 if isinstance(error, DamageError) else 2

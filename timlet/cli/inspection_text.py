@@ -42,6 +42,9 @@ def print_overview(found: Inspection) -> None:
         mode = (found.trace or {}).get("mode", "training")
         held = f"Level 3 holds {counted(found.traced_samples, 'real sample')}, traced in {mode} mode"
         print_wrapped(f"{held}. Level 2 has none, so share that.")
+    if found.shown_samples < found.traced_samples:
+        first = f"the first {found.shown_samples:,} of {found.traced_samples:,} samples"
+        print_wrapped(f'The feature maps show {first}. To keep them all, set trace = "all" in [training].')
     print_line()
     _print_layers(found)
 

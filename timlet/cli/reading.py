@@ -115,6 +115,8 @@ def diff(a: Namespace) -> int:
         print_line(f"Equal up to level {result.level}: the settings and {counted(result.compared, 'array')}, {how}.")
     else:
         _print_differences(result)
+    if result.shown_samples and not a.json:
+        print_line(f"Feature maps were compared for the first {counted(result.shown_samples, 'sample')} of the batch.")
     return 0 if result.equal else 1
 
 

@@ -88,6 +88,8 @@ def replay(a: Namespace) -> int:
             print_wrapped(f"The dump differs from the replay, first in {difference.name}: {difference.description}")
         else:
             print_line("Reproduced: every value is as the dump recorded it.")
+        if result.shown_samples < result.samples:
+            print_line(f"The dump has the feature maps of only the first {counted(result.shown_samples, 'sample')}.")
     return 0 if result.reproduced else 1
 
 

@@ -26,7 +26,10 @@ _ARRAY = OutputKind("an array that it saved")
 
 @dataclass(frozen=True)
 class Inspection:
-    """Level 1's tables, and a summary of each array. `traced_samples` counts the real samples that level 3 holds."""
+    """Level 1's tables, and a summary of each array.
+
+    `traced_samples` counts the real samples that level 3 holds, and `shown_samples` those whose feature maps it has.
+    """
 
     path: str
     level: int
@@ -35,6 +38,7 @@ class Inspection:
     state: dict[str, Any] | None
     trace: dict[str, Any] | None
     traced_samples: int
+    shown_samples: int
     parameters: int
     layers: list[dict[str, Any]]
     arrays: list[ArraySummary]
@@ -57,6 +61,7 @@ def inspect(source: Openable, *, values: bool = True) -> Inspection:
         state=manifest.get("state"),
         trace=manifest.get("trace"),
         traced_samples=stored.traced_samples,
+        shown_samples=stored.shown_samples,
         parameters=sum(layer["parameters"] for layer in layers),
         layers=layers,
         arrays=list(summaries.values()),

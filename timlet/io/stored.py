@@ -147,7 +147,7 @@ class Stored:
 
     @property
     def shown_samples(self) -> int:
-        """How many of the `traced_samples` have their feature maps here. A run keeps only the first of a large batch."""
+        """How many of the `traced_samples` have their feature maps here. A run keeps only those of the first."""
         first = self.arrays.get("input/feature_map")
         return min(self.traced_samples, *first.shape[:1]) if first and first.shape else self.traced_samples
 

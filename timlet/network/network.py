@@ -159,7 +159,7 @@ class Network:
             settings, layers = parse(snapshot.manifest)
             nodes = connect(layers, settings.input_shape)
         for name, declared in level2_of(nodes).items():  # a small file must not make us allocate what it lacks
-            snapshot.array(name, declared.shape)
+            snapshot.record(name, declared.shape)
         with at(snapshot.place):
             network._build(settings, nodes)
         network.restore_parameters(snapshot)

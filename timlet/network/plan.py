@@ -36,14 +36,21 @@ class Plan:
         self.clock: NDArray[np.int64] = buffer(2, dtype=np.int64)  # see `Draws`
         self.raw: NDArray[np.float32] = buffer(capacity, *storage.input_shape)
         self.input_shift, self._raw_address = buffer(1, dtype=np.int64), self.raw.ctypes.data
-        self.maps = {INPUT: buffer(*self.raw.shape)}
         self.kept: dict[str, _Arrays] = {}
+        self.renew()
+
+    def renew(self) -> None:
+        """Give back the memory that passes have touched, but keep the batch. Earlier recordings are then void."""
+        self.maps = {INPUT: buffer(*self.raw.shape)}
         self.work: dict[str, _Arrays] = {}
-        for node in nodes:
-            spec, shape = node.spec, (capacity, *node.spec.output)
+        vars(self).pop("map_gradients", None)
+        for node in self.nodes:
+            spec, rows = node.spec, self.capacity
+            shape = rows, *spec.output
             source = self.maps[node.sources[0]]
             self.maps[node.name] = source.reshape(shape) if spec.view else buffer(*shape, dtype=spec.dtype)
-            self.kept[node.name] = {slot: buffer(capacity, *k.shape, dtype=k.dtype) for slot, k in spec.kept.items()}
+            if node.name not in self.kept or not isinstance(node.layer, CostLayer):  # which has the labels
+                self.kept[node.name] = {slot: buffer(rows, *k.shape, dtype=k.dtype) for slot, k in spec.kept.items()}
             self.work[node.name] = {slot: buffer(*extents) for slot, extents in spec.work.items()}
 
     @property

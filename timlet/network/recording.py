@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,22 +21,31 @@ from timlet.randomness import Draws
 
 _LEAST_BYTES_REMADE = 1 << 19  # a smaller feature map is still in the cache when the backward pass needs it
 
+Tap: TypeAlias = Callable[[Ops, str, NDArray[Any]], None]
+
 
 class Recording:
     """A pass over the plan's first `samples` samples. Record its halves, add more to `ops`, and `finish`.
 
     By default it leaves every array, for a trace. Given `keeping`, it leaves only those feature maps and the last
     layer's arrays. The others are then fused away, or lie wherever the cache has room; no result changes.
+    A `tap` is shown each array of the trace that goes by sample, with its name, at a point where it has its values.
     """
 
     def __init__(
-        self, plan: Plan, samples: int, keeping: Collection[str] | None = None, timer: Timer | None = None
+        self,
+        plan: Plan,
+        samples: int,
+        keeping: Collection[str] | None = None,
+        timer: Timer | None = None,
+        tap: Tap | None = None,
     ) -> None:
-        self._plan, self._is_lean = plan, keeping is not None
+        self._plan, self._is_lean, self._tap = plan, keeping is not None, tap
         self._keeping = set(plan.maps if keeping is None else [*keeping, plan.nodes[-1].name])
         self.ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in plan.maps.values()), timer)
         self._batches: list[NDArray[Any]] = []  # that the passes use
         self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.kept[plan.nodes[-1].name].values()]
+        self._fixed.append(plan.raw)
         self._remade: set[str] = set()
 
     def forward(self, scored: bool) -> Self:
@@ -47,14 +56,21 @@ class Recording:
         if plan.training:  # a later trace needs the batch
             ops.fetch(raw, plan.input_shift)
         ops.standardize(raw, mean, std, scaled, None if plan.training else plan.input_shift)
-        for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping):
+        self._show(INPUT, raw=plan.raw, feature_map=plan.maps[INPUT])
+        # A tap needs every feature map. Only a batch norm's fusion saves memory, as its result can be made again.
+        unfused = [node.name for node in plan.nodes if self._tap and not isinstance(node.layer, BatchNorm)]
+        for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping.union(unfused)):
             ops.label, last = (node.name, "forward"), [node, *followers][-1].name
+            if self._tap and followers:
+                self._record(node, node.layer.forward, epilogue=self._epilogue([]))
+                self._show(node.name, feature_map=plan.maps[node.name], **plan.kept[node.name])
             if not node.spec.view:
                 self._record(
                     node, node.layer.forward, y=self._rows(plan.maps[last]), epilogue=self._epilogue(followers)
                 )
             if scored and isinstance(node.layer, CostLayer):
                 self._record(node, node.layer.score)
+            self._show(last, feature_map=plan.maps[last], **plan.kept[last])
             is_large = plan.maps[last][: ops.samples].nbytes >= _LEAST_BYTES_REMADE
             if followers and is_large and last in readers and is_recorded(readers[last].layer.backward):
                 self._remade.add(last)
@@ -75,6 +91,8 @@ class Recording:
         for node in filter(lambda node: wanted[node.name], reversed(plan.nodes)):
             ops.label = node.name, "backward"
             dy = self._rows(gradients.gather(ops, node.name))
+            if not isinstance(node.layer, CostLayer):
+                self._show(node.name, gradient=dy)
             if not (node.spec.view or node.spec.shares_gradient):
                 dxs = [self._rows(dx) for dx in gradients.at_inputs[node.name]]
                 self._record(
@@ -90,7 +108,7 @@ class Recording:
                     **{f"d{slot}": plan.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters},
                 )
         if to_input:
-            gradients.gather(ops, INPUT)
+            self._show(INPUT, gradient=gradients.gather(ops, INPUT))
         ops.label = TRAINER, "update"
         return self
 
@@ -104,6 +122,11 @@ class Recording:
     def _rows(self, batch: NDArray[Any]) -> NDArray[Any]:
         self._batches.append(batch[: self.ops.samples])
         return self._batches[-1]
+
+    def _show(self, layer: str, /, **batches: NDArray[Any]) -> None:
+        if self._tap:
+            for slot, batch in batches.items():
+                self._tap(self.ops, f"{layer}/{slot}", self._rows(batch))
 
     def _for_backward(self, name: str) -> NDArray[Any]:
         """Where that is cheap, a large feature map is made again rather than kept through the whole pass."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -124,7 +125,7 @@ class TrainingState:
     def follow_lead(self) -> None:
         """Only the first rank reads the run, and the others take their state from it."""
         if self.team.size > 1:
-            own = self.live_snapshot(3, self.progress.origin_digest) if self.team.leads else None
+            own = self._level3({}, self.progress.origin_digest) if self.team.leads else None
             snapshot = self.team.from_lead("resuming", own)
             if snapshot and not self.team.leads:
                 self.restore(snapshot)
@@ -138,14 +139,23 @@ class TrainingState:
         """A snapshot whose arrays are the live ones. `fit` passes the origin, which it knows."""
         if (level := checked_level(level)) < 3:
             return replace(self.network.live_snapshot(level), manifest=self.recipe())
+        return self._level3(self.stepper.replay(), origin or self.origin())
+
+    def run_snapshot(self, run: Path) -> io.Snapshot:
+        """What the run in this folder saves: unless `trace` is "all", the trace is of bounded size."""
+        trace = self.stepper.replay(None if self.settings.trace == "all" else run)
+        return self._level3(trace, self.progress.origin_digest or self.origin())
+
+    def _level3(self, trace: dict[str, io.Record], origin: str) -> io.Snapshot:
         progress, stepper = self.progress, self.stepper
         plain_values, callbacks_arrays = callbacks.stored(progress.callbacks)
-        table = progress.table(stepper.steps, origin_digest=origin or self.origin(), callbacks=plain_values)
-        records = self.network.storage.records | stepper.replay()
+        table = progress.table(stepper.steps, origin_digest=origin, callbacks=plain_values)
+        records = self.network.storage.records | trace | stepper.moment_records()
         if progress.best:
             records |= {best_name(name): record for name, record in self.best_weights.items()}
         records |= callbacks_arrays | ({CONFUSION: self.confusion} if self.confusion else {}) | progress.records()
-        return io.Snapshot(3, self.recipe() | {"state": table, "trace": {"samples": stepper.samples}}, records)
+        samples = stepper.samples if trace else 0
+        return io.Snapshot(3, self.recipe() | {"state": table, "trace": {"samples": samples}}, records)
 
     def restore(self, snapshot: io.Snapshot) -> None:
         """Become a level-3 checkpoint of the same layers and settings."""
@@ -162,7 +172,8 @@ class TrainingState:
             self.keep_best_weights()
             for name, record in self.best_weights.items():
                 snapshot.copy_into(best_name(name), record.values)
-        self.progress, self.confusion = progress, snapshot.records.get(CONFUSION)
+        confusion = snapshot.records.get(CONFUSION)
+        self.progress, self.confusion = progress, confusion and io.Record(confusion.values, 3, confusion.axes)
         self.unsaved_changes, self._last_weights = [], {}
         self.mark_on_path()
 

@@ -1,7 +1,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -59,14 +59,15 @@ class Trainer:
         early_stopping: EarlyStopping | None = None,
         augment: Augment | None = None,
         callbacks: Sequence[Callback] = (),
+        trace: Literal["all"] | None = None,
         start_from: io.Source | Network | None = None,
         save_every: int | None = None,
         keep_last: int | str | None = None,
     ) -> None:
         if not isinstance(network, Network):
             raise TimletError(f"Trainer takes a Network, not {network!r}; to go on from a checkpoint, use Trainer.load")
-        steering = schedule, monitor, plateau, early_stopping
-        settings = TrainingSettings(batch_size, epochs, optimizer, shards, frozen or (), *steering, augment, callbacks)
+        steering = schedule, monitor, plateau, early_stopping, augment, callbacks
+        settings = TrainingSettings(batch_size, epochs, optimizer, shards, frozen or (), *steering, trace)
         self._state = TrainingState(network, settings)
         self.run_dir, self.save_every, self.keep_last = run_dir, save_every, keep_last
         self._loaded: Loaded | None = None

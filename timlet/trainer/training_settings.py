@@ -35,6 +35,7 @@ class TrainingSettings(Settings):
     early_stopping: EarlyStopping | None = None
     augment: Augment | None = None
     callbacks: Sequence[Any] = ()  # each a Callback
+    trace: Annotated[Literal["all"] | None, Meta(description='"all", or left out')] = None
 
     def __post_init__(self) -> None:
         values = vars(self)

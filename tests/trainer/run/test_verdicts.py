@@ -12,7 +12,7 @@ import timlet
 from tests.support import assert_same_end, files_of, flip_bit, newest, small_trainer
 from timlet import TimletError
 from timlet import layers as L
-from timlet.io import sources
+from timlet.io import opening
 from timlet.trainer import CosineSchedule, StepSchedule
 from timlet.trainer.run import verdict
 
@@ -85,7 +85,7 @@ def test_keys_are_found_by_their_ends(digits, resume, words, place, value):
         ("optimizer.momentum=0.9", "unknown key 'momentum'"),
         ("batch_size.a=1", "batch_size is not a table"),
         ("type=sgd", "that could be training.optimizer.type or layer.a.b.type"),
-        ("dense1.units=11", "classes has 10 names|no array 'dense1/weights'"),
+        ("dense1.units=11", "would add, drop or reshape the array dense1/weights"),
         ("data.sorce=x", "unknown key 'sorce'"),
     ],
 )
@@ -144,11 +144,11 @@ def test_more_epochs_leave_other_schedules_on_course(digits, resume, schedule, r
     assert f"is exact.\nThe {schedule.type} schedule keeps its course, and the learning rate is now {rate}" in said
 
 
-def test_resume_reads_each_checkpoint_once(digits, resume, monkeypatch):
+def test_resume_opens_each_checkpoint_once(digits, resume, monkeypatch):
     small_trainer("run").fit(digits, epochs=2, save_every=13)
     flip_bit(newest("run") / "level2.bin")
-    real, read = sources.read_checkpoint, []
-    monkeypatch.setattr(sources, "read_checkpoint", lambda *a: read.append(a[0].name) or real(*a))
+    real, read = opening.open_one, []
+    monkeypatch.setattr(opening, "open_one", lambda *a: read.append(a[0].name) or real(*a))
     assert resume().count("Skipped a damaged checkpoint") == 1
     assert read == ["step-00000026", "step-00000013"]
 

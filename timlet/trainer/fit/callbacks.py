@@ -113,7 +113,7 @@ def restored(callbacks: Iterable[Callback], tables: States, snapshot: Snapshot) 
     states = {}
     for key in keyed(callbacks):
         start = f"{_prefix(key)}:"
-        arrays = {name: values.copy()[()] for name, values in snapshot.arrays.items() if name.startswith(start)}
+        arrays = {name: r.values.copy()[()] for name, r in snapshot.records.items() if name.startswith(start)}
         states[key] = _with_arrays(tables.get(key, {}), _prefix(key), arrays)
         states[key] |= {name.removeprefix(start): values for name, values in arrays.items()}
     return states

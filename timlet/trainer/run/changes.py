@@ -15,7 +15,9 @@ from timlet.io.best import EARLY_STOPPING
 from timlet.io.differences import differences
 from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import Manifest
-from timlet.network import Network
+from timlet.network.graph import connect
+from timlet.network.manifest import parse
+from timlet.network.parameters import level2_of
 from timlet.settings import Settings, spelled
 from timlet.trainer.run.resuming import DataChanges, what_decides
 from timlet.trainer.state import TrainingState
@@ -49,7 +51,7 @@ def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snaps
         data, training = DataSettings.from_table(manifest["data"]), TrainingSettings.from_table(manifest["training"])
     manifest |= {"data": snapshot.manifest.get("data", {}), "training": training.table(), "trace": {"samples": 0}}
     fresh_moments = {
-        f"{name}_{moment}": replace(record, values=np.zeros_like(record.values), level=3)
+        f"{name}_{moment}": io.Record(np.broadcast_to(np.float32(0), record.shape), 3, record.axes)
         for name, record in snapshot.records.items()
         for moment in training.optimizer.moment_names()
         if record.level == 2 and f"{name}_{moment}" not in snapshot.records
@@ -77,8 +79,9 @@ def note_changes(state: TrainingState, before: Manifest) -> None:
 
 
 def _check_parameters_fit(manifest: Manifest, snapshot: io.Snapshot) -> None:
-    needed = {name: values.shape for name, values in Network.from_manifest(manifest).parameters.items()}
-    saved = {name: record.values.shape for name, record in snapshot.records.items() if record.level == 2}
+    network, layers = parse(manifest)
+    needed = {name: declared.shape for name, declared in level2_of(connect(layers, network.input_shape)).items()}
+    saved = {name: record.shape for name, record in snapshot.records.items() if record.level == 2}
     if misfits := [name for name in needed | saved if needed.get(name) != saved.get(name)]:
         raise TimletError(
             f"that would add, drop or reshape the array {misfits[0]}. To carry the other layers over into such a "

@@ -1,8 +1,10 @@
 """Decide whether a trainer may go on with some data, and in some run. One run holds one training."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlet import io
 from timlet.datasets import DataSettings
@@ -150,7 +152,7 @@ def what_decides(manifest: Manifest) -> Manifest:
         tables["network"].pop(key, None)
     for key in ("frozen", "imported"):  # [training] says what is frozen in this run
         tables["network"].pop(key, None)
-    return tables | {"training": replace(training, epochs=None).table()}
+    return tables | {"training": replace(training, epochs=None, trace=None).table()}
 
 
 def _refusal(saved: io.Snapshot, found: list[str]) -> TimletError:
@@ -178,6 +180,10 @@ def _is_new_trainer_for(saved: io.Snapshot, state: TrainingState) -> bool:
     """As when a notebook's cell runs again, on the network that it has trained."""
     parameters = state.network.parameters.items()
     return state.stepper.steps == 0 and any(
-        all(np.array_equal(values, saved.arrays.get(named(name), ())) for name, values in parameters)
+        all(_has_values(saved.records.get(named(name)), values) for name, values in parameters)
         for named in (str, best_name)
     )
+
+
+def _has_values(record: io.Record | None, values: NDArray[Any]) -> bool:
+    return record is not None and np.array_equal(record.values, values)

@@ -14,6 +14,7 @@ from timlet import io
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import STEP_NAME, is_checkpoint
+from timlet.io.opening import open_stored
 from timlet.io.run_log import RUN_LOG, logged
 from timlet.io.sources import belongs_to_a_run, checkpoints_of, step_folder
 from timlet.messages import say
@@ -69,7 +70,7 @@ class RunFolder:
         with at(self.path):
             if not checkpoints_of(self.path):
                 return None
-        snapshot = io.read(self.path, which="last")
+        snapshot = open_stored(self.path, "last").streamed()
         self.check_resumable(snapshot)
         return snapshot
 
@@ -81,7 +82,7 @@ class RunFolder:
     def at_step(self, step: int) -> io.Snapshot | None:
         """That step's checkpoint, if it is still there and sound."""
         with contextlib.suppress(TimletError):
-            snapshot = io.read(step_folder(self.path, step))
+            snapshot = open_stored(step_folder(self.path, step)).streamed()
             if snapshot.step == step:
                 return snapshot
         return None

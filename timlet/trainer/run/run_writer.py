@@ -119,18 +119,26 @@ class RunWriter:
         self.run.log(event, step=self._state.stepper.steps, **details)
 
     def _snapshot(self) -> io.Snapshot:
-        return self._state.live_snapshot(3, self._state.progress.origin_digest)
+        self.run.check_still_held()  # the trace passes through a temporary file in the run
+        with self._saying_what_is_whole():
+            return self._state.run_snapshot(self.run.path)
 
     def _write(self, snapshot: io.Snapshot) -> None:
         self._disk_has_failed = True  # until it is seen to work
         self.run.check_still_held()
-        try:
+        with self._saying_what_is_whole():
             self._shelf.add(snapshot)
-        except TimletError as error:
-            whole = f"The run is whole up to step {self._saved_step:,}, and resumes from there"
-            raise TimletError(f"{error}. {whole if self._saved_step else 'The run has no checkpoint yet'}") from error
         self._saved_step, self._state.unsaved_changes = snapshot.step, []
         self._is_makeshift = self._disk_has_failed = False
+
+    @contextlib.contextmanager
+    def _saying_what_is_whole(self) -> Iterator[None]:
+        try:
+            yield
+        except TimletError as error:
+            whole = f"The run is whole up to step {self._saved_step:,}, and resumes from there"
+            error.args = (f"{error}. {whole if self._saved_step else 'The run has no checkpoint yet'}",)
+            raise
 
     def _prune(self) -> None:
         best = self._state.progress.best

@@ -22,9 +22,10 @@ def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool, is_done: b
     if is_done and not is_deliberate and progress.data_digest not in ("", feed.digest):
         return  # no step will be taken on this data, so no checkpoint may name it
     state.data, progress.epoch_samples = feed.settings, len(feed.train)
+    digests = feed.claims.digests  # a hook that held the feed would keep it, and the data, alive in a cycle
 
     def claim() -> None:
-        progress.data_digest, progress.validation_digest = feed.digest, feed.validation_digest
+        progress.data_digest, progress.validation_digest = digests["train"], digests.get("validation", "")
 
     claim()
     feed.claims.on_void = claim

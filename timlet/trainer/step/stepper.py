@@ -1,18 +1,21 @@
 """One update on one batch, and the replay of it that level 3 stores."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.errors import DivergedError, TimletError
+from timlet.errors import DivergedError, OutOfMemoryError, TimletError
 from timlet.io import Record, Snapshot
 from timlet.kernels.ops import Ops
 from timlet.kernels.timing import Timer
 from timlet.kernels.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
 from timlet.network import Network
 from timlet.network.graph import INPUT, check_can_learn
+from timlet.network.parameters import FlatArrays
 from timlet.network.plan import Plan
 from timlet.ranks import Team
 from timlet.trainer.step.batches import Fetch, ShardedBatch, StepParts, WholeBatch
@@ -81,7 +84,10 @@ class Stepper:
     def step(self) -> None:
         self._batch.plan.clock[0] = self._control[STEP]
         for late_gradients in (True, False):  # the first way is faster, but refuses a few steps that are sound
-            self._batch.step(self.samples, late_gradients)
+            try:
+                self._batch.step(self.samples, late_gradients)
+            except MemoryError as error:
+                raise self._out_of_memory(self.samples) from error
             if self._control[APPLIED]:
                 return
         raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
@@ -91,13 +97,24 @@ class Stepper:
         self._expect(len(x))
         self._batch.load_and_run(x, labels, self.step)
 
-    def replay(self) -> dict[str, Record]:
-        """The trace of the current batch, then the moments, as views. Making them changes no lasting state."""
-        self._batch.plan.clock[0] = self._control[STEP]
-        records = self._batch.trace(self.samples, padded_to=max(self.samples, self._batch_size))
-        for moment, arrays in self.moments.items():
-            records |= {f"{name}_{moment}": arrays.record(name, 3) for name in arrays.views}
-        return records
+    def replay(self, folder: Path | None = None) -> dict[str, Record]:
+        """The trace of the current batch, valid until the next pass. Making it changes no lasting state.
+
+        Given a `folder` for a temporary file, it is of bounded size: see `bounded_trace`.
+        """
+        batch, rows = self._batch, max(self.samples, self._batch_size)
+        batch.plan.clock[0] = self._control[STEP]
+        try:
+            return batch.bounded_trace(self.samples, rows, folder) if folder else batch.trace(self.samples, rows)
+        except MemoryError as error:
+            raise self._out_of_memory(rows) from error
+
+    def moment_records(self) -> dict[str, Record]:
+        return {
+            f"{name}_{moment}": arrays.record(name, 3)
+            for moment, arrays in self.moments.items()
+            for name in arrays.views
+        }
 
     def restore(self, snapshot: Snapshot, steps: int) -> None:
         """Take up a checkpoint's moments, and the batch that it traced."""
@@ -107,7 +124,8 @@ class Stepper:
         self._control[STEP] = steps
         self.samples = 0
         if samples := snapshot.traced_samples:
-            rows = max(samples, len(snapshot.arrays.get(f"{INPUT}/raw", ())))
+            raw = snapshot.records.get(f"{INPUT}/raw")
+            rows = max([samples, *(raw.shape[:1] if raw else ())])
             x = snapshot.array(f"{INPUT}/raw", (rows, *self._network.input_shape))
             labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._network.label_shape()))
             self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
@@ -118,11 +136,35 @@ class Stepper:
         self.samples = samples
 
     def _make_room(self, capacity: int) -> None:
-        parts, shards = StepParts(self._network, self._frozen, self._record_update, self._timer), self._shards
-        self._batch = ShardedBatch(parts, capacity, shards, self._team) if shards > 1 else WholeBatch(parts, capacity)
+        updating, shards = _Updating(self._optimizer, self.moments, self._control), self._shards
+        parts = StepParts(self._network, self._frozen, updating, self._timer)
+        try:
+            self._batch = (
+                ShardedBatch(parts, capacity, shards, self._team) if shards > 1 else WholeBatch(parts, capacity)
+            )
+        except MemoryError as error:
+            raise self._out_of_memory(capacity) from error
 
-    def _record_update(self, ops: Ops, plan: Plan, late_gradients: bool) -> None:
-        storage = self._network.storage
+    def _out_of_memory(self, samples: int) -> OutOfMemoryError:
+        if samples == 1:
+            return OutOfMemoryError("out of memory, even for a batch of 1. Make the network or its input smaller")
+        shards = min(4 * self._shards, samples)
+        cure = f", or set shards = {shards} in [training] to run each batch in pieces" if shards > self._shards else ""
+        return OutOfMemoryError(
+            f"out of memory: a batch of {samples:,} doesn't fit in memory. Use a smaller batch_size{cure}"
+        )
+
+
+@dataclass(frozen=True)
+class _Updating:
+    """Records the optimizer's update. It stands apart from the stepper, so that no pass refers back to that."""
+
+    optimizer: Optimizer
+    moments: Mapping[str, FlatArrays]
+    control: NDArray[np.float64]
+
+    def __call__(self, ops: Ops, plan: Plan, late_gradients: bool) -> None:
+        storage = plan.storage
         parameters, statistics = storage.parameters, storage.statistics
         limits = [(run, limit) for name, run in parameters.runs.items() if (limit := storage.declared[name].limit)]
         update = Update(
@@ -131,11 +173,11 @@ class Stepper:
             statistics=statistics.flat,
             next_statistics=plan.next_statistics.flat,
             totals=plan.totals,
-            control=self._control,
-            trained=parameters.runs_where(lambda layer: layer not in self._frozen),
-            moving=statistics.runs_where(lambda layer: layer not in self._frozen),
+            control=self.control,
+            trained=parameters.runs_where(lambda layer: layer not in plan.frozen),
+            moving=statistics.runs_where(lambda layer: layer not in plan.frozen),
             limits=limits,
-            clip_norm=self._optimizer.clip_norm,
+            clip_norm=self.optimizer.clip_norm,
             allows_late_gradients=late_gradients,
         )
-        self._optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})
+        self.optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from timlet import io
-from timlet.errors import TimletError, at
+from timlet.errors import OutOfMemoryError, at
+from timlet.io.opening import open_stored
 from timlet.io.sources import is_run
 from timlet.network import Network
 from timlet.trainer.progress import Progress
@@ -25,7 +26,7 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
     """The state of a checkpoint, or of a run's newest sound one, with deliberate `changes` made to its settings."""
     run = run_of(source)
     stamp = run and run.stamp()  # before the read, so that a save during it shows as a change
-    saved = io.read(source, which="last")
+    saved = open_stored(source, "last").streamed()
     saved.require_level(3, "resuming")
     if run:
         run.check_resumable(saved)
@@ -36,8 +37,8 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
     try:
         state = TrainingState(Network.from_snapshot(snapshot), settings)
         state.restore(snapshot)
-    except MemoryError as error:
-        raise TimletError(f"{snapshot.place}: its batch of {settings.batch_size:,} doesn't fit in memory") from error
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(f"{snapshot.place}: {error}; `timlet resume` takes that as --set KEY=VALUE") from error
     if changes:
         note_changes(state, saved.manifest)
     if run and state.end_on_best_weights():

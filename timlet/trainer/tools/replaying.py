@@ -12,6 +12,7 @@ from timlet.dumps.comparison import diff
 from timlet.dumps.faults import Fault, fault_of
 from timlet.errors import DivergedError, TimletError
 from timlet.io.sources import FAILED_STEP
+from timlet.io.stored import Stored
 from timlet.loading import load
 from timlet.messages import say
 from timlet.network.samples import as_samples
@@ -25,11 +26,13 @@ class Replay:
     """`reproduced` says whether every value is as the dump recorded it, and `difference` is the first that is not.
 
     `step` counts from 1, and is None for what `dump` wrote. `cost` is the batch's mean, where it has labels.
+    All the `samples` are run, and the dump has the feature maps of the first `shown_samples` to hold against them.
     """
 
     path: str
     step: int | None
     samples: int
+    shown_samples: int
     cost: float | None
     finite: bool
     fault: Fault | None
@@ -70,4 +73,5 @@ def replay(source: io.Source) -> Replay:
     with np.errstate(all="ignore"):
         cost = None if costs is None else float(costs[:samples].mean(dtype=np.float64))
     finite = applied and (step is not None or fault is None)
-    return Replay(recorded.place, step, samples, cost, finite, fault, not differences, next(iter(differences), None))
+    shown, first = Stored.of(recorded).shown_samples, next(iter(differences), None)
+    return Replay(recorded.place, step, samples, shown, cost, finite, fault, not differences, first)
