@@ -145,13 +145,15 @@ def backward(
     of_batch: bool,
 ) -> None:
     """`of_batch` says that the mean and the variance are the batch's, so that the gradient flows through them too."""
-    channels, needs_sums = x.shape[-1], of_batch or dgamma is not None or dbeta is not None
+    channels, needs_sums = x.shape[-1], dgamma is not None or dbeta is not None
     dgamma, dbeta = (buffer(channels) if gradient is None else gradient for gradient in (dgamma, dbeta))
     rows = buffer(4, row_width(x))
     fill_rows = _backward_rows(*_scaling(norm), dgamma, dbeta, channels / x.size if of_batch else 0, rows)
-    if needs_sums:
+    if of_batch:
         ops.spread([[gradient_sums(ops, x, norm.mean, dy, dbeta, dgamma), fill_rows]])
-    else:
-        ops.prepare([[fill_rows]])
+    else:  # dx needs no sums, so no sample waits for the others, and no feature map need be held for the whole batch
+        ops.prepare([[_backward_rows(*_scaling(norm), buffer(channels), buffer(channels), 0, rows)]])
+        if needs_sums:
+            ops.defer([[gradient_sums(ops, x, norm.mean, dy, dbeta, dgamma), fill_rows]])
     if dx is not None:
         ops.for_each_group(lambda g: [_input_gradient(x[g.samples], dy[g.samples], rows, dx[g.samples])])
