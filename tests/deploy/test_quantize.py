@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from tests.support import ROOT, assert_same_end, assert_same_files, small_networ
 from timlet import deploy
 from timlet import layers as L
 from timlet.cli import main
+from timlet.deploy import calibration
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold_byte_scaling
 from timlet.deploy.formats import least_error_decs
@@ -36,6 +38,29 @@ def test_rewriting_keeps_the_function_and_int8_comes_close(name):
     for rewritten in (folded, equalise(folded), fold_byte_scaling(folded)):
         np.testing.assert_allclose(rewritten.predict(x), expected, atol=1e-4)
     assert abs(in_int8(network, x).predict(x) - expected).mean() < 0.03 * abs(expected).mean()
+
+
+@pytest.mark.parametrize("name", ["resnet", "gated"])
+def test_the_size_of_a_batch_changes_no_result(name, monkeypatch):
+    network, x = float_network(name)
+    whole = deploy.simulate(network, x)
+    monkeypatch.setattr("timlet.deploy.simulation.batches", lambda samples, _: [slice(0, 19), slice(19, samples)])
+    pieces = deploy.simulate(network, x)
+    assert_same_files(whole.network.save("whole"), pieces.network.save("pieces"))
+    assert [loss.error for loss in pieces.losses] == pytest.approx([loss.error for loss in whole.losses])
+
+
+def test_calibrating_holds_no_float_feature_map_of_all_the_samples(monkeypatch):
+    monkeypatch.setattr(calibration, "_VALUES_AT_ONCE", 1 << 20)
+    network, peaks = timlet.Network([L.Conv2D(16, 1), L.GlobalAvgPool()], (16, 16, 1)), []
+    x = np.random.default_rng(0).random((1500, 16, 16, 1), np.float32)
+    deploy.simulate(network, x[:2])
+    for samples in (500, 1500):
+        tracemalloc.start()
+        deploy.simulate(network, x[:samples])
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 2 * 1000 * 16**3
 
 
 def test_a_batch_norm_is_not_folded_into_a_layer_that_another_reads():

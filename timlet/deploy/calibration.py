@@ -31,11 +31,11 @@ class Calibration:
         per_sample = sum(int(np.prod(self._shapes[name])) for name in names)
         self.means: dict[str, Array] = {name: np.zeros(self._shapes[name][-1]) for name in names}
         kept = defaultdict(list)
-        for chunk in blocks(len(x), max(1, _VALUES_AT_ONCE // per_sample)):
+        for chunk in batches(len(x), per_sample):
             for name, values in network.feature_maps(x[chunk], names).items():
                 if not np.isfinite(values).all():
                     raise TimletError(f"the layer {name} gives values that are not finite on these samples")
-                self.means[name] += channel_means(values) * len(values) / len(x)
+                self.means[name] += by_channel(values).mean(0, np.float64) * len(values) / len(x)
                 kept[name].append(_some_of(values.ravel(), _VALUES_KEPT * len(values) // len(x) + 1, chunk.start))
         self._values = {name: np.concatenate(parts) for name, parts in kept.items()}
 
@@ -77,8 +77,13 @@ class Calibration:
         return int(decs[errors.argmin()])
 
 
-def channel_means(values: Array) -> Array:
-    return values.reshape(-1, values.shape[-1]).mean(0, np.float64)
+def batches(samples: int, values_per_sample: int) -> list[slice]:
+    """Slices of the samples that each hold a bounded number of values, or else one sample."""
+    return blocks(samples, max(1, _VALUES_AT_ONCE // values_per_sample))
+
+
+def by_channel(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1])
 
 
 def _flat(activate: Callable[[Array], Array], values: Array) -> Array:

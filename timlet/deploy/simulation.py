@@ -1,15 +1,18 @@
 """Choose every format, and build the float32 network that computes what the int8 one will."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlet.deploy.calibration import Calibration, channel_means
+from timlet.deploy.calibration import Calibration, batches, by_channel
 from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold, fold_byte_scaling
-from timlet.deploy.formats import energy, least_error_decs, rounded
+from timlet.deploy.formats import energy, least_error_decs, rounded, to_steps
 from timlet.deploy.int8_types import SIMULATED, rounding_of, split_off_tail
 from timlet.errors import TimletError
 from timlet.layers import Dense, Layer
@@ -22,6 +25,9 @@ from timlet.network.samples import as_samples, check_finite
 
 _MOST_OUTPUT_SHIFT = 16  # finer weights than that change nothing
 _SAMPLES_FOR_LOSSES = 32
+_COPIES_OF_A_MAP = 8  # that a batch takes on its way through a layer and its rounding
+
+_Int8Maps = Mapping[str, list[Array]]  # by layer, the samples' feature maps in batches
 
 
 @dataclass(frozen=True)
@@ -58,25 +64,29 @@ def simulate(network: Network, x: ArrayLike, *, per_channel: bool = False) -> Si
         raise TimletError("the network has no layer to quantise")
     if _are_bytes(x):
         folded = fold_byte_scaling(folded)
-    logits = folded.feature_maps(x, [body[-1].name])[body[-1].name]
     trials = []
     for start in dict.fromkeys([folded, equalise(folded)]):
-        builder = _Builder(start, x, per_channel)
+        builder = _Builder(start, folded, x, per_channel)
         for correcting in (False, True):
-            draft, outputs = builder.build(correcting)
-            trials.append((energy(outputs - logits), builder, draft, start is not folded, correcting))
+            draft, error = builder.build(correcting)
+            trials.append((error, builder, draft, start is not folded, correcting))
     _, builder, draft, equalised, corrected = min(trials, key=lambda trial: trial[0])
     return Simulation(draft.network(), equalised, corrected, builder.losses(draft))
 
 
 def _are_bytes(x: Array) -> bool:
     """Whether the samples fill the range of 8-bit pixels, whatever their dtype."""
-    return bool(x.min() >= 0 and 240 <= x.max() <= 255 and (x == np.floor(x)).all() and x.ndim > 2)
+    are_whole = ((x[batch] == np.floor(x[batch])).all() for batch in batches(len(x), x[0].size))
+    return bool(x.min() >= 0 and 240 <= x.max() <= 255 and x.ndim > 2 and all(are_whole))
 
 
 class _Builder:
-    def __init__(self, folded: Network, x: Array, per_channel: bool) -> None:
+    """Simulates `folded`, which is `original` or that with its channels equalised."""
+
+    def __init__(self, folded: Network, original: Network, x: Array, per_channel: bool) -> None:
         self._folded, self._x, self._shapes = folded, x, folded.map_shapes()
+        self._original = original
+        self._batches = batches(len(x), _COPIES_OF_A_MAP * max(map(prod, self._shapes.values())))
         self._body, self._tail = split_off_tail(folded)
         self._calibration = Calibration(folded, x)
         self._weights_decs = {}
@@ -87,50 +97,66 @@ class _Builder:
                 self._weights_decs[node.name] = least_error_decs(weights.reshape(-1, columns))
         self._decs = self._calibration.decs(self._weights_decs)
 
-    def build(self, correcting: bool) -> tuple[Draft, Array]:
-        """The simulated network, and its logits for the samples.
+    def build(self, correcting: bool) -> tuple[Draft, float]:
+        """The simulated network, and the squared error of its logits on the samples.
 
-        Layer by layer, a correction gives each channel the mean that it has in the float network.
+        Layer by layer, a correction gives each channel the mean that it has in the float network. That takes all the
+        samples' inputs to the layer, so they wait as int8, and are floats only a batch at a time.
         """
         folded, draft, readers = self._folded, Draft.after(self._folded), readers_of(self._folded)
         now = {INPUT: draft.add(unused_name("int8_input", folded), RoundToFormat(self._decs[INPUT]), [INPUT])}
-        maps = {INPUT: rounded(folded.feature_maps(self._x, [INPUT])[INPUT], self._decs[INPUT])}
+        maps = {INPUT: self._as_int8(INPUT, self._float_outputs(INPUT, folded))}
         for node in self._body:
-            layer, arrays, xs = node.layer, arrays_of(folded, node), [maps[source] for source in node.sources]
+            layer, arrays = node.layer, arrays_of(folded, node)
             if node.name in self._weights_decs:
                 if correcting:
-                    unbiased = self._simulated(node, arrays | {"bias": arrays["bias"] * 0})
-                    means = channel_means(self._run(node, *unbiased, xs))
-                    arrays["bias"] = (self._calibration.means[node.name] - means).astype(np.float32)
+                    arrays["bias"] = self._corrected_bias(node, arrays, maps)
                 layer, arrays = self._simulated(node, arrays)
             now[node.name] = draft.add(node.name, layer, [now[source] for source in node.sources], arrays)
-            maps[node.name] = self._run(node, layer, arrays, xs)
+            outputs = self._outputs(node, layer, arrays, maps)
             if rounding := rounding_of(node):
                 rounder = RoundToFormat(self._decs[node.name], rounding)  # type: ignore[arg-type]
                 now[node.name] = draft.add(unused_name(f"{node.name}_rounded", folded), rounder, [node.name])
-                maps[node.name] = runner(rounder, {}, node.spec.output)(maps[node.name])
+                outputs = map(runner(rounder, {}, node.spec.output), outputs)
+            maps[node.name] = self._as_int8(node.name, outputs)
             for source in set(node.sources):
                 if readers[source][-1] is node:
                     del maps[source]
         for node in self._tail:
             draft.add(node.name, node.layer, [now[node.sources[0]]])
-        return draft, maps[self._body[-1].name]
+        last = self._body[-1].name
+        pairs = zip(maps[last], self._float_outputs(last, self._original), strict=True)
+        return draft, sum(energy(self._real(last, steps) - exact) for steps, exact in pairs)
 
     def losses(self, draft: Draft) -> list[LayerLoss]:
-        maps = self._folded.feature_maps(self._x[:_SAMPLES_FOR_LOSSES])
-        outputs = {INPUT: rounded(maps[INPUT], self._decs[INPUT])}
+        x, totals = self._x[:_SAMPLES_FOR_LOSSES], defaultdict[str, Array](lambda: np.zeros(2))
+        for batch in batches(len(x), sum(map(prod, self._shapes.values()))):
+            maps = self._folded.feature_maps(x[batch])
+            for name, values in self._each_alone(draft, maps):
+                read = self._calibration.as_read(name)
+                exact = read(maps[name])
+                totals[name] += energy(read(values) - exact), energy(exact)
+        first = next(iter(draft.layers))
+        losses = [
+            LayerLoss(first if name == INPUT else name, self._decs[name], float(error / (whole or 1)) ** 0.5)
+            for name, (error, whole) in totals.items()
+        ]
+        return sorted(losses, key=lambda loss: -loss.error)
+
+    def _each_alone(self, draft: Draft, maps: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
+        """What each layer that rounds makes of the float network's inputs to it."""
+        yield INPUT, rounded(maps[INPUT], self._decs[INPUT])
         for node in self._body:
             if rounding := rounding_of(node):
-                xs = [maps[source] for source in node.sources]
-                alone = self._run(node, draft.layers[node.name], draft.arrays[node.name], xs)
-                outputs[node.name] = rounded(alone, self._decs[node.name], rounding)
-        losses = []
-        for name, values in outputs.items():
-            read = self._calibration.as_read(name)
-            exact = read(maps[name])
-            error = (energy(read(values) - exact) / (energy(exact) or 1)) ** 0.5
-            losses.append(LayerLoss(next(iter(draft.layers)) if name == INPUT else name, self._decs[name], error))
-        return sorted(losses, key=lambda loss: -loss.error)
+                run = runner(draft.layers[node.name], draft.arrays[node.name], self._shapes[node.sources[0]])
+                values = run(*(maps[source] for source in node.sources))
+                yield node.name, rounded(values, self._decs[node.name], rounding)
+
+    def _corrected_bias(self, node: Node, arrays: Arrays, maps: _Int8Maps) -> Array:
+        unbiased = self._simulated(node, arrays | {"bias": arrays["bias"] * 0})
+        sums = sum(by_channel(values).sum(0, np.float64) for values in self._outputs(node, *unbiased, maps))
+        means = sums / (len(self._x) * prod(node.spec.output[:-1]))
+        return (self._calibration.means[node.name] - means).astype(np.float32)
 
     def _simulated(self, node: Node, arrays: Arrays) -> tuple[Layer, Arrays]:
         input_dec, decs = self._decs[node.sources[0]], self._weights_decs[node.name]
@@ -143,5 +169,16 @@ class _Builder:
         layer = recast(node.layer, SIMULATED[type(node.layer)], **settings)
         return layer, layer.as_shares(arrays)
 
-    def _run(self, node: Node, layer: Layer, arrays: Arrays, xs: list[Array]) -> Array:
-        return runner(layer, arrays, self._shapes[node.sources[0]])(*xs)
+    def _outputs(self, node: Node, layer: Layer, arrays: Arrays, maps: _Int8Maps) -> Iterator[Array]:
+        run = runner(layer, arrays, self._shapes[node.sources[0]])
+        for inputs in zip(*(maps[source] for source in node.sources), strict=True):
+            yield run(*map(self._real, node.sources, inputs))
+
+    def _float_outputs(self, name: str, network: Network) -> Iterator[Array]:
+        return (network.feature_maps(self._x[batch], [name])[name] for batch in self._batches)
+
+    def _as_int8(self, name: str, outputs: Iterator[Array]) -> list[Array]:
+        return [to_steps(values, self._decs[name]).astype(np.int8) for values in outputs]
+
+    def _real(self, name: str, steps: Array) -> Array:
+        return np.ldexp(steps, -self._decs[name], dtype=np.float32)

@@ -1,17 +1,16 @@
 """What quantising cost: a network before and after, on the same samples."""
 
 from dataclasses import dataclass, replace
+from math import prod
 
 from timlet.datasets import Dataset
+from timlet.deploy.calibration import batches
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError
 from timlet.inputs import Inputs, inputs_for
-from timlet.kernels.buffers import blocks
 from timlet.messages import say
 from timlet.network import Network
 from timlet.trainer.tools.scoring import evaluate
-
-_SAMPLES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Scores:
 def score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
     found, labels = _inputs(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
     same = change = total = 0.0
-    for chunk in blocks(len(found.x), _SAMPLES_AT_ONCE):
+    for chunk in batches(len(found.x), prod(before.input_shape) + 4 * prod(before.output_shape)):
         old, new = before.predict(found.x[chunk]), after.predict(found.x[chunk])
         same += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
         change, total = change + energy(new - old), total + energy(old)
