@@ -238,6 +238,38 @@ def test_files_that_several_runs_appended_to_are_refused(runs, quantised):
         compared(dumped(network, x), {name: np.stack([v] * runs) for name, v in device_maps(network, x).items()})
 
 
+def write_edgeai_traces(pattern, maps, kinds, most=127):
+    for buffer, values in enumerate(maps):
+        planes = np.moveaxis(values, -1, 0) if values.ndim == 3 else values.reshape(1, 1, -1)
+        stem = pattern.format(buffer, planes.shape[0]) + f"_{planes.shape[2]:05}x{planes.shape[1]:05}"
+        scale = most / abs(values).max()
+        steps = np.rint(planes * scale)
+        files = {".y": steps.astype("i1" if most == 127 else "<i2"), "_float.bin": (steps / scale).astype("<f4")}
+        for kind in kinds:
+            files[kind].tofile(f"tidl/{stem}{kind}")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kinds", "most"),
+    [
+        ("tidl_trace{:04}_00001_{:05}", [".y"], 127),
+        ("tidl_trace{:04}_00001_{:05}", [".y"], 32767),
+        ("tidl_trace_subgraph_0_{:04}_0001_0001_00001_{:05}", [".y", "_float.bin"], 127),
+        ("infer_resnet18v1.txt_{:04}_{:05}", ["_float.bin"], 127),
+    ],
+)
+def test_the_traces_of_edgeai_tidl_tools(pattern, kinds, most):
+    network, x = float_network("resnet", samples=2)
+    snapshot, kept = dumped(network, x), ["input", "relu1", "relu3", "relu4", "dense1"]
+    maps = [network.feature_maps(x)[name][0] for name in ["input", *kept]]  # the input, before and after converting
+    Path("tidl").mkdir()
+    write_edgeai_traces(pattern, maps, kinds, most)
+    result = deploy.compare(snapshot, "tidl")
+    assert ([match.layer for match in result.layers], result.cause, len(result.ignored_files)) == (kept, None, 1)
+    write_edgeai_traces(pattern, [values[..., ::-1] for values in maps[:2]], kinds, most)
+    assert deploy.compare(snapshot, "tidl").cause == "rgb_bgr"
+
+
 def test_tidls_bytes_belong_to_an_int8_layer(quantised):
     network, x = quantised("lenet")
     Path("tidl").mkdir()

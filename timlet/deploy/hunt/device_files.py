@@ -1,18 +1,19 @@
-"""Read a device's folder: `<layer>.bin`, `<layer>.npy`, or TIDL's `trace_dump` files."""
+"""Read a device's folder: `<layer>.bin`, `<layer>.npy`, or TIDL's traces."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from timlet.deploy.draft import Array
 from timlet.deploy.formats import energy
-from timlet.deploy.hunt.explaining import relative_error
+from timlet.deploy.hunt.explaining import QUANTISATION_NOISE, relative_error
 from timlet.deploy.hunt.steps import Step
+from timlet.deploy.hunt.tidl_traces import Trace, byte_step, in_order, trace_at
 from timlet.errors import TimletError, at
-from timlet.io.layer_files import TIDL_NAME, file_stems, tidl_name
+from timlet.io.layer_files import file_stems
 from timlet.messages import counted, shape_text
 from timlet.network.graph import INPUT
 
@@ -39,22 +40,22 @@ class DeviceFolder:
         by_stem = {name.lower(): name for name in reversed(list(steps))} | {s.lower(): n for n, s in stems.items()}
         with at(folder):
             files = sorted(path for path in folder.iterdir() if path.is_file())
-        traces = {}
+        traces = []
         for path in files:
             if path.suffix.lower() in (".bin", ".npy") and (name := by_stem.get(path.stem.lower())):
                 self._add(name, path)
-            elif match := TIDL_NAME.search(path.name):
-                traces[path] = int(match["buffer"]), f"_{int(match['width'])}x{int(match['height'])}.bin"
+            elif trace := trace_at(path):
+                traces.append(trace)
             elif path.suffix.lower() in (".bin", ".npy") and not path.name.startswith("."):
                 self.ignored.append(path.name)
-        self._add_traces(dict(sorted(traces.items(), key=lambda item: item[1])))
+        self._add_traces(in_order(traces))
         if not self.readings:
             examples = ", ".join(f"{stem}.bin" for stem in list(stems.values())[:3])
             raise TimletError(f"{folder}: no file here is named after a layer of the dump, such as {examples}")
 
-    def _add(self, name: str, path: Path, is_planar: bool = False) -> None:
+    def _add(self, name: str, path: Path, trace: Trace | None = None) -> None:
         with at(path):
-            values = self._values(name, path, is_planar)
+            values = self._values(name, path, trace)
             if name == INPUT and values.dtype.kind != "f" and len(steps := list(self._steps.values())) > 1:
                 name = steps[1].name if steps[1].format else name  # to a device, the integers are the input
             reading = self._reading(name, path, values)
@@ -62,42 +63,61 @@ class DeviceFolder:
                 raise TimletError(f"{other.path.name} is also for the layer {name}, and holds other values")
         self.readings[name] = reading
 
-    def _add_traces(self, traces: Mapping[Path, tuple[int, str]]) -> None:
+    def _add_traces(self, traces: list[Trace]) -> None:
         """Buffers count from the input. Where TIDL merged layers, each file goes to the later layer most like it."""
         names = list(self._steps)
-        fitting = {path: [name for name in names if self._fits(name, path, size)] for path, (_, size) in traces.items()}
-        in_place = all(number < len(names) and names[number] in fitting[path] for path, (number, _) in traces.items())
+        fitting = {trace: [name for name in names if self._fits(name, trace)] for trace in traces}
+        in_place = all(not t.subgraph and t.buffer < len(names) and names[t.buffer] in fitting[t] for t in traces)
         position = -1
-        for path, (number, _) in traces.items():
-            with at(path):
+        for trace in traces:
+            with at(trace.path):
                 errors = {
-                    name: relative_error(*self._beside_expected(name, path))
-                    for name in ([names[number]] if in_place else fitting[path])
-                    if names.index(name) > position
+                    name: relative_error(*self._beside_expected(name, trace))
+                    for name in ([names[trace.buffer]] if in_place else fitting[trace])
+                    if names.index(name) > position or (trace.dtype and name == INPUT and position == 0)
                 }
-            if not errors:
-                self.ignored.append(path.name)
+            if position == 0 and errors.get(INPUT, 0) > QUANTISATION_NOISE:
+                del errors[INPUT]
+            name = min(errors, key=lambda name: min(errors[name], 0.5), default="")  # of those unlike it, the first
+            # TIDL traces the input again once it has converted it, and a later subgraph starts from an earlier output.
+            if not name or names.index(name) == position or (trace.subgraph and not trace.buffer and position >= 0):
+                self.ignored.append(trace.path.name)
                 continue
-            name = min(errors, key=lambda name: min(errors[name], 0.5))  # of those unlike it, the first
             position = names.index(name)
-            self._add(name, path, is_planar=True)
+            self._add(name, trace.path, trace)
+        self._allow_for_bytes({trace.path for trace in traces if trace.dtype == "<f4"})
 
-    def _fits(self, name: str, path: Path, size: str) -> bool:
+    def _allow_for_bytes(self, floats: set[Path]) -> None:
+        """TIDL's floats are mostly its integers times a scale. If one file shows that, all have their noise."""
+        readings = {name: r for name, r in self.readings.items() if r.path in floats and not self._steps[name].format}
+        if any(byte_step(r.values) and not byte_step(self._maps[name]) for name, r in readings.items()):
+            for name, reading in readings.items():
+                step = byte_step(reading.values) or float(np.abs(self._maps[name]).max()) / 127
+                self.readings[name] = replace(reading, device_step=step)
+
+    def _fits(self, name: str, trace: Trace) -> bool:
         expected = self._maps[name]
-        sizes = {tidl_name(0, expected.shape[1:])[len("trace_dump_0") :], "_1x1.bin" if expected.ndim == 2 else ""}
         is_dequantised = name != INPUT and expected.dtype.kind == "f" and any(s.format for s in self._steps.values())
-        widths = (4,) if is_dequantised else (1, 4)
-        return size in sizes and any(_holds_samples(path.stat().st_size, width, expected) for width in widths)
+        widths = [np.dtype(trace.dtype).itemsize] if trace.dtype else [1, 4]
+        return trace.has_shape(expected.shape[1:]) and any(
+            _holds_samples(trace.path.stat().st_size, width, expected)
+            for width in widths
+            if width == 4 or not is_dequantised
+        )
 
-    def _beside_expected(self, name: str, path: Path) -> tuple[Array, Array]:
-        values = self._reading(name, path, self._values(name, path, is_planar=True)).values
+    def _beside_expected(self, name: str, trace: Trace) -> tuple[Array, Array]:
+        values = self._reading(name, trace.path, self._values(name, trace.path, trace)).values
         return values, self._steps[name].real(self._maps[name][: len(values)])
 
-    def _values(self, name: str, path: Path, is_planar: bool) -> Array:
+    def _values(self, name: str, path: Path, trace: Trace | None) -> Array:
         expected = self._maps[name]
-        is_npy = path.suffix.lower() == ".npy"
-        values = _read_npy(path, expected) if is_npy else _read_raw(path, expected, self._steps[name])
-        if is_planar:
+        if trace and trace.dtype:
+            values = np.fromfile(path, trace.dtype)
+        elif path.suffix.lower() == ".npy":
+            values = _read_npy(path, expected)
+        else:
+            values = _read_raw(path, expected, self._steps[name])
+        if trace and trace.is_planar(expected.shape[1:]):
             return np.moveaxis(values.reshape(-1, expected.shape[-1], *expected.shape[1:-1]), 1, -1)
         return values.reshape(-1, *expected.shape[1:])
 
@@ -110,11 +130,13 @@ class DeviceFolder:
             ways = [Reading(path, step.real(values)), *[Reading(path, as_floats)] * may_be_real]
         elif values.dtype.kind == "f":
             ways = [Reading(path, as_floats, 0 if _grid(expected) else _grid(as_floats))]
+            if name == INPUT and path.name.lower().endswith("_float.bin"):  # an exported graph scales its own input
+                ways.append(Reading(path, step(as_floats)))
         else:
             info = _info(path)
             data_q = max(info.get(b"dataq", 0), 0)
             ways = [] if data_q else [Reading(path, as_floats)]
-            for integers in _signed_or_not(values, info) if path.suffix.lower() == ".bin" else [values]:
+            for integers in _signed_or_not(values, info) if path.suffix.lower() != ".npy" else [values]:
                 scale = _scale(data_q, integers, expected)
                 ways.append(Reading(path, integers * np.float32(scale), scale))
                 if name == INPUT:
@@ -134,7 +156,7 @@ def _grid(values: Array) -> float:
 
 def _signed_or_not(values: Array, info: Mapping[bytes, int]) -> list[Array]:
     if b"minvalue" not in info:
-        return [values, values.view(np.uint8)]
+        return [values, values.view(f"<u{values.itemsize}")]
     return [values if info[b"minvalue"] < 0 else values.view(np.uint8)]
 
 
