@@ -48,6 +48,19 @@ def gated():
 SHAPES = {shape.__name__: shape for shape in (lenet, resnet, ds_cnn, signal, gated)}
 
 
+def square():
+    """Square images, which NNoM gives to CMSIS-NN's pools, and layers that CMSIS-NN gets wrong."""
+    pools = [L.Residual(L.MaxPool(3, 1, "same")), L.Residual([L.MaxPool(2), L.Upsample(2)]), L.MaxPool(2), L.AvgPool(2)]
+    even, wide = L.Conv2D(4, 4, padding="same"), L.Conv2D(5, 9, padding="same")
+    depthwise = [L.DepthwiseConv2D(2), L.Conv2D(1, 1), L.DepthwiseConv2D(1, multiplier=4), L.DepthwiseConv2D(1)]
+    body = [L.Conv2D(4, 3, padding="same"), even, *pools, wide, *depthwise]
+    return [*body, L.Dense(8), L.ReLU(), L.Dense(6), L.SoftmaxCost()], (12, 12, 3)
+
+
+def yes_or_no():
+    return [L.Dense(7), L.ReLU(), L.Dense(6), L.ReLU(), L.Dense(1), L.SigmoidCost()], (5,)
+
+
 def unsettle(network, random):
     for name, values in network.parameters.items():
         if not name.endswith("/weights"):

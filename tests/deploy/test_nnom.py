@@ -1,4 +1,8 @@
-"""`recorded/` has int8 networks of our own, their headers, and what NNoM 0.4.3, built with gcc, made of them."""
+"""`recorded/` has int8 networks of our own, their headers, and what NNoM made of them.
+
+Its tag v0.4.3 and its master gave the same bytes, with CMSIS-NN on an emulated Cortex-M4 and without it.
+`static_buffers` is what its allocator needed on that processor, and `predicted` what `nnom_predict` gave.
+"""
 
 import json
 import re
@@ -17,6 +21,7 @@ from timlet.interop.nnom import export_nnom
 from timlet.interop.nnom.weighted import interleaved
 
 RECORDED = Path(__file__).parent / "recorded"
+NAMES = [*SHAPES, "square", "yes_or_no"]
 
 
 def exported(layers, shape, **options):
@@ -28,22 +33,39 @@ def array_in(text, name):
     return json.loads("[" + re.search(rf"{name}\[\d+\] = {{(.*?)}}", text, re.DOTALL)[1] + "]")
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_layer_gives_nnoms_bytes(name):
     recorded = dict(np.load(RECORDED / f"{name}.npz"))
     maps = timlet.load(RECORDED / name).feature_maps(recorded.pop("x"))
-    del recorded["header"], recorded["arena"]
+    del recorded["header"], recorded["arena"], recorded["static_buffers"], recorded["predicted"]
     assert set(recorded) == {layer for layer, values in maps.items() if values.dtype == np.int8}
     for layer, values in recorded.items():
         np.testing.assert_array_equal(maps[layer], values, layer)
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_header_is_the_one_that_nnom_ran(name):
     """After a change to the C, build it against NNoM again, and record the result."""
     recorded, result = np.load(RECORDED / f"{name}.npz"), export_nnom(RECORDED / name, "out")
     assert Path("out/weights.h").read_text().splitlines()[1:] == recorded["header"].item().decode().splitlines()[1:]
     assert result.arena_bytes == recorded["arena"]
+    assert [result.static_buffer_bytes, result.cmsis_static_buffer_bytes] == recorded["static_buffers"].tolist()
+
+
+@pytest.mark.parametrize("name", ["lenet", "resnet", "square", "yes_or_no"])
+def test_nnom_predict_gives_the_networks_class_and_its_probability(name):
+    recorded = np.load(RECORDED / f"{name}.npz")
+    (labels, steps), expected = recorded["predicted"].T, timlet.load(RECORDED / name).predict(recorded["x"])
+    np.testing.assert_array_equal(labels, expected[:, 0] > 0.5 if name == "yes_or_no" else expected.argmax(1))
+    np.testing.assert_allclose(steps, 127 * expected.max(1), atol=1)
+    assert name != "yes_or_no" or set(labels) == {0, 1}
+
+
+def test_what_overflows_the_counters_of_cmsis_nn_goes_another_way():
+    exported([L.Conv2D(2, 3), L.ReLU()], (40_000, 1))
+    text = Path("weights.h").read_text()
+    assert "->run = timlet_conv2d_run" in text
+    assert array_in(text, "relu1_table") == [0] * 128 + list(range(128))
 
 
 def test_the_test_vector_is_seeded_and_has_the_networks_output(quantised, capsys):
@@ -70,7 +92,7 @@ def test_the_arena_is_the_sum_of_nnoms_blocks():
 
     layers = [conv(16), conv(32), L.MaxPool(2), conv(64), conv(64), L.MaxPool(2), L.Dense(64), L.Dense(10)]
     result = exported(layers, (28, 28, 1))
-    assert (result.arena_bytes, result.ram_bytes) == (33_856, 33_856 + 784 + 10)
+    assert (result.arena_bytes, result.ram_bytes) == (33_856, result.static_buffer_bytes + 784 + 10)
 
 
 def test_names_stay_text():

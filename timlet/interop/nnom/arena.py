@@ -12,7 +12,7 @@ def hooking_order(layers: Sequence[DeviceLayer]) -> list[DeviceLayer]:
     return list(layers[:0:-1])
 
 
-def block_sizes(layers: Sequence[DeviceLayer], alignment: int = 4) -> list[int]:
+def block_sizes(layers: Sequence[DeviceLayer], cmsis: bool) -> list[int]:
     """Each buffer takes the first block that is free, and a block is as large as the largest that it ever holds."""
     readers = defaultdict(list)
     for layer in hooking_order(layers):
@@ -26,7 +26,7 @@ def block_sizes(layers: Sequence[DeviceLayer], alignment: int = 4) -> list[int]:
             sizes.append(0)
             owners.append(0)
         block = owners.index(0)
-        sizes[block], owners[block] = max(sizes[block], size + -size % alignment), holders
+        sizes[block], owners[block] = max(sizes[block], size), holders
         return block
 
     blocks = {layers[0]: take(prod(layers[0].shape), len(readers[layers[0]]))}
@@ -35,7 +35,9 @@ def block_sizes(layers: Sequence[DeviceLayer], alignment: int = 4) -> list[int]:
         layer = waiting.pop()
         if any(source not in blocks for source in layer.sources):
             continue
-        held = [blocks[source] for source in layer.sources] + ([take(layer.scratch, 1)] if layer.scratch else [])
+        held = [blocks[source] for source in layer.sources]
+        if scratch := layer.scratch + cmsis * layer.cmsis_scratch:
+            held.append(take(scratch, 1))
         if layer.in_place:
             blocks[layer] = held[0]
             owners[held[0]] += len(readers[layer])

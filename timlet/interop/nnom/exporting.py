@@ -1,11 +1,10 @@
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path
 
 from timlet import io
 from timlet.errors import TimletError, at
-from timlet.interop.nnom.arena import block_sizes
 from timlet.interop.nnom.header import header_text
+from timlet.interop.nnom.static_buffer import StaticBuffer
 from timlet.interop.nnom.translating import translate
 from timlet.io import commit
 from timlet.io.outputs import OutputKind, check_output
@@ -20,20 +19,24 @@ _HEADER = OutputKind.starting_with("a header that timlet exported", rb"/\*[^\n]*
 
 @dataclass(frozen=True)
 class NnomExport:
-    """Flash holds the weights, biases, formats and tables. RAM holds NNoM's arena, the input and the output.
+    """Flash holds the weights, biases, formats and tables. RAM holds NNoM's static buffer, the input and outputs.
 
-    Neither counts NNoM's own code and structs. The arena is that of its portable C on a 32-bit processor.
+    The static buffer is all that NNoM allocates on a 32-bit processor: its structs, and the arena of feature maps and
+    scratch. Neither figure counts code or the stack.
     """
 
     header: str
     flash_bytes: int
     ram_bytes: int
     arena_bytes: int
+    static_buffer_bytes: int
+    cmsis_static_buffer_bytes: int
 
     def __str__(self) -> str:
         return (
             f"Flash: {self.flash_bytes:,} bytes of constants. RAM: {self.ram_bytes:,} bytes, "
-            f"of which NNoM's arena is {self.arena_bytes:,}. NNoM's own code and structs come on top."
+            f"of which NNoM's static buffer is {self.static_buffer_bytes:,} "
+            f"({self.cmsis_static_buffer_bytes:,} with CMSIS-NN)."
         )
 
 
@@ -45,12 +48,12 @@ def export_nnom(source: io.Source | Network, out: PathLike, *, force: bool = Fal
     path = path if path.suffix.lower() == ".h" else path / "weights.h"
     target = check_output(path, _HEADER, [checkpoint], force=force)
     model = translate(network)
-    blocks = block_sizes(model.layers)
-    text = header_text(network, model, len(blocks))
+    portable, cmsis = StaticBuffer.of(model.layers, cmsis=False), StaticBuffer.of(model.layers, cmsis=True)
+    text = header_text(network, model, portable, cmsis)
     with at(path):
         commit.replace_file(target, text.encode())
-    buffers = prod(network.input_shape) + prod(model.layers[-1].shape)
-    return NnomExport(str(path), model.flash_bytes, sum(blocks) + buffers, sum(blocks))
+    ram = portable.total_bytes + model.buffer_bytes
+    return NnomExport(str(path), model.flash_bytes, ram, portable.arena_bytes, portable.total_bytes, cmsis.total_bytes)
 
 
 def _check_is_int8(network: Network) -> None:

@@ -10,6 +10,7 @@ from timlet.deploy.draft import Array, scaling_of
 from timlet.interop.nnom import c_text
 from timlet.interop.nnom.arena import hooking_order
 from timlet.interop.nnom.device_layers import DeviceLayer, DeviceModel
+from timlet.interop.nnom.static_buffer import StaticBuffer
 from timlet.io.layer_files import file_stems
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.network import Network, Scaling
@@ -26,9 +27,17 @@ _HEADER = Template("""\
 #if defined(NNOM_USING_CHW) || !DENSE_WEIGHT_OPT
 #error "These weights need channels last, and DENSE_WEIGHT_OPT, as nnom_port.h has by default."
 #endif
-#if NNOM_BLOCK_NUM < $blocks
-#error "This network needs an NNOM_BLOCK_NUM of $blocks in nnom_port.h."
+
+#define TIMLET_ALIGNED(size) (((size) + NNOM_ALIGN - 1) / NNOM_ALIGN * NNOM_ALIGN)
+#ifdef NNOM_USING_CMSIS_NN
+$cmsis_arena
+#else
+$arena
 #endif
+#define TIMLET_STRUCTS_SIZE ( \\
+    $structs)
+/* What nnom_set_static_buf needs, with NNOM_USING_STATIC_MEMORY. Align the buffer as a pointer. */
+#define TIMLET_STATIC_BUFFER_SIZE (TIMLET_ARENA_SIZE + TIMLET_STRUCTS_SIZE + 1)
 
 #define NNOM_MODEL_VERSION 403
 
@@ -93,7 +102,14 @@ $names
 """)
 
 
-def header_text(network: Network, model: DeviceModel, blocks: int) -> str:
+_ARENA = Template("""\
+#if NNOM_BLOCK_NUM < $blocks
+#error "This network needs an NNOM_BLOCK_NUM of $blocks in nnom_port.h."
+#endif
+#define TIMLET_ARENA_SIZE ($size)""")
+
+
+def header_text(network: Network, model: DeviceModel, portable: StaticBuffer, cmsis: StaticBuffer) -> str:
     first, output = network.nodes[0].layer, model.layers[-1]
     last = next(node.layer for node in network.nodes if isinstance(node.layer, Dequantize))
     assert isinstance(first, Int8Input)
@@ -109,7 +125,9 @@ def header_text(network: Network, model: DeviceModel, blocks: int) -> str:
     adjusting = [line.format(places[layer]) for layer in model.layers for line in layer.adjust]
     return _HEADER.substitute(
         version=__version__,
-        blocks=blocks,
+        arena=_ARENA.substitute(blocks=len(portable.blocks), size=portable.arena_in_c()),
+        cmsis_arena=_ARENA.substitute(blocks=len(cmsis.blocks), size=cmsis.arena_in_c()),
+        structs=portable.structs_in_c(),
         input_size=prod(network.input_shape),
         input_dec=first.dec,
         input_scale=f"0x1p{first.dec}f",

@@ -1,9 +1,12 @@
 """An int8 network as NNoM's layers. Where NNoM would compute something else, this goes another way or refuses."""
 
+from math import prod
+
 from timlet.deploy.draft import arrays_of, readers_of
 from timlet.errors import TimletError, at
 from timlet.interop.nnom import weighted, weightless
 from timlet.interop.nnom.device_layers import DeviceLayer, DeviceModel, as_image
+from timlet.interop.nnom.probabilities import add_probabilities, has_probabilities
 from timlet.layers import Flatten
 from timlet.layers.integer import int8
 from timlet.layers.integer.int8_weighted import Int8Conv2D, Int8Dense, Int8DepthwiseConv2D
@@ -20,7 +23,7 @@ def translate(network: Network) -> DeviceModel:
 
 class _Translation:
     def __init__(self, network: Network) -> None:
-        self.model = DeviceModel()
+        self.model = DeviceModel(buffer_bytes=prod(network.input_shape) + prod(network.output_shape))
         self._network, self._shapes, self._readers = network, network.map_shapes(), readers_of(network)
         self._nodes = {node.name: node for node in network.nodes}
         self._made: dict[str, DeviceLayer] = {}
@@ -28,6 +31,8 @@ class _Translation:
             if isinstance(node.layer, int8.Dequantize):
                 output = f"Output(shape{as_image(node.spec.output)}, nnom_output_data)"
                 self.model.add(output, [self._made[node.sources[0]]], in_place=True)
+                if has_probabilities(network):
+                    add_probabilities(self.model, node.layer.input_dec)
                 break
             with at(f"the layer {node.name} ({node.layer.type})"):
                 self._made[node.name] = self._translate(node)
@@ -53,7 +58,7 @@ class _Translation:
             case int8.Int8ReLU() | int8.Int8Lookup():
                 return weightless.activation(model, node.name, arrays.get("table"), self._to_overwrite(source))
             case int8.Int8Pool():
-                return weightless.pool(model, layer, self._image(source), layer.window(x))
+                return weightless.pool(model, layer, self._image(source), layer.window(x), self._has_one_reader(source))
             case int8.Int8ZeroPad():
                 return model.padded(self._image(source), layer.window(x).pads)
             case int8.Int8Upsample():
@@ -85,7 +90,11 @@ class _Translation:
 
     def _to_overwrite(self, name: str) -> DeviceLayer:
         """An activation works in place, so it gets a copy if another layer reads that memory."""
+        return self._made[name] if self._has_one_reader(name) else self.model.copied(self._image(name))
+
+    def _has_one_reader(self, name: str) -> bool:
+        """Whether just one layer reads this output's memory, which views share."""
         owner = name
         while len(self._readers[owner]) == 1 and self._nodes[owner].spec.view:
             owner = self._nodes[owner].sources[0]
-        return self._made[name] if len(self._readers[owner]) == 1 else self.model.copied(self._image(name))
+        return len(self._readers[owner]) == 1
