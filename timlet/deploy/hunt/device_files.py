@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from timlet.errors import TimletError, at
 from timlet.io.layer_files import file_stems
 from timlet.messages import counted, shape_text
 from timlet.network.graph import INPUT
+from timlet.npy import NpyHeader
 
 _INFO_LINE = re.compile(rb"\b(\w+)\s*:\s*(-?[0-9]{1,12})\b")
 
@@ -189,15 +191,16 @@ def _mismatch(found: str, expected: Array) -> TimletError:
 
 
 def _read_npy(path: Path, expected: Array) -> Array:
-    try:
-        values = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError, SyntaxError) as error:
-        raise TimletError(f"this is no sound .npy file of numbers ({error})") from error
-    if values.dtype.kind not in "iuf":
-        raise TimletError(f"it holds {values.dtype}, not real numbers")
-    if not _holds_samples(values.size, 1, expected):
-        raise _mismatch(f"{shape_text(values.shape)} values", expected)
-    return np.array(values)
+    with path.open("rb") as file:
+        try:
+            header = NpyHeader.of(file)
+        except (ValueError, EOFError, SyntaxError) as error:
+            raise TimletError(f"this is no sound .npy file of numbers ({error})") from error
+        if header.dtype.kind not in "iuf":
+            raise TimletError(f"it holds {header.dtype}, not real numbers")
+        if not _holds_samples(prod(header.shape), 1, expected):
+            raise _mismatch(f"{shape_text(header.shape)} values", expected)
+        return np.asarray(header.values(file, path))
 
 
 def _read_raw(path: Path, expected: Array, step: Step) -> Array:
