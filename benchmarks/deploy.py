@@ -15,7 +15,7 @@ import timlet
 from benchmarks import turns
 from timlet import deploy
 from timlet.deploy.packing import is_binary
-from timlet.threads import thread_count
+from timlet.support.threads import thread_count
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 BATCHES = 1, 256

@@ -16,7 +16,7 @@ from tabulate import tabulate
 import timlet
 from benchmarks import turns
 from benchmarks.networks import STANDARD
-from timlet.trainer.run.run_writer import RunWriter
+from timlet.trainer.run_writer import RunWriter
 
 CASE, STEPS_PER_TURN, BARE_STEPS_PER_TURN = STANDARD["mlp"], 400, 200
 

@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 import timlet
 from benchmarks import networks, turns
-from timlet.threads import thread_count
+from timlet.support.threads import thread_count
 
 
 def sessions(network):

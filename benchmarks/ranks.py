@@ -20,7 +20,7 @@ import timlet
 from benchmarks import networks, turns
 from tests.torch_twin import Twin, to_torch, torch_optimizer
 from timlet import ranks
-from timlet.trainer.step.stepper import Stepper
+from timlet.trainer.step import Stepper
 
 CASE, WORLD, ROUNDS, STEPS = networks.STANDARD["resnet8"], MPI.COMM_WORLD, 12, 20
 

@@ -16,7 +16,7 @@ from tabulate import tabulate
 import timlet
 from benchmarks import networks, turns
 from tests.torch_twin import Twin, to_torch, to_torch_labels, torch_optimizer
-from timlet.threads import thread_count
+from timlet.support.threads import thread_count
 
 PEERS = {"torch": "PyTorch", "compile": "torch.compile", "jax": "JAX"}
 

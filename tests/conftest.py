@@ -6,7 +6,7 @@ import pytest
 import timlet
 from timlet.cli import main
 from timlet.datasets.named import DEBIAN_FASHION_MNIST
-from timlet.kernels.runtime import machine_code
+from timlet.kernels.runtime import cache
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -22,7 +22,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True, scope="session")
 def _no_note_about_compiling():
     """It comes once in a process, and would otherwise land in the output of whichever test is first."""
-    machine_code._announce_compiling()
+    cache._announce_compiling()
 
 
 @pytest.fixture(autouse=True)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import timlet
 from timlet import layers as L
-from timlet.io.level1 import digest
-from timlet.io.text import TextWriter
+from timlet.io.level1 import TextWriter, digest
 from timlet.trainer import Callback, EarlyStopping, ReduceOnPlateau, StepSchedule
 
 ODD_VALUES = [

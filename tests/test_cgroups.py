@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import timlet
-from timlet import cgroups, threads
+from timlet.support import threads
+from timlet.support import threads as cgroups
 
 V2 = "30 23 0:26 {root} {here}/my\\040groups rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (

@@ -55,8 +55,8 @@ fit_with(fork_and_exit)
 @pytest.mark.parametrize(
     "place",
     [
-        "timlet.kernels.runtime.machine_code._object_code",
-        "timlet.kernels.runtime.pool.POOL.wake",  # with the pool's lock and that of inference, on a batch in place
+        "timlet.kernels.runtime.cache._object_code",
+        "timlet.kernels.runtime.program.POOL.wake",  # with the pool's lock and that of inference, on a batch in place
         "timlet.network.inference.Inference",  # within a cached property
     ],
 )

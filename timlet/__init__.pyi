@@ -3,16 +3,22 @@
 from . import datasets, deploy, dumps, io, layers
 from .datasets import Augment
 from .deploy import compare
+from .deploy.frames import frames
+from .deploy.quantizing import quantize
 from .dumps import diff, inspect, report, verify
 from .errors import DamageError, DivergedError, TimletError
 from .interop import export, import_model
 from .layers import Kept, Layer, Normal, Parameter, Spec, Uniform
-from .loading import load
 from .network import Network, Scaling
 from .network.gradient_check import check_gradients
 from .network.heads import with_head
+from .network.loading import load
 from .ranks import rank
-from .threads import set_threads
+from .support.threads import set_threads
+from .tools.profiling import profile
+from .tools.replaying import replay
+from .tools.scoring import evaluate, predict
+from .tools.tracing import dump
 from .trainer import (
     SGD,
     Adam,
@@ -26,17 +32,10 @@ from .trainer import (
     RMSprop,
     StepSchedule,
     Trainer,
-    evaluate,
     load_parameters,
-    predict,
     resume,
     train,
 )
-from .trainer.tools.frame_loop import frames
-from .trainer.tools.profiling import profile
-from .trainer.tools.quantizing import quantize
-from .trainer.tools.replaying import replay
-from .trainer.tools.tracing import dump
 from .version import __version__
 
 __all__ = [

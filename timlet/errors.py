@@ -44,3 +44,17 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(word).lower(), choices, n=1):
         return f"did you mean {close[0]!r}?"
     return f"the choices are {', '.join(choices)}" if choices else "there are no choices here"
+
+
+# JOINED The libraries that only some features need.
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Put the imports of an extra's libraries inside, so that a missing one gives a message."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TimletError(
+            f"this needs the package {error.name}; install it with: pip install 'timlet[{extra}]'"
+        ) from error

@@ -4,7 +4,7 @@ import numpy as np
 
 import timlet
 from timlet import layers as L
-from timlet.trainer.fit.feed import Feed
+from timlet.trainer.feed import Feed
 
 
 def dense_network(input_shape, outputs, cost=None, **options):

@@ -12,9 +12,10 @@ import pytest
 import timlet
 from tests.datasets.support import dense_network, trained, whole
 from tests.support import newest, small_trainer, write_idx
-from timlet import TimletError, datasets, file_arrays
+from timlet import TimletError, datasets
 from timlet import layers as L
 from timlet.datasets import hdf5_files, named
+from timlet.support import mapped_files as file_arrays
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.integers(0, 256, (12, 4, 5, 3), np.uint8), np.arange(12) % 3

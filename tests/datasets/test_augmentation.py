@@ -11,11 +11,9 @@ from tests.support import AVX2, DIGITS_RECIPE, assert_same_end, newest, python, 
 from timlet import TimletError
 from timlet import layers as L
 from timlet.datasets import Augment, Dataset
-from timlet.datasets.augmenter import Augmenter
-from timlet.datasets.loader import Loader
-from timlet.datasets.seal import Seal
-from timlet.kernels.buffers import buffer
-from timlet.trainer.fit.feed import Feed
+from timlet.datasets.loader import Augmenter, Loader, Seal
+from timlet.kernels.runtime.buffers import buffer
+from timlet.trainer.feed import Feed
 
 IMAGE = np.arange(1, 5 * 7 * 3 + 1, dtype=np.uint8).reshape(5, 7, 3)
 EVERYTHING = "augment = { crop = 1, flip = true, shift = 1, cutout = 2, noise = 0.1 }"

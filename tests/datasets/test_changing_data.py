@@ -14,8 +14,10 @@ from PIL import Image
 
 import timlet
 from tests.datasets.support import dense_network
-from timlet import TimletError, datasets, file_arrays, guarded_copy
+from timlet import TimletError, datasets
 from timlet.network import labels as label_checks
+from timlet.support import mapped_files as file_arrays
+from timlet.support import mapped_files as guarded_copy
 
 X = np.random.default_rng(0).normal(size=(60, 700)).astype(np.float32)
 Y = (np.arange(60) % 3).astype(np.int32)

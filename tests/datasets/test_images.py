@@ -9,8 +9,8 @@ from PIL import Image
 import timlet
 from tests.datasets.support import dense_network, trained, whole, write_recipe
 from timlet import TimletError, datasets
+from timlet.codec.encoding import ImageForm
 from timlet.datasets.images import decoding
-from timlet.encoding import ImageForm
 
 COLOURS = {"blue": (0, 0, 250), "green": (0, 250, 0), "red": (250, 0, 0)}
 SHAPE = (4, 6, 3)

@@ -8,11 +8,11 @@ from tests.datasets.support import dense_network, trained
 from tests.support import assert_same_end, small_network
 from timlet import TimletError, datasets
 from timlet import layers as L
-from timlet.datasets.holding import held_out
-from timlet.kernels.totals import TOTALS
+from timlet.codec.scores import tally_for
+from timlet.codec.splits import held_out
+from timlet.kernels.operands import TOTALS
 from timlet.network import labels as label_checks
-from timlet.network.evaluation import tally_for
-from timlet.trainer.fit.feed import Feed
+from timlet.trainer.feed import Feed
 
 NUMBERS = np.arange(60) % 3
 X = np.eye(3)[NUMBERS] + np.random.default_rng(0).normal(0, 0.05, (60, 3))

@@ -12,9 +12,9 @@ from tests.deploy.reference_device import device_maps, misplaced
 from timlet import deploy
 from timlet.cli import main
 from timlet.datasets import Split
-from timlet.deploy.hunt.mistakes import CAUSES
+from timlet.deploy.comparison.mistakes import CAUSES
 from timlet.layers.integer.int8 import Dequantize, Int8Input
-from timlet.trainer.tools.tracing import dump
+from timlet.tools.tracing import dump
 
 WEIGHTED = {"conv2d", "depthwise_conv2d", "dense"}
 PLACES = {

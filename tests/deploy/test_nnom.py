@@ -17,8 +17,8 @@ from tests.support import small_network
 from timlet import deploy
 from timlet import layers as L
 from timlet.cli import main
-from timlet.interop.nnom import export_nnom
-from timlet.interop.nnom.weighted import interleaved
+from timlet.deploy.nnom import export_nnom
+from timlet.deploy.nnom.weighted import interleaved
 
 RECORDED = Path(__file__).parent / "recorded"
 NAMES = [*SHAPES, "square", "yes_or_no"]

@@ -6,7 +6,7 @@ from tests.deploy.networks import binary_network
 from tests.support import ROOT
 from timlet import deploy
 from timlet import layers as L
-from timlet.trainer.tools.quantizing import quantize
+from timlet.deploy.quantizing import quantize
 
 
 @pytest.mark.parametrize("pad_value", [1.0, 0.0, -1.0])

@@ -15,7 +15,7 @@ from timlet.deploy import calibration
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold_byte_scaling
 from timlet.deploy.formats import least_error_decs
-from timlet.trainer.tools.quantizing import quantize
+from timlet.deploy.quantizing import quantize
 
 
 @pytest.fixture(scope="module")

@@ -20,7 +20,7 @@ from timlet import TimletError
 from timlet import layers as L
 from timlet.io import commit
 from timlet.io.sources import checkpoints_of
-from timlet.trainer.run.run_writer import RunWriter
+from timlet.trainer.run_writer import RunWriter
 
 HARMLESS = {"fspath", "getpid", "getcwd", "urandom", "fileno", "kill", "__enter__"}
 

@@ -7,8 +7,7 @@ import pytest
 import timlet
 from tests.support import files_of, flip_bit, newest, small_network, small_trainer
 from timlet import DamageError, TimletError
-from timlet.io.level1 import digest
-from timlet.io.text import TextWriter
+from timlet.io.level1 import TextWriter, digest
 
 
 @pytest.fixture
@@ -61,7 +60,7 @@ def test_the_weights_load_without_level_3(dump):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tables: tables["checkpoint"].update(format=2), "format 2 is newer than this timlet reads"),
+        (lambda tables: tables["checkpoint"].update(format=3), "format 3 is newer than this timlet reads"),
         (lambda tables: tables["arrays"]["level2"][-1].update(shape=[1 << 40]), "should have 4,398,046,"),
         (lambda tables: tables["arrays"]["level2"][1].update(offset=0), "'conv1/bias' is not consistent"),
         (lambda tables: tables["arrays"]["level2"][0].update(dtype="object"), "dtype"),

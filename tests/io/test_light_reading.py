@@ -12,7 +12,7 @@ import pytest
 import timlet
 from timlet import layers as L
 from timlet.cli import main
-from timlet.trainer.tools import scoring
+from timlet.tools import scoring
 
 RANDOM = np.random.default_rng(0)
 

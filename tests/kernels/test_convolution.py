@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from timlet.kernels.buffers import buffer
+from timlet.kernels.operands import Window
 from timlet.kernels.ops import Ops
-from timlet.kernels.window import Window
+from timlet.kernels.runtime.buffers import buffer
 
 
 def reference(x, weights, bias, dy, window):
@@ -127,5 +127,5 @@ def test_winograds_tiles(x_shape, filters, window):
 
 
 def test_a_crowded_matrix_is_packed(monkeypatch):
-    monkeypatch.setattr("timlet.kernels.spreading._HAS_SMALL_TILES", True)
+    monkeypatch.setattr("timlet.kernels.matmul.tasks._HAS_SMALL_TILES", True)
     check((70, 1, 1, 300), 1024, Window((1, 1)))

@@ -9,10 +9,10 @@ import pytest
 import timlet
 from tests.support import python
 from timlet import layers as L
-from timlet.arrays import digest_of
 from timlet.kernels import numerics
-from timlet.kernels.runtime.machine_code import compiled_sources
-from timlet.randomness import uniform
+from timlet.kernels.runtime.cache import compiled_sources
+from timlet.support.arrays import digest_of
+from timlet.support.randomness import uniform
 from timlet.version import NUMERICS
 
 

@@ -9,8 +9,8 @@ import pytest
 import timlet
 from tests.random_networks import random_network
 from tests.support import AVX2, ROOT, flip_bit, python, small_trainer, x86_only
-from timlet.kernels.buffers import buffer
-from timlet.kernels.elementwise import add_values
+from timlet.kernels.passes.elementwise import add_values
+from timlet.kernels.runtime.buffers import buffer
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 

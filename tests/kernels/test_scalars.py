@@ -2,7 +2,7 @@ import numpy as np
 
 from timlet.kernels.runtime.language import Floats, kernel
 from timlet.kernels.runtime.program import Program
-from timlet.kernels.scalars import exp, log
+from timlet.kernels.runtime.scalars import exp, log
 
 
 @kernel

@@ -7,7 +7,7 @@ import timlet
 from tests.random_networks import random_network
 from tests.support import ROOT
 from timlet import layers as L
-from timlet.network.fusion import fused_runs
+from timlet.network.recording import fused_runs
 
 
 def example(name, samples):

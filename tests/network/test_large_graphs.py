@@ -8,7 +8,7 @@ from tests.random_networks import large_network, random_network
 from timlet.kernels.ops import Ops
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
-from timlet.trainer.step.stepper import Stepper
+from timlet.trainer.step import Stepper
 
 SEEDS = range(12)
 

@@ -13,7 +13,7 @@ import pytest
 
 import timlet
 from tests.support import ROOT, assert_same_end, assert_same_files, newest, python, start_python
-from timlet.cgroups import cpu_quota
+from timlet.support.threads import cpu_quota
 
 RECIPE = Path(__file__).with_name("recipe.toml")
 TRAIN = "-m", "timlet", "train", RECIPE, "--out", "run"

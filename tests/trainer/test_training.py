@@ -8,7 +8,7 @@ import timlet
 from tests.support import assert_same_end, assert_same_files, files_of, small_trainer
 from timlet import DivergedError, TimletError
 from timlet import layers as L
-from timlet.randomness import permutation
+from timlet.support.randomness import permutation
 
 
 def test_each_epoch_has_every_sample_once_in_a_new_order():

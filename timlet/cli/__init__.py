@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from timlet.cli.arguments import Commands
 from timlet.cli.user_code import import_module
 from timlet.errors import DamageError, TimletError, is_echo
-from timlet.messages import printable
-from timlet.streams import STDERR, flush_or_discard
-from timlet.threads import set_threads
+from timlet.support.messages import printable
+from timlet.support.streams import STDERR, flush_or_discard
+from timlet.support.threads import set_threads
 
 # Each module of commands, and the commands that it adds. Only the one that is needed is imported.
 AREAS = {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from timlet import ranks
-from timlet.messages import printable
+from timlet.support.messages import printable
 from timlet.version import __version__
 
 CHECKPOINT_HELP = "a checkpoint or a run"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from timlet.errors import TimletError, at
-from timlet.messages import say
+from timlet.support.messages import say
 
 _NUMBERED = re.compile(r"(?P<number>\d{1,9})(?:(?P<mark> *[:,;=\t)]|\.\s| +- )|\s)\s*(?P<name>\S.*)")
 

@@ -15,9 +15,9 @@ from timlet.cli.output import (
     read_and_announce,
     read_chosen,
 )
-from timlet.messages import counted
-from timlet.trainer.tools import quantizing
-from timlet.trainer.tools.quantizing_scores import Scores
+from timlet.deploy import quantizing
+from timlet.deploy.quantizing import Scores
+from timlet.support.messages import counted
 
 _LOSSES_SHOWN = 5
 

@@ -19,8 +19,8 @@ from timlet.io.hdf5 import is_timlet_hdf5
 from timlet.io.outputs import check_output
 from timlet.io.writing import CHECKPOINT
 from timlet.layers import CostLayer
-from timlet.messages import counted, say, shape_text
 from timlet.network import Network, Scaling
+from timlet.support.messages import counted, say, shape_text
 
 _OPTIONS = ("recipe", "mean", "scale", "std", "classes", "cost", "input_shape", "output")
 _NO_COST = (

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timlet.cli.output import print_line
 from timlet.dumps.inspection import Inspection
 from timlet.dumps.statistics import ArraySummary, Histogram
-from timlet.messages import counted, printable, shape_text
+from timlet.support.messages import counted, printable, shape_text
 
 _LONGEST_BAR = 40
 _USUAL_SETTINGS = {  # these are left out, as is any other that is false

@@ -11,7 +11,7 @@ from timlet import io
 from timlet.cli.arguments import CHECKPOINT_HELP
 from timlet.io.sources import Which
 from timlet.io.stored import Stored
-from timlet.messages import printable, say
+from timlet.support.messages import printable, say
 
 
 def add_checkpoint(command: ArgumentParser, *names: str, help: str = CHECKPOINT_HELP) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, TypeAlias
 
 from timlet.cli.output import json_text
-from timlet.trainer.tools.scoring import Prediction
+from timlet.tools.scoring import Prediction
 
 Pieces: TypeAlias = Iterator[tuple[int, Prediction]]  # each with its first sample's number, so an input starts at 0
 _CLASSES_IN_MEMORY = 1 << 22  # characters

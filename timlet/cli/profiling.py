@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from timlet.cli.arguments import Commands
 from timlet.cli.output import print_json, print_line, print_table
-from timlet.messages import counted
-from timlet.trainer.tools import profiling
+from timlet.support.messages import counted
+from timlet.tools import profiling
 
 
 def add_commands(commands: Commands) -> None:

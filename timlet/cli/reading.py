@@ -11,7 +11,7 @@ from timlet.errors import TimletError
 from timlet.io.opening import open_stored
 from timlet.io.sources import Which, is_recipe, or_failed_step
 from timlet.io.stored import Stored
-from timlet.messages import counted, say
+from timlet.support.messages import counted, say
 
 _DIFFERENCES_SHOWN = 10
 _LATER_ARRAYS_NAMED = 4
@@ -70,7 +70,7 @@ def inspect(a: Namespace) -> int:
 
 
 def _inspect_recipe(a: Namespace) -> int:
-    from timlet.loading import summarise_recipe  # slow to import, and a checkpoint needs no layer's code
+    from timlet.network.loading import summarise_recipe  # slow to import, and a checkpoint needs no layer's code
 
     summary = summarise_recipe(a.checkpoint)
     if a.json:

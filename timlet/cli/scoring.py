@@ -7,12 +7,12 @@ from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, add_reading_options, data_from
 from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, print_table, read_chosen
 from timlet.cli.prediction_json import Pieces, printed_as_json
-from timlet.datasets.dataset import SPLITS
+from timlet.codec.dataset import SPLITS
 from timlet.datasets.sources import paths_of
-from timlet.loading import load_trained
-from timlet.messages import counted, printable, say
-from timlet.trainer.tools import scoring
-from timlet.trainer.tools.prediction_table import rows_of, write_csv
+from timlet.network.loading import load_trained
+from timlet.support.messages import counted, printable, say
+from timlet.tools import scoring
+from timlet.tools.prediction_table import rows_of, write_csv
 
 _MOST_CLASSES_IN_MATRIX = 20
 _MOST_OUTPUTS_IN_LINE = 12

@@ -11,13 +11,14 @@ from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.inspection_text import print_wrapped
 from timlet.cli.output import add_checkpoint, add_force, announce, print_json, print_line, read_chosen
-from timlet.datasets.dataset import SPLITS
+from timlet.codec.dataset import SPLITS
 from timlet.datasets.sources import paths_of
+from timlet.deploy import frames as frame_loop
 from timlet.dumps.layer_export import FORMS, check_destination, write_layer_files
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
-from timlet.messages import counted
-from timlet.trainer.tools import frame_loop, replaying, tracing
+from timlet.support.messages import counted
+from timlet.tools import replaying, tracing
 
 
 def add_commands(commands: Commands) -> None:

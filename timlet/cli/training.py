@@ -8,9 +8,9 @@ from timlet.cli.arguments import Commands
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import add_checkpoint, add_choice, print_json, print_line
 from timlet.errors import TimletError
-from timlet.messages import counted
+from timlet.support.messages import counted
 from timlet.trainer import FitResult, jobs
-from timlet.trainer.run.changes import parse_change
+from timlet.trainer.changes import parse_change
 
 
 def add_commands(commands: Commands) -> None:

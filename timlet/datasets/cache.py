@@ -14,8 +14,8 @@ import xxhash
 from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError, at
-from timlet.npy import NpyHeader
-from timlet.rows import Samples
+from timlet.support.arrays import Samples
+from timlet.support.mapped_files import NpyHeader
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 _ABANDONED_SECONDS = 3600
@@ -72,7 +72,7 @@ def _opened(path: Path, lasting_path: Path) -> Samples:
 
 def progress_bar(total: int, doing: str, unit: str) -> Any:
     """For making such an array. It shows only on a terminal, and only if the work takes a while."""
-    from timlet.bars import Bar  # slow to import
+    from timlet.support.bars import Bar  # slow to import
 
     return Bar(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
 

@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from timlet.datasets.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, Split
 from timlet.datasets.listing import files_in
 from timlet.errors import TimletError, at
-from timlet.names import as_text
+from timlet.support.names import as_text
 
 _PIXELS = 3 * 32 * 32
 _SPLIT_FILES = {"train": r"data_batch_\d\.bin|train\.bin", "test": r"test_batch\.bin|test\.bin"}

@@ -9,14 +9,14 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import file_arrays
+from timlet.codec.dataset import Dataset
+from timlet.codec.options import DataSettings
 from timlet.datasets import cache
-from timlet.datasets.dataset import Dataset
 from timlet.datasets.roles import from_named_arrays
-from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError, at
-from timlet.messages import shape_text
-from timlet.rows import Samples
+from timlet.support import mapped_files
+from timlet.support.arrays import Samples
+from timlet.support.messages import shape_text
 
 _BYTES_AT_ONCE = 16 << 20
 _BEST_COMPRESSION = 1100  # deflate's limit is 1,032
@@ -37,11 +37,11 @@ def _array(path: Path, stored: h5py.Dataset) -> Samples:
     """A large array is read where it lies. One in chunks is unpacked once, as a shuffled read of it would crawl."""
     with at(stored.name.lstrip("/")):
         _check_is_all_here(path, stored)
-        if stored.nbytes <= file_arrays.BYTES_IN_MEMORY or stored.dtype.kind not in "buif":
+        if stored.nbytes <= mapped_files.BYTES_IN_MEMORY or stored.dtype.kind not in "buif":
             return np.asarray(stored[()])
         if (offset := stored.id.get_offset()) is not None and stored.id.get_type() == h5py.h5t.py_create(stored.dtype):
             with path.open("rb") as file:
-                return file_arrays.array_in(file, path, offset, stored.shape, stored.dtype)
+                return mapped_files.array_in(file, path, offset, stored.shape, stored.dtype)
         identity = f"{path.resolve()}:{stored.name}"
         return cache.cached(
             identity, cache.state_of([path.resolve()]), stored.shape, stored.dtype, lambda: _parts(stored)
@@ -58,7 +58,7 @@ def _check_is_all_here(path: Path, stored: h5py.Dataset) -> None:
     if stored.chunks:
         chunks = prod(-(-extent // size) for extent, size in zip(stored.shape, stored.chunks, strict=True))
         is_whole = stored.id.get_num_chunks() >= chunks
-    if not is_whole or stored.nbytes > max(file_arrays.BYTES_IN_MEMORY, _BEST_COMPRESSION * stored_bytes):
+    if not is_whole or stored.nbytes > max(mapped_files.BYTES_IN_MEMORY, _BEST_COMPRESSION * stored_bytes):
         raise TimletError(f"it claims {shape_text(stored.shape)} values, but the file doesn't hold them all")
 
 

@@ -10,11 +10,11 @@ from typing import IO, Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.datasets.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, Split
 from timlet.datasets.listing import files_in
 from timlet.datasets.roles import SPLIT_WORDS
 from timlet.errors import TimletError, at
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _CHUNK_BYTES = 1 << 22

@@ -1,6 +1,5 @@
 """The data sets that have a name."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
+from timlet.codec.dataset import Dataset, Split
+from timlet.codec.options import NAMED_SETS
 from timlet.datasets import cifar, idx
-from timlet.datasets.dataset import Dataset, Split
 from timlet.errors import TimletError
-from timlet.messages import say
-from timlet.paths import PathLike
-from timlet.settings import spelled
+from timlet.support.messages import say
 
 _DIGIT_NAMES = tuple("0123456789")
 
@@ -91,27 +89,12 @@ def download(name: str, url: str, sha256: Mapping[str, str]) -> Path:
     return folder
 
 
-NAMES: Mapping[str, Callable[..., Dataset]] = {
-    "digits": _digits,
-    "mnist": _mnist,
-    "fashion-mnist": _fashion_mnist,
-    "cifar10": partial(_cifar, 10),
-    "cifar100": partial(_cifar, 100),
-}
+NAMES: Mapping[str, Callable[..., Dataset]] = dict(
+    zip(NAMED_SETS, (_digits, _mnist, _fashion_mnist, partial(_cifar, 10), partial(_cifar, 100)), strict=True)
+)
 
 
 def read(name: str, label: object) -> Dataset:
     if label is not None and name != "cifar100":
         raise TimletError(f"{name}: it has one set of labels, so there is none to choose with --label")
     return NAMES[name]() if label is None else NAMES[name](label)
-
-
-def as_source(source: PathLike) -> str:
-    """As text that means the same. A path object is never a data set's name."""
-    text = os.fspath(source)
-    return f"./{text}" if not isinstance(source, str) and name_of(text) else text
-
-
-def name_of(source: object) -> str | None:
-    """The data set that `source` names. A name never means a path; for a folder called mnist, write ./mnist."""
-    return spelled(source, NAMES) if isinstance(source, str) else None

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import file_arrays
+from timlet.codec.dataset import Dataset, Split
+from timlet.codec.options import DataSettings
 from timlet.datasets import cache
-from timlet.datasets.dataset import Dataset, Split
 from timlet.datasets.listing import files_in
 from timlet.datasets.roles import from_named_arrays, role_of
-from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError, at
-from timlet.npy import NpyHeader
-from timlet.rows import Samples
+from timlet.support import mapped_files
+from timlet.support.arrays import Samples
+from timlet.support.mapped_files import NpyHeader
 
 _BYTES_AT_ONCE = 16 << 20
 _UNREADABLE = (
@@ -62,14 +62,14 @@ def _array(path: Path) -> Samples:
     """A large array in Fortran order, as pandas gives them, is put in order once, so that samples can be read."""
     with _reading(path), path.open("rb") as file:
         shape, is_fortran, dtype, _ = header = NpyHeader.of(file)
-        if not is_fortran or prod(shape) * dtype.itemsize <= file_arrays.BYTES_IN_MEMORY or dtype.kind not in "buif":
+        if not is_fortran or prod(shape) * dtype.itemsize <= mapped_files.BYTES_IN_MEMORY or dtype.kind not in "buif":
             return header.values(file, path)
-        opened, whole_path = file_arrays.OpenBytes(file, path), path.resolve()
+        opened, whole_path = mapped_files.OpenBytes(file, path), path.resolve()
         state = cache.state_of([whole_path])
         return cache.cached(str(whole_path), state, shape, dtype, lambda: _from_columns(opened, header))
 
 
-def _from_columns(file: file_arrays.OpenBytes, header: NpyHeader) -> Iterator[NDArray[Any]]:
+def _from_columns(file: mapped_files.OpenBytes, header: NpyHeader) -> Iterator[NDArray[Any]]:
     (count, *sample), size = header.shape, header.dtype.itemsize
     columns = header.start + np.arange(prod(sample)) * count * size
     rows = max(1, _BYTES_AT_ONCE // (len(columns) * size))

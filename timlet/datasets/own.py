@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.arrays import as_numbers
-from timlet.datasets.dataset import Split
+from timlet.codec.dataset import Split
+from timlet.codec.encoding import Encodable
 from timlet.datasets.roles import role_of
-from timlet.encoding import Encodable
 from timlet.errors import TimletError, at
-from timlet.file_arrays import unmapped
-from timlet.messages import say, shape_text
-from timlet.rows import Positions, Rows
+from timlet.support.arrays import Positions, Rows, as_numbers
+from timlet.support.mapped_files import unmapped
+from timlet.support.messages import say, shape_text
 
 _LABEL_VALUES_IN_MEMORY = 1 << 22
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from timlet.datasets.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, Split
 from timlet.errors import TimletError, at, suggest
-from timlet.messages import say
-from timlet.names import as_text, some_of
 from timlet.settings import spelled
+from timlet.support.messages import say
+from timlet.support.names import as_text, some_of
 
 if TYPE_CHECKING:
-    from timlet.datasets.settings import DataSettings
+    from timlet.codec.options import DataSettings
 
 SPLIT_WORDS = {
     **dict.fromkeys(["training", "train"], "train"),

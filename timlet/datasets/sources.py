@@ -1,22 +1,25 @@
 """Load a data set from a name, a file, a folder or an object."""
 
 import os
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from timlet.arrays import is_frame
-from timlet.datasets import formats, images, named, own
-from timlet.datasets.dataset import Dataset, Split
-from timlet.datasets.settings import DataSettings
-from timlet.datasets.tables.labelling import labelled, like_training, with_label_columns
-from timlet.datasets.tables.table import Table
-from timlet.encoding import Encoding
+from timlet.codec.dataset import Dataset, Split
+from timlet.codec.encoding import Encoding
+from timlet.codec.labelling import labelled, like_training, with_label_columns
+from timlet.codec.options import DataSettings, as_source, listed, name_of
+from timlet.codec.table import Table
+from timlet.datasets import cifar, idx, images, named, numpy_files, own, text_files
+from timlet.datasets.listing import files_in, folders_in
+from timlet.datasets.roles import role_of
 from timlet.errors import TimletError, at, suggest
-from timlet.messages import say
-from timlet.names import number_of_name
-from timlet.paths import PathLike
-from timlet.rows import Samples
+from timlet.support.arrays import Samples, is_frame
+from timlet.support.messages import say
+from timlet.support.names import number_of_name
+from timlet.support.paths import PathLike
 
 Data: TypeAlias = Dataset | Split | DataSettings | PathLike
 
@@ -63,8 +66,8 @@ def load_for(known: Encoding, source: Any, options: DataSettings) -> Dataset:
 
 def samples_for(known: Encoding, source: Any, options: DataSettings) -> Samples:
     source, options = _apart(source, options)
-    is_folder = options.source and not named.name_of(source) and (path := _existing(source)).is_dir()
-    if is_folder and not formats.reader_of_files(path):
+    is_folder = options.source and not name_of(source) and (path := _existing(source)).is_dir()
+    if is_folder and not reader_of_files(path):
         return images.all_under(path)
     x = _read(source, options, known).reported()[1].x
     return with_label_columns(x, known, needed=True) if isinstance(x, Table) else x
@@ -101,19 +104,19 @@ def _apart(source: Any, options: DataSettings) -> tuple[Any, DataSettings]:
             raise TimletError("say where the data is: --data, or `source`")
     if not isinstance(source, str | os.PathLike):
         return source, options
-    return source, replace(options, source=named.name_of(source) or named.as_source(source))
+    return source, replace(options, source=name_of(source) or as_source(source))
 
 
 def _read(source: Any, options: DataSettings, known: Encoding) -> Dataset:
-    if name := named.name_of(source):
+    if name := name_of(source):
         return named.read(name, options.label)
     if isinstance(source, str | os.PathLike):
         if not (path := _existing(source)).is_dir():
-            return formats.read_file(path, options, known)
-        reader = formats.reader_of_files(path)
+            return read_file(path, options, known)
+        reader = reader_of_files(path)
         return reader(options, known) if reader else images.read_folder(path, options)
     if is_frame(source):
-        from timlet.datasets.tables.frames import from_frame
+        from timlet.codec.frames import from_frame
 
         return Dataset(Split(from_frame(source, options)))
     if isinstance(source, Dataset):
@@ -132,3 +135,82 @@ def _existing(source: PathLike) -> Path:
             hint = f", and no data set has that name; {suggest(source, named.NAMES)}" if is_word else ""
             raise TimletError(f"no such file or folder{hint}")
     return path
+
+
+# JOINED Pick the reader for a file or a folder.
+
+
+_HDF5_ENDINGS = ".h5", ".hdf5", ".hdf"
+_SPLIT_FILE_ENDINGS = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".npz", *_HDF5_ENDINGS
+_ADVICE = {
+    **dict.fromkeys([".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl"], "save it as CSV"),
+    **dict.fromkeys([".zip", ".7z", ".rar", ".bz2", ".xz", ".zst"], "unpack it, and name what was inside"),
+    **dict.fromkeys([".pkl", ".pickle", ".pt", ".pth", ".joblib"], "it never unpickles, so save plain arrays as .npz"),
+    **dict.fromkeys([".heic", ".heif", ".avif", ".svg"], "save the image as PNG or JPEG"),
+}
+
+
+def read_file(path: Path, options: DataSettings, known: Encoding) -> Dataset:
+    """A table comes with no labels taken out yet. `known` helps to tell its header from its rows."""
+    name, ending = path.name.lower(), path.suffix.lower()
+    if ending in _ADVICE:
+        raise TimletError(f"{path}: timlet doesn't read {ending} files; {_ADVICE[ending]}")
+    if not path.is_file():
+        raise TimletError(f"{path}: data must be in a plain file, so that it can be read again for a resume")
+    if ending == ".npz":
+        return numpy_files.read_npz(path, options)
+    if ending == ".npy":
+        return numpy_files.read_npy(path, options)
+    if images.is_image(name):
+        return Dataset(Split(images.ImageFiles([str(path)], str(path), options.resize)))
+    with at(path):
+        start = text_files.start_of(path, 4)
+    if ending in _HDF5_ENDINGS or start == b"\x89HDF":
+        from timlet.datasets import hdf5_files  # loads h5py
+
+        return hdf5_files.read(path, options)
+    if name.endswith((".bin", ".tar.gz", ".tgz", ".tar")) and "idx" not in name:
+        return cifar.read(path, options.label)
+    if idx.is_idx(start):
+        return Dataset(idx.read_pair(path))
+    text = text_files.Text(path)
+    if text.head and re.fullmatch(r"[^,;\t]*\.(h5|hdf5)\s*", text.head[0]):
+        raise TimletError(f"{path}: it is a list of HDF5 files; name the one that holds the data, or join them first")
+    if images.is_list(text.head):
+        return images.read_list(path, text.whole, options)
+    from timlet.datasets.tables import parse  # loads pandas
+
+    names = [column.name for column in known.columns or () if column.role == "input"] or listed(options.label)
+    expected = [name for name in names if isinstance(name, str) and not name.removeprefix("-").isdecimal()]
+    return Dataset(Split(parse(text, options, expected)))
+
+
+def reader_of_files(folder: Path) -> Callable[[DataSettings, Encoding], Dataset] | None:
+    """How to read a folder, unless it is one of images."""
+    files = files_in(folder)
+    with at(folder):
+        for file in files:
+            cifar.check_not_pickled(file.name)
+    if any(map(idx.split_in_name, files)):
+        return lambda *_: idx.read_folder(folder)
+    if any(cifar.is_part(file.name) for file in files):
+        return lambda options, _: cifar.read(folder, options.label)
+    arrays = [file for file in files if file.suffix.lower() == ".npy"]
+    if any(role_of(file.stem).part == "samples" for file in arrays):
+        return lambda options, _: numpy_files.read_folder(folder, arrays, options)
+    splits = [file for file in files if file.name.lower().endswith(_SPLIT_FILE_ENDINGS) and role_of(file.name).split]
+    if splits and not any(folders_in(inner) for inner in folders_in(folder) if role_of(inner.name).split):
+        return lambda options, known: _read_split_files(folder, splits, options, known)
+    return None
+
+
+def _read_split_files(folder: Path, files: list[Path], options: DataSettings, known: Encoding) -> Dataset:
+    """Such as train.csv and test.csv."""
+    by_split: dict[str | None, Path] = {}
+    for file in files:
+        if (first := by_split.setdefault(split := role_of(file.name).split, file)) != file:
+            raise TimletError(f"{folder}: both {first.name} and {file.name} could be the {split} split; name one file")
+    data = Dataset(None)
+    for split, file in by_split.items():
+        data = data.with_split(str(split), read_file(file, options, known))
+    return data

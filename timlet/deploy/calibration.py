@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from timlet import layers as L
-from timlet import randomness
 from timlet.deploy.draft import Array, readers_of, runner
 from timlet.deploy.formats import FINER_FORMATS, energy, rounded, widest_dec
 from timlet.deploy.int8_types import ACTIVATIONS, rounding_of, split_off_tail
 from timlet.errors import TimletError
-from timlet.kernels.buffers import blocks
+from timlet.kernels.runtime.buffers import blocks
 from timlet.layers.base import Shape
 from timlet.layers.integer.int8 import is_whole_image
 from timlet.network import Network
 from timlet.network.graph import INPUT, Node
+from timlet.support import randomness
 
 _VALUES_AT_ONCE = 1 << 23
 _VALUES_KEPT = 1 << 16  # of each feature map, to try formats on

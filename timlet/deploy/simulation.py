@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
+from timlet.codec.samples import as_samples, check_finite
 from timlet.deploy.calibration import Calibration, batches, by_channel
 from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.deploy.equalising import equalise
@@ -21,7 +22,6 @@ from timlet.layers.integer.int8_weighted import MAX_SHIFT
 from timlet.layers.integer.simulated import RoundToFormat
 from timlet.network import Network
 from timlet.network.graph import INPUT, Node
-from timlet.network.samples import as_samples, check_finite
 
 _MOST_OUTPUT_SHIFT = 16  # finer weights than that change nothing
 _SAMPLES_FOR_LOSSES = 32

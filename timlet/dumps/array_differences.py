@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError
 from timlet.io.stored import StoredArray
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 @dataclass(frozen=True)

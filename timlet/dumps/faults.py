@@ -9,7 +9,7 @@ from timlet.dumps.order import INPUT, in_order_of_execution, phase_of
 from timlet.dumps.statistics import ArraySummary, largest_by_sample, summarise
 from timlet.io import Snapshot
 from timlet.io.stored import Stored, StoredArray
-from timlet.messages import counted
+from timlet.support.messages import counted
 
 _OUTLYING = 1e3  # times the other samples' values
 _LARGEST_GRADIENT = 2.0**63  # the trainer refuses a larger one, since its square is not finite

@@ -18,7 +18,7 @@ from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, check_output
 from timlet.io.sources import or_failed_step
-from timlet.paths import PathLike
+from timlet.support.paths import PathLike
 
 _WORST_SAMPLES = 5
 _ARRAY = OutputKind("an array that it saved")

@@ -12,13 +12,12 @@ from timlet.dumps.order import INPUT
 from timlet.errors import TimletError, at, suggest
 from timlet.io import commit
 from timlet.io.layer_files import TIDL_NAME, file_stems, planar, tidl_info, tidl_name
+from timlet.io.level1 import TextWriter
 from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, Sources, check_output
 from timlet.io.stored import Stored
-from timlet.io.text import TextWriter
-from timlet.messages import shape_text
-from timlet.paths import PathLike
-from timlet.spreadsheets import inert_cell
+from timlet.support.messages import inert_cell, shape_text
+from timlet.support.paths import PathLike
 
 FORMS = {"npy": ".npy", "raw": ".bin", "raw-chw": ".bin", "text": ".txt", "tidl": ".bin"}
 _PLANAR_FORMS = ("raw-chw", "tidl")

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from timlet.errors import TimletError, at
-from timlet.extras import needs_extra
+from timlet.errors import TimletError, at, needs_extra
 from timlet.io import commit
 from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, check_output
-from timlet.paths import PathLike
+from timlet.support.paths import PathLike
 
 _REPORT = OutputKind.starting_with("a report", rb"<!doctype html>.*: timlet report</title>")
 

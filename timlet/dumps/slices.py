@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError, suggest
 from timlet.io.stored import Stored, StoredArray
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 def select(stored: Stored, text: str) -> StoredArray:

@@ -7,7 +7,7 @@ from pathlib import Path
 from timlet.errors import DamageError
 from timlet.io.checkpoint import VanishedError
 from timlet.io.sources import locate, open_one
-from timlet.paths import PathLike
+from timlet.support.paths import PathLike
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from timlet.codec.dataset import SPLITS
+from timlet.codec.encoding import Encoding
 from timlet.datasets import Dataset, DataSettings, Split
-from timlet.datasets.dataset import SPLITS
 from timlet.datasets.sources import load_for
-from timlet.encoding import Encoding
 from timlet.errors import TimletError
 from timlet.inputs.encoder import Encoder
 from timlet.inputs.learning import digest_of_split, held_rows, parted, with_targets
 from timlet.layers.base import CostLayer
-from timlet.messages import counted, say
-from timlet.names import positions_in, some_of
 from timlet.network import Network
-from timlet.rows import Samples
+from timlet.support.arrays import Samples
+from timlet.support.messages import counted, say
+from timlet.support.names import positions_in, some_of
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from timlet.arrays import chunks
-from timlet.encoding import Encoding
+from timlet.codec.encoding import Encoding
 from timlet.errors import TimletError
-from timlet.messages import counted, say
-from timlet.names import name_of_number, number_of_name, positions_in, some_of
 from timlet.network.label_codec import LabelCodec, Labels
 from timlet.network.labels import are_class_numbers, ignored_by
 from timlet.network.manifest import NetworkSettings
-from timlet.rows import Samples
+from timlet.support.arrays import Samples, chunks
+from timlet.support.messages import counted, say
+from timlet.support.names import name_of_number, number_of_name, positions_in, some_of
 
 _OTHER_HEAD = (
     ". To fit the data, set units = {} in the recipe's last dense layer; for a checkpoint, train a copy of its "

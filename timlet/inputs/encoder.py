@@ -6,23 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timlet.codec.columns import check_labels_are_no_inputs
+from timlet.codec.encoding import Encodable, Encoding
+from timlet.codec.labelling import in_known_order, labelled, with_label_columns
+from timlet.codec.samples import SampleError, as_samples, channels_last, check_finite, fits, proves_channels_first
+from timlet.codec.table import Table
 from timlet.datasets import Dataset, DataSettings, Split
 from timlet.datasets.images import ImageFiles
-from timlet.datasets.tables.inputs import check_labels_are_no_inputs
-from timlet.datasets.tables.labelling import in_known_order, labelled, with_label_columns
-from timlet.datasets.tables.table import Table
-from timlet.encoding import Encodable, Encoding
 from timlet.errors import TimletError
-from timlet.file_arrays import unmapped
 from timlet.inputs.classes import check_order_is_clear
-from timlet.messages import say
-from timlet.names import some_of
 from timlet.network import Network, Scaling
 from timlet.network.label_codec import LabelCodec, Labels
 from timlet.network.labels import checked_labels
 from timlet.network.manifest import NetworkSettings, ScalingRule
-from timlet.network.samples import SampleError, as_samples, channels_last, check_finite, fits, proves_channels_first
-from timlet.rows import Samples
+from timlet.support.arrays import Samples
+from timlet.support.mapped_files import unmapped
+from timlet.support.messages import say
+from timlet.support.names import some_of
 
 _TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with --cost reconstruction'
 

@@ -6,18 +6,18 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.arrays import digest_of
-from timlet.datasets import Dataset, Split, holding
-from timlet.encoding import Encodable, Encoding, HeldOut
+from timlet.codec import splits as holding
+from timlet.codec.encoding import Encodable, Encoding, HeldOut
+from timlet.codec.samples import proves_channels_first
+from timlet.datasets import Dataset, Split
 from timlet.errors import TimletError
 from timlet.inputs.classes import with_classes
 from timlet.inputs.encoder import Encoder
-from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
-from timlet.network.samples import proves_channels_first
 from timlet.network.target_scaling import rescaled_if_far, with_target_scaling
-from timlet.rows import Samples, reshaped, taken
+from timlet.support.arrays import Samples, digest_of, reshaped, taken
+from timlet.support.messages import say
 
 
 @dataclass(frozen=True)

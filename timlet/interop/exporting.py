@@ -12,18 +12,17 @@ from typing import Any
 import numpy as np
 
 from timlet import io
-from timlet.errors import TimletError, at, suggest
-from timlet.extras import needs_extra
+from timlet.errors import TimletError, at, needs_extra, suggest
 from timlet.interop.building.steps import Array
 from timlet.io import commit
 from timlet.io.copies import copy_checkpoint, export_hdf5
 from timlet.io.outputs import OutputKind, check_output
 from timlet.io.snapshot import checked_level
 from timlet.io.sources import Which
-from timlet.loading import load_trained
 from timlet.network import Network
-from timlet.paths import PathLike
+from timlet.network.loading import load_trained
 from timlet.settings import spelled
+from timlet.support.paths import PathLike
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def _npz(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> None:
 
 
 def _nnom(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> object:
-    from timlet.interop.nnom import export_nnom
+    from timlet.deploy.nnom import export_nnom
 
     return export_nnom(snapshot, path, force=force)
 

@@ -11,9 +11,9 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array, Draft, Step
 from timlet.layers.base import Shape
-from timlet.messages import shape_text
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT, Node
+from timlet.support.messages import shape_text
 
 Modules: TypeAlias = dict[str, dict[str, Array]]  # by the other framework's layer name: weight, bias, mean, variance
 

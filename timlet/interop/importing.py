@@ -6,16 +6,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlet.arrays import as_numbers
-from timlet.errors import TimletError, at, suggest
-from timlet.extras import needs_extra
+from timlet.errors import TimletError, at, needs_extra, suggest
 from timlet.interop.building.assembly import COSTS, assemble
 from timlet.interop.building.steps import Array, Draft
 from timlet.interop.refusals import well_formed
-from timlet.messages import say
 from timlet.network import Network
-from timlet.paths import PathLike
 from timlet.settings import spelled
+from timlet.support.arrays import as_numbers
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
 
 _PICKLED = (
     "this is a pickle, such as PyTorch saves, and reading one would run its code. In PyTorch, write the model with "

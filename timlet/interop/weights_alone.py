@@ -15,12 +15,12 @@ from timlet.interop.building.steps import Array, Draft
 from timlet.interop.containers import Hdf5
 from timlet.interop.filling import Modules, fill_channels_first, fill_exactly
 from timlet.io.snapshot import Manifest
-from timlet.messages import say
 from timlet.network import Network
 from timlet.network.graph import connect
 from timlet.network.manifest import NetworkSettings, parse
-from timlet.paths import PathLike
 from timlet.settings import known_keys, spelled
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
 
 MANIFEST_KEY = "timlet"
 _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe

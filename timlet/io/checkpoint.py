@@ -11,11 +11,10 @@ from pathlib import Path
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
-from timlet.io.level1 import Level1, level1_text, manifest_of, parse_level1
+from timlet.io.level1 import Level1, TextWriter, level1_text, manifest_of, parse_level1
 from timlet.io.levels import file_name, read_arrays, write_arrays
 from timlet.io.recipe import read_text
 from timlet.io.snapshot import Manifest, Record, Snapshot
-from timlet.io.text import TextWriter
 
 STEP_NAME = re.compile(r"step-([0-9]+)")
 FILE_NAMES = {file_name(level) for level in (1, 2, 3)}

@@ -16,7 +16,7 @@ from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Snapshot, checked_level
 from timlet.io.sources import Source, read
 from timlet.io.writing import save
-from timlet.paths import PathLike
+from timlet.support.paths import PathLike
 
 _HDF5 = OutputKind("one of timlet's HDF5 files", is_timlet_hdf5, level_of=lambda path: open_hdf5(path).level)
 

@@ -16,8 +16,8 @@ from timlet.errors import TimletError, at
 from timlet.io.checkpoint import FILE_NAMES, STEP_NAME, is_checkpoint
 from timlet.io.run_log import RUN_LOG, logged
 from timlet.io.sources import FAILED_STEP, belongs_to_a_run
-from timlet.messages import abridged
-from timlet.paths import PathLike
+from timlet.support.messages import abridged
+from timlet.support.paths import PathLike
 
 Sources: TypeAlias = Iterable[PathLike | None]
 

@@ -11,8 +11,8 @@ import tomli  # the standard library's parser, but compiled. Parsing is most of 
 from timlet.errors import TimletError, at
 from timlet.io.levels import file_name
 from timlet.io.snapshot import Manifest
-from timlet.paths import PathLike
 from timlet.settings import known_keys
+from timlet.support.paths import PathLike
 
 MAX_CHARACTERS = 32 << 20
 MAX_NESTING = 32

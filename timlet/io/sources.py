@@ -17,8 +17,8 @@ from timlet.io.levels import check_index, file_name
 from timlet.io.run_log import has_run_log
 from timlet.io.snapshot import Manifest, Snapshot, checked_level
 from timlet.io.stored import Extent, OpenFile, Stored
-from timlet.messages import say
-from timlet.paths import PathLike
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
 
 FAILED_STEP = "failed-step"  # in a run. Only the latest is kept, as a loop of one's own may skip many batches.
 Source: TypeAlias = PathLike | Snapshot

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from timlet.errors import DamageError, at
 from timlet.io.checkpoint import FILE_NAMES, open_checkpoint, write_checkpoint
+from timlet.io.level1 import TextWriter
 from timlet.io.levels import file_name
 from timlet.io.outputs import OutputKind, Sources, check_kind, check_output
 from timlet.io.snapshot import Manifest, Snapshot
-from timlet.io.text import TextWriter
-from timlet.paths import PathLike
+from timlet.support.paths import PathLike
 
 
 def checkpoint_kind(name: str, fits: Callable[[Manifest], bool]) -> OutputKind:

@@ -1,7 +1,12 @@
 """Bundles of arrays and settings that layers hand to operations. Making one loads no compiler."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.kernels.runtime.buffers import offsets
 from timlet.kernels.runtime.language import Floats, Ints
 
 
@@ -49,3 +54,63 @@ class Targets:
     class_weights: tuple[float, ...] | None
     smoothing: float
     ignored: int | None
+
+
+# JOINED The geometry of a window that slides over a channels-last image.
+
+
+Pads: TypeAlias = tuple[int, int, int, int]  # top, bottom, left, right
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    size: tuple[int, int]
+    stride: tuple[int, int] = (1, 1)
+    pads: Pads = (0, 0, 0, 0)
+    dilation: tuple[int, int] = (1, 1)
+    pad_value: float = 0.0
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The rows and columns that it spans, with the gaps that dilation leaves."""
+        return (self.size[0] - 1) * self.dilation[0] + 1, (self.size[1] - 1) * self.dilation[1] + 1
+
+    def padded(self, height: int, width: int) -> tuple[int, int]:
+        top, bottom, left, right = self.pads
+        return top + height + bottom, left + width + right
+
+    def output(self, height: int, width: int) -> tuple[int, int]:
+        height, width = self.padded(height, width)
+        return (height - self.reach[0]) // self.stride[0] + 1, (width - self.reach[1]) // self.stride[1] + 1
+
+    def tiles(self, height: int, width: int) -> bool:
+        """Whether the windows cover each pixel of the padded image just once."""
+        whole = not any(extent % size for extent, size in zip(self.padded(height, width), self.size, strict=True))
+        return whole and self.size == self.stride == self.reach
+
+    def corners(self, samples: int, height: int, width: int, channels: int) -> NDArray[np.int32]:
+        """Where the window starts in the padded images, by sample, row and column."""
+        (rows, columns), (height, width) = self.output(height, width), self.padded(height, width)
+        line = width * channels
+        return offsets((samples, height * line), (rows, self.stride[0] * line), (columns, self.stride[1] * channels))
+
+    def cells(self, width: int, channels: int) -> NDArray[np.int32]:
+        """Where each pixel of the window lies from its corner, in row order."""
+        line = self.padded(0, width)[1] * channels
+        return offsets((self.size[0], self.dilation[0] * line), (self.size[1], self.dilation[1] * channels))
+
+    def landings(self, height: int, width: int) -> list[tuple[NDArray[np.int32], NDArray[np.int32]]]:
+        """For each cell: the output pixels for which it lies on the image and not the padding, and where it does."""
+        outputs = np.indices(self.output(height, width), np.int32).reshape(2, -1).T
+        found = []
+        for cell in np.ndindex(self.size):
+            places = outputs * self.stride + np.multiply(cell, self.dilation) - self.pads[::2]
+            inside = np.flatnonzero(((places >= 0) & (places < (height, width))).all(1))
+            found.append((inside.astype(np.int32), (places[inside] @ (width, 1)).astype(np.int32)))
+        return found
+
+
+# JOINED Positions in the totals that a cost layer gives for a batch. Each counts a sample as 1, whatever its
+# JOINED pixels.  The mean cost is totals[COST] / totals[WEIGHT], and the accuracy totals[HITS] / totals[COUNTED].
+
+COST, WEIGHT, HITS, COUNTED = range(TOTALS := 4)

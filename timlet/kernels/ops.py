@@ -1,27 +1,26 @@
 """The coarse operations that layers and optimizers call. Each call is recorded once and replayed at every step."""
 
-from timlet.kernels import (
+from timlet.kernels.integer.ops import IntegerOps
+from timlet.kernels.passes import (
     activations,
     batch_norm,
     binary,
-    channels,
     convolution,
-    cross_entropy,
+    costs,
     depthwise,
     elementwise,
-    gating,
     layer_norm,
     log_softmax,
     lrn,
     moves,
-    optimizers,
-    padding,
     pooling,
     softmax,
-    value_costs,
+    sums,
+    winograd,
 )
-from timlet.kernels.integer.ops import IntegerOps
-from timlet.kernels.winograd import passes as winograd
+from timlet.kernels.passes import elementwise as gating
+from timlet.kernels.passes import moves as padding
+from timlet.kernels.passes import updates as optimizers
 
 
 class Ops(IntegerOps):
@@ -64,7 +63,7 @@ class Ops(IntegerOps):
     multiply = gating.multiply
     multiply_grad_gate = gating.grad_gate
     drop = elementwise.drop
-    rescale = channels.rescale
+    rescale = sums.rescale
     fetch = elementwise.fetch
     standardize = elementwise.standardize
     unstandardize = elementwise.unstandardize
@@ -77,11 +76,11 @@ class Ops(IntegerOps):
     pad = padding.pad
     crop = padding.crop
 
-    score_classes = cross_entropy.score
-    score_classes_backward = cross_entropy.backward
-    score_squared_error = value_costs.squared_error
-    score_flags = value_costs.sigmoid_cross_entropy
-    scaled_difference = value_costs.scaled_difference
+    score_classes = costs.score
+    score_classes_backward = costs.backward
+    score_squared_error = costs.squared_error
+    score_flags = costs.sigmoid_cross_entropy
+    scaled_difference = costs.scaled_difference
 
     sgd = optimizers.sgd
     sgd_with_momentum = optimizers.sgd_with_momentum

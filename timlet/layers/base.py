@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError, suggest
 from timlet.kernels.operands import Epilogue
-from timlet.randomness import Draws
 from timlet.settings import Name, TypedSettings, checked
+from timlet.support.randomness import Draws
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops

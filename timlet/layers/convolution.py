@@ -2,7 +2,7 @@ from dataclasses import field, replace
 from math import prod
 from typing import Any, Self
 
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.weighted import Weighted
 from timlet.layers.windows import Padding, Pair, as_images, output_shape, window_over

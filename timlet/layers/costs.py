@@ -8,8 +8,8 @@ from msgspec import Meta
 from timlet.errors import TimletError
 from timlet.kernels.operands import Targets
 from timlet.layers.base import CostLayer, Frame, Kept, Labels, Shape, Spec, axes_of, recorded
-from timlet.messages import shape_text
 from timlet.settings import Share
+from timlet.support.messages import shape_text
 
 _Weight = Annotated[float, Meta(ge=0, le=1e30)]
 _INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")

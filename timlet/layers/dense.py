@@ -3,7 +3,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, axes_of, recorded
 from timlet.layers.weighted import Weighted
 from timlet.settings import Count

@@ -6,7 +6,7 @@ from typing import Self
 
 from timlet.errors import TimletError
 from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 def inputs_text(layer: Layer, shapes: Sequence[Shape]) -> str:

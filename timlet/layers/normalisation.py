@@ -5,8 +5,8 @@ from msgspec import Meta
 from timlet.errors import TimletError
 from timlet.kernels.operands import Norm, Running
 from timlet.layers.base import Frame, Kept, Layer, Parameter, Shape, Spec, axes_of, recorded
-from timlet.messages import shape_text
 from timlet.settings import Finite, Positive
+from timlet.support.messages import shape_text
 
 
 def _per_channel(x: Shape, init: float) -> Parameter:

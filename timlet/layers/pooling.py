@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Kept, Layer, Shape, Spec, recorded
 from timlet.layers.windows import Padding, Pair, as_images, image_shape, output_shape, window_over
 

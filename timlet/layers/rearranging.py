@@ -9,12 +9,12 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.buffers import offsets
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
+from timlet.kernels.runtime.buffers import offsets
 from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
 from timlet.layers.windows import Border, Pair, as_images, image_shape, output_shape, pads_for, pair_for
-from timlet.messages import shape_text
 from timlet.settings import Count
+from timlet.support.messages import shape_text
 
 
 class ZeroPad(Layer, type="zero_pad"):

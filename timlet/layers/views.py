@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from timlet.errors import TimletError
 from timlet.layers.base import Layer, Shape, Spec
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 class Flatten(Layer, type="flatten"):

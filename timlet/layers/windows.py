@@ -6,10 +6,10 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.window import Pads, Window
+from timlet.kernels.operands import Pads, Window
 from timlet.layers.base import Shape
-from timlet.messages import shape_text
 from timlet.settings import Count
+from timlet.support.messages import shape_text
 
 _Pad: TypeAlias = Annotated[int, Meta(ge=0, le=4096)]
 Pair: TypeAlias = Annotated[

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import randomness
 from timlet.errors import TimletError, at
-from timlet.kernels.totals import COST, WEIGHT
+from timlet.kernels.operands import COST, WEIGHT
 from timlet.layers import CostLayer, Dense, Layer, Reshape
 from timlet.layers.base import Extents, Shape
 from timlet.network.graph import INPUT
 from timlet.network.network import Network
 from timlet.settings import checked
+from timlet.support import randomness
 
 _SAMPLES = 3
 _MOST_POSITIONS = 128  # that are tried in each array

@@ -15,7 +15,7 @@ import numpy as np
 from timlet.errors import TimletError, at, suggest
 from timlet.layers.base import CostLayer, Layer, Shape, Spec
 from timlet.layers.blocks import Path, unfold
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 INPUT = "input"
 TRAINER = "trainer"  # stands in the place of a layer in the names of the run's own arrays

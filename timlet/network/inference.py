@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import forks
-from timlet.kernels.buffers import blocks, cut
-from timlet.network.evaluation import Evaluation, Tally
+from timlet.codec.scores import Evaluation, Tally
+from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
 from timlet.network.parameters import Storage
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 from timlet.ranks import Team
-from timlet.rows import Samples
+from timlet.support import forks
+from timlet.support.arrays import Samples
 
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.samples import SampleError, first_unsound, squeezed
 from timlet.errors import TimletError
-from timlet.file_arrays import unmapped
 from timlet.layers.base import CostLayer, Shape
-from timlet.messages import say
-from timlet.names import names_behind, number_of_name, numbered, positions_in, some_of
 from timlet.network.labels import are_class_numbers, check_each, converted, ignored_by
 from timlet.network.manifest import NetworkSettings
-from timlet.network.samples import SampleError, first_unsound, squeezed
-from timlet.rows import Rows, Samples
+from timlet.support.arrays import Rows, Samples
+from timlet.support.mapped_files import unmapped
+from timlet.support.messages import say
+from timlet.support.names import names_behind, number_of_name, numbered, positions_in, some_of
 
 
 class Labels(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.samples import SampleError, as_array, first_unsound, fits, is_finite, squeezed
 from timlet.errors import TimletError
 from timlet.layers.base import CostLayer, Shape
-from timlet.messages import counted, shape_text
-from timlet.network.samples import SampleError, as_array, first_unsound, fits, is_finite, squeezed
-from timlet.rows import Samples, mapped, reshaped
+from timlet.support.arrays import Samples, mapped, reshaped
+from timlet.support.messages import counted, shape_text
 
 _VALUES_IN_MEMORY = 1 << 24
 

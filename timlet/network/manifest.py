@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
-from timlet.encoding import Encoding
+from timlet.codec.encoding import Encoding
+from timlet.codec.scaling import Scaling
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import Layer
 from timlet.network.graph import Node
-from timlet.network.scaling import Scaling
 from timlet.settings import Count, Name, Settings
 
 ScalingRule: TypeAlias = Scaling | Literal["standardize", "none"]

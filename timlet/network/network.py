@@ -9,23 +9,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from timlet import io, ranks
-from timlet.encoding import Encoding
+from timlet.codec import samples
+from timlet.codec.encoding import Encoding
+from timlet.codec.scaling import Scaling
+from timlet.codec.scores import Evaluation, tally_for
 from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.layers import blocks
 from timlet.layers.base import CostLayer, Shape
-from timlet.messages import shape_text
-from timlet.network import samples
-from timlet.network.evaluation import Evaluation, tally_for
 from timlet.network.graph import INPUT, Node, connect
 from timlet.network.label_codec import LabelCodec
 from timlet.network.labels import checked_labels
 from timlet.network.manifest import NetworkSettings, ScalingRule, check_fit, describe, parse
 from timlet.network.parameters import Storage, level2_of
-from timlet.network.scaling import Scaling
 from timlet.network.summary import Summary, summarise
-from timlet.paths import PathLike
-from timlet.rows import Samples, reshaped
+from timlet.support.arrays import Samples, reshaped
+from timlet.support.messages import shape_text
+from timlet.support.paths import PathLike
 
 if TYPE_CHECKING:
     from timlet.network.inference import Inference

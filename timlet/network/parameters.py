@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet import randomness
 from timlet.io import Record
-from timlet.kernels.buffers import CACHE_LINE, blocks, buffer
+from timlet.kernels.runtime.buffers import CACHE_LINE, blocks, buffer
 from timlet.layers.base import Normal, Parameter, Uniform, axes_of
 from timlet.network.graph import Node
+from timlet.support import randomness
 
 _VALUES_DRAWN_AT_ONCE = 1 << 15  # drawing takes several times their memory
 

@@ -1,6 +1,7 @@
 """Record the layers' passes over a plan's buffers."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from math import prod
 from typing import Any, Self, TypeAlias
 
@@ -10,14 +11,12 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError
 from timlet.kernels.operands import Epilogue
 from timlet.kernels.ops import Ops
-from timlet.kernels.timing import Timer
-from timlet.layers import BatchNorm, ReLU
+from timlet.kernels.schedule.timing import Timer
+from timlet.layers import Add, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Layer, ReLU
 from timlet.layers.base import CostLayer, Frame, is_recorded
-from timlet.network.fusion import fused_runs, sole_readers
 from timlet.network.graph import INPUT, TRAINER, Node
 from timlet.network.plan import Plan
-from timlet.network.python_pass import PythonPass
-from timlet.randomness import Draws
+from timlet.support.randomness import Draws
 
 _LEAST_BYTES_REMADE = 1 << 19  # a smaller feature map is still in the cache when the backward pass needs it
 
@@ -159,3 +158,74 @@ class Recording:
             arrays = (value for value in values.values() if isinstance(value, np.ndarray))
             self._fixed += [*values["xs"], *values.get("dxs", ()), *arrays]
             self.ops.python(PythonPass(node, method, values))
+
+
+# JOINED Which layers do the work of those after them too, so that a feature map between them is never stored.
+# JOINED Types must match exactly, since a subclass may have other passes.
+
+
+# What may follow each type in its epilogue, in order. A batch norm may only in inference.
+_FOLLOWERS: dict[type[Layer], tuple[type[Layer], ...]] = {
+    Conv2D: (BatchNorm, ReLU),
+    DepthwiseConv2D: (BatchNorm, ReLU),
+    Dense: (BatchNorm, ReLU),
+    BatchNorm: (ReLU,),
+    Add: (ReLU,),
+}
+
+
+def sole_readers(nodes: Sequence[Node]) -> dict[str, Node]:
+    readers = Counter(source for node in nodes for source in node.sources)
+    return {source: node for node in nodes for source in node.sources if readers[source] == 1}
+
+
+def fused_runs(nodes: Sequence[Node], training: bool, keeping: Collection[str]) -> list[list[Node]]:
+    """The layers in runs, of which the first does the work of all. Only a run's last feature map is written."""
+    readers, taken, runs = sole_readers(nodes), set(), []
+    for node in nodes:
+        if node.name in taken:
+            continue
+        run = [node]
+        for kind in _FOLLOWERS.get(type(node.layer), ()):
+            following = None if run[-1].name in keeping else readers.get(run[-1].name)
+            if following and type(following.layer) is kind and not (training and kind is BatchNorm):
+                run.append(following)
+                taken.add(following.name)
+        runs.append(run)
+    return runs
+
+
+# JOINED Run a pass that is written in NumPy, so that its result can't depend on what ran before.
+
+
+class PythonPass:
+    """What it is to write starts as zeros, and each statistic's next value as its present one.
+
+    What it only reads is read-only, since other layers read the same memory.
+    """
+
+    def __init__(self, node: Node, method: Callable[[Frame], object], values: Mapping[str, Any]) -> None:
+        spec, read = node.spec, ["x", *node.spec.parameters, *node.spec.statistics]
+        self._method = method
+        self._starts: list[tuple[NDArray[Any], Any]] = []
+        if "dy" in values:
+            read += "y", "dy"
+            self._starts += [(array, 0) for array in (*values["dxs"], *(values[f"d{p}"] for p in spec.parameters))]
+        elif not isinstance(node.layer, CostLayer):  # which keeps its labels, and has a second pass that scores
+            self._starts += [(values[slot], 0) for slot in ("y", *spec.kept)]
+            self._starts += [(values[f"next_{s}"], values[s]) for s in spec.statistics if f"next_{s}" in values]
+        guarded = {name: _read_only(values[name]) for name in read}
+        self._frame = Frame(**{**values, **guarded, "xs": [_read_only(x) for x in values["xs"]]})
+
+    def __call__(self) -> None:
+        for array, start in self._starts:
+            array[...] = start
+        if self._method(self._frame) is not None:
+            name = self._method.__qualname__
+            raise TimletError(f"{name} returned a value; write it into the frame: f.y[...] = or f.dx[...] =")
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view

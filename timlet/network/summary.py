@@ -7,8 +7,8 @@ from math import prod
 import numpy as np
 
 from timlet.layers.base import Shape
-from timlet.messages import printable, shape_text
 from timlet.network.graph import INPUT, Node
+from timlet.support.messages import printable, shape_text
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.scaling import Scaling
 from timlet.layers import ReLU, Sigmoid, Softmax, Tanh
-from timlet.messages import say
 from timlet.network.graph import before_cost
 from timlet.network.manifest import NetworkSettings
 from timlet.network.network import Network
-from timlet.network.scaling import Scaling
+from timlet.support.messages import say
 
 _FAR = 10
 

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Callable
 
 from timlet.errors import TimletError, is_echo
-from timlet.ranks.launch import launched, rank
-from timlet.ranks.team import Team
+from timlet.ranks.team import Team, launched, rank
 
 
 def team() -> Team:
     """This process alone, or all those that `mpiexec` or `srun` started with it."""
-    from timlet.ranks.binding import say_if_bound  # messages import this package
+    from timlet.ranks.mpi import say_if_bound  # messages import this package
 
     say_if_bound()
     return Team() if launched().size == 1 else _joined()

@@ -1,11 +1,8 @@
-"""A team over MPI.
-
-No rank may be left waiting in a collective that another never enters. So each exchange starts with a *meeting*, which
-is always the same collective. A rank that fails, or ends, comes to whichever meeting the others are at, and says so.
-"""
+"""Open MPI binds its processes to cores unasked, and one or two of them to a single core each."""
 
 import atexit
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,11 +13,44 @@ import xxhash
 from numpy.typing import NDArray
 
 from timlet import errors
-from timlet.errors import TimletError
-from timlet.extras import needs_extra
-from timlet.ranks.launch import launched
-from timlet.ranks.team import T, Team
-from timlet.threads import share_cores, usable_cores
+from timlet.errors import TimletError, needs_extra
+from timlet.ranks.team import T, Team, launched
+from timlet.support import threads
+from timlet.support.messages import counted, say
+from timlet.support.threads import cpu_quota, share_cores, usable_cores
+
+
+@functools.cache
+def say_if_bound() -> None:
+    """Once, and only if that leaves cores idle which the threads could use."""
+    neighbours = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
+    was_asked_for = "OMPI_MCA_hwloc_base_binding_policy" in os.environ
+    if not neighbours.isdecimal() or was_asked_for or not hasattr(os, "sched_setaffinity"):
+        return
+    bound, share = len(threads.usable_cores()), int(min(_cores_if_unbound(), cpu_quota() + 0.5)) // int(neighbours)
+    if bound < min(share, threads.chosen_count() or share):
+        say(
+            f"mpiexec has bound this rank to {counted(bound, 'core')}, though each could have {share}. "
+            "To use them all, give mpiexec --bind-to none."
+        )
+
+
+def _cores_if_unbound() -> int:
+    """Linux cuts a mask down to the cores that the job may have, so ask for all of them for a moment."""
+    bound = os.sched_getaffinity(0)
+    try:
+        os.sched_setaffinity(0, bound.union(range(os.cpu_count() or 1)))
+    except OSError:
+        return len(bound)
+    unbound = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, bound)
+    return len(unbound)
+
+
+# JOINED A team over MPI.  No rank may be left waiting in a collective that another never enters. So each exchange
+# JOINED starts with a *meeting*, which is always the same collective. A rank that fails, or ends, comes to
+# JOINED whichever meeting the others are at, and says so.
+
 
 _FAILED, _ENDED, _PASSING = -1, -2, -3  # in the place of a purpose's hash
 

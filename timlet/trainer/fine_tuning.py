@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
-from timlet.encoding import Encoding
+from timlet.codec.encoding import Encoding
 from timlet.errors import TimletError, at
-from timlet.messages import abridged, counted, say, shape_text
 from timlet.network import Network, Scaling
 from timlet.network.manifest import NetworkSettings
+from timlet.support.messages import abridged, counted, say, shape_text
 
 _some = partial(abridged, most=8)
 _Layers = dict[str, dict[str, NDArray[Any]]]

@@ -12,15 +12,15 @@ from timlet.errors import TimletError, at
 from timlet.io.hdf5 import is_timlet_hdf5
 from timlet.io.levels import file_name
 from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
-from timlet.messages import say
 from timlet.network import Network
-from timlet.paths import PathLike
 from timlet.settings import checked, spelled
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
+from timlet.trainer import intake
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
-from timlet.trainer.fit import intake
-from timlet.trainer.fit.fitting import FitResult
+from timlet.trainer.fit import FitResult
+from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.trainer import Trainer
-from timlet.trainer.training_settings import TrainingSettings
 
 
 def train(

@@ -10,7 +10,7 @@ from timlet.errors import TimletError
 from timlet.io import Record, Snapshot
 from timlet.io.level1 import Best, Counter
 from timlet.network.graph import TRAINER
-from timlet.trainer.fit.patience import Wait
+from timlet.trainer.schedules import Wait
 from timlet.version import NUMERICS
 
 _HISTORY = f"{TRAINER}/history"

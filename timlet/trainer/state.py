@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlet import io, ranks
-from timlet.arrays import digest_of
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
 from timlet.io.best import EARLY_STOPPING, best_name
@@ -16,15 +15,15 @@ from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
-from timlet.rows import Samples
-from timlet.trainer.fit import callbacks
-from timlet.trainer.fit.schedules import Curve
+from timlet.support.arrays import Samples, digest_of
+from timlet.trainer import callbacks
 from timlet.trainer.progress import Progress
-from timlet.trainer.training_settings import TrainingSettings
+from timlet.trainer.schedules import Curve
+from timlet.trainer.settings import TrainingSettings
 from timlet.version import NUMERICS, __version__
 
 if TYPE_CHECKING:
-    from timlet.trainer.step.stepper import Stepper
+    from timlet.trainer.step import Stepper
 
 CONFUSION = f"{TRAINER}/confusion"
 
@@ -47,7 +46,7 @@ class TrainingState:
 
     @cached_property
     def stepper(self) -> "Stepper":
-        from timlet.trainer.step.stepper import Stepper  # loads LLVM, which only running needs
+        from timlet.trainer.step import Stepper  # loads LLVM, which only running needs
 
         settings = self.settings
         return Stepper(

@@ -11,28 +11,27 @@ from timlet.datasets import Augment, Data
 from timlet.datasets.sources import paths_of
 from timlet.errors import DivergedError, TimletError
 from timlet.io.outputs import check_output
+from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import checked_level
 from timlet.io.writing import CHECKPOINT
-from timlet.messages import say
 from timlet.network import Network
-from timlet.paths import PathLike
 from timlet.settings import Count, checked
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
+from timlet.trainer import intake
+from timlet.trainer.callbacks import Callback
+from timlet.trainer.changes import reopen, run_of
+from timlet.trainer.failures import explained
+from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
-from timlet.trainer.fit import intake
-from timlet.trainer.fit.callbacks import Callback
-from timlet.trainer.fit.feed import Feed
-from timlet.trainer.fit.fitting import Fit, FitResult
-from timlet.trainer.fit.patience import EarlyStopping, ReduceOnPlateau
-from timlet.trainer.fit.schedules import Schedule
+from timlet.trainer.fit import Fit, FitResult
+from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.progress import Epoch
-from timlet.trainer.run.failures import explained
-from timlet.trainer.run.resuming import DataChanges, Loaded
-from timlet.trainer.run.run_folder import RunFolder
-from timlet.trainer.run.run_writer import Keeping
+from timlet.trainer.resuming import DataChanges, Loaded
+from timlet.trainer.run_writer import Keeping
+from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
+from timlet.trainer.settings import Monitor, TrainingSettings
 from timlet.trainer.state import TrainingState
-from timlet.trainer.step.optimizers import Optimizer
-from timlet.trainer.tools.reopening import reopen, run_of
-from timlet.trainer.training_settings import Monitor, TrainingSettings
 
 
 class Trainer:

@@ -9,7 +9,7 @@ import timlet
 from tests.support import small_network
 from timlet import TimletError
 from timlet.trainer import ConstantSchedule, CosineSchedule, ExponentialSchedule, ReduceOnPlateau, StepSchedule
-from timlet.trainer.fit.patience import Wait
+from timlet.trainer.schedules import Wait
 
 RATE, PER_EPOCH, EPOCHS = 0.3, 7, 20
 

@@ -13,7 +13,7 @@ from timlet import TimletError
 from timlet import layers as L
 from timlet.cli import main
 from timlet.trainer import Callback, CosineSchedule, EarlyStopping, ReduceOnPlateau
-from timlet.trainer.training_settings import TrainingSettings
+from timlet.trainer.settings import TrainingSettings
 
 
 class Average(Callback):

@@ -14,10 +14,10 @@ import pytest
 import timlet
 from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, newest, small_network, small_trainer
 from timlet import Callback, TimletError
+from timlet.io.run_folder import RunFolder
 from timlet.io.sources import checkpoints_of
-from timlet.trainer.fit.feed import Feed
-from timlet.trainer.run.run_folder import RunFolder
-from timlet.trainer.step.stepper import Stepper
+from timlet.trainer.feed import Feed
+from timlet.trainer.step import Stepper
 
 NEVER = 10**6
 failing = set()  # pairs of a method and a step

@@ -13,7 +13,7 @@ import timlet
 from tests.support import assert_same_end, files_of, small_network, small_trainer
 from timlet import TimletError
 from timlet.io import run_log
-from timlet.trainer.run.run_folder import RunFolder
+from timlet.io.run_folder import RunFolder
 
 
 def failing_with(code):
@@ -103,7 +103,7 @@ def test_a_folder_with_someone_elses_log_is_not_a_run(digits, files):
 @pytest.mark.parametrize("log", [b"", b'{"ti', b'{"time": "2027-01-01T00:00:00+00:00", "ev', bytes(200)])
 def test_a_run_that_was_cut_off_in_its_first_entry_starts_again(digits, log):
     with (run := RunFolder(Path("run"))).held():
-        run.tidy(0, [])
+        run.tidy(0, ["epoch", "step", "train_cost", "train_accuracy"], [])
     Path("run/log.jsonl").write_bytes(log)
     small_trainer("run").fit(digits, epochs=1)
     assert run_log.has_run_log(Path("run"))

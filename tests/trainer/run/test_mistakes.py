@@ -12,7 +12,7 @@ import pytest
 import timlet
 from tests.support import DIGITS_RECIPE, assert_same_end, files_of, small_network, small_trainer
 from timlet import TimletError
-from timlet.trainer.fit.loop import Loop
+from timlet.trainer.loop import Loop
 
 
 def trainer_with(run=None, **keys):

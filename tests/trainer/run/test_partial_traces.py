@@ -7,8 +7,8 @@ import timlet
 from tests.support import assert_same_end, newest, small_network
 from timlet import dumps
 from timlet.cli import main
-from timlet.deploy.hunt.comparing import compare
-from timlet.trainer.step import bounded_trace
+from timlet.deploy.comparison.comparing import compare
+from timlet.trainer import bounded_trace
 
 BATCH, SHOWN = 40, 7
 X, Y = np.random.default_rng(0).normal(size=(80, 8, 8, 1)), np.arange(80) % 10

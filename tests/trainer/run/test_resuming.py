@@ -11,8 +11,8 @@ import pytest
 import timlet
 from tests.support import assert_same_end, assert_same_files, files_of, flip_bit, newest, small_trainer
 from timlet import TimletError
-from timlet.trainer.run.run_folder import RunFolder
-from timlet.trainer.step.stepper import Stepper
+from timlet.io.run_folder import RunFolder
+from timlet.trainer.step import Stepper
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ from timlet import TimletError
 from timlet.io import checkpoint, run_log, sources
 from timlet.io.sources import checkpoints_of
 from timlet.trainer import Callback
-from timlet.trainer.run import saving
+from timlet.trainer import run_writer as saving
 
 
 def steps_in(run):

@@ -14,7 +14,7 @@ from timlet import TimletError
 from timlet import layers as L
 from timlet.io import opening
 from timlet.trainer import CosineSchedule, StepSchedule
-from timlet.trainer.run import verdict
+from timlet.trainer import resuming as verdict
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import timlet
 from tests.random_networks import large_network, random_network
 from timlet import layers as L
 from timlet.io.snapshot import StreamedRecord
-from timlet.trainer.step import batches, bounded_trace
-from timlet.trainer.step.stepper import Stepper
+from timlet.trainer import batches, bounded_trace
+from timlet.trainer.step import Stepper
 
 
 def assert_is_start_of_whole_trace(stepper, last, folder):

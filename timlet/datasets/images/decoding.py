@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from timlet.encoding import ImageForm
+from timlet.codec.encoding import ImageForm
 from timlet.errors import TimletError, at
 
 _FORMATS = "JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM"  # Pillow hands some of its others to outside programs

@@ -11,12 +11,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.encoding import Encodable, Encoding, ImageForm, Resize
 from timlet.datasets import cache
-from timlet.encoding import Encodable, Encoding, ImageForm, Resize
 from timlet.errors import TimletError
-from timlet.messages import counted, shape_text
-from timlet.rows import Samples
-from timlet.threads import thread_count
+from timlet.support.arrays import Samples
+from timlet.support.messages import counted, shape_text
+from timlet.support.threads import thread_count
 
 _ENDINGS = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm", ".pnm",

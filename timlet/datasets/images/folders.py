@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from timlet.datasets.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, Split
+from timlet.codec.options import DataSettings
 from timlet.datasets.images.files import ImageFiles, is_image
 from timlet.datasets.listing import entries_of, folders_in
 from timlet.datasets.roles import role_of
-from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError
-from timlet.messages import counted, say
-from timlet.names import in_order, some_of, tidy
+from timlet.support.messages import counted, say
+from timlet.support.names import in_order, some_of, tidy
 
 _DEEPEST = 16
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from timlet.datasets.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, Split
+from timlet.codec.options import DataSettings
 from timlet.datasets.images.files import ImageFiles, is_image
 from timlet.datasets.listing import folders_in
 from timlet.datasets.roles import role_of
-from timlet.datasets.settings import DataSettings
 from timlet.errors import TimletError
-from timlet.names import number_of_name, tidy
+from timlet.support.names import number_of_name, tidy
 
 _LONGEST_LINE = 1024
 

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from timlet.dumps.order import INPUT
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from timlet.dumps.samples import worst_samples
 from timlet.dumps.statistics import ArraySummary, histogram
 from timlet.io.best import best_step, ended_by_early_stopping
 from timlet.io.stored import Stored
-from timlet.messages import printable
+from timlet.support.messages import printable
 
 _LAYERS_DRAWN = 200
 _CLASSES_IN_TABLE = 30

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from timlet import layers as L
-from timlet.arrays import shortest
 from timlet.errors import TimletError
 from timlet.interop.building.ends import laid_out_as_input
 from timlet.interop.building.reordering import absorb_permutes
 from timlet.interop.building.steps import Array, Draft, Step
 from timlet.layers.base import Layer
 from timlet.layers.weighted import Weighted
-from timlet.messages import say, shape_text
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT, TRAINER
+from timlet.support.arrays import shortest
+from timlet.support.messages import say, shape_text
 
 # Each cost, and the last layers that it takes the place of.
 COSTS: dict[str, tuple[Layer, tuple[type[Layer], ...]]] = {

@@ -9,7 +9,7 @@ from timlet.errors import TimletError
 from timlet.interop.building.reordering import needless_permutes
 from timlet.interop.building.steps import Draft, Step
 from timlet.interop.building.tensor import Tensor
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 def draft(

@@ -10,7 +10,7 @@ from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
 from timlet.layers.base import Layer
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 def dense(x: Tensor, weights: Array, bias: Array | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building.tensor import Tensor
 from timlet.layers.base import Layer
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 
 def add(tensors: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,7 @@ from timlet.errors import TimletError
 from timlet.interop.building.joins import add, multiply
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 _UNBOUNDED = 3e38  # exporters write float32's largest value for "no limit"
 

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from timlet import layers as L
-from timlet.encoding import Encoding
+from timlet.codec.encoding import Encoding
 from timlet.errors import TimletError
 from timlet.layers.base import Layer, Shape
-from timlet.messages import shape_text
 from timlet.network import Scaling
 from timlet.network.graph import MAX_FEATURE_MAP_VALUES
+from timlet.support.messages import shape_text
 
 Array: TypeAlias = NDArray[Any]
 

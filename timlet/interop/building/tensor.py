@@ -16,7 +16,7 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array, Step
 from timlet.layers.base import Layer, Shape
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 Runs: TypeAlias = tuple[tuple[int, int], ...]  # nested loops over the stored values: (count, stride), outermost first
 

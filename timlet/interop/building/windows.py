@@ -12,7 +12,7 @@ from timlet.interop.building.joins import part
 from timlet.interop.building.pointwise import rescale
 from timlet.interop.building.steps import Array, Step
 from timlet.interop.building.tensor import Tensor
-from timlet.messages import shape_text
+from timlet.support.messages import shape_text
 
 _MOST_UNGROUPED_WEIGHTS = 1 << 26
 

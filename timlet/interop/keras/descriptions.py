@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from timlet.errors import TimletError, at
-from timlet.messages import abridged
+from timlet.support.messages import abridged
 
 _MOST_BYTES = 64 << 20
 _PLAIN_WORDS = {"architecture", "config", "model", "weight", "weights"}

@@ -12,8 +12,8 @@ from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Hdf5, open_hdf5
 from timlet.interop.keras import config, descriptions, weights
 from timlet.interop.keras.graph import Conversion
-from timlet.messages import say
-from timlet.paths import PathLike
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
 
 
 def read_h5(file: Hdf5, input_shape: Sequence[int] | None, output: str | None) -> Draft:

@@ -7,7 +7,7 @@ import msgspec
 import onnx
 
 from timlet import layers as L
-from timlet.encoding import Encoding
+from timlet.codec.encoding import Encoding
 from timlet.errors import TimletError, at
 from timlet.interop.building.assembly import COSTS
 from timlet.interop.building.steps import Draft

@@ -3,11 +3,11 @@
 from math import inf
 
 from timlet import layers as L
-from timlet.arrays import shortest
 from timlet.interop.building import features, pointwise
 from timlet.interop.onnx import shapes, values, windows
 from timlet.interop.onnx.call import Operator
 from timlet.interop.onnx.fusing import REALS
+from timlet.support.arrays import shortest
 
 NEWEST_OPSET = 29  # an operator that a later one redefines may have another meaning
 

@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from timlet.encoding import Encoding
+from timlet.codec.encoding import Encoding
 from timlet.interop.building.steps import Draft
 from timlet.interop.onnx.fusing import Finder
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from timlet import layers as L
-from timlet.arrays import shortest
 from timlet.errors import TimletError
 from timlet.interop.building import features, joins, pointwise
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.onnx.call import Call, Operator
+from timlet.support.arrays import shortest
 
 
 def gemm(c: Call) -> Tensor:

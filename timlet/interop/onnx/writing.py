@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from timlet import randomness
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.onnx.emitters import EMITTERS
@@ -15,9 +14,10 @@ from timlet.interop.onnx.emitting import Graph, Value
 from timlet.interop.onnx.metadata import PRODUCER, metadata_of
 from timlet.interop.refusals import Refusals
 from timlet.io import commit
-from timlet.messages import say
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT
+from timlet.support import randomness
+from timlet.support.messages import say
 from timlet.version import __version__
 
 OPSET = 17  # the older it is, the more runtimes read the file

@@ -6,15 +6,15 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.buffers import buffer, ceil_div
 from timlet.kernels.integer.instructions import I8, Bytes, load
 from timlet.kernels.integer.product import Arithmetic, Panels, Product, as_words, same_word
 from timlet.kernels.integer.staging import AS_THEY_ARE, Staged
-from timlet.kernels.recorder import Recorder
+from timlet.kernels.operands import Window
+from timlet.kernels.runtime.buffers import buffer, ceil_div
 from timlet.kernels.runtime.instructions import F32, INT_VECTOR, VECTOR, call
 from timlet.kernels.runtime.language import Floats, kernel, primitive
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.window import Window
+from timlet.kernels.schedule.recorder import Recorder
 
 _EIGHT = ir.VectorType(F32, 8)
 

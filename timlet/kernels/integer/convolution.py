@@ -11,16 +11,16 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.buffers import buffer
 from timlet.kernels.integer.instructions import I8, I16, Int8s, load, saturated
 from timlet.kernels.integer.moves import gather
 from timlet.kernels.integer.product import Arithmetic, Panels, Product, as_words, same_word
 from timlet.kernels.integer.staging import AS_INT16, PLUS_128, Staged
-from timlet.kernels.recorder import Recorder
+from timlet.kernels.operands import Window
+from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.runtime.instructions import I32, I64, INT_VECTOR, call
 from timlet.kernels.runtime.language import Ints
 from timlet.kernels.runtime.target import CPU_FEATURES, LANES
-from timlet.kernels.window import Window
+from timlet.kernels.schedule.recorder import Recorder
 
 _HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(LANES) in CPU_FEATURES.split(",")
 _FORM, _ZERO, _VALUE_BYTES = (PLUS_128, 128, 1) if _HAS_VNNI else (AS_INT16, 0, 2)

@@ -6,9 +6,9 @@ import numpy as np
 from llvmlite import ir
 
 from timlet.kernels.integer.instructions import Int8s, saturated
-from timlet.kernels.recorder import Group, Recorder
 from timlet.kernels.runtime.instructions import I32, I64
 from timlet.kernels.runtime.language import Call, Ints, kernel, primitive
+from timlet.kernels.schedule.recorder import Group, Recorder
 
 
 @kernel

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.kernels.integer.instructions import Int8s
-from timlet.kernels.recorder import Recorder
 from timlet.kernels.runtime.language import Ints, kernel
+from timlet.kernels.schedule.recorder import Recorder
 
 ZERO, LEAVE = -1, -2
 

@@ -1,7 +1,7 @@
 """The coarse operations on int8 values and on packed bits."""
 
 from timlet.kernels.integer import bits, convolution, elementwise, moves, pooling, rounding
-from timlet.kernels.recorder import Recorder
+from timlet.kernels.schedule.recorder import Recorder
 
 
 class IntegerOps(Recorder):

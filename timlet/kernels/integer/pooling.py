@@ -4,11 +4,11 @@ import numpy as np
 from llvmlite import ir
 
 from timlet.kernels.integer.instructions import I8, Int8s, larger, load, saturated, store_before
-from timlet.kernels.recorder import Recorder
+from timlet.kernels.operands import Window
 from timlet.kernels.runtime.instructions import INT_VECTOR, VECTOR, broadcast
 from timlet.kernels.runtime.language import Floats, Ints, Vector, kernel, primitive
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.window import Window
+from timlet.kernels.schedule.recorder import Recorder
 
 _VECTOR_BYTES = 4 * LANES
 

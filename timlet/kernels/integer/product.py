@@ -13,8 +13,8 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.buffers import blocks, buffer, ceil_div
 from timlet.kernels.integer.instructions import Bytes, load, store_before
+from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
 from timlet.kernels.runtime.instructions import I32, I64, INT_VECTOR, broadcast, repeat, variable
 from timlet.kernels.runtime.language import Call, Ints, kernel, primitive
 from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS

@@ -4,11 +4,11 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import ArrayLike
 
-from timlet.kernels.buffers import blocks, constant
 from timlet.kernels.integer.instructions import Int8s
-from timlet.kernels.recorder import Recorder
+from timlet.kernels.runtime.buffers import blocks, constant
 from timlet.kernels.runtime.instructions import F32, I32, I64
 from timlet.kernels.runtime.language import Floats, inline, kernel, primitive, single
+from timlet.kernels.schedule.recorder import Recorder
 
 _VALUES_IN_TASK = 16384
 _MODES = {"half_even": 0, "half_up": 1, "toward_zero": 2}

@@ -7,13 +7,13 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.buffers import ceil_div, offsets
 from timlet.kernels.integer.instructions import I8, I16, Bytes, load, store
-from timlet.kernels.recorder import Group, Recorder
+from timlet.kernels.operands import Window
+from timlet.kernels.runtime.buffers import ceil_div, offsets
 from timlet.kernels.runtime.instructions import I64
 from timlet.kernels.runtime.language import Call, Ints, inline, kernel, primitive
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.window import Window
+from timlet.kernels.schedule.recorder import Group, Recorder
 
 AS_THEY_ARE, PLUS_128, AS_INT16 = range(3)
 _VECTOR_BYTES = 4 * LANES

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.buffers import buffer
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
+from timlet.kernels.runtime.buffers import buffer
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
 from timlet.layers.integer.base import Dec, Int8Layer, fixed
 from timlet.layers.joins import Add, Concat, Multiply

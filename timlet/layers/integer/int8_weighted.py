@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
 from timlet.layers.dense import Dense

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.buffers import constant
-from timlet.kernels.window import Window
+from timlet.kernels.operands import Window
+from timlet.kernels.runtime.buffers import constant
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, axes_of, recorded
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
 from timlet.layers.dense import Dense
 from timlet.layers.integer.base import fixed
 from timlet.layers.weighted import Weighted
 from timlet.layers.windows import as_images
-from timlet.messages import shape_text
 from timlet.settings import Count
+from timlet.support.messages import shape_text
 
 
 def bytes_for(bits: int) -> int:

@@ -1,0 +1,171 @@
+"""What the text of one cell means: nothing, a number as people write it, or a word."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.errors import TimletError
+from timlet.support.names import folded, in_order, name_of_number, positions_in, tidy
+
+MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "?", "-", "–", "—")  # noqa: RUF001
+_MISSING = {word.casefold() for word in MISSING} - {"na"} | {"n.a.", "."}  # "Na" is sodium
+_DECORATION = re.compile(r"^[$€£¥] ?| ?[%$€£¥]$|(?<=^[-+])[$€£¥]|(?<=\d)[ '’](?=\d{3}(?!\d))")  # noqa: RUF001
+_AS_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # full-width forms
+
+
+def _number_with(mark: str, grouping: str) -> re.Pattern[str]:
+    plain = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+(?:[{mark}]\d*)?"
+    return re.compile(rf"[-+]?(?:{plain}|{grouped}|inf|infinity)", re.I | re.A)
+
+
+_NUMBER = {".": _number_with(".", ","), ",": _number_with(",", ".")}
+
+
+def is_missing(cell: str) -> bool:
+    cell = cell.strip()
+    return cell in MISSING or cell.casefold() in _MISSING
+
+
+def marks_that_fit(cell: str) -> str:
+    """The decimal marks with which it is a number. Both fit 12 and 1,234, and none fits a word."""
+    return _marks_of(cell) or _marks_of(_bare(cell))
+
+
+def is_number(cell: str) -> bool:
+    return bool(marks_that_fit(cell))
+
+
+def number(cell: str, mark: str) -> float:
+    return float(_bare(cell).replace("," if mark == "." else ".", "").replace(",", "."))
+
+
+def proven_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that most of the cells that allow only one agree on."""
+    fits = [marks_that_fit(cell) for cell in cells]
+    points, commas = fits.count("."), fits.count(",")
+    return None if points == commas == 0 else "," if commas > points else "."
+
+
+def _marks_of(text: str) -> str:
+    return "".join([mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)])
+
+
+def _bare(cell: str) -> str:
+    """Without currency and percent signs, and without spaces between thousands."""
+    return _DECORATION.sub("", " ".join(cell.translate(_AS_ASCII).split()))
+
+
+# JOINED The cells of one column, which can be read as numbers or as categories.
+
+
+Place: TypeAlias = Callable[[int], str]
+_LARGEST = float(np.finfo(np.float32).max)
+_CELLS_TO_JUDGE_BY = 2000
+_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """`values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none.
+
+    With `has_signs`, a minus sign is a word like any other, and not a missing cell.
+    """
+
+    values: NDArray[Any]
+    words: list[str] | None = field(default=None, repr=False)
+    decimal: str | None = None
+    has_signs: bool = False
+
+    def __getitem__(self, rows: Any) -> "Cells":
+        return replace(self, values=self.values[rows])
+
+    @cached_property
+    def missing(self) -> NDArray[np.bool_]:
+        if self.words is None:
+            return np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self.values), bool)
+        return np.array([*map(self._is_missing, self.words), True])[self.values]
+
+    @cached_property
+    def is_text(self) -> bool:
+        """Whether it holds mostly words. A few words among numbers are mistakes."""
+        if self.words is None:
+            return False
+        spread = self.values[:: 1 + len(self.values) // _CELLS_TO_JUDGE_BY]
+        spread = spread[spread >= 0] if (spread >= 0).any() else self.values[self.values >= 0][:_CELLS_TO_JUDGE_BY]
+        counts = Counter(self.words[position] for position in spread.tolist())
+        return sum(n * (-1 if is_number(word) else not self._is_missing(word)) for word, n in counts.items()) > 0
+
+    def distinct(self) -> int:
+        if self.words is None:
+            return len(np.unique(self.values[~self.missing]))
+        return int(np.count_nonzero(np.bincount(self.values[self.values >= 0])))
+
+    def numbers(self, place: Place) -> NDArray[Any]:
+        """With NaN for a missing cell. `place` says where a row is, for a message."""
+        values = self.values if self.words is None else self._parsed(self.words, place)
+        if values.dtype.kind == "f" and (huge := np.abs(values) > _LARGEST).any():
+            raise TimletError(f"{place(int(huge.argmax()))}: {values[huge.argmax()]} is not a finite float32")
+        return values
+
+    def categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+        """Each cell's position among the names, or -1, and the names. A word has its commonest spelling."""
+        if self.words is None:
+            numbers, positions = np.unique(self.values, return_inverse=True)
+            words = [name_of_number(number) for number in numbers]
+        else:
+            words, positions = self.words, self.values
+        counts: Counter[str] = Counter()
+        spellings = [tidy(word) for word in words]
+        for word, count in zip(
+            spellings, np.bincount(positions + 1, minlength=len(words) + 1)[1:].tolist(), strict=True
+        ):
+            if count and not self._is_missing(word):
+                counts[word] += count
+        commonest = {
+            _caseless(word): word for word in sorted(counts, key=lambda word: (counts[word], -len(word), word))
+        }
+        names = in_order(commonest.values())
+        found = positions_in(names, [commonest.get(_caseless(word), "") for word in spellings])
+        return np.append(found, np.int32(-1))[positions], names
+
+    def as_labels(self) -> "Cells":
+        """Beside the class "+", "-" is a class too."""
+        return replace(self, has_signs="+" in map(str.strip, self.words or ()))
+
+    def as_flags(self) -> "Cells":
+        """With 1 and 0 for true and false, as pandas and spreadsheets write flags and one-hot columns."""
+        return replace(self, words=self.words and [_FLAGS.get(folded(word), word) for word in self.words])
+
+    def _is_missing(self, word: str) -> bool:
+        return is_missing(word) and not (self.has_signs and word.strip() == "-")
+
+    def _parsed(self, words: list[str], place: Place) -> NDArray[np.float64]:
+        used = {i: words[i] for i in np.unique(self.values[~self.missing]).tolist()}
+        mark = proven_mark(used.values()) or self.decimal
+        is_sure = mark is not None and self.decimal in (None, mark)
+        numbers, faults = np.full(len(words) + 1, np.nan), {}
+        for position, word in used.items():
+            fits = marks_that_fit(word)
+            if not fits:
+                faults[position] = "is not a number; correct it, or name the column with --text or --ignore"
+            elif mark and mark not in fits:
+                faults[position] = f"is not a number with the decimal mark {mark!r}, which the column uses"
+            elif not is_sure and len(fits) == 2 and number(word, ".") != number(word, ","):
+                faults[position] = "could hold a decimal mark or separate thousands; give the mark with --decimal"
+            else:
+                numbers[position] = number(word, mark or ".")
+        if faults:
+            row = int(np.isin(self.values, list(faults)).argmax())
+            raise TimletError(f"{place(row)}: {words[self.values[row]][:60]!r} {faults[self.values[row]]}")
+        return numbers[self.values]
+
+
+def _caseless(word: str) -> str:
+    return folded(word) if len(word) > 1 else word  # single letters, as classes of handwriting, differ by case

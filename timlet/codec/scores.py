@@ -1,0 +1,164 @@
+"""How well a network does on labelled samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.kernels.operands import COST, TOTALS, WEIGHT
+from timlet.layers.base import CostLayer
+
+_MOST_CLASSES_IN_CONFUSION = 100
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """`recall` is None for a class that has no samples, and `precision` for one that was never predicted."""
+
+    name: str
+    count: int
+    recall: float | None
+    precision: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`accuracy` runs from 0 to 1. With a label for each pixel, it and the classes' figures count pixels.
+
+    A network that gives numbers has no accuracy, but the two errors, which are in the user's units. `confusion` has a
+    row for each label and a column for each prediction, for a network with up to 100 classes.
+    """
+
+    samples: int
+    accuracy: float | None
+    cost: float
+    classes: list[ClassScore] = field(default_factory=list)
+    mean_squared_error: float | None = None
+    mean_absolute_error: float | None = None
+    confusion: list[list[int]] | None = None
+
+
+class Tally:
+    """Counts batches up to an `Evaluation`."""
+
+    def __init__(self) -> None:
+        self._samples = 0
+        self._totals = [np.zeros(TOTALS)]  # each batch's, so that they add up alike however the batches were shared out
+
+    def add(self, outputs: NDArray[np.float32], labels: NDArray[Any], totals: NDArray[np.float64]) -> None:
+        self._samples += len(labels)
+        self._totals.append(totals.copy())
+        self._count(outputs, labels)
+
+    def extend(self, later: Self) -> None:
+        """Add the tally of the batches that follow these, as another process counted them."""
+        self._samples += later._samples
+        self._totals += later._totals
+
+    def result(self) -> Evaluation:
+        cost, weight = np.cumsum(self._totals, 0)[-1, [COST, WEIGHT]].tolist()
+        return Evaluation(self._samples, None, cost / weight if weight else 0.0)
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        raise NotImplementedError
+
+
+def tally_for(cost: CostLayer, classes: Sequence[str]) -> Tally:
+    if cost.labels == "classes":
+        return _Classes(classes, getattr(cost, "ignore_label", None))
+    return _Flags(classes) if cost.labels == "flags" else _Errors()
+
+
+class _ByClass(Tally):
+    def __init__(self, classes: Sequence[str]) -> None:
+        super().__init__()
+        self._names = classes
+        self._labelled, self._predicted, self._found = np.zeros((3, len(classes)), np.int64)
+        self._right = self._judged = 0
+
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        self._labelled += later._labelled
+        self._predicted += later._predicted
+        self._found += later._found
+        self._right, self._judged = self._right + later._right, self._judged + later._judged
+
+    def result(self) -> Evaluation:
+        rows = zip(self._names, self._labelled.tolist(), self._predicted.tolist(), self._found.tolist(), strict=True)
+        classes = [
+            ClassScore(name, count, found / count if count else None, found / predicted if predicted else None)
+            for name, count, predicted, found in rows
+        ]
+        return replace(super().result(), accuracy=self._right / max(self._judged, 1), classes=classes)
+
+
+class _Classes(_ByClass):
+    def __init__(self, classes: Sequence[str], ignored: int | None) -> None:
+        super().__init__(classes)
+        self._ignored = ignored
+        self._pairs = np.zeros(len(classes) ** 2, np.int64) if len(classes) <= _MOST_CLASSES_IN_CONFUSION else None
+
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        if self._pairs is not None and later._pairs is not None:
+            self._pairs += later._pairs
+
+    def result(self) -> Evaluation:
+        confusion = None if self._pairs is None else self._pairs.reshape(len(self._names), -1).tolist()
+        return replace(super().result(), confusion=confusion)
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        if self._ignored is not None:
+            outputs, labels = outputs[labels != self._ignored], labels[labels != self._ignored]
+        predicted = outputs.argmax(-1)
+        right = labels[(predicted == labels) & ~np.isnan(outputs[..., 0])]
+        for counts, classes in ((self._labelled, labels), (self._predicted, predicted), (self._found, right)):
+            counts += np.bincount(classes.ravel(), minlength=len(counts))
+        if self._pairs is not None:
+            self._pairs += np.bincount((labels * len(self._names) + predicted).ravel(), minlength=len(self._pairs))
+        self._right, self._judged = self._right + right.size, self._judged + labels.size
+
+
+class _Flags(_ByClass):
+    """Each output is a class of its own, which is there where it is over a half."""
+
+    def result(self) -> Evaluation:
+        """A lone output has the two classes no and yes."""
+        if len(self._names) > 1:
+            return super().result()
+        found = int(self._found[0])
+        missed, mistaken = int(self._labelled[0]) - found, int(self._predicted[0]) - found
+        return replace(
+            super().result(), confusion=[[self._judged - found - missed - mistaken, mistaken], [missed, found]]
+        )
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        predicted, labelled = outputs > 0.5, labels > 0.5
+        right = (predicted == labelled) & ~np.isnan(outputs)
+        for counts, flags in (
+            (self._labelled, labelled),
+            (self._predicted, predicted),
+            (self._found, right & labelled),
+        ):
+            counts += flags.reshape(-1, len(counts)).sum(0)
+        self._right, self._judged = self._right + int(right.sum()), self._judged + labels.size
+
+
+class _Errors(Tally):
+    def __init__(self) -> None:
+        super().__init__()
+        self._sums: list[tuple[float, float, int]] = []
+
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        self._sums += later._sums
+
+    def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        errors = np.subtract(outputs, labels, dtype=np.float64)
+        self._sums.append((float(np.square(errors).sum()), float(np.abs(errors).sum()), errors.size))
+
+    def result(self) -> Evaluation:
+        squared, absolute, values = np.cumsum(self._sums, 0)[-1].tolist()
+        return replace(super().result(), mean_squared_error=squared / values, mean_absolute_error=absolute / values)

@@ -1,0 +1,148 @@
+"""Parse a table with pandas, and refuse what it would let pass."""
+
+import io
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from timlet.codec import cells
+from timlet.codec.cells import Cells
+from timlet.codec.frames import cells_of
+from timlet.codec.options import DataSettings
+from timlet.codec.table import Table
+from timlet.datasets.table_layout import Layout, Row, check_width, layout_of, rows_of, untabbed
+from timlet.datasets.text_files import Text
+from timlet.errors import TimletError, at
+from timlet.support.messages import counted, say
+from timlet.support.names import folded
+
+_TOTALS = "total", "totals", "grand total", "sum", "summe", "gesamt"
+
+# Before 3.1, pandas reads only a number's first 17 digits, leading zeros included. From 3.1 on it deprecates the cure.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EVERY_DIGIT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+
+
+def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
+    """`expected` has names that the header would hold."""
+    head = text.head
+    with at(text.name):
+        layout = layout_of(head, options.header, expected)
+        layout = replace(layout, decimal=options.decimal or layout.decimal)
+        columns = _straight_from_file(text, layout) if text.is_plain else None
+    body = b"" if columns else _body(text, layout)
+    with at(text.name):
+        names = layout.names or [str(position) for position in range(layout.width)]
+        table = Table.of(text.name, names, columns or _checked(body, layout), options, layout.names is not None)
+    if layout.title:
+        lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
+        say(f"{text.name}: skipped {lines} above the table: {start!r}")
+    return _without_totals(replace(table, row_name=partial(_line_of, text.path, layout)))
+
+
+def _without_totals(table: Table) -> Table:
+    """A spreadsheet often ends with a row of sums, which would pass for one huge sample."""
+    first = next((column for column in table.columns.values() if column.words and column.values[-1] >= 0), None)
+    if first is None or not first.words or len(table) < 3:
+        return table
+    word = first.words[first.values[-1]]
+    if folded(word).rstrip(": ") not in _TOTALS or (first.values[:-1] == first.values[-1]).any():
+        return table
+    say(f"{table.origin}: left out the last row, {word!r}, which is not a sample")
+    return table[:-1]
+
+
+def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
+    """pandas is quickest given a path, which it reads on several threads. None if anything needs a closer look."""
+    if layout.title or layout.first_line > 2 or layout.separator == " ":
+        return None
+    kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
+    try:
+        frame = _read(text.path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    if any(_is_mixed(column) for _, column in frame.items()):
+        return None
+    columns = [cells_of(column, layout.decimal) for _, column in frame.items()]
+    has_empty_row = columns[-1].missing.any() and np.logical_and.reduce([column.missing for column in columns]).any()
+    in_header = text.head[0].count(layout.separator) if layout.first_line == 2 else 0
+    separators = text.count(layout.separator) - in_header
+    return None if has_empty_row or _may_be_ragged(separators, layout, columns) else columns
+
+
+def _checked(body: bytes, layout: Layout) -> list[Cells]:
+    try:
+        series = dict(_read(io.BytesIO(body), layout, dtype=dict.fromkeys(layout.doubtful, str)).items())
+    except (ValueError, OverflowError) as error:
+        _check_rows(body, layout)
+        raise TimletError(f"not a readable table ({error})") from error
+    if mixed := [position for position, column in series.items() if _is_mixed(column)]:
+        series |= dict(_read(io.BytesIO(body), layout, dtype=str, usecols=mixed).items())
+    columns = [cells_of(column, layout.decimal) for column in series.values()]
+    if _may_be_ragged(body.count(layout.separator.encode()), layout, columns):
+        _check_rows(body, layout)
+    return columns
+
+
+def _body(text: Text, layout: Layout) -> bytes:
+    """From the first row of data on. Rows of nothing but separators are made empty lines, which pandas skips."""
+    nothing = rf'\n(?:[ \t\xa0`{re.escape(layout.separator)}]|"")+(?![^\n])'
+    rows = untabbed(text.whole.split("\n", layout.first_line - 1)[-1], layout.separator)
+    return re.sub(nothing, "\n", rows).encode(errors="replace")
+
+
+def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
+    lines = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="\n")
+    return rows_of(lines, layout.separator, layout.first_line, strict)
+
+
+def _line_of(path: Path, layout: Layout, row: int) -> str:
+    """Only a message needs it, so the file is read again."""
+    found = next(islice(_rows(_body(Text(path), layout), layout), row, None), None) if path.is_file() else None
+    return f"line {found.line}" if found else f"row {row}"
+
+
+def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataFrame:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are read again, as text
+        return pd.read_csv(
+            source,
+            sep=layout.separator,
+            decimal="," if layout.decimal == "," != layout.separator else ".",
+            header=None,
+            names=range(layout.width),
+            skipinitialspace=layout.has_spaces or not isinstance(source, Path),  # it slows pandas by a third
+            keep_default_na=False,
+            na_values=[word for word in cells.MISSING if word != "-" or not layout.has_signs],
+            **_EVERY_DIGIT,
+            **options,
+        )
+
+
+def _is_mixed(column: "pd.Series[Any]") -> bool:
+    return column.dtype == object and pd.api.types.infer_dtype(column) != "string"
+
+
+def _may_be_ragged(separators: int, layout: Layout, columns: list[Cells]) -> bool:
+    """pandas pads a short row, may cut a long one, and lets a stray quotation mark swallow rows."""
+    separator, quoted = layout.separator, 0
+    for column in columns:
+        text = "".join(words := column.words or ())
+        if "\n" in text or "\r" in text:
+            return True
+        if separator in text:
+            quoted += int(np.array([*(word.count(separator) for word in words), 0])[column.values].sum())
+    return separator == " " or separators != len(columns[0].values) * (layout.width - 1) + quoted
+
+
+def _check_rows(body: bytes, layout: Layout) -> None:
+    for row in _rows(body, layout, strict=True):
+        check_width(row, layout.width)

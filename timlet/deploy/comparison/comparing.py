@@ -1,0 +1,131 @@
+"""Walk a dump and a device's files side by side."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from timlet import io
+from timlet.deploy.comparison.device_files import DeviceFolder, Reading
+from timlet.deploy.comparison.explaining import Explanation, differences, explain, is_noise, relative_error
+from timlet.deploy.comparison.steps import RAW, Step, steps_of
+from timlet.deploy.draft import Array
+from timlet.deploy.freezing import freeze, is_simulated
+from timlet.errors import TimletError
+from timlet.layers import Add, Concat, Layer, Multiply
+from timlet.network import Network
+from timlet.support.paths import PathLike
+
+UNKNOWN = "unknown"
+_PLAIN_NOISE = 1e-5  # float32 sums in another order; no mistake is looked for below this
+
+
+@dataclass(frozen=True)
+class LayerMatch:
+    """`error` is the difference from the dump as a share of its root mean square, and `largest` is in real units.
+
+    An `inherited` difference is all due to the layer's inputs: from those, the device's result is right.
+    """
+
+    layer: str
+    file: str
+    verdict: Literal["same", "noise", "inherited", "fault"]
+    error: float
+    largest: float
+
+
+@dataclass(frozen=True)
+class DeviceComparison:
+    """`first_layer` is the first whose file departs, and `cause` the kind of mistake that fits, or "unknown".
+
+    Both are None where the two agree. `faulty_layer` makes the mistake: it is an earlier one if that has no file.
+    """
+
+    first_layer: str | None
+    cause: str | None
+    faulty_layer: str | None
+    explanation: str | None
+    samples: int
+    layers: list[LayerMatch]
+    ignored_files: list[str]
+
+
+def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
+    """Check a device's feature maps, one file a layer, against those of a dump's weights on the dump's samples."""
+    snapshot = io.read(dump, which="last")
+    if RAW not in snapshot.arrays or not snapshot.traced_samples:
+        raise TimletError(f"{snapshot.place}: this holds no samples; `timlet dump` makes a dump that does")
+    network, raw = Network.from_snapshot(snapshot), snapshot.arrays[RAW]
+    if is_simulated(network):  # the device runs the int8 network that it stands for
+        network = freeze(network)
+    steps, maps = steps_of(network), network.feature_maps(raw)
+    with np.errstate(all="ignore"):  # a device's files may hold anything
+        folder = DeviceFolder(Path(device_dir).expanduser(), steps, maps)
+        samples = min(snapshot.traced_samples, *(len(reading.values) for reading in folder.readings.values()))
+        walk = _Walk(steps, raw[:samples])
+        for name, step in steps.items():
+            walk.visit(step, step.real(maps[name][:samples]), folder.readings.get(name))
+    first, found = next((match.layer for match in walk.matches if match.verdict == "fault"), None), walk.explanation
+    cause, layer, text = (found.cause, found.layer, found.text) if found else (first and UNKNOWN, None, None)
+    return DeviceComparison(first, cause, layer, text, samples, walk.matches, folder.ignored)
+
+
+class _Walk:
+    """Each layer is also run on the device's own inputs, so noise doesn't add up, and a fault shows where it starts."""
+
+    def __init__(self, steps: Mapping[str, Step], raw: Array) -> None:
+        self._steps = steps
+        self._values = {RAW: raw}  # the device's, as far as they are known
+        self._seen, self._as_dumped = {RAW}, {RAW}
+        self.matches: list[LayerMatch] = []
+        self.explanation: Explanation | None = None
+
+    def visit(self, step: Step, dumped: Array, reading: Reading | None) -> None:
+        is_as_dumped = self._as_dumped.issuperset(step.sources) or not _can_run(step)
+        values = dumped if is_as_dumped else step(*(self._values[source] for source in step.sources))
+        if reading:
+            found = reading.values[: len(dumped)]
+            self._values[step.name] = min(dumped, values, key=lambda expected: relative_error(found, expected))
+            verdict = self._judge(step, found, dumped, reading.device_step)
+            largest = float(np.abs(differences(found, dumped)).max())
+            self.matches.append(
+                LayerMatch(step.name, reading.path.name, verdict, relative_error(found, dumped), largest)
+            )
+            self._seen.add(step.name)
+            values, is_as_dumped = found, verdict == "same"
+        self._values[step.name] = values
+        if is_as_dumped:
+            self._as_dumped.add(step.name)
+
+    def _judge(
+        self, step: Step, found: Array, dumped: Array, device_step: float
+    ) -> Literal["same", "noise", "inherited", "fault"]:
+        expected, path = self._values[step.name], _path_to(step, self._steps, self._seen)
+        if not relative_error(found, dumped):
+            return "same"
+        is_first = all(match.verdict != "fault" for match in self.matches)
+        if relative_error(found, expected) > (0 if step.format else _PLAIN_NOISE):
+            is_slight = is_noise(found, expected, step, device_step, after_a_gap=len(path) > 1)
+            if is_first and all(map(_can_run, path)):
+                self.explanation = explain(path, self._values, found, device_step, is_slight)
+            if not is_slight or (is_first and self.explanation):
+                return "fault"
+        return "noise" if is_first or relative_error(found, dumped) <= relative_error(found, expected) else "inherited"
+
+
+def _can_run(step: Step) -> bool:
+    """A user's layer with several inputs can't be run by itself."""
+    layer = step.compute
+    return not isinstance(layer, Layer) or len(step.sources) == 1 or isinstance(layer, Add | Concat | Multiply)
+
+
+def _path_to(last: Step, steps: Mapping[str, Step], seen: Collection[str]) -> list[Step]:
+    """The steps between the device's earlier files and this one, in order."""
+    wanted, path = {last.name}, []
+    for step in reversed(list(steps.values())):
+        if step.name in wanted:
+            path.append(step)
+            wanted.update(source for source in step.sources if source not in seen)
+    return path[::-1]

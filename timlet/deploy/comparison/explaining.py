@@ -1,0 +1,115 @@
+"""Tell noise from a fault, and try each known mistake on the data."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from timlet.deploy.comparison.mistakes import CAUSES, SLIGHT_CAUSES, wrong_scale
+from timlet.deploy.comparison.steps import Step, run
+from timlet.deploy.draft import Array
+from timlet.deploy.formats import energy
+from timlet.errors import TimletError
+from timlet.network.graph import INPUT
+
+FLOAT_NOISE = 0.01  # as a share of the root mean square; sums in bfloat16 come near that
+QUANTISATION_NOISE = 0.15  # where a device's integers are compared with a float network
+MOST_LAYERS_SEARCHED = 32
+_MOST_SAMPLES = 4
+_LEFT_BY_A_FIT = 0.25  # the most of the difference that an explanation may leave
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`left` is the share of the difference that remains with this mistake made in `layer`."""
+
+    cause: str
+    layer: str
+    text: str
+    left: float
+
+
+def relative_error(found: Array, expected: Array) -> float:
+    difference = energy(differences(found, expected))
+    return (difference / (energy(np.nan_to_num(expected)) or difference or 1)) ** 0.5 if difference < np.inf else np.inf
+
+
+def differences(found: Array, expected: Array) -> Array:
+    """0 where both are NaN or the same infinity, and infinite where only one is."""
+    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    return np.where(
+        same, 0, np.nan_to_num(found - expected.astype(np.float64), nan=np.inf, posinf=np.inf, neginf=np.inf)
+    )
+
+
+def is_noise(found: Array, expected: Array, step: Step, device_step: float, after_a_gap: bool) -> bool:
+    """Whether rounding alone can explain the difference. `device_step` is that of a device's own integers, or 0."""
+    difference, error = differences(found, expected), relative_error(found, expected)
+    largest = np.abs(difference).max()
+    if step.format:  # layers with no file let single steps add up
+        steps = 4 if after_a_gap and error < QUANTISATION_NOISE else 1
+        is_even = abs(difference.mean()) <= (0.25 + 2 / difference.size**0.5) * step.format.step
+        return bool(largest <= steps * step.format.step and is_even)
+    if device_step:
+        return bool(largest <= device_step or error <= QUANTISATION_NOISE)
+    return bool(error <= FLOAT_NOISE and largest <= 10 * FLOAT_NOISE * np.abs(expected).max())
+
+
+def explain(
+    path: Sequence[Step], values: Mapping[str, Array], found: Array, device_step: float, is_slight: bool
+) -> Explanation | None:
+    """The mistake in one of these steps that best turns the last one's output into `found`, if any does.
+
+    `values` has the inputs and the outputs of all the steps.
+    """
+    last = path[-1]
+    wrong = np.abs(differences(found, values[last.name])).reshape(len(found), -1).sum(1)
+    worst = np.sort(np.argsort(-wrong, kind="stable")[:_MOST_SAMPLES])
+    needed = {name for step in path for name in (step.name, *step.sources)}
+    values, found = {name: values[name][worst] for name in needed}, found[worst]
+    before = differences(found, values[last.name])
+    best = None
+    for cause, position, text, mistaken in _trials(path, values, found, is_slight):
+        with contextlib.suppress(TimletError):  # a mistake that the layer can't even be set up with
+            left = _share_left(found, run([mistaken, *path[position + 1 :]], values), before, device_step)
+            if left < (best.left if best else _LEFT_BY_A_FIT):
+                best = Explanation(cause, path[position].name, text, left)
+        if best and best.left < 1e-4:
+            break
+    # Among few integers, a near miss means nothing.
+    return None if best and is_slight and last.format and best.left else best
+
+
+def _trials(
+    path: Sequence[Step], values: Mapping[str, Array], found: Array, is_slight: bool
+) -> Iterator[tuple[str, int, str, Step]]:
+    for position in range(len(path))[::-1][:MOST_LAYERS_SEARCHED]:
+        for cause in SLIGHT_CAUSES if is_slight else CAUSES:
+            for text, mistaken in cause(path[position]):
+                yield cause.__name__, position, text, mistaken
+    last = path[-1]
+    expected = values[last.name]
+    if last.format:  # saturated values say nothing of the scale
+        inside = (np.maximum(np.abs(found), np.abs(expected)) < 127 * last.format.step).nonzero()
+        found, expected = found[inside], expected[inside]
+    if expected.size < 3 or not np.isfinite(found).all() or not np.isfinite(expected).all() or np.ptp(expected) == 0:
+        return
+    factor = float(np.sum(found * expected, dtype=np.float64) / energy(expected))
+    if factor > 0 and abs(factor - 1) > 2 * FLOAT_NOISE:
+        text = f"its output is {factor:.4g} times what it should be"
+        yield wrong_scale.__name__, len(path) - 1, text, last.around(after=partial(np.multiply, factor))
+    if path[0].name == INPUT and len(path) <= 2 and not last.arrays and not is_slight:
+        slope, offset = np.polyfit(expected.ravel().astype(np.float64), found.ravel(), 1)
+        if slope > 0:
+            text = f"the scaled input is {slope:.4g} times what it should be, plus {offset:.4g}: check the mean and std"
+            yield wrong_scale.__name__, 0, text, path[0].then(lambda x: x * slope + offset)
+
+
+def _share_left(found: Array, predicted: Array, before: Array, device_step: float) -> float:
+    """A prediction of NaN says nothing of that value. A device's own integers may each be half a step off."""
+    known = ~np.isnan(predicted)
+    if known.mean() < 0.25 or not 0 < (total := energy(before[known])) < np.inf:
+        return np.inf
+    return (energy((np.abs(differences(found, predicted)[known]) - device_step / 2).clip(0)) / total) ** 0.5

@@ -1,0 +1,100 @@
+"""An int8 network as NNoM's layers. Where NNoM would compute something else, this goes another way or refuses."""
+
+from math import prod
+
+from timlet.deploy.draft import arrays_of, readers_of
+from timlet.deploy.nnom import weighted, weightless
+from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel, as_image
+from timlet.deploy.nnom.probabilities import add_probabilities, has_probabilities
+from timlet.errors import TimletError, at
+from timlet.layers import Flatten
+from timlet.layers.integer import int8
+from timlet.layers.integer.int8_weighted import Int8Conv2D, Int8Dense, Int8DepthwiseConv2D
+from timlet.layers.windows import pair_for
+from timlet.network import Network
+from timlet.network.graph import INPUT, Node
+
+MOST_TERMS = 8
+
+
+def translate(network: Network) -> DeviceModel:
+    return _Translation(network).model
+
+
+class _Translation:
+    def __init__(self, network: Network) -> None:
+        self.model = DeviceModel(buffer_bytes=prod(network.input_shape) + prod(network.output_shape))
+        self._network, self._shapes, self._readers = network, network.map_shapes(), readers_of(network)
+        self._nodes = {node.name: node for node in network.nodes}
+        self._made: dict[str, DeviceLayer] = {}
+        for node in network.nodes:
+            if isinstance(node.layer, int8.Dequantize):
+                output = f"Output(shape{as_image(node.spec.output)}, nnom_output_data)"
+                self.model.add(output, [self._made[node.sources[0]]], in_place=True)
+                if has_probabilities(network):
+                    add_probabilities(self.model, node.layer.input_dec)
+                break
+            with at(f"the layer {node.name} ({node.layer.type})"):
+                self._made[node.name] = self._translate(node)
+            self._made[node.name].name = node.name
+
+    def _translate(self, node: Node) -> DeviceLayer:
+        model, layer, source, arrays = self.model, node.layer, node.sources[0], arrays_of(self._network, node)
+        x, shape = self._shapes[source], as_image(node.spec.output)
+        match layer:
+            case int8.Int8Input() if source == INPUT and not model.layers:
+                config = '{{"input"}, (nnom_tensor_t *)&timlet_input}'
+                model.constants += weighted.tensor("timlet_input", "nnom_input_data", shape, [layer.dec])
+                model.constants.append(f"static const nnom_io_config_t timlet_input_config = {config};")
+                return model.add("input_s(&timlet_input_config)", [], shape, in_place=True)
+            case Flatten() if source in self._made:
+                return model.add("Flatten()", [self._made[source]], node.spec.output, in_place=True)
+            case _ if node.spec.view and source in self._made:
+                return model.reshaped(self._made[source], shape)
+            case Int8Conv2D() | Int8DepthwiseConv2D():
+                return weighted.convolution(model, layer, arrays, self._image(source), layer.window(x))
+            case Int8Dense():
+                return weighted.dense(model, layer, arrays, self._made[source])
+            case int8.Int8ReLU() | int8.Int8Lookup():
+                return weightless.activation(model, node.name, arrays.get("table"), self._to_overwrite(source))
+            case int8.Int8Pool():
+                return weightless.pool(model, layer, self._image(source), layer.window(x), self._has_one_reader(source))
+            case int8.Int8ZeroPad():
+                return model.padded(self._image(source), layer.window(x).pads)
+            case int8.Int8Upsample():
+                down, across = pair_for(x, layer.size)
+                if down != across and shape[1] > across:  # NNoM's own is right only with one size
+                    places = layer.places(x).reshape(-1, down, shape[1] // across, across, shape[2])
+                    return weightless.gathered(model, node.name, places, self._made[source], shape)
+                return model.add(f"UpSample(kernel({down}, {across}))", [self._image(source)], shape)
+            case int8.Int8Permute() | int8.Int8Slice():
+                return weightless.gathered(model, node.name, layer.places(x), self._made[source], shape)
+            case int8.Int8Multiply():
+                return weightless.product(model, layer, *self._images(node.sources))
+            case int8.Int8Add():
+                if len(node.sources) > MOST_TERMS:
+                    raise TimletError(f"NNoM adds at most {MOST_TERMS} inputs")
+                return model.add(f"Add({layer.shift})", self._images(node.sources))
+            case int8.Int8Concat() if len(x) <= 3:
+                axis = -1 if layer.axis == len(x) - 1 else layer.axis - 3
+                return model.add(f"Concat({axis})", self._images(node.sources), shape)
+        raise TimletError("NNoM has no such layer")
+
+    def _image(self, name: str) -> DeviceLayer:
+        made, shape = self._made[name], as_image(self._shapes[name])
+        return made if made.shape == shape else self.model.reshaped(made, shape)
+
+    def _images(self, names: tuple[str, ...]) -> list[DeviceLayer]:
+        """NNoM would schedule a layer twice if it read one input twice."""
+        return [self.model.copied(self._image(n)) if n in names[:i] else self._image(n) for i, n in enumerate(names)]
+
+    def _to_overwrite(self, name: str) -> DeviceLayer:
+        """An activation works in place, so it gets a copy if another layer reads that memory."""
+        return self._made[name] if self._has_one_reader(name) else self.model.copied(self._image(name))
+
+    def _has_one_reader(self, name: str) -> bool:
+        """Whether just one layer reads this output's memory, which views share."""
+        owner = name
+        while len(self._readers[owner]) == 1 and self._nodes[owner].spec.view:
+            owner = self._nodes[owner].sources[0]
+        return len(self._readers[owner]) == 1

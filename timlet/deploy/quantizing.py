@@ -1,0 +1,183 @@
+"""What quantising cost: a network before and after, on the same samples."""
+
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from timlet import io
+from timlet.codec.encoding import Encoding
+from timlet.datasets import Data, Dataset, DataSettings
+from timlet.datasets.sources import load_for, paths_of
+from timlet.deploy import freeze, pack, simulate
+from timlet.deploy.calibration import batches
+from timlet.deploy.formats import energy
+from timlet.deploy.freezing import is_simulated
+from timlet.deploy.packing import is_binary
+from timlet.deploy.simulation import LayerLoss
+from timlet.errors import TimletError
+from timlet.inputs import Inputs, inputs_for
+from timlet.io.outputs import check_output
+from timlet.io.snapshot import Manifest
+from timlet.io.writing import checkpoint_kind
+from timlet.layers import CostLayer
+from timlet.network import Network
+from timlet.network.loading import load_with_path
+from timlet.settings import Count, checked
+from timlet.support import randomness
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
+from timlet.tools.scoring import evaluate
+from timlet.trainer.optimizers import Adam
+from timlet.trainer.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`output_error` is the change in the outputs, as a share of their root mean square.
+
+    `agreement` is the share of samples that keep their likeliest class. Only accuracy and cost need labels.
+    """
+
+    description: str
+    samples: int
+    output_error: float
+    agreement: float | None
+    accuracy_before: float | None = None
+    accuracy_after: float | None = None
+    cost_before: float | None = None
+    cost_after: float | None = None
+
+
+def score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
+    found, labels = _inputs(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
+    same = change = total = 0.0
+    for chunk in batches(len(found.x), prod(before.input_shape) + 4 * prod(before.output_shape)):
+        old, new = before.predict(found.x[chunk]), after.predict(found.x[chunk])
+        same += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
+        change, total = change + energy(new - old), total + energy(old)
+    has_classes = before.output_shape[-1] > 1 and labels in ("classes", None)
+    agreement = same / len(found.x) if has_classes else None
+    scores = Scores(found.description, len(found.x), (change / (total or 1)) ** 0.5, agreement)
+    if found.y is not None:
+        was, now = (network.evaluate_checked(found.x, found.y) for network in (before, after))
+    elif labels is None:  # an imported network may end in logits or a softmax, which `evaluate` can score
+        try:
+            was, now = (evaluate(network, dataset)[1] for network in (before, after))
+        except TimletError:
+            return scores
+    else:
+        return scores
+    return replace(
+        scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
+    )
+
+
+def _inputs(network: Network, dataset: Dataset) -> Inputs:
+    """Samples of the right kind will do, also if their labels are for another task."""
+    try:
+        return inputs_for(network, dataset)
+    except TimletError as error:
+        found = inputs_for(network, dataset, labels="unused")
+        say(f"The labels don't suit the network, so there is no accuracy or cost. {error}")
+        return found
+
+
+# JOINED Make a network for a device from a checkpoint and data: the command `quantize`.
+
+
+CALIBRATION_SAMPLES = 512
+FINE_TUNING_RATE = 1e-4
+_MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """`kind` is "int8" or "packed". `losses` is from before any fine-tuning, and has the worst layer first."""
+
+    network: Network
+    kind: str
+    bytes_before: int
+    bytes_after: int
+    path: Path | None = None
+    scores: Scores | None = None
+    calibration_samples: int = 0
+    equalised: bool = False
+    corrected_biases: bool = False
+    losses: list[LayerLoss] = field(default_factory=list)
+
+
+def quantize(
+    source: io.Source | Network,
+    data: Data | None = None,
+    out: PathLike | None = None,
+    *,
+    per_channel: bool = False,
+    samples: int = CALIBRATION_SAMPLES,
+    epochs: int | None = None,
+    run_dir: PathLike | None = None,
+    learning_rate: float | None = None,
+    progress: bool = True,
+    force: bool = False,
+) -> Quantized:
+    """An int8 network, calibrated on `samples` of the training data, and scored on the test data if there is any.
+
+    With `epochs`, it is first fine-tuned in its own arithmetic, in the run `run_dir`; the same call again resumes that.
+    A binary network is packed instead, and a fine-tuning run only frozen. Neither of those needs data.
+    """
+    before, checkpoint = load_with_path(source, "quantising")
+    _check_request(before, epochs)
+    if epochs is None and (run_dir is not None or learning_rate is not None):
+        raise TimletError("a run and a learning rate are only for fine-tuning, so say for how many epochs: --epochs")
+    if out is not None:
+        kind_of_output = checkpoint_kind("a quantised checkpoint", _is_quantised)
+        check_output(out, kind_of_output, [checkpoint, run_dir, *paths_of(data)], level=2, force=force)
+    encoding = before.settings.encoding or Encoding()
+    dataset = data if data is None or isinstance(data, Dataset) else load_for(encoding, data, DataSettings())
+    details: dict[str, Any] = {}
+    if is_binary(before):
+        after = pack(before)
+    elif is_simulated(before):
+        after = freeze(before)
+    elif dataset is None:
+        raise TimletError("say what to calibrate on: --data. It needs no labels")
+    else:
+        x = _some_samples(before, inputs_for(before, dataset, labels="unused", prefer="train"), samples)
+        simulation = simulate(before, x, per_channel=per_channel)
+        if epochs is not None:
+            run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
+            trainer = Trainer(
+                simulation.network, Adam(FINE_TUNING_RATE if learning_rate is None else learning_rate), run_dir=run_dir
+            )
+            trainer.fit(data, epochs=epochs, progress=progress)
+        after = freeze(simulation.network)
+        details = {key: value for key, value in vars(simulation).items() if key != "network"}
+        details["calibration_samples"] = len(x)
+    scores = None if dataset is None else score_both(before, after, dataset)
+    kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out, force=force)
+    return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
+
+
+def _check_request(network: Network, epochs: int | None) -> None:
+    if not all(node.layer.trainable for node in network.nodes):
+        raise TimletError("this network is quantised already")
+    if epochs is not None and (is_binary(network) or is_simulated(network)):
+        raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
+    if epochs is not None and not isinstance(network.nodes[-1].layer, CostLayer):
+        raise TimletError("fine-tuning needs a cost layer at the end; `timlet import` adds one with --cost")
+
+
+def _is_quantised(manifest: Manifest) -> bool:
+    return any(layer["type"].startswith(("int8_", "packed_")) for layer in manifest.get("layer", ()))
+
+
+def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
+    largest = max(map(prod, network.map_shapes().values()))
+    count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
+    return found.x[np.sort(randomness.permutation(len(found.x), network.settings.seed, "calibration", 0)[:count])]
+
+
+def _bytes(network: Network) -> int:
+    return sum(values.nbytes for values in network.parameters.values())

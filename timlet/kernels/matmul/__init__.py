@@ -1,0 +1,1 @@
+"""The one matrix product, its tasks, and Winograd's transforms around it."""

@@ -1,0 +1,167 @@
+"""The cross-entropy of a softmax against one label for each pixel, as PyTorch defines it."""
+
+import numpy as np
+
+from timlet.kernels.operands import COST, COUNTED, HITS, WEIGHT, Targets
+from timlet.kernels.runtime.buffers import buffer, by_pixel, constant
+from timlet.kernels.runtime.language import Doubles, Floats, Ints, Matrix, kernel, single
+from timlet.kernels.runtime.scalars import exp, log
+from timlet.kernels.runtime.vectors import dot
+from timlet.kernels.schedule.recorder import Recorder
+
+
+@kernel
+def _costs(
+    x: Matrix, largest: Floats, sums: Floats, label: Ints, weights: Floats, smoothing: float, ignored: int, cost: Floats
+) -> None:
+    pixels = len(x) // len(cost)
+    for sample in range(len(cost)):
+        total = 0.0
+        for pixel in range(sample * pixels, (sample + 1) * pixels):
+            true = label[pixel]
+            if true != ignored:
+                log_sum = log(sums[pixel])
+                total += (single(1) - smoothing) * weights[true] * (log_sum + (largest[pixel] - x[pixel, true]))
+                for other in range(len(weights) if smoothing else 0):
+                    total += smoothing / len(weights) * weights[other] * (log_sum + (largest[pixel] - x[pixel, other]))
+        cost[sample] = total / pixels
+
+
+@kernel
+def _count_hits(y: Matrix, label: Ints, ignored: int, hits: Ints) -> None:
+    pixels = len(y) // len(hits)
+    for sample in range(len(hits)):
+        hits[sample] = 0
+        for pixel in range(sample * pixels, (sample + 1) * pixels):
+            true, rivals = label[pixel], 0
+            if true != ignored:
+                values, own = y[pixel], y[pixel, true]
+                for channel in range(len(values)):
+                    rivals += (values[channel] > own) | (values[channel] == own) & (channel < true)
+                hits[sample] += rivals == 0
+
+
+@kernel
+def _weigh_labels(label: Ints, weights: Floats, ignored: int, pixels: int, totals: Doubles) -> None:
+    weight, counted = 0.0, 0
+    for true in label:
+        if true != ignored:
+            weight, counted = weight + weights[true], counted + 1
+    totals[WEIGHT], totals[COUNTED] = weight / pixels, counted / pixels
+
+
+@kernel
+def add_scores(cost: Floats, hits: Ints, values: int, is_weighed: bool, totals: Doubles) -> None:
+    """`hits` counts how many of each sample's `values` are right. Unless the labels were weighed, each sample is 1."""
+    total_cost, total_hits = 0.0, 0
+    for sample in range(len(cost)):
+        total_cost += np.float64(cost[sample])
+        total_hits += hits[sample]
+    totals[COST], totals[HITS] = total_cost, total_hits / values
+    if not is_weighed:
+        totals[WEIGHT] = totals[COUNTED] = len(cost)
+
+
+@kernel
+def _backward(
+    y: Matrix, label: Ints, weights: Floats, smoothing: float, ignored: int, pixels: int, weight: Doubles, dx: Matrix
+) -> None:
+    share = single(1 / (weight[0] * pixels)) if weight[0] else single(0)
+    spread, all_spread = smoothing / single(len(weights)), single(0)
+    for other in range(len(weights) if smoothing else 0):
+        all_spread += spread * weights[other]
+    for pixel in range(len(y)):
+        true = label[pixel]
+        if true == ignored:
+            for channel in range(y.shape[1]):
+                dx[pixel, channel] = 0
+            continue
+        at_label = (single(1) - smoothing) * weights[true]
+        for channel in range(y.shape[1]):
+            target = spread * weights[channel] + (at_label if channel == true else single(0))
+            dx[pixel, channel] = (y[pixel, channel] * (at_label + all_spread) - target) * share
+
+
+def _arguments(targets: Targets, classes: int) -> tuple[Floats, float, int]:
+    weights = constant(1 if targets.class_weights is None else targets.class_weights, classes)
+    return weights, targets.smoothing, -1 if targets.ignored is None else targets.ignored
+
+
+def _is_weighed(targets: Targets) -> bool:
+    return targets.class_weights is not None or targets.ignored is not None
+
+
+def score(
+    ops: Recorder, x: Floats, y: Floats, largest: Floats, sums: Floats, targets: Targets, cost: Floats, totals: Doubles
+) -> None:
+    """Each sample's cost, as the mean over its pixels, and the batch's totals. The labels must be in range."""
+    label, pixels, hits = targets.label, targets.label.size // len(x), buffer(len(x), dtype=np.int32)
+    settings = weights, _, ignored = _arguments(targets, x.shape[-1])
+    if _is_weighed(targets):
+        ops.prepare([[_weigh_labels(label, weights, ignored, pixels, totals)]])
+    ops.for_each_group(
+        lambda g: [
+            _costs(by_pixel(x[s := g.samples]), largest[s], sums[s], label[s], *settings, cost[s]),
+            _count_hits(by_pixel(y[s]), label[s], ignored, hits[s]),
+        ]
+    )
+    ops.defer([[add_scores(cost, hits, pixels, _is_weighed(targets), totals)]])
+
+
+def backward(ops: Recorder, y: Floats, targets: Targets, totals: Doubles, dx: Floats) -> None:
+    """The gradient of the batch's mean cost with respect to the softmax's input."""
+    weight = totals[WEIGHT:] if _is_weighed(targets) else np.array([len(y)], np.float64)
+    settings = *_arguments(targets, y.shape[-1]), targets.label.size // len(y), weight
+    ops.for_each_group(
+        lambda g: [_backward(by_pixel(y[g.samples]), targets.label[g.samples], *settings, by_pixel(dx[g.samples]))]
+    )
+
+
+# JOINED Costs that have a target for each output: squared error and sigmoid cross-entropy. Each is a mean over a
+# JOINED sample.
+
+
+@kernel
+def _squared_errors(x: Floats, target: Floats, errors: Floats, cost: Floats) -> None:
+    size = len(x) // len(cost)
+    for i in range(len(x)):
+        errors[i] = x[i] - target[i]
+    for sample in range(len(cost)):
+        cost[sample] = dot(errors[sample * size :], errors[sample * size :], size) / single(size)
+
+
+@kernel
+def _sigmoid_costs(x: Floats, target: Floats, terms: Floats, ones: Floats, cost: Floats, hits: Ints) -> None:
+    size = len(ones)
+    for i in range(len(x)):
+        terms[i] = (x[i] if x[i] > 0 else single(0)) - x[i] * target[i] + log(single(1) + exp(-abs(x[i])))
+    for sample in range(len(cost)):
+        outputs, wanted, right = x[sample * size :], target[sample * size :], 0
+        for i in range(size):
+            right += (outputs[i] > 0) == (wanted[i] > 0.5)
+        cost[sample], hits[sample] = dot(terms[sample * size :], ones, size) / single(size), right
+
+
+@kernel
+def _scaled_difference(a: Floats, b: Floats, factor: float, result: Floats) -> None:
+    for i in range(len(a)):
+        result[i] = (a[i] - b[i]) * factor
+
+
+def squared_error(ops: Recorder, x: Floats, target: Floats, cost: Floats, totals: Doubles) -> None:
+    errors = ops.transient(ops.group_size, x[0].size)
+    ops.for_each_group(lambda g: [_squared_errors(x[g.samples], target[g.samples], errors, cost[g.samples])])
+    ops.defer([[add_scores(cost, buffer(len(x), dtype=np.int32), 1, False, totals)]])
+
+
+def sigmoid_cross_entropy(ops: Recorder, x: Floats, target: Floats, cost: Floats, totals: Doubles) -> None:
+    terms, ones, hits = ops.transient(ops.group_size, x[0].size), constant(1, x[0].size), buffer(len(x), dtype=np.int32)
+    ops.for_each_group(
+        lambda g: [_sigmoid_costs(x[g.samples], target[g.samples], terms, ones, cost[g.samples], hits[g.samples])]
+    )
+    ops.defer([[add_scores(cost, hits, len(ones), False, totals)]])
+
+
+def scaled_difference(ops: Recorder, a: Floats, b: Floats, factor: float, result: Floats) -> None:
+    """result = (a - b) * factor, which is the gradient of either cost."""
+    ops.for_each_group(lambda g: [_scaled_difference(a[g.samples], b[g.samples], factor, result[g.samples])])

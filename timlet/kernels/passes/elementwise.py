@@ -1,0 +1,167 @@
+"""Passes that treat each value by itself. The compiler vectorises these plain loops."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from llvmlite import ir
+
+from timlet.kernels import numerics
+from timlet.kernels.matmul.tile import finished
+from timlet.kernels.passes.moves import copy_values
+from timlet.kernels.runtime.buffers import blocks, buffer
+from timlet.kernels.runtime.language import Call, Floats, Matrix, Words, kernel, primitive, single
+from timlet.kernels.runtime.program import Program
+from timlet.kernels.runtime.scalars import draw, fma, mixed
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.runtime.vectors import add as added
+from timlet.kernels.runtime.vectors import add_wide, fused, load, narrow, splat, store, widen
+from timlet.kernels.schedule.recorder import Recorder
+from timlet.support.randomness import Draws
+
+
+@kernel
+def add_values(a: Floats, b: Floats, total: Floats, ceiling: float) -> None:
+    for i in range(0, len(total), LANES):
+        store(total, i, finished(added(load(a, i), load(b, i)), ceiling), len(total) - i)
+
+
+@primitive
+def _value_at(builder: ir.IRBuilder, array: Floats, index: int) -> float:
+    """The index may lie outside the array, on either side."""
+    return builder.load(builder.gep(array, [index]))
+
+
+@kernel
+def _fetch(x: Floats, shift: Words) -> None:
+    distance = shift[0]
+    for i in range(len(x) if distance else 0):
+        x[i] = _value_at(x, distance + i)
+
+
+@kernel
+def _standardize(x: Floats, shift: Words, mean: Floats, std: Floats, y: Floats) -> None:
+    for start in range(0, len(x), len(mean)):
+        first, target = shift[0] + start, y[start:]
+        for i in range(min(len(mean), len(target))):
+            target[i] = (_value_at(x, first + i) - mean[i]) / std[i]
+
+
+@kernel
+def _unstandardize(x: Floats, mean: Floats, std: Floats, y: Floats) -> None:
+    for start in range(0, len(x), len(mean)):
+        source, target = x[start:], y[start:]
+        for i in range(min(len(mean), len(source))):
+            target[i] = fma(source[i], std[i], mean[i])
+
+
+@kernel
+def _drop(x: Floats, y: Floats, size: int, key: int, clock: Words, first: int, threshold: int, scale: float) -> None:
+    step_key = mixed(np.uint64(key), clock[0])
+    for sample in range(len(x) // size):
+        source, target, sample_key = x[sample * size :], y[sample * size :], mixed(step_key, clock[1] + first + sample)
+        for i in range(size):
+            target[i] = source[i] * (single(0) if draw(sample_key, i) < np.uint32(threshold) else scale)
+
+
+def add(ops: Recorder, xs: list[Floats], y: Floats, ceiling: float = 0.0) -> None:
+    """y = xs[0] + xs[1] + ..., in that order. `ceiling` is an `Epilogue`'s."""
+    steps = [(y if n else xs[0], x, ceiling if n == len(xs) - 2 else 0.0) for n, x in enumerate(xs[1:])]
+    ops.for_each_group(lambda g: [add_values(a[g.samples], b[g.samples], y[g.samples], top) for a, b, top in steps])
+
+
+def fetch(ops: Recorder, x: Floats, shift: Words) -> None:
+    """Copy into `x` the batch that lies `shift` values away from it when the pass runs."""
+    ops.for_each_group(lambda g: [_fetch(x[g.samples], shift)])
+
+
+def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, shift: Words | None = None) -> None:
+    """y = (x - mean) / std. `mean` and `std` cover some whole pixels, and repeat.
+
+    When the pass runs, `shift` says how many values away from `x` the batch really lies.
+    """
+    distance = buffer(1, dtype=np.int64) if shift is None else shift
+    ops.for_each_group(lambda g: [_standardize(x[g.samples], distance, mean, std, y[g.samples])])
+
+
+def unstandardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats) -> None:
+    ops.for_each_group(lambda g: [_unstandardize(x[g.samples], mean, std, y[g.samples])])
+
+
+def drop(ops: Recorder, x: Floats, y: Floats, rate: float, draws: Draws) -> None:
+    """Zero a share `rate` of the values, and scale up the rest. The same step and sample give the same mask."""
+    settings = min(round(rate * 2**32), 2**32 - 1), 1 / (1 - rate)
+    ops.for_each_group(
+        lambda g: [_drop(x[g.samples], y[g.samples], x[0].size, draws.key, draws.clock, g.samples.start, *settings)]
+    )
+
+
+# JOINED The product of two feature maps, or of a feature map and one factor for each of its channels.
+
+
+@kernel
+def _multiply(x: Floats, gate: Matrix, y: Floats) -> None:
+    """Each sample's gate repeats along its values."""
+    width, size = gate.shape[1], len(x) // len(gate)
+    for sample in range(len(gate)):
+        factors = gate[sample]
+        for start in range(sample * size, (sample + 1) * size, width):
+            source, target = x[start:], y[start:]
+            for i in range(width):
+                target[i] = source[i] * factors[i]
+
+
+@kernel
+def _gate_gradient(x: Floats, dy: Floats, dgate: Matrix) -> None:
+    width, size = dgate.shape[1], len(x) // len(dgate)
+    block_size = width * numerics.SUM_BLOCK
+    for sample in range(len(dgate)):
+        end = (sample + 1) * size
+        for i in range(0, width, LANES):
+            total = widen(splat(0))
+            for first in range(sample * size, end, block_size):
+                block = splat(0)
+                for start in range(first, min(first + block_size, end), width):
+                    block = fused(load(x, start + i), load(dy, start + i), block)
+                total = add_wide(total, block)
+            store(dgate[sample], i, narrow(total), width - i)
+
+
+def multiply(ops: Recorder, x: Floats, gate: Floats, y: Floats) -> None:
+    ops.for_each_group(lambda g: [_multiply(x[g.samples], gate[g.samples].reshape(g.size, -1), y[g.samples])])
+
+
+def grad_gate(ops: Recorder, x: Floats, dy: Floats, dgate: Floats) -> None:
+    ops.for_each_group(lambda g: [_gate_gradient(x[g.samples], dy[g.samples], dgate[g.samples].reshape(g.size, -1))])
+
+
+# JOINED Flat passes that combine the results of a batch's shards.
+
+
+_VALUES_IN_TASK = 32768
+
+
+@kernel
+def _scale(source: Floats, factor: Floats, target: Floats) -> None:
+    for i in range(len(source)):
+        target[i] = source[i] * factor[0]
+
+
+def scaling(sources: Sequence[Floats], factors: Floats, targets: Sequence[Floats]) -> Callable[[], None]:
+    """A function that sets each target to its source times what `factors` then holds for it."""
+    tasks = [
+        [_scale(source[block], factors[index:], target[block])]
+        for index, (source, target) in enumerate(zip(sources, targets, strict=True))
+        for block in blocks(len(source), _VALUES_IN_TASK)
+    ]
+    return Program([tasks], [], max(1, len(tasks) - 1))
+
+
+def adding(pairs: Sequence[tuple[Floats, Floats]], copying: tuple[Floats, Floats] | None = None) -> Callable[[], None]:
+    """A function that adds the second of each pair to the first, in turn, and then copies a source to a target."""
+
+    def calls(block: slice) -> list[Call]:
+        sums = [add_values(total[block], more[block], total[block], 0) for total, more in pairs]
+        return [*sums, copy_values(copying[0][block], copying[1][block])] if copying else sums
+
+    tasks = [calls(block) for block in blocks(len((copying or pairs[0])[0]), _VALUES_IN_TASK)]
+    return Program([tasks], [], max(1, len(tasks)))

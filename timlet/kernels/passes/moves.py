@@ -1,0 +1,218 @@
+"""Passes that only move values: copy, gather and join."""
+
+from math import prod
+
+import numpy as np
+
+from timlet.kernels.operands import Pads
+from timlet.kernels.runtime.buffers import buffer, cut, offsets
+from timlet.kernels.runtime.language import Call, Floats, Images, Ints, inline, kernel
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.runtime.vectors import add, load, splat, store
+from timlet.kernels.schedule.recorder import Group, Recorder
+
+_SHORTEST_VECTOR_RUN = 3  # a masked store costs about as much as that many plain ones
+
+
+@inline
+def fill_run(target: Floats, start: int, count: int, value: float) -> None:
+    for i in range(0, count, LANES):
+        store(target, start + i, splat(value), count - i)
+
+
+@inline
+def copy_run(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(target, target_start + i, load(source, source_start + i), count - i)
+
+
+@kernel
+def clear(target: Floats) -> None:
+    fill_run(target, 0, len(target), 0)
+
+
+@kernel
+def copy_values(source: Floats, target: Floats) -> None:
+    copy_run(source, 0, target, 0, len(target))
+
+
+@kernel
+def copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
+    for row in range(rows):
+        copy_run(source, row * source_stride, target, row * target_stride, run)
+
+
+@kernel
+def _gather(x: Floats, y: Floats, starts: Ints, run: int, samples: int) -> None:
+    for sample in range(samples):
+        source, target = x[sample * (len(x) // samples) :], y[sample * len(starts) * run :]
+        for index, start in enumerate(starts):
+            if run >= _SHORTEST_VECTOR_RUN:
+                copy_run(source, start, target, index * run, run)
+            else:
+                for i in range(run):
+                    target[index * run + i] = source[start + i]
+
+
+@kernel
+def _scatter_adding(dy: Floats, dx: Floats, starts: Ints, run: int, samples: int) -> None:
+    for sample in range(samples):
+        source, target = dy[sample * len(starts) * run :], dx[sample * (len(dx) // samples) :]
+        for index, start in enumerate(starts):
+            if run >= _SHORTEST_VECTOR_RUN:
+                for i in range(0, run, LANES):
+                    store(target, start + i, add(load(target, start + i), load(source, index * run + i)), run - i)
+            else:
+                for i in range(run):
+                    target[start + i] += source[index * run + i]
+
+
+def copy(ops: Recorder, x: Floats, y: Floats) -> None:
+    ops.for_each_group(lambda g: [copy_values(x[g.samples], y[g.samples])])
+
+
+def gather(ops: Recorder, x: Floats, y: Floats, starts: Ints) -> None:
+    """Each sample of y is runs of equal length, which begin at `starts` in that sample of x."""
+    run = y[0].size // starts.size
+    ops.for_each_group(lambda g: [_gather(x[g.samples], y[g.samples], starts, run, g.size)])
+
+
+def gather_backward(ops: Recorder, dy: Floats, dx: Floats, starts: Ints) -> None:
+    run = dy[0].size // starts.size
+    ops.for_each_group(
+        lambda g: [clear(dx[g.samples]), _scatter_adding(dy[g.samples], dx[g.samples], starts, run, g.size)]
+    )
+
+
+def join(ops: Recorder, xs: list[Floats], y: Floats, axis: int) -> None:
+    """y = concatenate(xs, axis). Axis 0 is the samples'."""
+    _move_pieces(ops, xs, y, axis, joining=True)
+
+
+def join_backward(ops: Recorder, dy: Floats, dxs: list[Floats], axis: int) -> None:
+    _move_pieces(ops, dxs, dy, axis, joining=False)
+
+
+def _move_pieces(ops: Recorder, pieces: list[Floats], whole: Floats, axis: int, joining: bool) -> None:
+    rows, stride = prod(whole.shape[1:axis]), prod(whole.shape[axis:])
+
+    def move(piece: Floats, start: int, run: int) -> None:
+        def ends(samples: slice) -> tuple[Floats, int, Floats, int]:
+            inside, apart = (whole[samples].ravel()[start:], stride), (piece[samples], run)
+            return (*apart, *inside) if joining else (*inside, *apart)
+
+        ops.for_each_group(lambda g: [copy_columns(*ends(g.samples), g.size * rows, run)])
+
+    start = 0
+    for piece in pieces:
+        move(piece, start, prod(piece.shape[axis:]))
+        start += prod(piece.shape[axis:])
+
+
+# JOINED Put a border around images, and take it off their gradients.
+
+
+@kernel
+def _pad(images: Floats, padded: Floats, line_starts: Ints, line: int, value: float) -> None:
+    """Put each line of the images at its place in `padded`, and `value` everywhere else."""
+    written = 0
+    for index, start in enumerate(line_starts):
+        fill_run(padded, written, start - written, value)
+        copy_run(images, index * line, padded, start, line)
+        written = start + line
+    fill_run(padded, written, len(padded) - written, value)
+
+
+@kernel
+def _crop(padded: Floats, images: Floats, line_starts: Ints) -> None:
+    line = len(images) // len(line_starts)
+    for index, start in enumerate(line_starts):
+        copy_run(padded, start, images, index * line, line)
+
+
+class Padded:
+    """`x` with its border, group by group.
+
+    That is in a thread's scratch memory, where it is still hot, unless a batch to put it `into` is given.
+    With no pads it is `x` itself, and costs nothing.
+    """
+
+    def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float = 0.0, into: Images | None = None) -> None:
+        self._x, self._value, self._into = x, value, into
+        self._is_needed = any(pads) or into is not None
+        self._height, self._line_starts = x.shape[1], _line_starts(x, pads, ops.group_size)
+        self._scratch = ops.transient(ops.group_size, *padded_shape(x, pads)) if any(pads) and into is None else None
+
+    def images(self, group: Group) -> Images:
+        if self._scratch is not None:
+            return self._scratch[: group.size]
+        return (self._x if self._into is None else self._into)[group.samples]
+
+    def pad(self, group: Group) -> list[Call]:
+        if not self._is_needed:
+            return []
+        return [_pad(self._x[group.samples], self.images(group), self._lines(group), self._x[0, 0].size, self._value)]
+
+    def crop(self, group: Group) -> list[Call]:
+        return [_crop(self.images(group), self._x[group.samples], self._lines(group))] if self._is_needed else []
+
+    def _lines(self, group: Group) -> Ints:
+        return self._line_starts[: group.size * self._height]
+
+
+class PaddedInPieces:
+    """`x` with its border, for spread tasks. Each pads only the lines that it reads, in its thread's memory."""
+
+    def __init__(self, ops: Recorder, x: Images, pads: Pads, value: float = 0.0) -> None:
+        self._source, self._value, shape = x.reshape(-1, x[0, 0].size), value, padded_shape(x, pads)
+        self._is_needed = any(pads)
+        self.images = ops.transient(len(x), *shape) if any(pads) else x
+        self._line_starts = _line_starts(x, pads, len(x))
+        self._line = prod(shape[1:])
+
+    def bands(self, count: int) -> list[slice]:
+        """The flat padded images in about that many pieces of whole lines."""
+        lines = self.images.size // self._line
+        return [slice(band.start * self._line, band.stop * self._line) for band in cut(lines, min(count, lines))]
+
+    def pad(self, span: slice) -> list[Call]:
+        """The calls that fill the lines which a span of the flat padded images touches."""
+        lines, piece, starts = self._around(span)
+        return [_pad(lines, piece, starts, lines.shape[1], self._value)] if self._is_needed else []
+
+    def crop(self, span: slice) -> list[Call]:
+        lines, piece, starts = self._around(span)
+        return [_crop(piece, lines, starts)] if self._is_needed and len(lines) else []
+
+    def _around(self, span: slice) -> tuple[Floats, Floats, Ints]:
+        start, end = span.start - span.start % self._line, span.stop + -span.stop % self._line
+        lines = slice(*np.searchsorted(self._line_starts, [start, end]))
+        return self._source[lines], self.images.ravel()[start:end], self._line_starts[lines] - np.int32(start)
+
+
+def _line_starts(x: Images, pads: Pads, samples: int) -> Ints:
+    shape = padded_shape(x, pads)
+    line = prod(shape[1:])
+    return offsets((samples, prod(shape)), (x.shape[1], line)) + np.int32(pads[0] * line + pads[2] * x.shape[-1])
+
+
+def padded_shape(x: Images, pads: Pads) -> tuple[int, int, int]:
+    (_, height, width, channels), (top, bottom, left, right) = x.shape, pads
+    return top + height + bottom, left + width + right, channels
+
+
+def padded_batch(ops: Recorder, x: Images, pads: Pads, value: float) -> Images:
+    """All of `x` with its border, for work that doesn't go by groups."""
+    if not any(pads):
+        return x
+    padded = ops.temporary(buffer(len(x), *padded_shape(x, pads)))
+    pad(ops, x, padded, pads, value)
+    return padded
+
+
+def pad(ops: Recorder, x: Images, y: Images, pads: Pads, value: float = 0.0) -> None:
+    ops.for_each_group(Padded(ops, x, pads, value, into=y).pad)
+
+
+def crop(ops: Recorder, dy: Images, dx: Images, pads: Pads) -> None:
+    ops.for_each_group(Padded(ops, dx, pads, into=dy).crop)

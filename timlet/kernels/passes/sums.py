@@ -1,0 +1,217 @@
+"""Sums whose order is fixed by the data's shape."""
+
+from collections.abc import Iterator
+from math import gcd
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from timlet.kernels import numerics
+from timlet.kernels.matmul.tile import finished, normalised
+from timlet.kernels.passes.moves import fill_run
+from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div, uncrowded
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel
+from timlet.kernels.runtime.program import Program
+from timlet.kernels.runtime.target import LANES
+from timlet.kernels.runtime.vectors import add, add_wide, fused, load, narrow, splat, store, subtract, widen
+from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.support.arrays import chunks, rows_at_once
+
+_VALUES_IN_TASK = 8192
+
+
+@kernel
+def sum_rows(matrix: Floats, rows: int, stride: int, totals: Floats, continuing: bool) -> None:
+    """totals[n] = matrix[n] + matrix[stride + n] + ..., added in blocks, to zero or to what it holds."""
+    width = len(totals)
+    for n in range(0, width, LANES):
+        total = widen(load(totals, n) if continuing else splat(0))
+        for first in range(0, rows, numerics.SUM_BLOCK):
+            block = splat(0)
+            for row in range(first, min(first + numerics.SUM_BLOCK, rows)):
+                block = add(block, load(matrix, row * stride + n))
+            total = add_wide(total, block)
+        store(totals, n, narrow(total), width - n)
+
+
+class PartialSums:
+    """One partial result for each part of the batch. They are added into `total` in the parts' order."""
+
+    def __init__(self, ops: Recorder, total: Floats) -> None:
+        self._size = total.size
+        stride = uncrowded(self._size)
+        self._parts = buffer(ops.parts, stride)
+        flat_parts, flat_total = self._parts.ravel(), total.ravel()
+        ops.defer(
+            [
+                [sum_rows(flat_parts[block.start :], ops.parts, stride, flat_total[block], False)]
+                for block in blocks(self._size, _VALUES_IN_TASK)
+            ]
+        )
+
+    def of(self, group: Group) -> Floats:
+        return self._parts[group.part, : self._size]
+
+
+@kernel
+def _add_moments(rows: Matrix, origin: Floats, sums: Doubles, squares: Doubles) -> None:
+    for row in range(len(rows)):
+        for column in range(len(origin)):
+            distance = np.float64(rows[row, column]) - np.float64(origin[column])
+            sums[column] += distance
+            squares[column] += distance * distance
+
+
+def moments_about(origin: Floats, samples: NDArray[Any]) -> tuple[Doubles, Doubles]:
+    """At each position of a sample, the sums of its distances from `origin` and of their squares, in sample order."""
+    sums, squares = np.zeros((2, origin.size))
+    rows = buffer(rows_at_once(samples), origin.size)
+    add_rows = Program([[[_add_moments(rows, origin, sums, squares)]]], private=[], max_threads=1)
+    for _, chunk in chunks(samples):
+        rows[: len(chunk)], rows[len(chunk) :] = chunk.reshape(len(chunk), -1), origin
+        add_rows()
+    return sums, squares
+
+
+# JOINED Passes that have a constant, or make a sum, for each channel.  A feature map is read as rows of several
+# JOINED pixels, so that whole vectors are used however few the channels are. The shape alone fixes the width of a
+# JOINED row, and with it the order of the sums.
+
+
+def row_width(x: Floats) -> int:
+    channels = x.shape[-1]
+    unit = channels * 16 // gcd(channels, 16)
+    return min(x[0].size, ceil_div(numerics.LEAST_ROW_WIDTH, unit) * unit)
+
+
+def as_rows(x: Floats, *constants: ArrayLike) -> Matrix:
+    """Each constant, which is one value or one for each channel, as a row for the feature map `x`."""
+    rows = buffer(len(constants), row_width(x))
+    for row, values in zip(rows, constants, strict=True):
+        row.reshape(-1, x.shape[-1])[...] = values
+    return rows
+
+
+@inline
+def repeat_along(row: Floats, channels: int) -> None:
+    """Fill a row from its first pixel."""
+    for i in range(channels, len(row)):
+        row[i] = row[i - channels]
+
+
+@kernel
+def _shift_and_scale(x: Floats, rows: Matrix, y: Floats, ceiling: float) -> None:
+    centre, scale, offset = rows[0], rows[1], rows[2]
+    for start in range(0, len(x), len(scale)):
+        count = min(len(scale), len(x) - start)
+        for i in range(0, count, LANES):
+            value = normalised(load(x, start + i), load(centre, i), load(scale, i), load(offset, i))
+            store(y, start + i, finished(value, ceiling), count - i)
+
+
+def shift_and_scale(ops: Recorder, x: Floats, rows: Matrix, y: Floats, ceiling: float = 0.0) -> None:
+    """y = (x - rows[0]) * rows[1] + rows[2]. `ceiling` is an `Epilogue`'s."""
+
+    def record(target: Floats) -> None:
+        ops.for_each_group(lambda g: [_shift_and_scale(x[g.samples], rows, target[g.samples], ceiling)])
+
+    record(y)
+    ops.can_remake(y, record)
+
+
+def rescale(ops: Recorder, x: Floats, scale: ArrayLike, offset: ArrayLike, y: Floats) -> None:
+    shift_and_scale(ops, x, as_rows(x, 0, scale, offset), y)
+
+
+@kernel
+def _open_sums(origin: Floats, rows: Matrix, part: Doubles) -> None:
+    """`rows` gets the origin and two rows of float32 sums, and `part` the same for each channel, in float64."""
+    channels = len(part) // 3
+    for channel in range(channels):
+        rows[0, channel] = part[channel] = origin[channel]
+    repeat_along(rows[0], channels)
+    fill_run(rows[1], 0, 2 * rows.shape[1], 0)
+    for i in range(channels, len(part)):
+        part[i] = 0
+
+
+@inline
+def _flush_sums(rows: Matrix, part: Doubles) -> None:
+    channels = len(part) // 3
+    for kind in range(1, 3):
+        totals = part[kind * channels :]
+        for start in range(0, rows.shape[1], channels):
+            pixel = rows[kind, start:]
+            for channel in range(channels):
+                totals[channel] += pixel[channel]
+    fill_run(rows[1], 0, 2 * rows.shape[1], 0)
+
+
+@kernel
+def _add_to_sums(
+    x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows_before: int, rows: Matrix, part: Doubles
+) -> None:
+    origin, sums, products = rows[0], rows[1], rows[2]
+    in_block = rows_before % numerics.SUM_BLOCK
+    for sample in range(0, len(x), sample_size):
+        for start in range(sample, sample + sample_size, len(origin)):
+            count = min(len(origin), sample + sample_size - start)
+            for i in range(0, count, LANES):
+                distance = subtract(load(x, start + i), load(origin, i))
+                weight = load(weights, start + i) if is_weighted else distance
+                store(sums, i, add(load(sums, i), weight), count - i)
+                store(products, i, fused(weight, distance, load(products, i)), count - i)
+            in_block += 1
+            if in_block == numerics.SUM_BLOCK:
+                _flush_sums(rows, part)
+                in_block = 0
+
+
+@kernel
+def _close_sums(rows: Matrix, part: Doubles) -> None:
+    _flush_sums(rows, part)
+
+
+def _sums(ops: Recorder, x: Floats, weights: Floats | None, origin: Floats | None) -> Doubles:
+    rows, parts = ops.scratch(3, row_width(x)), buffer(ops.parts, 3, x.shape[-1], dtype=np.float64)
+    rows_in_sample = ceil_div(x[0].size, row_width(x))
+
+    def calls(g: Group) -> Iterator[Call]:
+        values, part = x[g.samples], parts[g.part]
+        factors = values if weights is None else weights[g.samples]
+        rows_before = g.samples.start % ops.part_size * rows_in_sample
+        if g.opens_part:
+            yield _open_sums(values if origin is None else origin, rows, part)
+        yield _add_to_sums(values, factors, weights is not None, x[0].size, rows_before, rows, part)
+        if g.closes_part:
+            yield _close_sums(rows, part)
+
+    ops.for_each_group(calls)
+    return parts
+
+
+def moments_by_part(ops: Recorder, x: Floats) -> Doubles:
+    """For each part of the batch: its first pixel, and the sums of the distances from that and of their squares.
+
+    Distances from a real value keep the variance exact where a large mean would cancel it.
+    """
+    return _sums(ops, x, None, None)
+
+
+def gradient_sums(ops: Recorder, x: Floats, centre: Floats, dy: Floats, plain: Floats, weighted: Floats) -> Call:
+    """Record the parts' sums of dy and of dy * (x - centre). Gives the call that adds those into the two arrays."""
+    return _add_parts(_sums(ops, x, dy, centre), buffer(2, len(plain), dtype=np.float64), plain, weighted)
+
+
+@kernel
+def _add_parts(parts: Doubles, totals: Doubles, plain: Floats, weighted: Floats) -> None:
+    channels = len(plain)
+    for i in range(len(totals)):
+        totals[i] = 0
+    for start in range(channels, len(parts), 3 * channels):
+        part = parts[start:]
+        for i in range(len(totals)):
+            totals[i] += part[i]
+    for channel in range(channels):
+        plain[channel], weighted[channel] = totals[channel], totals[channels + channel]

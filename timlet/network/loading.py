@@ -1,0 +1,52 @@
+"""The network that a path means."""
+
+from pathlib import Path
+
+from timlet import io
+from timlet.errors import at
+from timlet.io.levels import file_name
+from timlet.io.sources import is_recipe
+from timlet.network.graph import connect
+from timlet.network.manifest import check_fit, parse
+from timlet.network.network import Network
+from timlet.network.summary import Summary, summarise
+from timlet.support.messages import say
+from timlet.support.paths import PathLike
+
+
+def load(source: io.Source) -> Network:
+    """The network of a run or a checkpoint. From a recipe or a level-1 checkpoint, it is untrained."""
+    if isinstance(source, io.Snapshot) or not is_recipe(path := Path(source).expanduser()):
+        return Network.from_snapshot(io.read(source, level=2))
+    manifest = io.read_recipe(path)
+    if path.name == file_name(1) and path.with_name(file_name(2)).exists():
+        say(f"{source} is read as a recipe, so the network is untrained. For its weights, load the folder.")
+    with at(source):
+        return Network.from_manifest(manifest)
+
+
+def load_trained(source: io.Source | Network, purpose: str) -> Network:
+    """As `load`, but a bare level 1 is refused, since `purpose` needs weights."""
+    if isinstance(source, Network):
+        return source
+    snapshot = io.read(source, level=2)
+    snapshot.require_level(2, purpose)
+    return load(snapshot)
+
+
+def load_with_path(source: io.Source | Network, purpose: str) -> tuple[Network, Path | None]:
+    """As `load_trained`, and also the checkpoint that was read, which no output may replace."""
+    if isinstance(source, Network):
+        return source, None
+    snapshot = io.read(source, level=2)
+    return load_trained(snapshot, purpose), snapshot.path
+
+
+def summarise_recipe(path: PathLike) -> Summary:
+    """What `load(path).summary()` gives, with no array allocated."""
+    manifest = io.read_recipe(path)
+    with at(path):
+        settings, layers = parse(manifest)
+        nodes = connect(layers, settings.input_shape)
+        check_fit(settings, nodes)
+    return summarise(settings.name, settings.input_shape, nodes)

@@ -1,0 +1,112 @@
+"""Checks and conversions of the user's arrays."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from timlet.errors import TimletError
+
+_VALUES_AT_ONCE = 1 << 16
+
+
+def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise TimletError(f"{what} are not all of one shape") from error
+    if array.dtype.kind not in "buif":
+        found = "text" if array.dtype.kind in "SU" else f"of type {array.dtype}"
+        raise TimletError(f"{what} must be an array of numbers, but they are {found}")
+    return array
+
+
+def shortest(value: Any) -> float:
+    """A float32 as a person would write it: 1e-05, not 9.99999974e-06."""
+    return float(str(np.float32(value)))
+
+
+def is_frame(source: object) -> bool:
+    return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
+
+
+def rows_at_once(array: NDArray[Any]) -> int:
+    return max(1, _VALUES_AT_ONCE // max(1, prod(array.shape[1:])))
+
+
+def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Runs of rows, each with its start, small enough that a converted copy stays in the cache."""
+    rows = rows_at_once(array)
+    return ((start, array[start : start + rows]) for start in range(0, len(array), rows))
+
+
+def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
+    """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
+    digest = xxhash.xxh3_64()
+    for array in arrays:
+        for _, chunk in chunks(array):
+            digest.update(np.ascontiguousarray(chunk, "<f4").data)
+    return digest.hexdigest()
+
+
+# JOINED Samples that stay in their file, or in their own form, until some of them are asked for.
+
+
+Positions: TypeAlias = slice | NDArray[np.intp]
+Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
+
+
+class Rows:
+    """Like a read-only array: a slice or an array of positions gives a real one."""
+
+    def __init__(self, count: int, read: Callable[[Positions], NDArray[Any]]) -> None:
+        first = read(slice(0, 1))
+        self._read = read
+        self.shape, self.dtype = (count, *first.shape[1:]), first.dtype
+        self.ndim, self.size = len(self.shape), prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> NDArray[Any]:
+        if isinstance(key, slice):
+            return self._read(key)
+        if isinstance(key, tuple):
+            return self[key[0]][(slice(None),) * (isinstance(key[0], slice) or np.ndim(key[0]) > 0) + key[1:]]
+        positions = np.asarray(key)
+        if positions.ndim == 0:
+            return self._read(positions[None])[0]
+        return self._read(np.flatnonzero(positions) if positions.dtype == bool else positions)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[:], dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is a plain array, since an open file can't travel."""
+        return np.asarray, (self[:],)
+
+    def __repr__(self) -> str:
+        return f"<Rows {self.shape} of {self.dtype}>"
+
+
+def taken(samples: Samples, positions: NDArray[np.intp]) -> Rows:
+    """`samples[positions]`, without a copy."""
+    return Rows(len(positions), lambda chosen: samples[positions[chosen]])
+
+
+def mapped(samples: Samples, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Rows:
+    """`change(samples)`, made a batch at a time."""
+    return Rows(len(samples), lambda chosen: change(samples[chosen]))
+
+
+def reshaped(samples: Samples, shape: tuple[int, ...]) -> Samples:
+    """With each sample in this shape, and without a copy."""
+    if samples.shape[1:] == shape:
+        return samples
+    if isinstance(samples, np.ndarray) and samples.flags.c_contiguous:
+        return samples.reshape(len(samples), *shape)
+    return mapped(samples, lambda batch: batch.reshape(len(batch), *shape))

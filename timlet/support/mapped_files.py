@@ -1,0 +1,198 @@
+"""Copies that Linux makes for this process, and that fail where the process itself would die of SIGBUS."""
+
+import ctypes
+import errno
+import functools
+import mmap
+import os
+import weakref
+from math import prod
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.errors import TimletError, at
+from timlet.support.arrays import Positions, Rows, Samples
+
+_RUNS_IN_CALL = 1024  # IOV_MAX
+_BYTES_IN_CALL = 1 << 30  # a call moves under 2 GiB
+
+
+@functools.cache
+def is_available() -> bool:
+    """Other systems lack the call, and a sandbox may forbid it."""
+    probe = np.zeros((2, 1), np.uint8)
+    try:
+        return copy_runs(np.array([probe.ctypes.data]), probe[1:])
+    except (AttributeError, OSError):
+        return False
+
+
+def copy_runs(addresses: NDArray[np.int64], into: NDArray[Any]) -> bool:
+    """Fill each row of a contiguous array from an address. False if some of that memory has no file behind it."""
+    target, size = into.ctypes.data, into.nbytes // len(addresses)
+    if size > _BYTES_IN_CALL:
+        rows = zip(addresses, into.reshape(len(addresses), -1).view(np.uint8), strict=True)
+        pieces = ((address, row, done) for address, row in rows for done in range(0, size, _BYTES_IN_CALL))
+        return all(copy_runs(np.array([a + done]), row[done : done + _BYTES_IN_CALL]) for a, row, done in pieces)
+    most = min(_RUNS_IN_CALL, _BYTES_IN_CALL // size)
+    for first in range(0, len(addresses), most):
+        if not _copy(addresses[first : first + most], size, target + first * size):
+            return False
+    return True
+
+
+def _copy(addresses: NDArray[np.int64], size: int, target: int) -> bool:
+    """It is a write to this process, and not a read from it, since only the far side's pages are slow to reach."""
+    count = len(addresses)
+    vectors = np.empty(2 * count + 2, np.int64)  # of struct iovec: the target, and then the sources
+    vectors[0], vectors[1], vectors[2::2], vectors[3::2] = target, count * size, addresses, size
+    start = vectors.ctypes.data
+    done: int = _process_vm_writev()(os.getpid(), start + 16, count, start, 1, 0)
+    if done < 0 and (code := ctypes.get_errno()) != errno.EFAULT:
+        raise OSError(code, os.strerror(code))
+    return done == count * size
+
+
+@functools.cache
+def _process_vm_writev() -> Any:
+    call = ctypes.CDLL(None, use_errno=True).process_vm_writev
+    call.argtypes, call.restype = [ctypes.c_int, *[ctypes.c_size_t] * 5], ctypes.c_ssize_t
+    return call
+
+
+# JOINED Arrays that lie in files, read through system calls.  To touch a mapping whose file has shrunk kills the
+# JOINED process, and a file can shrink at any moment. A call only fails.
+
+
+BYTES_IN_MEMORY = 64 << 20  # a smaller array is read at once
+_GAPS_COPIED = 2048  # bytes between the values of one sample, besides three times its own
+_SHRANK = "the file was cut short, or became unreadable, while timlet was reading it"
+
+
+def array_in(file: BinaryIO, path: Path, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Samples:
+    """The values from `start` on, in C order. Many numbers stay in the file, which is kept open under any name."""
+    opened = OpenBytes(file, path)
+    if prod(shape) * dtype.itemsize <= BYTES_IN_MEMORY or dtype.kind not in "buif":
+        return opened.read(np.array([start]), np.empty((1, *shape), dtype))[0, ...]
+    if is_available():  # one call for a batch, in the place of one for each sample
+        return _rows_of(np.memmap(file, dtype, "r", start, shape), str(path))
+    row_bytes = prod(shape[1:]) * dtype.itemsize
+
+    def read(chosen: Positions) -> NDArray[Any]:
+        starts = start + _numbers(chosen, shape[0]) * row_bytes
+        return opened.read(starts, np.empty((len(starts), *shape[1:]), dtype))
+
+    return Rows(shape[0], read)
+
+
+class OpenBytes:
+    """A file that stays open for as long as this object lives."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._path, self._descriptor = path, os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self, starts: NDArray[np.int64], into: NDArray[Any]) -> NDArray[Any]:
+        """Fill each row of a contiguous array from its start in the file."""
+        rows = into.reshape(len(starts), prod(into.shape[1:])).view(np.uint8)
+        with at(self._path):
+            for row, start in zip(rows, starts.tolist(), strict=True):
+                done = 0
+                while done < len(row):
+                    if not (more := os.preadv(self._descriptor, [row[done:].data], start + done)):
+                        raise TimletError(_SHRANK)
+                    done += more
+        return into
+
+
+def unmapped(values: Any) -> Samples:
+    """An `np.memmap`, or a view of one, as samples that the system copies out of it. Anything else stays as it is.
+
+    So does a large array whose samples lie scattered, as in Fortran order, which would be copied value by value.
+    """
+    if not isinstance(values, np.ndarray) or values.base is None or not (name := _file_of(values)):
+        return values
+    if not (values.ndim and values.size and is_available()):
+        return values
+    if values.nbytes <= BYTES_IN_MEMORY or values.dtype.kind not in "buif":
+        axes = np.argsort([-abs(stride) for stride in values.strides], kind="stable")
+        return _rows_of(values.transpose(axes), name)[:].transpose(np.argsort(axes))
+    low, high = np.lib.array_utils.byte_bounds(values[:1])
+    return _rows_of(values, name) if high - low <= 4 * values[:1].nbytes + _GAPS_COPIED else values
+
+
+def _rows_of(mapped: NDArray[Any], name: str) -> Rows:
+    """Each sample is copied from its lowest address to its highest."""
+    array = np.asarray(mapped)
+    low, high = np.lib.array_utils.byte_bounds(array[:1])
+    is_dense = array[:1].flags.c_contiguous
+
+    def read(chosen: Positions) -> NDArray[Any]:
+        addresses = low + _numbers(chosen, len(array)) * array.strides[0]
+        shape = len(addresses), *array.shape[1:]
+        if not len(addresses):
+            return np.empty(shape, array.dtype)
+        copy = np.empty(shape, array.dtype) if is_dense else np.empty((len(addresses), high - low), np.uint8)
+        is_one_run = isinstance(chosen, slice) and chosen.step in (None, 1) and array.strides[0] == high - low
+        if not copy_runs(addresses[:1] if is_one_run else addresses, copy):
+            raise TimletError(f"{name}: {_SHRANK}")
+        if is_dense:
+            return copy
+        return np.ndarray(shape, array.dtype, copy, array.ctypes.data - low, (high - low, *array.strides[1:]))
+
+    return Rows(len(array), read)
+
+
+def _numbers(chosen: Positions, count: int) -> NDArray[np.int64]:
+    if isinstance(chosen, slice):
+        return np.arange(*chosen.indices(count), dtype=np.int64)
+    numbers = chosen.astype(np.int64, casting="same_kind", copy=False) if chosen.size else np.empty(0, np.int64)
+    if not numbers.size or numbers.view(np.uint64).max() < count:
+        return numbers
+    if not -count <= numbers.min() <= numbers.max() < count:
+        raise IndexError(f"there are only {count} samples")
+    return numbers % count
+
+
+def _file_of(array: NDArray[Any]) -> str | None:
+    """What to call the file behind an array, if there is one."""
+    owner: Any = array
+    name = None
+    while isinstance(owner, np.ndarray | memoryview):
+        name = getattr(owner, "filename", None) or name
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return str(name or "the mapped array") if isinstance(owner, mmap.mmap) else None
+
+
+# JOINED The header of NumPy's .npy files.
+
+
+class NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype[Any]
+    start: int
+
+    @classmethod
+    def of(cls, file: BinaryIO) -> Self:
+        """Checked against the file's size. One that makes no sense raises as it does in NumPy."""
+        npy = np.lib.format
+        # Version 3 differs from 2 only in the spelling of fields' names, and an array of numbers has none.
+        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        header = cls(*read(file), file.tell())
+        if header.dtype.hasobject:
+            raise TimletError("it holds Python objects, which timlet never unpickles; save plain arrays")
+        if min(header.shape, default=0) < 0 or not header.dtype.itemsize:
+            raise ValueError("its shape or its type is impossible")
+        if header.start + prod(header.shape) * header.dtype.itemsize > os.fstat(file.fileno()).st_size:
+            raise TimletError("it is cut short: its header promises more values than follow")
+        return header
+
+    def values(self, file: BinaryIO, path: Path) -> Samples:
+        """As `array_in`. In Fortran order no sample lies in one piece, so those are all read at once."""
+        if self.is_fortran and self.shape:
+            return array_in(file, path, self.start, self.shape[::-1], self.dtype)[:].T
+        return array_in(file, path, self.start, self.shape, self.dtype)

@@ -1,0 +1,142 @@
+"""Where the time of a step goes, layer by layer."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from timlet import io
+from timlet.errors import at
+from timlet.io.sources import is_recipe
+from timlet.network import Network
+from timlet.network.graph import INPUT, TRAINER
+from timlet.network.loading import load
+from timlet.settings import Positive, checked, spelled
+from timlet.support import randomness
+from timlet.support.threads import thread_count
+from timlet.trainer.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from timlet.kernels.schedule.timing import Timer
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    """A time is the sum over the threads, divided by their number. It is None for a pass that doesn't run.
+
+    GFLOP/s count the plain sum's operations, so a convolution on Winograd's tiles can pass the processor's peak.
+    """
+
+    name: str
+    type: str
+    forward_ms: float | None
+    forward_gflops: float | None
+    backward_ms: float | None
+    backward_gflops: float | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """`total_ms` is measured without the timers. `idle_ms` is what is left of it: Python, and threads that wait."""
+
+    batch_size: int
+    threads: int
+    layers: list[LayerTime]
+    update_ms: float | None
+    idle_ms: float
+    total_ms: float
+
+
+def profile(
+    source: io.Source | Network, batch_size: int | None = None, *, inference: bool = False, seconds: float = 1.0
+) -> Profile:
+    """Time training steps, or else inference, on random samples. The source is a recipe, a checkpoint or a network.
+
+    The batch size and the optimizer are the source's own. A network that can't train is timed in inference.
+    """
+    from timlet.kernels.schedule.timing import Timer  # loads LLVM
+
+    network = source if isinstance(source, Network) else load(source)
+    settings, seconds = _training_settings(source), checked("seconds", seconds, Positive)
+    settings = settings if batch_size is None else replace(settings, batch_size=batch_size)
+    inference |= not hasattr(network.nodes[-1].layer, "labels") or not all(n.layer.trainable for n in network.nodes)
+    timer = Timer()
+    plain, timed = ((_inference if inference else _training)(network, settings, own) for own in (None, timer))
+    totals: list[float] = []
+    samples = []
+    end = time.perf_counter() + seconds
+    while len(totals) < 3 or time.perf_counter() < end:
+        totals.append(_time_of(plain))
+        timed()
+        timer.take_seconds()
+        timed()
+        samples.append(timer.take_seconds())
+    ms = {label: statistics.median(s[label] for s in samples) * 1e3 / thread_count() for label in samples[0]}
+    total = statistics.median(totals) * 1e3
+    layers = _layer_times(network, settings, ms)
+    idle = max(0, total - sum(ms.values()))
+    return Profile(settings.batch_size, thread_count(), layers, ms.get((TRAINER, "update")), idle, total)
+
+
+def _time_of(run: Callable[[], None]) -> float:
+    run()  # the other copy's arrays are in the cache now
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def _training_settings(source: io.Source | Network) -> TrainingSettings:
+    if isinstance(source, Network):
+        return TrainingSettings()
+    is_text = not isinstance(source, io.Snapshot) and is_recipe(source)
+    table = (io.read_recipe(source) if is_text else io.read(source, level=1).manifest).get("training", {})  # type: ignore[arg-type]
+    with at("[training]"):
+        keys = filter(None, (spelled(key, table) for key in ("batch_size", "optimizer", "shards", "frozen")))
+        return TrainingSettings.from_table({key: table[key] for key in keys})
+
+
+def _samples(network: Network, count: int) -> np.ndarray:
+    noise = randomness.uniform(count * prod(network.input_shape), 0, "profile").reshape(
+        count, -1, network.input_shape[-1]
+    )
+    mean, std = network.storage.scaling[:, 0]
+    return (noise * std + mean).reshape(count, *network.input_shape)
+
+
+def _training(network: Network, settings: TrainingSettings, timer: "Timer | None") -> Callable[[], None]:
+    from timlet.trainer.step import Stepper
+
+    copy, frozen = Network.from_snapshot(network.snapshot()), settings.frozen_among([n.name for n in network.nodes])
+    stepper = Stepper(copy, settings.optimizer, settings.batch_size, settings.shards, frozen, timer=timer)
+    stepper.learning_rate = 0
+    stepper.load(_samples(copy, settings.batch_size), np.zeros((settings.batch_size, *copy.label_shape())))
+    return stepper.step
+
+
+def _inference(network: Network, settings: TrainingSettings, timer: "Timer | None") -> Callable[[], None]:
+    from timlet.network.plan import Plan
+    from timlet.network.recording import Recording
+
+    plan = Plan(network.nodes, network.storage, settings.batch_size, training=False)
+    plan.load(_samples(network, settings.batch_size), None)
+    return Recording(plan, settings.batch_size, (), timer).forward(scored=False).finish()
+
+
+def _layer_times(network: Network, settings: TrainingSettings, ms: dict[tuple[str, str], float]) -> list[LayerTime]:
+    frozen = settings.frozen_among([node.name for node in network.nodes])
+    rows = [LayerTime(INPUT, "scaling", ms.get((INPUT, "forward")), None, None, None)]
+    learning = set[str]()  # the layers whose output has a gradient
+    for node in network.nodes:
+        passes = [bool(node.spec.parameters) and node.name not in frozen, not learning.isdisjoint(node.sources)]
+        learning |= {node.name} if any(passes) else set()
+        megaflops = 2 * node.spec.multiply_adds * settings.batch_size / 1e6
+        figures: list[float | None] = []
+        for direction, products in (("forward", 1), ("backward", sum(passes))):
+            spent = ms.get((node.name, direction))
+            figures += spent, products * megaflops / spent if spent and megaflops else None
+        rows.append(LayerTime(node.name, node.layer.type, *figures))
+    return rows

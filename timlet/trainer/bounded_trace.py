@@ -1,0 +1,140 @@
+"""A trace of bounded size, made in about the memory of a step.
+
+The whole batch runs, since batch norm and the parameters' gradients depend on all of it. But only the first samples'
+arrays are kept, and the pass writes those to a temporary file as it goes. A large gradient is made as it is saved.
+"""
+
+import contextlib
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from math import prod
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.errors import TimletError, at
+from timlet.io.snapshot import Record, StreamedRecord
+from timlet.kernels.matmul.product import Product
+from timlet.kernels.matmul.tasks import by_rows
+from timlet.kernels.ops import Ops
+from timlet.kernels.passes.file_writes import DESCRIPTOR, FAILED, FILE_WORDS, write_rows
+from timlet.kernels.passes.moves import copy_values
+from timlet.kernels.runtime.buffers import blocks, buffer
+from timlet.network.graph import INPUT
+from timlet.network.plan import Plan
+from timlet.network.recording import Recording
+
+TRACE_BYTES = 16_000_000  # of the arrays that are cut to the first samples
+_PIECE_BYTES = 1 << 20
+
+
+def zeroed_file(size: int, folder: Path | None = None) -> IO[bytes]:
+    """A temporary file with no name. It is filled at once, so that a full disk shows here and not in a kernel."""
+    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    try:
+        file.writelines(bytes(block.stop - block.start) for block in blocks(size, _PIECE_BYTES))
+        file.flush()
+    except BaseException:
+        _discard(file)
+        raise
+    return file
+
+
+def _discard(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # nothing in it is wanted any more
+        file.close()
+
+
+def row_bytes(records: Mapping[str, Record]) -> dict[str, int]:
+    """What one sample takes in each of the arrays that go by sample."""
+    return {name: prod(r.shape[1:]) * r.dtype.itemsize for name, r in records.items() if r.axes[:1] == ("samples",)}
+
+
+class TraceFile:
+    """The arrays of a trace that go by sample, back to back in a temporary file in `folder`.
+
+    The batch itself and the cost layer's record have all their `rows`, and the others as many as fit in `TRACE_BYTES`.
+    """
+
+    def __init__(self, plan: Plan, rows: int, folder: Path) -> None:
+        self.rows, self._like = rows, dict(plan.trace(0, 0))
+        self._row_bytes = sizes = row_bytes(self._like)
+        last = plan.nodes[-1].name
+        whole = {name for name in sizes if name == f"{INPUT}/raw" or name.rpartition("/")[0] == last}
+        fitting = TRACE_BYTES // sum(size for name, size in sizes.items() if name not in whole)
+        self._rows = {name: rows if name in whole else min(rows, max(1, fitting)) for name in sizes}
+        starts = list(accumulate((self._rows[name] * size for name, size in sizes.items()), initial=0))
+        self.places = {name: slice(*ends) for name, ends in zip(sizes, pairwise(starts), strict=True)}
+        with at(folder):
+            file = zeroed_file(starts[-1], folder)
+        weakref.finalize(self, _discard, file)
+        self.descriptor = file.fileno()
+
+    def records(self, gradient_scales: NDArray[np.float32] | None = None) -> dict[str, Record]:
+        """The whole trace, in order. Each sample's gradients are multiplied by its scale as they are read."""
+        records = dict(self._like)
+        for name, rows in self._rows.items():
+            like, scales = records[name], gradient_scales if name.endswith("/gradient") else None
+            pieces = partial(self._pieces, name, scales)
+            records[name] = StreamedRecord((rows, *like.shape[1:]), like.dtype, 3, like.axes, pieces)
+        return records
+
+    def _pieces(self, name: str, scales: NDArray[np.float32] | None) -> Iterator[NDArray[Any]]:
+        place = self.places[name]
+        size = place.stop - place.start if scales is None else self._row_bytes[name]
+        for row, start in enumerate(range(place.start, place.stop, size)):
+            for block in blocks(size, _PIECE_BYTES):
+                content = os.pread(self.descriptor, block.stop - block.start, start + block.start)
+                values = np.frombuffer(content, self._like[name].dtype)
+                yield values if scales is None else values * scales[row]
+
+
+class TracingPass:
+    """The forward and backward pass on a plan's first `samples`, which fills a `TraceFile` that has these `places`.
+
+    With `late_gradients`, it leaves the large gradients out of the plan, and `gradients` has them instead.
+    """
+
+    def __init__(self, plan: Plan, samples: int, places: Mapping[str, slice], late_gradients: bool) -> None:
+        self._file = file = buffer(FILE_WORDS, dtype=np.int64)
+        recording = Recording(
+            plan, samples, (), tap=lambda ops, name, batch: write_rows(ops, batch, plan.clock, file, places[name])
+        )
+        recording.forward(scored=True).backward(to_input=True)
+        self.gradients = dict(_late_gradients(recording.ops, plan)) if late_gradients else {}
+        self._run = recording.finish()
+
+    def __call__(self, file: TraceFile) -> None:
+        self._file[DESCRIPTOR], self._file[FAILED] = file.descriptor, 0
+        self._run()
+        if self._file[FAILED]:
+            raise TimletError("the trace could not be written to its temporary file; the disk may be full")
+
+
+def _late_gradients(ops: Ops, plan: Plan) -> Iterator[tuple[str, Record]]:
+    """Keep the two factors of each large gradient, which take less memory than their product."""
+    names = {view.ctypes.data: name for name, view in plan.gradients.views.items()}
+    for product, _ in ops.withdraw_products():
+        a, b = buffer(*product.a.shape), buffer(*product.b.shape)
+        ops.defer([[copy_values(product.a, a)], [copy_values(product.b, b)]])
+        name = names[product.c.ctypes.data]
+        like, pieces = plan.gradients.record(name, 3), partial(_rows_of, replace(product, a=a, b=b))
+        yield f"{name}_gradient", StreamedRecord(like.shape, like.dtype, 3, like.axes, pieces)
+
+
+def _rows_of(product: Product) -> Iterator[NDArray[np.float32]]:
+    width = product.bias.size
+    height = max(1, _PIECE_BYTES // (4 * width))
+    room = buffer(height * width)
+    for rows in blocks(len(product.a_rows), height):
+        count, ops = rows.stop - rows.start, Ops(1, 1)
+        ops.spread(by_rows(ops, replace(product.rows(rows), c=room, c_rows=product.c_rows[:count])))
+        ops.finish()()
+        yield room[: count * width]

@@ -1,0 +1,217 @@
+"""One call of `fit`: take up the run, then let the loop step while others write, show and stop it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from timlet.errors import DivergedError
+from timlet.io.level1 import Best
+from timlet.io.run_folder import RunFolder
+from timlet.network import Evaluation
+from timlet.support.messages import say
+from timlet.support.threads import thread_count
+from timlet.trainer import resuming
+from timlet.trainer.failures import explained
+from timlet.trainer.feed import Feed
+from timlet.trainer.loop import Loop
+from timlet.trainer.progress import Epoch
+from timlet.trainer.resuming import Loaded, check_same_data, take_up
+from timlet.trainer.run_writer import Keeping, RunWriter
+from timlet.trainer.signals import StopRequests
+from timlet.trainer.state import TrainingState
+from timlet.version import NUMERICS, __version__
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """`history` has every epoch of the run, also those before a resume.
+
+    `test` is None without a test split, and `best` without a validation split.
+    """
+
+    step: int
+    history: list[Epoch]
+    test: Evaluation | None
+    run_dir: str | None
+    best: Best | None = None
+    stopped_early: bool = False
+
+
+@dataclass
+class Fit:
+    state: TrainingState
+    feed: Feed
+    epochs: int
+    run: RunFolder | None
+    loaded: Loaded | None
+    keeping: Keeping
+    show_progress: bool
+
+    def __call__(self) -> FitResult:
+        state, team = self.state, self.state.team
+        state.agree_with_team(
+            training_data=(self.feed.digest, self.feed.network_settings.table()),
+            validation_data=self.feed.validation_digest,
+            test_data=len(self.feed.test or ()),
+            epochs=self.epochs,
+        )
+        with contextlib.ExitStack() as stack:
+            writer = self._begin(stack) if team.leads else None
+            try:
+                state.return_to_last_weights()
+                state.follow_lead()
+                self._train(writer)
+                self._end_on_best_weights()
+            except DivergedError as error:
+                raise self._explained(error) if team.leads else error from None
+            finally:
+                state.mark_on_path()
+            test = self._test(writer)
+        team.meet("the end of fit")
+        progress, run_dir = state.progress, str(self.run.path) if self.run else None
+        outcome = progress.best, bool(progress.stopped_by)
+        return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
+
+    def _begin(self, stack: contextlib.ExitStack) -> RunWriter | None:
+        state, feed, loaded = self.state, self.feed, self.loaded
+        check_same_data(state.progress, feed, loaded)
+        if self.run:
+            stack.enter_context(self.run.held())
+        start = take_up(state, feed, self.epochs, self.run, loaded)
+        is_done = state.progress.epoch >= self.epochs or state.progress.stopped_by
+        resuming.adopt_data(state, feed, is_deliberate=loaded is not None, is_done=bool(is_done))
+        lines = resuming.nothing_left(state, start) if is_done else resuming.going_on(state, self.epochs, start)
+        for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():
+            say(line)
+        if not self.run or state.stepper.steps < start.saved_step:  # a look back leaves the run as it is
+            state.unsaved_changes = []
+            return None
+        writer = RunWriter(self.run, state, start, self.keeping)
+        asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
+        asked |= {"threads": thread_count(), "ranks": state.team.size}
+        stack.enter_context(writer.begun(**asked, version=__version__, numerics=NUMERICS))
+        if state.unsaved_changes and not is_done:
+            writer.note_changes()
+        return writer
+
+    def _train(self, writer: RunWriter | None) -> None:
+        loop, stepper, team = Loop(self.state, self.feed, self.epochs), self.state.stepper, self.state.team
+        display = Display(self.state, self.epochs, self.show_progress and team.leads)
+        with StopRequests(team) as requests, _saved_on_error(writer, requests), display:
+            epoch_started = time.perf_counter()
+
+            def report(epoch: Epoch) -> None:
+                nonlocal epoch_started
+                seconds, epoch_started = time.perf_counter() - epoch_started, time.perf_counter()
+                if writer:
+                    writer.add_epoch(epoch, seconds)
+                display.show_epoch(epoch, seconds)
+
+            if ended := loop.prepare():
+                report(ended)
+            if writer:
+                writer.save()  # a state that came from elsewhere is the run's first checkpoint
+            while not loop.is_done and not requests.received:
+                if ended := loop.advance():
+                    report(ended)
+                if display.has_bar:
+                    display.show_step()
+                if writer and writer.is_due(stepper.steps):
+                    writer.save()
+            if writer and loop.is_done:
+                writer.end()
+            elif writer:
+                writer.save(is_last=True)
+            team.meet("the last save")
+        if requests.received:
+            if writer:
+                writer.log("stop", signal=requests.received)
+            saved = f", and saved in {writer.run.path}" if writer and stepper.steps else ""
+            say(f"Stopped at step {stepper.steps:,}{saved}.")
+            if writer and self.state.unsaved_changes:
+                say("No step was taken with the change, so the run doesn't have it yet: ask for it again.")
+            requests.stop()
+
+    def _explained(self, error: DivergedError) -> DivergedError:
+        state, progress = self.state, self.state.progress
+        rows = self.feed.rows(progress.epoch, progress.position, state.settings.batch_size)
+        snapshot = state.live_snapshot(3, progress.origin_digest)
+        return explained(error, snapshot, self.run.path if self.run else None, *self.feed.in_source(rows))
+
+    def _end_on_best_weights(self) -> None:
+        progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")
+        if self.state.end_on_best_weights() and (best := progress.best):
+            say(
+                f"Stopped early after epoch {progress.epoch}. The network has the best weights: those of "
+                f"epoch {best.epoch}, step {best.step:,}, with {monitor} {best.score:.4f}."
+            )
+        elif progress.stopped_by:
+            say(f"Stopped early by {progress.stopped_by}, at step {self.state.stepper.steps:,}.")
+
+    def _test(self, writer: RunWriter | None) -> Evaluation | None:
+        if not (split := self.feed.test):
+            return None
+        test = self.state.network.evaluate_checked(split.x, split.y, team=self.state.team)
+        if self.show_progress:
+            say(f"Test: {scores_text(test.cost, test.accuracy)}")
+        if writer:
+            writer.log("test", accuracy=test.accuracy, cost=test.cost, confusion=test.confusion)
+        return test
+
+
+@contextlib.contextmanager
+def _saved_on_error(writer: RunWriter | None, requests: StopRequests) -> Iterator[None]:
+    try:
+        yield
+    except DivergedError:  # the weights are past saving, and the step gets a dump of its own
+        raise
+    except BaseException as error:
+        if writer and not requests.is_forced:
+            writer.save_after(error)
+        raise
+
+
+# JOINED What `fit` shows of its progress.
+
+
+def scores_text(cost: float | None, accuracy: float | None) -> str:
+    return ", ".join(
+        f"{name} {value:.4f}" for name, value in (("cost", cost), ("accuracy", accuracy)) if value is not None
+    )
+
+
+class Display:
+    """A line for each epoch, and a bar on a terminal."""
+
+    def __init__(self, state: TrainingState, epochs: int, is_shown: bool) -> None:
+        from timlet.support.bars import Bar  # slow to import
+
+        self._state, self._epochs, self._is_shown = state, epochs, is_shown
+        total, done = epochs * state.steps_per_epoch, state.batches_done
+        hidden = None if is_shown and done < total else True  # None: hidden unless on a terminal
+        self._bar = Bar(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True)
+        self.has_bar = not self._bar.disable
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def show_step(self) -> None:
+        progress = self._state.progress
+        if self._bar.update() and progress.position:  # true only when it draws, a few times a second
+            cost = progress.cost_sum / progress.position
+            self._bar.set_description_str(f"Epoch {progress.epoch + 1}/{self._epochs}, cost {cost:.4f}", refresh=False)
+
+    def show_epoch(self, epoch: Epoch, seconds: float) -> None:
+        if not self._is_shown:
+            return
+        line = f"Epoch {epoch.epoch}/{self._epochs}: {scores_text(epoch.train_cost, epoch.train_accuracy)}"
+        if epoch.validation_cost is not None:
+            line += f"; validation {scores_text(epoch.validation_cost, epoch.validation_accuracy)}"
+        if epoch.learning_rate != self._state.settings.optimizer.learning_rate:
+            line += f"; rate {epoch.learning_rate:.3g}"
+        say(f"{line} ({seconds:.2f} s)")

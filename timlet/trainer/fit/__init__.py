@@ -1,1 +1,0 @@
-"""The loop of `fit`: its data, and what steers, shows and stops it."""

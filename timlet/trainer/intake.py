@@ -1,0 +1,145 @@
+"""Turn what `fit`, `train` and `resume` were given into the data to train on."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from timlet.codec.columns import has_inputs
+from timlet.codec.encoding import Encodable, Encoding
+from timlet.codec.options import as_source
+from timlet.codec.table import Table
+from timlet.datasets import Augment, Dataset, DataSettings, Split, own
+from timlet.datasets.sources import load_for
+from timlet.errors import TimletError, at
+from timlet.io.run_folder import RunFolder
+from timlet.io.snapshot import Manifest
+from timlet.network import Network
+from timlet.network.manifest import NetworkSettings
+from timlet.settings import spelled
+from timlet.support.arrays import is_frame
+from timlet.support.paths import PathLike
+from timlet.trainer.feed import Feed
+from timlet.trainer.resuming import DataChanges
+
+_SOURCES = DataSettings, str, os.PathLike
+
+
+def recipe_data(
+    recipe: PathLike, manifest: Manifest, data: Any, start: NetworkSettings | None = None
+) -> tuple[Manifest, Any]:
+    """The recipe with its input_shape filled in, and its data. What `data` says overrides [data].
+
+    `start` has the settings of the network that it is fine-tuned from.
+    """
+    with at(f"{recipe}: [data]"):
+        written = DataSettings.from_table(manifest.get("data", {})).starting_from(Path(recipe).expanduser().parent)
+    if data is None or isinstance(data, _SOURCES):
+        data = DataChanges(_as_settings(data)).applied_to(written)
+        if not data.source:
+            raise TimletError(f"{recipe}: say what to train on: --data, or `source` in [data]")
+    table = manifest.get("network", {})
+    if not isinstance(table, dict) or spelled("input_shape", table):
+        return manifest, data
+    data = data if isinstance(data, Dataset) else load_for(Encoding(), data, DataSettings())
+    shape = data.input_shape if spelled("encoding", table) else _input_shape(data, start)
+    return manifest | {"network": table | {"input_shape": shape}}, data
+
+
+def _input_shape(data: Dataset, start: NetworkSettings | None) -> tuple[int, ...]:
+    """A table with the columns that the loaded weights know is read as theirs was, whichever categories it has."""
+    table, columns = data.train and data.train.x, start and start.encoding and start.encoding.columns
+    if start and columns and isinstance(table, Table) and has_inputs(table, columns):
+        return start.input_shape
+    return data.input_shape
+
+
+def feed_for(
+    network: Network,
+    data: Any,
+    y: Any = None,
+    validation: Any = None,
+    *,
+    needs_validation: bool = False,
+    augment: Augment | None = None,
+    head: NetworkSettings | None = None,
+    recorded: DataSettings,
+    changes: DataChanges,
+    run_dir: Path | None,
+    loaded_from: Path | None,
+) -> Feed:
+    """The feed for the arguments of `fit`. What they leave open comes from `recorded`, and from the run's log."""
+    known, recorded = network.settings.encoding or Encoding(), changes.applied_to(recorded)
+    if y is None and (data is None or isinstance(data, _SOURCES)):
+        settings = _as_settings(data)
+        if isinstance(validation, str | os.PathLike):
+            settings, validation = replace(settings, validation=_as_settings(validation).source), None
+        if loaded_from or not settings.source:
+            settings = _with_earlier(settings.over(recorded), changes, run_dir, loaded_from)
+        dataset = load_for(known, settings, DataSettings())
+    else:
+        dataset = _in_memory(data, y, network)
+    if validation is not None:
+        dataset = _with_validation(dataset, validation, known)
+    if loaded_from and not (dataset.settings and dataset.settings.source):  # part them as the run did
+        parting = DataSettings(hold_out=recorded.hold_out, split_seed=recorded.split_seed)
+        dataset = replace(dataset, settings=(dataset.settings or DataSettings()).over(parting))
+    if loaded_from:
+        dataset = replace(dataset, may_hold_out=known.held_out is not None)
+    return Feed(dataset, network, needs_validation, augment, head)
+
+
+def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:
+    if isinstance(source, os.PathLike):
+        return DataSettings(as_source(source))
+    return source if isinstance(source, DataSettings) else DataSettings(source)
+
+
+def _with_earlier(
+    settings: DataSettings, changes: DataChanges, run_dir: Path | None, loaded_from: Path | None
+) -> DataSettings:
+    """With the paths that the run was last started with."""
+    for run in filter(None, [run_dir, loaded_from and loaded_from.parent]):
+        if source := RunFolder(run).last_logged("data", str):
+            with at(run):
+                earlier = DataSettings.from_table(
+                    (RunFolder(run).last_logged("data_paths", dict) or {}) | {"source": source}
+                )
+            earlier = changes.applied_to(earlier)
+            for key, path in earlier.paths().items():
+                if getattr(settings, key) is None and not Path(path).exists():
+                    option = "--data" if key == "source" else f"--{key}"
+                    raise TimletError(f"{run}: its data is no longer at {path}; say where it is now with {option}")
+            return settings.over(earlier)
+    if settings.source:
+        return settings
+    place = f"{loaded_from}: it doesn't record where its data is, so " if loaded_from else ""
+    raise TimletError(f"{place}say what to train on: --data, or the first argument of fit")
+
+
+def _in_memory(data: Any, y: Any, network: Network) -> Dataset:
+    is_own = y is None and own.is_own_source(data)
+    is_whole = is_own or isinstance(data, (Dataset, Split, *_SOURCES))
+    if data is None or (is_whole and y is not None) or (not is_whole and y is None and network.cost.labels != "none"):
+        frames = '; for a data frame, fit(timlet.datasets.load(frame, label="..."))' if is_frame(data) else ""
+        raise TimletError(
+            f"fit takes a data set, as in fit(data, epochs=5), or two arrays: fit(x, y, epochs=5){frames}"
+        )
+    with at("the train data"):
+        if isinstance(data, Dataset):
+            return data
+        return Dataset(own.split_of(data) if is_own else data if is_whole else Split(data, y))
+
+
+def _with_validation(data: Dataset, validation: Any, known: Encoding) -> Dataset:
+    """It is then no longer the data that its source names."""
+    options = replace(data.settings or DataSettings(), source=None, validation=None, test=None)
+    with at("validation"):
+        if isinstance(validation, (Dataset, *_SOURCES)) or is_frame(validation):
+            data = data.with_split("validation", load_for(known, validation, options))
+        elif own.is_own_source(validation):
+            data = replace(data, validation=own.split_of(validation))
+        else:
+            is_bare = hasattr(validation, "__array__") or isinstance(validation, Encodable)
+            data = replace(data, validation=Split(validation) if is_bare else Split.of(validation))
+    return replace(data, source=None, settings=options)

@@ -1,1 +1,0 @@
-"""The run's folder: writing it, pruning it, and going on from it."""

@@ -1,0 +1,183 @@
+"""One update on one batch, and the replay of it that level 3 stores."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.errors import DivergedError, OutOfMemoryError, TimletError
+from timlet.io import Record, Snapshot
+from timlet.kernels.ops import Ops
+from timlet.kernels.passes.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
+from timlet.kernels.schedule.timing import Timer
+from timlet.network import Network
+from timlet.network.graph import INPUT, check_can_learn
+from timlet.network.parameters import FlatArrays
+from timlet.network.plan import Plan
+from timlet.ranks import Team
+from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
+from timlet.trainer.optimizers import Optimizer
+
+
+class Stepper:
+    """Holds the optimizer's state and the current batch, which `step` trains on and `replay` traces."""
+
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        batch_size: int,
+        shards: int = 1,
+        frozen: Collection[str] = (),
+        *,
+        team: Team | None = None,
+        timer: Timer | None = None,
+    ) -> None:
+        self._team, self._timer = team or Team(), timer
+        if (ranks := self._team.size) > min(shards, batch_size):
+            raise TimletError(
+                f"{ranks} ranks need a shard each, but there are only {min(shards, batch_size)}. In [training], set "
+                f"shards = {ranks} or a multiple of that, with a batch_size of at least as many"
+            )
+        check_can_learn(network.nodes)
+        if frozen and all(node.name in frozen for node in network.nodes if node.spec.parameters):
+            raise TimletError("every layer that has parameters is frozen, so there is nothing to train")
+        self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
+        self._shards, self._frozen = shards, frozenset(frozen)
+        self.moments = {name: network.storage.parameters.zeros_like() for name in optimizer.moment_names()}
+        self._control = np.zeros(CONTROLS)
+        self.learning_rate = optimizer.learning_rate
+        self.samples = 0
+        self._make_room(batch_size)
+
+    @property
+    def steps(self) -> int:
+        return int(self._control[STEP])
+
+    @property
+    def learning_rate(self) -> float:
+        """That of the next step."""
+        return float(self._control[LEARNING_RATE])
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._control[LEARNING_RATE] = rate
+
+    @property
+    def totals(self) -> tuple[float, float]:
+        """The last step's mean cost and accuracy, each times its samples. Without an accuracy, that is 0."""
+        cost, weight, hits, counted = self._batch.plan.totals.tolist()
+        return weight and cost * (self.samples / weight), counted and hits * (self.samples / counted)
+
+    def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
+        self._expect(len(x))
+        self._batch.load(x, labels)
+
+    def load_from(self, fetch: Fetch, samples: int) -> None:
+        """For a batch of at most the batch size. `fetch` may be called until another is loaded."""
+        self.samples = samples
+        self._batch.load_from(fetch, samples)
+
+    def step(self) -> None:
+        self._batch.plan.clock[0] = self._control[STEP]
+        for late_gradients in (True, False):  # the first way is faster, but refuses a few steps that are sound
+            try:
+                self._batch.step(self.samples, late_gradients)
+            except MemoryError as error:
+                raise self._out_of_memory(self.samples) from error
+            if self._control[APPLIED]:
+                return
+        raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
+
+    def step_on(self, x: NDArray[Any], labels: NDArray[Any]) -> None:
+        """As `load` and then `step`, but the threads share the copying."""
+        self._expect(len(x))
+        self._batch.load_and_run(x, labels, self.step)
+
+    def replay(self, folder: Path | None = None) -> dict[str, Record]:
+        """The trace of the current batch, valid until the next pass. Making it changes no lasting state.
+
+        Given a `folder` for a temporary file, it is of bounded size: see `bounded_trace`.
+        """
+        batch, rows = self._batch, max(self.samples, self._batch_size)
+        batch.plan.clock[0] = self._control[STEP]
+        try:
+            return batch.bounded_trace(self.samples, rows, folder) if folder else batch.trace(self.samples, rows)
+        except MemoryError as error:
+            raise self._out_of_memory(rows) from error
+
+    def moment_records(self) -> dict[str, Record]:
+        return {
+            f"{name}_{moment}": arrays.record(name, 3)
+            for moment, arrays in self.moments.items()
+            for name in arrays.views
+        }
+
+    def restore(self, snapshot: Snapshot, steps: int) -> None:
+        """Take up a checkpoint's moments, and the batch that it traced."""
+        for moment, arrays in self.moments.items():
+            for name, view in arrays.views.items():
+                snapshot.copy_into(f"{name}_{moment}", view)
+        self._control[STEP] = steps
+        self.samples = 0
+        if samples := snapshot.traced_samples:
+            raw = snapshot.records.get(f"{INPUT}/raw")
+            rows = max([samples, *(raw.shape[:1] if raw else ())])
+            x = snapshot.array(f"{INPUT}/raw", (rows, *self._network.input_shape))
+            labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._network.label_shape()))
+            self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
+
+    def _expect(self, samples: int) -> None:
+        if samples > self._batch.capacity:
+            self._make_room(samples)
+        self.samples = samples
+
+    def _make_room(self, capacity: int) -> None:
+        updating, shards = _Updating(self._optimizer, self.moments, self._control), self._shards
+        parts = StepParts(self._network, self._frozen, updating, self._timer)
+        try:
+            self._batch = (
+                ShardedBatch(parts, capacity, shards, self._team) if shards > 1 else WholeBatch(parts, capacity)
+            )
+        except MemoryError as error:
+            raise self._out_of_memory(capacity) from error
+
+    def _out_of_memory(self, samples: int) -> OutOfMemoryError:
+        if samples == 1:
+            return OutOfMemoryError("out of memory, even for a batch of 1. Make the network or its input smaller")
+        shards = min(4 * self._shards, samples)
+        cure = f", or set shards = {shards} in [training] to run each batch in pieces" if shards > self._shards else ""
+        return OutOfMemoryError(
+            f"out of memory: a batch of {samples:,} doesn't fit in memory. Use a smaller batch_size{cure}"
+        )
+
+
+@dataclass(frozen=True)
+class _Updating:
+    """Records the optimizer's update. It stands apart from the stepper, so that no pass refers back to that."""
+
+    optimizer: Optimizer
+    moments: Mapping[str, FlatArrays]
+    control: NDArray[np.float64]
+
+    def __call__(self, ops: Ops, plan: Plan, late_gradients: bool) -> None:
+        storage = plan.storage
+        parameters, statistics = storage.parameters, storage.statistics
+        limits = [(run, limit) for name, run in parameters.runs.items() if (limit := storage.declared[name].limit)]
+        update = Update(
+            parameters=parameters.flat,
+            gradients=plan.gradients.flat,
+            statistics=statistics.flat,
+            next_statistics=plan.next_statistics.flat,
+            totals=plan.totals,
+            control=self.control,
+            trained=parameters.runs_where(lambda layer: layer not in plan.frozen),
+            moving=statistics.runs_where(lambda layer: layer not in plan.frozen),
+            limits=limits,
+            clip_norm=self.optimizer.clip_norm,
+            allows_late_gradients=late_gradients,
+        )
+        self.optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})

@@ -1,1 +1,0 @@
-"""One update on one batch."""

@@ -1,0 +1,124 @@
+"""Add up the results of a batch's shards in one fixed order, however many ranks share the shards out.
+
+The sum of a range of shards is that of its first half plus that of its second. Each rank sums the largest such ranges
+that it has whole. Then each rank finishes the tree for its own slice of the values, and they swap the slices.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.kernels.operands import TOTALS, WEIGHT
+from timlet.kernels.passes import elementwise
+from timlet.kernels.runtime.buffers import buffer, cut
+from timlet.ranks import Team
+
+T = TypeVar("T")
+Totals = NDArray[np.float64]
+
+
+def _halves(shards: range) -> tuple[range, range]:
+    return shards[: len(shards) // 2], shards[len(shards) // 2 :]
+
+
+def _whole_ranges(shards: range, own: slice) -> Iterator[range]:
+    if own.start <= shards.start and shards.stop <= own.stop:
+        yield shards
+    elif own.start < shards.stop and shards.start < own.stop and own.start < own.stop:
+        for half in _halves(shards):
+            yield from _whole_ranges(half, own)
+
+
+def _fold(shards: range, known: dict[range, T], add: Callable[[T, T], T]) -> T:
+    return known[shards] if shards in known else add(*(_fold(half, known, add) for half in _halves(shards)))
+
+
+class TreeSum:
+    """After each shard's pass, `results` hold its gradients and its running statistics. In the end they hold the mean.
+
+    Gradients count by a shard's weight, which is its samples unless the cost weighs them, and statistics by samples.
+    """
+
+    def __init__(self, results: Sequence[NDArray[np.float32]]) -> None:
+        size, factors = sum(map(len, results)), buffer(len(results))
+        self._factors, self._size = factors, size
+        self._sums = sums = cache(lambda depth: buffer(size))
+
+        def pieces(depth: int) -> list[NDArray[np.float32]]:
+            return np.split(sums(depth), [len(results[0])])
+
+        self._weigh_into = cache(lambda depth: elementwise.scaling(results, factors, pieces(depth)))
+        self._add_next_to = cache(lambda depth: elementwise.adding([(sums(depth), sums(depth + 1))]))
+        self._take_mean = elementwise.scaling(pieces(0), factors, results)
+        self._exchange = cache(lambda team, shards: _Exchange(team, shards, sums))
+
+    def __call__(
+        self, team: Team, shards: int, samples: int, run: Callable[[int], tuple[Totals, int]], purpose: str
+    ) -> Totals:
+        """`run` does one shard's pass, and gives its totals and its samples. The result is the batch's totals."""
+        add_up = partial(self._add_up, run)
+        if team.size == 1:
+            totals = add_up(range(shards), 0)
+        else:
+            exchange = self._exchange(team, shards)
+            totals = exchange([add_up(numbers, depth) for depth, numbers in enumerate(exchange.own)], purpose)
+        self._factors[:] = totals[WEIGHT] and 1 / totals[WEIGHT], 1 / samples
+        self._take_mean()
+        return totals
+
+    def _add_up(self, run: Callable[[int], tuple[Totals, int]], numbers: range, depth: int) -> Totals:
+        if len(numbers) == 1:
+            totals, self._factors[1] = run(numbers[0])
+            self._factors[0] = totals[WEIGHT]
+            self._weigh_into(depth)()
+            return totals.copy()
+        first, second = _halves(numbers)
+        totals = self._add_up(run, first, depth) + self._add_up(run, second, depth + 1)
+        self._add_next_to(depth)()
+        return totals
+
+
+class _Exchange:
+    """Takes this rank's sums, of which number n is in `sums(n)`, and leaves the whole batch's in `sums(0)`."""
+
+    def __init__(self, team: Team, shards: int, sums: Callable[[int], NDArray[np.float32]]) -> None:
+        by_rank = [list(_whole_ranges(range(shards), own)) for own in cut(shards, team.size)]
+        self._team, self._sums, self._shards, self.own = team, sums, range(shards), by_rank[team.rank]
+        self._slices = cut(len(sums(0)), team.size)
+        own_slice = sums(0)[self._slices[team.rank]]
+
+        self._rounds = []
+        received: dict[range, NDArray[np.float32]] = {}
+        for turn in range(max(map(len, by_rank))):
+            senders = [rank for rank, ranges in enumerate(by_rank) if turn < len(ranges)]
+            self._rounds.append((rows := buffer(len(senders), len(own_slice)), senders))
+            received |= {by_rank[rank][turn]: row for rank, row in zip(senders, rows, strict=True)}
+        pairs: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []
+
+        def add(total: NDArray[np.float32], more: NDArray[np.float32]) -> NDArray[np.float32]:
+            pairs.append((total, more))
+            return total
+
+        self._finish_tree = elementwise.adding(pairs, copying=(_fold(self._shards, received, add), own_slice))
+
+        ranges = [numbers for own in by_rank for numbers in own]
+        self._totals = np.zeros((len(ranges), TOTALS))
+        self._totals_of = dict(zip(ranges, self._totals, strict=True))
+        ends = np.cumsum([0, *(len(own) * TOTALS for own in by_rank)]).tolist()
+        self._totals_cuts = [slice(*pair) for pair in pairwise(ends)]
+
+    def __call__(self, totals: Sequence[Totals], purpose: str) -> Totals:
+        team = self._team
+        for numbers, own in zip(self.own, totals, strict=True):
+            self._totals_of[numbers][:] = own
+        team.meet(purpose)
+        team.complete(self._totals, self._totals_cuts)
+        for turn, (rows, senders) in enumerate(self._rounds):
+            team.deal(self._sums(turn), self._slices, rows, senders)
+        self._finish_tree()
+        team.complete(self._sums(0), self._slices)
+        return _fold(self._shards, self._totals_of, np.add)
