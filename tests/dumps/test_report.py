@@ -9,7 +9,7 @@ import pytest
 import timlet
 from tests.support import python, small_network, small_trainer
 from timlet import layers as L
-from timlet.dumps.confusion import confusion_of
+from timlet.dumps.heads import confusion_of
 from timlet.io.opening import open_stored
 
 pytest.importorskip("matplotlib", reason="the extra `report` is not installed")

@@ -6,8 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from timlet.cli.arguments import Commands
-from timlet.cli.user_code import import_module
+from timlet.cli.arguments import Commands, import_module
 from timlet.errors import DamageError, TimletError, is_echo
 from timlet.support.messages import printable
 from timlet.support.streams import STDERR, flush_or_discard
@@ -18,10 +17,9 @@ AREAS = {
     "training": ("train", "resume"),
     "scoring": ("eval", "predict"),
     "reading": ("inspect", "verify", "diff", "report"),
-    "tracing": ("dump", "replay", "frames"),
+    "tracing": ("dump", "replay", "frames", "profile"),
     "exchange": ("import", "export"),
     "deploying": ("quantize", "compare"),
-    "profiling": ("profile",),
 }
 
 

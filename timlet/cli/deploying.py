@@ -4,8 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from timlet import deploy
-from timlet.cli.arguments import Commands
-from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.arguments import Commands, add_data_options, data_from
 from timlet.cli.output import (
     add_checkpoint,
     add_force,

@@ -1,7 +1,6 @@
 """An inspection as text that fits the terminal."""
 
 import re
-import shutil
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.cli.output import print_line
+from timlet.cli.output import print_line, print_table, print_wrapped, terminal_width
+from timlet.dumps.arrays import ArraySummary, Histogram
 from timlet.dumps.inspection import Inspection
-from timlet.dumps.statistics import ArraySummary, Histogram
 from timlet.support.messages import counted, printable, shape_text
 
 _LONGEST_BAR = 40
@@ -21,12 +20,6 @@ _USUAL_SETTINGS = {  # these are left out, as is any other that is false
     **dict.fromkeys(["pad_value", "label_smoothing"], 0.0),
     "padding": (0, 0, 0, 0),
 }
-
-
-def print_wrapped(text: str, indent: str = "") -> None:
-    """Names and paths stay in one piece, so that they can be copied."""
-    wrapper = textwrap.TextWrapper(_columns(), indent, "  ", break_long_words=False, break_on_hyphens=False)
-    print(wrapper.fill(printable(text)))
 
 
 def print_overview(found: Inspection) -> None:
@@ -73,12 +66,12 @@ def print_arrays(arrays: Sequence[ArraySummary], more: Mapping[str, Sequence[obj
     else:
         columns["zeros"] = [_share(array.zeros) for array in arrays]
     columns |= {header: cells for header, cells in (more or {}).items() if any(cells)}
-    _print_table(list(columns), zip(*columns.values(), strict=True), text_columns=1)
+    print_table(list(columns), zip(*columns.values(), strict=True), text_columns=1)
 
 
 def print_index(arrays: Iterable[ArraySummary]) -> None:
     rows = [(array.name, array.dtype, shape_text(array.shape), array.level) for array in arrays]
-    _print_table(["array", "dtype", "shape", "level"], rows, text_columns=3)
+    print_table(["array", "dtype", "shape", "level"], rows, text_columns=3)
 
 
 def print_findings(found: Inspection) -> None:
@@ -93,7 +86,7 @@ def print_findings(found: Inspection) -> None:
         columns = {header: cells for header, cells in columns.items() if any(cells)}
         print_line()
         print_line("The traced samples with the highest cost:")
-        _print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
+        print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
     print_line()
     seen = "nothing looks amiss" if found.traced_samples else "with no trace that is all that can be seen"
     print_wrapped("Findings:" if found.findings else f"No findings: every value is finite, and {seen}.")
@@ -110,7 +103,7 @@ def print_array(summary: ArraySummary, values: NDArray[Any], histogram: Histogra
         print_line(f"{span} {count:11,} {bar}".rstrip())
     print_line()
     print_wrapped(f"{summary.dtype} {shape_text(values.shape)}, axes: {', '.join(summary.axes) or 'none'}")
-    print(np.array2string(values, max_line_width=_columns()))
+    print(np.array2string(values, max_line_width=terminal_width()))
 
 
 def _print_layers(found: Inspection) -> None:
@@ -118,7 +111,7 @@ def _print_layers(found: Inspection) -> None:
     headers = ["layer", "type", "output", "settings", *(["parameters"] if found.level > 1 else [])]
     cells = [(printable(t["name"]), printable(t["type"]), shape_text(t["output_shape"])) for t in found.layers]
     taken = sum(max(len(row[n]) for row in (headers, *cells)) + 2 for n in range(3))
-    width = _columns() - taken - sum(len(header) + 2 for header in headers[4:])
+    width = terminal_width() - taken - sum(len(header) + 2 for header in headers[4:])
     rows, above = [], "input"
     for layer, first in zip(found.layers, cells, strict=True):
         phrases = [f"from {source}" for source in layer.get("inputs", ())] if layer.get("inputs") != [above] else []
@@ -131,23 +124,7 @@ def _print_layers(found: Inspection) -> None:
         rows.append([*first, lines[0], layer["parameters"] or ""][: len(headers)])
         rows += [["", "", "", line, ""][: len(headers)] for line in lines[1:]]
         above = layer["name"]
-    _print_table(headers, rows, text_columns=4)
-
-
-def _print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> None:
-    """As narrow as its cells allow. The columns move closer where that makes it fit."""
-    from tabulate import simple_separated_format, tabulate  # slow to import
-
-    cells = [["-" if v is None else f"{v:,}" if isinstance(v, int) else printable(v) for v in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(headers, *cells, strict=True)]
-    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= _columns() else " "
-    alignment = ["left" if column < text_columns else "right" for column in range(len(headers))]
-    lines = [headers, ["-" * width for width in widths], *cells]
-    print(tabulate(lines, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=alignment))
-
-
-def _columns() -> int:
-    return max(40, shutil.get_terminal_size().columns)
+    print_table(headers, rows, text_columns=4)
 
 
 def _figure(value: float | None) -> str | None:

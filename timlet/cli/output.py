@@ -1,6 +1,8 @@
 """What commands share: the checkpoint that they read, and results on stdout, as safe text or as JSON."""
 
 import json
+import shutil
+import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -63,13 +65,29 @@ def print_line(text: str = "") -> None:
     print(printable(text))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> None:
-    """The first `text_columns` are aligned left, and the figures after them right."""
-    from tabulate import tabulate  # slow to import
+def print_wrapped(text: str, indent: str = "") -> None:
+    """Print text in lines that fit the terminal. Names and paths stay in one piece, so that they can be copied."""
+    wrapper = textwrap.TextWrapper(terminal_width(), indent, "  ", break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(printable(text)))
 
-    cells = [[_cell(value) for value in row] for row in rows]
-    alignment = ["left" if column < text_columns else "right" for column in range(len(headers))]
-    print(tabulate(cells, headers, disable_numparse=True, colalign=alignment if cells else None))
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> None:
+    """Print a table whose first `text_columns` are aligned left, and the figures after them right.
+
+    The columns move closer where that makes it fit the terminal.
+    """
+    from tabulate import simple_separated_format, tabulate  # slow to import
+
+    titles, *cells = ([_cell(value) for value in row] for row in (headers, *rows))
+    widths = [max(map(len, column)) for column in zip(titles, *cells, strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= terminal_width() else " "
+    alignment = ["left" if column < text_columns else "right" for column in range(len(titles))]
+    lines = [titles, ["-" * width for width in widths], *cells]
+    print(tabulate(lines, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=alignment))
+
+
+def terminal_width() -> int:
+    return max(40, shutil.get_terminal_size().columns)
 
 
 def _cell(value: object) -> str:

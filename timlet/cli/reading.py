@@ -6,7 +6,7 @@ from pathlib import Path
 from timlet import dumps
 from timlet.cli import inspection_text as text
 from timlet.cli.arguments import Commands
-from timlet.cli.output import add_checkpoint, add_force, print_json, print_line
+from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, print_wrapped
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
 from timlet.io.sources import Which, is_recipe, or_failed_step
@@ -143,16 +143,16 @@ def _opened(path: str, which: Which | None, check: bool = True) -> Stored:
 
 def _print_differences(result: dumps.Comparison) -> None:
     for line in result.settings[:_DIFFERENCES_SHOWN]:
-        text.print_wrapped(line)
+        print_wrapped(line)
     if len(result.settings) > _DIFFERENCES_SHOWN:
         print_line(f"... and {len(result.settings) - _DIFFERENCES_SHOWN} more settings, which --json lists")
     if parting := result.parting:
         values = f"{parting.first} against {parting.second}"
-        text.print_wrapped(f"The metrics part at epoch {parting.epoch}: {parting.metric} is {values}")
+        print_wrapped(f"The metrics part at epoch {parting.epoch}: {parting.metric} is {values}")
     if result.arrays:
         first, *later = result.arrays
-        text.print_wrapped(f"{first.name}: {first.description}")
+        print_wrapped(f"{first.name}: {first.description}")
         if later:
             more = ", ..." if len(later) > _LATER_ARRAYS_NAMED else ""
-            text.print_wrapped(f"Then {', '.join(array.name for array in later[:_LATER_ARRAYS_NAMED])}{more}")
+            print_wrapped(f"Then {', '.join(array.name for array in later[:_LATER_ARRAYS_NAMED])}{more}")
     print_line(f"{len(result.arrays)} of {counted(result.compared, 'array')} differ, up to level {result.level}.")

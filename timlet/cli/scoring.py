@@ -1,22 +1,27 @@
 """The commands that run a trained network on data."""
 
+import shutil
+import sys
+import tempfile
 from argparse import Namespace
-from typing import Any
+from collections.abc import Iterator
+from typing import IO, Any, TypeAlias
 
-from timlet.cli.arguments import Commands
-from timlet.cli.data_options import add_data_options, add_reading_options, data_from
-from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, print_table, read_chosen
-from timlet.cli.prediction_json import Pieces, printed_as_json
+from timlet.cli.arguments import Commands, add_data_options, add_reading_options, data_from
+from timlet.cli.output import add_checkpoint, add_force, json_text, print_json, print_line, print_table, read_chosen
 from timlet.codec.dataset import SPLITS
 from timlet.datasets.sources import paths_of
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted, printable, say
 from timlet.tools import scoring
 from timlet.tools.prediction_table import rows_of, write_csv
+from timlet.tools.scoring import Prediction
 
 _MOST_CLASSES_IN_MATRIX = 20
 _MOST_OUTPUTS_IN_LINE = 12
 _MISTAKES_SHOWN = 10
+Pieces: TypeAlias = Iterator[tuple[int, Prediction]]  # each with its first sample's number, so an input starts at 0
+_CLASSES_IN_MEMORY = 1 << 22  # characters
 
 
 def add_commands(commands: Commands) -> None:
@@ -101,3 +106,42 @@ def _print_confusion(matrix: list[list[int]], names: list[str]) -> None:
 
 def _figure(value: float | None) -> str | None:
     return None if value is None else f"{value:.4f}" if value == 0 or 1e-3 <= value < 1e6 else f"{value:.4g}"
+
+
+def printed_as_json(pieces: Pieces, checkpoint: str) -> Pieces:
+    """Print predictions as one JSON object while they are made, and pass them on.
+
+    Outputs are printed at once, and classes wait in a file, so that memory doesn't grow with their number.
+    """
+    with tempfile.SpooledTemporaryFile(_CLASSES_IN_MEMORY, "w+") as classes:
+        head: Prediction | None = None
+        files: list[str] = []
+        for start, piece in pieces:
+            if not start:
+                if head:
+                    _end_input(head, classes, files)
+                print(", " if head else f'{{"checkpoint": {json_text(checkpoint)}, "predictions": [', end="")
+                print(f'{{"input": {json_text(piece.input)}, "outputs": [', end="")
+                head, files = piece, []
+            comma = ", " if start else ""
+            print(comma + json_text(piece.outputs)[1:-1], end="")
+            if piece.classes is not None:
+                classes.write(comma + json_text(piece.classes)[1:-1])
+            files += piece.files or ()
+            yield start, piece
+        if head:
+            _end_input(head, classes, files)
+            print("]}")
+
+
+def _end_input(head: Prediction, classes: IO[str], files: list[str]) -> None:
+    print(f'], "output_names": {json_text(head.output_names)}, "files": {json_text(files or None)}', end="")
+    if head.classes is None:
+        print(', "classes": null}', end="")
+        return
+    print(', "classes": [', end="")
+    classes.seek(0)
+    shutil.copyfileobj(classes, sys.stdout)
+    print("]}", end="")
+    classes.seek(0)
+    classes.truncate()

@@ -1,4 +1,4 @@
-"""The commands that trace samples, replay a step and run frames."""
+"""The commands that look inside a running network: dump, replay, frames and profile."""
 
 import json
 import re
@@ -7,10 +7,17 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from timlet.cli.arguments import Commands
-from timlet.cli.data_options import add_data_options, data_from
-from timlet.cli.inspection_text import print_wrapped
-from timlet.cli.output import add_checkpoint, add_force, announce, print_json, print_line, read_chosen
+from timlet.cli.arguments import Commands, add_data_options, data_from
+from timlet.cli.output import (
+    add_checkpoint,
+    add_force,
+    announce,
+    print_json,
+    print_line,
+    print_table,
+    print_wrapped,
+    read_chosen,
+)
 from timlet.codec.dataset import SPLITS
 from timlet.datasets.sources import paths_of
 from timlet.deploy import frames as frame_loop
@@ -18,7 +25,7 @@ from timlet.dumps.layer_export import FORMS, check_destination, write_layer_file
 from timlet.errors import TimletError
 from timlet.io.opening import open_stored
 from timlet.support.messages import counted
-from timlet.tools import replaying, tracing
+from timlet.tools import profiling, replaying, tracing
 
 
 def add_commands(commands: Commands) -> None:
@@ -48,6 +55,12 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--signed", action="store_true", help="the bytes run from -128 to 127")
     command.add_argument("--bgr", action="store_true", help="the planes are blue, green, red, for a network of RGB")
     command.add_argument("--quiet", action="store_true", help="print only the summary")
+
+    command = commands.add("profile", profile, "time each layer and pass of a step", runs_network=True)
+    command.add_argument("source", metavar="SOURCE", help="a recipe, a checkpoint or a run")
+    command.add_argument("--batch-size", metavar="N", type=int, help="default: the source's own, or 64")
+    command.add_argument("--inference", action="store_true", help="time predict, not a training step")
+    command.add_argument("--seconds", metavar="S", type=float, default=1.0, help="how long to measure (default: 1)")
 
 
 def dump(a: Namespace) -> int:
@@ -132,3 +145,35 @@ def _numbers(text: str) -> Iterator[int]:
         if not match or not (numbers := range(int(match[1]), int(match[2] or part) + 1)):
             raise TimletError(f"--pick: {part!r} is not a sample's number, or a rising range such as 10-19")
         yield from numbers
+
+
+def profile(a: Namespace) -> int:
+    found = profiling.profile(a.source, a.batch_size, inference=a.inference, seconds=a.seconds)
+    if a.json:
+        print_json(found)
+        return 0
+    rows = [
+        (row.name, _ms(row.forward_ms), _rate(row.forward_gflops), _ms(row.backward_ms), _rate(row.backward_gflops))
+        for row in found.layers
+    ]
+    print_table(["layer", "forward, ms", "GFLOP/s", "backward, ms", "GFLOP/s"], rows, text_columns=1)
+    shares = {
+        "forward": sum(row.forward_ms or 0 for row in found.layers),
+        "backward": sum(row.backward_ms or 0 for row in found.layers),
+        "update": found.update_ms,
+        "waiting and Python": found.idle_ms,
+    }
+    print_line()
+    print_line(
+        f"{found.total_ms:.3f} ms for {counted(found.batch_size, 'sample')} on {counted(found.threads, 'thread')}"
+    )
+    print_line(", ".join(f"{name} {_ms(spent)}" for name, spent in shares.items() if spent))
+    return 0
+
+
+def _ms(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3f}"
+
+
+def _rate(value: float | None) -> str | None:
+    return None if value is None else f"{value:.0f}"

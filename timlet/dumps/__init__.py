@@ -1,10 +1,9 @@
 """Questions about checkpoints, answered from the files alone."""
 
 from timlet.dumps.comparison import Comparison, diff
-from timlet.dumps.inspection import Inspection, histogram_of, inspect, inspect_array, save_array
+from timlet.dumps.inspection import Inspection, Verdict, histogram_of, inspect, inspect_array, save_array, verify
 from timlet.dumps.layer_export import write_layer_files
 from timlet.dumps.reporting import report
-from timlet.dumps.verification import Verdict, verify
 
 __all__ = [
     "Comparison",

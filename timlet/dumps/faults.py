@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timlet.dumps.arrays import ArraySummary, largest_by_sample, summarise
 from timlet.dumps.order import INPUT, in_order_of_execution, phase_of
-from timlet.dumps.statistics import ArraySummary, largest_by_sample, summarise
 from timlet.io import Snapshot
 from timlet.io.stored import Stored, StoredArray
 from timlet.support.messages import counted

@@ -1,5 +1,6 @@
-"""What a checkpoint holds, and what looks wrong in it."""
+"""What a checkpoint holds, what looks wrong in it, and whether it is damaged."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,17 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.dumps.findings import Finding, findings
+from timlet.dumps.arrays import ArraySummary, Histogram, histogram, listed, select, summarise
+from timlet.dumps.findings import Finding, findings, layer_figures
+from timlet.dumps.heads import SampleScore, worst_samples
 from timlet.dumps.history import epochs_of
-from timlet.dumps.layers import layer_figures
-from timlet.dumps.samples import SampleScore, worst_samples
-from timlet.dumps.slices import select
-from timlet.dumps.statistics import ArraySummary, Histogram, histogram, listed, summarise
-from timlet.errors import TimletError, at
+from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
+from timlet.io.checkpoint import VanishedError
 from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, check_output
-from timlet.io.sources import or_failed_step
+from timlet.io.sources import locate, open_one, or_failed_step
 from timlet.support.paths import PathLike
 
 _WORST_SAMPLES = 5
@@ -96,3 +96,28 @@ def save_array(source: Openable, name: str, path: PathLike, *, force: bool = Fal
     with at(path), commit.new_file(real) as aside, aside.open("wb") as file:
         np.save(file, values)
     return target
+
+
+@dataclass(frozen=True)
+class Verdict:
+    path: str
+    sound: bool
+    level: int | None = None
+    damage: str | None = None
+
+
+def verify(path: PathLike) -> list[Verdict]:
+    """Check level 1's digest and every array's checksum, for a checkpoint or for each one in a run."""
+    verdicts: list[Verdict] = []
+    while not verdicts:  # a run that is training may prune all that were listed, once it has newer ones
+        for checkpoint in locate(path):
+            with contextlib.suppress(VanishedError):
+                verdicts.append(_verdict(checkpoint))
+    return verdicts
+
+
+def _verdict(path: Path) -> Verdict:
+    try:
+        return Verdict(str(path), sound=True, level=open_one(path).checked().level)
+    except DamageError as error:
+        return Verdict(str(path), sound=False, damage=str(error))

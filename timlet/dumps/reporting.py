@@ -14,7 +14,7 @@ _REPORT = OutputKind.starting_with("a report", rb"<!doctype html>.*: timlet repo
 def report(source: Openable, out: PathLike | None = None, *, force: bool = False) -> Path:
     """Write a page that needs no network: by default report.html in a run, or NAME-report.html beside a checkpoint."""
     with needs_extra("report"):
-        from timlet.dumps.page.document import render
+        from timlet.dumps.document import render
 
     stored = open_stored(source, "last")
     if out is not None:

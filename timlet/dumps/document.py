@@ -1,22 +1,24 @@
-"""Gather what the page shows, and fill the template."""
+"""Gather what the report shows, and fill its template. This needs the extra `report`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib import resources
+from itertools import count
 from typing import Any
 
 import jinja2
 import numpy as np
 
-from timlet.dumps.confusion import confusion_of
+from timlet.dumps import charts
+from timlet.dumps import charts as pictures
+from timlet.dumps.arrays import ArraySummary, histogram
+from timlet.dumps.heads import confusion_of, worst_samples
 from timlet.dumps.history import Epoch, epochs_of, events_of, final_test
 from timlet.dumps.inspection import inspect
-from timlet.dumps.page import charts, pictures
-from timlet.dumps.page.diagram import diagram
-from timlet.dumps.samples import worst_samples
-from timlet.dumps.statistics import ArraySummary, histogram
+from timlet.dumps.order import INPUT
 from timlet.io.best import best_step, ended_by_early_stopping
 from timlet.io.stored import Stored
-from timlet.support.messages import printable
+from timlet.support.messages import printable, shape_text
 
 _LAYERS_DRAWN = 200
 _CLASSES_IN_TABLE = 30
@@ -97,3 +99,34 @@ def _as_text(value: Any) -> Any:
     return (
         value if hasattr(value, "__html__") or not isinstance(value, str) or value.isprintable() else printable(value)
     )
+
+
+@dataclass(frozen=True)
+class Box:
+    name: str
+    type: str
+    shape: str
+    has_weights: bool
+
+
+@dataclass(frozen=True)
+class Edge:
+    """From one row to another. Lane 0 runs straight down."""
+
+    start: int
+    end: int
+    lane: int
+
+
+def diagram(input_shape: Sequence[int], layers: Sequence[dict[str, Any]]) -> tuple[list[Box], list[Edge]]:
+    boxes = [Box(INPUT, "", shape_text(input_shape), False)]
+    boxes += [Box(t["name"], t["type"], shape_text(t["output_shape"]), bool(t["weights"])) for t in layers]
+    rows = {box.name: row for row, box in enumerate(boxes)}
+    edges = []
+    busy_until: dict[int, int] = {}
+    for end, layer in enumerate(layers, start=1):
+        for start in (rows[source] for source in layer.get("inputs", ()) if source in rows):
+            lane = 0 if start == end - 1 else next(lane for lane in count(1) if busy_until.get(lane, -1) <= start)
+            busy_until[lane] = end
+            edges.append(Edge(start, end, lane))
+    return boxes, edges

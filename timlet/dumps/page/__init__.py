@@ -1,1 +1,0 @@
-"""The HTML page that `report` writes. Importing its modules needs the extra `report`."""
