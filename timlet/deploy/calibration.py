@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.draft import Array, readers_of, runner
 from timlet.deploy.formats import FINER_FORMATS, energy, rounded, widest_dec
 from timlet.deploy.int8_types import ACTIVATIONS, rounding_of, split_off_tail
 from timlet.errors import TimletError
@@ -14,6 +13,7 @@ from timlet.kernels.runtime.buffers import blocks
 from timlet.layers.base import Shape
 from timlet.layers.integer.int8 import is_whole_image
 from timlet.network import Network
+from timlet.network.editor import Array, readers_of, runner
 from timlet.network.graph import INPUT, Node
 from timlet.support import randomness
 

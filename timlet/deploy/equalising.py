@@ -5,9 +5,9 @@ ReLU(s * x) = s * ReLU(x) for s > 0, so a channel can grow in one layer and shri
 
 import numpy as np
 
-from timlet.deploy.draft import Array, Draft
 from timlet.deploy.folding import WEIGHTED, times_inputs, times_outputs
 from timlet.network import Network
+from timlet.network.editor import Array, Draft
 
 _KEEP_SCALE = {
     *("relu", "leaky_relu", "flatten", "zero_pad", "upsample"),

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, scaling_of, unused_name
 from timlet.layers import AvgPool, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Dropout, Rescale, Reshape, ZeroPad
 from timlet.layers.base import Shape
 from timlet.layers.weighted import Weighted
 from timlet.network import Network, Scaling
+from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, scaling_of, unused_name
 from timlet.network.graph import INPUT, Node
 
 WEIGHTED = (Conv2D, DepthwiseConv2D, Dense)

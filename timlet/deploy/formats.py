@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlet.deploy.draft import Array
 from timlet.layers.integer.base import MAX_DEC
+from timlet.network.editor import Array
 
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "half_even": np.rint,

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from timlet.deploy.draft import Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.deploy.formats import to_steps
 from timlet.deploy.int8_types import int8_type, rounding_of, split_off_tail
 from timlet.errors import TimletError
@@ -11,6 +10,7 @@ from timlet.layers.integer.base import recast
 from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Average, Int8Input, Int8Lookup, Int8Multiply
 from timlet.layers.integer.simulated import RoundToFormat, Simulated
 from timlet.network import Network
+from timlet.network.editor import Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.network.graph import INPUT, Node
 
 

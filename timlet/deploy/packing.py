@@ -3,7 +3,6 @@
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.draft import Array, Draft
 from timlet.errors import TimletError
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.packed import (
@@ -15,6 +14,7 @@ from timlet.layers.integer.packed import (
     pack_weights,
 )
 from timlet.network import Network
+from timlet.network.editor import Array, Draft
 from timlet.network.graph import INPUT
 from timlet.network.manifest import NetworkSettings
 
@@ -69,7 +69,7 @@ def _readers_past_flatten(draft: Draft, name: str) -> list[str]:
 
 def _fold_sign(draft: Draft, name: str, channels: int) -> None:
     chain = [name]
-    while type(draft.layers.get(source := draft.source(chain[0]))) in (L.BatchNorm, L.Rescale):
+    while type(draft.layers.get(source := draft.sources(chain[0])[0])) in (L.BatchNorm, L.Rescale):
         if len(draft.readers(source)) > 1:
             break
         chain.insert(0, source)
@@ -79,7 +79,9 @@ def _fold_sign(draft: Draft, name: str, channels: int) -> None:
     thresholds, mask = _thresholds(rule.network())
     for link in chain[:-1]:
         draft.bypass(link)
-    draft.add(name, PackBits(), [draft.source(name)], {"threshold": thresholds, "mask": mask * np.uint32(0xFFFFFFFF)})
+    draft.add(
+        name, PackBits(), [draft.sources(name)[0]], {"threshold": thresholds, "mask": mask * np.uint32(0xFFFFFFFF)}
+    )
 
 
 def _thresholds(rule: Network) -> tuple[Array, Array]:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from timlet.codec.samples import as_samples, check_finite
 from timlet.deploy.calibration import Calibration, batches, by_channel
-from timlet.deploy.draft import Array, Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.deploy.equalising import equalise
 from timlet.deploy.folding import fold, fold_byte_scaling
 from timlet.deploy.formats import energy, least_error_decs, rounded, to_steps
@@ -21,6 +20,7 @@ from timlet.layers.integer.base import recast
 from timlet.layers.integer.int8_weighted import MAX_SHIFT
 from timlet.layers.integer.simulated import RoundToFormat
 from timlet.network import Network
+from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, runner, unused_name
 from timlet.network.graph import INPUT, Node
 
 _MOST_OUTPUT_SHIFT = 16  # finer weights than that change nothing

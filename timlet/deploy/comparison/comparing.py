@@ -11,11 +11,11 @@ from timlet import io
 from timlet.deploy.comparison.device_files import DeviceFolder, Reading
 from timlet.deploy.comparison.explaining import Explanation, differences, explain, is_noise, relative_error
 from timlet.deploy.comparison.steps import RAW, Step, steps_of
-from timlet.deploy.draft import Array
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.errors import TimletError
 from timlet.layers import Add, Concat, Layer, Multiply
 from timlet.network import Network
+from timlet.network.editor import Array
 from timlet.support.paths import PathLike
 
 UNKNOWN = "unknown"

@@ -11,10 +11,10 @@ import numpy as np
 from timlet.deploy.comparison.explaining import QUANTISATION_NOISE, relative_error
 from timlet.deploy.comparison.steps import Step
 from timlet.deploy.comparison.tidl_traces import Trace, byte_step, in_order, trace_at
-from timlet.deploy.draft import Array
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError, at
 from timlet.io.layer_files import file_stems
+from timlet.network.editor import Array
 from timlet.network.graph import INPUT
 from timlet.support.mapped_files import NpyHeader
 from timlet.support.messages import counted, shape_text

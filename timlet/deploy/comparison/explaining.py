@@ -9,9 +9,9 @@ import numpy as np
 
 from timlet.deploy.comparison.mistakes import CAUSES, SLIGHT_CAUSES, wrong_scale
 from timlet.deploy.comparison.steps import Step, run
-from timlet.deploy.draft import Array
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError
+from timlet.network.editor import Array
 from timlet.network.graph import INPUT
 
 FLOAT_NOISE = 0.01  # as a share of the root mean square; sums in bfloat16 come near that

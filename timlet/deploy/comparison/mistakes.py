@@ -10,8 +10,8 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.deploy.comparison.steps import Step, unchanged
-from timlet.deploy.draft import Array
 from timlet.layers.base import Shape
+from timlet.network.editor import Array
 from timlet.network.graph import INPUT
 
 Mistakes: TypeAlias = Iterator[tuple[str, Step]]  # each with what happened, in words

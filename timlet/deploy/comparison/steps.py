@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.draft import Array, Arrays, arrays_of, runner, scaling_of
 from timlet.deploy.formats import ROUNDINGS, to_steps
 from timlet.deploy.int8_types import ACTIVATIONS, INT8
 from timlet.deploy.packing import PACKED
@@ -21,6 +20,7 @@ from timlet.layers.integer.int8 import Dequantize, Int8Input, Int8Lookup
 from timlet.layers.integer.int8_weighted import Int8Weighted
 from timlet.layers.integer.packed import PackBits, Packed, bytes_for
 from timlet.network import Network
+from timlet.network.editor import Array, Arrays, arrays_of, runner, scaling_of
 from timlet.network.graph import INPUT, Node
 
 RAW = "input/raw"

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from timlet.codec.samples import squeezed
-from timlet.deploy.draft import Array
 from timlet.io.layer_files import TIDL_NAME, tidl_name
 from timlet.layers.base import Shape
+from timlet.network.editor import Array
 
 # Releases differ in the axes before the width: the channels, the batch before them, and then two more between these.
 _EDGEAI_NAME = re.compile(

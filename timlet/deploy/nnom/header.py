@@ -5,7 +5,6 @@ from string import Template
 
 import numpy as np
 
-from timlet.deploy.draft import Array, scaling_of
 from timlet.deploy.nnom import c_text
 from timlet.deploy.nnom.arena import hooking_order
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel
@@ -13,6 +12,7 @@ from timlet.deploy.nnom.static_buffer import StaticBuffer
 from timlet.io.layer_files import file_stems
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.network import Network, Scaling
+from timlet.network.editor import Array, scaling_of
 from timlet.network.graph import INPUT
 from timlet.support import randomness
 from timlet.version import __version__

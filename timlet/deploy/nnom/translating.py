@@ -2,7 +2,6 @@
 
 from math import prod
 
-from timlet.deploy.draft import arrays_of, readers_of
 from timlet.deploy.nnom import weighted, weightless
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel, as_image
 from timlet.deploy.nnom.probabilities import add_probabilities, has_probabilities
@@ -12,6 +11,7 @@ from timlet.layers.integer import int8
 from timlet.layers.integer.int8_weighted import Int8Conv2D, Int8Dense, Int8DepthwiseConv2D
 from timlet.layers.windows import pair_for
 from timlet.network import Network
+from timlet.network.editor import arrays_of, readers_of
 from timlet.network.graph import INPUT, Node
 
 MOST_TERMS = 8

@@ -7,13 +7,13 @@ from string import Template
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlet.deploy.draft import Array, Arrays
 from timlet.deploy.nnom import c_text
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel, fills_as_same
 from timlet.errors import TimletError
 from timlet.kernels.operands import Window
 from timlet.layers.base import Shape
 from timlet.layers.integer.int8_weighted import Int8Dense, Int8DepthwiseConv2D, Int8Weighted
+from timlet.network.editor import Array, Arrays
 
 MOST_WINDOW = 127
 _FORMAT_BYTES = 6 * 4  # two decs, two offsets and two shifts

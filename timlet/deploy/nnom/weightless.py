@@ -5,13 +5,13 @@ from string import Template
 
 import numpy as np
 
-from timlet.deploy.draft import Array
 from timlet.deploy.nnom import c_text
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel, check_extents, fills_as_same
 from timlet.errors import TimletError
 from timlet.kernels.operands import Window
 from timlet.layers.base import Shape
 from timlet.layers.integer.int8 import Int8Average, Int8Multiply, Int8Pool, is_whole_image
+from timlet.network.editor import Array
 from timlet.support.messages import shape_text
 
 MOST_POOLED_EXTENT = 32767

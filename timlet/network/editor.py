@@ -1,7 +1,7 @@
-"""A network that is being rewritten, and a way to run one layer by itself."""
+"""The graph editor: a network's layers and arrays in a form that can be changed, and then built again."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import count
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from timlet.layers import Add, Concat, Layer, Multiply
 from timlet.layers.base import Shape
-from timlet.network import Network
 from timlet.network.graph import INPUT, Node
 from timlet.network.manifest import NetworkSettings
+from timlet.network.network import Network
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]  # one layer's, by slot
@@ -22,7 +22,10 @@ Arrays: TypeAlias = dict[str, Array]  # one layer's, by slot
 
 @dataclass
 class Draft:
-    """Layers by name, in order of execution, each with its inputs set."""
+    """A network that is being written or rewritten. `layers` are in order of execution, each with its inputs set.
+
+    `arrays` may be a network's live ones, so replace them and never write into them.
+    """
 
     settings: NetworkSettings
     layers: dict[str, Layer] = field(default_factory=dict)
@@ -35,29 +38,44 @@ class Draft:
 
     @classmethod
     def of(cls, network: Network) -> Self:
+        """A draft with all of the network's layers and arrays."""
         draft = cls.after(network)
         for node in network.nodes:
             draft.add(node.name, node.layer, node.sources, arrays_of(network, node))
         return draft
 
-    def add(self, name: str, layer: Layer, sources: Sequence[str], arrays: Arrays | None = None) -> str:
-        self.layers[name], self.arrays[name] = replace(layer, name=name, inputs=tuple(sources)), dict(arrays or {})
+    def add(self, name: str, layer: Layer, sources: Sequence[str], arrays: Mapping[str, Array] | None = None) -> str:
+        """Append a layer, or put it in the place of the one with this name. Arrays that are left out start anew."""
+        self.layers[name] = replace(layer, name=name, inputs=tuple(sources))
+        self.arrays[name] = dict(arrays or {})
         return name
 
     def bypass(self, name: str) -> None:
         """Take a layer out. Its readers get its input."""
-        (source,) = self.layers.pop(name).inputs or ()
+        (source,) = self.sources(name)
+        del self.layers[name], self.arrays[name]
         for reader in self.readers(name):
-            layer = self.layers[reader]
-            self.layers[reader] = replace(layer, inputs=tuple(source if s == name else s for s in layer.inputs or ()))
+            inputs = tuple(source if read == name else read for read in self.sources(reader))
+            self.layers[reader] = replace(self.layers[reader], inputs=inputs)
+
+    def keep_only(self, outputs: Iterable[str]) -> None:
+        """Take out every layer that these outputs don't depend on."""
+        needed = set(outputs)
+        for name in reversed(list(self.layers)):
+            if name in needed:
+                needed.update(self.sources(name))
+            else:
+                del self.layers[name], self.arrays[name]
+
+    def sources(self, name: str) -> tuple[str, ...]:
+        return self.layers[name].inputs or ()
 
     def readers(self, name: str) -> list[str]:
-        return [reader for reader, layer in self.layers.items() for source in layer.inputs or () if source == name]
-
-    def source(self, name: str) -> str:
-        return (self.layers[name].inputs or ())[0]
+        """The layers that read this output. One that reads it twice is listed twice."""
+        return [reader for reader in self.layers for source in self.sources(reader) if source == name]
 
     def network(self) -> Network:
+        """Build the network, with copies of the arrays."""
         network = Network(self.layers.values(), **vars(self.settings))
         for name in self.layers:
             for slot, values in self.arrays[name].items():
@@ -66,11 +84,13 @@ class Draft:
 
 
 def arrays_of(network: Network, node: Node) -> Arrays:
+    """A layer's live parameters and statistics."""
     slots = (*node.spec.parameters, *node.spec.statistics)
     return {slot: network.storage.records[f"{node.name}/{slot}"].values for slot in slots}
 
 
 def readers_of(network: Network) -> dict[str, list[Node]]:
+    """For each input and layer, the layers that read it."""
     readers = defaultdict(list)
     for node in network.nodes:
         for source in node.sources:
