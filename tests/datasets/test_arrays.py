@@ -14,8 +14,8 @@ from tests.datasets.support import dense_network, trained, whole
 from tests.support import newest, small_trainer, write_idx
 from timlet import TimletError, datasets
 from timlet import layers as L
-from timlet.datasets import hdf5_files, named
-from timlet.support import mapped_files as file_arrays
+from timlet.datasets import hdf5, named
+from timlet.support import mapped_files
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.integers(0, 256, (12, 4, 5, 3), np.uint8), np.arange(12) % 3
@@ -29,7 +29,7 @@ def write_hdf5(path, arrays, **options):
 
 
 def test_the_file_format_changes_no_bit(digits, monkeypatch):
-    monkeypatch.setattr(file_arrays, "BYTES_IN_MEMORY", 100)
+    monkeypatch.setattr(mapped_files, "BYTES_IN_MEMORY", 100)
     x, y = digits.train
     Path("idx").mkdir()
     write_idx("idx/train-images-idx3-ubyte.gz", x[..., 0])
@@ -132,8 +132,8 @@ def test_nothing_is_unpickled():
 
 @pytest.mark.parametrize("source", ["x.npy", "plain.h5", "chunked.h5"])
 def test_large_files_stream(source, monkeypatch):
-    monkeypatch.setattr(file_arrays, "BYTES_IN_MEMORY", 1 << 20)
-    monkeypatch.setattr(hdf5_files, "_BYTES_AT_ONCE", 1 << 20)
+    monkeypatch.setattr(mapped_files, "BYTES_IN_MEMORY", 1 << 20)
+    monkeypatch.setattr(hdf5, "_BYTES_AT_ONCE", 1 << 20)
     x, y = RANDOM.integers(0, 256, (4000, 3, 40, 50), np.uint8), np.arange(4000) % 2
     np.save("x.npy", x)
     np.save("y.npy", y)

@@ -71,7 +71,7 @@ def _opened(path: Path, lasting_path: Path) -> Samples:
 
 
 def progress_bar(total: int, doing: str, unit: str) -> Any:
-    """For making such an array. It shows only on a terminal, and only if the work takes a while."""
+    """A bar for making such an array. It shows only on a terminal, and only if the work takes a while."""
     from timlet.support.bars import Bar  # slow to import
 
     return Bar(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)

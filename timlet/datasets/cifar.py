@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from timlet.codec.dataset import Dataset, Split
-from timlet.datasets.listing import files_in
+from timlet.datasets.naming import files_in
 from timlet.errors import TimletError, at
 from timlet.support.names import as_text
 
@@ -21,7 +21,7 @@ _LARGEST_ARCHIVE = 1 << 30
 _PICKLED = "this is CIFAR's Python version, which timlet never unpickles; use the binary version, or the name cifar10"
 
 
-def is_part(name: str) -> bool:
+def is_split_file(name: str) -> bool:
     return any(re.fullmatch(pattern, name.lower()) for pattern in _SPLIT_FILES.values())
 
 
@@ -31,7 +31,7 @@ def check_not_pickled(name: str) -> None:
 
 
 def read(path: Path, label: object) -> Dataset:
-    """`label` chooses between CIFAR-100's fine and coarse classes."""
+    """The data set at `path`. `label` chooses between CIFAR-100's fine and coarse classes."""
     with at(path):
         if path.is_dir():
             files = {file.name.lower(): file.read_bytes() for file in files_in(path) if _is_wanted(file.name)}
@@ -44,7 +44,7 @@ def read(path: Path, label: object) -> Dataset:
 
 
 def _is_wanted(name: str) -> bool:
-    return is_part(name) or name.lower() in _NAME_FILES.values()
+    return is_split_file(name) or name.lower() in _NAME_FILES.values()
 
 
 def _unpacked(archive: Path) -> dict[str, bytes]:
@@ -60,13 +60,13 @@ def _unpacked(archive: Path) -> dict[str, bytes]:
                     files[name] = file.read()
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise TimletError(f"the archive is cut short or damaged ({error})") from error
-    if not any(map(is_part, files)):
+    if not any(map(is_split_file, files)):
         raise TimletError("it holds no CIFAR files; unpack it, and name the folder")
     return files
 
 
 def _dataset(files: Mapping[str, bytes], label: object) -> Dataset:
-    """`files` has a lone file under the empty name."""
+    """The data set in these files, by name. A lone file has the empty name."""
     parts = {
         split: [name for name in sorted(files) if re.fullmatch(pattern, name) or (split, name) == ("train", "")]
         for split, pattern in _SPLIT_FILES.items()
@@ -82,7 +82,7 @@ def _dataset(files: Mapping[str, bytes], label: object) -> Dataset:
 
 
 def _split(files: Mapping[str, bytes], kind: str | None) -> Split:
-    """A record is one label, or a coarse and a fine one, and then the red, green and blue planes."""
+    """The records of these files. Each is one label, or a coarse and a fine one, and then three colour planes."""
     size, x, y = _PIXELS + (2 if kind else 1), [], []
     for name, content in files.items():
         place = f"{name}: " if name else ""

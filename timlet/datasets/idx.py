@@ -1,35 +1,22 @@
 """IDX files, plain or gzipped, as MNIST and its relatives use them."""
 
-import gzip
+import io
 import re
-import zlib
 from math import prod
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.dataset import Dataset, Split
-from timlet.datasets.listing import files_in
-from timlet.datasets.roles import SPLIT_WORDS
+from timlet.datasets.naming import SPLIT_WORDS, files_in
+from timlet.datasets.text_files import read_up_to, unpacked
 from timlet.errors import TimletError, at
 from timlet.support.messages import shape_text
 
+MAGIC = re.compile(rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x09]")  # two zeros, the type, and the number of axes
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_CHUNK_BYTES = 1 << 22
-
-
-def read_array(path: Path) -> NDArray[Any]:
-    with at(path), path.open("rb") as raw:
-        try:
-            return _parse(cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise TimletError(f"the gzip data is cut short or damaged ({error})") from error
-
-
-def is_idx(start: bytes) -> bool:
-    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in _DTYPES and 1 <= start[3] <= 9
 
 
 def split_in_name(file: Path) -> str | None:
@@ -50,7 +37,7 @@ def read_pair(images: Path) -> Split:
 
 
 def read_folder(folder: Path) -> Dataset:
-    """Each split is a pair of files, such as train-images-idx3-ubyte.gz and train-labels-idx1-ubyte.gz."""
+    """A data set with a pair of files for each split, such as train-images-idx3-ubyte and train-labels-idx1-ubyte."""
     found: dict[str, Path] = {}
     for file in _files(folder):
         if (split := split_in_name(file)) and _words(first := found.setdefault(split, file)) != _words(file):
@@ -64,12 +51,8 @@ def read_folder(folder: Path) -> Dataset:
 
 
 def _files(folder: Path) -> list[Path]:
-    """Sorted, so that a plain file comes before its gzipped twin."""
-    return sorted(files_in(folder), key=_plain_first)
-
-
-def _plain_first(file: Path) -> tuple[bool, str]:
-    return file.suffix.lower() == ".gz", file.name
+    """A folder's files, each plain one before its gzipped twin."""
+    return sorted(files_in(folder), key=lambda file: file.suffix.lower() == ".gz")
 
 
 def _words(file: Path) -> str:
@@ -77,17 +60,20 @@ def _words(file: Path) -> str:
     return " ".join(re.split(r"[-_. ]+", re.sub(r"([-_.]idx.*|\.gz)$", "", file.name.lower())))
 
 
-def _parse(file: IO[bytes]) -> NDArray[Any]:
+def read_array(path: Path) -> NDArray[Any]:
+    with at(path), unpacked(path) as file:
+        return _parse(file)
+
+
+def _parse(file: io.BufferedIOBase) -> NDArray[Any]:
     magic = file.read(4)
-    if not is_idx(magic):
+    if not MAGIC.match(magic):
         raise TimletError("it doesn't start as an IDX file does")
     extents = file.read(4 * magic[3])
     shape = [int.from_bytes(extents[start : start + 4]) for start in range(0, 4 * magic[3], 4)]
     dtype = np.dtype(_DTYPES[magic[2]])
     size = prod(shape) * dtype.itemsize
-    content = bytearray()  # it grows with what is really there, whatever the header claims
-    while len(content) <= size and (chunk := file.read(_CHUNK_BYTES)):
-        content += chunk
+    content = read_up_to(file, size + 1)
     if len(content) != size or len(extents) < 4 * magic[3]:
         found = f"only {len(content):,}" if len(content) <= size else "more"
         raise TimletError(f"its header promises {shape_text(shape)} values in {size:,} bytes, but {found} follow")

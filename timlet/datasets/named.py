@@ -44,7 +44,7 @@ _CIFAR_SHA256 = {
 
 
 def _digits() -> Dataset:
-    """Of every ten samples of a class, in the file's order, two are for testing and one is for validation."""
+    """The set that ships with timlet. Of every ten samples of a class, two are for testing and one for validation."""
     rows = np.loadtxt(Path(__file__).parent / "digits_data" / "digits.csv.gz", np.uint8, delimiter=",")
     x, y = rows[:, :-1].reshape(-1, 8, 8, 1), rows[:, -1]
     turn = np.empty(len(y), int)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.dataset import Split
 from timlet.codec.encoding import Encodable
-from timlet.datasets.roles import role_of
+from timlet.datasets.naming import role_of
 from timlet.errors import TimletError, at
 from timlet.support.arrays import Positions, Rows, as_numbers
 from timlet.support.mapped_files import unmapped

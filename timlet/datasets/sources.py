@@ -12,9 +12,8 @@ from timlet.codec.encoding import Encoding
 from timlet.codec.labelling import labelled, like_training, with_label_columns
 from timlet.codec.options import DataSettings, as_source, listed, name_of
 from timlet.codec.table import Table
-from timlet.datasets import cifar, idx, images, named, numpy_files, own, text_files
-from timlet.datasets.listing import files_in, folders_in
-from timlet.datasets.roles import role_of
+from timlet.datasets import arrays, cifar, idx, images, named, own, text_files
+from timlet.datasets.naming import files_in, folders_in, role_of
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples, is_frame
 from timlet.support.messages import say
@@ -158,20 +157,20 @@ def read_file(path: Path, options: DataSettings, known: Encoding) -> Dataset:
     if not path.is_file():
         raise TimletError(f"{path}: data must be in a plain file, so that it can be read again for a resume")
     if ending == ".npz":
-        return numpy_files.read_npz(path, options)
+        return arrays.read_npz(path, options)
     if ending == ".npy":
-        return numpy_files.read_npy(path, options)
+        return arrays.read_npy(path, options)
     if images.is_image(name):
         return Dataset(Split(images.ImageFiles([str(path)], str(path), options.resize)))
-    with at(path):
-        start = text_files.start_of(path, 4)
+    with at(path), text_files.unpacked(path) as file:
+        start = file.read(4)
     if ending in _HDF5_ENDINGS or start == b"\x89HDF":
-        from timlet.datasets import hdf5_files  # loads h5py
+        from timlet.datasets import hdf5  # loads h5py
 
-        return hdf5_files.read(path, options)
+        return hdf5.read(path, options)
     if name.endswith((".bin", ".tar.gz", ".tgz", ".tar")) and "idx" not in name:
         return cifar.read(path, options.label)
-    if idx.is_idx(start):
+    if idx.MAGIC.match(start):
         return Dataset(idx.read_pair(path))
     text = text_files.Text(path)
     if text.head and re.fullmatch(r"[^,;\t]*\.(h5|hdf5)\s*", text.head[0]):
@@ -193,11 +192,11 @@ def reader_of_files(folder: Path) -> Callable[[DataSettings, Encoding], Dataset]
             cifar.check_not_pickled(file.name)
     if any(map(idx.split_in_name, files)):
         return lambda *_: idx.read_folder(folder)
-    if any(cifar.is_part(file.name) for file in files):
+    if any(cifar.is_split_file(file.name) for file in files):
         return lambda options, _: cifar.read(folder, options.label)
-    arrays = [file for file in files if file.suffix.lower() == ".npy"]
-    if any(role_of(file.stem).part == "samples" for file in arrays):
-        return lambda options, _: numpy_files.read_folder(folder, arrays, options)
+    npy_files = [file for file in files if file.suffix.lower() == ".npy"]
+    if any(role_of(file.stem).part == "samples" for file in npy_files):
+        return lambda options, _: arrays.read_folder(folder, npy_files, options)
     splits = [file for file in files if file.name.lower().endswith(_SPLIT_FILE_ENDINGS) and role_of(file.name).split]
     if splits and not any(folders_in(inner) for inner in folders_in(folder) if role_of(inner.name).split):
         return lambda options, known: _read_split_files(folder, splits, options, known)

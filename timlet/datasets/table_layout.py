@@ -1,4 +1,7 @@
-"""A table's rows one by one, with their line numbers. It is slow, so it serves the first rows and messages."""
+"""How a table is written, worked out from its first lines: its separator, its title and its header.
+
+Throughout, `numeric` lists the columns that hold numbers, and `width` counts all the columns.
+"""
 
 import csv
 import re
@@ -13,9 +16,14 @@ from timlet.errors import TimletError
 from timlet.support.messages import counted
 from timlet.support.names import tidy
 
+MAX_COLUMNS = 1 << 17
+_HEAD_CELLS = 1 << 15
+_TITLE_ROWS = 30
+_ALIGNED_NUMBERS = re.compile(r"(?:^|\t)-?[\d.]+(?: {2,}-?[\d.]+){2}")
+
 
 class Row(NamedTuple):
-    """`line` is where it starts, from 1."""
+    """A row's cells, and the `line` where it starts, from 1."""
 
     line: int
     cells: list[str]
@@ -30,7 +38,7 @@ class Row(NamedTuple):
 
 
 def rows_of(lines: Iterable[str], separator: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
-    """The rows that are not empty."""
+    """The rows that are not empty. This is slow, so it serves only the first rows, and messages."""
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), first_line
     try:
         for row in reader:
@@ -42,7 +50,7 @@ def rows_of(lines: Iterable[str], separator: str, first_line: int = 1, strict: b
 
 
 def untabbed(text: str, separator: str) -> str:
-    """Where spaces separate the cells, so do tabs."""
+    """The text with spaces for tabs, if spaces separate its cells."""
     return text.replace("\t", " ") if separator == " " else text
 
 
@@ -53,84 +61,11 @@ def check_width(row: Row, width: int) -> None:
         )
 
 
-# JOINED Tell a table's title, its header and its first row apart. `numeric` lists the columns that hold numbers.
-
-
-def top_row(rows: list[Row], width: int, numeric: list[int]) -> int:
-    """Where the table starts. Any title above it fills fewer cells than a header does, or has another width."""
-    fullest, most = 0, 0
-    for position, row in enumerate(rows):
-        count = len(row.filled)
-        fits = len(row.cells) >= width - 1 and not "".join(row.cells[width:]).strip()
-        is_data = fits and not row.is_comment and _numbers_in(row, numeric) * 2 > len(numeric)
-        if is_data and (count > 1 or most == 0 or width <= 2) and len(row.cells) == width:
-            has_header = 2 * most > width or (2 * most == width == len(rows[fullest].cells))
-            return fullest if has_header else position
-        if fits and (count > most or (count == most and rows[fullest].is_comment)):
-            fullest, most = position, count
-        if most == width and not rows[fullest].is_comment:
-            break
-    return fullest
-
-
-def could_be_data(row: Row, width: int) -> bool:
-    is_like_the_rest = len(row.cells) == width or any(map(cells.is_number, row.filled))
-    return len(row.filled) > 1 and not row.is_comment and is_like_the_rest
-
-
-def _numbers_in(row: Row, numeric: list[int]) -> int:
-    """How many of the columns of numbers have one here, or nothing."""
-    found = [row.cells[i] for i in numeric if i < len(row.cells)]
-    numbers = sum(map(cells.is_number, found))
-    return numbers + sum(cells.is_missing(cell) and bool(numbers or cell.strip()) for cell in found)
-
-
-def is_header(row: Row, below: list[Row], numeric: list[int], expected: set[str]) -> bool:
-    """A header has the expected names, or words above numbers, or words that don't come again below."""
-    words = {tidy(cell).casefold() for cell in row.filled}
-    repeated = sum(any(other.cells[i : i + 1] == [cell] for other in below) for i, cell in enumerate(row.cells))
-    if expected and 2 * len(expected & words) >= len(expected):
-        return True
-    if words.intersection(LABEL_WORDS) and 2 * repeated < len(row.cells):
-        return True
-    if not numeric:
-        return 2 * repeated < len(row.cells) and not (len(expected) > 1 and not below)
-    numbers = [cell.strip() for cell in row.cells if cells.is_number(cell)]
-    has_word = any(row.cells[i].strip() for i in numeric if i < len(row.cells)) or not repeated
-    counts_up = len(numbers) >= 3 and numbers == list(map(str, range(len(numbers))))  # as pandas names columns
-    return (counts_up and not _could_be_answers(below)) or (has_word and 2 * _numbers_in(row, numeric) <= len(numeric))
-
-
-def _could_be_answers(below: list[Row]) -> bool:
-    """Whether the other rows hold only such small whole numbers as well, as answers to a questionnaire do."""
-    numbers = [cell.strip() for row in below[:20] for cell in row.cells if cells.is_number(cell)]
-    return all(cell.isdecimal() and len(cell) < 6 and int(cell) < len(below[0].cells) <= 10 for cell in numbers)
-
-
-def names_in(header: Row, width: int, columns: list[list[str]]) -> list[str]:
-    names = [tidy(cell) for cell in header.cells[:width]]
-    if len(names) == width - 1:  # rows that end with a separator, or that start with a name of their own, as R's do
-        has_row_names = len(set(columns[0])) == len(columns[0]) and not cells.proven_mark(columns[0])
-        names = [*names, ""] if not columns[-1] else ["", *names] if has_row_names else names
-    if len(names) != width or "".join(header.cells[width:]).strip():
-        raise TimletError(f"line {header.line} names {len(header.cells):,} columns, but the rows have {width:,} cells")
-    names[0] = names[0].removeprefix("#").strip() or names[0]  # as NumPy writes a header
-    return [name or f"Unnamed: {position}" for position, name in enumerate(names)]
-
-
-# JOINED Work out from a table's first lines how it is written: its separator, its title and its header.
-
-
-MAX_COLUMNS = 1 << 17
-_HEAD_CELLS = 1 << 15
-_TITLE_ROWS = 30
-_ALIGNED_NUMBERS = re.compile(r"(?:^|\t)-?[\d.]+(?: {2,}-?[\d.]+){2}")
-
-
 @dataclass(frozen=True)
 class Layout:
-    """`names` is None without a header. `wordy` lists the columns that start with a few words, repeated.
+    """How a table is written. `names` is None without a header.
 
+    `wordy` lists the columns that start with a few words, repeated.
     `doubtful` lists those that start with numbers such as 3.750, where a point may be what separates thousands.
     `has_signs` says that a column of words has + or -, which may be classes.
     """
@@ -148,7 +83,7 @@ class Layout:
 
 
 def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) -> Layout:
-    """`expected` has names that the header would hold. `header` says whether there is one, if that is known."""
+    """The layout of a table that starts so. `header` says whether it has one, and `expected` names in it, if known."""
     separator = _separator(lines)
     rows = list(rows_of((f"{untabbed(line, separator)}\n" for line in lines), separator))
     if not rows:
@@ -160,19 +95,19 @@ def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) 
     full = [row for row in rows if len(row.cells) == width]
     numeric = _numeric(_columns(full[len(full) // 2 :], width))  # the later rows are surely data
 
-    top = top_row(rows[:_TITLE_ROWS], width, numeric)
+    top = _top_row(rows[:_TITLE_ROWS], width, numeric)
     below = rows[top + 1 :]
     if header is None:
-        header = is_header(rows[top], below, numeric, {name.casefold() for name in expected})
+        header = _is_header(rows[top], below, numeric, {name.casefold() for name in expected})
     if not header:  # with nothing to mark the start, what looks like a title may be a row with gaps
-        top = next((position for position, row in enumerate(rows[:top]) if could_be_data(row, width)), top)
+        top = next((position for position, row in enumerate(rows[:top]) if _could_be_data(row, width)), top)
     title, data = rows[:top], below if header else rows[top:]
     if not data:
         raise TimletError("it has a header, but no rows")
     check_width(data[0], width)
     columns = _columns(data, width)
     numeric = _numeric(columns)
-    names = names_in(rows[top], width, columns) if header else None
+    names = _names_in(rows[top], width, columns) if header else None
     decimal = cells.proven_mark(cell for i in numeric for cell in columns[i])
     others = set(range(width)) - set(numeric)
     wordy = [i for i in others if 2 * len(set(columns[i])) <= len(columns[i]) > 0]
@@ -183,7 +118,7 @@ def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) 
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that most lines hold. A comma comes last, because it may be a decimal mark."""
+    """The separator that most lines hold. A comma comes last, because it may be a decimal mark."""
     bare = re.sub(r'"[^"]*"', "", "\n".join(line.strip(" ") for line in lines if line.strip())).split("\n")
     holding = {separator: sum(separator in line for line in bare) for separator in "\t;|,"}
     best = max(holding, key=holding.__getitem__)
@@ -192,6 +127,73 @@ def _separator(lines: list[str]) -> str:
     if best == "\t" and all(_ALIGNED_NUMBERS.search(line) for line in bare[-3:]):  # with a tab among the spaces
         return " "
     return best if holding[best] else ","
+
+
+def _top_row(rows: list[Row], width: int, numeric: list[int]) -> int:
+    """Where the table starts. Any title above it fills fewer cells than a header does, or has another width."""
+    fullest, most = 0, 0
+    for position, row in enumerate(rows):
+        count = len(row.filled)
+        fits = len(row.cells) >= width - 1 and not "".join(row.cells[width:]).strip()
+        is_data = fits and not row.is_comment and _numbers_in(row, numeric) * 2 > len(numeric)
+        if is_data and (count > 1 or most == 0 or width <= 2) and len(row.cells) == width:
+            has_header = 2 * most > width or (2 * most == width == len(rows[fullest].cells))
+            return fullest if has_header else position
+        if fits and (count > most or (count == most and rows[fullest].is_comment)):
+            fullest, most = position, count
+        if most == width and not rows[fullest].is_comment:
+            break
+    return fullest
+
+
+def _could_be_data(row: Row, width: int) -> bool:
+    is_like_the_rest = len(row.cells) == width or any(map(cells.is_number, row.filled))
+    return len(row.filled) > 1 and not row.is_comment and is_like_the_rest
+
+
+def _numbers_in(row: Row, numeric: list[int]) -> int:
+    """How many of the columns of numbers have one here, or nothing."""
+    found = [row.cells[i] for i in numeric if i < len(row.cells)]
+    numbers = sum(map(cells.is_number, found))
+    return numbers + sum(cells.is_missing(cell) and bool(numbers or cell.strip()) for cell in found)
+
+
+def _is_header(row: Row, below: list[Row], numeric: list[int], expected: set[str]) -> bool:
+    """Whether a row has the expected names, or words above numbers, or words that don't come again below."""
+    words = {tidy(cell).casefold() for cell in row.filled}
+    repeated = sum(any(other.cells[i : i + 1] == [cell] for other in below) for i, cell in enumerate(row.cells))
+    if expected and 2 * len(expected & words) >= len(expected):
+        return True
+    if words.intersection(LABEL_WORDS) and 2 * repeated < len(row.cells):
+        return True
+    if not numeric:
+        return 2 * repeated < len(row.cells) and not (len(expected) > 1 and not below)
+    numbers = [cell.strip() for cell in row.cells if cells.is_number(cell)]
+    has_word = any(row.cells[i].strip() for i in numeric if i < len(row.cells)) or not repeated
+    counts_up = len(numbers) >= 3 and numbers == list(map(str, range(len(numbers))))  # as pandas names columns
+    if counts_up and not _could_be_answers(below):
+        return True
+    return has_word and 2 * _numbers_in(row, numeric) <= len(numeric)
+
+
+def _could_be_answers(below: list[Row]) -> bool:
+    """Whether the other rows hold only such small whole numbers as well, as answers to a questionnaire do."""
+    numbers = [cell.strip() for row in below[:20] for cell in row.cells if cells.is_number(cell)]
+    return all(cell.isdecimal() and len(cell) < 6 and int(cell) < len(below[0].cells) <= 10 for cell in numbers)
+
+
+def _names_in(header: Row, width: int, columns: list[list[str]]) -> list[str]:
+    names = [tidy(cell) for cell in header.cells[:width]]
+    if len(names) == width - 1:  # rows that end with a separator, or that start with a name of their own, as R's do
+        has_row_names = len(set(columns[0])) == len(columns[0]) and not cells.proven_mark(columns[0])
+        if not columns[-1]:
+            names.append("")
+        elif has_row_names:
+            names.insert(0, "")
+    if len(names) != width or "".join(header.cells[width:]).strip():
+        raise TimletError(f"line {header.line} names {len(header.cells):,} columns, but the rows have {width:,} cells")
+    names[0] = names[0].removeprefix("#").strip() or names[0]  # as NumPy writes a header
+    return [name or f"Unnamed: {position}" for position, name in enumerate(names)]
 
 
 def _columns(rows: list[Row], width: int) -> list[list[str]]:

@@ -32,7 +32,7 @@ _EVERY_DIGIT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3
 
 
 def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
-    """`expected` has names that the header would hold."""
+    """The table in a text. `expected` has names that its header would hold."""
     head = text.head
     with at(text.name):
         layout = layout_of(head, options.header, expected)
@@ -41,7 +41,7 @@ def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table
     body = b"" if columns else _body(text, layout)
     with at(text.name):
         names = layout.names or [str(position) for position in range(layout.width)]
-        table = Table.of(text.name, names, columns or _checked(body, layout), options, layout.names is not None)
+        table = Table.of(text.name, names, columns or _checked_columns(body, layout), options, layout.names is not None)
     if layout.title:
         lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
         say(f"{text.name}: skipped {lines} above the table: {start!r}")
@@ -49,7 +49,7 @@ def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table
 
 
 def _without_totals(table: Table) -> Table:
-    """A spreadsheet often ends with a row of sums, which would pass for one huge sample."""
+    """The table without a spreadsheet's last row of sums, which would pass for one huge sample."""
     first = next((column for column in table.columns.values() if column.words and column.values[-1] >= 0), None)
     if first is None or not first.words or len(table) < 3:
         return table
@@ -61,7 +61,7 @@ def _without_totals(table: Table) -> Table:
 
 
 def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
-    """pandas is quickest given a path, which it reads on several threads. None if anything needs a closer look."""
+    """The columns, read by pandas from the path, which is quickest. None if anything needs a closer look."""
     if layout.title or layout.first_line > 2 or layout.separator == " ":
         return None
     kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
@@ -78,7 +78,7 @@ def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
     return None if has_empty_row or _may_be_ragged(separators, layout, columns) else columns
 
 
-def _checked(body: bytes, layout: Layout) -> list[Cells]:
+def _checked_columns(body: bytes, layout: Layout) -> list[Cells]:
     try:
         series = dict(_read(io.BytesIO(body), layout, dtype=dict.fromkeys(layout.doubtful, str)).items())
     except (ValueError, OverflowError) as error:
@@ -93,7 +93,7 @@ def _checked(body: bytes, layout: Layout) -> list[Cells]:
 
 
 def _body(text: Text, layout: Layout) -> bytes:
-    """From the first row of data on. Rows of nothing but separators are made empty lines, which pandas skips."""
+    """The text from the first row of data on. Rows of only separators are made empty lines, which pandas skips."""
     nothing = rf'\n(?:[ \t\xa0`{re.escape(layout.separator)}]|"")+(?![^\n])'
     rows = untabbed(text.whole.split("\n", layout.first_line - 1)[-1], layout.separator)
     return re.sub(nothing, "\n", rows).encode(errors="replace")
@@ -105,7 +105,7 @@ def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
 
 
 def _line_of(path: Path, layout: Layout, row: int) -> str:
-    """Only a message needs it, so the file is read again."""
+    """Where a row is in the file. Only a message needs that, so the file is read again."""
     found = next(islice(_rows(_body(Text(path), layout), layout), row, None), None) if path.is_file() else None
     return f"line {found.line}" if found else f"row {row}"
 
@@ -132,7 +132,7 @@ def _is_mixed(column: "pd.Series[Any]") -> bool:
 
 
 def _may_be_ragged(separators: int, layout: Layout, columns: list[Cells]) -> bool:
-    """pandas pads a short row, may cut a long one, and lets a stray quotation mark swallow rows."""
+    """Whether pandas may have padded a short row, cut a long one, or let a stray quotation mark swallow rows."""
     separator, quoted = layout.separator, 0
     for column in columns:
         text = "".join(words := column.words or ())

@@ -1,7 +1,8 @@
-"""The text of a table or a list, plain or gzipped."""
+"""Files that may be gzipped, and the text of a table or a list."""
 
 import contextlib
 import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from functools import cached_property
@@ -30,7 +31,9 @@ class Text:
         with at(self.name):
             size = self.path.stat().st_size
             limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
-            if size > limit or len(content := start_of(self.path, limit + 1)) > limit:
+            with unpacked(self.path) as file:
+                content = b"" if size > limit else bytes(read_up_to(file, limit + 1))
+            if max(size, len(content)) > limit:
                 raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
             text = _with_line_feeds(_decoded(content))
             if (zero := text.find("\0")) >= 0:
@@ -73,19 +76,22 @@ class Text:
                 yield block
 
 
-def start_of(path: Path, count: int) -> bytes:
-    """The first bytes, unpacked."""
+@contextlib.contextmanager
+def unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
+    """A file's content, whether it is gzipped or not."""
     with path.open("rb") as file:
-        if not file.peek(2).startswith(_GZIP):
-            return file.read(min(count, path.stat().st_size))
-        parts, unpacked = [], gzip.GzipFile(fileobj=file)
         try:
-            while count and (part := unpacked.read(min(count, 16 << 20))):
-                parts.append(part)
-                count -= len(part)
+            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise TimletError(f"the gzip data is cut short or damaged ({error})") from error
-        return b"".join(parts)
+
+
+def read_up_to(file: io.BufferedIOBase, count: int) -> bytearray:
+    """The next bytes of a file. The memory grows with what is really there, however large `count` is."""
+    content = bytearray()
+    while block := file.read(min(count - len(content), 4 << 20)):
+        content += block
+    return content
 
 
 def _decoded(content: bytes) -> str:

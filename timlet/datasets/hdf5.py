@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timlet.codec.dataset import Dataset
 from timlet.codec.options import DataSettings
 from timlet.datasets import cache
-from timlet.datasets.roles import from_named_arrays
+from timlet.datasets.arrays import from_named_arrays
 from timlet.errors import TimletError, at
 from timlet.support import mapped_files
 from timlet.support.arrays import Samples
@@ -34,7 +34,7 @@ def read(path: Path, options: DataSettings) -> Dataset:
 
 
 def _array(path: Path, stored: h5py.Dataset) -> Samples:
-    """A large array is read where it lies. One in chunks is unpacked once, as a shuffled read of it would crawl."""
+    """An array's values. A large one stays in the file, or is cached if it is in chunks, which are slow to shuffle."""
     with at(stored.name.lstrip("/")):
         _check_is_all_here(path, stored)
         if stored.nbytes <= mapped_files.BYTES_IN_MEMORY or stored.dtype.kind not in "buif":
