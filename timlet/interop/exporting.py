@@ -27,7 +27,7 @@ from timlet.support.paths import PathLike
 
 @dataclass(frozen=True)
 class Export:
-    """`details` is what the format has to report, if anything."""
+    """What `export` wrote. `details` is what the format has to report, if anything."""
 
     path: Path
     format: str

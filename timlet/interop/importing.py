@@ -76,7 +76,7 @@ def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None
     """A file is known by what it starts with, whatever it is called."""
     from timlet.interop import weights_alone  # the readers would slow the start of every command
     from timlet.interop.containers import open_hdf5, open_zip
-    from timlet.interop.keras import files as keras_files
+    from timlet.interop.keras import reading as keras
 
     if path.is_dir():
         raise TimletError("this is a folder; a TensorFlow SavedModel must be saved as .keras, .h5 or ONNX")
@@ -86,20 +86,20 @@ def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None
         return weights_alone.from_safetensors(path, recipe)
     if start.startswith(b"\x89HDF"):
         with open_hdf5(path) as hdf5:
-            if keras_files.holds_weights_alone(hdf5):
-                return keras_files.read_weights(path, hdf5, recipe, input_shape, output)
+            if keras.holds_weights_alone(hdf5):
+                return keras.read_weights(path, hdf5, recipe, input_shape, output)
             if "data" in hdf5.items:
                 return weights_alone.from_caffe(hdf5, recipe)
             if "model_config" not in hdf5.items[""].attrs:
                 raise TimletError("this HDF5 file describes no model, and holds no weights of Keras or Caffe")
             _refuse_recipe(recipe)
-            return keras_files.read_h5(hdf5, input_shape, output)
+            return keras.read_h5(hdf5, input_shape, output)
     if start.startswith(b"PK"):
         with open_zip(path) as archive:
             if "config.json" not in archive.namelist():
                 raise TimletError(_what_else_is_zipped(archive.namelist()))
             _refuse_recipe(recipe)
-            return keras_files.read_archive(path, archive, input_shape, output)
+            return keras.read_archive(path, archive, input_shape, output)
     if start.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and start[:1] in b"\x12\x1a\x3a" and start):
         _refuse_recipe(recipe)
         with needs_extra("onnx"):

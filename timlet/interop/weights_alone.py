@@ -1,25 +1,31 @@
-"""Files that hold weights but no layers: safetensors from a PyTorch state_dict, and Caffe's HDF5."""
+"""Files that hold weights but no layers: safetensors from a PyTorch state_dict, and Caffe's HDF5.
+
+A recipe gives the layers. Every array must find a place in them, and every place an array.
+"""
 
 import json
 import re
 from collections import defaultdict
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from timlet import io
+from timlet import layers as L
 from timlet.errors import TimletError, at
-from timlet.interop.building.steps import Array, Draft
+from timlet.interop.building.steps import Array, Draft, Step
 from timlet.interop.containers import Hdf5
-from timlet.interop.filling import Modules, fill_channels_first, fill_exactly
 from timlet.io.snapshot import Manifest
-from timlet.network import Network
-from timlet.network.graph import connect
+from timlet.layers.base import Shape
+from timlet.network import Network, Scaling
+from timlet.network.graph import INPUT, Node, connect
 from timlet.network.manifest import NetworkSettings, parse
 from timlet.settings import known_keys, spelled
-from timlet.support.messages import say
+from timlet.support.messages import say, shape_text
 from timlet.support.paths import PathLike
 
 MANIFEST_KEY = "timlet"
@@ -27,6 +33,9 @@ _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "I8": "i1", "U8": "u1", "BOOL": "?"}
 _POOLS = ("max_pool", "avg_pool")
 _PYTORCH_SLOTS = {"running_mean": "mean", "running_var": "variance"}
+Modules: TypeAlias = dict[str, dict[str, Array]]  # by the other framework's layer name: weight, bias, mean, variance
+
+_THEIR_SLOTS = {"weights": "weight", "gamma": "weight", "beta": "bias"}
 
 
 def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
@@ -43,7 +52,7 @@ def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
     arrays = {name: _array(name, entry) for name, entry in entries}  # its NumPy reader lacks bfloat16
     if manifest:
         saved = json.loads(manifest)
-        draft = fill_exactly(_own_network(saved, recipe), arrays)
+        draft = _fill_exactly(_own_network(saved, recipe), arrays)
         draft.settings |= {key: saved["network"].get(key) for key in ("frozen", "imported")}
         return draft
     modules: Modules = defaultdict(dict)
@@ -51,7 +60,7 @@ def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
         module, _, slot = name.rpartition(".")
         if slot != "num_batches_tracked":
             modules[module][_PYTORCH_SLOTS.get(slot, slot)] = values
-    return fill_channels_first(_network(recipe, "PyTorch"), modules)
+    return _fill_channels_first(_network(recipe, "PyTorch"), modules)
 
 
 def from_caffe(file: Hdf5, recipe: PathLike | None) -> Draft:
@@ -71,7 +80,7 @@ def from_caffe(file: Hdf5, recipe: PathLike | None) -> Draft:
             (n for n in (name.replace("bn", "scale"), f"{name}/scale") if n != name and n in modules), None
         ):
             modules[name] |= modules.pop(scale)
-    return fill_channels_first(_network(recipe, "Caffe"), modules)
+    return _fill_channels_first(_network(recipe, "Caffe"), modules)
 
 
 def _array(name: str, entry: dict[str, Any]) -> Array:
@@ -147,3 +156,116 @@ def _is_ambiguous(layer: dict[str, Any], maker: str) -> bool:
     sizes = zip(layer["size" if is_pool else "kernel"], layer.get("dilation", (1, 1)), strict=True)
     halves = [(size - 1) * dilation // 2 for size, dilation in sizes]
     return not list(pads[::2]) == list(pads[1::2]) == halves
+
+
+def _fill_exactly(network: Network, arrays: Mapping[str, Array]) -> Draft:
+    """From arrays with timlet's own names and layouts."""
+    if missing := [name for name in network.parameters if name not in arrays]:
+        raise TimletError(f"the file has no {', '.join(missing)}")
+    return _draft(network, arrays)
+
+
+def _fill_channels_first(network: Network, modules: Modules) -> Draft:
+    shapes = network.map_shapes()
+    wanted = {node.name: _their_shapes(node, shapes[node.sources[0]]) for node in network.nodes if _slots(node)}
+    chosen = _matched(wanted, modules)
+    orders = {INPUT: _channels_first(network.input_shape)}
+    arrays = {}
+    for node in network.nodes:
+        order = orders[node.sources[0]]
+        for slot in _slots(node):
+            values = chosen[node.name][_THEIR_SLOTS.get(slot, slot)]
+            arrays[f"{node.name}/{slot}"] = _converted(node, slot, values, order)
+        orders[node.name] = _order_after(node, [orders[source] for source in node.sources])
+    if len(network.output_shape) == 1 and (np.diff(orders[network.nodes[-1].name]) < 0).any():
+        raise TimletError("the recipe's output is a flattened image, whose order would differ; end before the flatten")
+    is_planar = len(network.output_shape) == 1 and (np.diff(orders[INPUT].ravel()) < 0).any()
+    return replace(_draft(network, arrays), flat_output_is_planar=bool(is_planar))
+
+
+def _slots(node: Node) -> dict[str, Shape]:
+    return {slot: array.shape for slot, array in {**node.spec.parameters, **node.spec.statistics}.items()}
+
+
+def _their_shapes(node: Node, x: Shape) -> dict[str, Shape]:
+    shapes = {_THEIR_SLOTS.get(slot, slot): shape for slot, shape in _slots(node).items()}
+    if isinstance(node.layer, L.Dense):
+        shapes["weight"] = (node.layer.units, prod(x))
+    elif isinstance(node.layer, L.Conv2D | L.DepthwiseConv2D):
+        channels = 1 if isinstance(node.layer, L.DepthwiseConv2D) else x[-1]
+        shapes["weight"] = (node.spec.output[-1], channels, *shapes["weight"][: len(x) - 1])
+    elif not isinstance(node.layer, L.BatchNorm | L.LayerNorm):
+        raise TimletError(f"{node.name}: it is not known how the weights of a {node.layer.type} layer are laid out")
+    return shapes
+
+
+def _matched(wanted: dict[str, dict[str, Shape]], modules: Modules) -> Modules:
+    """By name, or else by shapes that only one layer and only one module have."""
+    held = {name: {slot: values.shape for slot, values in arrays.items()} for name, arrays in modules.items()}
+    matches = {}
+    for name, shapes in wanted.items():
+        alike = [module for module in held if held[module] == shapes]
+        if name in alike:
+            matches[name] = name
+        elif len(alike) == 1 and list(wanted.values()).count(shapes) == 1:
+            matches[name] = alike[0]
+    sides = {
+        "the recipe's layers": {name: shapes for name, shapes in wanted.items() if name not in matches},
+        "the file's": {name: shapes for name, shapes in held.items() if name not in matches.values()},
+    }
+    if any(sides.values()):
+        listed = "; and of ".join(f"{side}: {_described(left) or 'none'}" for side, left in sides.items())
+        raise TimletError(f"layers are matched by name or by distinct shapes, which leaves over, of {listed}")
+    return {name: modules[module] for name, module in matches.items()}
+
+
+def _described(layers: dict[str, dict[str, Shape]]) -> str:
+    arrays = {
+        name: ", ".join(f"{slot} {shape_text(s)}" for slot, s in shapes.items()) for name, shapes in layers.items()
+    }
+    return ", ".join(f"{name} ({text})" for name, text in arrays.items())
+
+
+def _converted(node: Node, slot: str, values: Array, order: Array) -> Array:
+    if values.dtype.kind != "f":
+        raise TimletError(f"{node.name}: its weights are quantised")
+    if isinstance(node.layer, L.Dense):
+        return values.T[order.ravel()].reshape(_slots(node)[slot]) if slot == "weights" else values
+    if isinstance(node.layer, L.Conv2D | L.DepthwiseConv2D):
+        return np.moveaxis(values, (0, 1), (-1, -2)).reshape(_slots(node)[slot]) if slot == "weights" else values
+    return values[order] if order.ndim == 1 else values
+
+
+def _order_after(node: Node, orders: list[Array]) -> Array:
+    """Where the other framework holds each value of the layer's output."""
+    shape, order = node.spec.output, orders[0]
+    if len(shape) == 1 and isinstance(node.layer, L.Concat):
+        starts = np.cumsum([0, *map(len, orders)])
+        return np.concatenate([part + start for part, start in zip(orders, starts, strict=False)])
+    if len(shape) == 1 and (node.spec.view or (order.ndim == 1 and not isinstance(node.layer, L.Dense))):
+        if all(np.array_equal(order, other) for other in orders):
+            return order.ravel()
+    elif not (node.spec.view or isinstance(node.layer, L.Permute)):
+        return _channels_first(shape)
+    elif node.spec.view and np.array_equal(order.reshape(shape), _channels_first(shape)):
+        return order.reshape(shape)
+    raise TimletError(f"{node.name}: this {node.layer.type} means something else with channels first; import ONNX")
+
+
+def _channels_first(shape: Shape) -> Array:
+    return np.moveaxis(np.arange(prod(shape)).reshape(shape[-1], *shape[:-1]), 0, -1)
+
+
+def _draft(network: Network, arrays: Mapping[str, Array]) -> Draft:
+    steps = {INPUT: Step(None, network.input_shape)}
+    for node in network.nodes:
+        first, *others = (steps[source] for source in node.sources)
+        steps[node.name] = first.then(node.layer, *others, arrays={s: arrays[f"{node.name}/{s}"] for s in _slots(node)})
+    settings = network.settings
+    kept: dict[str, object] = {"name": settings.name, "seed": settings.seed, "encoding": settings.encoding}
+    if isinstance(settings.target_scaling, Scaling):
+        kept["target_scaling"] = settings.target_scaling
+    scaling = settings.scaling if isinstance(settings.scaling, Scaling) else None
+    return Draft(
+        steps[node.name], classes=network.classes if settings.classes else None, scaling=scaling, settings=kept
+    )

@@ -9,8 +9,7 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.errors import TimletError
-from timlet.interop.building.ends import laid_out_as_input
-from timlet.interop.building.reordering import absorb_permutes
+from timlet.interop.building.layouts import absorb_permutes, laid_out_as_input
 from timlet.interop.building.steps import Array, Draft, Step
 from timlet.layers.base import Layer
 from timlet.layers.weighted import Weighted

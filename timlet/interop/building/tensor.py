@@ -23,7 +23,7 @@ Runs: TypeAlias = tuple[tuple[int, int], ...]  # nested loops over the stored va
 
 @dataclass(frozen=True)
 class Tensor:
-    """`shape` is the tensor's for a batch of one, so axes are numbered as the foreign model numbers them."""
+    """A view of a step's values. `shape` is for a batch of one, so axes have the foreign model's numbers."""
 
     step: Step
     shape: Shape
@@ -91,11 +91,11 @@ class Tensor:
         return Tensor.of(self.stored()).reshape(self.shape)
 
     def each(self, layer: Layer, arrays: Mapping[str, Array | None] | None = None) -> Self:
-        """After a layer that leaves every value in its place."""
+        """Apply a layer that leaves every value in its place."""
         return replace(self, step=self.step.then(layer, arrays=arrays))
 
     def along(self, axis: int, layer: Layer, arrays: Mapping[str, Array | None] | None = None) -> "Tensor":
-        """After a layer that keeps the shape, and takes `axis` for its channels."""
+        """Apply a layer that keeps the shape, and takes `axis` for its channels."""
         channels, by_axis = self.shape[self.axis(axis)], self._runs_by_axis()
         if self.step.shape[-1] == channels and by_axis and _merged(by_axis[axis]) == _merged([(channels, 1)]):
             return self.each(layer, arrays)

@@ -8,8 +8,7 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.errors import TimletError
-from timlet.interop.building.joins import part
-from timlet.interop.building.pointwise import rescale
+from timlet.interop.building.operations import part, rescale
 from timlet.interop.building.steps import Array, Step
 from timlet.interop.building.tensor import Tensor
 from timlet.support.messages import shape_text
@@ -19,7 +18,7 @@ _MOST_UNGROUPED_WEIGHTS = 1 << 26
 
 @dataclass(frozen=True)
 class Sliding:
-    """Each has an entry for every axis that the window slides along. A pad is (before, after)."""
+    """A sliding window, with an entry in each field for every axis that it slides along. A pad is (before, after)."""
 
     size: Sequence[int]
     stride: Sequence[int]

@@ -22,8 +22,9 @@ class Link(NamedTuple):
 
 @dataclass(eq=False)
 class KerasLayer:
-    """Each of `calls` holds positional and keyword arguments, with a `Link` for each tensor.
+    """A layer or a model, as the file describes it.
 
+    Each of `calls` holds positional and keyword arguments, with a `Link` for each tensor.
     `kind` says what it computes, and `class_name` what it was saved as, which may be a wrapper.
     """
 
@@ -140,7 +141,7 @@ def _old_argument(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Without the wrappers that carry tensors, arrays, tuples and slices through JSON."""
+    """The value without the wrappers that carry tensors, arrays, tuples and slices through JSON."""
     match value:
         case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, _]}}:
             return Link(layer, call)

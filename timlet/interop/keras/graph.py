@@ -9,15 +9,20 @@ from timlet.errors import TimletError, suggest
 from timlet.interop.building.steps import Array, Step, next_number
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.containers import Hdf5
-from timlet.interop.keras import training, weights
-from timlet.interop.keras.activations import ACTIVATIONS
-from timlet.interop.keras.call import Call
+from timlet.interop.keras import weights
 from timlet.interop.keras.config import MODELS, KerasLayer, Link, links, parse
+from timlet.interop.keras.converters import ACTIVATIONS, Call
 from timlet.interop.keras.layers import LAYERS
 from timlet.interop.refusals import Refusals
 from timlet.network.graph import MAX_LAYERS
 
 _FOR_ALL: dict[str, list[Any]] = {"training": [None, False], "mask": [None], "quantization_config": [None]}
+_LEFT_OUT = {
+    "_regularizer": "The model's regularizers are left out; the optimizer's weight_decay can stand in for L2.",
+    "_constraint": "The model's constraints on its weights are left out, so training may break them.",
+    "noise_shape": "Dropout's noise_shape is left out, so it drops single values here.",
+}
+_PRUNED = "The pruned weights are plain zeros here, which training is free to change."
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Conversion:
     def run(self, x: Tensor) -> Tensor:
         self._refusals, self._calls = Refusals(), 0
         self._converted: dict[str, dict[str, Array]] = {}
-        self._frozen = training.frozen_layers(self.model, self.version)
+        self._frozen = _frozen_layers(self.model, self.version)
         self._unmatched: list[KerasLayer] = []
         names = [layer.name for layer in self.model.layers]
         if self.output is not None and self.output not in names:
@@ -115,7 +120,7 @@ class Conversion:
         """Freeze the steps that a frozen layer became, and note where they will train in another way."""
         for step in last.history(since):
             step.frozen = bool(step.arrays) and layer in self._frozen
-        last.notes += training.notes(layer)
+        last.notes += _training_notes(layer)
         arrays, earlier = self._weights_of(layer), self._converted.get(layer.name, {})
         # Each model that shares a layer describes it anew, so it is known by its name and its values.
         if arrays and all(np.array_equal(values, earlier.get(slot, ())) for slot, values in arrays.items()):
@@ -146,3 +151,15 @@ def _spread(argument: Any) -> list[Any]:
 
 def _filled(value: Any, known: dict[Link, Tensor | None]) -> Any:
     return known[value] if isinstance(value, Link) else value
+
+
+def _frozen_layers(model: KerasLayer, version: int) -> set[KerasLayer]:
+    """A frozen model freezes all inside it, but in Keras 3 a layer of a nested one can be thawed again."""
+    frozen = [layer for layer in model.walk() if not layer.trainable]
+    return {inner for layer in frozen for inner in (layer.walk() if version < 3 or layer is model else [layer])}
+
+
+def _training_notes(layer: KerasLayer) -> list[str]:
+    given = [key for key, value in layer.config.items() if value]
+    found = [note for ending, note in _LEFT_OUT.items() if any(key.endswith(ending) for key in given)]
+    return found + [_PRUNED] * layer.is_pruned

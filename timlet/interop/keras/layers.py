@@ -8,11 +8,10 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.errors import TimletError
-from timlet.interop.building import features, joins, pointwise
+from timlet.interop.building import operations
 from timlet.interop.building.tensor import Tensor
-from timlet.interop.keras import shapes, windows
-from timlet.interop.keras.activations import ACTIVATIONS
-from timlet.interop.keras.call import Call, Converter
+from timlet.interop.keras import converters
+from timlet.interop.keras.converters import ACTIVATIONS, Call, Converter
 
 _LEAST_DEVIATION = 1e-7  # Keras's epsilon()
 _REGULARISING = "ActivityRegularization AlphaDropout GaussianDropout GaussianNoise"
@@ -29,7 +28,7 @@ def _batch_norm(c: Call) -> Tensor:
     if len(axes := c.axes()) > 1:
         raise TimletError(f"it keeps the axes {axes}")
     arrays = {slot.removeprefix("moving_"): values for slot, values in c.weights.items()}
-    return features.batch_norm(c.x, axes[0], arrays, c["momentum"], c["epsilon"])
+    return operations.batch_norm(c.x, axes[0], arrays, c["momentum"], c["epsilon"])
 
 
 def _normalization(c: Call) -> Tensor:
@@ -39,8 +38,8 @@ def _normalization(c: Call) -> Tensor:
     mean, variance = (values.reshape(shape if values.size > 1 else ()) for values in given)
     std = np.maximum(np.sqrt(variance), _LEAST_DEVIATION)
     if c.first_of("invert"):
-        return pointwise.rescale(c.x, std, mean)
-    return pointwise.rescale(pointwise.rescale(c.x, offset=-mean), 1 / std)
+        return operations.rescale(c.x, std, mean)
+    return operations.rescale(operations.rescale(c.x, offset=-mean), 1 / std)
 
 
 def _arithmetic(operator: str) -> Converter:
@@ -51,15 +50,15 @@ def _arithmetic(operator: str) -> Converter:
             x.reshape((1,) * (1 + rank - x.rank) + x.shape[1:]) if isinstance(x, Tensor) else x for x in operands
         ]
         if operator == "+" and all(isinstance(x, Tensor) for x in operands):
-            return joins.add(operands)
-        return functools.reduce(functools.partial(pointwise.arithmetic, operator), operands)
+            return operations.add(operands)
+        return functools.reduce(functools.partial(operations.arithmetic, operator), operands)
 
     return Converter(convert)
 
 
 def _reduction(layer: L.Layer) -> Converter:
     return Converter(
-        lambda c: features.reduce(c.x, layer, c.axes(default=0), bool(c.first_of("keepdims"))),
+        lambda c: operations.reduce(c.x, layer, c.axes(default=0), bool(c.first_of("keepdims"))),
         {"weights": [None], "initial": [None]},
     )
 
@@ -90,43 +89,43 @@ def _for(kinds: str, converter: Converter) -> dict[str, Converter]:
     return {kind.replace("#", str(rank)): converter for kind in kinds.split() for rank in (1, 2)}
 
 
-_dropout = Converter(lambda c: pointwise.dropout(c.x, c["rate"]))
+_dropout = Converter(lambda c: operations.dropout(c.x, c["rate"]))
 
 LAYERS: dict[str, Converter] = {
-    "Dense": Converter(lambda c: features.dense(c.x, c.weights["kernel"], c.weights.get("bias"))),
-    **_for("Conv#D", Converter(windows.convolution)),
-    **_for("DepthwiseConv#D", Converter(windows.depthwise)),
-    **_for("SeparableConv#D", Converter(windows.separable)),
-    **_for("Conv#DTranspose", Converter(windows.transposed, {"output_padding": [None], "groups": [1]})),
-    **_for("MaxPooling#D", Converter(windows.pool(L.MaxPool))),
-    **_for("AveragePooling#D", Converter(windows.pool(L.AvgPool))),
-    **_for("GlobalMaxPooling#D", Converter(windows.global_pool(L.GlobalMaxPool()))),
-    **_for("GlobalAveragePooling#D", Converter(windows.global_pool(L.GlobalAvgPool()))),
-    **_for("ZeroPadding#D", Converter(windows.border("padding", 1))),
-    **_for("Cropping#D", Converter(windows.border("cropping", -1))),
-    **_for("UpSampling#D", Converter(windows.upsampling, {"interpolation": ["nearest"]})),
+    "Dense": Converter(lambda c: operations.dense(c.x, c.weights["kernel"], c.weights.get("bias"))),
+    **_for("Conv#D", Converter(converters.convolution)),
+    **_for("DepthwiseConv#D", Converter(converters.depthwise)),
+    **_for("SeparableConv#D", Converter(converters.separable)),
+    **_for("Conv#DTranspose", Converter(converters.transposed, {"output_padding": [None], "groups": [1]})),
+    **_for("MaxPooling#D", Converter(converters.pool(L.MaxPool))),
+    **_for("AveragePooling#D", Converter(converters.pool(L.AvgPool))),
+    **_for("GlobalMaxPooling#D", Converter(converters.global_pool(L.GlobalMaxPool()))),
+    **_for("GlobalAveragePooling#D", Converter(converters.global_pool(L.GlobalAvgPool()))),
+    **_for("ZeroPadding#D", Converter(converters.border("padding", 1))),
+    **_for("Cropping#D", Converter(converters.border("cropping", -1))),
+    **_for("UpSampling#D", Converter(converters.upsampling, {"interpolation": ["nearest"]})),
     **_for(
         "BatchNormalization BatchNormalizationV1 SyncBatchNormalization", Converter(_batch_norm, {"renorm": [False]})
     ),
     "LayerNormalization": Converter(
-        lambda c: features.layer_norm(c.x, c.axes(), c.weights.get("gamma"), c.weights.get("beta"), c["epsilon"]),
+        lambda c: operations.layer_norm(c.x, c.axes(), c.weights.get("gamma"), c.weights.get("beta"), c["epsilon"]),
         {"rms_scaling": [False]},
     ),
     "Normalization": Converter(_normalization),
-    "Rescaling": Converter(lambda c: pointwise.rescale(c.x, c["scale"], c["offset"])),
-    "Flatten": Converter(shapes.flatten),
-    **_for("Reshape keras.ops.Reshape tf.reshape", Converter(shapes.reshape)),
-    **_for("keras.ops.ExpandDims tf.expand_dims", Converter(shapes.expand_dims)),
-    **_for("keras.ops.Squeeze tf.compat.v1.squeeze", Converter(shapes.squeeze)),
-    **_for("keras.ops.Transpose tf.compat.v1.transpose", Converter(shapes.transpose)),
-    **_for("keras.ops.GetItem tf.__operators__.getitem", Converter(shapes.subscript)),
+    "Rescaling": Converter(lambda c: operations.rescale(c.x, c["scale"], c["offset"])),
+    "Flatten": Converter(converters.flatten),
+    **_for("Reshape keras.ops.Reshape tf.reshape", Converter(converters.reshape)),
+    **_for("keras.ops.ExpandDims tf.expand_dims", Converter(converters.expand_dims)),
+    **_for("keras.ops.Squeeze tf.compat.v1.squeeze", Converter(converters.squeeze)),
+    **_for("keras.ops.Transpose tf.compat.v1.transpose", Converter(converters.transpose)),
+    **_for("keras.ops.GetItem tf.__operators__.getitem", Converter(converters.subscript)),
     **_for("keras.ops.Cast tf.cast", Converter(lambda c: c.x, {"dtype": _FLOATS})),
-    "Resizing": Converter(windows.resizing, {"interpolation": ["bilinear", "nearest"]}),
+    "Resizing": Converter(converters.resizing, {"interpolation": ["bilinear", "nearest"]}),
     "Permute": Converter(lambda c: c.x.transpose([0, *c["dims"]])),
     **_for("Activation Identity InputLayer", Converter(lambda c: c.x)),
     **_for("ReLU keras.ops.ReLU", Converter(ACTIVATIONS["relu"], {"threshold": [0]})),
     "LeakyReLU": Converter(ACTIVATIONS["leaky_relu"]),
-    "PReLU": Converter(lambda c: pointwise.learned_relu(c.x, c.weights["alpha"])),
+    "PReLU": Converter(lambda c: operations.learned_relu(c.x, c.weights["alpha"])),
     "ELU": Converter(ACTIVATIONS["elu"]),
     "Softmax": Converter(ACTIVATIONS["softmax"]),
     **{
@@ -142,10 +141,10 @@ LAYERS: dict[str, Converter] = {
     **_for("Subtract keras.ops.Subtract tf.math.subtract tf.raw_ops.Sub", _arithmetic("-")),
     **_for("Multiply keras.ops.Multiply tf.math.multiply tf.raw_ops.Mul", _arithmetic("*")),
     **_for("keras.ops.Divide keras.ops.TrueDivide tf.math.truediv tf.math.divide tf.raw_ops.RealDiv", _arithmetic("/")),
-    "Average": Converter(lambda c: pointwise.rescale(joins.add(c.operands), 1 / len(c.operands))),
+    "Average": Converter(lambda c: operations.rescale(operations.add(c.operands), 1 / len(c.operands))),
     **_for(
         "Concatenate keras.ops.Concatenate tf.concat",
-        Converter(lambda c: joins.concat(c.operands, c.axes(default=0)[0])),
+        Converter(lambda c: operations.concat(c.operands, c.axes(default=0)[0])),
     ),
     **_for("keras.ops.Mean keras.ops.Average tf.math.reduce_mean", _reduction(L.GlobalAvgPool())),
     **_for("keras.ops.Max tf.math.reduce_max", _reduction(L.GlobalMaxPool())),

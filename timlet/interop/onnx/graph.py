@@ -12,8 +12,8 @@ import onnx
 from timlet.errors import TimletError
 from timlet.interop.building.steps import next_number
 from timlet.interop.building.tensor import Tensor
-from timlet.interop.onnx.call import Call
 from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
+from timlet.interop.onnx.converters import Call
 from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
 from timlet.interop.refusals import Refusals
 

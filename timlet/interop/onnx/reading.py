@@ -1,5 +1,6 @@
-"""An ONNX file: its input, its output and its arrays."""
+"""Read an ONNX file: its inputs, its outputs, and its arrays, which may lie in other files."""
 
+import os
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -8,11 +9,10 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from timlet.errors import TimletError, suggest
-from timlet.interop.building import ends
+from timlet.interop.building import layouts
 from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Allowance
 from timlet.interop.onnx.constants import Constants
-from timlet.interop.onnx.external_data import load_external_data
 from timlet.interop.onnx.fusing import fuse
 from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
 from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
@@ -29,7 +29,7 @@ _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out f
 def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str | None = None) -> Draft:
     model = _parsed(path)
     allowance = Allowance(path)
-    load_external_data(model.graph, path, allowance)
+    _load_external_data(model.graph, path, allowance)
     _sort_nodes(model.graph)
     fuse(model.graph)
     if estimator := find_estimator(model, output):
@@ -74,7 +74,7 @@ def _converted(
     is_ours = model.producer_name == PRODUCER
     constants = Constants(graph, opset, allowance)
     conversion = Conversion(nodes, x, last, constants, (batch,) if batch else _TRIAL_BATCHES, is_ours)
-    draft = ends.draft(lambda x: conversion.run(x.reshape([-1]) if is_one_row else x), sample, input_shape, is_ours)
+    draft = layouts.draft(lambda x: conversion.run(x.reshape([-1]) if is_one_row else x), sample, input_shape, is_ours)
     if is_ours and output is None:
         restore_metadata(model, draft)
     if _runs_in_half_precision(x, nodes):
@@ -140,3 +140,46 @@ def _input(graph: onnx.GraphProto, used: set[str]) -> onnx.ValueInfoProto:
         listed = ", ".join(value.name + readers.get(value.name, "") for value in inputs) or "only constants"
         raise TimletError(f"the model has {len(inputs)} inputs ({listed}), but a network takes one")
     return inputs[0]
+
+
+def _load_external_data(graph: onnx.GraphProto, model: Path, allowance: Allowance) -> None:
+    """Bring the arrays of other files into the graph. The onnx package's own loader refuses every link."""
+    for tensor in [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            continue
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        file = _external_file(entries["location"], model)
+        start = int(entries.get("offset", 0))
+        size = int(entries.get("length", file.stat().st_size - start))
+        if min(start, size) < 0 or start + size > file.stat().st_size:
+            raise TimletError(f"the external data {entries['location']!r} is cut short")
+        allowance.count(file)
+        allowance.spend(size)
+        with file.open("rb") as stream:
+            stream.seek(start)
+            tensor.raw_data = stream.read(size)
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+def _external_file(location: str, model: Path) -> Path:
+    """The external file: beside the model or its link's target. A model must not read just any file as weights."""
+    if Path(location).anchor or Path(os.path.normpath(location)).parts[:1] == ("..",):
+        raise TimletError(f"the external data {location!r} lies outside the model's folder")
+    folder, target = model.parent.resolve(), model.resolve()
+    for base, allowed in ((folder, [folder, *_store(folder, target)]), (target.parent, [target.parent])):
+        if (base / location).is_file():
+            file = (base / location).resolve()
+            if not any(file.is_relative_to(root) for root in allowed):
+                raise TimletError(
+                    f"the external data {location!r} is a link to a file outside the model's folder; "
+                    "if you trust it, put a copy of that file in the link's place"
+                )
+            return file
+    raise TimletError(f"the weights are in {location!r}, which is not beside the model")
+
+
+def _store(folder: Path, target: Path) -> list[Path]:
+    """Where a cache keeps the files that `folder` links to: the branch of the tree that the model's own link enters."""
+    branch = [parent for parent in target.parents if not folder.is_relative_to(parent)]
+    return branch[-1:]

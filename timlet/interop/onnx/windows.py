@@ -11,7 +11,7 @@ from timlet.interop.building import windows
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.building.windows import Sliding
-from timlet.interop.onnx.call import Call
+from timlet.interop.onnx.converters import Call
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,

@@ -9,8 +9,7 @@ from onnx import TensorProto, helper
 
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
-from timlet.interop.onnx.emitters import EMITTERS
-from timlet.interop.onnx.emitting import Graph, Value
+from timlet.interop.onnx.emitters import EMITTERS, Graph, Value
 from timlet.interop.onnx.metadata import PRODUCER, metadata_of
 from timlet.interop.refusals import Refusals
 from timlet.io import commit

@@ -1,19 +1,24 @@
-"""Keras's kinds of file: .h5, .keras, and weights alone beside a description."""
+"""Read Keras's kinds of file: .h5, .keras, and weights alone beside the .json from `model.to_json()`."""
 
+import contextlib
 import json
+import re
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from timlet.errors import TimletError
-from timlet.interop.building import ends
+from timlet.errors import TimletError, at
+from timlet.interop.building import layouts
 from timlet.interop.building.steps import Draft
 from timlet.interop.containers import Hdf5, open_hdf5
-from timlet.interop.keras import config, descriptions, weights
+from timlet.interop.keras import config, weights
 from timlet.interop.keras.graph import Conversion
-from timlet.support.messages import say
+from timlet.support.messages import abridged, say
 from timlet.support.paths import PathLike
+
+_MOST_BYTES = 64 << 20
+_PLAIN_WORDS = {"architecture", "config", "model", "weight", "weights"}
 
 
 def read_h5(file: Hdf5, input_shape: Sequence[int] | None, output: str | None) -> Draft:
@@ -40,8 +45,8 @@ def holds_weights_alone(file: Hdf5) -> bool:
 def read_weights(
     path: Path, file: Hdf5, description: PathLike | None, input_shape: Sequence[int] | None, output: str | None
 ) -> Draft:
-    source = descriptions.beside(path) if description is None else Path(description).expanduser()
-    model = _model(entry := descriptions.read(source))
+    source = _description_beside(path) if description is None else Path(description).expanduser()
+    model = _model(entry := _read_description(source))
     is_older = any("batch_input_shape" in layer.config for layer in model.walk())  # Keras 3 says batch_shape
     version = _major(entry.get("keras_version", "2" if is_older else "3"))
     paths = (weights.by_class if weights.are_by_class(file) else weights.by_name)(model, file, version)
@@ -67,7 +72,7 @@ def _model(entry: dict[str, Any]) -> config.KerasLayer:
 def _draft(conversion: Conversion, input_shape: Sequence[int] | None, training: Any) -> Draft:
     configs = [layer.config for layer in conversion.model.walk()]
     as_is = all(settings.get("data_format") != "channels_first" for settings in configs)
-    draft = ends.draft(conversion.run, conversion.model.sample_shape(), input_shape, as_is)
+    draft = layouts.draft(conversion.run, conversion.model.sample_shape(), input_shape, as_is)
     keywords = [given for layer in conversion.model.walk() for _, given in layer.calls]  # a tf.cast's type is there
     if any(_policy(settings).endswith("float16") for settings in configs + keywords):
         say("The model ran in half precision. It now runs in float32, so its outputs will differ a little.")
@@ -85,3 +90,44 @@ def _policy(settings: dict[str, Any]) -> str:
         case str(name) | {"config": {"name": str(name)}}:
             return name
     return ""
+
+
+def _description_beside(weights: Path) -> Path:
+    """The description with the weights' own name, or else with that name but for words such as "weights"."""
+    others = sorted(path for path in weights.parent.iterdir() if path.suffix.lower() == ".json")
+    alike = [path for path in others if _words(path) == _words(weights) and _is_description(path)]
+    same = [path for path in others if path.stem == weights.stem.removesuffix(".weights")]
+    if len(found := same or alike) == 1:
+        return found[0]
+    if found:
+        listed = abridged((path.name for path in found), 5)
+        raise TimletError(f"each of {listed} could describe these weights' model; choose one with --recipe")
+    raise TimletError(
+        "this file holds Keras weights alone, and no .json of the same name describes their model. Give the file "
+        "from model.to_json() with --recipe, or in Keras use model.save, not save_weights"
+    )
+
+
+def _read_description(path: Path) -> dict[str, Any]:
+    with at(path):
+        if path.stat().st_size > _MOST_BYTES:
+            raise TimletError(f"larger than the limit of {_MOST_BYTES >> 20} MiB for a model's description")
+        try:
+            entry = json.loads(path.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise TimletError(
+                f"Keras weights take the JSON from model.to_json(), but this is not JSON: {error}"
+            ) from error
+        if not isinstance(entry, dict) or not {"class_name", "config"} <= entry.keys():
+            raise TimletError("this JSON describes no Keras model; write it with model.to_json()")
+    return entry
+
+
+def _words(path: Path) -> list[str]:
+    return [word for word in re.findall(r"[^\W_]+", path.stem.lower()) if word not in _PLAIN_WORDS]
+
+
+def _is_description(path: Path) -> bool:
+    with contextlib.suppress(TimletError):
+        return bool(_read_description(path))
+    return False
