@@ -10,6 +10,7 @@ import timlet
 from tests.support import python, small_network, small_trainer
 from timlet import layers as L
 from timlet.dumps.heads import confusion_of
+from timlet.dumps.order import heads_of
 from timlet.io.opening import open_stored
 
 pytest.importorskip("matplotlib", reason="the extra `report` is not installed")
@@ -58,7 +59,8 @@ def test_the_confusion_matrix_is_the_recorded_one(digits):
     for source, split in (("run", digits.test), ("run/step-00000013", digits.validation)):
         expected = np.zeros((10, 10), int)
         np.add.at(expected, (split.y, trainer.predict(split.x).argmax(1)), 1)
-        assert confusion_of(open_stored(source)).counts.tolist() == expected.tolist()
+        stored = open_stored(source)
+        assert confusion_of(stored, *heads_of(stored)).counts.tolist() == expected.tolist()
 
 
 def test_any_level_and_a_broken_network_have_a_page(digits, command):

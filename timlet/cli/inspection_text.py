@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from timlet.cli.output import print_line, print_table, print_wrapped, terminal_width
 from timlet.dumps.arrays import ArraySummary, Histogram
 from timlet.dumps.inspection import Inspection
+from timlet.dumps.order import inputs_of
 from timlet.support.messages import counted, printable, shape_text
 
 _LONGEST_BAR = 40
@@ -25,7 +26,9 @@ _USUAL_SETTINGS = {  # these are left out, as is any other that is false
 def print_overview(found: Inspection) -> None:
     size = f", {counted(found.parameters, 'parameter')}" if found.level > 1 else ""
     print_wrapped(f"{found.path}: level {found.level} of the network {found.network['name']!r}{size}")
-    print_wrapped(f"Input {shape_text(found.network['input_shape'])}, scaling {_text(found.network.get('scaling'))}")
+    for name, table in inputs_of(found.network).items():
+        title = f"Input {name}:" if "inputs" in found.network else "Input"
+        print_wrapped(f"{title} {shape_text(table['shape'])}, scaling {_text(table.get('scaling', 'none'))}")
     if found.training:
         print_wrapped(f"Training: {_settings_text(found.training)}")
     if state := found.state:
@@ -43,7 +46,7 @@ def print_overview(found: Inspection) -> None:
 
 
 def print_figures(found: Inspection) -> None:
-    """The parameters and the feature maps. `print_arrays` has the other arrays too."""
+    """Print the figures of the parameters and the feature maps. `print_arrays` has the other arrays too."""
     arrays = {array.name: array for array in found.arrays}
     if weights := [array for array in found.arrays if array.level == 2]:
         gradients = [arrays.get(f"{array.name}_gradient") for array in weights]
@@ -53,7 +56,8 @@ def print_figures(found: Inspection) -> None:
         print_line()
         print_arrays(weights, {"gradient": norms})
     dead = {f"{layer['name']}/feature_map": layer["dead"] for layer in found.layers}
-    if maps := [arrays[name] for name in ("input/feature_map", *dead) if name in arrays and found.traced_samples]:
+    inputs = [f"{name}/feature_map" for name in inputs_of(found.network)]
+    if maps := [arrays[name] for name in (*inputs, *dead) if name in arrays and found.traced_samples]:
         print_line()
         print_arrays(maps, {"dead": [_share(dead.get(array.name) or None) for array in maps]})
 
@@ -75,17 +79,19 @@ def print_index(arrays: Iterable[ArraySummary]) -> None:
 
 
 def print_findings(found: Inspection) -> None:
-    if found.worst_samples:
+    heads = dict.fromkeys(score.head for score in found.worst_samples)
+    for head in heads:
+        scores = [score for score in found.worst_samples if score.head == head]
         columns: dict[str, Sequence[object]] = {
-            "sample": [str(score.sample) for score in found.worst_samples],
-            "in the data": [score.position is not None and str(score.position) for score in found.worst_samples],
-            "label": [score.label for score in found.worst_samples],
-            "predicted": [score.predicted for score in found.worst_samples],
-            "cost": [_figure(score.cost) for score in found.worst_samples],
+            "sample": [str(score.sample) for score in scores],
+            "in the data": [score.position is not None and str(score.position) for score in scores],
+            "label": [score.label for score in scores],
+            "predicted": [score.predicted for score in scores],
+            "cost": [_figure(score.cost) for score in scores],
         }
         columns = {header: cells for header, cells in columns.items() if any(cells)}
         print_line()
-        print_line("The traced samples with the highest cost:")
+        print_line("The traced samples with the highest cost" + (f" at {head}:" if len(heads) > 1 else ":"))
         print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
     print_line()
     seen = "nothing looks amiss" if found.traced_samples else "with no trace that is all that can be seen"
@@ -107,12 +113,13 @@ def print_array(summary: ArraySummary, values: NDArray[Any], histogram: Histogra
 
 
 def _print_layers(found: Inspection) -> None:
-    """Settings take the width that the other columns leave, and go on in the lines below."""
+    """Print the table of layers. Settings take the width that the other columns leave, and go on below."""
     headers = ["layer", "type", "output", "settings", *(["parameters"] if found.level > 1 else [])]
     cells = [(printable(t["name"]), printable(t["type"]), shape_text(t["output_shape"])) for t in found.layers]
     taken = sum(max(len(row[n]) for row in (headers, *cells)) + 2 for n in range(3))
     width = terminal_width() - taken - sum(len(header) + 2 for header in headers[4:])
-    rows, above = [], "input"
+    rows, inputs = [], list(inputs_of(found.network))
+    above = inputs[0] if len(inputs) == 1 else None
     for layer, first in zip(found.layers, cells, strict=True):
         phrases = [f"from {source}" for source in layer.get("inputs", ())] if layer.get("inputs") != [above] else []
         for key, value in layer["settings"].items():

@@ -14,10 +14,7 @@ from timlet.support.messages import shape_text
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Two values agree if |a - b| <= atol + rtol * |b|, or if they are at most `ulp` floats apart.
-
-    With none given, they must have the same bits.
-    """
+    """How far two values may differ: by atol + rtol * |b|, or by `ulp` floats. With none given, by no bit."""
 
     atol: float | None = None
     rtol: float | None = None
@@ -34,8 +31,9 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class ArrayDifference:
-    """`index` is the first position that differs. It is None where the arrays can't be compared value by value.
+    """How two arrays of one name differ.
 
+    `index` is the first position that differs. It is None where the arrays can't be compared value by value.
     The largest differences are absolute, relative to the larger of the two values, and in units in the last place.
     """
 
@@ -63,7 +61,9 @@ def compare_arrays(a: StoredArray, b: StoredArray, tolerance: Tolerance) -> Arra
         gaps, steps = np.abs(x - y), _steps_between(ours[places], theirs[places])
         if tolerance:
             near = gaps <= (tolerance.atol or 0) + (tolerance.rtol or 0) * np.abs(y)
-            near = (near | (steps <= (tolerance.ulp or 0))) & np.isfinite(gaps) | np.isnan(x) & np.isnan(y)
+            near |= steps <= (tolerance.ulp or 0)
+            near &= np.isfinite(gaps)
+            near |= np.isnan(x) & np.isnan(y)
             places, x, y, gaps, steps = places[~near], x[~near], y[~near], gaps[~near], steps[~near]
             if not len(places):
                 continue

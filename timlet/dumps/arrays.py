@@ -17,7 +17,7 @@ from timlet.support.messages import shape_text
 
 @dataclass(frozen=True)
 class ArraySummary:
-    """The figures cover the finite values, and are None where there is none. A short batch's padding is left out."""
+    """An array's index entry, and figures of its finite values, which are None where it has none."""
 
     name: str
     level: int
@@ -39,7 +39,7 @@ class ArraySummary:
 
 @dataclass(frozen=True)
 class Histogram:
-    """Of the finite values. There is one more edge than there are counts."""
+    """A histogram of the finite values. There is one more edge than there are counts."""
 
     edges: list[float]
     counts: list[int]

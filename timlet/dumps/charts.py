@@ -5,7 +5,7 @@ No name from a file is drawn into one: the page puts those beside it, as text.
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from timlet.dumps.arrays import Histogram
 from timlet.dumps.history import Epoch
+from timlet.dumps.order import inputs_of, inputs_reaching
 from timlet.io.stored import Stored, StoredArray
 
 COLOURS = {
@@ -52,12 +53,12 @@ def data_url(content: bytes, kind: str) -> str:
 
 
 @mpl.rc_context(_STYLE)
-def curve(epochs: Sequence[Epoch], metric: str, resumes: Sequence[float]) -> str | None:
-    """A metric's training and validation values by epoch, with a dashed line at each resume."""
+def curve(epochs: Sequence[Epoch], columns: Mapping[str, str], resumes: Sequence[float]) -> str | None:
+    """Draw one column of the history for each split, with a dashed line at each resume."""
     figure = Figure(figsize=(4.2, 2.6), layout="constrained")
     axes = figure.add_subplot(xlabel="epoch")
-    for split in ("train", "validation"):
-        values = np.array([epoch.get(f"{split}_{metric}", np.nan) for epoch in epochs])
+    for split, column in columns.items():
+        values = np.array([epoch.get(column, np.nan) for epoch in epochs])
         if np.isfinite(values).any():
             dots = "o" if len(values) <= _MOST_DOTS else ""
             axes.plot(np.arange(1, len(values) + 1), values, color=COLOURS[split], label=split, marker=dots, ms=3)
@@ -73,7 +74,7 @@ def curve(epochs: Sequence[Epoch], metric: str, resumes: Sequence[float]) -> str
 
 @mpl.rc_context(_STYLE)
 def bars(histogram: Histogram, colour: str) -> str:
-    """The page writes the range below it. Heights are square roots, so that a spike at zero doesn't hide the rest."""
+    """Draw a histogram. Heights are square roots, so that a spike at zero doesn't hide the rest."""
     figure = Figure(figsize=(2, 0.6))
     axes = figure.add_axes((0, 0, 1, 1), xmargin=0)
     counts = np.pad(histogram.counts, _MARGIN if len(histogram.counts) == 1 else 0)
@@ -93,7 +94,7 @@ def _svg(figure: Figure) -> str:
 def picture(
     values: NDArray[Any], limits: tuple[float, float] | None = None, colours: str = "gray", longest_side: int = 96
 ) -> str:
-    """Of (rows, columns) or (rows, columns, channels). Three channels are RGB, and any other number is averaged."""
+    """Draw (rows, columns) or (rows, columns, channels). Three channels are RGB, and any other number is averaged."""
     strides = tuple(slice(None, None, -(-side // longest_side)) for side in values.shape[:2])
     values = _finite(values[strides])
     if values.ndim == 3 and values.shape[2] != 3:
@@ -105,12 +106,11 @@ def picture(
     return data_url(content.getvalue(), "image/png")
 
 
-def sample_pictures(stored: Stored, samples: list[int]) -> list[str | None]:
-    raw = stored.arrays.get("input/raw")
-    if raw is None or not _is_image(raw) or raw.real_shape[0] != stored.traced_samples:
-        return [None] * len(samples)
-    values = raw.view()
-    return [picture(values[sample]) for sample in samples]
+def sample_pictures(stored: Stored, head: str, samples: list[int]) -> list[list[str]]:
+    """For each sample, a picture of each image that this head takes."""
+    inputs = (stored.arrays.get(f"{name}/raw") for name in inputs_reaching(stored, head))
+    images = [raw.view() for raw in inputs if raw and _is_image(raw) and raw.real_shape[0] == stored.traced_samples]
+    return [[picture(values[sample]) for values in images] for sample in samples]
 
 
 def feature_maps(array: StoredArray | None) -> list[str]:
@@ -126,7 +126,8 @@ def first_filters(stored: Stored) -> tuple[str, list[str]] | None:
     array = next((array for array in stored.arrays.values() if array.level == 2 and array.slot == "weights"), None)
     if array is None or not array.shape or not prod(array.shape):
         return None
-    weights, image = array.view(), stored.manifest["network"]["input_shape"]
+    weights, inputs = array.view(), inputs_of(stored.manifest["network"])
+    image: list[int] = next((inputs[name]["shape"] for name in inputs_reaching(stored, array.layer)), [])
     if array.axes[-1] == "multiplier":  # a depthwise filter sees one channel
         weights = weights.reshape(*weights.shape[:2], 1, -1)
     elif len(image) == 3 and min(image) > 0 and weights.shape[:-1] == (prod(image),):

@@ -18,7 +18,7 @@ _FIRST = {"layer": 0, "network": 1}  # the topology
 
 
 @dataclass(frozen=True)
-class Parting:
+class MetricDifference:
     """The first epoch whose metrics differ, the first column in which they do, and its two values."""
 
     epoch: int
@@ -29,8 +29,9 @@ class Parting:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`level` is the highest that both have. `arrays` lists those that differ, in the order of execution.
+    """How two checkpoints differ.
 
+    `level` is the highest that both have. `arrays` lists those that differ, in the order of execution.
     Where a trace shows only the first samples of its batch, `shown_samples` says how many both show. Their feature maps
     are compared for just those.
     """
@@ -40,7 +41,7 @@ class Comparison:
     compared: int
     settings: list[str]
     arrays: list[ArrayDifference]
-    parting: Parting | None
+    parting: MetricDifference | None
     shown_samples: int | None = None
 
 
@@ -60,12 +61,12 @@ def diff(
     found = (_compare(name, first.arrays.get(name), second.arrays.get(name), tolerance, shown) for name in names)
     arrays = [difference for difference in found if difference]
     settings = _settings(first, second, tolerance)
-    parting = _parting(epochs_of(first), epochs_of(second), tolerance)
+    parting = _first_metric_difference(epochs_of(first), epochs_of(second), tolerance)
     return Comparison(not (settings or arrays or parting), level, len(names), settings, arrays, parting, shown)
 
 
 def _samples_in_common(first: Stored, second: Stored) -> int | None:
-    """None unless the batches are of one size, and a trace shows only some of its own."""
+    """How many samples both traces show, if their batches are of one size and either shows only some."""
     shown = min(first.shown_samples, second.shown_samples)
     return shown if 0 < shown < first.traced_samples == second.traced_samples else None
 
@@ -99,12 +100,14 @@ def _rounded_to(ours: Any, theirs: Any, tolerance: Tolerance) -> Any:
     return theirs if _agree(ours, theirs, tolerance) else ours
 
 
-def _parting(ours: Sequence[Epoch], theirs: Sequence[Epoch], tolerance: Tolerance) -> Parting | None:
+def _first_metric_difference(
+    ours: Sequence[Epoch], theirs: Sequence[Epoch], tolerance: Tolerance
+) -> MetricDifference | None:
     columns = {column for epoch in ours for column in epoch} & {column for epoch in theirs for column in epoch}
     for number, (a, b) in enumerate(zip(ours, theirs, strict=False), start=1):
         for column in a | b:
             if column in columns and not _agree(a.get(column), b.get(column), tolerance):
-                return Parting(number, column, a.get(column), b.get(column))
+                return MetricDifference(number, column, a.get(column), b.get(column))
     return None
 
 

@@ -1,6 +1,6 @@
 """Gather what the report shows, and fill its template. This needs the extra `report`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from itertools import count
@@ -10,12 +10,11 @@ import jinja2
 import numpy as np
 
 from timlet.dumps import charts
-from timlet.dumps import charts as pictures
 from timlet.dumps.arrays import ArraySummary, histogram
-from timlet.dumps.heads import confusion_of, worst_samples
+from timlet.dumps.heads import confusion_of, scores_on_test, worst_samples
 from timlet.dumps.history import Epoch, epochs_of, events_of, final_test
 from timlet.dumps.inspection import inspect
-from timlet.dumps.order import INPUT
+from timlet.dumps.order import Head, heads_of, inputs_of
 from timlet.io.best import best_step, ended_by_early_stopping
 from timlet.io.stored import Stored
 from timlet.support.messages import printable, shape_text
@@ -31,12 +30,8 @@ def render(stored: Stored) -> str:
     summaries = {array.name: array for array in found.arrays}
     resumes = sorted({event["step"] for event in events_of(stored.run, "resume")})
     marks, best = _epochs_at(resumes, epochs), _epoch_ended_on(stored, epochs)
-    worst, confusion = worst_samples(stored, _WORST_SAMPLES), confusion_of(stored)
-    heat_map = None
-    if confusion and len(confusion.classes) > _CLASSES_IN_TABLE:
-        shares = confusion.counts / np.maximum(1, confusion.counts.sum(axis=1, keepdims=True))
-        heat_map = pictures.picture(shares, (0, 1), "Blues", longest_side=len(shares))
-    boxes, edges = diagram(found.network["input_shape"], found.layers)
+    scored_epoch = best or (epochs[-1] if epochs else {})
+    boxes, edges = _diagram(inputs_of(found.network), found.layers)
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
     )
@@ -45,14 +40,12 @@ def render(stored: Stored) -> str:
         place=path.resolve().name if (path := stored.run or stored.path) else "",
         step=stored.step,
         epochs=epochs,
-        scores=_scores(stored, best or (epochs[-1] if epochs else {})),
+        scores=_scores(scored_epoch, final_test(stored), _overall),
         best=best,
         resumes=resumes,
-        curves={metric: url for metric in ("cost", "accuracy") if (url := charts.curve(epochs, metric, marks))},
-        confusion=confusion,
-        heat_map=heat_map,
-        worst=list(zip(worst, pictures.sample_pictures(stored, [score.sample for score in worst]), strict=True)),
-        filters=pictures.first_filters(stored),
+        curves=_curves(epochs, marks, _overall),
+        heads=[_head(stored, head, epochs, scored_epoch, marks) for head in heads_of(stored)],
+        filters=charts.first_filters(stored),
         boxes=boxes,
         edges=edges,
         layers=[_layer(stored, layer, summaries) for layer in found.layers[:_LAYERS_DRAWN]],
@@ -60,18 +53,50 @@ def render(stored: Stored) -> str:
 
 
 def _epoch_ended_on(stored: Stored, epochs: Sequence[Epoch]) -> Epoch | None:
-    """The best, where early stopping ended the run: those weights are tested, and the run stands for them."""
+    """The best epoch, where early stopping ended the run: those weights are tested, and the run stands for them."""
     if not ended_by_early_stopping(stored.manifest):
         return None
     step = best_step(stored.manifest, stored.place)
     return next((epoch for epoch in epochs if epoch.get("step") == step), None)
 
 
-def _scores(stored: Stored, epoch: Epoch) -> dict[str, float]:
-    """The epoch's, and the test split's once `fit` has ended."""
-    latest = epoch | {f"test_{key}": value for key, value in final_test(stored).items()}
-    columns = (f"{split}_{metric}" for metric in ("accuracy", "cost") for split in ("test", "validation", "train"))
-    return {column.replace("_", " "): latest[column] for column in columns if isinstance(latest.get(column), float)}
+def _overall(split: str, metric: str) -> str:
+    return f"{split}_{metric}"
+
+
+def _scores(epoch: Epoch, test: dict[str, Any], column: Callable[[str, str], str]) -> dict[str, float]:
+    """The epoch's scores, and the test split's once `fit` has ended."""
+    scores = {}
+    for metric in ("accuracy", "cost"):
+        scores[f"test {metric}"] = test.get(metric)
+        scores |= {f"{split} {metric}": epoch.get(column(split, metric)) for split in ("validation", "train")}
+    return {name: value for name, value in scores.items() if isinstance(value, float)}
+
+
+def _curves(epochs: Sequence[Epoch], marks: Sequence[float], column: Callable[[str, str], str]) -> dict[str, str]:
+    curves = {}
+    for metric in ("cost", "accuracy"):
+        if url := charts.curve(epochs, {split: column(split, metric) for split in ("train", "validation")}, marks):
+            curves[metric] = url
+    return curves
+
+
+def _head(stored: Stored, head: Head, epochs: Sequence[Epoch], epoch: Epoch, marks: Sequence[float]) -> dict[str, Any]:
+    """What the page shows of one head. A lone head's scores and curves are the network's, which it shows already."""
+    worst, confusion = worst_samples(stored, head, _WORST_SAMPLES), confusion_of(stored, head)
+    pictures = charts.sample_pictures(stored, head.name, [score.sample for score in worst])
+    heat_map = None
+    if confusion and len(confusion.classes) > _CLASSES_IN_TABLE:
+        shares = confusion.counts / np.maximum(1, confusion.counts.sum(axis=1, keepdims=True))
+        heat_map = charts.picture(shares, (0, 1), "Blues", longest_side=len(shares))
+    return {
+        "name": head.name,
+        "scores": {} if head.is_alone else _scores(epoch, scores_on_test(stored, head), head.column),
+        "curves": {} if head.is_alone else _curves(epochs, marks, head.column),
+        "confusion": confusion,
+        "heat_map": heat_map,
+        "worst": list(zip(worst, pictures, strict=True)),
+    }
 
 
 def _layer(stored: Stored, layer: dict[str, Any], summaries: dict[str, ArraySummary]) -> dict[str, Any]:
@@ -83,7 +108,7 @@ def _layer(stored: Stored, layer: dict[str, Any], summaries: dict[str, ArraySumm
         if (summary := summaries.get(name)) and summary.min is not None:
             counted = histogram(stored.arrays[name], summary, _BINS)
             histograms.append((stored.arrays[name].slot, summary, charts.bars(counted, charts.COLOURS[role])))
-    return layer | {"histograms": histograms, "maps": pictures.feature_maps(stored.arrays.get(output))}
+    return layer | {"histograms": histograms, "maps": charts.feature_maps(stored.arrays.get(output))}
 
 
 def _epochs_at(steps: Sequence[int], epochs: Sequence[Epoch]) -> list[float]:
@@ -103,6 +128,9 @@ def _as_text(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Box:
+    """An input or a layer in the diagram. `number` counts the layers from 1, and is 0 for an input."""
+
+    number: int
     name: str
     type: str
     shape: str
@@ -111,22 +139,34 @@ class Box:
 
 @dataclass(frozen=True)
 class Edge:
-    """From one row to another. Lane 0 runs straight down."""
+    """An arrow from one row of the diagram to another. Lane 0 runs straight down."""
 
     start: int
     end: int
     lane: int
 
 
-def diagram(input_shape: Sequence[int], layers: Sequence[dict[str, Any]]) -> tuple[list[Box], list[Edge]]:
-    boxes = [Box(INPUT, "", shape_text(input_shape), False)]
-    boxes += [Box(t["name"], t["type"], shape_text(t["output_shape"]), bool(t["weights"])) for t in layers]
-    rows = {box.name: row for row, box in enumerate(boxes)}
-    edges = []
-    busy_until: dict[int, int] = {}
-    for end, layer in enumerate(layers, start=1):
-        for start in (rows[source] for source in layer.get("inputs", ()) if source in rows):
+def _diagram(inputs: dict[str, dict[str, Any]], layers: Sequence[dict[str, Any]]) -> tuple[list[Box], list[Edge]]:
+    """Lay the network out as a column of boxes, with a lane at the side for each connection that skips one.
+
+    An input stands just above the first layer that reads it.
+    """
+    boxes: list[Box] = []
+    edges: list[Edge] = []
+    rows: dict[str, int] = {}
+    busy_until: dict[int, int] = {}  # the row at which each lane is free again
+    for number, layer in enumerate(layers, start=1):
+        sources = layer.get("inputs", ())
+        for name in sources:
+            if name in inputs and name not in rows:
+                rows[name] = len(boxes)
+                boxes.append(Box(0, name, "", shape_text(inputs[name]["shape"]), has_weights=False))
+        end = len(boxes)
+        for start in (rows[source] for source in sources if source in rows):
             lane = 0 if start == end - 1 else next(lane for lane in count(1) if busy_until.get(lane, -1) <= start)
             busy_until[lane] = end
             edges.append(Edge(start, end, lane))
+        rows[layer["name"]] = end
+        has_weights = bool(layer["weights"] or layer.get("weights_of"))
+        boxes.append(Box(number, layer["name"], layer["type"], shape_text(layer["output_shape"]), has_weights))
     return boxes, edges

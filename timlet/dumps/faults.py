@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, largest_by_sample, summarise
-from timlet.dumps.order import INPUT, in_order_of_execution, phase_of
+from timlet.dumps.order import in_order_of_execution, inputs_of, phase_of
 from timlet.io import Snapshot
 from timlet.io.stored import Stored, StoredArray
 from timlet.support.messages import counted
@@ -18,7 +20,7 @@ _SAMPLES_NAMED = 8
 
 @dataclass(frozen=True)
 class Fault:
-    """`phase` is "parameters", "input", "forward", "backward" or "state". `samples` are rows of the traced batch."""
+    """The first array of a step that is not finite. `phase` is one of `PHASES`, and `samples` are rows of the batch."""
 
     layer: str
     phase: str
@@ -41,7 +43,7 @@ def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault 
     if not (ordered := in_order_of_execution(stored, faulty)):
         return None
     array = ordered[0]
-    layer, phase = array.layer, phase_of(array)
+    layer, phase = array.layer, phase_of(array, inputs_of(stored.manifest["network"]))
     if phase == "backward" and array.slot == "gradient":  # which a reader's backward pass wrote
         readers = [table["name"] for table in stored.manifest["layer"] if layer in table.get("inputs", ())]
         layer = readers[-1] if readers else layer
@@ -49,7 +51,7 @@ def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault 
     held = f"{array.name} holds {counted(count, 'value')} that {'is' if count == 1 else 'are'} not finite"
     if not count:
         held = f"{array.name} reaches {summaries[array.name].largest:.3g}, which would overflow in the update"
-    samples = _samples_to_blame(stored, array)
+    samples = _samples_to_blame(stored, array, phase)
     if phase in ("forward", "backward") and stored.shown_samples < stored.traced_samples:
         shown = f"the trace shows only {stored.shown_samples:,} of the batch's {stored.traced_samples:,} samples"
         message = f"{held}. It may start earlier, as {shown}; `timlet replay` looks at them all"
@@ -80,12 +82,18 @@ def samples_text(stored: Stored, samples: Sequence[int]) -> str:
     return text
 
 
-def _samples_to_blame(stored: Stored, array: StoredArray) -> list[int]:
-    """Those that were not finite to begin with, or that dwarf the rest of the batch and alone went wrong."""
-    phase, raw = phase_of(array), stored.arrays.get(f"{INPUT}/raw")
+def _samples_to_blame(stored: Stored, array: StoredArray, phase: str) -> list[int]:
+    """The samples that were not finite to begin with, or that dwarf the rest of the batch and alone went wrong."""
     if phase == "input":
         return np.flatnonzero(~np.isfinite(largest_by_sample(array))).tolist()
-    if phase in ("parameters", "state") or raw is None or not len(sizes := largest_by_sample(raw)):
+    if phase in ("parameters", "state"):
+        return []
+    inputs = (stored.arrays.get(f"{name}/raw") for name in inputs_of(stored.manifest["network"]))
+    return sorted({sample for raw in inputs if raw for sample in _outliers(largest_by_sample(raw), array)})
+
+
+def _outliers(sizes: NDArray[np.float64], array: StoredArray) -> list[int]:
+    if not len(sizes):
         return []
     if array.axes[:1] == ("samples",):
         wrong = ~np.isfinite(largest_by_sample(array))
@@ -98,9 +106,10 @@ def _samples_to_blame(stored: Stored, array: StoredArray) -> list[int]:
 
 def _sizes_text(stored: Stored, summaries: Mapping[str, ArraySummary], layer: str) -> str:
     """How large the layer's operands were, which tells an overflow from a 0 / 0."""
-    sources = [name for table in stored.manifest["layer"] if table["name"] == layer for name in table.get("inputs", ())]
+    table: dict[str, Any] = next((table for table in stored.manifest["layer"] if table["name"] == layer), {})
+    sources, owner = table.get("inputs", ()), table.get("weights_of", layer)
     inputs = [summaries[name].largest for source in sources if (name := f"{source}/feature_map") in summaries]
-    weights = [summaries[a.name].largest for a in stored.arrays.values() if a.level == 2 and a.layer == layer]
+    weights = [summaries[a.name].largest for a in stored.arrays.values() if a.level == 2 and a.layer == owner]
     if not inputs:
         return ""
     return f". Its input reaches {max(inputs):.3g}" + (f", and its parameters {max(weights):.3g}" if weights else "")

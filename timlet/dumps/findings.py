@@ -9,7 +9,7 @@ from typing import Any
 from timlet.dumps.arrays import ArraySummary, constant_share, distinct_samples, share_outside
 from timlet.dumps.faults import first_fault
 from timlet.dumps.history import Epoch
-from timlet.dumps.order import INPUT
+from timlet.dumps.order import Head, downstream, heads_of, inputs_of
 from timlet.io.stored import Stored
 
 _COMMON_KEYS = ("name", "type", "inputs", "output_shape")
@@ -34,7 +34,7 @@ _FLAT_BEYOND = {"sigmoid": (0.01, 0.99), "tanh": (-0.99, 0.99)}
 
 @dataclass(frozen=True)
 class LayerFigures:
-    """`dead` is the share of the output's channels that don't respond to the traced samples."""
+    """A layer's table, and its figures. `dead` is the share of its channels that don't respond to the samples."""
 
     name: str
     type: str
@@ -63,16 +63,19 @@ def layer_figures(stored: Stored, summaries: Mapping[str, ArraySummary]) -> list
     for array in stored.arrays.values():
         if array.level == 2:
             weights[array.layer].append(summaries[array.name])
-    seen = summaries.get(f"{INPUT}/feature_map")
-    samples = distinct_samples(stored.arrays[seen.name]) if seen and seen.min is not None else 0
+    distinct = {}  # how many different samples reach a layer, since one input may be the same throughout the batch
+    for name in inputs_of(stored.manifest["network"]):
+        seen = summaries.get(f"{name}/feature_map")
+        distinct[name] = distinct_samples(stored.arrays[seen.name]) if seen and seen.min is not None else 0
     layers = []
     for table in stored.manifest["layer"]:
         name, output = table["name"], summaries.get(f"{table['name']}/feature_map")
         gradients = [found for array in weights[name] if (found := summaries.get(f"{array.name}_gradient"))]
         norms = [found.norm for found in gradients if found.norm is not None and not found.non_finite]
         norm = math.hypot(*norms) if gradients and len(norms) == len(gradients) else None
-        dead = _dead_share(stored, output, samples) if output and table["type"] not in _SHARES else None
         inputs = [str(source) for source in table.get("inputs", ())]
+        distinct[name] = max((distinct.get(source, 0) for source in inputs), default=0)
+        dead = _dead_share(stored, output, distinct[name]) if output and table["type"] not in _SHARES else None
         dx, dy = (summaries.get(f"{layer}/gradient") for layer in (next(iter(inputs), None), name))
         gain = dx.norm / dy.norm if dx and dy and dx.norm is not None and dy.norm else None
         layers.append(LayerFigures(name, table["type"], inputs, table, weights[name], output, norm, gain, dead))
@@ -90,7 +93,7 @@ def _dead_share(stored: Stored, output: ArraySummary, samples: int) -> float | N
 
 @dataclass(frozen=True)
 class Finding:
-    """`samples` are the rows of the traced batch that cause it, if any do."""
+    """Something that looks wrong. `samples` are the rows of the traced batch that cause it, if any do."""
 
     kind: str
     layer: str | None
@@ -105,8 +108,17 @@ def findings(
         return [*_huge_values(layers), Finding("non_finite", fault.layer, fault.message, fault.samples)]
     found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers), *_exploding(layers)]
     if not any(finding.kind == "dead" for finding in found):
-        found += _vanishing(layers)
-    return [*found, *_progress(epochs, layers[-1], summaries.get(f"{layers[-1].name}/cost"))]
+        for name in inputs_of(stored.manifest["network"]):
+            path = _among(layers, downstream(stored, name))
+            found += [finding for finding in _vanishing(path) if finding not in found]
+    by_name = {layer.name: layer for layer in layers}
+    for head in heads_of(stored):
+        found += _progress(epochs, head, by_name[head.name], summaries.get(f"{head.name}/cost"))
+    return found
+
+
+def _among(layers: Sequence[LayerFigures], names: set[str]) -> list[LayerFigures]:
+    return [layer for layer in layers if layer.name in names]
 
 
 def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
@@ -120,7 +132,7 @@ def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
 
 
 def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
-    dead = {INPUT}  # a layer may inherit some silent units from these
+    dead = set(inputs_of(stored.manifest["network"]))  # a layer may inherit some silent units from these
     cut_off: set[str] = set()  # no sample reaches beyond these
     for layer in layers:
         if layer.inputs and cut_off.issuperset(layer.inputs):
@@ -147,11 +159,18 @@ def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
             yield Finding("dead", layer.name, message)
 
 
+def _hidden(layers: Sequence[LayerFigures]) -> set[str]:
+    """The layers that give no answers. After the last weights an activation does, and may well be sure of itself."""
+    hidden = {layer.name for layer in layers if layer.weights or layer.table.get("weights_of")} | {layers[0].name}
+    for layer in reversed(layers):
+        if layer.name in hidden or layer.type in _TAKING_LOGITS:
+            hidden.update(layer.inputs)
+    return hidden - {layers[-1].name}
+
+
 def _saturation(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
-    # After the last weights, an activation gives the network's answers, which may well be sure of themselves.
-    hidden = max((number for number, layer in enumerate(layers) if layer.weights), default=0)
-    for number, layer in enumerate(layers[:-1]):
-        if layer.output is None or (number > hidden and layers[-1].type not in _TAKING_LOGITS):
+    for layer in _among(layers, _hidden(layers)):
+        if layer.output is None:
             continue
         ceiling = layer.table.get("ceiling") if layer.type == "relu" else None
         bounds = (-math.inf, ceiling) if isinstance(ceiling, int | float) else _FLAT_BEYOND.get(layer.type)
@@ -161,7 +180,7 @@ def _saturation(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Find
             bounds, limit, where = (-128, 127), _CLIPPED, "at the ends of int8's range"
         if layer.type == "int8_input" and isinstance(dec := layer.table.get("dec"), int) and abs(dec) < 128:
             # Black and white pixels rightly lie at the ends, so only what was cut off counts.
-            values = stored.arrays.get(f"{INPUT}/feature_map", values)
+            values = stored.arrays.get(f"{next(iter(layer.inputs), None)}/feature_map", values)
             bounds = -129 / 2**dec, 129 / 2**dec
         if bounds and (share := share_outside(values, *bounds)) >= limit:
             yield Finding("saturated", layer.name, f"{layer.name} is saturated: {share:.0%} of its outputs lie {where}")
@@ -202,22 +221,25 @@ def _gain_text(layer: LayerFigures) -> str:
     return f"The backward pass of {layer.name} multiplies it by {layer.gain:.3g}"
 
 
-def _progress(epochs: Sequence[Epoch], last: LayerFigures, traced_cost: ArraySummary | None) -> Iterator[Finding]:
-    if not epochs:
+def _progress(
+    epochs: Sequence[Epoch], head: Head, layer: LayerFigures, traced_cost: ArraySummary | None
+) -> Iterator[Finding]:
+    if not epochs or layer.table.get("weight") == 0:  # such a head is only watched
         return
-    first, latest = (epoch.get("train_cost", 0.0) for epoch in (epochs[0], epochs[-1]))
-    if traced_cost and traced_cost.mean and traced_cost.mean > _RUNAWAY * max(first, 1):
-        size = f"the traced batch costs {traced_cost.mean:.3g}, against {first:.3g} in the first epoch"
-        yield Finding("diverging", None, f"the training diverges: {size}. Try a lower learning rate")
-    elif len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START and (sign := _no_progress(epochs, last)):
-        cost = f"after {len(epochs):,} epochs the training cost is {latest:.3g}"
-        yield Finding("not_learning", None, f"the network doesn't learn: {cost}, {sign}")
+    costs = [epoch.get(head.column("train", "cost"), 0.0) for epoch in epochs]
+    name, subject = (None, "the network") if head.is_alone else (head.name, f"the head {head.name}")
+    if traced_cost and traced_cost.mean and traced_cost.mean > _RUNAWAY * max(costs[0], 1):
+        size = f"the traced batch costs {traced_cost.mean:.3g}, against {costs[0]:.3g} in the first epoch"
+        where = f" at {name}" if name else ""
+        yield Finding("diverging", name, f"the training diverges{where}: {size}. Try a lower learning rate")
+    elif len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START and (sign := _no_progress(costs, layer)):
+        cost = f"after {len(epochs):,} epochs the training cost is {costs[-1]:.3g}"
+        yield Finding("not_learning", name, f"{subject} doesn't learn: {cost}, {sign}")
 
 
-def _no_progress(epochs: Sequence[Epoch], last: LayerFigures) -> str | None:
-    costs = [epoch.get("train_cost", 0.0) for epoch in epochs]
-    classes = max([2, *last.table["output_shape"][-1:]]) if last.type == "softmax_cost" else 2
-    if last.type in ("softmax_cost", "sigmoid_cost") and costs[-1] > 0.98 * math.log(classes):
+def _no_progress(costs: Sequence[float], head: LayerFigures) -> str | None:
+    classes = max([2, *head.table["output_shape"][-1:]]) if head.type == "softmax_cost" else 2
+    if head.type in ("softmax_cost", "sigmoid_cost") and costs[-1] > 0.98 * math.log(classes):
         return f"and guessing among {classes:,} classes costs {math.log(classes):.3g}"
     if max(costs) - min(costs) < _STILL * costs[-1]:
         return "as it was after the first. Check the learning rate, and which layers are frozen"

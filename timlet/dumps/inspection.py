@@ -12,6 +12,7 @@ from timlet.dumps.arrays import ArraySummary, Histogram, histogram, listed, sele
 from timlet.dumps.findings import Finding, findings, layer_figures
 from timlet.dumps.heads import SampleScore, worst_samples
 from timlet.dumps.history import epochs_of
+from timlet.dumps.order import heads_of
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import VanishedError
@@ -47,12 +48,13 @@ class Inspection:
 
 
 def inspect(source: Openable, *, values: bool = True) -> Inspection:
-    """Without `values`, only level 1 is read: it is as quick at any size, and gives no figures and no findings."""
+    """Summarise a checkpoint. Without `values` only level 1 is read, for no figures and no findings."""
     stored = open_stored(or_failed_step(source), check=values)
     manifest = stored.manifest
     summaries = {name: summarise(array) if values else listed(array) for name, array in stored.arrays.items()}
     figures = layer_figures(stored, summaries)
     layers = [layer.described() for layer in figures]
+    heads = heads_of(stored) if values else []
     return Inspection(
         path=stored.place,
         level=stored.level,
@@ -65,7 +67,7 @@ def inspect(source: Openable, *, values: bool = True) -> Inspection:
         parameters=sum(layer["parameters"] for layer in layers),
         layers=layers,
         arrays=list(summaries.values()),
-        worst_samples=worst_samples(stored, _WORST_SAMPLES) if values else [],
+        worst_samples=[score for head in heads for score in worst_samples(stored, head, _WORST_SAMPLES)],
         findings=findings(stored, summaries, figures, epochs_of(stored)) if values else [],
     )
 
@@ -100,6 +102,8 @@ def save_array(source: Openable, name: str, path: PathLike, *, force: bool = Fal
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether one checkpoint is sound, with its level if it is, and the damage if it is not."""
+
     path: str
     sound: bool
     level: int | None = None

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.dumps.order import INPUT
+from timlet.dumps.order import inputs_of
 from timlet.errors import TimletError, at, suggest
 from timlet.io import commit
 from timlet.io.layer_files import TIDL_NAME, file_stems, planar, tidl_info, tidl_name
@@ -34,14 +34,14 @@ def write_layer_files(
     int_format: str | None = None,
     force: bool = False,
 ) -> Path:
-    """The input and each layer's output, with the samples that the trace shows back to back, and an index.csv.
+    """Write a file for each input and layer, with the samples that the trace shows back to back, and an index.csv.
 
     In text, the formats apply as they are, so they may round. By default no digit is lost.
     """
     TextWriter(float_format, int_format)
     stored = open_stored(source)
     target = check_destination(folder, form, [stored.path], force)
-    layers = [INPUT, *(table["name"] for table in stored.manifest["layer"])]
+    layers = [*inputs_of(stored.manifest["network"]), *(table["name"] for table in stored.manifest["layer"])]
     if any(f"{layer}/feature_map" not in stored.arrays for layer in layers):
         raise TimletError(f"{stored.place}: it holds no trace of the layers; `timlet dump` makes one")
     with at(folder), commit.new_folder(target) as aside:
@@ -67,7 +67,7 @@ def check_destination(folder: PathLike, form: str, sources: Sources, force: bool
 
 
 def _is_own(folder: Path) -> bool:
-    """Only if nothing has been added to it."""
+    """Whether this is a folder of layer files to which nothing has been added."""
     return {path.name for path in folder.iterdir()} <= set(_listed(folder))
 
 
@@ -81,7 +81,7 @@ def _listed(folder: Path) -> Iterator[str]:
 
 
 def _fraction_bits(stored: Stored) -> dict[str, int]:
-    """Of each int8 layer. A view, such as `flatten`, has those of its input."""
+    """The fraction bits of each int8 layer. A view, such as `flatten`, has those of its input."""
     decs: dict[str, int] = {}
     for table in stored.manifest["layer"]:
         inherited = (decs.get(source) for source in table.get("inputs", ()))
