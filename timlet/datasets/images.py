@@ -48,6 +48,8 @@ class ImageFiles(Encodable):
     origin: str
     resize: Resize | None = None
 
+    are_pixels = True
+
     def __len__(self) -> int:
         return len(self.paths)
 
