@@ -12,8 +12,7 @@ from timlet import deploy
 from timlet import layers as L
 from timlet.cli import main
 from timlet.deploy import calibration
-from timlet.deploy.equalising import equalise
-from timlet.deploy.folding import fold_byte_scaling
+from timlet.deploy.folding import equalise, fold_byte_scaling
 from timlet.deploy.formats import least_error_decs
 from timlet.deploy.quantizing import quantize
 

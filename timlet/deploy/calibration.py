@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.formats import FINER_FORMATS, energy, rounded, widest_dec
-from timlet.deploy.int8_types import ACTIVATIONS, rounding_of, split_off_tail
+from timlet.deploy.formats import ACTIVATIONS, FINER_FORMATS, energy, rounded, rounding_of, split_off_tail, widest_dec
 from timlet.errors import TimletError
 from timlet.kernels.runtime.buffers import blocks
 from timlet.layers.base import Shape

@@ -1,4 +1,4 @@
-"""Files of raw frames, as TI's TIDL reads them: no header, one byte a value, planar, back to back."""
+"""Run a network on raw frames one by one, as a device's frame loop does: timed, written out and checked."""
 
 import contextlib
 import os
@@ -25,10 +25,15 @@ from timlet.settings import Count, checked
 from timlet.support.messages import counted, shape_text
 from timlet.support.paths import PathLike
 
+_OUTPUTS = OutputKind("an earlier file of outputs")
+
 
 @dataclass(frozen=True)
 class FrameFile:
-    """`shape` is a sample's, channels last. With `bgr`, the file's planes come in the reverse of that order."""
+    """Raw frames as TI's TIDL reads them: no header, one byte a value, planar, back to back.
+
+    `shape` is a sample's, channels last. With `bgr`, the file's planes come in the reverse of that order.
+    """
 
     path: Path
     shape: Sequence[int]
@@ -63,7 +68,7 @@ class FrameFile:
 
 @dataclass(frozen=True)
 class Mismatch:
-    """`byte` counts from the start of the frame's output, and `offset` from the start of the reference file."""
+    """Where an output differs from the reference. `byte` counts within the output, and `offset` within the file."""
 
     frame: int
     byte: int
@@ -89,15 +94,9 @@ def compare_frame(frame: int, output: NDArray[Any], reference: BinaryIO, offset:
     return Mismatch(frame, byte, offset + byte, f"{place}: {what}")
 
 
-# JOINED Run a network on raw frames one by one, as a device's frame loop does: timed, written out and checked.
-
-
-_OUTPUTS = OutputKind("an earlier file of outputs")
-
-
 @dataclass(frozen=True)
 class Frame:
-    """Host time is compute time plus reading, writing and checking. `overhead` is those three's part, in percent."""
+    """One frame's output and times. The host also reads, writes and checks: that is `overhead`, in percent."""
 
     index: int
     compute_ms: float
@@ -108,7 +107,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class Times:
-    """In ms, to three digits."""
+    """A summary of the frames' times in ms, to three digits."""
 
     median: float
     p99: float
@@ -116,7 +115,7 @@ class Times:
 
 @dataclass(frozen=True)
 class FramesResult:
-    """`mismatch` is the first difference from the reference, and `differing` counts the frames that have one."""
+    """What `frames` found. `differing` counts the frames unlike the reference, and `mismatch` is the first."""
 
     count: int
     output_dtype: str
@@ -178,7 +177,7 @@ def frames(
 
 
 def _device_function(network: Network) -> Callable[[NDArray[Any]], NDArray[Any]]:
-    """A device stops at the integers, before they are turned back into floats."""
+    """The network as a device runs it, which stops at the integers."""
     for node in network.nodes:
         if node.layer.type == "dequantize":
             return lambda x: network.feature_maps(x, node.sources)[node.sources[0]]

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from timlet.deploy.formats import to_steps
-from timlet.deploy.int8_types import int8_type, rounding_of, split_off_tail
+from timlet.deploy.formats import int8_type, rounding_of, split_off_tail, to_steps
 from timlet.errors import TimletError
 from timlet.layers import Layer, Multiply
 from timlet.layers.integer.base import recast

@@ -1,4 +1,4 @@
-"""What quantising cost: a network before and after, on the same samples."""
+"""`quantize`: make a network for a device from a checkpoint and data, and measure what that cost."""
 
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -11,12 +11,11 @@ from timlet import io
 from timlet.codec.encoding import Encoding
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
-from timlet.deploy import freeze, pack, simulate
 from timlet.deploy.calibration import batches
 from timlet.deploy.formats import energy
-from timlet.deploy.freezing import is_simulated
-from timlet.deploy.packing import is_binary
-from timlet.deploy.simulation import LayerLoss
+from timlet.deploy.freezing import freeze, is_simulated
+from timlet.deploy.packing import is_binary, pack
+from timlet.deploy.simulation import LayerLoss, simulate
 from timlet.errors import TimletError
 from timlet.inputs import Inputs, inputs_for
 from timlet.io.outputs import check_output
@@ -33,11 +32,16 @@ from timlet.tools.scoring import evaluate
 from timlet.trainer.optimizers import Adam
 from timlet.trainer.trainer import Trainer
 
+CALIBRATION_SAMPLES = 512
+FINE_TUNING_RATE = 1e-4
+_MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
+
 
 @dataclass(frozen=True)
 class Scores:
-    """`output_error` is the change in the outputs, as a share of their root mean square.
+    """A network before and after quantising, on the same samples.
 
+    `output_error` is the change in the outputs, as a share of their root mean square.
     `agreement` is the share of samples that keep their likeliest class. Only accuracy and cost need labels.
     """
 
@@ -51,51 +55,9 @@ class Scores:
     cost_after: float | None = None
 
 
-def score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
-    found, labels = _inputs(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
-    same = change = total = 0.0
-    for chunk in batches(len(found.x), prod(before.input_shape) + 4 * prod(before.output_shape)):
-        old, new = before.predict(found.x[chunk]), after.predict(found.x[chunk])
-        same += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
-        change, total = change + energy(new - old), total + energy(old)
-    has_classes = before.output_shape[-1] > 1 and labels in ("classes", None)
-    agreement = same / len(found.x) if has_classes else None
-    scores = Scores(found.description, len(found.x), (change / (total or 1)) ** 0.5, agreement)
-    if found.y is not None:
-        was, now = (network.evaluate_checked(found.x, found.y) for network in (before, after))
-    elif labels is None:  # an imported network may end in logits or a softmax, which `evaluate` can score
-        try:
-            was, now = (evaluate(network, dataset)[1] for network in (before, after))
-        except TimletError:
-            return scores
-    else:
-        return scores
-    return replace(
-        scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
-    )
-
-
-def _inputs(network: Network, dataset: Dataset) -> Inputs:
-    """Samples of the right kind will do, also if their labels are for another task."""
-    try:
-        return inputs_for(network, dataset)
-    except TimletError as error:
-        found = inputs_for(network, dataset, labels="unused")
-        say(f"The labels don't suit the network, so there is no accuracy or cost. {error}")
-        return found
-
-
-# JOINED Make a network for a device from a checkpoint and data: the command `quantize`.
-
-
-CALIBRATION_SAMPLES = 512
-FINE_TUNING_RATE = 1e-4
-_MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
-
-
 @dataclass(frozen=True)
 class Quantized:
-    """`kind` is "int8" or "packed". `losses` is from before any fine-tuning, and has the worst layer first."""
+    """What `quantize` made: an "int8" or a "packed" network. `losses`, worst first, is from before fine-tuning."""
 
     network: Network
     kind: str
@@ -155,7 +117,7 @@ def quantize(
         after = freeze(simulation.network)
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
         details["calibration_samples"] = len(x)
-    scores = None if dataset is None else score_both(before, after, dataset)
+    scores = None if dataset is None else _score_both(before, after, dataset)
     kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out, force=force)
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
 
@@ -181,3 +143,37 @@ def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
 
 def _bytes(network: Network) -> int:
     return sum(values.nbytes for values in network.parameters.values())
+
+
+def _score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
+    found, labels = _inputs(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
+    same = change = total = 0.0
+    for chunk in batches(len(found.x), prod(before.input_shape) + 4 * prod(before.output_shape)):
+        old, new = before.predict(found.x[chunk]), after.predict(found.x[chunk])
+        same += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
+        change, total = change + energy(new - old), total + energy(old)
+    has_classes = before.output_shape[-1] > 1 and labels in ("classes", None)
+    agreement = same / len(found.x) if has_classes else None
+    scores = Scores(found.description, len(found.x), (change / (total or 1)) ** 0.5, agreement)
+    if found.y is not None:
+        was, now = (network.evaluate_checked(found.x, found.y) for network in (before, after))
+    elif labels is None:  # an imported network may end in logits or a softmax, which `evaluate` can score
+        try:
+            was, now = (evaluate(network, dataset)[1] for network in (before, after))
+        except TimletError:
+            return scores
+    else:
+        return scores
+    return replace(
+        scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
+    )
+
+
+def _inputs(network: Network, dataset: Dataset) -> Inputs:
+    """Samples of the right kind will do, also if their labels are for another task."""
+    try:
+        return inputs_for(network, dataset)
+    except TimletError as error:
+        found = inputs_for(network, dataset, labels="unused")
+        say(f"The labels don't suit the network, so there is no accuracy or cost. {error}")
+        return found

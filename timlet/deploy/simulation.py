@@ -10,10 +10,8 @@ from numpy.typing import ArrayLike
 
 from timlet.codec.samples import as_samples, check_finite
 from timlet.deploy.calibration import Calibration, batches, by_channel
-from timlet.deploy.equalising import equalise
-from timlet.deploy.folding import fold, fold_byte_scaling
-from timlet.deploy.formats import energy, least_error_decs, rounded, to_steps
-from timlet.deploy.int8_types import SIMULATED, rounding_of, split_off_tail
+from timlet.deploy.folding import equalise, fold, fold_byte_scaling
+from timlet.deploy.formats import SIMULATED, energy, least_error_decs, rounded, rounding_of, split_off_tail, to_steps
 from timlet.errors import TimletError
 from timlet.layers import Dense, Layer
 from timlet.layers.integer.base import recast
@@ -91,7 +89,7 @@ class _Builder:
         self._calibration = Calibration(folded, x)
         self._weights_decs = {}
         for node in self._body:
-            if type(node.layer) in SIMULATED:  # NNoM's dense layer has one shift for all its units
+            if node.layer.type in SIMULATED:  # NNoM's dense layer has one shift for all its units
                 columns = node.spec.output[-1] if per_channel and not isinstance(node.layer, Dense) else 1
                 weights = arrays_of(folded, node)["weights"]
                 self._weights_decs[node.name] = least_error_decs(weights.reshape(-1, columns))
@@ -166,7 +164,7 @@ class _Builder:
         bias_dec = least_error_decs(arrays["bias"].reshape(-1, len(decs))).clip(sums_dec - MAX_SHIFT, sums_dec)
         formats = {"weights_dec": weights_dec, "bias_dec": bias_dec}
         settings = {key: value.item() if value.size == 1 else value for key, value in formats.items()}
-        layer = recast(node.layer, SIMULATED[type(node.layer)], **settings)
+        layer = recast(node.layer, SIMULATED[node.layer.type], **settings)
         return layer, layer.as_shares(arrays)
 
     def _outputs(self, node: Node, layer: Layer, arrays: Arrays, maps: _Int8Maps) -> Iterator[Array]:

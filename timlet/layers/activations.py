@@ -1,9 +1,11 @@
 """Layers that apply a fixed function to each value, or to each pixel."""
 
+from collections.abc import Mapping
 from math import nan
-from typing import Annotated, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 from msgspec import Meta
+from numpy.typing import ArrayLike, NDArray
 
 from timlet.layers.base import Frame, Layer, Shape, Spec, check_per_channel, recorded
 from timlet.settings import Finite, Positive
@@ -11,10 +13,16 @@ from timlet.settings import Finite, Positive
 _PerChannel: TypeAlias = Annotated[
     Finite | tuple[Finite, ...], Meta(description="a finite number, or a list with one for each channel")
 ]
+_Mask: TypeAlias = Annotated[
+    bool | tuple[bool, ...], Meta(description="true or false, or a list with one for each channel")
+]
 
 
 class _Activation(Layer):
-    gradient_takes: ClassVar[str] = "y"
+    """A function of each value that has a kernel of its own."""
+
+    elementwise = True
+    gradient_takes: ClassVar[str] = "y"  # the array, "x" or "y", from which the kernel works out the slope
 
     @property
     def function(self) -> str:
@@ -23,6 +31,7 @@ class _Activation(Layer):
 
     @property
     def setting(self) -> float:
+        """The one number that the kernel takes."""
         return 0.0
 
     def declare(self, x: Shape) -> Spec:
@@ -43,6 +52,10 @@ class ReLU(_Activation, type="relu"):
     ceiling: Positive | None = None
 
     @property
+    def keeps_scale(self) -> bool:
+        return self.ceiling is None
+
+    @property
     def setting(self) -> float:
         return self.ceiling or nan  # no value reaches NaN
 
@@ -52,6 +65,7 @@ class LeakyReLU(_Activation, type="leaky_relu"):
 
     slope: Finite = 0.01
 
+    keeps_scale = True
     gradient_takes = "x"
 
     @property
@@ -98,7 +112,7 @@ class GELU(_Activation, type="gelu"):
 
 
 class Softmax(Layer, type="softmax"):
-    """Over the channels at every pixel. To train a classifier, end in `SoftmaxCost` instead."""
+    """y = e^x / the sum of e^x over a pixel's channels. To train a classifier, end in `SoftmaxCost` instead."""
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x)
@@ -133,6 +147,11 @@ class Rescale(Layer, type="rescale"):
     scale: _PerChannel = 1.0
     offset: _PerChannel = 0.0
 
+    scales_channels = True
+
+    def scale_and_offset(self, arrays: Mapping[str, NDArray[Any]]) -> tuple[ArrayLike, ArrayLike]:
+        return self.scale, self.offset
+
     def declare(self, x: Shape) -> Spec:
         check_per_channel(x, scale=self.scale, offset=self.offset)
         return Spec(output=x)
@@ -153,9 +172,7 @@ class Binarize(Layer, type="binarize"):
     """
 
     threshold: _PerChannel = 0.0
-    mask: Annotated[bool | tuple[bool, ...], Meta(description="true or false, or a list with one for each channel")] = (
-        True
-    )
+    mask: _Mask = True
 
     @property
     def is_straight_through(self) -> bool:

@@ -1,3 +1,5 @@
+"""Convolutions. Each `Base` class has the settings and shapes that the float layer shares with its int8 form."""
+
 from dataclasses import field, replace
 from math import prod
 from typing import Any, Self
@@ -9,7 +11,7 @@ from timlet.layers.windows import Padding, Pair, as_images, output_shape, window
 from timlet.settings import Count, Finite
 
 
-def _window(layer: "Conv2D | DepthwiseConv2D", x: Shape) -> Window:
+def _window(layer: "BaseConv2D | BaseDepthwiseConv2D", x: Shape) -> Window:
     return replace(window_over(x, layer.kernel, layer.stride, layer.padding, layer.dilation), pad_value=layer.pad_value)
 
 
@@ -17,9 +19,7 @@ def _geometry(window: Window) -> dict[str, Any]:
     return {"kernel": window.size, "stride": window.stride, "padding": window.pads, "dilation": window.dilation}
 
 
-class Conv2D(Weighted, type="conv2d"):
-    """y[i, j, f] = bias[f] + sum of weights[r, c, k, f] * padded_x[i * stride + r * dilation, likewise with j, k]"""
-
+class BaseConv2D(Weighted):
     filters: Count
     kernel: Pair
     stride: Pair = 1
@@ -38,6 +38,13 @@ class Conv2D(Weighted, type="conv2d"):
         weights, axes = (*window.size, x[-1], self.filters), ("rows", "columns", "channels", "filters")
         fans = prod(window.size) * x[-1], prod(window.size) * self.filters
         return self._spec(output_shape(x, window, self.filters), weights, axes, fans, "filters")
+
+
+class Conv2D(BaseConv2D, type="conv2d"):
+    """y[i, j, f] = bias[f] + sum of weights[r, c, k, f] * padded_x[i * stride + r * dilation, likewise with j, k]"""
+
+    foldable = True
+    fuses = ("batch_norm", "relu")
 
     @recorded
     def forward(self, f: Frame) -> None:
@@ -60,13 +67,11 @@ class Conv2D(Weighted, type="conv2d"):
 
     def _is_tiled(self, f: Frame) -> bool:
         """Winograd's tiles round differently. Inference, binary weights and subclasses rely on the plain sum."""
-        may_round = f.training and not self.binary and type(self) is Conv2D
+        may_round = self.type == "conv2d" and f.training and not self.binary
         return may_round and f.ops.tiling_pays(as_images(f.x), as_images(f.y), self.window(f.x.shape[1:]))
 
 
-class DepthwiseConv2D(Weighted, type="depthwise_conv2d"):
-    """Each input channel k has `multiplier` filters of its own, whose outputs are the channels k * multiplier + m."""
-
+class BaseDepthwiseConv2D(Weighted):
     kernel: Pair
     stride: Pair = 1
     padding: Padding = "valid"
@@ -85,6 +90,13 @@ class DepthwiseConv2D(Weighted, type="depthwise_conv2d"):
         weights, axes = (*window.size, x[-1], self.multiplier), ("rows", "columns", "channels", "multiplier")
         fans = prod(window.size), prod(window.size) * self.multiplier
         return self._spec(output_shape(x, window, x[-1] * self.multiplier), weights, axes, fans, "filters")
+
+
+class DepthwiseConv2D(BaseDepthwiseConv2D, type="depthwise_conv2d"):
+    """Each input channel k has `multiplier` filters of its own, whose outputs are the channels k * multiplier + m."""
+
+    foldable = True
+    fuses = ("batch_norm", "relu")
 
     @recorded
     def forward(self, f: Frame) -> None:

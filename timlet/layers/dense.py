@@ -11,13 +11,20 @@ from timlet.settings import Count
 _ONE_PIXEL = Window(size=(1, 1))
 
 
-class Dense(Weighted, type="dense"):
-    """y[u] = bias[u] + sum of x * weights[..., u]. It takes a feature map of any shape, without a flatten."""
+class BaseDense(Weighted):
+    """The settings and shapes that a dense layer shares with its int8 form."""
 
     units: Count
 
     def declare(self, x: Shape) -> Spec:
         return self._spec((self.units,), (*x, self.units), (*axes_of(x), "units"), (prod(x), self.units), "units")
+
+
+class Dense(BaseDense, type="dense"):
+    """y[u] = bias[u] + sum of x * weights[..., u]. It takes a feature map of any shape, without a flatten."""
+
+    foldable = True
+    fuses = ("batch_norm", "relu")
 
     @recorded
     def forward(self, f: Frame) -> None:

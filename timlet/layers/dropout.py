@@ -13,6 +13,8 @@ class Dropout(Layer, type="dropout"):
 
     rate: Share = 0.5
 
+    training_only = True
+
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x)
 

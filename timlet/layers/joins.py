@@ -1,4 +1,4 @@
-"""Layers that take several inputs."""
+"""Layers that take several inputs. Each `Base` class is what the float layer shares with its int8 form."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,9 +14,7 @@ def inputs_text(layer: Layer, shapes: Sequence[Shape]) -> str:
     return " and ".join(f"{name} is {shape_text(shape)}" for name, shape in zip(names, shapes, strict=True))
 
 
-class Add(Layer, type="add"):
-    """The sum of its inputs, in their order."""
-
+class BaseAdd(Layer):
     takes_several = True
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
@@ -24,14 +22,18 @@ class Add(Layer, type="add"):
             raise TimletError(f"its inputs must have one shape, but {inputs_text(self, [x, *others])}")
         return Spec(output=x, shares_gradient=True)
 
+
+class Add(BaseAdd, type="add"):
+    """The sum of its inputs, in their order."""
+
+    fuses = ("relu",)
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.add(f.xs, f.y, f.epilogue.ceiling)
 
 
-class Multiply(Layer, type="multiply"):
-    """The product of two inputs. The second may have just one value for each channel, as in squeeze-and-excite."""
-
+class BaseMultiply(Layer):
     takes_several = True
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
@@ -39,6 +41,10 @@ class Multiply(Layer, type="multiply"):
             wanted = "two inputs, the second with the first's shape or only its channels"
             raise TimletError(f"takes {wanted}, but {inputs_text(self, [x, *others])}")
         return Spec(output=x)
+
+
+class Multiply(BaseMultiply, type="multiply"):
+    """The product of two inputs. The second may have just one value for each channel, as in squeeze-and-excite."""
 
     @recorded
     def forward(self, f: Frame) -> None:
@@ -50,9 +56,7 @@ class Multiply(Layer, type="multiply"):
         f.ops.multiply_grad_gate(f.xs[0], f.dy, f.dxs[1])
 
 
-class Concat(Layer, type="concat"):
-    """Its inputs side by side along one of a sample's axes: by default the channels."""
-
+class BaseConcat(Layer):
     axis: int = -1
 
     takes_several = True
@@ -67,6 +71,10 @@ class Concat(Layer, type="concat"):
 
     def written_out(self, x: Shape) -> Self:
         return replace(self, axis=self.axis % len(x))
+
+
+class Concat(BaseConcat, type="concat"):
+    """Its inputs side by side along one of a sample's axes: by default the channels."""
 
     @recorded
     def forward(self, f: Frame) -> None:

@@ -1,6 +1,11 @@
-from typing import Annotated
+"""Layers that normalise a feature map: over the batch, over a pixel's channels, or over neighbouring channels."""
 
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
 from msgspec import Meta
+from numpy.typing import ArrayLike, NDArray
 
 from timlet.errors import TimletError
 from timlet.kernels.operands import Norm, Running
@@ -28,6 +33,13 @@ class BatchNorm(Layer, type="batch_norm"):
     epsilon: Positive = 1e-3
     gamma: bool = True
     beta: bool = True
+
+    scales_channels = True
+    fuses = ("relu",)
+
+    def scale_and_offset(self, arrays: Mapping[str, NDArray[Any]]) -> tuple[ArrayLike, ArrayLike]:
+        scale = arrays.get("gamma", 1) / np.sqrt(arrays["variance"].astype(np.float64) + self.epsilon)
+        return scale, arrays.get("beta", 0) - arrays["mean"] * scale
 
     def declare(self, x: Shape) -> Spec:
         statistics = {"mean": _per_channel(x, 0), "variance": _per_channel(x, 1)}

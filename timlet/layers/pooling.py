@@ -1,3 +1,5 @@
+"""Pooling. A layer is a window (`SlidingPool` or `GlobalPool`) and a rule for it (`Maximum` or `Average`)."""
+
 from dataclasses import replace
 from math import inf
 from typing import Self
@@ -11,15 +13,15 @@ from timlet.layers.base import Frame, Kept, Layer, Shape, Spec, recorded
 from timlet.layers.windows import Padding, Pair, as_images, image_shape, output_shape, window_over
 
 
-class _Pool(Layer):
-    """A pooling layer is a window (`_Sliding` or `_Global`) and a rule for it (`_Max` or `_Average`)."""
+class Pool(Layer):
+    """A layer that makes one value of each window of a channel."""
 
     def window(self, x: Shape) -> Window:
         raise NotImplementedError
 
 
-class _Sliding(_Pool):
-    """The stride defaults to the size.
+class SlidingPool(Pool):
+    """A window that moves. The stride defaults to the size.
 
     What no whole window reaches is left out, unless `ceil_mode` lets one more window hang over the edge, as in Caffe.
     """
@@ -37,7 +39,7 @@ class _Sliding(_Pool):
         return replace(self, size=window.size, stride=window.stride, padding=window.pads)
 
     def window(self, x: Shape) -> Window:
-        """Its pads include the overhang of `ceil_mode`."""
+        """The window, whose pads include the overhang of `ceil_mode`."""
         window, (height, width, _) = self._as_given(x), image_shape(x)
         top, bottom, left, right = window.pads
         if self.ceil_mode:
@@ -58,7 +60,7 @@ def _overhang(extent: int, size: int, stride: int, before: int, after: int) -> i
     return missing if after + missing < size else 0
 
 
-class _Global(_Pool):
+class GlobalPool(Pool):
     """One value for each channel, from the whole image or signal."""
 
     def declare(self, x: Shape) -> Spec:
@@ -69,7 +71,9 @@ class _Global(_Pool):
         return Window(size, stride=size)
 
 
-class _Max(_Pool):
+class Maximum(Pool):
+    keeps_scale = True
+
     def declare(self, x: Shape) -> Spec:
         output = super().declare(x).output
         return Spec(output, kept={"winner": Kept(output, np.int32)})
@@ -83,7 +87,9 @@ class _Max(_Pool):
         f.ops.max_pool_backward(f.dy, f.winner, as_images(f.dx), self.window(f.x.shape[1:]))
 
 
-class _Average(_Pool):
+class Average(Pool):
+    keeps_scale = True
+
     def divisors(self, x: Shape) -> NDArray[np.float32]:
         return np.full((1, 1), np.prod(x[:-1]), np.float32)
 
@@ -96,20 +102,20 @@ class _Average(_Pool):
         f.ops.average_pool_backward(f.dy, as_images(f.dx), self.window(f.x.shape[1:]), self.divisors(f.x.shape[1:]))
 
 
-class MaxPool(_Max, _Sliding, type="max_pool"):
+class MaxPool(Maximum, SlidingPool, type="max_pool"):
     """The largest value in each window. Of equal values, the first in row order gets the gradient."""
 
 
-class AvgPool(_Average, _Sliding, type="avg_pool"):
+class AvgPool(Average, SlidingPool, type="avg_pool"):
     """The mean of each window's cells that lie in the image. With `count_padding`, the pads count too, as zeros."""
 
     count_padding: bool = False
 
     def divisors(self, x: Shape) -> NDArray[np.float32]:
-        """For each row and column of the output. An overhang never counts."""
+        """How many cells count, for each row and column of the output. An overhang never counts."""
         window, pads = self.window(x), self._as_given(x).pads
-        counts = []
-        for axis, (extent, outputs) in enumerate(zip(image_shape(x), window.output(*image_shape(x)[:2]), strict=False)):
+        extents, counts = image_shape(x)[:2], []
+        for axis, (extent, outputs) in enumerate(zip(extents, window.output(*extents), strict=True)):
             before, after = pads[2 * axis : 2 * axis + 2]
             first, end = (-before, extent + after) if self.count_padding else (0, extent)
             starts = np.arange(outputs) * window.stride[axis] - before
@@ -117,9 +123,9 @@ class AvgPool(_Average, _Sliding, type="avg_pool"):
         return np.outer(*counts).astype(np.float32)
 
 
-class GlobalMaxPool(_Max, _Global, type="global_max_pool"):
+class GlobalMaxPool(Maximum, GlobalPool, type="global_max_pool"):
     """The largest value of each channel."""
 
 
-class GlobalAvgPool(_Average, _Global, type="global_avg_pool"):
+class GlobalAvgPool(Average, GlobalPool, type="global_avg_pool"):
     """The mean of each channel."""

@@ -1,4 +1,4 @@
-"""Layers that move values without changing them."""
+"""Layers that move values without changing them. A `Base` class is what one shares with its int8 form."""
 
 from dataclasses import replace
 from math import prod
@@ -17,7 +17,7 @@ from timlet.settings import Count
 from timlet.support.messages import shape_text
 
 
-class ZeroPad(Layer, type="zero_pad"):
+class BaseZeroPad(Layer):
     padding: Border = 1
 
     def declare(self, x: Shape) -> Spec:
@@ -29,6 +29,12 @@ class ZeroPad(Layer, type="zero_pad"):
     def window(self, x: Shape) -> Window:
         return Window((1, 1), pads=pads_for(x, self.padding))
 
+
+class ZeroPad(BaseZeroPad, type="zero_pad"):
+    """Puts zeros around an image or a signal."""
+
+    keeps_scale = True
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.pad(as_images(f.x), as_images(f.y), self.window(f.x.shape[1:]).pads)
@@ -38,11 +44,15 @@ class ZeroPad(Layer, type="zero_pad"):
         f.ops.crop(as_images(f.dy), as_images(f.dx), self.window(f.x.shape[1:]).pads)
 
 
-class _Gather(Layer):
+class Gather(Layer):
+    """A layer whose output is runs of its input's values, all of one length."""
+
     def starts(self, x: Shape) -> NDArray[np.int32]:
-        """The output is runs of equal length. This is where each starts in the flat input."""
+        """Where each run starts in the flat input."""
         raise NotImplementedError
 
+
+class _FloatGather(Gather):
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.gather(f.x, f.y, self.starts(f.x.shape[1:]))
@@ -52,9 +62,7 @@ class _Gather(Layer):
         f.ops.gather_backward(f.dy, f.dx, self.starts(f.x.shape[1:]))
 
 
-class Upsample(_Gather, type="upsample"):
-    """Repeats each row and each column `size` times."""
-
+class BaseUpsample(Gather):
     size: Pair = 2
 
     def declare(self, x: Shape) -> Spec:
@@ -69,9 +77,7 @@ class Upsample(_Gather, type="upsample"):
         return offsets((height, width * channels), (down, 0), (width, channels), (across, 0))
 
 
-class Slice(_Gather, type="slice"):
-    """x[start:stop:step] along one of a sample's axes, as in Python. By default that is the channels."""
-
+class BaseSlice(Gather):
     start: int = 0
     stop: int | None = None
     step: Count = 1
@@ -99,9 +105,7 @@ class Slice(_Gather, type="slice"):
         return self.axis % len(x), kept
 
 
-class Permute(_Gather, type="permute"):
-    """Axis i of the output is axis `axes[i]` of the input. A sample's axes count from 0."""
-
+class BasePermute(Gather):
     axes: Annotated[tuple[int, ...], Meta(max_length=8, description="a list of the input's axes, such as [1, 0, 2]")]
 
     def declare(self, x: Shape) -> Spec:
@@ -114,3 +118,19 @@ class Permute(_Gather, type="permute"):
     def starts(self, x: Shape) -> NDArray[np.int32]:
         moved = max((place + 1 for place, axis in enumerate(self.axes) if axis != place), default=0)
         return offsets(*((x[axis], prod(x[axis + 1 :])) for axis in self.axes[:moved]))
+
+
+class Upsample(_FloatGather, BaseUpsample, type="upsample"):
+    """Repeats each row and each column `size` times."""
+
+    keeps_scale = True
+
+
+class Slice(_FloatGather, BaseSlice, type="slice"):
+    """x[start:stop:step] along one of a sample's axes, as in Python. By default that is the channels."""
+
+
+class Permute(_FloatGather, BasePermute, type="permute"):
+    """Axis i of the output is axis `axes[i]` of the input. A sample's axes count from 0."""
+
+    moves_values = True

@@ -14,6 +14,9 @@ from timlet.support.messages import shape_text
 class Flatten(Layer, type="flatten"):
     """All of a sample's values in one row, channels last."""
 
+    keeps_scale = True
+    moves_values = True
+
     def declare(self, x: Shape) -> Spec:
         return Spec(output=(prod(x),), view=True)
 
@@ -25,6 +28,8 @@ class Reshape(Layer, type="reshape"):
         tuple[Annotated[int, Meta(ge=-1)], ...],
         Meta(min_length=1, max_length=8, description="a list of 1 to 8 whole numbers, such as [7, 7, 16]"),
     ]
+
+    moves_values = True
 
     def declare(self, x: Shape) -> Spec:
         if 0 in self.shape or self.shape.count(-1) > 1:

@@ -15,7 +15,10 @@ _Init: TypeAlias = Literal[
 
 
 class Weighted(Layer):
-    """A `binary` layer multiplies by the signs of its weights. Those stay in [-1, 1], and get the signs' gradient."""
+    """A layer that multiplies by `weights`, whose last axis is the filters, and adds a `bias`.
+
+    A `binary` one multiplies by the signs of its weights. Those stay in [-1, 1], and get the signs' gradient.
+    """
 
     bias: Annotated[bool, Meta(description="true or false")] = field(default=True, kw_only=True)
     binary: Annotated[bool, Meta(description="true or false")] = field(default=False, kw_only=True)
@@ -38,7 +41,7 @@ class Weighted(Layer):
         return Spec(output, parameters, work=work, multiply_adds=math.prod(output) * fans[0])
 
     def _start(self, fan_in: int, fan_out: int) -> Uniform | Normal | float:
-        """Glorot and Bengio (2010), He et al. (2015) or LeCun et al. (1998)."""
+        """The first weights, after Glorot and Bengio (2010), He et al. (2015) or LeCun et al. (1998)."""
         author, _, form = self.init.partition("_")
         if not form:
             return 0.0

@@ -24,8 +24,9 @@ _PLAIN_NOISE = 1e-5  # float32 sums in another order; no mistake is looked for b
 
 @dataclass(frozen=True)
 class LayerMatch:
-    """`error` is the difference from the dump as a share of its root mean square, and `largest` is in real units.
+    """How one of a device's files compares with the dump.
 
+    `error` is the difference as a share of the dump's root mean square, and `largest` is in real units.
     An `inherited` difference is all due to the layer's inputs: from those, the device's result is right.
     """
 
@@ -38,8 +39,9 @@ class LayerMatch:
 
 @dataclass(frozen=True)
 class DeviceComparison:
-    """`first_layer` is the first whose file departs, and `cause` the kind of mistake that fits, or "unknown".
+    """What `compare` found.
 
+    `first_layer` is the first whose file departs, and `cause` the kind of mistake that fits, or "unknown".
     Both are None where the two agree. `faulty_layer` makes the mistake: it is an earlier one if that has no file.
     """
 
@@ -73,7 +75,7 @@ def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
 
 
 class _Walk:
-    """Each layer is also run on the device's own inputs, so noise doesn't add up, and a fault shows where it starts."""
+    """Judges the layers in order. Each is also run on the device's own inputs, so that noise doesn't add up."""
 
     def __init__(self, steps: Mapping[str, Step], raw: Array) -> None:
         self._steps = steps

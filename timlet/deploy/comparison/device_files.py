@@ -1,4 +1,4 @@
-"""Read a device's folder: `<layer>.bin`, `<layer>.npy`, or TIDL's traces."""
+"""Read a device's folder: `<layer>.bin`, `<layer>.npy`, or the traces of the TIDL API and of edgeai-tidl-tools."""
 
 import re
 from collections.abc import Mapping
@@ -8,18 +8,46 @@ from pathlib import Path
 
 import numpy as np
 
+from timlet.codec.samples import squeezed
 from timlet.deploy.comparison.explaining import QUANTISATION_NOISE, relative_error
 from timlet.deploy.comparison.steps import Step
-from timlet.deploy.comparison.tidl_traces import Trace, byte_step, in_order, trace_at
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError, at
-from timlet.io.layer_files import file_stems
+from timlet.io.layer_files import TIDL_NAME, file_stems, tidl_name
+from timlet.layers.base import Shape
 from timlet.network.editor import Array
 from timlet.network.graph import INPUT
 from timlet.support.mapped_files import NpyHeader
 from timlet.support.messages import counted, shape_text
 
+# Releases differ in the axes before the width: the channels, the batch before them, and then two more between these.
+_EDGEAI_NAME = re.compile(
+    r"(?:subgraph_(?P<subgraph>[0-9]+)_|(?<![0-9]))(?P<buffer>[0-9]{4})(?P<axes>(?:_[0-9]{4,9}){1,4})"
+    r"_(?P<width>[0-9]{5,9})x(?P<height>[0-9]{5,9})(?:\.y|_float\.bin)$",
+    re.IGNORECASE,
+)
+_ON_GRID = 1e-3  # in steps
 _INFO_LINE = re.compile(rb"\b(\w+)\s*:\s*(-?[0-9]{1,12})\b")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A trace file of TIDL's, with one sample's shape. The TIDL API's names give no channels and no `dtype`."""
+
+    path: Path
+    subgraph: int
+    buffer: int
+    shape: Shape
+    dtype: str | None = None
+
+    def has_shape(self, shape: Shape) -> bool:
+        """Whether it could be a feature map of this shape, which is channels last."""
+        if self.dtype:
+            return self.is_planar(shape) or squeezed(self.shape) == squeezed(shape)
+        return tidl_name(0, (*self.shape, 1)) == tidl_name(0, shape) or (len(shape) == 1 and self.shape == (1, 1))
+
+    def is_planar(self, shape: Shape) -> bool:
+        return not self.dtype or squeezed(self.shape) == squeezed((shape[-1], *shape[:-1]))
 
 
 @dataclass(frozen=True)
@@ -32,7 +60,7 @@ class Reading:
 
 
 class DeviceFolder:
-    """`maps` is what each layer should give, as stored. `readings` has the files that were found, by layer."""
+    """A device's files, matched to layers in `readings`. `maps` is what each layer should give, as stored."""
 
     def __init__(self, folder: Path, steps: Mapping[str, Step], maps: Mapping[str, Array]) -> None:
         self._steps, self._maps = steps, maps
@@ -46,11 +74,11 @@ class DeviceFolder:
         for path in files:
             if path.suffix.lower() in (".bin", ".npy") and (name := by_stem.get(path.stem.lower())):
                 self._add(name, path)
-            elif trace := trace_at(path):
+            elif trace := _trace_at(path):
                 traces.append(trace)
             elif path.suffix.lower() in (".bin", ".npy") and not path.name.startswith("."):
                 self.ignored.append(path.name)
-        self._add_traces(in_order(traces))
+        self._add_traces(_in_order(traces))
         if not self.readings:
             examples = ", ".join(f"{stem}.bin" for stem in list(stems.values())[:3])
             raise TimletError(f"{folder}: no file here is named after a layer of the dump, such as {examples}")
@@ -92,9 +120,9 @@ class DeviceFolder:
     def _allow_for_bytes(self, floats: set[Path]) -> None:
         """TIDL's floats are mostly its integers times a scale. If one file shows that, all have their noise."""
         readings = {name: r for name, r in self.readings.items() if r.path in floats and not self._steps[name].format}
-        if any(byte_step(r.values) and not byte_step(self._maps[name]) for name, r in readings.items()):
+        if any(_byte_step(r.values) and not _byte_step(self._maps[name]) for name, r in readings.items()):
             for name, reading in readings.items():
-                step = byte_step(reading.values) or float(np.abs(self._maps[name]).max()) / 127
+                step = _byte_step(reading.values) or float(np.abs(self._maps[name]).max()) / 127
                 self.readings[name] = replace(reading, device_step=step)
 
     def _fits(self, name: str, trace: Trace) -> bool:
@@ -226,3 +254,32 @@ def _stand_for_int8(floats: Array, expected: Array, step: Step) -> bool:
     steps = np.sort(expected.ravel()[: len(floats)])
     errors = [relative_error(np.sort(floats), values) for values in (steps, step.real(steps))]
     return min(errors) < 0.5 or not (floats.view("<u4") & 0xFFFF).any()
+
+
+def _trace_at(path: Path) -> Trace | None:
+    if match := TIDL_NAME.search(path.name):
+        return Trace(path, 0, int(match["buffer"]), (int(match["height"]), int(match["width"])))
+    if path.name.startswith(".") or not (match := _EDGEAI_NAME.search(path.name)):
+        return None
+    axes = [int(extent) for extent in match["axes"].split("_")[1:]]
+    shape = (*(axes[1:] or axes), int(match["height"]), int(match["width"]))
+    values = prod(axes) * prod(shape[-2:])
+    dtype = "<f4" if path.suffix.lower() == ".bin" else "<i2" if path.stat().st_size == 2 * values else "i1"
+    return Trace(path, int(match["subgraph"] or 0), int(match["buffer"]), shape, dtype)
+
+
+def _in_order(traces: list[Trace]) -> list[Trace]:
+    """The traces in the order of execution. Of a buffer's two files, the floats are used, since they have its scale."""
+    floats = {(trace.subgraph, trace.buffer) for trace in traces if trace.dtype == "<f4"}
+    kept = [trace for trace in traces if trace.dtype == "<f4" or (trace.subgraph, trace.buffer) not in floats]
+    return sorted(kept, key=lambda trace: (trace.subgraph, trace.buffer))
+
+
+def _byte_step(values: Array) -> float:
+    """The step of the 8-bit integers, of any scale, that these floats came from, or 0. A few levels prove nothing."""
+    levels = np.unique(values).astype(np.float64)
+    if not 8 <= len(levels) <= 256 or not np.isfinite(levels).all():
+        return 0.0
+    steps = np.ptp(levels) / np.arange(1, 256)
+    counts = (levels - levels[0]) / steps[:, None]
+    return float(next(iter(steps[np.abs(counts - np.rint(counts)).max(1) < _ON_GRID]), 0))

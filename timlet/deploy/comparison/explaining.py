@@ -23,7 +23,7 @@ _LEFT_BY_A_FIT = 0.25  # the most of the difference that an explanation may leav
 
 @dataclass(frozen=True)
 class Explanation:
-    """`left` is the share of the difference that remains with this mistake made in `layer`."""
+    """A mistake in a layer. `left` is the share of the difference that it doesn't account for."""
 
     cause: str
     layer: str
@@ -33,11 +33,13 @@ class Explanation:
 
 def relative_error(found: Array, expected: Array) -> float:
     difference = energy(differences(found, expected))
-    return (difference / (energy(np.nan_to_num(expected)) or difference or 1)) ** 0.5 if difference < np.inf else np.inf
+    if difference == np.inf:
+        return np.inf
+    return (difference / (energy(np.nan_to_num(expected)) or difference or 1)) ** 0.5
 
 
 def differences(found: Array, expected: Array) -> Array:
-    """0 where both are NaN or the same infinity, and infinite where only one is."""
+    """found - expected, but 0 where both are NaN or the same infinity, and infinite where only one is."""
     same = (found == expected) | (np.isnan(found) & np.isnan(expected))
     return np.where(
         same, 0, np.nan_to_num(found - expected.astype(np.float64), nan=np.inf, posinf=np.inf, neginf=np.inf)
@@ -108,8 +110,9 @@ def _trials(
 
 
 def _share_left(found: Array, predicted: Array, before: Array, device_step: float) -> float:
-    """A prediction of NaN says nothing of that value. A device's own integers may each be half a step off."""
+    """The share of the difference that a prediction leaves. Its NaNs say nothing, and half a step is rounding."""
     known = ~np.isnan(predicted)
     if known.mean() < 0.25 or not 0 < (total := energy(before[known])) < np.inf:
         return np.inf
-    return (energy((np.abs(differences(found, predicted)[known]) - device_step / 2).clip(0)) / total) ** 0.5
+    excess = np.abs(differences(found, predicted)[known]) - device_step / 2
+    return (energy(excess.clip(0)) / total) ** 0.5

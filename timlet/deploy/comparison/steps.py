@@ -11,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.formats import ROUNDINGS, to_steps
-from timlet.deploy.int8_types import ACTIVATIONS, INT8
+from timlet.deploy.formats import ACTIVATIONS, ROUNDINGS, to_steps
 from timlet.deploy.packing import PACKED
 from timlet.layers.base import Shape
 from timlet.layers.integer.base import Int8Layer, recast
@@ -24,7 +23,7 @@ from timlet.network.editor import Array, Arrays, arrays_of, runner, scaling_of
 from timlet.network.graph import INPUT, Node
 
 RAW = "input/raw"
-_FLOAT_OF: dict[type[L.Layer], type[L.Layer]] = {kind: plain for plain, kind in (*INT8.items(), *PACKED.items())}
+_FLOAT_OF: dict[type[L.Layer], type[L.Layer]] = {kind: plain for plain, kind in PACKED.items()}
 
 
 def saturate(steps: Array) -> Array:
@@ -37,6 +36,8 @@ def unchanged(values: Array) -> Array:
 
 @dataclass(frozen=True)
 class Format:
+    """A Q format, and how a value gets into it. Call it to round real values."""
+
     dec: int
     rounding: str
     overflow: Callable[[Array], Array] = saturate
@@ -51,7 +52,7 @@ class Format:
 
 @dataclass(frozen=True)
 class Step:
-    """`compute` is a float layer, which has `arrays`, or a plain function. The result then goes through `format`."""
+    """One layer on real values. `compute` is a float layer with `arrays`, or a function, and `format` rounds."""
 
     name: str
     sources: tuple[str, ...]
@@ -145,7 +146,7 @@ def _real_int8(layer: Int8Layer, step: Step) -> dict[str, Any]:
         table, dec = np.ldexp(step.arrays["table"], -layer.dec, dtype=np.float32), step.input_format.dec
         look_up = {"compute": lambda x: table[to_steps(np.nan_to_num(x), dec).astype(int) + 128] + 0 * x}  # keeps NaN
         return look_up | {"is_activation": True}
-    plain = recast(layer, _FLOAT_OF[type(layer)])
+    plain = recast(layer, layer.stands_for)
     arrays = {}
     if isinstance(layer, Int8Weighted):
         for slot, decs in (("weights", layer.weights_dec), ("bias", layer.bias_dec)):

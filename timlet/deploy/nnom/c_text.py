@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 
 def identifier(number: int, name: str) -> str:
-    """The number keeps it distinct, and the prefix keeps it from being a keyword."""
+    """A C name for a layer. The number keeps it distinct, and the prefix keeps it from being a keyword."""
     return f"layer{number}_{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40].strip('_')}".rstrip("_")
 
 

@@ -25,7 +25,7 @@ static nnom_status_t timlet_reshape_build(nnom_layer_t *layer)
 
 @dataclass(eq=False)
 class DeviceLayer:
-    """`create` is a C expression, and `adjust` statements on its result, `{0}`.
+    """One of NNoM's layers. `create` is a C expression, and `adjust` statements on its result, `{0}`.
 
     `scratch` counts the bytes that it works in, and `cmsis_scratch` those that it takes only with CMSIS-NN.
     """
@@ -46,7 +46,7 @@ class DeviceLayer:
 
 @dataclass
 class DeviceModel:
-    """`layers` starts with the input and ends with the output. `constants` declares what they refer to."""
+    """NNoM's layers from the input to the output, and the C `constants` that they refer to."""
 
     layers: list[DeviceLayer] = field(default_factory=list)
     constants: list[str] = field(default_factory=list)
@@ -64,11 +64,11 @@ class DeviceModel:
             self.constants.append(function)
 
     def prefix(self, name: str) -> str:
-        """For the constants of the next layer."""
+        """What starts the C names of the constants of the next layer."""
         return c_text.identifier(len(self.layers), name)
 
     def reshaped(self, source: DeviceLayer, shape: Shape) -> DeviceLayer:
-        """`shape` has three axes."""
+        """A view of the source with this shape, which has three axes."""
         name, adjust = self.prefix("reshape"), []
         config = f'{{{{"reshape"}}, (nnom_shape_data_t *){name}_dim, {len(shape)}}}'
         self.constants += [
@@ -89,7 +89,7 @@ class DeviceModel:
 
 
 def as_image(shape: Shape) -> Shape:
-    """Three axes, which most of NNoM's layers take for granted."""
+    """The shape with three axes, which most of NNoM's layers take for granted."""
     return (shape[0], 1, shape[1]) if len(shape) == 2 else (prod(shape[:-2]), prod(shape[-2:-1]), shape[-1])
 
 

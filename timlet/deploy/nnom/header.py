@@ -1,22 +1,32 @@
-"""The text of `weights.h`."""
+"""Write `weights.h`."""
 
+from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from string import Template
 
 import numpy as np
 
+from timlet import io
 from timlet.deploy.nnom import c_text
-from timlet.deploy.nnom.arena import hooking_order
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel
-from timlet.deploy.nnom.static_buffer import StaticBuffer
+from timlet.deploy.nnom.memory import StaticBuffer, hooking_order
+from timlet.deploy.nnom.translating import translate
+from timlet.errors import TimletError, at
+from timlet.io import commit
 from timlet.io.layer_files import file_stems
+from timlet.io.outputs import OutputKind, check_output
 from timlet.layers.integer.int8 import Dequantize, Int8Input
+from timlet.layers.integer.packed import Packed
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, scaling_of
 from timlet.network.graph import INPUT
+from timlet.network.loading import load_with_path
 from timlet.support import randomness
+from timlet.support.paths import PathLike
 from timlet.version import __version__
 
+_EARLIER_HEADER = OutputKind.starting_with("a header that timlet exported", rb"/\*[^\n]* written by timlet ")
 _HEADER = Template("""\
 /* An int8 network for NNoM 0.4.3, written by timlet $version. Include it in one source file. */
 #ifndef TIMLET_WEIGHTS_H
@@ -109,7 +119,56 @@ _ARENA = Template("""\
 #define TIMLET_ARENA_SIZE ($size)""")
 
 
-def header_text(network: Network, model: DeviceModel, portable: StaticBuffer, cmsis: StaticBuffer) -> str:
+@dataclass(frozen=True)
+class NnomExport:
+    """The header's path, and the memory that the model needs.
+
+    Flash holds the weights, biases, formats and tables. RAM holds NNoM's static buffer, the input and outputs.
+    The static buffer is all that NNoM allocates on a 32-bit processor: its structs, and the arena of feature maps and
+    scratch. Neither figure counts code or the stack.
+    """
+
+    header: str
+    flash_bytes: int
+    ram_bytes: int
+    arena_bytes: int
+    static_buffer_bytes: int
+    cmsis_static_buffer_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"Flash: {self.flash_bytes:,} bytes of constants. RAM: {self.ram_bytes:,} bytes, "
+            f"of which NNoM's static buffer is {self.static_buffer_bytes:,} "
+            f"({self.cmsis_static_buffer_bytes:,} with CMSIS-NN)."
+        )
+
+
+def export_nnom(source: io.Source | Network, out: PathLike, *, force: bool = False) -> NnomExport:
+    """Write an int8 network as a C header: `out` itself if that ends in .h, or else `weights.h` in that folder."""
+    network, checkpoint = load_with_path(source, "exporting")
+    _check_is_int8(network)
+    path = Path(out).expanduser()
+    path = path if path.suffix.lower() == ".h" else path / "weights.h"
+    target = check_output(path, _EARLIER_HEADER, [checkpoint], force=force)
+    model = translate(network)
+    portable, cmsis = StaticBuffer.of(model.layers, cmsis=False), StaticBuffer.of(model.layers, cmsis=True)
+    text = _header_text(network, model, portable, cmsis)
+    with at(path):
+        commit.replace_file(target, text.encode())
+    ram = portable.total_bytes + model.buffer_bytes
+    return NnomExport(str(path), model.flash_bytes, ram, portable.arena_bytes, portable.total_bytes, cmsis.total_bytes)
+
+
+def _check_is_int8(network: Network) -> None:
+    for node in network.nodes:
+        if isinstance(node.layer, Packed):
+            raise TimletError(f"the layer {node.name} ({node.layer.type}): NNoM has no binary layers")
+    ends = [isinstance(node.layer, Dequantize) for node in network.nodes]
+    if not isinstance(network.nodes[0].layer, Int8Input) or sum(ends) != 1:
+        raise TimletError("NNoM runs int8 networks, and this is not one; `timlet quantize` makes one from it")
+
+
+def _header_text(network: Network, model: DeviceModel, portable: StaticBuffer, cmsis: StaticBuffer) -> str:
     first, output = network.nodes[0].layer, model.layers[-1]
     last = next(node.layer for node in network.nodes if isinstance(node.layer, Dequantize))
     assert isinstance(first, Int8Input)
@@ -173,7 +232,7 @@ def _output_meanings(network: Network) -> list[str]:
 
 
 def _test_vector(network: Network, first: Int8Input, last: str) -> list[str]:
-    """Half of the int8 range, since noise over all of it would mostly test saturation."""
+    """A random input and its output. It fills half of the int8 range, since more would mostly test saturation."""
     mean, std = scaling_of(network.settings)
     steps = 64 * randomness.uniform(prod(network.input_shape), network.settings.seed, "test vector")
     sample = np.ldexp(steps, -first.dec).reshape(1, *network.input_shape) * std + mean

@@ -93,9 +93,9 @@ def _fast_loop_overruns(x: Shape, window: Window, filters: int) -> bool:
 
 
 def dense(model: DeviceModel, layer: Int8Dense, arrays: Arrays, x: DeviceLayer) -> DeviceLayer:
-    """NNoM's portable dense loop gives the units after the last group of four the biases of the first units.
+    """A dense layer, or the convolution of one pixel where NNoM's dense layer would be wrong.
 
-    So such a layer becomes the convolution of one pixel, as does one with a format for each unit.
+    That has one format for all units, and gives those after the last group of four the biases of the first ones.
     """
     inputs = prod(x.shape)
     if (layer.units > 4 and layer.units % 4) or np.ndim(layer.weights_dec) or np.ndim(layer.bias_dec):
@@ -134,7 +134,7 @@ def _qtype(decs: ArrayLike) -> str:
 
 
 def _declare(model: DeviceModel, layer: Int8Weighted, ordered: Array, shape: Shape, bias: Array, geometry: str) -> str:
-    """Gives the address of the layer's config. A dense layer has no `geometry`."""
+    """Declare the layer's constants, and give the address of its config. A dense layer has no `geometry`."""
     name = model.prefix(str(layer.name))
     weights_dec, bias_dec, output_shift, bias_shift = np.broadcast_arrays(
         layer.weights_dec, layer.bias_dec, layer.output_shift, layer.bias_shift

@@ -102,7 +102,7 @@ def activation(model: DeviceModel, name: str, table: Array | None, x: DeviceLaye
 
 
 def pool(model: DeviceModel, layer: Int8Pool, x: DeviceLayer, window: Window, may_overwrite: bool) -> DeviceLayer:
-    """A global pool goes this way too, since NNoM's own reserves 2 x channels^2 bytes that it never uses."""
+    """Any pool. A global one too, since NNoM's own reserves 2 x channels^2 bytes that it never uses."""
     check_extents(x.shape, MOST_POOLED_EXTENT)
     height, width, channels = x.shape
     size = window.output(height, width)
@@ -131,8 +131,9 @@ def pool(model: DeviceModel, layer: Int8Pool, x: DeviceLayer, window: Window, ma
 
 
 def _suits_cmsis(window: Window, channels: int) -> bool:
-    """Its max pool has one size and stride, and works in its input, where a padded window meets earlier results.
+    """Whether CMSIS-NN's max pool is right for this window.
 
+    It has one size and stride, and works in its input, where a padded window meets earlier results.
     Its early releases also skip the channels after the last group of four.
     """
     is_square = window.size[0] == window.size[1] and window.stride[0] == window.stride[1]

@@ -22,11 +22,12 @@ SomeLayer = TypeVar("SomeLayer", bound=Layer)
 
 
 class Int8Layer(Layer):
-    """It takes and gives int8 values. Listed before a float layer among the bases, it has that one's keys."""
+    """A layer that takes and gives int8 values. Its other base gives it the float layer's settings and shapes."""
 
     dec: Dec = field(kw_only=True)
 
     trainable = False
+    stands_for: ClassVar[type[Layer]]  # the float layer, where it has just one
     rounding: ClassVar[Rounding | None] = None  # None where each output is one of the inputs, or 0
 
     @property
@@ -44,7 +45,7 @@ def recast(layer: Layer, kind: type[SomeLayer], **settings: Any) -> SomeLayer:
 
 
 def fixed(array: NDArray[Any]) -> NDArray[Any]:
-    """Kernels take a rearranged copy of these values once, so a later change must fail rather than be missed."""
+    """The array, made read-only. Kernels take a rearranged copy of it once, and would miss a later change."""
     array.flags.writeable = False
     return array
 

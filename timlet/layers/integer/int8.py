@@ -10,11 +10,22 @@ from numpy.typing import DTypeLike, NDArray
 from timlet.errors import TimletError
 from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import buffer
+from timlet.layers.activations import ReLU
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
 from timlet.layers.integer.base import Dec, Int8Layer, fixed
-from timlet.layers.joins import Add, Concat, Multiply
-from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, _Pool
-from timlet.layers.rearranging import Permute, Slice, Upsample, ZeroPad, _Gather
+from timlet.layers.joins import Add, BaseAdd, BaseConcat, BaseMultiply, Concat, Multiply
+from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, GlobalPool, MaxPool, Pool, SlidingPool
+from timlet.layers.rearranging import (
+    BasePermute,
+    BaseSlice,
+    BaseUpsample,
+    BaseZeroPad,
+    Gather,
+    Permute,
+    Slice,
+    Upsample,
+    ZeroPad,
+)
 from timlet.layers.windows import as_images, image_shape
 
 _MAX_RESCALE = 15  # in bits, for a sum or an average
@@ -61,6 +72,8 @@ class Dequantize(Layer, type="dequantize"):
 
 
 class Int8ReLU(Int8Layer, type="int8_relu"):
+    stands_for = ReLU
+
     def declare(self, x: Shape, *others: Shape) -> Spec:
         return Spec(x, dtype=np.int8)
 
@@ -80,11 +93,12 @@ class Int8Lookup(Int8Layer, type="int8_lookup"):
         f.ops.look_up_int8(f.x, fixed(f.table), f.y)
 
 
-class Int8Add(Int8Layer, Add, type="int8_add"):
+class Int8Add(Int8Layer, BaseAdd, type="int8_add"):
     """y = saturate((the sum + half) >> shift). All its inputs have one format."""
 
     input_dec: Dec = field(kw_only=True)
 
+    stands_for = Add
     rounding = "half_up"
 
     @property
@@ -101,17 +115,18 @@ class Int8Add(Int8Layer, Add, type="int8_add"):
         f.ops.add_int8(f.xs, self.shift, f.y)
 
 
-class Int8Multiply(Int8Layer, Multiply, type="int8_multiply"):
+class Int8Multiply(Int8Layer, BaseMultiply, type="int8_multiply"):
     """y = saturate((x * gate + half) >> shift). Each input has a format of its own."""
 
     input_dec: Dec = field(kw_only=True)
     gate_dec: Dec = field(kw_only=True)
 
+    stands_for = Multiply
     rounding = "half_up"
 
     @property
     def shift(self) -> int:
-        """Below 0 it is to the left. Beyond these limits every product saturates, or becomes 0."""
+        """To the right, or below 0 to the left. Beyond these limits every product saturates, or becomes 0."""
         return min(max(self.input_dec + self.gate_dec - self.dec, -8), 16)
 
     @recorded
@@ -124,13 +139,15 @@ class Int8Multiply(Int8Layer, Multiply, type="int8_multiply"):
         f.ops.quantize(x, 0, f.y)
 
 
-class Int8Concat(Int8Layer, Concat, type="int8_concat"):
+class Int8Concat(Int8Layer, BaseConcat, type="int8_concat"):
+    stands_for = Concat
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.join_int8(f.xs, self.axis, f.y)
 
 
-class Int8Pool(Int8Layer, _Pool):
+class Int8Pool(Int8Layer, Pool):
     """The largest of a window's cells that lie in the image."""
 
     @recorded
@@ -138,12 +155,12 @@ class Int8Pool(Int8Layer, _Pool):
         f.ops.max_pool_int8(as_images(f.x), f.y, self.window(f.x.shape[1:]))
 
 
-class Int8MaxPool(Int8Pool, MaxPool, type="int8_max_pool"):
-    pass
+class Int8MaxPool(Int8Pool, SlidingPool, type="int8_max_pool"):
+    stands_for = MaxPool
 
 
-class Int8GlobalMaxPool(Int8Pool, GlobalMaxPool, type="int8_global_max_pool"):
-    pass
+class Int8GlobalMaxPool(Int8Pool, GlobalPool, type="int8_global_max_pool"):
+    stands_for = GlobalMaxPool
 
 
 class Int8Average(Int8Pool):
@@ -169,15 +186,19 @@ class Int8Average(Int8Pool):
         f.ops.average_pool_int8(as_images(f.x), f.y, self.window(f.x.shape[1:]), self.shift)
 
 
-class Int8AvgPool(Int8Average, AvgPool, type="int8_avg_pool"):
-    pass
+class Int8AvgPool(Int8Average, SlidingPool, type="int8_avg_pool"):
+    count_padding: bool = False
+
+    stands_for = AvgPool
 
 
-class Int8GlobalAvgPool(Int8Average, GlobalAvgPool, type="int8_global_avg_pool"):
-    pass
+class Int8GlobalAvgPool(Int8Average, GlobalPool, type="int8_global_avg_pool"):
+    stands_for = GlobalAvgPool
 
 
-class Int8ZeroPad(Int8Layer, ZeroPad, type="int8_zero_pad"):
+class Int8ZeroPad(Int8Layer, BaseZeroPad, type="int8_zero_pad"):
+    stands_for = ZeroPad
+
     @recorded
     def forward(self, f: Frame) -> None:
         shape = f.x.shape[1:]
@@ -185,7 +206,7 @@ class Int8ZeroPad(Int8Layer, ZeroPad, type="int8_zero_pad"):
         f.ops.gather_int8(f.x, np.pad(places, [pads[:2], pads[2:], (0, 0)], constant_values=-1), f.y)
 
 
-class Int8Gather(Int8Layer, _Gather):
+class Int8Gather(Int8Layer, Gather):
     def places(self, x: Shape) -> NDArray[Any]:
         """Where each output value is in the flat input."""
         starts, shape = self.starts(x), self.declare(x).output
@@ -196,13 +217,13 @@ class Int8Gather(Int8Layer, _Gather):
         f.ops.gather_int8(f.x, self.places(f.x.shape[1:]), f.y)
 
 
-class Int8Upsample(Int8Gather, Upsample, type="int8_upsample"):
-    pass
+class Int8Upsample(Int8Gather, BaseUpsample, type="int8_upsample"):
+    stands_for = Upsample
 
 
-class Int8Permute(Int8Gather, Permute, type="int8_permute"):
-    pass
+class Int8Permute(Int8Gather, BasePermute, type="int8_permute"):
+    stands_for = Permute
 
 
-class Int8Slice(Int8Gather, Slice, type="int8_slice"):
-    pass
+class Int8Slice(Int8Gather, BaseSlice, type="int8_slice"):
+    stands_for = Slice

@@ -1,4 +1,4 @@
-"""y = saturate((sum of x * weights + (bias << bias_shift) + half) >> output_shift), in int32, as NNoM computes it."""
+"""The int8 convolutions and the int8 dense layer."""
 
 from dataclasses import field, replace
 from typing import Any
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
-from timlet.layers.convolution import Conv2D, DepthwiseConv2D
-from timlet.layers.dense import Dense
+from timlet.layers.convolution import BaseConv2D, BaseDepthwiseConv2D, Conv2D, DepthwiseConv2D
+from timlet.layers.dense import BaseDense, Dense
 from timlet.layers.integer.base import Dec, Decs, Int8Layer, check_per_filter, fixed
 from timlet.layers.weighted import Weighted
 from timlet.layers.windows import as_images
@@ -19,6 +19,8 @@ MAX_SHIFT = 23  # an int8 bias then stays inside int32
 
 
 class Int8Weighted(Int8Layer, Weighted):
+    """y = saturate((sum of x * weights + (bias << bias_shift) + half) >> output_shift), in int32, as in NNoM."""
+
     input_dec: Dec = field(kw_only=True)
     weights_dec: Decs = field(kw_only=True)
     bias_dec: Decs = field(kw_only=True)
@@ -47,22 +49,29 @@ class Int8Weighted(Int8Layer, Weighted):
     def _operands(self, f: Frame) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         """The weights, what each sum starts from, and each sum's shift."""
         shifts = np.broadcast_to(self.output_shift, f.bias.shape)
-        return fixed(f.weights), (fixed(f.bias).astype(np.int64) << self.bias_shift) + (1 << shifts >> 1), shifts
+        bias, half = fixed(f.bias).astype(np.int64) << self.bias_shift, (1 << shifts) // 2
+        return fixed(f.weights), bias + half, shifts
 
 
-class Int8Conv2D(Int8Weighted, Conv2D, type="int8_conv2d"):
+class Int8Conv2D(Int8Weighted, BaseConv2D, type="int8_conv2d"):
+    stands_for = Conv2D
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.convolve_int8(as_images(f.x), *self._operands(f), f.y, self.window(f.x.shape[1:]))
 
 
-class Int8DepthwiseConv2D(Int8Weighted, DepthwiseConv2D, type="int8_depthwise_conv2d"):
+class Int8DepthwiseConv2D(Int8Weighted, BaseDepthwiseConv2D, type="int8_depthwise_conv2d"):
+    stands_for = DepthwiseConv2D
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.convolve_depthwise_int8(as_images(f.x), *self._operands(f), f.y, self.window(f.x.shape[1:]))
 
 
-class Int8Dense(Int8Weighted, Dense, type="int8_dense"):
+class Int8Dense(Int8Weighted, BaseDense, type="int8_dense"):
+    stands_for = Dense
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.convolve_int8(f.x.reshape(len(f.x), 1, 1, -1), *self._operands(f), f.y, Window((1, 1)))

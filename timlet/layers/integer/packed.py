@@ -25,7 +25,7 @@ def bytes_for(bits: int) -> int:
 
 
 def pack_weights(latent: NDArray[Any]) -> NDArray[np.uint8]:
-    """Filter after filter, with no gaps."""
+    """The signs of the weights as bits: filter after filter, with no gaps."""
     return np.packbits(np.moveaxis(latent, -1, 0) >= 0, bitorder="little")
 
 
@@ -45,7 +45,7 @@ class PackBits(Layer, type="pack_bits"):
 
 
 class Packed(Weighted):
-    """Its input is float32 or, where `input_bits` says how many there are at each pixel, packed bits."""
+    """A binary layer with one bit a weight. It takes float32, or packed bits if `input_bits` counts a pixel's."""
 
     input_bits: Count | None = field(default=None, kw_only=True)
 

@@ -40,10 +40,10 @@ class RoundToFormat(Layer, type="round_to_format"):
 
 
 class Simulated(Weighted):
-    """Its weights and bias are shares of their formats' range, from -1 to 1, and each pass rounds them to 128ths.
+    """A float layer that rounds its weights and its bias to int8 formats in every pass.
 
-    Folding leaves layers with weights of very different size; in these units, one learning rate suits them all.
-    They get the gradient of the real values that they stand for.
+    It keeps them as shares of their formats' range, from -1 to 1. Folding leaves layers with weights of very different
+    size; in these units, one learning rate suits them all. They get the gradient of the real values they stand for.
     """
 
     weights_dec: Decs = field(kw_only=True)
@@ -59,12 +59,11 @@ class Simulated(Weighted):
 
     def as_shares(self, real: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """Its arrays, from a float layer's."""
-        return {
-            slot: np.ldexp(real[slot].reshape(-1, np.size(dec)), np.subtract(dec, 7))
-            .reshape(real[slot].shape)
-            .clip(-1, 1)
-            for slot, dec in self.decs.items()
-        }
+        shares = {}
+        for slot, dec in self.decs.items():
+            by_format = real[slot].reshape(-1, np.size(dec))
+            shares[slot] = np.ldexp(by_format, np.subtract(dec, 7)).clip(-1, 1).reshape(real[slot].shape)
+        return shares
 
     def declare(self, x: Shape) -> Spec:
         spec = super().declare(x)

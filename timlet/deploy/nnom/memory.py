@@ -1,11 +1,11 @@
-"""All the memory that NNoM allocates for a model: the size that its static buffer must have."""
+"""The memory that NNoM allocates for a model: its structs, and an arena of blocks for the layers' outputs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Self
 
-from timlet.deploy.nnom.arena import block_sizes
 from timlet.deploy.nnom.device_layers import DeviceLayer
 
 Allocation = tuple[str, ...]  # the C types that one call to the allocator makes room for
@@ -66,7 +66,7 @@ class StaticBuffer:
 
     @property
     def total_bytes(self) -> int:
-        """NNoM's allocator never gives out its last byte."""
+        """The size of the static buffer. NNoM's allocator never gives out its last byte."""
         structs = sum(count * _aligned(sum(map(_BYTES.__getitem__, types))) for types, count in self.structs.items())
         return self.arena_bytes + structs + 1
 
@@ -98,3 +98,45 @@ def _allocations(layers: Sequence[DeviceLayer]) -> Iterator[Allocation]:
             yield ("nnom_activation_t",)
         yield from [("nnom_layer_io_t",)] * (len(layer.sources) - 1)
         yield from [("nnom_layer_hook_t",)] * (readers[layer] - 1)
+
+
+def hooking_order(layers: Sequence[DeviceLayer]) -> list[DeviceLayer]:
+    """The layers, last first. NNoM follows readers depth first, and in any other order may reach a join twice."""
+    return list(layers[:0:-1])
+
+
+def block_sizes(layers: Sequence[DeviceLayer], cmsis: bool) -> list[int]:
+    """The arena's blocks. Each buffer takes the first free one, which is as large as the largest it ever holds."""
+    readers = defaultdict(list)
+    for layer in hooking_order(layers):
+        for source in layer.sources:
+            readers[source].append(layer)
+    sizes: list[int] = []
+    owners: list[int] = []
+
+    def take(size: int, holders: int) -> int:
+        if 0 not in owners:
+            sizes.append(0)
+            owners.append(0)
+        block = owners.index(0)
+        sizes[block], owners[block] = max(sizes[block], size), holders
+        return block
+
+    blocks = {layers[0]: take(prod(layers[0].shape), len(readers[layers[0]]))}
+    waiting = readers[layers[0]][::-1]
+    while waiting:
+        layer = waiting.pop()
+        if any(source not in blocks for source in layer.sources):
+            continue
+        held = [blocks[source] for source in layer.sources]
+        if scratch := layer.scratch + cmsis * layer.cmsis_scratch:
+            held.append(take(scratch, 1))
+        if layer.in_place:
+            blocks[layer] = held[0]
+            owners[held[0]] += len(readers[layer])
+        else:
+            blocks[layer] = take(prod(layer.shape), len(readers[layer]))
+        for block in held:
+            owners[block] -= 1
+        waiting += readers[layer][::-1]
+    return sizes
