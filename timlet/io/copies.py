@@ -4,18 +4,14 @@ import contextlib
 import os
 from pathlib import Path
 
-import numpy as np
-import xxhash
-
 from timlet.errors import TimletError, at
+from timlet.io.checkpoint import indexed_bytes
 from timlet.io.hdf5 import is_hdf5, is_timlet_hdf5, level1_of_hdf5, open_hdf5, write_hdf5
-from timlet.io.level1 import level1_text, manifest_of, parse_level1
-from timlet.io.levels import IndexEntry, file_name
-from timlet.io.outputs import OutputKind, check_output
+from timlet.io.level1 import IndexEntry, level1_text, parse_level1
+from timlet.io.outputs import OutputKind, check_output, save
 from timlet.io.recipe import MAX_CHARACTERS
-from timlet.io.snapshot import Snapshot, checked_level
+from timlet.io.snapshot import Snapshot, checked_level, file_name
 from timlet.io.sources import Source, read
-from timlet.io.writing import save
 from timlet.support.paths import PathLike
 
 _HDF5 = OutputKind("one of timlet's HDF5 files", is_timlet_hdf5, level_of=lambda path: open_hdf5(path).level)
@@ -23,25 +19,24 @@ _HDF5 = OutputKind("one of timlet's HDF5 files", is_timlet_hdf5, level_of=lambda
 
 def copy_checkpoint(source: Source, path: PathLike, level: int | None = 2, force: bool = False) -> Path:
     """Write a folder. At the source's own level, which None means, its files have the original's bytes."""
-    snapshot = _cut(source, level)
+    snapshot = _read_at(source, level)
     return save(snapshot, path, sources=[snapshot.path], force=force, text=_level1(snapshot))
 
 
 def export_hdf5(source: Source, path: PathLike, level: int | None = 2, force: bool = False) -> Path:
     """Write one HDF5 file."""
-    snapshot = _cut(source, level)
+    snapshot = _read_at(source, level)
     target = check_output(path, _HDF5, [snapshot.path], level=snapshot.level, force=force)
     with at(path):
         write_hdf5(snapshot, _level1(snapshot), target)
     return Path(path).expanduser()
 
 
-def _cut(source: Source, level: int | None) -> Snapshot:
+def _read_at(source: Source, level: int | None) -> Snapshot:
     snapshot = read(source, 3 if level is None else checked_level(level), "last" if level == 3 else None)
     level = snapshot.level if level is None else level
     snapshot.require_level(level, f"a copy at level {level}")
-    records = {name: record for name, record in snapshot.records.items() if record.level <= level}
-    return Snapshot(level, manifest_of(snapshot.manifest, level), records, snapshot.path)
+    return snapshot.up_to(level)
 
 
 def _level1(snapshot: Snapshot) -> str:
@@ -61,12 +56,7 @@ def _level1(snapshot: Snapshot) -> str:
 
 def _index(snapshot: Snapshot, level: int) -> list[IndexEntry]:
     index: list[IndexEntry] = []
-    for name, record in snapshot.records.items():
-        if record.level == level:
-            values = np.ascontiguousarray(record.values, record.values.dtype.newbyteorder("<"))
-            offset, checksum = (
-                index[-1].end if index else 0,
-                xxhash.xxh3_64_hexdigest(values.reshape(-1).view("u1").data),
-            )
-            index.append(IndexEntry(name, values.dtype.name, record.values.shape, record.axes, offset, checksum))  # type: ignore[arg-type]
+    records = {name: record for name, record in snapshot.records.items() if record.level == level}
+    for _ in indexed_bytes(records, index):
+        pass
     return index

@@ -1,13 +1,12 @@
 """A checkpoint as one HDF5 file: the text of level 1, and a dataset `/<layer>/<slot>` for each array.
 
-The library sees only a Python file object. So it takes no lock, and never opens another file.
+The library only says where an array lies. Its bytes are then read and checked as those of a folder are.
 """
 
-import contextlib
 import io
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,58 +14,54 @@ import numpy as np
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
+from timlet.io.checkpoint import FileRecord, OpenFile
 from timlet.io.layer_files import file_stems
-from timlet.io.level1 import manifest_of, parse_level1
-from timlet.io.levels import IndexEntry
+from timlet.io.level1 import IndexEntry, parse_level1
 from timlet.io.recipe import MAX_CHARACTERS
-from timlet.io.snapshot import Snapshot
-from timlet.io.stored import Extent, OpenFile, Stored
+from timlet.io.snapshot import Record, Snapshot, manifest_of
+from timlet.io.untrusted_hdf5 import SIGNATURE, check_is_inside, datasets_among, hdf5_items
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LEVEL1 = "@level1"  # no layer's group can have this name
-_LIBRARY_ERRORS = OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError
 
 
 def is_hdf5(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(_SIGNATURE)) == _SIGNATURE
+        return file.read(len(SIGNATURE)) == SIGNATURE
 
 
 def is_timlet_hdf5(path: Path) -> bool:
     with at(path):
         if not is_hdf5(path):
             return False
-        with _parsed(OpenFile(path)) as root:
-            return root.id.links.exists(_LEVEL1.encode())
+        with hdf5_items(path) as items:
+            return _LEVEL1 in items
 
 
-def open_hdf5(path: Path, up_to: int = 3) -> Stored:
+def open_hdf5(path: Path, up_to: int = 3) -> Snapshot:
     """Level 1 is checked, and held against the file's datasets. No array is read."""
-    with at(path), _parsed(file := OpenFile(path)) as root:
-        if not root.id.links.exists(_LEVEL1.encode()):
+    with at(path), hdf5_items((file := OpenFile(path)).file) as items:
+        if not items[""].id.links.exists(_LEVEL1.encode()):
             raise TimletError("this HDF5 file is not a timlet checkpoint; `timlet import` reads other tools' models")
-        datasets = _own_datasets(root, file.size)
+        datasets = _own_datasets(items, file.size)
         tables, level1 = parse_level1(_text_of(file, datasets).removeprefix("\ufeff"))
         level = min(level1.checkpoint.level, up_to)
-        stored = Stored(level, manifest_of(tables, level), path)
         entries = [(n, entry) for n in range(2, level + 1) for entry in level1.index(n)]
         places = _dataset_paths(entry.name for _, entry in entries)
         if sum(entry.end - entry.offset for _, entry in entries) > file.size:
             raise DamageError("its index claims more bytes than the file has")
-        for number, entry in entries:
-            stored.add(number, _extent(file, datasets.get(places[entry.name]), entry))
-    return stored
+        records = {entry.name: _record(file, datasets.get(places[entry.name]), entry, n) for n, entry in entries}
+    return Snapshot(level, manifest_of(tables, level), records, path)
 
 
 def level1_of_hdf5(path: Path) -> str:
-    with at(path), _parsed(file := OpenFile(path)) as root:
-        return _text_of(file, _own_datasets(root, file.size))
+    with at(path), hdf5_items((file := OpenFile(path)).file) as items:
+        return _text_of(file, _own_datasets(items, file.size))
 
 
 def write_hdf5(snapshot: Snapshot, level1: str, path: Path) -> None:
-    """Whole or not at all."""
+    """Write it whole or not at all."""
     import h5py  # slow to import
 
     with commit.new_file(path) as aside, _PatientFile(aside, "w+") as file:
@@ -108,30 +103,18 @@ class _PatientFile(io.FileIO):
             return 0
 
 
-@contextlib.contextmanager
-def _parsed(file: OpenFile) -> Iterator[Any]:
-    import h5py
-
-    try:
-        with h5py.File(file.file, "r") as root:
-            yield root
-    except _LIBRARY_ERRORS as error:
-        raise DamageError(f"its HDF5 structure is damaged: {error}") from error
-
-
-def _own_datasets(root: Any, size: int) -> dict[str, Any]:
-    """Every dataset by its path. A file that refers to anything outside itself is refused, and no link is followed."""
+def _own_datasets(items: dict[str, Any], size: int) -> dict[str, Any]:
+    """Every dataset by its path. A checkpoint has only plain ones, and no link."""
     import h5py
 
     links: dict[str, Any] = {}
-    root.visititems_links(links.__setitem__)
+    items[""].visititems_links(links.__setitem__)
     for name, link in links.items():
         if not isinstance(link, h5py.HardLink):
             raise TimletError(f"{name!r} is an external or symbolic link, which timlet doesn't follow")
-    datasets = {name: item for name in links if isinstance(item := root[name], h5py.Dataset)}
+    datasets = datasets_among(items)
     for name, dataset in datasets.items():
-        if dataset.external or dataset.is_virtual:
-            raise TimletError(f"{name!r} has external storage, in another file, which timlet doesn't read")
+        check_is_inside(dataset)
         if dataset.chunks:
             raise TimletError(f"{name!r} is chunked or compressed; `h5repack -f NONE -l CONTI` makes a plain copy")
         if dataset.nbytes > size:
@@ -145,11 +128,11 @@ def _text_of(file: OpenFile, datasets: dict[str, Any]) -> str:
     return os.pread(file.file.fileno(), dataset.nbytes, _start_of(dataset, file.size)).decode()
 
 
-def _extent(file: OpenFile, dataset: Any, entry: IndexEntry) -> Extent:
+def _record(file: OpenFile, dataset: Any, entry: IndexEntry, level: int) -> Record:
     wanted = entry.shape, entry.stored_dtype, len(entry.axes)
     if dataset is None or (dataset.shape, dataset.dtype, dataset.ndim) != wanted:
         raise DamageError(f"the array {entry.name!r} is missing, or is not as the index describes it")
-    return Extent(file, _start_of(dataset, file.size), entry)
+    return FileRecord(file, _start_of(dataset, file.size), entry, level)
 
 
 def _start_of(dataset: Any, size: int) -> int:

@@ -1,27 +1,122 @@
-"""Write level 1 as TOML, with numbers in the caller's C formats. No TOML library takes those."""
+"""A checkpoint's `level1.toml`: its format version, its digest, its index of arrays, and its text."""
 
 import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeAlias
+from math import prod
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 import msgspec
+import numpy as np
 import tomli
 import xxhash
 
 from timlet.errors import DamageError, TimletError
-from timlet.io.levels import IndexEntry
 from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import Manifest, Snapshot
+from timlet.io.snapshot import manifest_of as manifest_of
 
+FORMAT = 2  # the newest. It adds named inputs and heads, so only networks that have those are written in it
+Counter: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
+_HEADING = (
+    "# A timlet checkpoint. Any edit is noticed as damage, but a copy is a recipe that you can change freely.\n\n"
+)
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 _SURROGATE = re.compile("[\ud800-\udfff]")  # as in a file name that is not UTF-8
+
+MOST_VALUES = 1 << 48
+_Dtype: TypeAlias = Literal[
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
+]
+_DTYPES = {name: np.dtype(name).newbyteorder("<") for name in get_args(_Dtype)}
+DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MOST_VALUES)]
+
+
+class IndexEntry(msgspec.Struct, frozen=True):
+    """Where an array lies in a binary file, and what it holds."""
+
+    name: str
+    dtype: _Dtype
+    shape: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=16)]
+    axes: tuple[str, ...]
+    offset: _Size
+    checksum: str
+
+    @property
+    def stored_dtype(self) -> np.dtype[np.generic]:
+        return _DTYPES[self.dtype]
+
+    @property
+    def end(self) -> int:
+        return self.offset + prod(self.shape) * self.stored_dtype.itemsize
+
+
+class Best(msgspec.Struct, frozen=True):
+    """The epoch with the best validation score so far."""
+
+    epoch: Counter
+    step: Counter
+    score: float
+
+
+class _Header(msgspec.Struct):
+    format: Literal[1, 2]
+    level: Literal[1, 2, 3]
+    digest: str
+
+
+class _Layer(msgspec.Struct):
+    name: str
+    type: str
+    output_shape: list[int]
+    inputs: list[str] = []
+
+
+class _Input(msgspec.Struct):
+    shape: list[int]
+
+
+class _Network(msgspec.Struct):
+    name: str
+    input_shape: list[int] = []
+    inputs: dict[str, _Input] = {}
+    heads: dict[str, dict[str, Any]] = {}
+
+
+class _State(msgspec.Struct):
+    step: Counter
+    best: Best | None = None
+    stopped_by: str = ""
+
+
+class _Trace(msgspec.Struct):
+    samples: Counter
+
+
+class Level1(msgspec.Struct):
+    """What any reader may rely on, without knowing the layers."""
+
+    checkpoint: _Header
+    network: _Network
+    layer: Annotated[list[_Layer], msgspec.Meta(min_length=1)]
+    arrays: dict[str, list[IndexEntry]] = {}
+    training: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    state: _State | None = None
+    trace: _Trace | None = None
+
+    def index(self, level: int) -> list[IndexEntry]:
+        return self.arrays.get(f"level{level}", [])
 
 
 @dataclass(frozen=True)
 class TextWriter:
-    """A number that would not read back the same in its format is written in full."""
+    """Writes TOML with numbers in the caller's C formats, which no TOML library takes.
+
+    A number that would not read back the same in its format is written in full.
+    """
 
     float_format: str | None = None
     int_format: str | None = None
@@ -88,74 +183,6 @@ def _number(value: float, form: str | None) -> str:
     return repr(value)
 
 
-# JOINED A checkpoint's `level1.toml`: its format version, its digest, and what every reader may rely on.
-
-
-FORMAT = 2  # the newest. It adds named inputs and heads, so only networks that have those are written in it
-Counter: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
-_HEADING = (
-    "# A timlet checkpoint. Any edit is noticed as damage, but a copy is a recipe that you can change freely.\n\n"
-)
-
-
-class Best(msgspec.Struct, frozen=True):
-    """The epoch with the best validation score so far."""
-
-    epoch: Counter
-    step: Counter
-    score: float
-
-
-class _Header(msgspec.Struct):
-    format: Literal[1, 2]
-    level: Literal[1, 2, 3]
-    digest: str
-
-
-class _Layer(msgspec.Struct):
-    name: str
-    type: str
-    output_shape: list[int]
-    inputs: list[str] = []
-
-
-class _Input(msgspec.Struct):
-    shape: list[int]
-
-
-class _Network(msgspec.Struct):
-    name: str
-    input_shape: list[int] = []
-    inputs: dict[str, _Input] = {}
-    heads: dict[str, dict[str, Any]] = {}
-
-
-class _State(msgspec.Struct):
-    step: Counter
-    best: Best | None = None
-    stopped_by: str = ""
-
-
-class _Trace(msgspec.Struct):
-    samples: Counter
-
-
-class Level1(msgspec.Struct):
-    """What any reader may rely on, without knowing the layers."""
-
-    checkpoint: _Header
-    network: _Network
-    layer: Annotated[list[_Layer], msgspec.Meta(min_length=1)]
-    arrays: dict[str, list[IndexEntry]] = {}
-    training: dict[str, Any] = {}
-    data: dict[str, Any] = {}
-    state: _State | None = None
-    trace: _Trace | None = None
-
-    def index(self, level: int) -> list[IndexEntry]:
-        return self.arrays.get(f"level{level}", [])
-
-
 def level1_text(snapshot: Snapshot, indexes: dict[int, list[IndexEntry]], writer: TextWriter | None = None) -> str:
     version = 2 if {"inputs", "heads"} & snapshot.manifest["network"].keys() else 1
     tables = {"checkpoint": {"format": version, "level": snapshot.level}, **snapshot.manifest}
@@ -190,12 +217,6 @@ def parse_level1(text: str) -> tuple[Manifest, Level1]:
     if len(set(names)) < len(names):
         raise DamageError("its index names an array twice")
     return tables, level1
-
-
-def manifest_of(tables: Manifest, level: int) -> Manifest:
-    """The tables that a snapshot of this level has."""
-    left_out = {"checkpoint", "arrays"} | (set() if level == 3 else {"state", "trace"})
-    return {name: table for name, table in tables.items() if name not in left_out}
 
 
 def digest(tables: Manifest) -> str:

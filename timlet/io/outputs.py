@@ -1,4 +1,4 @@
-"""The one rule for what an output may replace.
+"""The one rule for what an output may replace, and checkpoints as such outputs.
 
 An output replaces only an earlier one of its own kind, and never one of a higher level. `force` overrides that. Nothing
 overrides it for a source: what is being read, a run's own files, or the data that a run's log names.
@@ -12,17 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from timlet.errors import TimletError, at
-from timlet.io.checkpoint import FILE_NAMES, STEP_NAME, is_checkpoint
-from timlet.io.run_log import RUN_LOG, logged
-from timlet.io.sources import FAILED_STEP, belongs_to_a_run
+from timlet.errors import DamageError, TimletError, at
+from timlet.io.checkpoint import FILE_NAMES, is_checkpoint, read_tables, write_checkpoint
+from timlet.io.level1 import TextWriter
+from timlet.io.runs import is_logged_run, is_reserved, recorded_data
+from timlet.io.snapshot import Manifest, Snapshot, file_name
 from timlet.support.messages import abridged
 from timlet.support.paths import PathLike
 
 Sources: TypeAlias = Iterable[PathLike | None]
 
-# With a level's file, a run would pass for a checkpoint.
-_RUN_NAMES = {RUN_LOG, "metrics.csv", FAILED_STEP, "tensorboard", *FILE_NAMES}
 _HEAD_BYTES = 1 << 16
 _NAMES_SHOWN = 4
 
@@ -51,6 +50,68 @@ class OutputKind:
         return cls(name, is_own)
 
 
+def checkpoint_kind(name: str, fits: Callable[[Manifest], bool]) -> OutputKind:
+    """The checkpoints whose level 1 `fits`, in a folder to which nothing has been added."""
+
+    def is_own(folder: Path) -> bool:
+        names = {entry.name for entry in folder.iterdir()}
+        if file_name(1) not in names or not names <= FILE_NAMES:
+            return False
+        try:
+            return fits(read_tables(folder))
+        except DamageError:  # alone, an edited level 1 is a recipe
+            return len(names) > 1 and fits({})
+
+    return OutputKind(name, is_own, is_folder=True, level_of=_level_of)
+
+
+def _level_of(folder: Path) -> int:
+    return max(level for level in (1, 2, 3) if (folder / file_name(level)).exists())
+
+
+def _is_dump(manifest: Manifest) -> bool:
+    return "mode" in manifest.get("trace", {})
+
+
+CHECKPOINT = checkpoint_kind("a saved checkpoint", lambda manifest: not _is_dump(manifest))
+DUMP = checkpoint_kind("a checkpoint that `dump` wrote", _is_dump)
+
+
+def save(
+    snapshot: Snapshot,
+    path: PathLike,
+    float_format: str | None = None,
+    int_format: str | None = None,
+    *,
+    sources: Sources = (),
+    force: bool = False,
+    text: str | None = None,
+) -> Path:
+    """Write a checkpoint as an output, whole or not at all.
+
+    `text` is the `level1.toml` that this very snapshot was read from, to be kept as it is.
+    """
+    writer = TextWriter(float_format, int_format)
+    target = check_output(path, _kind_of(snapshot), sources, level=snapshot.level, force=force)
+    with at(path):
+        write_checkpoint(snapshot, target, writer, text)
+    return Path(path).expanduser()
+
+
+def write(snapshot: Snapshot, path: PathLike, float_format: str | None = None, int_format: str | None = None) -> Path:
+    """Write a checkpoint as a run does. Unlike `save`, it may take the names that a run keeps for itself."""
+    writer = TextWriter(float_format, int_format)
+    with at(path):
+        target = Path(path).expanduser().resolve()
+        _check_kind(target, _kind_of(snapshot), level=snapshot.level)
+        write_checkpoint(snapshot, target, writer)
+    return Path(path).expanduser()
+
+
+def _kind_of(snapshot: Snapshot) -> OutputKind:
+    return DUMP if _is_dump(snapshot.manifest) else CHECKPOINT
+
+
 def check_output(path: PathLike, kind: OutputKind, sources: Sources, *, level: int = 0, force: bool = False) -> Path:
     """Refuse an output that breaks the rule, or else give the path to write, with links followed.
 
@@ -65,12 +126,12 @@ def check_output(path: PathLike, kind: OutputKind, sources: Sources, *, level: i
         for place in (named, target):
             _check_is_no_part_of_a_run(place)
         _check_is_no_source(target, kind, read)
-        check_kind(target, kind, level=level, force=force)
+        _check_kind(target, kind, level=level, force=force)
         _check_is_writable(target.parent)
     return target
 
 
-def check_kind(target: Path, kind: OutputKind, *, level: int = 0, force: bool = False) -> None:
+def _check_kind(target: Path, kind: OutputKind, *, level: int = 0, force: bool = False) -> None:
     """The part of the rule that `force` overrides. It is all that holds for a run as it writes its own files."""
     if not target.exists():
         return
@@ -97,7 +158,7 @@ def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
         raise TimletError(f"a folder is in the way; {kind.name} is a file")
     if folder.samefile(os.curdir):
         raise TimletError(f"won't replace the current folder with {kind.name}; name a folder inside it")
-    if _is_run(folder):
+    if is_logged_run(folder):
         raise TimletError(f"won't replace a run with {kind.name}; give another name")
     if inner := sorted(entry.name for entry in folder.iterdir() if entry.is_dir()):
         raise TimletError(f"won't replace this folder with {kind.name}, because it holds the folder {inner[0]!r}")
@@ -105,16 +166,16 @@ def _check_folder_may_go(folder: Path, kind: OutputKind) -> None:
 
 def _check_is_no_part_of_a_run(path: Path) -> None:
     for part in (path, *path.parents):
-        if _is_run_name(part.name) and _is_run(part.parent):
+        if is_reserved(part.name) and is_logged_run(part.parent):
             raise TimletError(f"the run {_short(part.parent)} keeps {part.name} for itself; give another name")
 
 
 def _check_is_no_source(target: Path, kind: OutputKind, read: list[Path]) -> None:
-    runs = {folder for path in (*read, target.parent) for folder in (path, path.parent) if _is_run(folder)}
+    runs = {folder for path in (*read, target.parent) for folder in (path, path.parent) if is_logged_run(folder)}
     sources = {path: "which is being read" for path in read if path not in runs}
     for run in runs:
-        sources |= {_real(path): "which belongs to a run" for path in run.iterdir() if _is_run_name(path.name)}
-        sources |= {_real(path): f"which is data of the run {_short(run)}" for path in _recorded_data(run)}
+        sources |= {_real(path): "which belongs to a run" for path in run.iterdir() if is_reserved(path.name)}
+        sources |= {_real(path): f"which is data of the run {_short(run)}" for path in recorded_data(run)}
     # An earlier output may lie among the data, as predictions do beside their images.
     is_at_risk = target.exists() and not _is_own(target, kind)
     for source, why in sources.items():
@@ -134,15 +195,6 @@ def _check_is_writable(folder: Path) -> None:
         raise TimletError(f"the folder {_short(nearest)} can't be written to")
 
 
-def _recorded_data(run: Path) -> Iterator[Path]:
-    """All that the run was ever started with. The log gives files by absolute path, and named sets by name."""
-    for entry in logged(run, "data"):
-        with contextlib.suppress(AttributeError):  # the entry may have been edited
-            for path in (entry.get("data"), *entry.get("data_paths", {}).values()):
-                if isinstance(path, str) and Path(path).is_absolute() and os.path.exists(path):  # noqa: PTH110
-                    yield Path(path)
-
-
 def _would_replace(target: Path, source: Path) -> bool:
     return source.is_relative_to(target) or (target.exists() and source.exists() and target.samefile(source))
 
@@ -160,15 +212,6 @@ def _is_own(path: Path, kind: OutputKind) -> bool:
 
 def _is_empty(path: Path) -> bool:
     return not any(path.iterdir()) if path.is_dir() else not path.stat().st_size
-
-
-def _is_run(folder: Path) -> bool:
-    """Checkpoints that a loop of one's own has named by step, with no log, are outputs like any other."""
-    return (folder / RUN_LOG).exists() and belongs_to_a_run(folder)
-
-
-def _is_run_name(name: str) -> bool:
-    return name in _RUN_NAMES or STEP_NAME.fullmatch(name) is not None
 
 
 def _real(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Read a level-1 file as people write it by hand."""
+"""Read TOML within limits, and a recipe: a level-1 file as people write it by hand."""
 
 import re
 from io import TextIOWrapper
@@ -9,8 +9,7 @@ from typing import Any, BinaryIO
 import tomli  # the standard library's parser, but compiled. Parsing is most of the time that a small checkpoint takes.
 
 from timlet.errors import TimletError, at
-from timlet.io.levels import file_name
-from timlet.io.snapshot import Manifest
+from timlet.io.snapshot import Manifest, file_name
 from timlet.settings import known_keys
 from timlet.support.paths import PathLike
 
@@ -22,11 +21,6 @@ _PIECE = 1 << 16
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){128}""")
 _RECIPE_TABLES = ("network", "training", "data", "layer")
 _CHECKPOINT_TABLES = ("checkpoint", "state", "trace", "arrays")
-
-
-def read_toml(path: Path) -> Manifest:
-    with path.open("rb") as file:
-        return parse_toml(read_text(file))
 
 
 def read_text(file: BinaryIO) -> str:
@@ -70,5 +64,7 @@ def read_recipe(path: PathLike) -> Manifest:
         file = Path(path).expanduser()
         if (file / file_name(1)).is_file():
             file /= file_name(1)
-        tables = known_keys(read_toml(file), (*_RECIPE_TABLES, *_CHECKPOINT_TABLES), "table")
+        with file.open("rb") as content:
+            tables = parse_toml(read_text(content))
+        tables = known_keys(tables, (*_RECIPE_TABLES, *_CHECKPOINT_TABLES), "table")
     return {name: tables[name] for name in _RECIPE_TABLES if name in tables}

@@ -1,53 +1,233 @@
-"""One writer to a run. The lock ends with its process, however that ends."""
+"""The one writer of a run: it holds the lock, adds to the log and the metrics, and saves and prunes checkpoints."""
 
 import contextlib
 import errno
 import fcntl
-import json
 import os
-import re
 import socket
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from io import FileIO
 from itertools import count
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from timlet import io
 from timlet.errors import TimletError, at
-from timlet.io import commit
-from timlet.io.checkpoint import STEP_NAME, is_checkpoint
-from timlet.io.opening import open_stored
-from timlet.io.run_log import RUN_LOG, logged
-from timlet.io.sources import belongs_to_a_run, checkpoints_of, step_folder
+from timlet.io import commit, outputs, runs
+from timlet.io.checkpoint import FILE_NAMES
+from timlet.io.runs import LOCK, LOCK_NOTE, METRICS, RUN_LOG, checkpoints_of, step_folder
+from timlet.io.snapshot import Snapshot
+from timlet.io.sources import open_snapshot
 from timlet.support import forks
 from timlet.support.messages import say
 
-# On an SMB share, a locked file can't be read or written through any other descriptor. So this one holds nothing.
-LOCK = ".lock"
-_NOTE = ".writer"  # says who holds the lock. It locks nothing itself, so a stale one does no harm.
+SPARED_ENDS = 10  # of the latest calls of `fit`
+_LEAST_ENTRIES_TO_SUM_UP = 100
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 
-
-def open_in_run(path: Path) -> FileIO:
-    """Open a file to append to it."""
-    with at(path):
-        if path.is_symlink():
-            raise TimletError("this is a link, and a run writes only inside its own folder")
-        return FileIO(path, "a+")
+T = TypeVar("T")
 
 
-def is_at(file: FileIO, path: Path) -> bool:
-    """Whether an open file still has this name."""
-    return path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))
+class RunFolder:
+    """A run, which may be written while it is `held`."""
+
+    def __init__(self, path: Path) -> None:
+        self._absolute = path.absolute()
+        self._files: dict[str, FileIO] = {}  # open to append, while it is held
+        self._lock: RunLock | None = None
+
+    @property
+    def path(self) -> Path:
+        """As short as the current folder allows. It stays the same run if that changes."""
+        with contextlib.suppress(OSError, ValueError):
+            return self._absolute.relative_to(Path.cwd())
+        return self._absolute
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Be the run's one writer."""
+        with at(self.path):
+            runs.check_may_hold_a_run(self.path)
+            commit.make_folder(self.path)
+        with RunLock(self.path) as self._lock:
+            try:
+                self._opened(RUN_LOG)
+                yield
+            finally:
+                while self._files:
+                    self._files.popitem()[1].close()
+
+    @property
+    def is_held(self) -> bool:
+        return self._lock is not None and self._lock.is_held
+
+    def check_still_held(self) -> None:
+        """The lock is on a file, so it doesn't guard a new folder that has taken this one's name."""
+        with contextlib.suppress(OSError):  # the save that follows reports a failing disk
+            if not is_at(self._files[RUN_LOG], self.path / RUN_LOG):
+                raise TimletError(f"{self.path}: the run or its {RUN_LOG} was moved, deleted or replaced as it trained")
+            if not (self._lock and self._lock.is_in_place()):
+                raise TimletError(f"{self.path}: another process has taken the run over, or its {LOCK} was deleted")
+
+    def newest(self) -> Snapshot | None:
+        """The newest sound checkpoint, or None for a run that has saved nothing yet."""
+        with at(self.path):
+            if not checkpoints_of(self.path):
+                return None
+        snapshot = open_snapshot(self.path, "last")
+        self.check_resumable(snapshot)
+        return snapshot
+
+    def check_resumable(self, snapshot: Snapshot) -> None:
+        snapshot.require_level(3, "resuming")
+        if snapshot.path and snapshot.step not in (-1, int(snapshot.path.name.removeprefix("step-"))):
+            raise TimletError(f"{snapshot.place}: this folder holds step {snapshot.step}; move it out of the run")
+
+    def at_step(self, step: int) -> Snapshot | None:
+        """That step's checkpoint, if it is still there and sound."""
+        with contextlib.suppress(TimletError):
+            snapshot = open_snapshot(step_folder(self.path, step))
+            if snapshot.step == step:
+                return snapshot
+        return None
+
+    def stamp(self) -> object:
+        """Something that differs once a checkpoint has been added or replaced."""
+        with contextlib.suppress(OSError, ValueError):
+            step, folder = max(checkpoints_of(self.path).items())
+            status = folder.stat()
+            return step, status.st_dev, status.st_ino, status.st_ctime_ns
+        return object()
+
+    def tidy(self, saved_step: int, columns: Sequence[str], history: Iterable[Iterable[object]]) -> None:
+        """Put the folder in order for going on from `history`. Checkpoints after `saved_step` are damaged ones."""
+        with at(self.path):
+            commit.remove_unfinished(self.path)
+            for step, folder in checkpoints_of(self.path).items():
+                if step > saved_step:
+                    names = (folder.with_name(f"{folder.name}.damaged{n or ''}") for n in count())
+                    aside = folder.rename(next(name for name in names if not name.exists()))
+                    say(f"Kept the damaged checkpoint as {aside}")
+            commit.replace_file(self.path / METRICS, "".join(map(runs.metrics_line, [columns, *history])).encode())
+            log = self._opened(RUN_LOG)
+            if (end := log.seek(0, os.SEEK_END)) and os.pread(log.fileno(), 1, end - 1) != b"\n":
+                self._append(RUN_LOG, "\n")  # a power cut tore its last line
+
+    def add_metrics(self, epoch: Iterable[object]) -> None:
+        self._append(METRICS, runs.metrics_line(epoch))
+
+    def log(self, event: str, **details: Any) -> None:
+        self._append(RUN_LOG, runs.log_line(event, **details))
+
+    def logged(self, *words: str) -> Iterator[dict[str, Any]]:
+        """The entries of the log that have one of these words as a key or a value, newest first."""
+        with at(self.path / RUN_LOG):
+            yield from runs.logged(self.path, *words)
+
+    def last_logged(self, key: str, kind: type[T]) -> T | None:
+        """What the run was last started with, such as its "data" or its "epochs"."""
+        found = next((entry[key] for entry in self.logged(key) if key in entry), None)
+        return found if isinstance(found, kind) else None
+
+    def _opened(self, name: str) -> FileIO:
+        if name not in self._files:
+            self._files[name] = open_in_run(self.path / name)
+        return self._files[name]
+
+    def _append(self, name: str, line: str) -> None:
+        """In one write, so that no kill can tear it. A full disk can, and then the part is taken back."""
+        file, content = self._opened(name), line.encode()
+        rest = content
+        try:
+            while rest:
+                rest = rest[os.write(file.fileno(), rest) :]
+        except OSError:
+            with at(self.path / name):
+                file.truncate(file.seek(0, os.SEEK_END) - (len(content) - len(rest)))
+                raise
+
+
+class Retention:
+    """Saves and prunes checkpoints. It only ever deletes those that the log says this run wrote.
+
+    Now and then a "kept" entry sums up all before it, so that a start reads only the end of a long log.
+    """
+
+    def __init__(self, run: RunFolder, keep_last: int | Literal["all"]) -> None:
+        self._run, self._keep_last = run, keep_last
+        self._written: set[int] = set()
+        self._ends: set[int] = set()  # where the latest calls of `fit` ended
+        self._changes: set[int] = set()  # where the run was changed
+        entries = []
+        for entry in run.logged("save", "prune", "end", "change", "kept"):
+            entries.append(entry)
+            if entry.get("event") == "kept":
+                break
+        for entry in reversed(entries):
+            self._note(entry)
+        self._entries_read = len(entries)
+        self._written = {step for step in self._written if step_folder(run.path, step).is_dir()}
+
+    def furthest_step(self) -> int:
+        """The last step that the log knows of, whether or not its checkpoint is still there."""
+        steps = (entry.get("step") for entry in self._run.logged("save", "end", "change"))
+        return max((step for step in steps if type(step) is int), default=0)
+
+    def sum_up(self) -> None:
+        """Log a "kept" entry, if it is shorter than those it stands for. So the log stays linear in size."""
+        if self._entries_read > max(_LEAST_ENTRIES_TO_SUM_UP, len(self._written)):
+            self._run.log("kept", saved=sorted(self._written), ended=sorted(self._ends), changed=sorted(self._changes))
+
+    def add(self, snapshot: Snapshot) -> None:
+        self._run.log("save", step=snapshot.step)  # first, so that no kill leaves a checkpoint that nobody prunes
+        outputs.write(snapshot, step_folder(self._run.path, snapshot.step))
+        self._written.add(snapshot.step)
+
+    def spare(self, step: int, event: Literal["end", "change"], **details: object) -> None:
+        self._run.log(event, step=step, **details)
+        self._note({"event": event, "step": step})
+
+    def prune(self, also_spared: Collection[int]) -> None:
+        if self._keep_last == "all":
+            return
+        spared = {*self._ends, *self._changes, *also_spared}
+        for step in sorted(self._written)[: -self._keep_last]:
+            if step not in spared:
+                self._written.remove(step)
+                self._remove(step)
+
+    def _note(self, entry: dict[str, Any]) -> None:
+        match entry:
+            case {"event": "save", "step": int(step)}:
+                self._written.add(step)
+            case {"event": "prune", "step": int(step)}:
+                self._written.discard(step)
+            case {"event": "end", "step": int(step)}:
+                self._ends = set(sorted({*self._ends, step})[-SPARED_ENDS:])
+            case {"event": "change", "step": int(step)}:
+                self._changes.add(step)
+            case {"event": "kept", "saved": list(saved), "ended": list(ended), "changed": list(changed)}:
+                self._written, self._ends, self._changes = (
+                    {step for step in steps if type(step) is int} for steps in (saved, ended, changed)
+                )
+
+    def _remove(self, step: int) -> None:
+        folder = step_folder(self._run.path, step)
+        try:
+            if not folder.is_symlink() and {entry.name for entry in folder.iterdir()} <= FILE_NAMES:
+                commit.remove_folder(folder)
+                self._run.log("prune", step=step)
+        except FileNotFoundError:
+            pass
+        except (OSError, TimletError) as error:  # no reason to stop a run that can still save
+            say(f"Could not prune {folder}: {getattr(error, 'strerror', None) or error}")
 
 
 class RunLock:
-    """A context in which this process is the run's writer."""
+    """A context in which this process is the run's writer. The lock ends with its process, however that ends."""
 
     def __init__(self, run: Path) -> None:
-        self._run, self._path, self._note = run, run.absolute() / LOCK, run.absolute() / _NOTE
+        self._run, self._path, self._note = run, run.absolute() / LOCK, run.absolute() / LOCK_NOTE
         self._file: FileIO | None = None
         forks.in_each_child(self, RunLock._close)  # a worker that outlived the trainer would keep the lock alive
 
@@ -121,159 +301,14 @@ class RunLock:
         return ""
 
 
-# JOINED The folder of a run: its `step-<number>` checkpoints, `metrics.csv` and `log.jsonl`.
+def open_in_run(path: Path) -> FileIO:
+    """Open a file to append to it."""
+    with at(path):
+        if path.is_symlink():
+            raise TimletError("this is a link, and a run writes only inside its own folder")
+        return FileIO(path, "a+")
 
 
-_METRICS = "metrics.csv"
-_ENTRY_START = b'{"time": "'
-T = TypeVar("T")
-
-
-class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self._absolute = path.absolute()
-        self._files: dict[str, FileIO] = {}  # open to append, while it is held
-        self._lock: RunLock | None = None
-
-    @property
-    def path(self) -> Path:
-        """As short as the current folder allows. It stays the same run if that changes."""
-        with contextlib.suppress(OSError, ValueError):
-            return self._absolute.relative_to(Path.cwd())
-        return self._absolute
-
-    @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
-        """Be the run's one writer."""
-        with at(self.path):
-            self._check_usable()
-            commit.make_folder(self.path)
-        with RunLock(self.path) as self._lock:
-            try:
-                self._opened(RUN_LOG)
-                yield
-            finally:
-                while self._files:
-                    self._files.popitem()[1].close()
-
-    @property
-    def is_held(self) -> bool:
-        return self._lock is not None and self._lock.is_held
-
-    def check_still_held(self) -> None:
-        """The lock is on a file, so it doesn't guard a new folder that has taken this one's name."""
-        with contextlib.suppress(OSError):  # the save that follows reports a failing disk
-            if not is_at(self._files[RUN_LOG], self.path / RUN_LOG):
-                raise TimletError(f"{self.path}: the run or its {RUN_LOG} was moved, deleted or replaced as it trained")
-            if not (self._lock and self._lock.is_in_place()):
-                raise TimletError(f"{self.path}: another process has taken the run over, or its {LOCK} was deleted")
-
-    def newest(self) -> io.Snapshot | None:
-        """The newest sound checkpoint, or None for a run that has saved nothing yet."""
-        with at(self.path):
-            if not checkpoints_of(self.path):
-                return None
-        snapshot = open_stored(self.path, "last").streamed()
-        self.check_resumable(snapshot)
-        return snapshot
-
-    def check_resumable(self, snapshot: io.Snapshot) -> None:
-        snapshot.require_level(3, "resuming")
-        if snapshot.path and snapshot.step not in (-1, int(snapshot.path.name.removeprefix("step-"))):
-            raise TimletError(f"{snapshot.place}: this folder holds step {snapshot.step}; move it out of the run")
-
-    def at_step(self, step: int) -> io.Snapshot | None:
-        """That step's checkpoint, if it is still there and sound."""
-        with contextlib.suppress(TimletError):
-            snapshot = open_stored(step_folder(self.path, step)).streamed()
-            if snapshot.step == step:
-                return snapshot
-        return None
-
-    def stamp(self) -> object:
-        """Something that differs once a checkpoint has been added or replaced."""
-        with contextlib.suppress(OSError, ValueError):
-            step, folder = max(checkpoints_of(self.path).items())
-            status = folder.stat()
-            return step, status.st_dev, status.st_ino, status.st_ctime_ns
-        return object()
-
-    def tidy(self, saved_step: int, columns: Sequence[str], history: Iterable[Iterable[object]]) -> None:
-        """Put the folder in order for going on from `history`. Checkpoints after `saved_step` are damaged ones."""
-        with at(self.path):
-            commit.remove_unfinished(self.path)
-            for step, folder in checkpoints_of(self.path).items():
-                if step > saved_step:
-                    names = (folder.with_name(f"{folder.name}.damaged{n or ''}") for n in count())
-                    aside = folder.rename(next(name for name in names if not name.exists()))
-                    say(f"Kept the damaged checkpoint as {aside}")
-            commit.replace_file(self.path / _METRICS, "".join(map(_csv_line, [columns, *history])).encode())
-            log = self._opened(RUN_LOG)
-            if (end := log.seek(0, os.SEEK_END)) and os.pread(log.fileno(), 1, end - 1) != b"\n":
-                self._append(RUN_LOG, "\n")  # a power cut tore its last line
-
-    def add_metrics(self, epoch: Iterable[object]) -> None:
-        self._append(_METRICS, _csv_line(epoch))
-
-    def log(self, event: str, **details: Any) -> None:
-        entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "event": event, **details}
-        self._append(RUN_LOG, json.dumps(entry) + "\n")
-
-    def logged(self, *words: str) -> Iterator[dict[str, Any]]:
-        """The entries of the log that have one of these words as a key or a value, newest first."""
-        with at(self.path / RUN_LOG):
-            yield from logged(self.path, *words)
-
-    def last_logged(self, key: str, kind: type[T]) -> T | None:
-        """What the run was last started with, such as its "data" or its "epochs"."""
-        found = next((entry[key] for entry in self.logged(key) if key in entry), None)
-        return found if isinstance(found, kind) else None
-
-    def _opened(self, name: str) -> FileIO:
-        if name not in self._files:
-            self._files[name] = open_in_run(self.path / name)
-        return self._files[name]
-
-    def _append(self, name: str, line: str) -> None:
-        """In one write, so that no kill can tear it. A full disk can, and then the part is taken back."""
-        file, content = self._opened(name), line.encode()
-        rest = content
-        try:
-            while rest:
-                rest = rest[os.write(file.fileno(), rest) :]
-        except OSError:
-            with at(self.path / name):
-                file.truncate(file.seek(0, os.SEEK_END) - (len(content) - len(rest)))
-                raise
-
-    def _check_usable(self) -> None:
-        if self.path.is_file():
-            raise TimletError("a file is in the way; a run is a folder")
-        if is_checkpoint(self.path):
-            raise TimletError("this is a checkpoint; a run needs a folder of its own")
-        for folder in (real := self.path.resolve(), *real.parents):
-            if (
-                STEP_NAME.fullmatch(folder.name)
-                and (folder.parent / RUN_LOG).exists()
-                and belongs_to_a_run(folder.parent)
-            ):
-                raise TimletError(f"the run {folder.parent} keeps {folder.name} for a checkpoint; name another folder")
-        if belongs_to_a_run(self.path):
-            return
-        # A run that was cut off before its first entry has at most a header, and a line that is torn.
-        if not re.fullmatch(rb"(epoch,step,train_cost,[^\n]*\n)?", _head(self.path / _METRICS)):
-            raise TimletError(f"this is not a run, and a run here would overwrite its {_METRICS}")
-        log = _head(self.path / RUN_LOG).rstrip(b"\0")
-        if log.endswith((b"}", b"}\n", b"}\r\n")) or not _ENTRY_START.startswith(log[: len(_ENTRY_START)]):
-            raise TimletError(f"this is not a run, and a run here would add to its {RUN_LOG}")
-
-
-def _head(path: Path) -> bytes:
-    """A file's first two lines, or nothing if it is absent."""
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        return file.readline(1 << 16) + file.readline(1 << 16)
-    return b""
-
-
-def _csv_line(values: Iterable[object]) -> str:
-    return ",".join("" if value is None else str(value) for value in values) + "\n"
+def is_at(file: FileIO, path: Path) -> bool:
+    """Whether an open file still has this name."""
+    return path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))

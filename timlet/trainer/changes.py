@@ -14,7 +14,6 @@ from timlet.datasets import DataSettings
 from timlet.errors import OutOfMemoryError, TimletError, at, suggest
 from timlet.io.best import EARLY_STOPPING
 from timlet.io.differences import differences
-from timlet.io.opening import open_stored
 from timlet.io.recipe import parse_toml
 from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import Manifest
@@ -153,7 +152,7 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
     """The state of a checkpoint, or of a run's newest sound one, with deliberate `changes` made to its settings."""
     run = run_of(source)
     stamp = run and run.stamp()  # before the read, so that a save during it shows as a change
-    saved = open_stored(source, "last").streamed()
+    saved = io.open_snapshot(source, "last")
     saved.require_level(3, "resuming")
     if run:
         run.check_resumable(saved)
