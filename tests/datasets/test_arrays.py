@@ -113,10 +113,10 @@ def test_an_hdf5_file_leads_to_no_other_file():
     Path("private").write_bytes(bytes(8))
     with h5py.File("d.h5", "w") as file:
         file.create_dataset("data", (8,), "u1", external=[("private", 0, 8)])
-    with pytest.raises(TimletError, match="its values are in other files"):
+    with pytest.raises(TimletError, match="is not in the file, but in external storage"):
         datasets.load("d.h5")
     Path("d.h5").write_bytes(Path("d.h5").read_bytes()[:300])
-    with pytest.raises(TimletError, match=r"d\.h5: not a readable HDF5 file"):
+    with pytest.raises(TimletError, match=r"d\.h5: the HDF5 file is cut short or damaged"):
         datasets.load("d.h5")
 
 

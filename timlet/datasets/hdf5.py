@@ -14,6 +14,7 @@ from timlet.codec.options import DataSettings
 from timlet.datasets import cache
 from timlet.datasets.arrays import from_named_arrays
 from timlet.errors import TimletError, at
+from timlet.io.untrusted_hdf5 import check_is_inside, datasets_among, hdf5_items
 from timlet.support import mapped_files
 from timlet.support.arrays import Samples
 from timlet.support.messages import shape_text
@@ -23,18 +24,14 @@ _BEST_COMPRESSION = 1100  # deflate's limit is 1,032
 
 
 def read(path: Path, options: DataSettings) -> Dataset:
-    with at(path):
-        try:
-            with h5py.File(path, "r", locking=False) as file:
-                names: list[str] = []  # a visit follows no link out of the file
-                file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-                return from_named_arrays(path, names, lambda name: _array(path, file[name]), options)
-        except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
-            raise TimletError(f"not a readable HDF5 file ({error})") from error
+    with at(path), hdf5_items(path) as items:
+        datasets = datasets_among(items)
+        return from_named_arrays(path, list(datasets), lambda name: _array(path, datasets[name]), options)
 
 
 def _array(path: Path, stored: h5py.Dataset) -> Samples:
     """An array's values. A large one stays in the file, or is cached if it is in chunks, which are slow to shuffle."""
+    check_is_inside(stored)
     with at(stored.name.lstrip("/")):
         _check_is_all_here(path, stored)
         if stored.nbytes <= mapped_files.BYTES_IN_MEMORY or stored.dtype.kind not in "buif":
@@ -51,8 +48,6 @@ def _array(path: Path, stored: h5py.Dataset) -> Samples:
 def _check_is_all_here(path: Path, stored: h5py.Dataset) -> None:
     if stored.shape is None:
         raise TimletError("it holds no values")
-    if stored.is_virtual or stored.external:
-        raise TimletError("its values are in other files, which timlet doesn't follow; copy them into this one")
     stored_bytes = min(stored.id.get_storage_size(), path.stat().st_size)
     is_whole = stored_bytes > 0 or not stored.size
     if stored.chunks:

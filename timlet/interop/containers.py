@@ -10,6 +10,7 @@ from typing import Any
 
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
+from timlet.io.untrusted_hdf5 import check_is_inside, hdf5_items
 
 _ALWAYS_ALLOWED = 256 << 20
 _MOST_PACKING = 100  # trained weights hardly compress at all
@@ -36,15 +37,15 @@ class Allowance:
 class Hdf5:
     """`items` holds the groups and data sets by path. Links to other files are not followed."""
 
-    def __init__(self, file: Any, allowance: Allowance) -> None:
-        self.items: dict[str, Any] = {"": file}
-        file.visititems(lambda name, item: self.items.update({name.replace("\\", "/"): item}))
+    def __init__(self, items: dict[str, Any], allowance: Allowance) -> None:
+        self.items = {name.replace("\\", "/"): item for name, item in items.items()}
         self._allowance = allowance
 
     def array(self, path: str) -> Array:
         dataset: Any = self.items.get(path)
-        if not hasattr(dataset, "dtype") or dataset.external or dataset.is_virtual:
+        if not hasattr(dataset, "dtype"):
             raise TimletError(f"the array {path!r} is not in the file")
+        check_is_inside(dataset)
         if dataset.dtype.kind not in "fiu":
             raise TimletError(f"the array {path!r} holds {dataset.dtype}, not numbers")
         self._allowance.spend(dataset.nbytes)
@@ -54,13 +55,8 @@ class Hdf5:
 @contextlib.contextmanager
 def open_hdf5(path: Path, content: bytes | None = None) -> Iterator[Hdf5]:
     """The file at `path`, or `content` that was unpacked from it."""
-    import h5py  # slow to import
-
-    try:
-        with h5py.File(path if content is None else io.BytesIO(content), "r") as file:
-            yield Hdf5(file, Allowance(path))
-    except (OSError, RuntimeError) as error:
-        raise TimletError(f"the HDF5 file is cut short or damaged: {error}") from error
+    with hdf5_items(path if content is None else io.BytesIO(content)) as items:
+        yield Hdf5(items, Allowance(path))
 
 
 @contextlib.contextmanager

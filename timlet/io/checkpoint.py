@@ -34,8 +34,13 @@ class OpenFile:
 
     def __init__(self, path: Path, descriptor: int | None = None) -> None:
         self.path, self.file = path, FileIO(path if descriptor is None else descriptor)
-        weakref.finalize(self, self.file.close)
+        weakref.finalize(self, _close, self.file)
         self.size = os.fstat(self.file.fileno()).st_size
+
+
+def _close(file: FileIO) -> None:
+    with contextlib.suppress(OSError):  # nothing was written, so nothing is lost
+        file.close()
 
 
 class FileRecord(StreamedRecord):

@@ -19,8 +19,9 @@ from timlet.io.layer_files import file_stems
 from timlet.io.level1 import IndexEntry, parse_level1
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Record, Snapshot, manifest_of
-from timlet.io.untrusted_hdf5 import SIGNATURE, check_is_inside, datasets_among, hdf5_items
+from timlet.io.untrusted_hdf5 import check_is_inside, datasets_among, hdf5_items
 
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LEVEL1 = "@level1"  # no layer's group can have this name
 
 
@@ -28,7 +29,7 @@ def is_hdf5(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(SIGNATURE)) == SIGNATURE
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
 
 
 def is_timlet_hdf5(path: Path) -> bool:

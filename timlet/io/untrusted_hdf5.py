@@ -7,7 +7,6 @@ from typing import Any, BinaryIO
 
 from timlet.errors import DamageError, TimletError
 
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LIBRARY_ERRORS = OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError
 
 
@@ -37,6 +36,6 @@ def datasets_among(items: dict[str, Any]) -> dict[str, Any]:
 def check_is_inside(dataset: Any) -> None:
     if dataset.external or dataset.is_virtual:
         raise TimletError(
-            f"{dataset.name[1:]!r} has external storage: its values are in other files, which timlet doesn't follow; "
-            "copy them into this one"
+            f"the array {dataset.name[1:]!r} is not in the file, but in external storage, which timlet doesn't read; "
+            "copy its values into this file"
         )

@@ -170,7 +170,7 @@ def test_a_save_that_fails_too_hides_no_error(digits, capsys, monkeypatch):
     def refuse(*_):
         raise TimletError("No space left on device")
 
-    monkeypatch.setattr(timlet.io, "write", refuse)
+    monkeypatch.setattr(timlet.io.outputs, "write", refuse)
     failing.add(("after_step", 7))
     with pytest.raises(ZeroDivisionError):
         steered("run", Meddle()).fit(digits, epochs=1)

@@ -12,7 +12,7 @@ import pytest
 import timlet
 from tests.support import assert_same_end, files_of, small_network, small_trainer
 from timlet import TimletError
-from timlet.io import run_log
+from timlet.io import runs
 from timlet.io.run_folder import RunFolder
 
 
@@ -106,12 +106,12 @@ def test_a_run_that_was_cut_off_in_its_first_entry_starts_again(digits, log):
         run.tidy(0, ["epoch", "step", "train_cost", "train_accuracy"], [])
     Path("run/log.jsonl").write_bytes(log)
     small_trainer("run").fit(digits, epochs=1)
-    assert run_log.has_run_log(Path("run"))
+    assert runs.has_run_log(Path("run"))
 
 
 @pytest.mark.parametrize("block", [1, 7, 64, 1 << 16])
 def test_the_log_is_read_from_its_end(monkeypatch, block):
     entries = [{"event": "x" * (n * n % 90), "step": n} for n in range(40)]
     Path("log.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in entries) + '{"step": 4')
-    monkeypatch.setattr(run_log, "_BLOCK_BYTES", block)
-    assert list(run_log.logged(Path(), "step")) == entries[::-1]
+    monkeypatch.setattr(runs, "_BLOCK_BYTES", block)
+    assert list(runs.logged(Path(), "step")) == entries[::-1]

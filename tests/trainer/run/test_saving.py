@@ -24,7 +24,7 @@ from tests.support import (
     small_trainer,
 )
 from timlet import TimletError
-from timlet.io import checkpoint, run_log, sources
+from timlet.io import checkpoint, runs, sources
 from timlet.io.sources import checkpoints_of
 from timlet.trainer import Callback
 from timlet.trainer import run_writer as saving
@@ -93,8 +93,8 @@ def test_many_calls_of_fit_keep_few_checkpoints_and_read_little_of_the_log(monke
     changed = timlet.Trainer.load("run", changes={"learning_rate": 0.001})
     changed.fit([[0, 1], [1, 0]], [0, 1], epochs=3)
     script(range(4, 100))
-    read, real = [], run_log._lines_backwards
-    monkeypatch.setattr(run_log, "_lines_backwards", lambda path: (read.append(line) or line for line in real(path)))
+    read, real = [], runs._lines_backwards
+    monkeypatch.setattr(runs, "_lines_backwards", lambda path: (read.append(line) or line for line in real(path)))
     script([100])
     assert steps_in("run") == [1, 2, *range(91, 101)]
     assert 0 < len(read) < 200 < Path("run/log.jsonl").read_text().count("\n") / 2
@@ -111,7 +111,7 @@ def test_a_run_remembers_how_many_to_keep(digits):
 def test_a_second_writer_is_told_who_holds_the_run_and_a_dead_one_blocks_nobody():
     script = """
 import os, pathlib, sys
-from timlet.trainer.run.run_folder import RunFolder
+from timlet.io.run_folder import RunFolder
 with RunFolder(pathlib.Path("run")).held():
     if not os.fork():  # a worker that outlives its trainer
         print("held", flush=True)
@@ -130,7 +130,7 @@ with RunFolder(pathlib.Path("run")).held():
     assert not list(Path("run").glob(".*"))
 
 
-@pytest.mark.parametrize(("module", "function"), [(sources, "read_checkpoint"), (checkpoint, "parse_level1")])
+@pytest.mark.parametrize(("module", "function"), [(sources, "open_checkpoint"), (checkpoint, "parse_level1")])
 def test_a_reader_survives_the_pruning_of_its_checkpoint(digits, monkeypatch, capsys, module, function):
     small_trainer("run").fit(digits, epochs=2, save_every=13)
     newest("run").rename("later")

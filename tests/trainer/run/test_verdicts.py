@@ -12,7 +12,7 @@ import timlet
 from tests.support import assert_same_end, files_of, flip_bit, newest, small_trainer
 from timlet import TimletError
 from timlet import layers as L
-from timlet.io import opening
+from timlet.io import sources
 from timlet.trainer import CosineSchedule, StepSchedule
 from timlet.trainer import resuming as verdict
 
@@ -147,8 +147,8 @@ def test_more_epochs_leave_other_schedules_on_course(digits, resume, schedule, r
 def test_resume_opens_each_checkpoint_once(digits, resume, monkeypatch):
     small_trainer("run").fit(digits, epochs=2, save_every=13)
     flip_bit(newest("run") / "level2.bin")
-    real, read = opening.open_one, []
-    monkeypatch.setattr(opening, "open_one", lambda *a: read.append(a[0].name) or real(*a))
+    real, read = sources.open_one, []
+    monkeypatch.setattr(sources, "open_one", lambda *a: read.append(a[0].name) or real(*a))
     assert resume().count("Skipped a damaged checkpoint") == 1
     assert read == ["step-00000026", "step-00000013"]
 
