@@ -52,7 +52,7 @@ def test_streamed_figures_are_numpys(dtype):
 
 
 def test_a_large_array_outlives_its_file(monkeypatch):
-    monkeypatch.setattr("timlet.io.stored._LARGEST_COPY", 100)
+    monkeypatch.setattr("timlet.io.snapshot._LARGEST_COPY", 100)
     values = np.arange(200_000, dtype=np.float32).reshape(4, -1)
     path = timlet.io.write(with_array(values, ("a", "b")), "net")
     read = timlet.dumps.inspect_array(path, "dense1/extra")[1]
