@@ -20,7 +20,7 @@ from pathlib import Path
 import timlet
 from timlet import layers as L
 from timlet.datasets import Augment
-from timlet.io.sources import checkpoints_of
+from timlet.io.runs import checkpoints_of
 from timlet.trainer import Callback, CosineSchedule, ReduceOnPlateau
 
 STEPS_PER_EPOCH, STEPS_PER_KILL = 40, 60

@@ -14,7 +14,7 @@ import pytest
 
 import timlet
 from timlet import layers as L
-from timlet.io.sources import checkpoints_of
+from timlet.io.runs import checkpoints_of
 
 ROOT = Path(__file__).parents[1]
 DIGITS_RECIPE = ROOT / "examples" / "digits.toml"

@@ -11,7 +11,7 @@ from tests.support import python, small_network, small_trainer
 from timlet import layers as L
 from timlet.dumps.heads import confusion_of
 from timlet.dumps.order import heads_of
-from timlet.io.opening import open_stored
+from timlet.io.sources import open_snapshot
 
 pytest.importorskip("matplotlib", reason="the extra `report` is not installed")
 
@@ -59,7 +59,7 @@ def test_the_confusion_matrix_is_the_recorded_one(digits):
     for source, split in (("run", digits.test), ("run/step-00000013", digits.validation)):
         expected = np.zeros((10, 10), int)
         np.add.at(expected, (split.y, trainer.predict(split.x).argmax(1)), 1)
-        stored = open_stored(source)
+        stored = open_snapshot(source)
         assert confusion_of(stored, *heads_of(stored)).counts.tolist() == expected.tolist()
 
 

@@ -19,7 +19,7 @@ from tests.support import assert_same_end, files_of, python
 from timlet import TimletError
 from timlet import layers as L
 from timlet.io import commit
-from timlet.io.sources import checkpoints_of
+from timlet.io.runs import checkpoints_of
 from timlet.trainer.run_writer import RunWriter
 
 HARMLESS = {"fspath", "getpid", "getcwd", "urandom", "fileno", "kill", "__enter__"}

@@ -16,8 +16,7 @@ from timlet.interop.building.assembly import COSTS
 from timlet.interop.exporting import FORMATS
 from timlet.io.copies import copy_checkpoint
 from timlet.io.hdf5 import is_timlet_hdf5
-from timlet.io.outputs import check_output
-from timlet.io.writing import CHECKPOINT
+from timlet.io.outputs import CHECKPOINT, check_output
 from timlet.layers import CostLayer
 from timlet.network import Network, Scaling
 from timlet.support.messages import counted, say, shape_text

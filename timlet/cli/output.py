@@ -11,8 +11,8 @@ import msgspec
 
 from timlet import io
 from timlet.cli.arguments import CHECKPOINT_HELP
+from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Which
-from timlet.io.stored import Stored
 from timlet.support.messages import printable, say
 
 
@@ -44,7 +44,7 @@ def read_and_announce(path: str, level: int = 3, which: Which = None) -> io.Snap
     return snapshot
 
 
-def announce(found: io.Snapshot | Stored, path: str) -> None:
+def announce(found: Snapshot, path: str) -> None:
     """Say which checkpoint `path` was taken to mean, unless that is plain."""
     if found.best_step is not None:
         say(f"Using the best weights, from step {found.best_step:,}, kept in {found.place}")

@@ -8,9 +8,8 @@ from timlet.cli import inspection_text as text
 from timlet.cli.arguments import Commands
 from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, print_wrapped
 from timlet.errors import TimletError
-from timlet.io.opening import open_stored
-from timlet.io.sources import Which, is_recipe, or_failed_step
-from timlet.io.stored import Stored
+from timlet.io.snapshot import Snapshot
+from timlet.io.sources import Which, is_recipe, open_snapshot, or_failed_step
 from timlet.support.messages import counted, say
 
 _DIFFERENCES_SHOWN = 10
@@ -80,7 +79,7 @@ def _inspect_recipe(a: Namespace) -> int:
     return 0
 
 
-def _inspect_array(a: Namespace, stored: Stored) -> int:
+def _inspect_array(a: Namespace, stored: Snapshot) -> int:
     if a.out is not None:
         path = dumps.save_array(stored, a.array, a.out, force=a.force)
         return _wrote(path, a.json)
@@ -132,8 +131,8 @@ def _wrote(path: Path, as_json: bool) -> int:
     return 0
 
 
-def _opened(path: str, which: Which | None, check: bool = True) -> Stored:
-    stored = open_stored(path, which, check=check)
+def _opened(path: str, which: Which | None, check: bool = True) -> Snapshot:
+    stored = open_snapshot(path, which, check=check)
     if stored.best_step is not None:
         say(f"Using the best weights, from step {stored.best_step:,}, kept in {stored.place}; --last has the trace")
     elif stored.run:

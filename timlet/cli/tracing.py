@@ -23,7 +23,7 @@ from timlet.datasets.sources import paths_of
 from timlet.deploy import frames as frame_loop
 from timlet.dumps.layer_export import FORMS, check_destination, write_layer_files
 from timlet.errors import TimletError
-from timlet.io.opening import open_stored
+from timlet.io.sources import open_snapshot
 from timlet.support.messages import counted
 from timlet.tools import profiling, replaying, tracing
 
@@ -67,7 +67,7 @@ def dump(a: Namespace) -> int:
     form = a.files or ("npy" if a.files_out else None)
     out = Path(a.out).expanduser()
     folder = Path(a.files_out or f"{out}-layers").expanduser()
-    source, data = open_stored(a.checkpoint, a.which), data_from(a)
+    source, data = open_snapshot(a.checkpoint, a.which), data_from(a)
     announce(source, a.checkpoint)
     if form:
         check_destination(folder, form, [source.path, *paths_of(data)], a.force)
@@ -76,7 +76,7 @@ def dump(a: Namespace) -> int:
     formats = {"float_format": a.float_format, "int_format": a.int_format}
     pick = None if a.pick is None else _numbers(a.pick)
     path = tracing.dump(source, data, out, split=a.split, pick=pick, mode=a.mode, force=a.force, **formats)
-    stored = open_stored(path, check=False)
+    stored = open_snapshot(path, check=False)
     files = str(write_layer_files(stored, folder, form, force=a.force, **formats)) if form else None
     if a.json:
         print_json({"path": str(path), "files": files, **stored.manifest["trace"]})

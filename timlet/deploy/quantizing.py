@@ -18,9 +18,8 @@ from timlet.deploy.packing import is_binary, pack
 from timlet.deploy.simulation import LayerLoss, simulate
 from timlet.errors import TimletError
 from timlet.inputs import Inputs, inputs_for
-from timlet.io.outputs import check_output
+from timlet.io.outputs import check_output, checkpoint_kind
 from timlet.io.snapshot import Manifest
-from timlet.io.writing import checkpoint_kind
 from timlet.layers import CostLayer
 from timlet.network import Network
 from timlet.network.loading import load_with_path

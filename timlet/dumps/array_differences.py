@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.io.stored import StoredArray
+from timlet.io.snapshot import ArrayView
 from timlet.support.messages import shape_text
 
 
@@ -47,7 +47,7 @@ class ArrayDifference:
 
 
 @np.errstate(all="ignore")
-def compare_arrays(a: StoredArray, b: StoredArray, tolerance: Tolerance) -> ArrayDifference | None:
+def compare_arrays(a: ArrayView, b: ArrayView, tolerance: Tolerance) -> ArrayDifference | None:
     shape = a.real_shape
     if shape != b.real_shape or a.dtype != b.dtype:
         return ArrayDifference(a.name, f"{a.dtype} {shape_text(shape)} against {b.dtype} {shape_text(b.real_shape)}")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError, suggest
-from timlet.io.stored import Stored, StoredArray
+from timlet.io.snapshot import ArrayView, Snapshot
 from timlet.support.messages import shape_text
 
 
@@ -45,13 +45,13 @@ class Histogram:
     counts: list[int]
 
 
-def listed(array: StoredArray, *figures: Any, **named: Any) -> ArraySummary:
+def listed(array: ArrayView, *figures: Any, **named: Any) -> ArraySummary:
     """What the index says of an array, and any figures given."""
     return ArraySummary(array.name, array.level, array.dtype.name, array.shape, array.axes, *figures, **named)
 
 
 @np.errstate(all="ignore")
-def summarise(array: StoredArray) -> ArraySummary:
+def summarise(array: ArrayView) -> ArraySummary:
     count = zeros = 0
     low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
     for piece, least, most in _finite_pieces(array):
@@ -71,7 +71,7 @@ def summarise(array: StoredArray) -> ArraySummary:
     return listed(array, low, high, mean, math.sqrt(squares / count), zeros / count, non_finite, norm)
 
 
-def histogram(array: StoredArray, summary: ArraySummary, bins: int) -> Histogram:
+def histogram(array: ArrayView, summary: ArraySummary, bins: int) -> Histogram:
     if summary.min is None or summary.max is None:
         return Histogram([], [])
     if array.dtype.kind != "f":  # whole numbers: each bin takes as many as every other
@@ -86,7 +86,7 @@ def histogram(array: StoredArray, summary: ArraySummary, bins: int) -> Histogram
     return Histogram(edges.tolist(), counts.tolist())
 
 
-def constant_share(array: StoredArray) -> float:
+def constant_share(array: ArrayView) -> float:
     """The share of a feature map's channels that hold one value for every sample and at every pixel."""
     channels = array.shape[-1]
     first, varies = None, np.zeros(channels, bool)
@@ -98,26 +98,26 @@ def constant_share(array: StoredArray) -> float:
     return 1 - float(varies.mean())
 
 
-def distinct_samples(array: StoredArray) -> int:
+def distinct_samples(array: ArrayView) -> int:
     width = max(1, math.prod(array.shape[1:]))
     return len({hash(row.tobytes()) for piece in array.pieces(width) for row in piece.reshape(-1, width)})
 
 
-def share_outside(array: StoredArray, low: float, high: float) -> float:
+def share_outside(array: ArrayView, low: float, high: float) -> float:
     """The share of the values that are at or beyond either bound."""
     count = sum(int(np.count_nonzero((piece <= low) | (piece >= high))) for piece in array.pieces())
     return count / max(1, math.prod(array.real_shape))
 
 
 @np.errstate(invalid="ignore")
-def largest_by_sample(array: StoredArray) -> NDArray[np.float64]:
+def largest_by_sample(array: ArrayView) -> NDArray[np.float64]:
     """Each sample's largest magnitude. It is not finite where one of the sample's values is not."""
     width = max(1, math.prod(array.shape[1:]))
     parts = [np.abs(piece.astype(np.float64)).reshape(-1, width).max(axis=1) for piece in array.pieces(width)]
     return np.concatenate([np.empty(0), *parts])
 
 
-def _finite_pieces(array: StoredArray) -> Iterator[tuple[NDArray[Any], float, float]]:
+def _finite_pieces(array: ArrayView) -> Iterator[tuple[NDArray[Any], float, float]]:
     for piece in array.pieces():
         least, most = float(piece.min()), float(piece.max())
         if math.isfinite(least) and math.isfinite(most):
@@ -126,17 +126,17 @@ def _finite_pieces(array: StoredArray) -> Iterator[tuple[NDArray[Any], float, fl
             yield piece, float(piece.min()), float(piece.max())
 
 
-def select(stored: Stored, text: str) -> StoredArray:
+def select(stored: Snapshot, text: str) -> ArrayView:
     """The array, or the part of one, that `text` names."""
-    if text in stored.arrays:
-        return stored.arrays[text]
+    if text in stored.views:
+        return stored.views[text]
     match = re.fullmatch(r"(.*?) *\[([^\[\]]*)\] *", text, re.DOTALL)
     name = match[1] if match else text
-    if not match or name not in stored.arrays:
-        own = [array.name for array in stored.arrays.values() if array.layer == name]
-        hint = f"that layer has {', '.join(own)}" if own else suggest(name, stored.arrays)
-        raise TimletError(f"there is no array {name!r}; {hint if stored.arrays else 'level 1 holds no arrays'}")
-    array = stored.arrays[name]
+    if not match or name not in stored.views:
+        own = [array.name for array in stored.views.values() if array.layer == name]
+        hint = f"that layer has {', '.join(own)}" if own else suggest(name, stored.views)
+        raise TimletError(f"there is no array {name!r}; {hint if stored.views else 'level 1 holds no arrays'}")
+    array = stored.views[name]
     try:
         index = [_axis_index(part.strip()) for part in match[2].split(",")]
         values: NDArray[Any] = np.array(array.view()[tuple(index)])
@@ -150,7 +150,7 @@ def select(stored: Stored, text: str) -> StoredArray:
     named = [part for part in index if part is not ...]
     whole = [*named[:gap], *[slice(None)] * (len(array.axes) - len(named)), *named[gap:]]
     axes = tuple(axis for axis, part in zip(array.axes, whole, strict=True) if isinstance(part, slice))
-    return StoredArray.of(text, values, array.level, axes)
+    return ArrayView.of(text, values, array.level, axes)
 
 
 def _axis_index(text: str) -> int | slice | EllipsisType:

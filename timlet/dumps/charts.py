@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from timlet.dumps.arrays import Histogram
 from timlet.dumps.history import Epoch
 from timlet.dumps.order import inputs_of, inputs_reaching
-from timlet.io.stored import Stored, StoredArray
+from timlet.io.snapshot import ArrayView, Snapshot
 
 COLOURS = {
     "train": "#2a6fb0",
@@ -106,14 +106,14 @@ def picture(
     return data_url(content.getvalue(), "image/png")
 
 
-def sample_pictures(stored: Stored, head: str, samples: list[int]) -> list[list[str]]:
+def sample_pictures(stored: Snapshot, head: str, samples: list[int]) -> list[list[str]]:
     """For each sample, a picture of each image that this head takes."""
-    inputs = (stored.arrays.get(f"{name}/raw") for name in inputs_reaching(stored, head))
+    inputs = (stored.views.get(f"{name}/raw") for name in inputs_reaching(stored, head))
     images = [raw.view() for raw in inputs if raw and _is_image(raw) and raw.real_shape[0] == stored.traced_samples]
     return [[picture(values[sample]) for values in images] for sample in samples]
 
 
-def feature_maps(array: StoredArray | None) -> list[str]:
+def feature_maps(array: ArrayView | None) -> list[str]:
     """The first channels for the first sample, all on one scale."""
     if array is None or not _is_image(array):
         return []
@@ -121,9 +121,9 @@ def feature_maps(array: StoredArray | None) -> list[str]:
     return [picture(channel, (maps.min(), maps.max()), "viridis") for channel in np.moveaxis(maps, -1, 0)]
 
 
-def first_filters(stored: Stored) -> tuple[str, list[str]] | None:
+def first_filters(stored: Snapshot) -> tuple[str, list[str]] | None:
     """The first layer that has weights, and a picture of each filter. A dense unit on an image is one large filter."""
-    array = next((array for array in stored.arrays.values() if array.level == 2 and array.slot == "weights"), None)
+    array = next((array for array in stored.views.values() if array.level == 2 and array.slot == "weights"), None)
     if array is None or not array.shape or not prod(array.shape):
         return None
     weights, inputs = array.view(), inputs_of(stored.manifest["network"])
@@ -139,7 +139,7 @@ def first_filters(stored: Stored) -> tuple[str, list[str]] | None:
     return array.layer, [picture(one, (-largest, largest), "RdBu_r") for one in np.moveaxis(shown, -1, 0)]
 
 
-def _is_image(array: StoredArray) -> bool:
+def _is_image(array: ArrayView) -> bool:
     return len(array.shape) == 4 and prod(array.real_shape) > 0 and prod(array.shape[1:3]) > 1
 
 

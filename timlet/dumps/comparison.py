@@ -11,8 +11,8 @@ from timlet.dumps.array_differences import ArrayDifference, Tolerance, compare_a
 from timlet.dumps.history import Epoch, epochs_of
 from timlet.dumps.order import in_order_of_execution
 from timlet.io.differences import differences
-from timlet.io.opening import Openable, open_stored
-from timlet.io.stored import Stored, StoredArray
+from timlet.io.snapshot import ArrayView, Snapshot
+from timlet.io.sources import Source, open_snapshot
 
 _FIRST = {"layer": 0, "network": 1}  # the topology
 
@@ -46,33 +46,33 @@ class Comparison:
 
 
 def diff(
-    a: Openable, b: Openable, *, atol: float | None = None, rtol: float | None = None, ulp: int | None = None
+    a: Source, b: Source, *, atol: float | None = None, rtol: float | None = None, ulp: int | None = None
 ) -> Comparison:
     """Compare two checkpoints or runs. By default that is bit for bit: -0.0 differs from 0.0, and a NaN equals itself.
 
     With a tolerance, two values agree if |a - b| <= atol + rtol * |b|, or if they are at most `ulp` floats apart.
     """
     tolerance = Tolerance(atol, rtol, ulp)
-    first, second = open_stored(a), open_stored(b)
+    first, second = open_snapshot(a), open_snapshot(b)
     level = min(first.level, second.level)
-    shared = (array for array in (second.arrays | first.arrays).values() if array.level <= level)
+    shared = (array for array in (second.views | first.views).values() if array.level <= level)
     names = [array.name for array in in_order_of_execution(first, shared)]
     shown = _samples_in_common(first, second)
-    found = (_compare(name, first.arrays.get(name), second.arrays.get(name), tolerance, shown) for name in names)
+    found = (_compare(name, first.views.get(name), second.views.get(name), tolerance, shown) for name in names)
     arrays = [difference for difference in found if difference]
     settings = _settings(first, second, tolerance)
     parting = _first_metric_difference(epochs_of(first), epochs_of(second), tolerance)
     return Comparison(not (settings or arrays or parting), level, len(names), settings, arrays, parting, shown)
 
 
-def _samples_in_common(first: Stored, second: Stored) -> int | None:
+def _samples_in_common(first: Snapshot, second: Snapshot) -> int | None:
     """How many samples both traces show, if their batches are of one size and either shows only some."""
     shown = min(first.shown_samples, second.shown_samples)
     return shown if 0 < shown < first.traced_samples == second.traced_samples else None
 
 
 def _compare(
-    name: str, a: StoredArray | None, b: StoredArray | None, tolerance: Tolerance, shown: int | None
+    name: str, a: ArrayView | None, b: ArrayView | None, tolerance: Tolerance, shown: int | None
 ) -> ArrayDifference | None:
     if a is None or b is None:
         return ArrayDifference(name, f"only in the {'second' if a is None else 'first'}")
@@ -81,7 +81,7 @@ def _compare(
     return compare_arrays(a, b, tolerance)
 
 
-def _settings(first: Stored, second: Stored, tolerance: Tolerance) -> list[str]:
+def _settings(first: Snapshot, second: Snapshot, tolerance: Tolerance) -> list[str]:
     # A network's own checkpoint says nothing of training, which is no difference from one that does.
     names = sorted((name for name in first.manifest if name in second.manifest), key=lambda n: _FIRST.get(n, 2))
     ours, theirs = ({name: side.manifest[name] for name in names} for side in (first, second))
@@ -117,5 +117,5 @@ def _agree(a: Any, b: Any, tolerance: Tolerance) -> bool:
     if a == b or (math.isnan(a) and math.isnan(b)):
         return True
     with np.errstate(over="ignore"):  # metrics come from float32, so that is the size of their last place
-        x, y = (StoredArray.of("", np.array(value, np.float32), 3, ()) for value in (a, b))
+        x, y = (ArrayView.of("", np.array(value, np.float32), 3, ()) for value in (a, b))
     return bool(tolerance) and compare_arrays(x, y, tolerance) is None

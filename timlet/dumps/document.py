@@ -12,11 +12,11 @@ import numpy as np
 from timlet.dumps import charts
 from timlet.dumps.arrays import ArraySummary, histogram
 from timlet.dumps.heads import confusion_of, scores_on_test, worst_samples
-from timlet.dumps.history import Epoch, epochs_of, events_of, final_test
+from timlet.dumps.history import Epoch, epochs_of, final_test
 from timlet.dumps.inspection import inspect
 from timlet.dumps.order import Head, heads_of, inputs_of
-from timlet.io.best import best_step, ended_by_early_stopping
-from timlet.io.stored import Stored
+from timlet.io.runs import events_of
+from timlet.io.snapshot import Snapshot, best_step, ended_by_early_stopping
 from timlet.support.messages import printable, shape_text
 
 _LAYERS_DRAWN = 200
@@ -25,7 +25,7 @@ _WORST_SAMPLES = 12
 _BINS = 40
 
 
-def render(stored: Stored) -> str:
+def render(stored: Snapshot) -> str:
     found, epochs = inspect(stored), epochs_of(stored)
     summaries = {array.name: array for array in found.arrays}
     resumes = sorted({event["step"] for event in events_of(stored.run, "resume")})
@@ -52,7 +52,7 @@ def render(stored: Stored) -> str:
     )
 
 
-def _epoch_ended_on(stored: Stored, epochs: Sequence[Epoch]) -> Epoch | None:
+def _epoch_ended_on(stored: Snapshot, epochs: Sequence[Epoch]) -> Epoch | None:
     """The best epoch, where early stopping ended the run: those weights are tested, and the run stands for them."""
     if not ended_by_early_stopping(stored.manifest):
         return None
@@ -81,7 +81,9 @@ def _curves(epochs: Sequence[Epoch], marks: Sequence[float], column: Callable[[s
     return curves
 
 
-def _head(stored: Stored, head: Head, epochs: Sequence[Epoch], epoch: Epoch, marks: Sequence[float]) -> dict[str, Any]:
+def _head(
+    stored: Snapshot, head: Head, epochs: Sequence[Epoch], epoch: Epoch, marks: Sequence[float]
+) -> dict[str, Any]:
     """What the page shows of one head. A lone head's scores and curves are the network's, which it shows already."""
     worst, confusion = worst_samples(stored, head, _WORST_SAMPLES), confusion_of(stored, head)
     pictures = charts.sample_pictures(stored, head.name, [score.sample for score in worst])
@@ -99,16 +101,16 @@ def _head(stored: Stored, head: Head, epochs: Sequence[Epoch], epoch: Epoch, mar
     }
 
 
-def _layer(stored: Stored, layer: dict[str, Any], summaries: dict[str, ArraySummary]) -> dict[str, Any]:
+def _layer(stored: Snapshot, layer: dict[str, Any], summaries: dict[str, ArraySummary]) -> dict[str, Any]:
     output = f"{layer['name']}/feature_map"
     shown = dict.fromkeys(layer["weights"], "weights") | {output: "output"}
     shown |= {f"{name}_gradient": "gradient" for name in layer["weights"][:1]}
     histograms = []
     for name, role in shown.items():
         if (summary := summaries.get(name)) and summary.min is not None:
-            counted = histogram(stored.arrays[name], summary, _BINS)
-            histograms.append((stored.arrays[name].slot, summary, charts.bars(counted, charts.COLOURS[role])))
-    return layer | {"histograms": histograms, "maps": charts.feature_maps(stored.arrays.get(output))}
+            counted = histogram(stored.views[name], summary, _BINS)
+            histograms.append((stored.views[name].slot, summary, charts.bars(counted, charts.COLOURS[role])))
+    return layer | {"histograms": histograms, "maps": charts.feature_maps(stored.views.get(output))}
 
 
 def _epochs_at(steps: Sequence[int], epochs: Sequence[Epoch]) -> list[float]:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, largest_by_sample, summarise
 from timlet.dumps.order import in_order_of_execution, inputs_of, phase_of
-from timlet.io import Snapshot
-from timlet.io.stored import Stored, StoredArray
+from timlet.io.snapshot import ArrayView, Snapshot
 from timlet.support.messages import counted
 
 _OUTLYING = 1e3  # times the other samples' values
@@ -30,14 +29,13 @@ class Fault:
 
 
 def fault_of(snapshot: Snapshot) -> Fault | None:
-    stored = Stored.of(snapshot)
-    return first_fault(stored, {name: summarise(array) for name, array in stored.arrays.items()})
+    return first_fault(snapshot, {name: summarise(array) for name, array in snapshot.views.items()})
 
 
-def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault | None:
-    faulty = [array for array in stored.arrays.values() if summaries[array.name].non_finite] or [
+def first_fault(stored: Snapshot, summaries: Mapping[str, ArraySummary]) -> Fault | None:
+    faulty = [array for array in stored.views.values() if summaries[array.name].non_finite] or [
         array
-        for array in stored.arrays.values()
+        for array in stored.views.values()
         if array.slot.endswith("_gradient") and (summaries[array.name].norm or 0) >= _LARGEST_GRADIENT
     ]
     if not (ordered := in_order_of_execution(stored, faulty)):
@@ -66,13 +64,13 @@ def first_fault(stored: Stored, summaries: Mapping[str, ArraySummary]) -> Fault 
     return Fault(layer, phase, array.name, samples, message)
 
 
-def position_of(stored: Stored, sample: int) -> int | None:
+def position_of(stored: Snapshot, sample: int) -> int | None:
     """A traced sample's number in its data, where the dump records that."""
     positions = stored.manifest.get("trace", {}).get("positions")
     return positions[sample] if isinstance(positions, list) and sample < len(positions) else None
 
 
-def samples_text(stored: Stored, samples: Sequence[int]) -> str:
+def samples_text(stored: Snapshot, samples: Sequence[int]) -> str:
     shown, more = samples[:_SAMPLES_NAMED], ", ..." if len(samples) > _SAMPLES_NAMED else ""
     plural = "" if len(samples) == 1 else "s"
     text = f"sample{plural} {', '.join(map(str, shown))}{more} of the batch"
@@ -82,17 +80,17 @@ def samples_text(stored: Stored, samples: Sequence[int]) -> str:
     return text
 
 
-def _samples_to_blame(stored: Stored, array: StoredArray, phase: str) -> list[int]:
+def _samples_to_blame(stored: Snapshot, array: ArrayView, phase: str) -> list[int]:
     """The samples that were not finite to begin with, or that dwarf the rest of the batch and alone went wrong."""
     if phase == "input":
         return np.flatnonzero(~np.isfinite(largest_by_sample(array))).tolist()
     if phase in ("parameters", "state"):
         return []
-    inputs = (stored.arrays.get(f"{name}/raw") for name in inputs_of(stored.manifest["network"]))
+    inputs = (stored.views.get(f"{name}/raw") for name in inputs_of(stored.manifest["network"]))
     return sorted({sample for raw in inputs if raw for sample in _outliers(largest_by_sample(raw), array)})
 
 
-def _outliers(sizes: NDArray[np.float64], array: StoredArray) -> list[int]:
+def _outliers(sizes: NDArray[np.float64], array: ArrayView) -> list[int]:
     if not len(sizes):
         return []
     if array.axes[:1] == ("samples",):
@@ -104,12 +102,12 @@ def _outliers(sizes: NDArray[np.float64], array: StoredArray) -> list[int]:
     return np.flatnonzero(wrong).tolist() if sizes[wrong].min() > _OUTLYING * np.median(sizes[~wrong]) else []
 
 
-def _sizes_text(stored: Stored, summaries: Mapping[str, ArraySummary], layer: str) -> str:
+def _sizes_text(stored: Snapshot, summaries: Mapping[str, ArraySummary], layer: str) -> str:
     """How large the layer's operands were, which tells an overflow from a 0 / 0."""
     table: dict[str, Any] = next((table for table in stored.manifest["layer"] if table["name"] == layer), {})
     sources, owner = table.get("inputs", ()), table.get("weights_of", layer)
     inputs = [summaries[name].largest for source in sources if (name := f"{source}/feature_map") in summaries]
-    weights = [summaries[a.name].largest for a in stored.arrays.values() if a.level == 2 and a.layer == owner]
+    weights = [summaries[a.name].largest for a in stored.views.values() if a.level == 2 and a.layer == owner]
     if not inputs:
         return ""
     return f". Its input reaches {max(inputs):.3g}" + (f", and its parameters {max(weights):.3g}" if weights else "")

@@ -10,7 +10,7 @@ from timlet.dumps.arrays import ArraySummary, constant_share, distinct_samples, 
 from timlet.dumps.faults import first_fault
 from timlet.dumps.history import Epoch
 from timlet.dumps.order import Head, downstream, heads_of, inputs_of
-from timlet.io.stored import Stored
+from timlet.io.snapshot import Snapshot
 
 _COMMON_KEYS = ("name", "type", "inputs", "output_shape")
 _SHARES = ("softmax", "softmax_cost", "sigmoid_cost")  # an unlikely class may well be 0 throughout
@@ -58,15 +58,15 @@ class LayerFigures:
         }
 
 
-def layer_figures(stored: Stored, summaries: Mapping[str, ArraySummary]) -> list[LayerFigures]:
+def layer_figures(stored: Snapshot, summaries: Mapping[str, ArraySummary]) -> list[LayerFigures]:
     weights = defaultdict(list)
-    for array in stored.arrays.values():
+    for array in stored.views.values():
         if array.level == 2:
             weights[array.layer].append(summaries[array.name])
     distinct = {}  # how many different samples reach a layer, since one input may be the same throughout the batch
     for name in inputs_of(stored.manifest["network"]):
         seen = summaries.get(f"{name}/feature_map")
-        distinct[name] = distinct_samples(stored.arrays[seen.name]) if seen and seen.min is not None else 0
+        distinct[name] = distinct_samples(stored.views[seen.name]) if seen and seen.min is not None else 0
     layers = []
     for table in stored.manifest["layer"]:
         name, output = table["name"], summaries.get(f"{table['name']}/feature_map")
@@ -82,8 +82,8 @@ def layer_figures(stored: Stored, summaries: Mapping[str, ArraySummary]) -> list
     return layers
 
 
-def _dead_share(stored: Stored, output: ArraySummary, samples: int) -> float | None:
-    array = stored.arrays[output.name]
+def _dead_share(stored: Snapshot, output: ArraySummary, samples: int) -> float | None:
+    array = stored.views[output.name]
     if samples < 2 or output.min is None or len(array.shape) < 2:
         return None
     if output.min == output.max:
@@ -102,7 +102,7 @@ class Finding:
 
 
 def findings(
-    stored: Stored, summaries: Mapping[str, ArraySummary], layers: Sequence[LayerFigures], epochs: Sequence[Epoch]
+    stored: Snapshot, summaries: Mapping[str, ArraySummary], layers: Sequence[LayerFigures], epochs: Sequence[Epoch]
 ) -> list[Finding]:
     if fault := first_fault(stored, summaries):  # every later figure follows from it
         return [*_huge_values(layers), Finding("non_finite", fault.layer, fault.message, fault.samples)]
@@ -131,7 +131,7 @@ def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
             return
 
 
-def _dead_units(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+def _dead_units(stored: Snapshot, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     dead = set(inputs_of(stored.manifest["network"]))  # a layer may inherit some silent units from these
     cut_off: set[str] = set()  # no sample reaches beyond these
     for layer in layers:
@@ -168,19 +168,19 @@ def _hidden(layers: Sequence[LayerFigures]) -> set[str]:
     return hidden - {layers[-1].name}
 
 
-def _saturation(stored: Stored, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
+def _saturation(stored: Snapshot, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     for layer in _among(layers, _hidden(layers)):
         if layer.output is None:
             continue
         ceiling = layer.table.get("ceiling") if layer.type == "relu" else None
         bounds = (-math.inf, ceiling) if isinstance(ceiling, int | float) else _FLAT_BEYOND.get(layer.type)
         limit, where = _SATURATED, "where it is flat, so little gradient passes. Its input is too large"
-        values = stored.arrays[layer.output.name]
+        values = stored.views[layer.output.name]
         if layer.output.dtype == "int8":
             bounds, limit, where = (-128, 127), _CLIPPED, "at the ends of int8's range"
         if layer.type == "int8_input" and isinstance(dec := layer.table.get("dec"), int) and abs(dec) < 128:
             # Black and white pixels rightly lie at the ends, so only what was cut off counts.
-            values = stored.arrays.get(f"{next(iter(layer.inputs), None)}/feature_map", values)
+            values = stored.views.get(f"{next(iter(layer.inputs), None)}/feature_map", values)
             bounds = -129 / 2**dec, 129 / 2**dec
         if bounds and (share := share_outside(values, *bounds)) >= limit:
             yield Finding("saturated", layer.name, f"{layer.name} is saturated: {share:.0%} of its outputs lie {where}")

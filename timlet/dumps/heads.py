@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from timlet.dumps.faults import position_of
 from timlet.dumps.history import final_test
 from timlet.dumps.order import Head
-from timlet.io.stored import Stored
+from timlet.io.snapshot import Snapshot
 
 _MOST_CLASSES = 1024
 
@@ -39,9 +39,9 @@ class Confusion:
     counts: NDArray[np.int64]
 
 
-def worst_samples(stored: Stored, head: Head, count: int) -> list[SampleScore]:
+def worst_samples(stored: Snapshot, head: Head, count: int) -> list[SampleScore]:
     """The traced samples with the highest cost, the highest first. NaN counts as the highest of all."""
-    array = stored.arrays.get(f"{head.name}/cost")
+    array = stored.views.get(f"{head.name}/cost")
     if array is None or array.real_shape != (stored.traced_samples,):
         return []
     costs = array.read().astype(np.float64)
@@ -56,7 +56,7 @@ def worst_samples(stored: Stored, head: Head, count: int) -> list[SampleScore]:
     return scores
 
 
-def scores_on_test(stored: Stored, head: Head) -> dict[str, Any]:
+def scores_on_test(stored: Snapshot, head: Head) -> dict[str, Any]:
     """A head's figures on the test split, if the run's log has them for this step."""
     logged = final_test(stored)
     with contextlib.suppress(KeyError, TypeError, ValueError):  # the log has no checksum
@@ -64,9 +64,9 @@ def scores_on_test(stored: Stored, head: Head) -> dict[str, Any]:
     return {}
 
 
-def confusion_of(stored: Stored, head: Head) -> Confusion | None:
+def confusion_of(stored: Snapshot, head: Head) -> Confusion | None:
     """The confusion matrix that the run recorded, or else that of the traced batch."""
-    recorded = stored.arrays.get("trainer/confusion" if head.is_alone else f"trainer/confusion/{head.name}")
+    recorded = stored.views.get("trainer/confusion" if head.is_alone else f"trainer/confusion/{head.name}")
     return (
         _checked(head, "the test split", scores_on_test(stored, head).get("confusion", []))
         or _checked(head, "the validation split, at the last epoch's end", recorded.read() if recorded else [])
@@ -82,7 +82,7 @@ def _checked(head: Head, source: str, counts: ArrayLike) -> Confusion | None:
     return None
 
 
-def _traced_confusion(stored: Stored, head: Head) -> ArrayLike:
+def _traced_confusion(stored: Snapshot, head: Head) -> ArrayLike:
     pairs, classes = _traced_classes(stored, head)
     if classes > _MOST_CLASSES:
         return []
@@ -93,9 +93,9 @@ def _traced_confusion(stored: Stored, head: Head) -> ArrayLike:
     return counts
 
 
-def _traced_classes(stored: Stored, head: Head) -> tuple[list[tuple[int, int]], int]:
+def _traced_classes(stored: Snapshot, head: Head) -> tuple[list[tuple[int, int]], int]:
     """A classifier's label and prediction for each traced sample, and its number of classes. NaN predicts -1."""
-    labels, outputs = stored.arrays.get(f"{head.name}/label"), stored.arrays.get(f"{head.name}/feature_map")
+    labels, outputs = stored.views.get(f"{head.name}/label"), stored.views.get(f"{head.name}/feature_map")
     if not labels or not outputs or labels.dtype.kind != "i" or len(outputs.shape) != 2 or not outputs.shape[1]:
         return [], 0
     if labels.real_shape != outputs.real_shape[:1]:

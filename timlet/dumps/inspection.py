@@ -16,9 +16,8 @@ from timlet.dumps.order import heads_of
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import VanishedError
-from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, check_output
-from timlet.io.sources import locate, open_one, or_failed_step
+from timlet.io.sources import Source, locate, open_one, open_snapshot, or_failed_step
 from timlet.support.paths import PathLike
 
 _WORST_SAMPLES = 5
@@ -47,11 +46,11 @@ class Inspection:
     findings: list[Finding]
 
 
-def inspect(source: Openable, *, values: bool = True) -> Inspection:
+def inspect(source: Source, *, values: bool = True) -> Inspection:
     """Summarise a checkpoint. Without `values` only level 1 is read, for no figures and no findings."""
-    stored = open_stored(or_failed_step(source), check=values)
+    stored = open_snapshot(or_failed_step(source), check=values)
     manifest = stored.manifest
-    summaries = {name: summarise(array) if values else listed(array) for name, array in stored.arrays.items()}
+    summaries = {name: summarise(array) if values else listed(array) for name, array in stored.views.items()}
     figures = layer_figures(stored, summaries)
     layers = [layer.described() for layer in figures]
     heads = heads_of(stored) if values else []
@@ -72,27 +71,27 @@ def inspect(source: Openable, *, values: bool = True) -> Inspection:
     )
 
 
-def inspect_array(source: Openable, name: str) -> tuple[ArraySummary, NDArray[Any]]:
+def inspect_array(source: Source, name: str) -> tuple[ArraySummary, NDArray[Any]]:
     """One array's summary, and its values without a short batch's padding. `name` may end in a slice: `[0, :3]`."""
-    stored = open_stored(or_failed_step(source))
+    stored = open_snapshot(or_failed_step(source))
     with at(stored.place):
         array = select(stored, name)
     return summarise(array), array.view()
 
 
-def histogram_of(source: Openable, name: str, bins: int = 10) -> Histogram:
-    stored = open_stored(or_failed_step(source))
+def histogram_of(source: Source, name: str, bins: int = 10) -> Histogram:
+    stored = open_snapshot(or_failed_step(source))
     with at(stored.place):
         array = select(stored, name)
     return histogram(array, summarise(array), bins)
 
 
-def save_array(source: Openable, name: str, path: PathLike, *, force: bool = False) -> Path:
+def save_array(source: Source, name: str, path: PathLike, *, force: bool = False) -> Path:
     """Write one array, or a slice of it, as an .npy file."""
     target = Path(path).expanduser()
     if target.suffix.lower() != ".npy":
         raise TimletError(f"{path}: an array is saved in NumPy's format, so end the name in .npy")
-    stored = open_stored(or_failed_step(source))
+    stored = open_snapshot(or_failed_step(source))
     real = check_output(path, _ARRAY, [stored.path], force=force)
     values = inspect_array(stored, name)[1]
     with at(path), commit.new_file(real) as aside, aside.open("wb") as file:

@@ -13,9 +13,9 @@ from timlet.errors import TimletError, at, suggest
 from timlet.io import commit
 from timlet.io.layer_files import TIDL_NAME, file_stems, planar, tidl_info, tidl_name
 from timlet.io.level1 import TextWriter
-from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, Sources, check_output
-from timlet.io.stored import Stored
+from timlet.io.snapshot import Snapshot
+from timlet.io.sources import Source, open_snapshot
 from timlet.support.messages import inert_cell, shape_text
 from timlet.support.paths import PathLike
 
@@ -26,7 +26,7 @@ _COLUMNS = ["file", "layer", "dtype", "shape", "order"]
 
 
 def write_layer_files(
-    source: Openable,
+    source: Source,
     folder: PathLike,
     form: str = "npy",
     *,
@@ -39,15 +39,15 @@ def write_layer_files(
     In text, the formats apply as they are, so they may round. By default no digit is lost.
     """
     TextWriter(float_format, int_format)
-    stored = open_stored(source)
+    stored = open_snapshot(source)
     target = check_destination(folder, form, [stored.path], force)
     layers = [*inputs_of(stored.manifest["network"]), *(table["name"] for table in stored.manifest["layer"])]
-    if any(f"{layer}/feature_map" not in stored.arrays for layer in layers):
+    if any(f"{layer}/feature_map" not in stored.views for layer in layers):
         raise TimletError(f"{stored.place}: it holds no trace of the layers; `timlet dump` makes one")
     with at(folder), commit.new_folder(target) as aside:
         rows, decs = [_COLUMNS], _fraction_bits(stored)
         for buffer, (layer, stem) in enumerate(file_stems(layers).items()):
-            values = stored.arrays[f"{layer}/feature_map"].view()[: stored.shown_samples]
+            values = stored.views[f"{layer}/feature_map"].view()[: stored.shown_samples]
             name = tidl_name(buffer, values.shape[1:]) if form == "tidl" else stem + FORMS[form]
             values, order = (planar(values), "first") if form in _PLANAR_FORMS else (values, "last")
             with (aside / name).open("wb") as file:
@@ -80,7 +80,7 @@ def _listed(folder: Path) -> Iterator[str]:
                 yield from (name, name.removesuffix(".bin") + ".info") if TIDL_NAME.fullmatch(name) else [name]
 
 
-def _fraction_bits(stored: Stored) -> dict[str, int]:
+def _fraction_bits(stored: Snapshot) -> dict[str, int]:
     """The fraction bits of each int8 layer. A view, such as `flatten`, has those of its input."""
     decs: dict[str, int] = {}
     for table in stored.manifest["layer"]:

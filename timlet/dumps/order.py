@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from timlet.io.stored import Stored, StoredArray
+from timlet.io.snapshot import ArrayView, Snapshot
 
 PHASES = ("parameters", "input", "forward", "backward", "state")
 _COSTS = ("softmax_cost", "sigmoid_cost", "mean_squared_error")  # a user's own is known by its traced cost
@@ -31,9 +31,9 @@ def inputs_of(network: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return network.get("inputs") or {"input": lone}
 
 
-def heads_of(stored: Stored) -> list[Head]:
+def heads_of(stored: Snapshot) -> list[Head]:
     network, layers = stored.manifest["network"], stored.manifest["layer"]
-    names = [t["name"] for t in layers if t["type"] in _COSTS or f"{t['name']}/cost" in stored.arrays]
+    names = [t["name"] for t in layers if t["type"] in _COSTS or f"{t['name']}/cost" in stored.views]
     tables = network.get("heads", {})
     return [
         Head(name, tables.get(name, network).get("classes"), is_alone=len(names) < 2)
@@ -41,7 +41,7 @@ def heads_of(stored: Stored) -> list[Head]:
     ]
 
 
-def upstream(stored: Stored, name: str) -> set[str]:
+def upstream(stored: Snapshot, name: str) -> set[str]:
     """A layer's name, and those of the layers and inputs that its output depends on."""
     found = {name}
     for table in reversed(stored.manifest["layer"]):
@@ -50,7 +50,7 @@ def upstream(stored: Stored, name: str) -> set[str]:
     return found
 
 
-def downstream(stored: Stored, name: str) -> set[str]:
+def downstream(stored: Snapshot, name: str) -> set[str]:
     """An input's name, and those of the layers that it reaches."""
     found = {name}
     for table in stored.manifest["layer"]:
@@ -59,12 +59,12 @@ def downstream(stored: Stored, name: str) -> set[str]:
     return found
 
 
-def inputs_reaching(stored: Stored, layer: str) -> list[str]:
+def inputs_reaching(stored: Snapshot, layer: str) -> list[str]:
     before = upstream(stored, layer)
     return [name for name in inputs_of(stored.manifest["network"]) if name in before]
 
 
-def phase_of(array: StoredArray, inputs: Collection[str] = ()) -> str:
+def phase_of(array: ArrayView, inputs: Collection[str] = ()) -> str:
     """Which of `PHASES` makes this array, given the names of the network's inputs."""
     if array.level == 2:
         return "parameters"
@@ -75,12 +75,12 @@ def phase_of(array: StoredArray, inputs: Collection[str] = ()) -> str:
     return "input" if array.layer in inputs or array.slot == "label" else "forward"
 
 
-def in_order_of_execution(stored: Stored, arrays: Iterable[StoredArray]) -> list[StoredArray]:
+def in_order_of_execution(stored: Snapshot, arrays: Iterable[ArrayView]) -> list[ArrayView]:
     """Sort arrays: parameters, the batch, the forward pass, the backward pass from its start, and the rest."""
     numbers = {layer["name"]: number for number, layer in enumerate(stored.manifest["layer"], start=1)}
     inputs = inputs_of(stored.manifest["network"])
 
-    def place(array: StoredArray) -> tuple[int, int]:
+    def place(array: ArrayView) -> tuple[int, int]:
         phase = phase_of(array, inputs)
         return PHASES.index(phase), -numbers.get(array.layer, 0) if phase == "backward" else 0
 

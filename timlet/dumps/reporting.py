@@ -4,19 +4,19 @@ from pathlib import Path
 
 from timlet.errors import TimletError, at, needs_extra
 from timlet.io import commit
-from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import OutputKind, check_output
+from timlet.io.sources import Source, open_snapshot
 from timlet.support.paths import PathLike
 
 _REPORT = OutputKind.starting_with("a report", rb"<!doctype html>.*: timlet report</title>")
 
 
-def report(source: Openable, out: PathLike | None = None, *, force: bool = False) -> Path:
+def report(source: Source, out: PathLike | None = None, *, force: bool = False) -> Path:
     """Write a page that needs no network: by default report.html in a run, or NAME-report.html beside a checkpoint."""
     with needs_extra("report"):
         from timlet.dumps.document import render
 
-    stored = open_stored(source, "last")
+    stored = open_snapshot(source, "last")
     if out is not None:
         target = Path(out).expanduser()
     elif stored.run:

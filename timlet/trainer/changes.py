@@ -12,12 +12,11 @@ import numpy as np
 from timlet import io
 from timlet.datasets import DataSettings
 from timlet.errors import OutOfMemoryError, TimletError, at, suggest
-from timlet.io.best import EARLY_STOPPING
 from timlet.io.differences import differences
 from timlet.io.recipe import parse_toml
 from timlet.io.run_folder import RunFolder
-from timlet.io.snapshot import Manifest
-from timlet.io.sources import is_run
+from timlet.io.runs import is_run
+from timlet.io.snapshot import EARLY_STOPPING, Manifest
 from timlet.network import Network
 from timlet.network.graph import connect
 from timlet.network.manifest import parse

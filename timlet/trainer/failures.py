@@ -11,7 +11,7 @@ from timlet import io
 from timlet.dumps.faults import Fault, fault_of
 from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
-from timlet.io.sources import FAILED_STEP, checkpoints_of, is_run
+from timlet.io.runs import FAILED_STEP, checkpoints_of, is_run
 from timlet.support.messages import abridged
 
 _HARM = ("non_finite", "huge_values", "diverging")

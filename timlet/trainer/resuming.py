@@ -10,10 +10,9 @@ from timlet import io
 from timlet.codec.encoding import Encoding
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at
-from timlet.io.best import EARLY_STOPPING, best_name
 from timlet.io.differences import differences
 from timlet.io.run_folder import RunFolder
-from timlet.io.snapshot import Manifest
+from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name
 from timlet.network.graph import connect
 from timlet.network.manifest import describe, parse
 from timlet.support.messages import abridged, counted

@@ -15,7 +15,7 @@ import timlet
 from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, newest, small_network, small_trainer
 from timlet import Callback, TimletError
 from timlet.io.run_folder import RunFolder
-from timlet.io.sources import checkpoints_of
+from timlet.io.runs import checkpoints_of
 from timlet.trainer.feed import Feed
 from timlet.trainer.step import Stepper
 

@@ -25,7 +25,7 @@ from tests.support import (
 )
 from timlet import TimletError
 from timlet.io import checkpoint, runs, sources
-from timlet.io.sources import checkpoints_of
+from timlet.io.runs import checkpoints_of
 from timlet.trainer import Callback
 from timlet.trainer import run_writer as saving
 
