@@ -1,0 +1,109 @@
+"""Whether going on from a saved training is exact, differs from an unbroken run, or is refused.
+
+`decide` is a pure function of what was saved and what is asked. Nothing here reads a file or changes a state.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from timlet.io.differences import differences
+from timlet.io.snapshot import Manifest
+from timlet.version import NUMERICS
+
+OTHER_START = "it started from other weights, or they have been changed outside fit, as step does"
+_TORN = "an error cut short the callbacks, and what they had done to their state could not be undone"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    """A training so far, as a checkpoint or a live trainer has it. What is empty is not known, and is not compared."""
+
+    settings: Manifest = field(default_factory=dict)  # those that fix the steps
+    origin: str = ""  # the digest of the state that it started from
+    data: str = ""  # the digest of the training samples
+    samples: int = 0
+    validation: str = ""  # a run may gain validation samples, since no score so far depends on them
+    epochs: int | None = None
+    stretching_schedule: str = ""  # the type of a schedule under way whose course depends on `epochs`
+    numerics: int = NUMERICS
+    is_torn: bool = False  # an error left the states of the callbacks halfway through a step
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asked:
+    """The training that is asked for now. Its first fields are as in `Saved`."""
+
+    settings: Manifest = field(default_factory=dict)
+    origin: str = ""
+    data: str = ""
+    samples: int = 0
+    validation: str = ""
+    epochs: int | None = None
+    numerics: int = NUMERICS
+    has_steps_left: bool = True
+    may_change_settings: bool = False
+    may_change_data: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`reasons` has a line for each thing that is refused or, if none is, for each that differs."""
+
+    outcome: Literal["exact", "differs", "refused"]
+    reasons: tuple[str, ...] = ()
+
+
+def decide(saved: Saved, asked: Asked) -> Decision:
+    """One run holds one training: other data or settings are refused unless they may change, another start always."""
+    data = _data_differences(saved, asked)
+    settings = _settings_differences(saved, asked, with_scaling=not data)
+    refused = ([] if asked.may_change_data else data) + ([] if asked.may_change_settings else settings)
+    if not refused and saved.origin and asked.origin and saved.origin != asked.origin:
+        refused = [OTHER_START]  # other settings start from other weights too, so this is said only if it is all
+    if refused:
+        return Decision("refused", tuple(refused))
+    changes = [difference.replace(" against ", " becomes ", 1) for difference in settings] + data
+    if asked.has_steps_left:
+        changes += _differences_in_the_steps(saved, asked)
+    return Decision("differs" if changes else "exact", tuple(changes))
+
+
+def _data_differences(saved: Saved, asked: Asked) -> list[str]:
+    found = []
+    if saved.data not in ("", asked.data):
+        is_resized = saved.samples not in (0, asked.samples)
+        sizes = f", with {saved.samples:,} samples against {asked.samples:,}" if is_resized else ""
+        found.append(f"the training data is not the same{sizes}")
+    if saved.validation not in ("", asked.validation):
+        found.append(f"the validation data is {'not the same' if asked.validation else 'missing'}")
+    return found
+
+
+def _settings_differences(saved: Saved, asked: Asked, with_scaling: bool) -> list[str]:
+    """Scaling is learned from the data, so where that differs, it is no difference of its own."""
+    if not saved.settings:
+        return []
+    if with_scaling:
+        return differences(saved.settings, asked.settings)
+    return differences(_without_scaling(saved.settings), _without_scaling(asked.settings))
+
+
+def _without_scaling(settings: Manifest) -> Manifest:
+    def unscaled(table: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in table.items() if key not in ("scaling", "target_scaling")}
+
+    network = unscaled(settings["network"])
+    for key in network.keys() & {"inputs", "heads"}:
+        network[key] = {name: unscaled(table) for name, table in network[key].items()}
+    return settings | {"network": network}
+
+
+def _differences_in_the_steps(saved: Saved, asked: Asked) -> list[str]:
+    found = []
+    if saved.stretching_schedule and saved.epochs not in (None, asked.epochs):
+        found.append(f"the {saved.stretching_schedule} schedule now ends at epoch {asked.epochs}, not {saved.epochs}")
+    if saved.numerics != asked.numerics:
+        found.append(f"this timlet rounds differently, with numerics version {asked.numerics} for {saved.numerics}")
+    if saved.is_torn:
+        found.append(_TORN)
+    return found
