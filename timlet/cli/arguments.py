@@ -1,41 +1,21 @@
 """The parser, and the arguments that commands share. Each module of commands adds its own with `add_commands`."""
 
-import argparse
 import importlib
 import sys
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from timlet import ranks
-from timlet.datasets import NAMES, DataSettings
+from timlet import io, ranks
 from timlet.errors import TimletError
-from timlet.support.messages import printable
+from timlet.io.snapshot import Snapshot
+from timlet.io.sources import Which
+from timlet.support.messages import printable, say
 from timlet.version import __version__
 
-CHECKPOINT_HELP = "a checkpoint or a run"
-_COLUMNS = {"metavar": "COLUMN", "action": "append"}
-_READING: dict[str, dict[str, Any]] = {
-    "label": _COLUMNS | {"help": "the labels: a column's name or position from 0, an array's name, or an .npy file"},
-    "samples": {"metavar": "ARRAY", "help": "the samples' name in an .npz or HDF5 file"},
-    "header": {"action": BooleanOptionalAction, "help": "whether a table's first row names its columns"},
-    "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "a table's decimal mark, . or ,"},
-    "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
-}
-_LEARNING: dict[str, dict[str, Any]] = {
-    "validation": {"metavar": "SRC", "help": "validation data of its own"},
-    "test": {"metavar": "SRC", "help": "test data of its own"},
-    "hold_out": {"metavar": "SHARE", "type": float, "help": "the share of the training data to validate on, or 0"},
-    "split_seed": {"metavar": "N", "type": int, "help": "chooses which samples are held out"},
-    "ignore": _COLUMNS | {"help": "leave a column out"},
-    "keep": _COLUMNS | {"help": "use a column although it looks like a row id"},
-    "text": _COLUMNS | {"help": "take a column's values as categories, not as numbers"},
-    "resize": {"choices": ["stretch", "crop", "pad"], "help": "how images get the input's size (default: stretch)"},
-}
 
-
-class _Parser(argparse.ArgumentParser):
+class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         line = f"{self.prog}: {printable(message)} (see {self.prog} --help)\n"
         self.exit(2, line if ranks.is_the_one_to_tell(message) else None)
@@ -49,8 +29,8 @@ class Commands:
         self._commands = self.parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def add(
-        self, name: str, run: Callable[[argparse.Namespace], int], summary: str, *, runs_network: bool = False
-    ) -> argparse.ArgumentParser:
+        self, name: str, run: Callable[[Namespace], int], summary: str, *, runs_network: bool = False
+    ) -> ArgumentParser:
         command = self._commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(run=run, threads=None)
         general = command.add_argument_group("general options")
@@ -68,25 +48,40 @@ class Commands:
         return command
 
 
-def add_data_options(command: ArgumentParser, default: str | None = None, *, training: bool = False) -> None:
-    """`default` says in words what serves without `--data`. With none, the option is required."""
-    sources = f"a table, a folder of images, a file of arrays, or one of {', '.join(NAMES)}"
-    sources += f" (default: {default})" if default else ""
-    command.add_argument("--data", metavar="SRC", required=default is None, help=sources)
-    add_reading_options(command, training=training)
+def add_checkpoint(command: ArgumentParser, *names: str, help: str = "a checkpoint or a run") -> None:
+    """Add the argument CKPT, or one for each of `names`, and the options that choose within a run."""
+    for name in names or ["checkpoint"]:
+        command.add_argument(name, metavar=name.upper() if names else "CKPT", help=help)
+    add_choice(command)
 
 
-def add_reading_options(command: ArgumentParser, *, training: bool = False) -> None:
-    group = command.add_argument_group("data options")
-    for key, details in (_READING | _LEARNING if training else _READING).items():
-        group.add_argument(f"--{key.replace('_', '-')}", dest=f"data_{key}", **details)
+def add_choice(command: ArgumentParser) -> None:
+    choice = command.add_mutually_exclusive_group()
+    for which, meaning in (("best", "the weights with the best validation score"), ("last", "the newest checkpoint")):
+        choice.add_argument(f"--{which}", dest="which", action="store_const", const=which, help=f"take {meaning}")
 
 
-def data_from(a: Namespace) -> DataSettings:
-    """What the options say. Its `source` is None without `--data`."""
-    given = {key: getattr(a, f"data_{key}", None) for key in _READING | _LEARNING}
-    values = {key: value[0] if isinstance(value, list) and len(value) == 1 else value for key, value in given.items()}
-    return DataSettings.from_table(values | {"source": getattr(a, "data", None)})
+def add_force(command: ArgumentParser) -> None:
+    command.add_argument("--force", action="store_true", help="replace whatever has the output's name, but no source")
+
+
+def read_chosen(a: Namespace, level: int = 3, *, default: Which = None) -> io.Snapshot:
+    """Read what `add_checkpoint` asked for."""
+    return read_and_announce(a.checkpoint, level, a.which or default)
+
+
+def read_and_announce(path: str, level: int = 3, which: Which = None) -> io.Snapshot:
+    snapshot = io.read(path, level, which)
+    announce(snapshot, path)
+    return snapshot
+
+
+def announce(found: Snapshot, path: str) -> None:
+    """Say which checkpoint `path` was taken to mean, unless that is plain."""
+    if found.best_step is not None:
+        say(f"Using the best weights, from step {found.best_step:,}, kept in {found.place}")
+    elif found.path != Path(path).expanduser():
+        say(f"Using {found.place}")
 
 
 def import_module(name: str) -> None:

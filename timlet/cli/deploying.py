@@ -4,16 +4,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from timlet import deploy
-from timlet.cli.arguments import Commands, add_data_options, data_from
-from timlet.cli.output import (
-    add_checkpoint,
-    add_force,
-    print_json,
-    print_line,
-    print_table,
-    read_and_announce,
-    read_chosen,
-)
+from timlet.cli.arguments import Commands, add_checkpoint, add_force, read_and_announce, read_chosen
+from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.output import print_json, print_line, print_table
 from timlet.deploy import quantizing
 from timlet.deploy.quantizing import Scores
 from timlet.support.messages import counted

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from timlet import interop
-from timlet.cli.arguments import Commands
+from timlet.cli.arguments import Commands, add_checkpoint, add_force, read_chosen
 from timlet.cli.class_lists import class_names
-from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, read_chosen
+from timlet.cli.output import print_json, print_line
 from timlet.errors import TimletError
 from timlet.interop.building.assembly import COSTS
 from timlet.interop.exporting import FORMATS

@@ -1,55 +1,13 @@
-"""What commands share: the checkpoint that they read, and results on stdout, as safe text or as JSON."""
+"""Results on stdout: as text that is safe for a terminal, as tables, or as JSON."""
 
 import json
 import shutil
 import textwrap
-from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import msgspec
 
-from timlet import io
-from timlet.cli.arguments import CHECKPOINT_HELP
-from timlet.io.snapshot import Snapshot
-from timlet.io.sources import Which
-from timlet.support.messages import printable, say
-
-
-def add_checkpoint(command: ArgumentParser, *names: str, help: str = CHECKPOINT_HELP) -> None:
-    """Add the argument CKPT, or one for each of `names`, and the options that choose within a run."""
-    for name in names or ["checkpoint"]:
-        command.add_argument(name, metavar=name.upper() if names else "CKPT", help=help)
-    add_choice(command)
-
-
-def add_choice(command: ArgumentParser) -> None:
-    choice = command.add_mutually_exclusive_group()
-    for which, meaning in (("best", "the weights with the best validation score"), ("last", "the newest checkpoint")):
-        choice.add_argument(f"--{which}", dest="which", action="store_const", const=which, help=f"take {meaning}")
-
-
-def add_force(command: ArgumentParser) -> None:
-    command.add_argument("--force", action="store_true", help="replace whatever has the output's name, but no source")
-
-
-def read_chosen(a: Namespace, level: int = 3, *, default: Which = None) -> io.Snapshot:
-    """Read what `add_checkpoint` asked for."""
-    return read_and_announce(a.checkpoint, level, a.which or default)
-
-
-def read_and_announce(path: str, level: int = 3, which: Which = None) -> io.Snapshot:
-    snapshot = io.read(path, level, which)
-    announce(snapshot, path)
-    return snapshot
-
-
-def announce(found: Snapshot, path: str) -> None:
-    """Say which checkpoint `path` was taken to mean, unless that is plain."""
-    if found.best_step is not None:
-        say(f"Using the best weights, from step {found.best_step:,}, kept in {found.place}")
-    elif found.path != Path(path).expanduser():
-        say(f"Using {found.place}")
+from timlet.support.messages import printable
 
 
 def print_json(result: object) -> None:

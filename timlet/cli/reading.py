@@ -5,8 +5,8 @@ from pathlib import Path
 
 from timlet import dumps
 from timlet.cli import inspection_text as text
-from timlet.cli.arguments import Commands
-from timlet.cli.output import add_checkpoint, add_force, print_json, print_line, print_wrapped
+from timlet.cli.arguments import Commands, add_checkpoint, add_force
+from timlet.cli.output import print_json, print_line, print_wrapped
 from timlet.errors import TimletError
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Which, is_recipe, open_snapshot, or_failed_step

@@ -7,8 +7,9 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
 
-from timlet.cli.arguments import Commands, add_data_options, add_reading_options, data_from
-from timlet.cli.output import add_checkpoint, add_force, json_text, print_json, print_line, print_table, read_chosen
+from timlet.cli.arguments import Commands, add_checkpoint, add_force, read_chosen
+from timlet.cli.data_options import add_data_options, add_reading_options, data_from
+from timlet.cli.output import json_text, print_json, print_line, print_table
 from timlet.codec.dataset import SPLITS
 from timlet.datasets.sources import paths_of
 from timlet.network.loading import load_trained

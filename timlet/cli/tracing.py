@@ -7,17 +7,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from timlet.cli.arguments import Commands, add_data_options, data_from
-from timlet.cli.output import (
-    add_checkpoint,
-    add_force,
-    announce,
-    print_json,
-    print_line,
-    print_table,
-    print_wrapped,
-    read_chosen,
-)
+from timlet.cli.arguments import Commands, add_checkpoint, add_force, announce, read_chosen
+from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.output import print_json, print_line, print_table, print_wrapped
 from timlet.codec.dataset import SPLITS
 from timlet.datasets.sources import paths_of
 from timlet.deploy import frames as frame_loop

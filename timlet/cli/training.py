@@ -4,8 +4,9 @@ from argparse import Namespace
 from typing import Any
 
 from timlet import io, ranks
-from timlet.cli.arguments import Commands, add_data_options, data_from
-from timlet.cli.output import add_checkpoint, add_choice, print_json, print_line
+from timlet.cli.arguments import Commands, add_checkpoint, add_choice
+from timlet.cli.data_options import add_data_options, data_from
+from timlet.cli.output import print_json, print_line
 from timlet.errors import TimletError
 from timlet.support.messages import counted
 from timlet.trainer import FitResult, jobs

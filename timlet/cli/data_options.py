@@ -1,0 +1,46 @@
+"""The options that say what data a command takes. Commands that take none don't import the readers."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from typing import Any
+
+from timlet.datasets import NAMES, DataSettings
+
+_COLUMNS = {"metavar": "COLUMN", "action": "append"}
+_READING: dict[str, dict[str, Any]] = {
+    "label": _COLUMNS | {"help": "the labels: a column's name or position from 0, an array's name, or an .npy file"},
+    "samples": {"metavar": "ARRAY", "help": "the samples' name in an .npz or HDF5 file"},
+    "header": {"action": BooleanOptionalAction, "help": "whether a table's first row names its columns"},
+    "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "a table's decimal mark, . or ,"},
+    "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
+}
+_LEARNING: dict[str, dict[str, Any]] = {
+    "validation": {"metavar": "SRC", "help": "validation data of its own"},
+    "test": {"metavar": "SRC", "help": "test data of its own"},
+    "hold_out": {"metavar": "SHARE", "type": float, "help": "the share of the training data to validate on, or 0"},
+    "split_seed": {"metavar": "N", "type": int, "help": "chooses which samples are held out"},
+    "ignore": _COLUMNS | {"help": "leave a column out"},
+    "keep": _COLUMNS | {"help": "use a column although it looks like a row id"},
+    "text": _COLUMNS | {"help": "take a column's values as categories, not as numbers"},
+    "resize": {"choices": ["stretch", "crop", "pad"], "help": "how images get the input's size (default: stretch)"},
+}
+
+
+def add_data_options(command: ArgumentParser, default: str | None = None, *, training: bool = False) -> None:
+    """`default` says in words what serves without `--data`. With none, the option is required."""
+    sources = f"a table, a folder of images, a file of arrays, or one of {', '.join(NAMES)}"
+    sources += f" (default: {default})" if default else ""
+    command.add_argument("--data", metavar="SRC", required=default is None, help=sources)
+    add_reading_options(command, training=training)
+
+
+def add_reading_options(command: ArgumentParser, *, training: bool = False) -> None:
+    group = command.add_argument_group("data options")
+    for key, details in (_READING | _LEARNING if training else _READING).items():
+        group.add_argument(f"--{key.replace('_', '-')}", dest=f"data_{key}", **details)
+
+
+def data_from(a: Namespace) -> DataSettings:
+    """What the options say. Its `source` is None without `--data`."""
+    given = {key: getattr(a, f"data_{key}", None) for key in _READING | _LEARNING}
+    values = {key: value[0] if isinstance(value, list) and len(value) == 1 else value for key, value in given.items()}
+    return DataSettings.from_table(values | {"source": getattr(a, "data", None)})
