@@ -65,18 +65,19 @@ class FileRecord(StreamedRecord):
         if target.dtype != self.dtype or not target.flags.c_contiguous:
             super().copy_into(target)
             return
-        for _ in self._filled(_cache_sized(target)):
+        for _ in self._filled(_cache_sized(target) if target.nbytes > _PIECE_BYTES else [target]):
             pass
 
     def _filled(self, buffers: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
         """Read the array into these in turn."""
-        position, checksum = self._start, xxhash.xxh3_64()
+        descriptor, position, checksum = self._file.file.fileno(), self._start, xxhash.xxh3_64()
         try:
             for buffer in buffers:
-                if os.preadv(self._file.file.fileno(), [buffer.data], position) < buffer.nbytes:
+                content = buffer.data
+                if os.preadv(descriptor, [content], position) < content.nbytes:
                     break
-                checksum.update(buffer.data)
-                position += buffer.nbytes
+                checksum.update(content)
+                position += content.nbytes
                 yield buffer
         except OSError:
             with at(self._file.path):
