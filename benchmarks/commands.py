@@ -21,7 +21,7 @@ import timlet
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LEAVE_AFTER_ONE_STEP = """
 import os
-from timlet.trainer.fit.loop import Loop
+from timlet.trainer.loop import Loop
 advance = Loop.advance
 Loop.advance = lambda loop: (advance(loop), os._exit(0))
 """

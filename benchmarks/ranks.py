@@ -29,8 +29,8 @@ def timlet_step(x, y, team):
     stepper = Stepper(CASE.network(), CASE.optimizer, CASE.batch, WORLD.size, team=team)
 
     def fetch(rows, into):
-        into[: rows.stop - rows.start] = x[rows]
-        return y[rows]
+        for room, values in zip(into.values(), (x, y), strict=True):
+            room[: rows.stop - rows.start] = values[rows]
 
     def step():
         stepper.load_from(fetch, len(x))

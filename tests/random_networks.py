@@ -97,7 +97,7 @@ def random_network(random, dropout=True, batch_norm=True):
             values[...] += random.uniform(-0.2, 0.2, values.shape)
     samples = maker.pick(1, 3, 7, 33, 70)
     x = random.standard_normal((samples, *input_shape), np.float32)
-    if cost.labels != "classes":
+    if not isinstance(cost, L.SoftmaxCost):
         return network, x, random.random((samples, *shape))
     y = random.integers(shape[-1], size=(samples, *shape[:-1]))
     y.flat[0] = 0  # so that not every label is the ignored one

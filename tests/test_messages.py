@@ -5,7 +5,7 @@ from tests.support import python
 PRELUDE = """
 import os, signal, sys, threading
 from tests.support import small_trainer
-from timlet.messages import say
+from timlet.support.messages import say
 
 class Stream:
     def __init__(self, write):

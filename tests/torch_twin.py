@@ -16,8 +16,12 @@ def to_torch(batch, dtype=None):
 
 
 def to_torch_labels(network, x, y, dtype=None):
-    labels = network.checked_batch(x, y)[1]
-    return torch.tensor(labels).long() if network.cost.labels == "classes" else to_torch(labels, dtype)
+    *_, labels = network.codec.batch(x, y).values()  # an auto-encoder's are its samples
+    return (
+        torch.tensor(labels).long()
+        if isinstance(network.cost, L.SoftmaxCost)
+        else to_torch(labels[:].reshape(-1, *network.output_shape), dtype)
+    )
 
 
 def to_torch_layout(network, name, array):

@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this list, and imports each one when it is first used.
 
 from . import datasets, deploy, dumps, io, layers
+from .codec.samples import Input
 from .datasets import Augment
 from .deploy import compare
 from .deploy.frames import frames
@@ -50,6 +51,7 @@ __all__ = [
     "DivergedError",
     "EarlyStopping",
     "ExponentialSchedule",
+    "Input",
     "Kept",
     "Layer",
     "Network",

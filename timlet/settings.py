@@ -117,11 +117,7 @@ class Settings:
         for field in dataclasses.fields(self):
             if values[field.name] is None and field.default is not None:
                 raise TimletError(f"level 1 can record {field.name} = None only if that is its default")
-        return {
-            key: value.table() if isinstance(value, Settings) else msgspec.to_builtins(value)
-            for key, value in values.items()
-            if value is not None
-        }
+        return {key: _as_table(value) for key, value in values.items() if value is not None}
 
 
 class TypedSettings(Settings):
@@ -165,6 +161,12 @@ class TypedSettings(Settings):
 
     def table(self) -> dict[str, Any]:
         return {"type": self.type, **super().table()}
+
+
+def _as_table(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_table(item) for key, item in value.items()}
+    return value.table() if isinstance(value, Settings) else msgspec.to_builtins(value)
 
 
 def _is_built_in(cls: type) -> bool:

@@ -20,7 +20,7 @@ def trained(data, outputs, cost=None, input_shape=None, epochs=1, **options):
 def whole(source, input_shape, outputs, **options):
     """All the training samples and labels, as a new network takes them."""
     feed = Feed(timlet.datasets.load(source, hold_out=0, **options), dense_network(input_shape, outputs))
-    return np.asarray(feed.train.x), np.asarray(feed.train.y)
+    return tuple(map(np.asarray, feed.train.values()))
 
 
 def write_recipe(outputs, cost="softmax_cost", more="", path="r.toml"):

@@ -10,8 +10,9 @@ import timlet
 from tests.support import AVX2, DIGITS_RECIPE, assert_same_end, newest, python, x86_only
 from timlet import TimletError
 from timlet import layers as L
+from timlet.codec.codec import Codec
 from timlet.datasets import Augment, Dataset
-from timlet.datasets.loader import Augmenter, Loader, Seal
+from timlet.datasets.loader import Loader, Seal
 from timlet.kernels.runtime.buffers import buffer
 from timlet.trainer.feed import Feed
 
@@ -21,10 +22,11 @@ EVERYTHING = "augment = { crop = 1, flip = true, shift = 1, cutout = 2, noise = 
 
 def augmented(augment, image=IMAGE, count=1000, epoch=0, position=0, seed=0, mean=0.0, std=1.0):
     batch = np.repeat(image[None], count, 0)
-    seal = Seal(batch, on_change=pytest.fail)
+    seal = Seal(batch, pytest.fail, np.float32)
     list(seal.taking())
-    loader, into = Loader(seal, None, Augmenter(augment, image.shape, seed, mean, std, None)), buffer(*batch.shape)
-    loader(np.arange(len(batch)), into, epoch, position)
+    codec = Codec({"x": timlet.Input(image.shape, scaling=timlet.Scaling(mean, std))}, {})
+    into = buffer(*batch.shape)
+    Loader({"x": seal}, codec, augment, seed)(np.arange(len(batch)), {"x": into}, epoch, position)
     return into
 
 
@@ -102,7 +104,10 @@ def test_masks_move_with_their_images(cost, padding):
     x = np.random.default_rng(0).integers(1, 4, (40, 5, 7, 1))
     network = timlet.Network([L.Conv2D(4 if padding else 1, 1), cost], (5, 7, 1))
     images = buffer(40, *network.input_shape)
-    masks = Feed(Dataset((x, x)), network, augment=Augment(2, True, 1)).load(0, 0, 40, images)
+    target = network.codec.head.target
+    masks = buffer(40, *target.label_shape, dtype=target.label_dtype)
+    into = dict(zip([*network.inputs, *network.heads], (images, masks), strict=True))
+    Feed(Dataset((x, x)), network, augment=Augment(2, True, 1)).load(0, 0, 40, into)
     masks = masks.reshape(images.shape)
     assert (images == 0).any()
     assert np.array_equal(masks[images > 0], images[images > 0])

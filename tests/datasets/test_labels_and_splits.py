@@ -8,10 +8,9 @@ from tests.datasets.support import dense_network, trained
 from tests.support import assert_same_end, small_network
 from timlet import TimletError, datasets
 from timlet import layers as L
-from timlet.codec.scores import tally_for
-from timlet.codec.splits import held_out
+from timlet.codec import classes as label_checks
+from timlet.codec.learning import held_out
 from timlet.kernels.operands import TOTALS
-from timlet.network import labels as label_checks
 from timlet.trainer.feed import Feed
 
 NUMBERS = np.arange(60) % 3
@@ -69,7 +68,7 @@ def test_masks_with_own_values_and_an_ignored_one(in_memory, monkeypatch):
     network = timlet.Network([L.Conv2D(2, 1), L.SoftmaxCost(ignore_label=255)], (4, 5, 1))
     feed = Feed(datasets.Dataset((numbers, np.uint8([0, 128, 255])[numbers])), network)
     assert feed.network_settings.classes == ("0", "128")
-    assert np.array_equal(feed.train.y, np.array([0, 1, 255])[numbers[..., 0]])
+    assert np.array_equal(feed.train["softmax_cost1"], np.array([0, 1, 255])[numbers[..., 0]])
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -100,9 +99,9 @@ def test_the_held_out_set_is_stratified_and_seeded(seed):
 )
 def test_when_samples_are_held_out(data, needed, sizes):
     feed = Feed(data, dense_network([3], 3), needs_validation=needed)
-    assert (len(feed.train), len(feed.validation or ())) == sizes
+    assert (feed.train.size, feed.validation.size if feed.validation else 0) == sizes
     if sum(sizes) == 60 and feed.validation:
-        assert sorted([*feed.train.x[:, 0], *feed.validation.x[:, 0]]) == sorted(X[:, 0])
+        assert sorted([*feed.train["input"][:, 0], *feed.validation["input"][:, 0]]) == sorted(X[:, 0])
 
 
 def test_a_rule_that_needs_validation_data_is_told_if_there_is_none():
@@ -136,9 +135,9 @@ def test_a_classifier_without_a_cost_layer_can_be_scored(ending):
 @pytest.mark.parametrize("cost", [L.SoftmaxCost(), L.SigmoidCost(), L.MeanSquaredError()])
 def test_tallies_of_runs_of_batches_join_to_the_same_bits(cost):
     random = np.random.default_rng(0)
-    whole, *parts = (tally_for(cost, "abc") for _ in range(4))
+    whole, *parts = (cost.target_for((3,)).tally() for _ in range(4))
     for number in range(30):
-        labels = random.integers(0, 3, 5) if cost.labels == "classes" else random.random((5, 3))
+        labels = random.integers(0, 3, 5) if isinstance(cost, L.SoftmaxCost) else random.random((5, 3))
         batch = random.random((5, 3)), labels, random.random(TOTALS)
         whole.add(*batch)
         parts[number // 15].add(*batch)

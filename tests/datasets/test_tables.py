@@ -13,7 +13,8 @@ from tests.datasets.support import dense_network, trained, write_recipe
 from tests.support import assert_same_end, newest
 from timlet import TimletError, datasets
 from timlet import layers as L
-from timlet.inputs import inputs_for
+from timlet.codec.learning import select
+from timlet.datasets.sources import load_for
 
 
 @pytest.fixture
@@ -43,7 +44,12 @@ def test_penguins_reach_95_percent_on_the_held_out_rows(command, real_files):
 
 
 def test_fills_and_scaling_come_from_the_training_rows_alone(frame, network):
-    kept = np.isin(frame["size"].astype(np.float32), inputs_for(network, "fruit.csv", "train").x[:][:, 0])
+    kept = np.isin(
+        frame["size"].astype(np.float32),
+        select(
+            network.codec, load_for(network.codec.known, "fruit.csv", timlet.datasets.DataSettings()), "train"
+        ).batch["input"][:][:, 0],
+    )
     held = frame[~kept & frame["size"].notna()]
     assert 20 < len(held) <= 40
     frame.loc[held.index, "size"] += 1000
@@ -81,8 +87,7 @@ def test_a_new_table_that_doesnt_fit_is_refused(network, frame):
         Path("new.csv").write_text(text)
         with pytest.raises(TimletError, match=f"^new.csv: {message}"):
             timlet.evaluate(network, "new.csv")
-    with pytest.raises(TimletError, match="load_samples"):
-        network.predict(frame)
+    np.testing.assert_array_equal(network.predict(frame), timlet.predict(network, "fruit.csv")[0].outputs)
     with pytest.raises(TimletError, match="takes the column size as an input, so it can't be the label"):
         timlet.evaluate(network, "fruit.csv", label="size")
 
@@ -142,7 +147,7 @@ def test_a_lone_sigmoid_answers_with_the_two_classes(command, frame):
     frame.assign(kind=np.where(frame["colour"] == "red", "yes", "no")).to_csv("t.csv", index=False)
     trained(datasets.load("t.csv", label="kind"), 1, L.SigmoidCost(), epochs=5).save("saved")
     assert timlet.predict("saved", "t.csv")[0].classes.tolist() == pd.read_csv("t.csv")["kind"].tolist()
-    assert "label \\ predicted      no    yes" in command("eval saved --data t.csv").out
+    assert "label \\ predicted  no  yes" in command("eval saved --data t.csv").out
 
 
 def test_a_run_on_a_table_resumes_with_its_options(command, frame):
@@ -285,5 +290,5 @@ def test_a_frame_in_place_of_an_array_trains_as_the_array_and_then_matches_by_na
     for x in (frame, shuffled, array):
         np.testing.assert_array_equal(by_name.predict(x), by_place.predict(array))
     assert by_name.evaluate(shuffled, y).cost == cost
-    with pytest.raises(timlet.TimletError, match="match by name"):
+    with pytest.raises(timlet.TimletError, match="lacks these columns, which the network was trained on: size"):
         by_name.predict(frame.rename(columns={"size": "weight"}))

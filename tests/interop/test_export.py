@@ -105,8 +105,8 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
         assert_close(runtime_outputs("net.onnx", x), network.predict(x))
         back = timlet.import_model("net.onnx")
         assert_close(back.predict(x), network.predict(x))
-        if isinstance(last := network.nodes[-1].layer, L.CostLayer):
-            assert back.cost.labels == last.labels
+        if isinstance(network.nodes[-1].layer, L.CostLayer):
+            assert type(back.codec.head.target) is type(network.codec.head.target)
         stranger = onnx.load("net.onnx")
         stranger.producer_name = "another"  # so that the layout has to be read from the graph
         onnx.save(stranger, "other.onnx")

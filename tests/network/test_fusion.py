@@ -38,7 +38,7 @@ def test_predict_gives_the_bytes_of_the_unfused_layers(case):
 def test_a_step_takes_the_bytes_of_its_unfused_trace(name, samples):
     network, x, y = example(name, samples)
     trainer = timlet.Trainer(network, timlet.SGD(momentum=0.5), samples)
-    trainer._state.stepper.load(*network.checked_batch(x, y))
+    trainer._state.stepper.load(network.codec.batch(x, y))
     trace = trainer.snapshot().arrays
     trainer.step(x, y)
     velocities = {key: values for key, values in trainer.snapshot().arrays.items() if key.endswith("_velocity")}

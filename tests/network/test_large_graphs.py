@@ -27,7 +27,7 @@ def test_a_step_has_the_gradients_of_its_trace(seed, make):
     frozen, shards = frozen_layers(random, network), int(random.choice([1, 1, 2, 3]))
     stepper = Stepper(network, timlet.SGD(0.01, momentum=1e-30), len(x), shards, frozen)  # velocity = gradient
     for samples in (len(x), len(x) // 2 + 1, len(x)):
-        stepper.load(*network.checked_batch(x[:samples], y[:samples]))
+        stepper.load(network.codec.batch(x[:samples], y[:samples]))
         trace = stepper.replay()
         velocities = stepper.moments["velocity"]
         traced = {name: trace[f"{name}_gradient"].values + 0 for name in velocities.views}  # + 0 makes -0 into 0

@@ -96,10 +96,6 @@ def test_samples_may_come_in_any_unambiguous_form(digits, form):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (
-            np.zeros((2, 3, 4, 5)),
-            "each sample has the shape 3x4x5, but the network's input_shape is 4x5x3; the channels must come",
-        ),
         (np.zeros((2, 5, 4, 3)), "each sample has the shape 5x4x3"),
         (np.zeros((4, 5, 3)), r"one sample of shape 4x5x3, not a batch .* x\[None\]"),
         ([["a"]], "they are text"),
@@ -153,3 +149,8 @@ assert timlet.load("net").output_shape == (10,)
 sys.exit(sum(timlet.cli.main(words.split()) for words in ["inspect net", "verify net", "diff net net"]))
 """
     assert "conv1/weights" in python("-c", script)[0]
+
+
+def test_samples_whose_shape_proves_their_channels_first_are_transposed_as_fit_does():
+    network, x = timlet.Network([L.Dense(2), L.SoftmaxCost()], (4, 5, 3)), np.arange(120.0).reshape(2, 3, 4, 5)
+    np.testing.assert_array_equal(network.predict(x), network.predict(x.transpose(0, 2, 3, 1)))

@@ -159,4 +159,4 @@ def test_a_table_is_read_as_the_sources_was(command, network):
 def test_a_new_head_has_held_no_samples_out():
     source = trained(timlet.datasets.load((X, NUMBERS)), 3)
     assert source.settings.encoding.held_out.count == 12
-    assert timlet.with_head(source, [L.Dense(2), L.SoftmaxCost()]).settings.encoding.held_out is None
+    assert timlet.with_head(source, [L.Dense(2), L.SoftmaxCost()]).codec.held_out is None

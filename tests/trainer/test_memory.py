@@ -79,7 +79,12 @@ def test_a_dropped_trainer_and_network_are_freed_without_the_cycle_collector(use
         trainer.save(tmp_path / "saved")
         trainer.predict(x)
         plan = trainer._state.stepper._batch.plan
-        arrays = trainer.network.parameters["conv1/weights"], plan.raw, plan.gradients.flat, *plan.maps.values()
+        arrays = (
+            trainer.network.parameters["conv1/weights"],
+            plan.raw["input"],
+            plan.gradients.flat,
+            *plan.maps.values(),
+        )
         alive = [weakref.ref(thing) for thing in (trainer, trainer.network, *(array.base for array in arrays))]
         del trainer, plan, arrays
         assert [reference() for reference in alive if reference() is not None] == []

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +19,7 @@ _MOST_COLOURS = 4
 class Split:
     """Samples `x` and their labels `y`, or None. Its length counts the samples, and `x, y = split` unpacks it.
 
-    Labels that are given as text become positions in `names`.
+    Labels that are given as text become positions in `names`. For several inputs or heads, `x` or `y` is a dictionary.
     """
 
     x: Samples
@@ -27,24 +27,21 @@ class Split:
     names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        if is_frame(self.x) and all(isinstance(name, str) for name in self.x.columns):
-            from timlet.codec.frames import from_inputs
-
-            object.__setattr__(self, "x", from_inputs(self.x))
-        elif not isinstance(self.x, Rows | Encodable):
-            object.__setattr__(self, "x", as_numbers(self.x, "the samples"))
-        if not isinstance(self.y, Rows | None):
-            self._take_labels()
-        if 0 in (getattr(self.x, "ndim", 1), getattr(self.y, "ndim", 1)):
+        x, y, names = self.x, self.y, self.names
+        if is_by_name(y):
+            y = {head: _as_labels(labels, None)[0] for head, labels in y.items()}
+        else:
+            y, names = _as_labels(y, names)
+        x = {name: _as_samples(samples) for name, samples in x.items()} if is_by_name(x) else _as_samples(x)
+        vars(self).update(x=x, y=y, names=names)
+        samples, labels = _by_name(x), _by_name(y)
+        if any(getattr(values, "ndim", 1) == 0 for values in (*samples.values(), *labels.values())):
             raise TimletError("the samples and the labels must each be an array, not a single value")
-        if self.y is not None and len(self.x) != len(self.y):
-            raise TimletError(f"there are {counted(len(self.x), 'sample')} but {counted(len(self.y), 'label')}")
-
-    def _take_labels(self) -> None:
-        y, names = numbered(self.y)
-        names = names or self.names or names_behind(self.y)
-        object.__setattr__(self, "y", NamePositions.of(y, names) if names else y)
-        object.__setattr__(self, "names", names)
+        for noun, arrays in (("sample", samples), ("label", labels)):
+            for name, values in arrays.items():
+                if len(values) != len(self):
+                    other = counted(len(values), noun) + (f" for {name}" if name else "")
+                    raise TimletError(f"there are {counted(len(self), 'sample')} but {other}")
 
     @classmethod
     def of(cls, pair: Any) -> "Split":
@@ -56,10 +53,35 @@ class Split:
         return cls(*pair)
 
     def __len__(self) -> int:
-        return len(self.x)
+        return len(next(iter(_by_name(self.x).values())))
 
     def __iter__(self) -> Iterator[Samples]:
         return iter((self.x, self.y))
+
+
+def is_by_name(values: Any) -> bool:
+    """Whether these are the samples of several inputs, or the labels of several heads."""
+    return isinstance(values, Mapping) and bool(values) and all(isinstance(key, str) for key in values)
+
+
+def _by_name(values: Any) -> Mapping[str, Samples]:
+    return values if isinstance(values, dict) else {} if values is None else {"": values}
+
+
+def _as_samples(x: Any) -> Samples:
+    if is_frame(x) and all(isinstance(name, str) for name in x.columns):
+        from timlet.codec.frames import from_inputs
+
+        return from_inputs(x)
+    return x if isinstance(x, Rows | Encodable) else as_numbers(x, "the samples")
+
+
+def _as_labels(given: Any, names: tuple[str, ...] | None) -> tuple[Samples, tuple[str, ...] | None]:
+    if isinstance(given, Rows | None):
+        return given, names
+    y, found = numbered(given)
+    names = found or names or names_behind(given)
+    return NamePositions.of(y, names) if names else y, names
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import msgspec
 
@@ -73,6 +73,7 @@ class Encodable(ABC):
     """Samples that are not yet numbers in an input's shape, such as a table's rows or image files."""
 
     origin: str  # the file or the folder, for messages
+    are_pixels: ClassVar[bool] = False  # they come from image files: channels last, and from 0 to 255
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -1,20 +1,29 @@
-"""Check that the user's samples fit the network, before anything runs."""
+"""An input of a network, and the checks that the user's samples fit it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.codec.encoding import Column, Encodable, Encoding
+from timlet.codec.dataset import Split
+from timlet.codec.encoding import Encodable, Encoding
+from timlet.codec.scaling import Scaling, ScalingRule
 from timlet.errors import TimletError
-from timlet.layers.base import Shape
-from timlet.network.manifest import NetworkSettings
+from timlet.settings import Count, Settings
 from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, mapped, reshaped
 from timlet.support.mapped_files import unmapped
-from timlet.support.messages import shape_text
-from timlet.support.names import tidy
+from timlet.support.messages import say, shape_text
+
+Shape: TypeAlias = tuple[int, ...]  # of one sample
+InputShape: TypeAlias = Annotated[
+    tuple[Count, ...],
+    Meta(min_length=1, max_length=8, description="[height, width, channels] or [features], each 1 or more"),
+]
+ColumnNames: TypeAlias = Annotated[tuple[str, ...], Meta(description='a list of column names, such as ["age"]')]
 
 _LARGEST = np.finfo(np.float32).max
 
@@ -27,24 +36,108 @@ class SampleError(TimletError):
         self.row, self.problem = row, problem
 
 
-def as_input(x: Any, settings: NetworkSettings) -> Samples:
-    """As `as_samples`, for the forms that the network has learned too. An array of `input_shape` stays as it is."""
-    encoding, shape = settings.encoding, settings.input_shape
-    if isinstance(x, Encodable):
-        x = x.encoded(encoding or Encoding(), shape)
-    elif encoding and encoding.columns and is_frame(x):
-        x = _by_name(x, [column for column in encoding.columns if column.role == "input"])
-    elif encoding and encoding.channels_first and np.shape(x)[1:] == encoding.channels_first != shape:
-        x = channels_last(as_array(x, "the samples"), shape)
-    return as_samples(x, shape)
+class Input(Settings):
+    """An input of a network: the shape and the type of one sample, and how the user's samples become that.
+
+    The first `fit` learns its `scaling`, unless that is given, and its `encoding`. Whole numbers, such as token ids,
+    are never scaled. `columns` picks its columns of a table, by name or by patterns such as "accel_*".
+    """
+
+    shape: InputShape
+    dtype: Annotated[Literal["float32", "int32"], Meta(description='"float32" or "int32"')] = "float32"
+    scaling: ScalingRule = "standardize"
+    columns: ColumnNames | None = None
+    encoding: Encoding | None = None
+
+    def __post_init__(self) -> None:
+        if self.scaling is None or (self.dtype == "int32" and self.scaling == "standardize"):
+            object.__setattr__(self, "scaling", "none")
+        super().__post_init__()
+        if self.dtype == "int32" and self.scaling != "none":
+            raise TimletError("an int32 input takes no scaling")
+        self.applied_scaling.check_fits(self.shape[-1])
+
+    @property
+    def applied_scaling(self) -> Scaling:
+        """The scaling in force. One that is still to be learned changes nothing yet."""
+        return self.scaling if isinstance(self.scaling, Scaling) else Scaling()
+
+    def learn(self, x: Any, rows: NDArray[np.intp], channels_first: bool | None) -> Self:
+        """With the encoding that it leaves open learned from these rows of the training samples."""
+        encoding = self.encoding or Encoding()
+        if isinstance(x, Encodable):
+            encoding = x.learn(encoding, self.shape, rows)
+        if _may_be_channels_first(x):
+            stored = (prod(self.shape),) if isinstance(x, Encodable) else x.shape[1:]
+            if channels_first or (channels_first is None and proves_channels_first(stored, self.shape)):
+                encoding = replace(encoding, channels_first=stored)
+        return replace(self, encoding=None if encoding == Encoding() else encoding)
+
+    def learn_scaling(self, x: Samples) -> Self:
+        if self.scaling != "standardize":
+            return self
+        return replace(self, scaling=Scaling.standardizing(x, self.shape[-1]))
+
+    def settled(self) -> Self:
+        """With a scaling that is still to be learned fixed as it is now."""
+        return replace(self, scaling="none") if self.scaling == "standardize" else self
+
+    def encode_given(self, x: Any) -> Samples:
+        """Samples that come without a data set, as for `predict`. An array of the input's shape stays as it is."""
+        if self.encoding and self.encoding.columns and is_frame(x):
+            x = Split(x).x
+        values = self.as_numbers(x)
+        if values.shape[1:] == self.shape and not isinstance(x, Encodable):
+            return self._in_dtype(values)
+        return self.shaped(x, values)
+
+    def as_numbers(self, x: Any) -> Samples:
+        """The first half of encoding: a table's rows or image files become numbers."""
+        if not isinstance(x, Encodable):
+            return as_array(x, "the samples")
+        encoding = self.encoding or Encoding()
+        if x.are_pixels and not encoding.image and self._is_for_unit_range:
+            say(f"{x.origin}: pixels run from 0 to 255, but the network's input scaling is for values up to about 1")
+        return x.encoded(encoding, self.shape)
+
+    def shaped(
+        self, source: Any, values: Samples, channels_first: bool | None = None, may_be_single: bool = False
+    ) -> Samples:
+        """The second half: the `values` of those samples get the input's shape. `channels_first` is the user's word."""
+        if may_be_single and not isinstance(source, Encodable) and self.is_channels_first(values.shape, channels_first):
+            values = values[:][None]
+        if _may_be_channels_first(source) and self.is_channels_first(values.shape[1:], channels_first):
+            values = channels_last(values, self.shape)
+        return self._in_dtype(as_samples(values, self.shape, may_be_single))
+
+    def checked(self, x: Any) -> Samples:
+        """Samples that are encoded already."""
+        return self._in_dtype(as_samples(x, self.shape))
+
+    def is_channels_first(self, stored: Shape, said: bool | None) -> bool:
+        """Whether samples of this shape are stored plane after plane: as the user says, or as training found."""
+        if said is not None:
+            return said and fits(stored, (self.shape[-1], *self.shape[:-1]))
+        was_learned = self.encoding is not None and stored == self.encoding.channels_first
+        return was_learned or proves_channels_first(stored, self.shape)
+
+    def _in_dtype(self, x: Samples) -> Samples:
+        """The kernels make floats themselves, but whole numbers must be such."""
+        if self.dtype == "float32" or x.dtype == np.int32:
+            return x
+        if found := first_unsound(x, lambda v: (v >= -(2**31)) & (v <= 2**31 - 1) & (v == np.floor(v))):
+            raise SampleError(found[0], f"holds {found[2]} at {found[1]}, which is not an int32")
+        return mapped(x, lambda values: values.astype(np.int32))
+
+    @property
+    def _is_for_unit_range(self) -> bool:
+        """As it is after training on arrays that were divided by 255. A std of 1 says nothing: it scales nothing."""
+        scaling = self.applied_scaling
+        return bool(np.max(scaling.std) < 1 and np.max(np.abs(scaling.mean)) <= 1)
 
 
-def _by_name(frame: Any, inputs: Sequence[Column]) -> NDArray[np.float32]:
-    """Only whole columns of numbers. Categories, gaps and other spellings are the table reader's job."""
-    given = {tidy(str(name)): values for name, values in frame.items() if values.dtype.kind in "buif"}
-    if any(column.categories or column.name not in given or given[column.name].hasnans for column in inputs):
-        raise TimletError("so that a data frame's columns match by name, pass timlet.datasets.load_samples(frame)")
-    return np.stack([given[column.name].to_numpy(np.float32) for column in inputs], axis=1)
+def _may_be_channels_first(x: Any) -> bool:
+    return not (isinstance(x, Encodable) and x.are_pixels)
 
 
 def as_array(values: Any, what: str) -> Samples:

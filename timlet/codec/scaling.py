@@ -1,7 +1,7 @@
-"""Input scaling. It belongs to the network, so that `predict` takes samples as the data set stores them."""
+"""The scaling of inputs and targets. It belongs to the network, so that `predict` takes samples in their own units."""
 
 import math
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from msgspec import Meta
@@ -56,6 +56,14 @@ class Scaling(Settings):
                 raise TimletError(
                     f"{setting}: {key} has {np.size(values)} values, but the {of}'s last axis has {channels}"
                 )
+
+
+ScalingRule: TypeAlias = Annotated[
+    Scaling | Literal["standardize", "none"], Meta(description='"standardize", "none" or { mean = ..., std = ... }')
+]
+TargetScaling: TypeAlias = Annotated[
+    Scaling | Literal["none"] | None, Meta(description='"none" or { mean = ..., std = ... }')
+]
 
 
 def _short(values: NDArray[np.float64]) -> tuple[float, ...]:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.kernels.operands import COST, TOTALS, WEIGHT
-from timlet.layers.base import CostLayer
 
 _MOST_CLASSES_IN_CONFUSION = 100
 
@@ -29,6 +28,9 @@ class Evaluation:
 
     A network that gives numbers has no accuracy, but the two errors, which are in the user's units. `confusion` has a
     row for each label and a column for each prediction, for a network with up to 100 classes.
+
+    Of several heads, `heads` has each one's figures. `cost` is then their weighted sum, and `accuracy` is that of the
+    one head that has any.
     """
 
     samples: int
@@ -38,6 +40,7 @@ class Evaluation:
     mean_squared_error: float | None = None
     mean_absolute_error: float | None = None
     confusion: list[list[int]] | None = None
+    heads: dict[str, "Evaluation"] = field(default_factory=dict)
 
 
 class Tally:
@@ -65,12 +68,6 @@ class Tally:
         raise NotImplementedError
 
 
-def tally_for(cost: CostLayer, classes: Sequence[str]) -> Tally:
-    if cost.labels == "classes":
-        return _Classes(classes, getattr(cost, "ignore_label", None))
-    return _Flags(classes) if cost.labels == "flags" else _Errors()
-
-
 class _ByClass(Tally):
     def __init__(self, classes: Sequence[str]) -> None:
         super().__init__()
@@ -94,7 +91,7 @@ class _ByClass(Tally):
         return replace(super().result(), accuracy=self._right / max(self._judged, 1), classes=classes)
 
 
-class _Classes(_ByClass):
+class ClassTally(_ByClass):
     def __init__(self, classes: Sequence[str], ignored: int | None) -> None:
         super().__init__(classes)
         self._ignored = ignored
@@ -121,7 +118,7 @@ class _Classes(_ByClass):
         self._right, self._judged = self._right + right.size, self._judged + labels.size
 
 
-class _Flags(_ByClass):
+class MultiLabelTally(_ByClass):
     """Each output is a class of its own, which is there where it is over a half."""
 
     def result(self) -> Evaluation:
@@ -146,7 +143,7 @@ class _Flags(_ByClass):
         self._right, self._judged = self._right + int(right.sum()), self._judged + labels.size
 
 
-class _Errors(Tally):
+class ErrorTally(Tally):
     def __init__(self) -> None:
         super().__init__()
         self._sums: list[tuple[float, float, int]] = []

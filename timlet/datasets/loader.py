@@ -1,13 +1,16 @@
-"""Notice samples that change after their digest was taken, before anything is learned from them."""
+"""Put a batch where the network reads it: gathered, made float32, checked and augmented, on all the cores."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from timlet.codec.codec import Codec
+from timlet.codec.samples import Shape
+from timlet.codec.scaling import Scaling
 from timlet.datasets.augment import Augment
 from timlet.errors import TimletError
 from timlet.kernels.passes import loading as kernels
@@ -19,6 +22,9 @@ from timlet.support.arrays import Positions, Rows, Samples, chunks
 from timlet.support.messages import shape_text
 from timlet.support.randomness import Draws
 
+_VALUES_IN_TASK = 8192
+_MOST_TASKS = 64
+
 
 class Seal:
     """A fingerprint of each sample, or of each label, as the 32-bit values that the network gets.
@@ -26,9 +32,9 @@ class Seal:
     `on_change` is given the number of one that no longer has its fingerprint.
     """
 
-    def __init__(self, values: Samples, on_change: Callable[[int], None], are_classes: bool = False) -> None:
+    def __init__(self, values: Samples, on_change: Callable[[int], None], dtype: DTypeLike) -> None:
         self.values, self._on_change = values, on_change
-        self.dtype = np.int32 if are_classes else np.float32
+        self.dtype = dtype
         self._keys = np.random.default_rng(0).integers(1, 1 << 32, prod(values.shape[1:]), np.uint32)
         self._fingerprints = np.zeros(len(values), np.uint64)
         self._changed = np.full(1, -1, np.int64)
@@ -68,135 +74,127 @@ class Seal:
             return np.ascontiguousarray(values, self.dtype)
 
 
-# JOINED An `Augment` as calls of compiled kernels.
-
-
-@dataclass(frozen=True)
-class Masks:
-    """Labels for each pixel, which must move with their image. `ignored` is the label of what `crop` pads with."""
-
-    shape: tuple[int, ...]
-    dtype: type[np.generic]
-    ignored: int | None
-
-
 class Augmenter:
-    """`mean` and `std` are the input's scaling. A signal of (length, channels) is an image of one column."""
+    """An `Augment` of one input or one head's masks, as calls of compiled kernels.
 
-    def __init__(
-        self, augment: Augment, shape: tuple[int, ...], seed: int, mean: Any, std: Any, masks: Masks | None
-    ) -> None:
-        self._augment, self._shape = augment, shape
+    `image` is the input's shape; a signal of (length, channels) is an image of one column. `fill` is what a crop pads
+    with, or empty for the edge. `scaling` is the input's, whose units the noise is in.
+    """
+
+    def __init__(self, augment: Augment, image: Shape, draws: Draws, fill: NDArray[Any], scaling: Scaling) -> None:
+        self._augment, self._image, self._draws, self._fill = augment, image, draws, fill.view(np.float32)
         self.moves = bool(augment.crop or augment.flip or augment.shift)
-        self._masks = masks if self.moves else None
-        self._height, self._width = (*shape[:-1], 1, 1)[:2]
+        self._height, self._width = (*image[:-1], 1, 1)[:2]
+        self._mean = np.full(image[-1], scaling.mean, np.float32)
+        self._spread = np.full(image, scaling.std, np.float32) * np.float32(augment.noise)
+        self.noise_key = draws.key
         self._check()
-        self._draws = Draws(seed, "augmentation", np.zeros(2, np.int64))
-        self._mean = np.full(shape[-1], mean, np.float32)
-        self._spread = np.full(shape, std, np.float32) * np.float32(augment.noise)
-        self.clock = self._draws.clock  # the epoch, and the position in it of the batch's first sample
 
     def _check(self) -> None:
-        augment, shape = self._augment, shape_text(self._shape)
-        if (self.moves or augment.cutout) and len(self._shape) not in (2, 3):
+        augment, shape = self._augment, shape_text(self._image)
+        if (self.moves or augment.cutout) and len(self._image) not in (2, 3):
             raise TimletError(f"augment: the input {shape} is neither an image nor a signal, so only noise suits it")
         if augment.flip and self._width == 1:
             raise TimletError(f"augment: the input {shape} has no left and right to flip")
         longest = max(self._height, self._width)
         if wide := [key for key in ("crop", "shift", "cutout") if getattr(augment, key) > longest]:
             raise TimletError(f"augment: {wide[0]} is a number of pixels, and is more than the input {shape} has")
-        if self._masks and self._masks.shape[: len(self._shape) - 1] != self._shape[:-1]:
-            raise TimletError(
-                f"augment: labels of {shape_text(self._masks.shape)} can't move with an input of {shape}; "
-                "use only cutout and noise"
-            )
 
-    def room_for_masks(self, samples: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        if self._masks is None:
-            return None
-        first, second = (buffer(samples, *self._masks.shape, dtype=self._masks.dtype) for _ in range(2))
-        return first, second
-
-    def calls(self, x: tuple[Any, Any], masks: tuple[Any, Any] | None, part: slice) -> Task:
-        """From the first of each pair to the second. Unless it `moves` pixels, the two of `x` must be one array."""
-        augment, when = self._augment, (self._draws.key, self._draws.clock, part.start)
-
-        def move(pair: tuple[Any, Any], fill: NDArray[Any]) -> Task:
-            source, target = (array[part].view(np.float32) for array in pair)
+    def calls(self, source: NDArray[Any], target: NDArray[Any], first: int) -> Task:
+        """For the samples from number `first` of a batch. Unless it `moves` pixels, the two arrays must be one."""
+        augment, when, task = self._augment, (self._draws.key, self._draws.clock, first), []
+        if self.moves:
             channels = source[0].size // (self._height * self._width)
             line, amounts = buffer(self._width * channels, dtype=np.int32), (augment.crop, augment.flip, augment.shift)
-            return [kernels.move(source, target, self._height, channels, line, *when, *amounts, fill.view(np.float32))]
-
-        task = move(x, np.zeros(1, np.float32)) if self.moves else []
-        if masks and self._masks:
-            task += move(masks, np.array([] if self._masks.ignored is None else [self._masks.ignored], np.int32))
+            x, y = source.view(np.float32), target.view(np.float32)
+            task.append(kernels.move(x, y, self._height, channels, line, *when, *amounts, self._fill))
         if augment.cutout:
-            images = x[1][part].reshape(-1, self._height, self._width, self._shape[-1])
+            images = target.reshape(-1, self._height, self._width, self._image[-1])
             task.append(kernels.cut_out(images, *when, augment.cutout, self._mean))
         if augment.noise:
-            task.append(kernels.add_noise(x[1][part], *when, self._spread))
+            task.append(kernels.add_noise(target, self.noise_key, *when[1:], self._spread))
         return task
 
 
-# JOINED Put a batch where the network reads it: gathered, made float32, checked and augmented, on all the cores.
-
-
-_VALUES_IN_TASK = 8192
-_MOST_TASKS = 64
+def _augmenters(augment: Augment, codec: Codec, draws: Draws) -> dict[str, Augmenter]:
+    """Every float input gets noise. Images and signals all move alike, and labels for each pixel move with them."""
+    inputs = {name: each for name, each in codec.inputs.items() if each.dtype == "float32"}
+    if not inputs:
+        raise TimletError("augment: every input holds whole numbers, which it can't change")
+    images = [name for name, each in inputs.items() if len(each.shape) in (2, 3)] or list(inputs)
+    found = {}
+    for number, (name, each) in enumerate(inputs.items()):
+        own = augment if name in images else Augment(noise=augment.noise)
+        found[name] = Augmenter(own, each.shape, draws, np.zeros(1, np.float32), each.applied_scaling)
+        if number:
+            found[name].noise_key = replace(draws, name=f"augmentation/{name}").key
+    image, moves = inputs[images[0]].shape, replace(augment, cutout=0, noise=0)
+    for name, head in codec.labelled.items():
+        target = head.target
+        if found[images[0]].moves and prod(target.shape[:-1]) > 1:
+            if target.label_shape[: len(image) - 1] != image[:-1]:
+                raise TimletError(
+                    f"augment: labels of {shape_text(target.label_shape)} can't move with an input of "
+                    f"{shape_text(image)}; use only cutout and noise"
+                )
+            fill = np.array([] if target.ignored is None else [target.ignored], np.int32)
+            found[name] = Augmenter(moves, image, draws, fill, Scaling())
+    return found
 
 
 @dataclass(frozen=True)
 class _Pass:
-    """For one size of batch. `staged` takes the samples first, unless the kernels can read them where they are."""
+    """The loading of one size of batch. `staged` arrays take their samples first, as kernels can't read the source."""
 
     rows: NDArray[np.int64]
-    staged: NDArray[Any] | None
-    labels: tuple[NDArray[Any], NDArray[Any]] | None  # as they are taken, and after any moves
+    staged: list[tuple[NDArray[Any], Samples]]
     run: Program
 
 
 class Loader:
-    """`x` and `y` must still be as their seals found them. An auto-encoder has no `y`."""
+    """Loads batches of a split, whose inputs and labels must still be as their `seals` found them."""
 
-    def __init__(self, x: Seal, y: Seal | None, augmenter: Augmenter | None) -> None:
-        self._x, self._y, self._augmenter = x, y, augmenter
+    def __init__(self, seals: Mapping[str, Seal], codec: Codec, augment: Augment | None, seed: int) -> None:
+        self._seals, self._inputs = seals, codec.inputs
+        self._draws = Draws(seed, "augmentation", np.zeros(2, np.int64))
+        self._augmenters = _augmenters(augment, codec, self._draws) if augment and augment != Augment() else {}
         self._passes: dict[tuple[int, int], _Pass] = {}
 
-    def __call__(self, rows: NDArray[np.intp], into: NDArray[np.float32], epoch: int, position: int) -> Any:
-        """Fill the start of `into` with these samples. Gives their labels, which are valid until the next call."""
+    def __call__(self, rows: NDArray[np.intp], into: Mapping[str, NDArray[Any]], epoch: int, position: int) -> None:
+        """Fill the start of each array with these samples. `position` is the first one's in the epoch."""
         if (step := self._passes.get(key := (id(into), len(rows)))) is None:
             step = self._passes[key] = self._record(into, len(rows))
         step.rows[:] = rows
-        if step.staged is not None:
-            step.staged[...] = self._x.values[rows]
-        if self._y and step.labels:
-            step.labels[0][...] = self._y.values[rows]
-        if self._augmenter:
-            self._augmenter.clock[:] = epoch, position
+        for room, source in step.staged:
+            room[...] = source[rows]
+        if self._augmenters:
+            self._draws.clock[:] = epoch, position
         step.run()
-        self._x.check()
-        if self._y:
-            self._y.check()
-        return step.labels and step.labels[1]
+        for seal in self._seals.values():
+            seal.check()
 
-    def _record(self, into: NDArray[np.float32], samples: int) -> _Pass:
-        x, augmenter, target, staged = self._x.values, self._augmenter, into[:samples], None
-        rows = sources = np.zeros(samples, np.int64)
-        if not (isinstance(x, np.ndarray) and x.dtype in TAKERS and x.flags.c_contiguous and x.flags.aligned):
-            x = staged = buffer(*target.shape, dtype=x.dtype if x.dtype in TAKERS else np.float32)
-            sources = np.arange(samples, dtype=np.int64)
-        taken = buffer(*target.shape) if augmenter and augmenter.moves else target
-        labels = masks = augmenter.room_for_masks(samples) if augmenter else None
-        if self._y and not masks:
-            unmoved = buffer(samples, *self._y.values.shape[1:], dtype=self._y.dtype)
-            labels = unmoved, unmoved
-        tasks = [
-            [
-                TAKERS[x.dtype](x, sources[part], taken[part]),
-                self._x.comparison(taken[part], rows[part]),
-                *([self._y.comparison(labels[0][part], rows[part])] if self._y and labels else ()),
-                *(augmenter.calls((taken, target), masks, part) if augmenter else ()),
-            ]
-            for part in cut(samples, max(1, min(prod(target.shape) // _VALUES_IN_TASK, samples, _MOST_TASKS)))
-        ]
-        return _Pass(rows, staged, labels, Program([tasks], private=[], max_threads=len(tasks)))
+    def _record(self, into: Mapping[str, NDArray[Any]], samples: int) -> _Pass:
+        rows, staged = np.zeros(samples, np.int64), []
+        values = sum(into[name][:samples].size for name in self._inputs)
+        parts = cut(samples, max(1, min(values // _VALUES_IN_TASK, samples, _MOST_TASKS)))
+        tasks: list[Task] = [[] for _ in parts]
+        for name, seal in self._seals.items():
+            source, positions, target, augmenter = seal.values, rows, into[name][:samples], self._augmenters.get(name)
+            taken = buffer(*target.shape, dtype=target.dtype) if augmenter and augmenter.moves else target
+            is_converted = name in self._inputs and target.dtype == np.float32
+            if not is_converted:
+                staged.append((taken, source))
+            elif not _is_readable_by_kernels(source):
+                source = buffer(*target.shape, dtype=source.dtype if source.dtype in TAKERS else np.float32)
+                positions = np.arange(samples, dtype=np.int64)
+                staged.append((source, seal.values))
+            for task, part in zip(tasks, parts, strict=True):
+                if is_converted:
+                    task.append(TAKERS[source.dtype](source, positions[part], taken[part]))
+                task.append(seal.comparison(taken[part], rows[part]))
+                task += augmenter.calls(taken[part], target[part], part.start) if augmenter else ()
+        return _Pass(rows, staged, Program([tasks], private=[], max_threads=len(tasks)))
+
+
+def _is_readable_by_kernels(x: Samples) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype in TAKERS and x.flags.c_contiguous and x.flags.aligned

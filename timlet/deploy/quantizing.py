@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from timlet import io
-from timlet.codec.encoding import Encoding
+from timlet.codec.classes import Classes
+from timlet.codec.learning import Selection, select
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
 from timlet.deploy.calibration import batches
@@ -17,7 +18,6 @@ from timlet.deploy.freezing import freeze, is_simulated
 from timlet.deploy.packing import is_binary, pack
 from timlet.deploy.simulation import LayerLoss, simulate
 from timlet.errors import TimletError
-from timlet.inputs import Inputs, inputs_for
 from timlet.io.outputs import check_output, checkpoint_kind
 from timlet.io.snapshot import Manifest
 from timlet.layers import CostLayer
@@ -95,7 +95,7 @@ def quantize(
     if out is not None:
         kind_of_output = checkpoint_kind("a quantised checkpoint", _is_quantised)
         check_output(out, kind_of_output, [checkpoint, run_dir, *paths_of(data)], level=2, force=force)
-    encoding = before.settings.encoding or Encoding()
+    encoding = before.codec.known
     dataset = data if data is None or isinstance(data, Dataset) else load_for(encoding, data, DataSettings())
     details: dict[str, Any] = {}
     if is_binary(before):
@@ -105,7 +105,7 @@ def quantize(
     elif dataset is None:
         raise TimletError("say what to calibrate on: --data. It needs no labels")
     else:
-        x = _some_samples(before, inputs_for(before, dataset, labels="unused", prefer="train"), samples)
+        x = _some_samples(before, select(before.codec, dataset, labels="unused", prefer="train"), samples)
         simulation = simulate(before, x, per_channel=per_channel)
         if epochs is not None:
             run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
@@ -134,10 +134,11 @@ def _is_quantised(manifest: Manifest) -> bool:
     return any(layer["type"].startswith(("int8_", "packed_")) for layer in manifest.get("layer", ()))
 
 
-def _some_samples(network: Network, found: Inputs, wanted: int) -> Any:
+def _some_samples(network: Network, found: Selection, wanted: int) -> Any:
     largest = max(map(prod, network.map_shapes().values()))
     count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
-    return found.x[np.sort(randomness.permutation(len(found.x), network.settings.seed, "calibration", 0)[:count])]
+    x = next(iter(found.batch.values()))
+    return x[np.sort(randomness.permutation(len(x), network.settings.seed, "calibration", 0)[:count])]
 
 
 def _bytes(network: Network) -> int:
@@ -145,18 +146,19 @@ def _bytes(network: Network) -> int:
 
 
 def _score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
-    found, labels = _inputs(before, dataset), getattr(before.nodes[-1].layer, "labels", None)
+    found, target = _inputs(before, dataset), before.codec.head.target
+    x = next(iter(found.batch.values()))
     same = change = total = 0.0
-    for chunk in batches(len(found.x), prod(before.input_shape) + 4 * prod(before.output_shape)):
-        old, new = before.predict(found.x[chunk]), after.predict(found.x[chunk])
+    for chunk in batches(len(x), prod(before.input_shape) + 4 * prod(before.output_shape)):
+        old, new = before.predict(x[chunk]), after.predict(x[chunk])
         same += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
         change, total = change + energy(new - old), total + energy(old)
-    has_classes = before.output_shape[-1] > 1 and labels in ("classes", None)
-    agreement = same / len(found.x) if has_classes else None
-    scores = Scores(found.description, len(found.x), (change / (total or 1)) ** 0.5, agreement)
-    if found.y is not None:
-        was, now = (network.evaluate_checked(found.x, found.y) for network in (before, after))
-    elif labels is None:  # an imported network may end in logits or a softmax, which `evaluate` can score
+    has_classes = before.output_shape[-1] > 1 and (isinstance(target, Classes) or not target.is_scored)
+    agreement = same / len(x) if has_classes else None
+    scores = Scores(found.description, len(x), (change / (total or 1)) ** 0.5, agreement)
+    if found.is_scored:
+        was, now = (network.evaluate_batch(found.batch) for network in (before, after))
+    elif not target.is_scored:  # an imported network may end in logits or a softmax, which `evaluate` can score
         try:
             was, now = (evaluate(network, dataset)[1] for network in (before, after))
         except TimletError:
@@ -168,11 +170,11 @@ def _score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
     )
 
 
-def _inputs(network: Network, dataset: Dataset) -> Inputs:
+def _inputs(network: Network, dataset: Dataset) -> Selection:
     """Samples of the right kind will do, also if their labels are for another task."""
     try:
-        return inputs_for(network, dataset)
+        return select(network.codec, dataset)
     except TimletError as error:
-        found = inputs_for(network, dataset, labels="unused")
+        found = select(network.codec, dataset, labels="unused")
         say(f"The labels don't suit the network, so there is no accuracy or cost. {error}")
         return found

@@ -111,7 +111,7 @@ def _network(recipe: PathLike | None, maker: str) -> Network:
     with at(recipe):
         (settings, written), tables = parse(manifest), manifest["layer"]
         notes = _fill_in(tables, [_defaults(layer.table(), maker) for layer in written], maker)
-        nodes = connect(parse(manifest)[1], settings.input_shape)  # which work out what "same" pads
+        nodes = connect(parse(manifest)[1], settings.named_inputs())  # which work out what "same" pads
         for layer, node in zip(written, nodes, strict=True):
             if layer.table().get("padding") == "same" and _is_ambiguous(keys := node.layer.table(), maker):
                 raise TimletError(

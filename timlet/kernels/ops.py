@@ -60,6 +60,9 @@ class Ops(IntegerOps):
     derive_signs = binary.derive_signs
 
     add = elementwise.add
+    add_into_first = elementwise.add_into_first
+    copy_before_pass = elementwise.copy_before_pass
+    scale = elementwise.scale
     multiply = gating.multiply
     multiply_grad_gate = gating.grad_gate
     drop = elementwise.drop

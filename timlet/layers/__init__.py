@@ -15,7 +15,7 @@ from timlet.layers.activations import (
     Tanh,
 )
 from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
-from timlet.layers.blocks import Branches, Residual
+from timlet.layers.blocks import Branches, Residual, Shared
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
 from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
@@ -61,6 +61,7 @@ __all__ = [
     "Rescale",
     "Reshape",
     "Residual",
+    "Shared",
     "Sigmoid",
     "SigmoidCost",
     "Slice",

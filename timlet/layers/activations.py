@@ -51,6 +51,8 @@ class ReLU(_Activation, type="relu"):
 
     ceiling: Positive | None = None
 
+    output_range = "bounded"
+
     @property
     def keeps_scale(self) -> bool:
         return self.ceiling is None
@@ -76,9 +78,13 @@ class LeakyReLU(_Activation, type="leaky_relu"):
 class Sigmoid(_Activation, type="sigmoid"):
     """y = 1 / (1 + e^-x)"""
 
+    output_range = "bounded"
+
 
 class Tanh(_Activation, type="tanh"):
     """y = tanh x"""
+
+    output_range = "bounded"
 
 
 class HardSwish(_Activation, type="hard_swish"):
@@ -113,6 +119,8 @@ class GELU(_Activation, type="gelu"):
 
 class Softmax(Layer, type="softmax"):
     """y = e^x / the sum of e^x over a pixel's channels. To train a classifier, end in `SoftmaxCost` instead."""
+
+    output_range = "shares"
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x)

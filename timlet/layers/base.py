@@ -7,23 +7,23 @@ writer, the buffer plan and the optimizer know of it.
 import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from timlet.codec.samples import Shape as Shape
+from timlet.codec.targets import OutputRange, Target
 from timlet.errors import TimletError, suggest
 from timlet.kernels.operands import Epilogue
-from timlet.settings import Name, TypedSettings, checked
+from timlet.settings import Name, Rate, TypedSettings, checked
 from timlet.support.randomness import Draws
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
 
-Shape: TypeAlias = tuple[int, ...]  # of one sample
 Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
-Labels: TypeAlias = Literal["classes", "flags", "numbers", "none"]
 Method = TypeVar("Method", bound=Callable[..., None])
 
 
@@ -174,10 +174,12 @@ class Layer(TypedSettings):
     inputs: Annotated[tuple[Name, ...], Meta(description='a list of names, such as ["conv1"]')] | None = field(
         default=None, kw_only=True
     )
+    weights_of: Name | None = field(default=None, kw_only=True)  # a layer whose arrays it uses, in place of its own
 
     default_name: ClassVar[str] = ""  # numbered to name a layer; the type serves where this is empty
     takes_several: ClassVar[bool] = False  # two inputs or more; `declare` then gets a shape for each
     trainable: ClassVar[bool] = True  # false if it only runs inference
+    output_range: ClassVar[OutputRange] = "any"  # targets are scaled so that the layer can reach them
     _if_assigned = "a layer never changes. Annotate its settings in the class, and declare the arrays that it keeps"
     _if_unknown = (
         "docs/layers.md lists timlet's types. For one of your own, define its class first: import its module in "
@@ -213,16 +215,20 @@ class Layer(TypedSettings):
 
 
 class CostLayer(Layer):
-    """The last layer of a network that trains. It keeps a `label` and a `cost` for each sample, and has no `dy`."""
+    """A head that trains: its loss counts `weight` times. It keeps a `label` and a `cost` for each sample."""
 
-    @property
-    def labels(self) -> Labels:
-        """What it trains against: a class number for each pixel, a flag or a number for each output, or its input."""
-        return "classes"
+    weight: Rate = field(default=1.0, kw_only=True)
 
-    @property
-    def has_accuracy(self) -> bool:
-        return self.labels in ("classes", "flags")
+    def target_for(self, x: Shape) -> Target:
+        """The kind of label that it trains against, for an input of this shape."""
+        raise NotImplementedError(f"{type(self).__name__} has no target_for method")
+
+    def total_weight(self, labels: NDArray[Any]) -> float:
+        """What the sum of these samples' costs is divided by, to give their mean."""
+        return len(labels)
+
+    def table(self) -> dict[str, Any]:
+        return {key: value for key, value in super().table().items() if (key, value) != ("weight", 1.0)}
 
     def score(self, f: Frame) -> None:
         """Fill `f.cost` from the labels, and `f.totals` with the batch's sums (see `kernels.totals`)."""

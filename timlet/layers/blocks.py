@@ -1,13 +1,13 @@
 """Write branches in Python without naming every input. A block becomes plain layers when the network is built."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
 
 from timlet.layers.base import Layer
 from timlet.layers.joins import Add
 
-Path: TypeAlias = "Layer | Branches | Iterable[Path]"
+Path: TypeAlias = "Layer | Branches | Shared | Iterable[Path]"
 
 
 @dataclass(frozen=True, init=False)
@@ -28,20 +28,59 @@ class Residual(Branches):
         super().__init__(body, shortcut, join=Add(name=name))
 
 
-def unfold(layers: Path) -> list[tuple[Layer, tuple[int, ...]]]:
-    """Each layer, with the positions in this list of what it reads by default. -1 is the network's input."""
-    unfolded: list[tuple[Layer, tuple[int, ...]]] = []
+@dataclass(frozen=True)
+class Shared:
+    """One path on each of several `inputs`, with one set of weights, as in a Siamese network. `join` takes its ends."""
 
-    def follow(path: Path, above: int) -> int:
-        if isinstance(path, Branches):
-            unfolded.append((path.join, tuple(follow(branch, above) for branch in path.paths)))
-        elif isinstance(path, Iterable) and not isinstance(path, str | dict):
-            for item in path:
-                above = follow(item, above)
-            return above
-        else:
-            unfolded.append((path, (above,)))  # type: ignore[arg-type]  # the graph refuses what is no layer
-        return len(unfolded) - 1
+    path: Path
+    inputs: Sequence[str]
+    join: Layer
 
-    follow(layers, -1)
+
+Source: TypeAlias = int | str  # a position in the list of layers, with -1 for the first input; or a name
+
+
+class Placed(NamedTuple):
+    """A layer, what it reads unless it names its inputs, and the position of any layer whose weights it uses."""
+
+    layer: Layer
+    above: tuple[Source, ...]
+    original: int | None = None
+
+
+def unfold(layers: Path) -> list[Placed]:
+    """The plain layers of a path, in order."""
+    unfolded: list[Placed] = []
+    _follow(layers, -1, unfolded)
     return unfolded
+
+
+def _follow(path: Path, above: Source, unfolded: list[Placed]) -> Source:
+    """Add a path that starts from `above`, and give its end."""
+    if isinstance(path, Branches):
+        ends = tuple(_follow(branch, above, unfolded) for branch in path.paths)
+        unfolded.append(Placed(path.join, ends))
+    elif isinstance(path, Shared):
+        unfolded.append(Placed(path.join, _follow_shared(path, unfolded)))
+    elif isinstance(path, Iterable) and not isinstance(path, str | dict):
+        for item in path:
+            above = _follow(item, above, unfolded)
+        return above
+    else:
+        unfolded.append(Placed(path, (above,)))  # type: ignore[arg-type]  # the graph refuses what is no layer
+    return len(unfolded) - 1
+
+
+def _follow_shared(block: Shared, unfolded: list[Placed]) -> tuple[Source, ...]:
+    (first, *others), start = block.inputs, len(unfolded)
+    ends = [_follow(block.path, first, unfolded)]
+    originals = dict(enumerate(unfolded[start:], start))
+    for source in others:
+        copies: dict[Source | None, Source] = {first: source}
+        for copy, (position, placed) in enumerate(originals.items(), len(unfolded)):
+            copies |= dict.fromkeys([position, placed.layer.name], copy)
+        for position, (layer, above, _) in originals.items():
+            reads = tuple(copies.get(each, each) for each in layer.inputs or above)
+            unfolded.append(Placed(replace(layer, name=None, inputs=None), reads, position))
+        ends.append(copies[ends[0]])
+    return tuple(ends)

@@ -1,14 +1,19 @@
 """The layers that a network trains against. A sample's cost is a mean over its pixels or outputs."""
 
-from typing import Annotated, Literal
+import math
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
+from timlet.codec.classes import Classes, YesOrNo
+from timlet.codec.targets import MultiLabel, Numbers, SameAs, Target
 from timlet.errors import TimletError
 from timlet.kernels.operands import Targets
-from timlet.layers.base import CostLayer, Frame, Kept, Labels, Shape, Spec, axes_of, recorded
-from timlet.settings import Share
+from timlet.layers.base import CostLayer, Frame, Kept, Shape, Spec, axes_of, recorded
+from timlet.settings import Name, Share
 from timlet.support.messages import shape_text
 
 _Weight = Annotated[float, Meta(ge=0, le=1e30)]
@@ -45,6 +50,16 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
             },
         )
 
+    def target_for(self, x: Shape) -> Target:
+        return Classes(x, ignore_label=self.ignore_label)
+
+    def total_weight(self, labels: NDArray[Any]) -> float:
+        counted = labels.ravel() if self.ignore_label is None else labels[labels != self.ignore_label]
+        if self.class_weights is None:
+            return counted.size / labels[0].size
+        counts = np.bincount(counted, minlength=len(self.class_weights))
+        return math.fsum(counts * np.array(self.class_weights, np.float32)) / labels[0].size
+
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.channel_softmax(f.x, f.y, (f.max, f.sum))
@@ -64,9 +79,8 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
 class SigmoidCost(CostLayer, type="sigmoid_cost"):
     """A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each."""
 
-    @property
-    def labels(self) -> Labels:
-        return "flags"
+    def target_for(self, x: Shape) -> Target:
+        return YesOrNo(x) if x[-1] == 1 else MultiLabel(x)
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x, kept={"cost": Kept(()), "label": Kept(x)})
@@ -85,16 +99,18 @@ class SigmoidCost(CostLayer, type="sigmoid_cost"):
 
 
 class MeanSquaredError(CostLayer, type="mean_squared_error"):
-    """The mean of (x - target)^2. The target is the label or, for an auto-encoder, the network's input.
+    """The mean of (x - target)^2. `target` is "labels" or, for an auto-encoder, "input" or an input's name.
 
     The network's `target_scaling` gives the target in x's units, and this layer's output in the user's.
     """
 
-    target: Annotated[Literal["labels", "input"], Meta(description='"labels" or "input"')] = "labels"
+    target: Name = "labels"
 
-    @property
-    def labels(self) -> Labels:
-        return "numbers" if self.target == "labels" else "none"
+    def target_for(self, x: Shape) -> Target:
+        return Numbers(x) if self.target.lower() == "labels" else SameAs(x, source=self.target)
+
+    def written_out(self, x: Shape) -> Self:
+        return replace(self, target=word) if (word := self.target.lower()) in ("labels", "input") else self
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x, kept={"cost": Kept(()), "label": Kept(x), "scaled_label": Kept(x)})

@@ -100,8 +100,8 @@ def readers_of(network: Network) -> dict[str, list[Node]]:
 
 def scaling_of(settings: NetworkSettings) -> tuple[Array, Array]:
     """The input's mean and std, for each channel."""
-    scaling = settings.applied_scaling
-    return np.full(settings.input_shape[-1], scaling.mean), np.full(settings.input_shape[-1], scaling.std)
+    (only,) = settings.named_inputs().values()
+    return np.full(only.shape[-1], only.applied_scaling.mean), np.full(only.shape[-1], only.applied_scaling.std)
 
 
 def unused_name(stem: str, network: Network) -> str:

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError, at
 from timlet.kernels.operands import COST, WEIGHT
-from timlet.layers import CostLayer, Dense, Layer, Reshape
+from timlet.layers import CostLayer, Layer
 from timlet.layers.base import Extents, Shape
-from timlet.network.graph import INPUT
 from timlet.network.network import Network
 from timlet.settings import checked
 from timlet.support import randomness
@@ -76,18 +75,22 @@ class _Rig:
         from timlet.network.recording import Recording
 
         self.shapes = shapes
-        network = Network(_around(layer, shapes), shapes[0] if len(shapes) == 1 else (8,), scaling=None)
+        names = ["x"] if len(shapes) == 1 else [f"xs[{number}]" for number in range(len(shapes))]
+        tested = replace(layer, name="tested", inputs=tuple(names), weights_of=None)
+        network = Network([tested], inputs=dict(zip(names, shapes, strict=True)), scaling=None)
         self._is_cost = isinstance(layer, CostLayer)
         self._plan = plan = Plan(network.nodes, network.storage, _SAMPLES, training=True)
-        self._arrays = {"x": plan.raw} | {
+        self._arrays = plan.raw | {
             slot: network.parameters[f"tested/{slot}"] for slot in network.nodes[-1].spec.parameters
         }
         for name, values in self._arrays.items():
-            values[...] = _noise(values.shape, name) * (1 if name == "x" else 0.5)
-        self._mix = _noise(plan.output.shape, "mix")
-        if self._is_cost:
-            spread = (randomness.uniform(plan.labels.size, 0, "labels").reshape(plan.labels.shape) + 1) / 2
-            plan.labels[...] = spread * (plan.output.shape[-1] if network.cost.labels == "classes" else 1)
+            values[...] = _noise(values.shape, name) * (1 if name in names else 0.5)
+        self._output = plan.maps["tested"]
+        self._mix = _noise(self._output.shape, "mix")
+        if (labels := plan.batch.get("tested")) is not None:
+            shares = (randomness.uniform(labels.size, 0, "labels").reshape(labels.shape) + 1) / 2
+            labels[...] = shares * (self._output.shape[-1] if labels.dtype.kind == "i" else 1)
+        plan.reconstructs = {}  # an auto-encoder's target is held still, as in training
         self._forward = Recording(plan, _SAMPLES).forward(scored=True).finish()
         self._at_rest = self._outputs()
 
@@ -97,8 +100,10 @@ class _Rig:
         plan = self._plan
         plan.map_gradients.at_output["tested"][...] = self._mix
         Recording(plan, _SAMPLES).forward(scored=True).backward(to_input=True).finish()()
-        own = {slot: plan.gradients.views[f"tested/{slot}"] for slot in list(self._arrays)[1:]}
-        return {"x": plan.map_gradients.at_output[INPUT]} | own
+        return {
+            name: plan.map_gradients.at_output[name] if name in plan.raw else plan.gradients.views[f"tested/{name}"]
+            for name in self._arrays
+        }
 
     def slopes(self, name: str, position: int) -> tuple[float, float, float]:
         """Below, across and above the value at a flat position."""
@@ -114,16 +119,7 @@ class _Rig:
     def _outputs(self) -> NDArray[Any]:
         self._forward()
         totals = self._plan.totals
-        return totals[[COST]] / totals[WEIGHT] if self._is_cost else self._plan.output.astype(np.float64)
-
-
-def _around(layer: Layer, shapes: list[Shape]) -> list[Layer]:
-    """A network has one input, so a layer that takes several gets each from a dense layer of its own."""
-    if len(shapes) == 1:
-        return [replace(layer, name="tested", inputs=None)]
-    names = tuple(f"input{number}" for number in range(1, len(shapes) + 1))
-    feeders = [(Dense(prod(s), inputs=(INPUT,)), Reshape(s, name=name)) for name, s in zip(names, shapes, strict=True)]
-    return [*(feeder for pair in feeders for feeder in pair), replace(layer, name="tested", inputs=names)]
+        return totals[:, COST] / totals[:, WEIGHT] if self._is_cost else self._output.astype(np.float64)
 
 
 def _noise(shape: Shape, name: str) -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ import graphlib
 import heapq
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from math import prod
@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from timlet.codec.samples import Input
 from timlet.errors import TimletError, at, suggest
-from timlet.layers.base import CostLayer, Layer, Shape, Spec
-from timlet.layers.blocks import Path, unfold
+from timlet.layers.base import CostLayer, Layer, Parameter, Shape, Spec
+from timlet.layers.blocks import Path, Placed, unfold
 from timlet.support.messages import shape_text
 
-INPUT = "input"
+INPUT = "input"  # the name of a lone input that has no other
 TRAINER = "trainer"  # stands in the place of a layer in the names of the run's own arrays
 MAX_LAYERS = 4096
 MAX_FEATURE_MAP_VALUES = 1 << 27
@@ -38,83 +39,119 @@ class Node:
     layer: Layer
     spec: Spec
 
+    @property
+    def owner(self) -> str:
+        """The layer under whose name its parameters and statistics are stored."""
+        return self.layer.weights_of or self.name
+
     def table(self) -> dict[str, Any]:
         config = self.layer.table()
         inputs = config.pop("inputs")
         return {"name": self.name, **config, "inputs": inputs, "output_shape": self.spec.output}
 
 
-def connect(layers: Path, input_shape: Shape) -> tuple[Node, ...]:
-    """The layers in order of execution. The last one listed is the output."""
-    with at("input_shape"):
-        _check_size(input_shape)
-    wired = _wire(unfold(layers))
+def connect(layers: Path, inputs: Mapping[str, Input], heads: Collection[str] = ()) -> tuple[Node, ...]:
+    """The layers in order of execution. Each must lead to a cost layer, to one of the `heads`, or to the last."""
+    for name, each in inputs.items():
+        with at("input_shape" if name == INPUT else f"the input {name}"):
+            _check_size(each.shape)
+    wired = _wire(unfold(layers), list(inputs))
     places = {name: f"layer {number} ({name})" for number, name in enumerate(wired, start=1)}
-    specs = {INPUT: Spec(input_shape)}
-    nodes: list[Node] = []
+    order = _in_order(wired, places)
+    _check_all_are_used(wired, places, inputs, heads)
+    specs = {name: Spec(each.shape, dtype=np.dtype(each.dtype).type) for name, each in inputs.items()}
+    nodes: dict[str, Node] = {}
     parameters = 0
-    for name in _in_order(wired, places):
+    for name in order:
         with at(places[name]):
-            nodes.append(node := _place(name, wired[name], specs))
-            parameters += sum(prod(p.shape) for p in (*node.spec.parameters.values(), *node.spec.statistics.values()))
+            nodes[name] = node = _place(name, wired[name], specs)
+            parameters += sum(prod(array.shape) for array in own_arrays(node).values())
             if parameters > MAX_PARAMETERS:
                 raise TimletError(f"brings the network to {parameters:,} parameters; the limit is {MAX_PARAMETERS:,}")
         specs[name] = node.spec
-    with at(places[nodes[-1].name]):
-        _check_output(nodes[-1], input_shape)
-    return tuple(nodes)
+    for name, node in nodes.items():
+        with at(places[name]):
+            _check_sharing(node, nodes)
+    return tuple(nodes.values())
 
 
-def before_cost(nodes: Sequence[Node]) -> Node:
-    """The layer that computes what the cost layer reads, or the cost layer itself if that reads the input."""
-    return next((node for node in reversed(nodes[:-1]) if not node.spec.view), nodes[-1])
+def head_nodes(nodes: Sequence[Node], named: Collection[str] = ()) -> list[Node]:
+    """The outputs: those that are `named`, and every layer that no other reads."""
+    read = {source for node in nodes for source in node.sources}
+    return [node for node in nodes if node.name in named or node.name not in read]
+
+
+def own_arrays(node: Node) -> dict[str, Parameter]:
+    """Its parameters and then its statistics, by slot, unless they are another layer's."""
+    return {} if node.layer.weights_of else {**node.spec.parameters, **node.spec.statistics}
+
+
+def leading_to(nodes: Sequence[Node], ends: Collection[str]) -> set[str]:
+    """Those layers, and all the layers and inputs that they are computed from."""
+    needed = set(ends)
+    for node in reversed(nodes):
+        if node.name in needed:
+            needed.update(node.sources)
+    return needed
+
+
+def before_cost(nodes: Sequence[Node], head: Node) -> Node:
+    """The layer that computes what a cost layer reads, or the cost layer itself if that reads an input."""
+    by_name = {node.name: node for node in nodes}
+    found = by_name.get(head.sources[0])
+    while found and found.spec.view:
+        found = by_name.get(found.sources[0])
+    return found or head
 
 
 def check_can_learn(nodes: Sequence[Node]) -> None:
     """A softmax of a softmax still trains, but badly, and its probabilities are wrong. So with two sigmoids."""
-    last, cost = before_cost(nodes), nodes[-1].layer
-    if cost.type == f"{last.layer.type}_cost":
-        raise TimletError(f"{cost.type} applies the {last.layer.type} itself, so take out the layer {last.name}")
+    for head in head_nodes(nodes):
+        last, cost = before_cost(nodes, head), head.layer
+        if cost.type == f"{last.layer.type}_cost":
+            raise TimletError(f"{cost.type} applies the {last.layer.type} itself, so take out the layer {last.name}")
 
 
-def _wire(unfolded: Sequence[tuple[Layer, tuple[int, ...]]]) -> dict[str, Layer]:
+def _wire(unfolded: Sequence[Placed], inputs: Sequence[str]) -> dict[str, Layer]:
     """Each layer by name, with its name and its inputs set."""
     if not 1 <= len(unfolded) <= MAX_LAYERS:
         raise TimletError(f"a network has from 1 to {MAX_LAYERS:,} layers, not {len(unfolded):,}")
-    names = [*_names([layer for layer, _ in unfolded]), INPUT]
-    known = set(names)
+    names = [*_names([placed.layer for placed in unfolded], inputs), *reversed(inputs)]  # so -1 is the first input
+    known, costs = set(names), {n for n, p in zip(names, unfolded, strict=False) if isinstance(p.layer, CostLayer)}
     wired: dict[str, Layer] = {}
-    for number, ((layer, above), name) in enumerate(zip(unfolded, names, strict=False), start=1):
+    for number, ((layer, above, original), name) in enumerate(zip(unfolded, names, strict=False), start=1):
         with at(f"layer {number} ({name})"):
-            if name in wired or name in (INPUT, TRAINER):
+            if name in wired or name in (*inputs, INPUT, TRAINER):
                 raise TimletError(f"the name {name!r} is already taken")
-            if isinstance(layer, CostLayer) and number < len(unfolded):
-                raise TimletError("a cost layer must be the last layer")
-            inputs = tuple(names[index] for index in above) if layer.inputs is None else layer.inputs
-            if layer.takes_several and len(inputs) < 2:
+            sources = layer.inputs
+            if sources is None:
+                sources = tuple(each if isinstance(each, str) else names[each] for each in above)
+            if layer.takes_several and len(sources) < 2:
                 raise TimletError('takes two inputs or more; name them all, as in inputs = ["relu1", "conv3"]')
-            if not layer.takes_several and len(inputs) != 1:
-                raise TimletError(f"takes one input, not {len(inputs)}; to join several, use add or concat")
-            for source in inputs:
+            if not layer.takes_several and len(sources) != 1:
+                raise TimletError(f"takes one input, not {len(sources)}; to join several, use add or concat")
+            for source in sources:
                 if source not in known:
                     raise TimletError(f"there is no layer called {source!r} for it to read; {suggest(source, names)}")
-        wired[name] = replace(layer, name=name, inputs=inputs)
+                if source in costs:
+                    raise TimletError(
+                        f"it reads {source}, but a cost layer must be the last layer of its head; "
+                        "to start another head, name its `inputs`"
+                    )
+        owner = layer.weights_of or (None if original is None else names[original])
+        wired[name] = replace(layer, name=name, inputs=sources, weights_of=owner)
     return wired
 
 
 def _in_order(wired: dict[str, Layer], places: dict[str, str]) -> list[str]:
-    """As listed, but a layer waits for its inputs. Every layer must lead to the last."""
+    """As listed, but a layer waits for its inputs."""
     numbers = {name: number for number, name in enumerate(wired)}
-    sorter = graphlib.TopologicalSorter({name: set(layer.inputs or ()) - {INPUT} for name, layer in wired.items()})
+    sorter = graphlib.TopologicalSorter({name: wired.keys() & set(each.inputs or ()) for name, each in wired.items()})
     try:
         sorter.prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1]
         raise TimletError(f"{places[cycle[0]]}: it is part of a cycle: {' -> '.join(cycle)}") from None
-    read = {source for layer in wired.values() for source in layer.inputs or ()}
-    for name in list(wired)[:-1]:
-        if name not in read:
-            raise TimletError(f"{places[name]}: it is unused: no layer reads it, and only the last layer is an output")
     ready: list[tuple[int, str]] = []
     order = []
     while sorter.is_active():
@@ -123,6 +160,20 @@ def _in_order(wired: dict[str, Layer], places: dict[str, str]) -> list[str]:
         order.append(heapq.heappop(ready)[1])
         sorter.done(order[-1])
     return order
+
+
+def _check_all_are_used(
+    wired: dict[str, Layer], places: dict[str, str], inputs: Collection[str], heads: Collection[str]
+) -> None:
+    read = {source for layer in wired.values() for source in layer.inputs or ()}
+    for name in heads:
+        if name not in wired:
+            raise TimletError(f"heads: there is no layer called {name!r}; {suggest(name, wired)}")
+    for name in list(wired)[:-1]:
+        if name not in read and name not in heads and not isinstance(wired[name], CostLayer):
+            raise TimletError(f"{places[name]}: it is unused: no layer reads it, and `heads` doesn't name it")
+    if unread := [name for name in inputs if name not in read]:
+        raise TimletError(f"no layer reads the input {unread[0]}; name it in the `inputs` of one")
 
 
 def _place(name: str, layer: Layer, specs: dict[str, Spec]) -> Node:
@@ -138,17 +189,35 @@ def _place(name: str, layer: Layer, specs: dict[str, Spec]) -> Node:
             spec = replace(spec, dtype=specs[source].dtype)
         elif (given := np.dtype(specs[source].dtype)) != layer.input_dtype:
             raise TimletError(f"takes {np.dtype(layer.input_dtype)} values, but {source} gives {given}")
+    if layer.weights_of and not spec.parameters and not spec.statistics:
+        layer = replace(layer, weights_of=None)
     return Node(name, sources, layer.written_out(specs[sources[0]].output), spec)
 
 
-def _names(layers: Sequence[Layer]) -> list[str]:
+def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:
+    if not node.layer.weights_of:
+        return
+    owners = [name for name, other in nodes.items() if own_arrays(other)]
+    if node.owner not in owners:
+        raise TimletError(f"weights_of: {node.owner!r} is no layer with its own weights; {suggest(node.owner, owners)}")
+    ours, theirs = (_array_shapes(each.spec) for each in (node, nodes[node.owner]))
+    if ours != theirs:
+        raise TimletError(f"it needs {ours}, but {node.owner}, whose weights it uses, has {theirs}")
+
+
+def _array_shapes(spec: Spec) -> str:
+    arrays = {**spec.parameters, **spec.statistics}
+    return " and ".join(f"{slot} of {shape_text(array.shape)}" for slot, array in arrays.items())
+
+
+def _names(layers: Sequence[Layer], inputs: Sequence[str]) -> list[str]:
     """A layer with no name is numbered among those of its type: conv1, conv2."""
     for number, layer in enumerate(layers, start=1):
         if not isinstance(layer, Layer):
             raise TimletError(f"layer {number}: expected a layer, such as ReLU(), not {layer!r}")
         if not layer.type:
             raise TimletError(f'layer {number}: give its class a type: class {type(layer).__name__}(..., type="...")')
-    taken = {layer.name for layer in layers}
+    taken = {*inputs, *(layer.name for layer in layers)}
     seen: Counter[str] = Counter()
     names = []
     for layer in layers:
@@ -168,17 +237,6 @@ def _check_spec(spec: Spec) -> None:
             raise TimletError(f"can't declare an array that is called {slot!r}")
     if any(np.dtype(parameter.dtype) != np.float32 for parameter in spec.parameters.values()):
         raise TimletError("a parameter that is trained must be float32")
-
-
-def _check_output(last: Node, input_shape: Shape) -> None:
-    if (
-        isinstance(last.layer, CostLayer)
-        and last.layer.labels == "none"
-        and prod(last.spec.output) != prod(input_shape)
-    ):
-        raise TimletError(
-            f"its target is the network's {shape_text(input_shape)} input, but it gets {shape_text(last.spec.output)}"
-        )
 
 
 def _check_size(shape: Shape) -> None:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from timlet.errors import TimletError, suggest
-from timlet.layers.base import Layer
 from timlet.layers.blocks import Path
-from timlet.network.graph import INPUT
+from timlet.network.graph import leading_to
 from timlet.network.network import Network
 
 
@@ -18,23 +17,19 @@ def with_head(
     """
     if not isinstance(network, Network):
         raise TimletError(f"with_head takes a Network, not {network!r}; timlet.load gives a checkpoint's")
-    names = [INPUT, *(node.name for node in network.nodes)]
+    names = list(network.map_shapes())
     if after is None:
         after = next(
             (node.sources[0] for node in reversed(network.nodes) if "weights" in node.spec.parameters), names[-1]
         )
     if after not in names:
         raise TimletError(f"there is no layer {after!r}; {suggest(after, names)}")
-    needed = {after}
-    body: list[Layer] = []
-    for node in reversed(network.nodes):
-        if node.name in needed:
-            needed.update(node.sources)
-            body.insert(0, node.layer)
-    kept = {key: getattr(network.settings, key) for key in ("input_shape", "seed", "name", "scaling")}
-    encoding = network.settings.encoding and network.settings.encoding.of_input()
+    needed = leading_to(network.nodes, [after])
+    body = [node.layer for node in network.nodes if node.name in needed]
+    inputs = {name: each for name, each in network.inputs.items() if name in needed}
     frozen = [name for name in network.settings.frozen or () if name in needed]
-    result = Network([body, layers], classes=classes, encoding=encoding, frozen=frozen, **kept)
+    kept = {"seed": network.settings.seed, "name": network.settings.name, "frozen": frozen}
+    result = Network([body, layers], inputs=inputs, classes=classes, **kept)  # type: ignore[arg-type]
     trained = network.parameters
     for name, values in result.parameters.items():
         if name.rpartition("/")[0] in needed:

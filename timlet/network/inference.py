@@ -3,13 +3,15 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.scores import Evaluation, Tally
+from timlet.codec.codec import Batch
+from timlet.codec.scores import Evaluation
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
 from timlet.network.parameters import Storage
@@ -17,7 +19,6 @@ from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 from timlet.ranks import Team
 from timlet.support import forks
-from timlet.support.arrays import Samples
 
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
@@ -26,53 +27,57 @@ _LARGEST_CHUNK_VALUES = 1 << 28
 
 class Inference:
     def __init__(self, nodes: Sequence[Node], storage: Storage) -> None:
-        per_sample = prod(storage.input_shape) + sum(prod(node.spec.output) for node in nodes if not node.spec.view)
+        per_sample = sum(prod(each.shape) for each in storage.codec.inputs.values())
+        per_sample += sum(prod(node.spec.output) for node in nodes if not node.spec.view)
         fallback = min(_CHUNK_SAMPLES[0], max(1, _LARGEST_CHUNK_VALUES // per_sample))
         chunk = max((n for n in _CHUNK_SAMPLES if n * per_sample <= _VALUES_IN_CHUNK), default=fallback)
         self._plan = plan = Plan(nodes, storage, chunk, training=False)
         self._program: Callable[[int, bool, tuple[str, ...]], Callable[[], None]] = functools.lru_cache(32)(
             lambda samples, scored, names: Recording(plan, samples, names).forward(scored).finish()
         )
-        self._output = plan.output
         self._lock = threading.Lock()  # callers share the plan's buffers
         forks.in_each_child(self, Inference._forget_callers)
 
     def _forget_callers(self) -> None:
         """A thread that was in the midst of a pass does not survive a fork."""
         self._lock = threading.Lock()
-        self._plan.input_shift[0] = 0
+        for shift in self._plan.shifts.values():
+            shift[0] = 0
 
-    def predict(self, x: Samples) -> NDArray[np.float32]:
-        if not 0 < len(x) <= self._plan.capacity:
-            return self.feature_maps(x, [self._plan.nodes[-1].name])[0]
-        with self._lock:  # the short way matters, since a small network takes only microseconds
-            self._run(x[:], ())
-            return self._output[: len(x)].copy()
-
-    def feature_maps(self, x: Samples, names: Sequence[str]) -> list[NDArray[Any]]:
-        maps = [self._plan.maps[name] for name in names]
-        results = [np.empty((len(x), *values.shape[1:]), values.dtype) for values in maps]
+    def feature_maps(self, batch: Batch, names: Sequence[str]) -> list[NDArray[Any]]:
+        plan, size = self._plan, batch.size
+        maps, kept = [plan.maps[name] for name in names], tuple(name for name in names if name not in plan.heads)
         with self._lock:
-            for chunk in blocks(len(x), self._plan.capacity):
-                self._run(x[chunk], tuple(names))
+            if 0 < size <= plan.capacity:  # the short way matters, since a small network takes only microseconds
+                plan.run_on({name: x[:] for name, x in batch.items()}, self._program(size, False, kept))
+                return [values[:size].copy() for values in maps]
+            results = [np.empty((size, *values.shape[1:]), values.dtype) for values in maps]
+            for chunk in blocks(size, plan.capacity):
+                samples = chunk.stop - chunk.start
+                plan.run_on(batch.take(chunk), self._program(samples, False, kept))
                 for result, values in zip(results, maps, strict=True):
-                    result[chunk] = values[: chunk.stop - chunk.start]
+                    result[chunk] = values[:samples]
         return results
 
-    def _run(self, x: NDArray[Any], names: tuple[str, ...]) -> None:
-        self._plan.run_on(x, self._program(len(x), False, names))
-
-    def evaluate(self, x: Samples, labels: Samples, tally: Tally, team: Team) -> Evaluation:
+    def evaluate(self, batch: Batch, team: Team) -> Evaluation:
         """Each rank scores a run of the chunks."""
-        plan = self._plan
-        chunks = blocks(len(x), plan.capacity)
+        plan, codec = self._plan, self._plan.storage.codec
+        chunks = blocks(batch.size, plan.capacity)
+        tallies = {name: head.target.tally() for name, head in codec.scored.items()}
         with self._lock:
             for chunk in chunks[cut(len(chunks), team.size)[team.rank]]:
                 samples = chunk.stop - chunk.start
-                plan.load(x[chunk], labels[chunk])
+                plan.load(batch.take(chunk))
                 self._program(samples, True, ())()
-                tally.add(plan.output[:samples], plan.labels[:samples], plan.totals)
-        first, *others = team.gather("scoring", tally)
+                for (name, tally), totals in zip(tallies.items(), plan.totals, strict=True):
+                    tally.add(plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals)
+        tallies, *others = team.gather("scoring", tallies)
         for other in others:
-            first.extend(other)
-        return first.result()
+            for name, tally in tallies.items():
+                tally.extend(other[name])
+        heads = {name: tally.result() for name, tally in tallies.items()}
+        cost = sum(codec.heads[name].weight * scores.cost for name, scores in heads.items())
+        if len(heads) == 1:
+            return replace(heads[plan.costs[0]], cost=cost)
+        accuracy = heads[codec.classifier].accuracy if codec.classifier else None
+        return Evaluation(batch.size, accuracy, cost, heads=heads)

@@ -6,8 +6,7 @@ from timlet import io
 from timlet.errors import at
 from timlet.io.levels import file_name
 from timlet.io.sources import is_recipe
-from timlet.network.graph import connect
-from timlet.network.manifest import check_fit, parse
+from timlet.network.manifest import build, parse
 from timlet.network.network import Network
 from timlet.network.summary import Summary, summarise
 from timlet.support.messages import say
@@ -47,6 +46,5 @@ def summarise_recipe(path: PathLike) -> Summary:
     manifest = io.read_recipe(path)
     with at(path):
         settings, layers = parse(manifest)
-        nodes = connect(layers, settings.input_shape)
-        check_fit(settings, nodes)
-    return summarise(settings.name, settings.input_shape, nodes)
+        nodes, codec = build(settings, layers)
+    return summarise(settings.name, codec.inputs, nodes)

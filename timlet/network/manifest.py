@@ -1,62 +1,134 @@
 """A network as the [network] and [[layer]] tables of level 1."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
+from timlet.codec.codec import Codec, Head, HeadSettings
 from timlet.codec.encoding import Encoding
-from timlet.codec.scaling import Scaling
+from timlet.codec.samples import Input, InputShape
+from timlet.codec.scaling import ScalingRule, TargetScaling
+from timlet.codec.targets import Unscored
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
-from timlet.layers.base import Layer
-from timlet.network.graph import Node
-from timlet.settings import Count, Name, Settings
-
-ScalingRule: TypeAlias = Scaling | Literal["standardize", "none"]
+from timlet.layers.base import CostLayer, Layer
+from timlet.layers.blocks import Path
+from timlet.network.graph import INPUT, TRAINER, Node, before_cost, connect, head_nodes
+from timlet.settings import Name, Settings, checked
 
 
 class NetworkSettings(Settings):
-    """The [network] table."""
+    """The [network] table.
 
-    input_shape: Annotated[
-        tuple[Count, ...],
-        Meta(min_length=1, max_length=8, description="[height, width, channels] or [features], each 1 or more"),
-    ]
+    `input_shape`, `scaling` and `encoding` are short for `inputs` with one input, and `classes` and `target_scaling`
+    for `heads` with one head.
+    """
+
+    input_shape: InputShape | None = None
     name: Name = "network"
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0 to 2^63 - 1")] = 0
-    scaling: Annotated[ScalingRule, Meta(description='"standardize", "none" or { mean = ..., std = ... }')] = (
-        "standardize"
-    )
+    scaling: ScalingRule = "standardize"
     classes: Annotated[tuple[str | int, ...], Meta(description="a list of class names")] | None = None
-    target_scaling: Annotated[
-        Scaling | Literal["none"] | None, Meta(description='"none" or { mean = ..., std = ... }')
-    ] = None
+    target_scaling: TargetScaling = None
     encoding: Encoding | None = None
+    inputs: Any = None  # each an Input, or its shape, by name
+    heads: Any = None  # each a HeadSettings, by name
     # These two are about trained weights, so a recipe's are passed over.
     frozen: Annotated[tuple[Name, ...], Meta(description="a list of layer names")] | None = None
     imported: bool | None = None  # the last layer was trained elsewhere
 
-    @property
-    def applied_scaling(self) -> Scaling:
-        """One that is still to be learned changes nothing yet."""
-        return self.scaling if isinstance(self.scaling, Scaling) else Scaling()
+    def __post_init__(self) -> None:
+        inputs, heads = self.inputs, self.heads
+        vars(self).update(inputs=None, heads=None)
+        super().__post_init__()
+        if inputs is None and self.input_shape is None:
+            raise TimletError("the key 'input_shape' is missing")
+        if inputs is not None and self.input_shape is not None:
+            raise TimletError("give input_shape for one input, or inputs for several, but not both")
+        if inputs is not None:
+            vars(self)["inputs"] = {name: self._input(name, given) for name, given in _named("inputs", inputs)}
+        if heads:
+            named = _named("heads", dict.fromkeys(heads) if isinstance(heads, list | tuple) else heads)
+            vars(self)["heads"] = {name: checked(f"heads: {name}", given or {}, HeadSettings) for name, given in named}
+
+    def _input(self, name: str, given: Any) -> Input:
+        if name == TRAINER:
+            raise TimletError(f"inputs: the name {name!r} is already taken")
+        with at(f"inputs: {name}"):
+            found = given if isinstance(given, Input | Mapping) else {"shape": given}
+            found = found if isinstance(found, Input) else Input.from_table(found)
+            return replace(found, scaling=self.scaling) if found.scaling == "standardize" else found
+
+    def named_inputs(self) -> dict[str, Input]:
+        if self.input_shape is None:
+            return self.inputs
+        encoding = self.encoding and self.encoding.of_input()
+        return {INPUT: Input(self.input_shape, "float32", self.scaling, None, _unless_empty(encoding))}
+
+    def named_heads(self, names: Sequence[str]) -> dict[str, HeadSettings]:
+        """For a network whose heads have these names."""
+        lone = HeadSettings(self.classes, self.target_scaling, (self.encoding or Encoding()).label_values)
+        if len(names) > 1 and (self.classes or self.target_scaling):
+            key = "classes" if self.classes else "target_scaling"
+            raise TimletError(f'with several heads, {key} belongs in heads, as in {{"{names[0]}": {{"{key}": ...}}}}')
+        return {name: (self.heads or {}).get(name, lone) for name in names}
+
+    def with_codec(self, codec: Codec) -> Self:
+        """With all that a codec has learned, in the short form where that can say it."""
+        inputs: dict[str, Any] = {"input_shape": None, "inputs": dict(codec.inputs), "scaling": "standardize"}
+        first, encoding = next(iter(codec.inputs.values())), Encoding()
+        is_short = list(codec.inputs) == [INPUT] and first.dtype == "float32" and not first.columns
+        if is_short:
+            inputs = {"input_shape": first.shape, "inputs": None, "scaling": first.scaling}
+            encoding = first.encoding or encoding
+        named = {name: head.settings() for name, head in codec.heads.items()}
+        heads: dict[str, Any] = {"heads": named, "classes": None, "target_scaling": None}
+        if is_short and codec.is_plain:
+            (head,) = named.values()
+            heads = {"heads": None, "classes": head.classes, "target_scaling": head.target_scaling}
+            encoding = replace(encoding, label_values=head.label_values)
+        recorded = _unless_empty(replace(encoding, held_out=codec.held_out))
+        return replace(self, **inputs, **heads, encoding=recorded)
+
+    def table(self) -> dict[str, Any]:
+        table = super().table()
+        if self.inputs:
+            del table["scaling"]  # each has its own
+        return table
 
 
-def check_fit(settings: NetworkSettings, nodes: Sequence[Node]) -> None:
-    """Refuse scalings and class names that don't fit the layers."""
-    channels, outputs = settings.input_shape[-1], nodes[-1].spec.output[-1]
-    settings.applied_scaling.check_fits(channels)
-    if settings.classes is not None and len(settings.classes) != outputs:
-        raise TimletError(
-            f"classes has {len(settings.classes)} names, but the network has {outputs} outputs; "
-            "leave it out to take them from the data"
-        )
-    if isinstance(settings.target_scaling, Scaling):
-        labels = getattr(nodes[-1].layer, "labels", None)
-        if labels not in ("numbers", "none"):
-            raise TimletError("target_scaling is only for a network that ends in mean_squared_error")
-        settings.target_scaling.check_fits(channels if labels == "none" else outputs, "target_scaling", "target")
+def _named(key: str, given: Any) -> list[tuple[str, Any]]:
+    if not isinstance(given, Mapping) or not given:
+        raise TimletError(f"{key} must be a table by name, such as inputs = {{ imu = [128, 6], profile = [3] }}")
+    return [(checked(f"a name in {key}", name, Name), value) for name, value in given.items()]
+
+
+def _unless_empty(encoding: Encoding | None) -> Encoding | None:
+    return None if encoding == Encoding() else encoding
+
+
+def build(settings: NetworkSettings, layers: Path) -> tuple[tuple[Node, ...], Codec]:
+    """A network's layers in their places, and its inputs and heads. No array is allocated."""
+    nodes = connect(layers, settings.named_inputs(), settings.heads or ())
+    return nodes, codec_of(settings, nodes)
+
+
+def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
+    outputs = head_nodes(nodes, settings.heads or ())
+    given = settings.named_heads([node.name for node in outputs])
+    heads = {}
+    for node in outputs:
+        layer, own = node.layer, given[node.name]
+        if isinstance(layer, CostLayer):
+            reach = before_cost(nodes, node).layer.output_range
+            target = replace(layer.target_for(node.spec.output), output_range=reach)
+            heads[node.name] = Head(own.applied_to(target), layer.weight, own.columns)
+        else:
+            heads[node.name] = Head(own.applied_to(Unscored(node.spec.output)))
+    held_out = settings.encoding.held_out if settings.encoding else None
+    return Codec(settings.named_inputs(), heads, held_out, bool(settings.imported))
 
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:

@@ -1,3 +1,5 @@
+"""A network: layers in a graph, their parameters, and its inputs and heads."""
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -6,24 +8,22 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from timlet import io, ranks
-from timlet.codec import samples
+from timlet.codec.codec import Batch, Codec, Head
 from timlet.codec.encoding import Encoding
-from timlet.codec.scaling import Scaling
-from timlet.codec.scores import Evaluation, tally_for
+from timlet.codec.samples import Input, check_finite
+from timlet.codec.scaling import Scaling, ScalingRule
+from timlet.codec.scores import Evaluation
 from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.layers import blocks
 from timlet.layers.base import CostLayer, Shape
-from timlet.network.graph import INPUT, Node, connect
-from timlet.network.label_codec import LabelCodec
-from timlet.network.labels import checked_labels
-from timlet.network.manifest import NetworkSettings, ScalingRule, check_fit, describe, parse
+from timlet.network.graph import Node
+from timlet.network.manifest import NetworkSettings, build, codec_of, describe, parse
 from timlet.network.parameters import Storage, level2_of
 from timlet.network.summary import Summary, summarise
-from timlet.support.arrays import Samples, reshaped
 from timlet.support.messages import shape_text
 from timlet.support.paths import PathLike
 
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 class Network:
     """Layers, their parameters, and how the input is scaled.
 
+    Give `input_shape`, or `inputs` by name, each a shape or an `Input`. Every cost layer is a head, and so are the last
+    layer and those in `heads`. Where there are several inputs or heads, samples, labels and outputs go by name.
+
     With the default `scaling`, the first `fit` standardises the input from its training samples. `None` leaves the
     input as it is. `classes` names the outputs; the first `fit` takes them from a data set that has names.
     A network that gives numbers learns its `target_scaling` in the same way, unless one is given.
@@ -43,9 +46,11 @@ class Network:
     def __init__(
         self,
         layers: Iterable[blocks.Path],
-        input_shape: Sequence[int],
+        input_shape: Sequence[int] | None = None,
         seed: int = 0,
         *,
+        inputs: Mapping[str, Sequence[int] | Input] | None = None,
+        heads: Mapping[str, Any] | Sequence[str] | None = None,
         name: str = "network",
         scaling: ScalingRule | None = "standardize",
         classes: Sequence[str | int] | None = None,
@@ -54,72 +59,93 @@ class Network:
         frozen: Sequence[str] | None = None,
         imported: bool | None = None,
     ) -> None:
-        table = {"input_shape": input_shape, "name": name, "seed": seed, "scaling": scaling or "none"}
+        table: dict[str, Any] = {"input_shape": input_shape, "name": name, "seed": seed, "scaling": scaling or "none"}
         learned = {"classes": classes, "target_scaling": target_scaling, "encoding": encoding}
-        settings = NetworkSettings.from_table(table | learned | {"frozen": frozen or None, "imported": imported})
-        self._build(settings, connect(layers, settings.input_shape))
+        table |= {"inputs": inputs, "heads": heads, "frozen": frozen or None, "imported": imported}
+        settings = NetworkSettings.from_table(table | learned)
+        self._build(settings, *build(settings, layers))
         self.storage.initialise()
 
-    def _build(self, settings: NetworkSettings, nodes: tuple[Node, ...]) -> None:
-        self.nodes = nodes
-        self.storage = Storage(self.nodes, settings.input_shape, settings.seed)
-        self.adopt(settings)
+    def _build(self, settings: NetworkSettings, nodes: tuple[Node, ...], codec: Codec) -> None:
+        self.nodes, self.storage = nodes, Storage(nodes, codec, settings.seed)
+        self._settings = settings.with_codec(codec)
 
     @property
     def settings(self) -> NetworkSettings:
         return self._settings
 
     @property
+    def codec(self) -> Codec:
+        return self.storage.codec
+
+    @property
+    def inputs(self) -> Mapping[str, Input]:
+        return self.codec.inputs
+
+    @property
+    def heads(self) -> Mapping[str, Head]:
+        return self.codec.heads
+
+    @property
     def input_shape(self) -> Shape:
-        return self._settings.input_shape
+        return self.codec.input.shape
 
     @property
     def output_shape(self) -> Shape:
-        return self.nodes[-1].spec.output
+        return self.codec.head.target.shape
 
     @property
     def scaling(self) -> ScalingRule:
-        return self._settings.scaling
+        return self.codec.input.scaling
 
     @property
     def classes(self) -> list[str]:
         """The name of each output channel: its number, where it has no other."""
-        return [str(name) for name in self._settings.classes or range(self.output_shape[-1])]
+        return self.codec.head.target.names
 
     @property
     def parameters(self) -> Mapping[str, NDArray[np.float32]]:
         """The live arrays of level 2, by name. To set one, write into it: `net.parameters[name][...] = values`."""
         return MappingProxyType({name: record.values for name, record in self.storage.records.items()})
 
-    def predict(self, x: ArrayLike) -> NDArray[np.float32]:
-        """The outputs of the last layer for (samples, *input_shape) values, given as the data set stores them.
+    def predict(self, x: Any) -> Any:
+        """The float32 outputs for (samples, *input_shape) values, given as the data set stores them.
 
-        `x` may also be a table's rows or image files, as `timlet.datasets` gives them.
+        `x` may also be a data frame, or a table's rows or image files as `timlet.datasets` gives them. Several inputs
+        are given, and several heads come back, as a dictionary.
         """
-        return self._inference.predict(samples.as_input(x, self._settings))
+        codec = self.storage.codec
+        outputs = self._inference.feature_maps(codec.samples(x), list(codec.heads))
+        return outputs[0] if len(outputs) == 1 else dict(zip(codec.heads, outputs, strict=True))
 
-    def feature_maps(self, x: ArrayLike, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
-        """The outputs of these layers, as `predict` computes them. By default, the scaled input and every layer."""
-        known = [INPUT, *(node.name for node in self.nodes)]
+    def feature_maps(self, x: Any, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
+        """The outputs of these layers, as `predict` computes them. By default, the scaled inputs and every layer."""
+        known = list(self.map_shapes())
         names = known if names is None else [names] if isinstance(names, str) else list(names)
         for name in names:
             if name not in known:
                 raise TimletError(f"there is no layer called {name!r}; {suggest(name, known)}")
-        maps = self._inference.feature_maps(samples.as_input(x, self._settings), names)
-        return dict(zip(names, maps, strict=True))
+        return self.run_batch(self.codec.samples(x), names)
 
-    def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
-        x, labels = self.encoded_batch(x, y)
-        samples.check_finite(x)
-        return self.evaluate_checked(x, labels)
+    def run_batch(self, batch: Batch, names: Sequence[str]) -> dict[str, NDArray[Any]]:
+        """As `feature_maps`, for samples that the codec has encoded."""
+        return dict(zip(names, self._inference.feature_maps(batch, names), strict=True))
 
-    def evaluate_checked(self, x: Samples, labels: Samples, team: ranks.Team | None = None) -> Evaluation:
-        """For arrays that have passed `checked_batch`. The kernels index by label, so any others are unsafe."""
-        return self._inference.evaluate(x, labels, tally_for(self.cost, self.classes), team or ranks.Team())
+    def evaluate(self, x: Any, y: Any = None) -> Evaluation:
+        """The cost and the scores on labelled samples."""
+        batch = self.codec.batch(x, y)
+        for name in self.inputs:
+            with self.codec.naming(name):
+                check_finite(batch[name])
+        return self.evaluate_batch(batch)
+
+    def evaluate_batch(self, batch: Batch, team: ranks.Team | None = None) -> Evaluation:
+        """For a batch that the codec has made. The kernels index by label, so any other is unsafe."""
+        return self._inference.evaluate(batch, team or ranks.Team())
 
     def summary(self) -> Summary:
         """Each layer's output shape, parameters, multiply-adds and activation bytes. Print it for a table."""
-        return summarise(self._settings.name, self.input_shape, self.nodes)
+        return summarise(self._settings.name, self.inputs, self.nodes)
 
     def save(
         self,
@@ -157,11 +183,11 @@ class Network:
                 return cls.from_manifest(snapshot.manifest)
             network = cls.__new__(cls)  # drawing weights only to overwrite them would take longer than all the rest
             settings, layers = parse(snapshot.manifest)
-            nodes = connect(layers, settings.input_shape)
+            nodes, codec = build(settings, layers)
         for name, declared in level2_of(nodes).items():  # a small file must not make us allocate what it lacks
             snapshot.record(name, declared.shape)
         with at(snapshot.place):
-            network._build(settings, nodes)
+            network._build(settings, nodes, codec)
         network.restore_parameters(snapshot)
         return network
 
@@ -170,75 +196,35 @@ class Network:
             snapshot.copy_into(name, values)
 
     def adopt(self, settings: NetworkSettings) -> None:
-        """Take on the scaling and the class names that were learned from the data."""
-        check_fit(settings, self.nodes)
-        scaling = settings.applied_scaling
-        if settings.classes is not None:
-            settings = replace(settings, classes=tuple(map(str, settings.classes)))
-        self._adopt_target_scaling(settings, scaling)
-        self.storage.scaling[0], self.storage.scaling[1] = scaling.mean, scaling.std
-        self._settings = settings
+        """Take on settings of the same inputs and heads, such as the scaling and the class names that were learned."""
+        self.storage.adopt(codec_of(settings, self.nodes))
+        self._settings = settings.with_codec(self.codec)
+        vars(self).pop("_settled", None)
 
-    def _adopt_target_scaling(self, settings: NetworkSettings, input_scaling: Scaling) -> None:
-        labels = getattr(self.nodes[-1].layer, "labels", None)
-        if labels not in ("numbers", "none"):
-            return
-        scaling = settings.target_scaling or (input_scaling if labels == "none" else "none")
-        scaling = Scaling() if scaling == "none" else scaling
-        shape = settings.input_shape if labels == "none" else self.output_shape
-        mean, std = self.storage.target_scaling.reshape(2, *shape)
-        mean[...], std[...] = scaling.mean, scaling.std
-
-    def keep_scaling(self) -> None:
+    def settle(self) -> None:
         """Learn no scaling from now on: the weights have been trained without it."""
-        if (settings := self.settled_settings()) is not self._settings:
-            self.adopt(settings)
+        if self._settled is not self._settings:
+            self.adopt(self._settled)
 
     def settled_settings(self) -> NetworkSettings:
         """The settings, with each scaling that is still to be learned fixed as it is now."""
-        settings, labels = self._settings, getattr(self.nodes[-1].layer, "labels", None)
-        if settings.scaling == "standardize":
-            settings = replace(settings, scaling="none")
-        if settings.target_scaling is None and labels in ("numbers", "none"):
-            shared = settings.scaling if labels == "none" else None
-            settings = replace(settings, target_scaling=shared if isinstance(shared, Scaling) else "none")
-        return settings
+        return self._settled
 
     @cached_property
+    def _settled(self) -> NetworkSettings:
+        settled = self._settings.with_codec(self.codec.settled())
+        return self._settings if settled == self._settings else settled
+
+    @property
     def cost(self) -> CostLayer:
-        last = self.nodes[-1]
-        if not isinstance(last.layer, CostLayer):
-            raise TimletError(
-                f"the last layer is {last.name}, but labels need a cost layer there, such as softmax_cost; "
-                "end the network with one, or import the model with --cost softmax_cost"
-            )
-        return last.layer
-
-    def encoded_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
-        """As `checked_batch`, for the user's own forms: a table's rows, image files, and labels by name or value."""
-        if y is not None and self.cost.labels != "none":
-            codec = LabelCodec(self.cost, self.output_shape, self._settings)
-            y = codec.encoded(codec.given(y))
-        return self.checked_batch(samples.as_input(x, self._settings), y)
-
-    def checked_batch(self, x: ArrayLike, y: ArrayLike | None) -> tuple[Samples, Samples]:
-        """Samples and labels in the shapes that the network takes, or an error that says why they don't fit.
-
-        An auto-encoder's labels are its samples, whatever `y` is.
-        """
-        cost, batch = self.cost, samples.as_samples(x, self.input_shape)
-        if not len(batch):
-            raise TimletError("there are no samples")
-        if cost.labels == "none":
-            return batch, reshaped(batch, self.output_shape)
-        return batch, checked_labels(y, len(batch), cost, self.output_shape)
+        """The cost layer of its one head."""
+        self.codec.check_is_scored()
+        _ = self.codec.head
+        return next(node.layer for node in self.nodes if isinstance(node.layer, CostLayer))
 
     def map_shapes(self) -> dict[str, Shape]:
-        """Of one sample: the input's, and each layer's output's."""
-        return {INPUT: self.input_shape} | {node.name: node.spec.output for node in self.nodes}
-
-    def label_shape(self) -> Shape:
-        return self.output_shape[:-1] if self.cost.labels == "classes" else self.output_shape
+        """Of one sample: each input's, and each layer's output's."""
+        return {name: each.shape for name, each in self.inputs.items()} | {n.name: n.spec.output for n in self.nodes}
 
     @cached_property
     def _inference(self) -> "Inference":
@@ -252,5 +238,6 @@ class Network:
 
     def __repr__(self) -> str:
         count = sum(view.size for view in self.parameters.values())
-        shapes = f"{shape_text(self.input_shape)} to {shape_text(self.output_shape)}"
+        known = self.map_shapes()
+        shapes = " to ".join(" and ".join(shape_text(known[n]) for n in names) for names in (self.inputs, self.heads))
         return f"<Network {self._settings.name!r}: {shapes}, {len(self.nodes)} layers, {count:,} parameters>"

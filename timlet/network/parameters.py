@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.codec import Codec
 from timlet.io import Record
 from timlet.kernels.runtime.buffers import CACHE_LINE, blocks, buffer
 from timlet.layers.base import Normal, Parameter, Uniform, axes_of
-from timlet.network.graph import Node
+from timlet.network.graph import Node, own_arrays
 from timlet.support import randomness
 
 _VALUES_DRAWN_AT_ONCE = 1 << 15  # drawing takes several times their memory
@@ -49,12 +50,13 @@ class FlatArrays:
 class Storage:
     """All that a network's passes read besides the batch.
 
-    `scaling` is the mean and the std for a run of the input's pixels, and `target_scaling` for the whole output.
+    `scaling` has, for each input, the mean and the std of a run of its pixels. `target_scaling` has those of each
+    head's whole output.
     """
 
-    def __init__(self, nodes: Sequence[Node], input_shape: Sequence[int], seed: int) -> None:
-        self.input_shape, self.seed = tuple(input_shape), seed
-        trained = {f"{n.name}/{slot}": p for n in nodes for slot, p in n.spec.parameters.items()}
+    def __init__(self, nodes: Sequence[Node], codec: Codec, seed: int) -> None:
+        self.seed = seed
+        trained = {f"{n.owner}/{slot}": p for n in nodes if own_arrays(n) for slot, p in n.spec.parameters.items()}
         self.declared = level2_of(nodes)
         floats = {name: p for name, p in self.declared.items() if np.dtype(p.dtype) == np.float32}
         self.parameters = FlatArrays(trained)
@@ -64,9 +66,17 @@ class Storage:
             name: _record(views[name] if name in views else buffer(*p.shape, dtype=p.dtype), p, 2)
             for name, p in self.declared.items()
         }
-        pixels = 128 if input_shape[-1] < 16 else 16 if input_shape[-1] < 256 else 1  # enough for whole vectors
-        self.scaling: NDArray[np.float32] = buffer(2, pixels, input_shape[-1])
-        self.target_scaling: NDArray[np.float32] = np.empty((2, *nodes[-1].spec.output), np.float32)
+        self.scaling = {name: _room_for_scaling(each.shape[-1]) for name, each in codec.inputs.items()}
+        self.target_scaling = {name: np.empty((2, *h.target.shape), np.float32) for name, h in codec.heads.items()}
+        self.adopt(codec)
+
+    def adopt(self, codec: Codec) -> None:
+        """Take on what a codec of the same inputs and heads has learned."""
+        for name, each in codec.inputs.items():
+            self.scaling[name][0], self.scaling[name][1] = each.applied_scaling.mean, each.applied_scaling.std
+        for name, head in codec.scored.items():
+            self.target_scaling[name][...] = head.target.scaling_arrays()
+        self.codec = codec
 
     def initialise(self) -> None:
         """An array's start depends on the seed and its own name alone, not on the other layers."""
@@ -87,9 +97,12 @@ class Storage:
 
 def level2_of(nodes: Sequence[Node]) -> dict[str, Parameter]:
     """Layer after layer, its parameters and then its statistics."""
-    return {
-        f"{n.name}/{slot}": p for n in nodes for slot, p in (*n.spec.parameters.items(), *n.spec.statistics.items())
-    }
+    return {f"{node.name}/{slot}": array for node in nodes for slot, array in own_arrays(node).items()}
+
+
+def _room_for_scaling(channels: int) -> NDArray[np.float32]:
+    pixels = 128 if channels < 16 else 16 if channels < 256 else 1  # enough for whole vectors
+    return buffer(2, pixels, channels)
 
 
 def _record(values: NDArray[Any], declared: Parameter, level: int) -> Record:

@@ -1,4 +1,4 @@
-"""Record the layers' passes over a plan's buffers."""
+"""Record the layers' passes over a plan's buffers, fused where one layer can do the work of those after it."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError
 from timlet.kernels.operands import Epilogue
 from timlet.kernels.ops import Ops
+from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.schedule.timing import Timer
 from timlet.layers import Add, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Layer, ReLU
 from timlet.layers.base import CostLayer, Frame, is_recorded
-from timlet.network.graph import INPUT, TRAINER, Node
+from timlet.network.graph import TRAINER, Node, leading_to
 from timlet.network.plan import Plan
 from timlet.support.randomness import Draws
 
@@ -26,8 +27,8 @@ Tap: TypeAlias = Callable[[Ops, str, NDArray[Any]], None]
 class Recording:
     """A pass over the plan's first `samples` samples. Record its halves, add more to `ops`, and `finish`.
 
-    By default it leaves every array, for a trace. Given `keeping`, it leaves only those feature maps and the last
-    layer's arrays. The others are then fused away, or lie wherever the cache has room; no result changes.
+    By default it leaves every array, for a trace. Given `keeping`, it leaves only those feature maps and the
+    heads' arrays. The others are then fused away, or lie wherever the cache has room; no result changes.
     A `tap` is shown each array of the trace that goes by sample, with its name, at a point where it has its values.
     """
 
@@ -40,22 +41,18 @@ class Recording:
         tap: Tap | None = None,
     ) -> None:
         self._plan, self._is_lean, self._tap = plan, keeping is not None, tap
-        self._keeping = set(plan.maps if keeping is None else [*keeping, plan.nodes[-1].name])
+        self._keeping = set(plan.maps if keeping is None else [*keeping, *plan.heads])
         self.ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in plan.maps.values()), timer)
         self._batches: list[NDArray[Any]] = []  # that the passes use
-        self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.kept[plan.nodes[-1].name].values()]
-        self._fixed.append(plan.raw)
+        self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.raw.values()]
+        self._fixed += [array for head in plan.heads for array in plan.kept[head].values()]
+        self._statistics = _chained_statistics(plan, self.ops)
         self._remade: set[str] = set()
 
     def forward(self, scored: bool) -> Self:
         plan, ops, readers = self._plan, self.ops, sole_readers(self._plan.nodes)
-        ops.label = INPUT, "forward"
-        mean, std = plan.storage.scaling
-        raw, scaled = plan.raw[: ops.samples], self._rows(plan.maps[INPUT])
-        if plan.training:  # a later trace needs the batch
-            ops.fetch(raw, plan.input_shift)
-        ops.standardize(raw, mean, std, scaled, None if plan.training else plan.input_shift)
-        self._show(INPUT, raw=plan.raw, feature_map=plan.maps[INPUT])
+        for name in plan.raw:
+            self._scale_input(name)
         # A tap needs every feature map. Only a batch norm's fusion saves memory, as its result can be made again.
         unfused = [node.name for node in plan.nodes if self._tap and not isinstance(node.layer, BatchNorm)]
         for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping.union(unfused)):
@@ -68,18 +65,35 @@ class Recording:
                     node, node.layer.forward, y=self._rows(plan.maps[last]), epilogue=self._epilogue(followers)
                 )
             if scored and isinstance(node.layer, CostLayer):
-                self._record(node, node.layer.score)
+                self._score(node, node.layer)
             self._show(last, feature_map=plan.maps[last], **plan.kept[last])
             is_large = plan.maps[last][: ops.samples].nbytes >= _LEAST_BYTES_REMADE
             if followers and is_large and last in readers and is_recorded(readers[last].layer.backward):
                 self._remade.add(last)
         return self
 
+    def _scale_input(self, name: str) -> None:
+        plan, ops = self._plan, self.ops
+        ops.label = name, "forward"
+        if plan.raw[name].dtype == np.float32:
+            (mean, std), shift = plan.storage.scaling[name], plan.shifts[name]
+            raw, scaled = plan.raw[name][: ops.samples], self._rows(plan.maps[name])
+            if plan.training:  # a later trace needs the batch
+                ops.fetch(raw, shift)
+            ops.standardize(raw, mean, std, scaled, None if plan.training else shift)
+        self._show(name, raw=plan.raw[name], feature_map=plan.maps[name])
+
+    def _score(self, node: Node, cost: CostLayer) -> None:
+        plan, samples = self._plan, self.ops.samples
+        if source := plan.reconstructs.get(node.name):
+            self.ops.copy(plan.raw[source][:samples], plan.kept[node.name]["label"][:samples])
+        self._record(node, cost.score)
+
     def backward(self, to_input: bool = False) -> Self:
         """Every gradient if it goes `to_input`, and otherwise only what a step needs."""
         plan, ops, gradients = self._plan, self.ops, self._plan.map_gradients
-        learns = {n.name: bool(n.spec.parameters) and (to_input or n.name not in plan.frozen) for n in plan.nodes}
-        wanted = {INPUT: to_input}
+        learns = {n.name: bool(n.spec.parameters) and (to_input or n.owner not in plan.frozen) for n in plan.nodes}
+        wanted = {name: to_input and raw.dtype == np.float32 for name, raw in plan.raw.items()}
         for node in plan.nodes:
             if not node.layer.trainable:
                 raise TimletError(
@@ -87,29 +101,38 @@ class Recording:
                     "train the float checkpoint, and then quantize again"
                 )
             wanted[node.name] = learns[node.name] or any(wanted[source] for source in node.sources)
-        for node in filter(lambda node: wanted[node.name], reversed(plan.nodes)):
+        reached = leading_to(plan.nodes, plan.costs or plan.heads)
+        shares: dict[str, list[NDArray[np.float32]]] = {}  # of each parameter's gradient, one for each layer using it
+        for node in reversed(plan.nodes):
+            if not wanted[node.name] or node.name not in reached:
+                continue
             ops.label = node.name, "backward"
             dy = self._rows(gradients.gather(ops, node.name))
             if not isinstance(node.layer, CostLayer):
                 self._show(node.name, gradient=dy)
             if not (node.spec.view or node.spec.shares_gradient):
-                dxs = [self._rows(dx) for dx in gradients.at_inputs[node.name]]
-                self._record(
-                    node,
-                    node.layer.backward,
-                    xs=[self._for_backward(source) for source in node.sources],
-                    y=self._for_backward(node.name),
-                    dy=dy,
-                    dx=dxs[0],
-                    dxs=dxs,
-                    needs_dx=any(wanted[source] for source in node.sources),
-                    needs_dparameters=learns[node.name],
-                    **{f"d{slot}": plan.gradients.views[f"{node.name}/{slot}"] for slot in node.spec.parameters},
-                )
-        if to_input:
-            self._show(INPUT, gradient=gradients.gather(ops, INPUT))
+                needs_dx = any(wanted[source] for source in node.sources)
+                self._layer_backward(node, dy, shares, needs_dx=needs_dx, needs_dparameters=learns[node.name])
+        for name in filter(wanted.get, plan.raw):
+            self._show(name, gradient=gradients.gather(ops, name))
         ops.label = TRAINER, "update"
+        if shared := [arrays for arrays in shares.values() if len(arrays) > 1]:
+            ops.add_into_first(shared)
         return self
+
+    def _layer_backward(
+        self, node: Node, dy: NDArray[np.float32], shares: dict[str, list[NDArray[np.float32]]], **needs: bool
+    ) -> None:
+        plan, dparameters = self._plan, {}
+        for slot in node.spec.parameters:
+            whole = plan.gradients.views[name := f"{node.owner}/{slot}"]
+            dparameters[f"d{slot}"] = share = buffer(*whole.shape) if name in shares else whole
+            shares.setdefault(name, []).append(share)
+        dxs = [self._rows(dx) for dx in plan.map_gradients.at_inputs[node.name]]
+        xs, y = [self._for_backward(source) for source in node.sources], self._for_backward(node.name)
+        self._record(node, node.layer.backward, xs=xs, y=y, dy=dy, dx=dxs[0], dxs=dxs, **needs, **dparameters)
+        if node.name in plan.costs and plan.head_weights.tolist() != [1]:
+            self.ops.scale(dxs[0], plan.head_weights[plan.costs.index(node.name) :])
 
     def finish(self) -> Callable[[], None]:
         fixed = {batch.ctypes.data for batch in self._fixed}
@@ -142,12 +165,12 @@ class Recording:
         values: dict[str, Any] = {"xs": [self._rows(plan.maps[source]) for source in node.sources]}
         values |= {"y": self._rows(plan.maps[name]), **plan.work[name], **given}
         values |= {slot: self._rows(batch) for slot, batch in plan.kept[name].items()}
-        values |= {slot: storage.records[f"{name}/{slot}"].values for slot in (*spec.parameters, *spec.statistics)}
-        following = plan.next_statistics.views
-        values |= {f"next_{slot}": following[key] for slot in spec.statistics if (key := f"{name}/{slot}") in following}
+        values |= {slot: storage.records[f"{node.owner}/{slot}"].values for slot in spec.parameters}
+        values |= self._statistics[name]
         if isinstance(node.layer, CostLayer):
-            values |= dict(zip(("target_mean", "target_std"), storage.target_scaling, strict=True), totals=plan.totals)
-        training = plan.training and not (spec.statistics and name in plan.frozen)
+            mean, std = storage.target_scaling[name]
+            values |= {"target_mean": mean, "target_std": std, "totals": plan.totals[plan.costs.index(name)]}
+        training = plan.training and not (spec.statistics and node.owner in plan.frozen)
         return values | {"x": values["xs"][0], "training": training, "draws": Draws(storage.seed, name, plan.clock)}
 
     def _record(self, node: Node, method: Callable[[Frame], None], **given: Any) -> None:
@@ -160,11 +183,8 @@ class Recording:
             self.ops.python(PythonPass(node, method, values))
 
 
-# JOINED Which layers do the work of those after them too, so that a feature map between them is never stored.
-# JOINED Types must match exactly, since a subclass may have other passes.
-
-
-# What may follow each type in its epilogue, in order. A batch norm may only in inference.
+# What may follow each type in its epilogue, in order. A batch norm may only in inference. Types must match exactly,
+# since a subclass may have other passes.
 _FOLLOWERS: dict[type[Layer], tuple[type[Layer], ...]] = {
     Conv2D: (BatchNorm, ReLU),
     DepthwiseConv2D: (BatchNorm, ReLU),
@@ -172,6 +192,28 @@ _FOLLOWERS: dict[type[Layer], tuple[type[Layer], ...]] = {
     BatchNorm: (ReLU,),
     Add: (ReLU,),
 }
+
+
+def _chained_statistics(plan: Plan, ops: Ops) -> dict[str, dict[str, NDArray[Any]]]:
+    """Each layer's running statistics and their next values, as its frame names them.
+
+    In training, layers that share statistics update them in turn: each starts from what the one before it has left.
+    """
+    found: dict[str, dict[str, NDArray[Any]]] = {node.name: {} for node in plan.nodes}
+    uses = Counter(node.owner for node in plan.nodes)
+    latest = {name: record.values for name, record in plan.storage.records.items()}
+    for node in plan.nodes:
+        uses[node.owner] -= 1
+        for slot in node.spec.statistics:
+            name = f"{node.owner}/{slot}"
+            found[node.name][slot] = latest[name]
+            if (following := plan.next_statistics.views.get(name)) is None:
+                continue
+            if uses[node.owner] and plan.training and node.owner not in plan.frozen:
+                latest[name] = following = buffer(*following.shape)
+                ops.copy_before_pass(plan.storage.records[name].values, following)
+            found[node.name][f"next_{slot}"] = following
+    return found
 
 
 def sole_readers(nodes: Sequence[Node]) -> dict[str, Node]:
@@ -193,9 +235,6 @@ def fused_runs(nodes: Sequence[Node], training: bool, keeping: Collection[str]) 
                 taken.add(following.name)
         runs.append(run)
     return runs
-
-
-# JOINED Run a pass that is written in NumPy, so that its result can't depend on what ran before.
 
 
 class PythonPass:

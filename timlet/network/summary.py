@@ -1,13 +1,14 @@
 """What each layer of a network costs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
+from timlet.codec.samples import Input
 from timlet.layers.base import Shape
-from timlet.network.graph import INPUT, Node
+from timlet.network.graph import Node, own_arrays
 from timlet.support.messages import printable, shape_text
 
 
@@ -29,12 +30,17 @@ class Summary:
     """Print it for a table. There, "<" marks the inputs of a layer that doesn't just read the one above."""
 
     name: str
-    input_shape: Shape
+    inputs: dict[str, Shape]
     layers: list[LayerSummary]
     parameters: int
     trainable_parameters: int
     multiply_adds: int
     activation_bytes: int
+
+    @property
+    def input_shape(self) -> Shape:
+        """The first input's."""
+        return next(iter(self.inputs.values()))
 
     def __repr__(self) -> str:
         from tabulate import tabulate  # slow to import
@@ -42,7 +48,8 @@ class Summary:
         def figures(row: LayerSummary | Summary) -> list[str]:
             return [f"{count:,}" for count in (row.parameters, row.multiply_adds, row.activation_bytes)]
 
-        rows, above = [[INPUT, "", shape_text(self.input_shape), "", "", ""]], INPUT
+        rows = [[printable(name), "", shape_text(shape), "", "", ""] for name, shape in self.inputs.items()]
+        above = list(self.inputs)[-1]
         for layer in self.layers:
             reads = () if layer.inputs == (above,) else layer.inputs
             rows.append([printable(layer.name), printable(layer.type), shape_text(layer.output_shape), *figures(layer)])
@@ -56,14 +63,14 @@ class Summary:
         )
 
 
-def summarise(name: str, input_shape: Shape, nodes: Sequence[Node]) -> Summary:
+def summarise(name: str, inputs: Mapping[str, Input], nodes: Sequence[Node]) -> Summary:
     layers = [
         LayerSummary(
             node.name,
             node.layer.type,
             node.sources,
             node.spec.output,
-            sum(prod(array.shape) for array in (*node.spec.parameters.values(), *node.spec.statistics.values())),
+            sum(prod(array.shape) for array in own_arrays(node).values()),
             node.spec.multiply_adds,
             0 if node.spec.view else prod(node.spec.output) * np.dtype(node.spec.dtype).itemsize,
         )
@@ -71,10 +78,12 @@ def summarise(name: str, input_shape: Shape, nodes: Sequence[Node]) -> Summary:
     ]
     return Summary(
         name,
-        input_shape,
+        {name: each.shape for name, each in inputs.items()},
         layers,
         parameters=sum(layer.parameters for layer in layers),
-        trainable_parameters=sum(prod(array.shape) for node in nodes for array in node.spec.parameters.values()),
+        trainable_parameters=sum(
+            prod(array.shape) for node in nodes if own_arrays(node) for array in node.spec.parameters.values()
+        ),
         multiply_adds=sum(layer.multiply_adds for layer in layers),
         activation_bytes=sum(layer.activation_bytes for layer in layers),
     )

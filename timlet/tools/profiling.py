@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlet import io
+from timlet.codec.codec import Batch
 from timlet.errors import at
 from timlet.io.sources import is_recipe
 from timlet.network import Network
-from timlet.network.graph import INPUT, TRAINER
+from timlet.network.graph import TRAINER
 from timlet.network.loading import load
 from timlet.settings import Positive, checked, spelled
 from timlet.support import randomness
@@ -63,7 +64,7 @@ def profile(
     network = source if isinstance(source, Network) else load(source)
     settings, seconds = _training_settings(source), checked("seconds", seconds, Positive)
     settings = settings if batch_size is None else replace(settings, batch_size=batch_size)
-    inference |= not hasattr(network.nodes[-1].layer, "labels") or not all(n.layer.trainable for n in network.nodes)
+    inference |= not network.codec.scored or not all(n.layer.trainable for n in network.nodes)
     timer = Timer()
     plain, timed = ((_inference if inference else _training)(network, settings, own) for own in (None, timer))
     totals: list[float] = []
@@ -99,12 +100,16 @@ def _training_settings(source: io.Source | Network) -> TrainingSettings:
         return TrainingSettings.from_table({key: table[key] for key in keys})
 
 
-def _samples(network: Network, count: int) -> np.ndarray:
-    noise = randomness.uniform(count * prod(network.input_shape), 0, "profile").reshape(
-        count, -1, network.input_shape[-1]
-    )
-    mean, std = network.storage.scaling[:, 0]
-    return (noise * std + mean).reshape(count, *network.input_shape)
+def _random_batch(network: Network, count: int) -> Batch:
+    """Noise in each input's own units, and labels of 0."""
+    batch = Batch()
+    for name, each in network.inputs.items():
+        noise = randomness.uniform(count * prod(each.shape), 0, "profile").reshape(count, *each.shape)
+        scaling = each.applied_scaling
+        batch[name] = noise * np.array(scaling.std) + np.array(scaling.mean)
+    for name, head in network.codec.labelled.items():
+        batch[name] = np.zeros((count, *head.target.label_shape))
+    return batch
 
 
 def _training(network: Network, settings: TrainingSettings, timer: "Timer | None") -> Callable[[], None]:
@@ -113,7 +118,7 @@ def _training(network: Network, settings: TrainingSettings, timer: "Timer | None
     copy, frozen = Network.from_snapshot(network.snapshot()), settings.frozen_among([n.name for n in network.nodes])
     stepper = Stepper(copy, settings.optimizer, settings.batch_size, settings.shards, frozen, timer=timer)
     stepper.learning_rate = 0
-    stepper.load(_samples(copy, settings.batch_size), np.zeros((settings.batch_size, *copy.label_shape())))
+    stepper.load(_random_batch(copy, settings.batch_size))
     return stepper.step
 
 
@@ -122,13 +127,13 @@ def _inference(network: Network, settings: TrainingSettings, timer: "Timer | Non
     from timlet.network.recording import Recording
 
     plan = Plan(network.nodes, network.storage, settings.batch_size, training=False)
-    plan.load(_samples(network, settings.batch_size), None)
+    plan.load(_random_batch(network, settings.batch_size))
     return Recording(plan, settings.batch_size, (), timer).forward(scored=False).finish()
 
 
 def _layer_times(network: Network, settings: TrainingSettings, ms: dict[tuple[str, str], float]) -> list[LayerTime]:
     frozen = settings.frozen_among([node.name for node in network.nodes])
-    rows = [LayerTime(INPUT, "scaling", ms.get((INPUT, "forward")), None, None, None)]
+    rows = [LayerTime(name, "scaling", ms.get((name, "forward")), None, None, None) for name in network.inputs]
     learning = set[str]()  # the layers whose output has a gradient
     for node in network.nodes:
         passes = [bool(node.spec.parameters) and node.name not in frozen, not learning.isdisjoint(node.sources)]

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from timlet import io
-from timlet.codec.samples import as_samples
 from timlet.dumps.array_differences import ArrayDifference
 from timlet.dumps.comparison import diff
 from timlet.dumps.faults import Fault, fault_of
@@ -42,36 +41,36 @@ class Replay:
 
 def replay(source: io.Source) -> Replay:
     """A run means its failed step, if it has one. Nothing is written."""
+    from timlet.trainer.step import traced_batch  # loads LLVM
+
     if not isinstance(source, io.Snapshot) and (failed := Path(source).expanduser() / FAILED_STEP).is_dir():
         source = failed
     recorded = io.read(source, which="last")
     recorded.require_level(3, "replaying")
     if not (samples := recorded.traced_samples):
         raise TimletError(f"{recorded.place}: it traces no batch, so there is nothing to replay")
-    last = recorded.manifest["layer"][-1]["name"]
-    x, y = (recorded.arrays.get(name) for name in ("input/raw", f"{last}/label"))
-    if x is None or not x.ndim or (y is not None and not y.ndim):
-        raise TimletError(f"{recorded.place}: its trace doesn't hold the batch")
-    x, y = x[:samples], None if y is None else y[:samples]
     step, applied = None, True
     if "mode" in recorded.manifest["trace"]:
         network = load(recorded)
-        x, y = (as_samples(x, network.input_shape), None) if y is None else network.checked_batch(x, y)
-        records = traced(network, x, y, recorded.manifest)
+        records = traced(network, traced_batch(network, recorded, needs_labels=False), recorded.manifest)
     else:
         training, applied = reopen(recorded, {})[0], False
+        network = training.network
         records, step = training.live_snapshot(3).copy().records, recorded.step + 1
         with contextlib.suppress(DivergedError):
-            training.step_on(*training.network.checked_batch(x, y))  # a trace's labels are class numbers already
+            training.step_on(traced_batch(network, recorded))
             applied = True
     again = replace(recorded, records={name: records.get(name, kept) for name, kept in recorded.records.items()})
     differences = diff(recorded, again, atol=0).arrays  # a NaN's own bits may differ between processors
     state = recorded.manifest.get("state")
     if differences and state and (numerics := state.get("numerics", 1)) != NUMERICS:
         say(f"This timlet rounds differently: its numerics version is {NUMERICS}, and the run's was {numerics}")
-    fault, costs = fault_of(again), again.arrays.get(f"{last}/cost")
+    fault, heads = fault_of(again), network.codec.scored
+    costs = [
+        (head.weight, again.arrays[key]) for name, head in heads.items() if (key := f"{name}/cost") in again.arrays
+    ]
     with np.errstate(all="ignore"):
-        cost = None if costs is None else float(costs[:samples].mean(dtype=np.float64))
+        cost = sum(weight * float(each[:samples].mean(dtype=np.float64)) for weight, each in costs) if costs else None
     finite = applied and (step is not None or fault is None)
     shown, first = Stored.of(recorded).shown_samples, next(iter(differences), None)
     return Replay(recorded.place, step, samples, shown, cost, finite, fault, not differences, first)

@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
-from timlet.codec.encoding import Encoding
+from timlet.codec.classes import YesOrNo
+from timlet.codec.codec import Batch
+from timlet.codec.encoder import Encoder
+from timlet.codec.learning import select
 from timlet.datasets import Dataset, DataSettings, Split
 from timlet.datasets.images import ImageFiles
 from timlet.datasets.sources import load_for, samples_for
-from timlet.inputs import inputs_for
-from timlet.inputs.encoder import Encoder
 from timlet.layers import Softmax, SoftmaxCost
-from timlet.layers.base import CostLayer
 from timlet.network import Evaluation, Network
 from timlet.network.loading import load_trained
-from timlet.support.arrays import Samples
 
 _OUTPUTS_IN_PIECE, _INPUTS_IN_PIECE = 1 << 17, 1 << 22  # values
 
@@ -39,11 +38,12 @@ def score(source: io.Source | Network, data: Any, split: str | None = None, **op
     """As `evaluate`, and it also says which samples those were."""
     network = _with_cost(load_trained(source, "evaluating"))
     if options or not isinstance(data, Dataset):
-        data = load_for(network.settings.encoding or Encoding(), data, DataSettings.from_table(options))
-    found = inputs_for(network, data, split, labels="required")
-    evaluation, labels = network.evaluate_checked(found.x, found.y), network.classes
-    if len(evaluation.classes) == 1:
-        labels = list(_no_and_yes(network))
+        data = load_for(network.codec.known, data, DataSettings.from_table(options))
+    found = select(network.codec, data, split, labels="required")
+    evaluation, target = network.evaluate_batch(found.batch), list(network.heads.values())[-1].target
+    labels = target.names
+    if isinstance(target, YesOrNo) and evaluation.classes:
+        labels = list(target.no_and_yes)
         evaluation = replace(evaluation, classes=[replace(evaluation.classes[0], name=labels[1])])
     return Score(found.split, found.description, evaluation, labels)
 
@@ -83,45 +83,31 @@ def predict_in_pieces(network: Network, given: Any, settings: DataSettings) -> I
     """One input's prediction a few samples at a time, each piece with the number of its first sample."""
     name, x, files = _prepared(network, given, settings)
     step = max(1, min(_OUTPUTS_IN_PIECE // prod(network.output_shape), _INPUTS_IN_PIECE // prod(network.input_shape)))
-    for start in range(0, max(1, len(x)), step):
-        yield start, _prediction(network, name, x[start : start + step], files and files[start : start + step])
+    for start in range(0, max(1, x.size), step):
+        yield (
+            start,
+            _prediction(network, name, x.take(slice(start, start + step)), files and files[start : start + step]),
+        )
 
 
-def _prepared(network: Network, given: Any, settings: DataSettings) -> tuple[str, Samples, list[str] | None]:
+def _prepared(network: Network, given: Any, settings: DataSettings) -> tuple[str, Batch, list[str] | None]:
     """An input's name, its samples as the network takes them, and their files if they are images."""
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else "samples"
-    split = Split(samples_for(network.settings.encoding or Encoding(), given, settings))
-    encoder = Encoder(network, network.settings, Dataset(split, source=name, settings=settings))
+    split = Split(samples_for(network.codec.known, given, settings))
+    encoder = Encoder(network.codec, Dataset(split, source=name, settings=settings))
     files = list(split.x.paths) if isinstance(split.x, ImageFiles) else None
-    return name, encoder.samples("train", split, may_be_single=True), files
+    return name, encoder.samples("train", may_be_single=True), files
 
 
-def _prediction(network: Network, name: str, x: Samples, files: list[str] | None) -> Prediction:
-    outputs = network.predict(x)
-    return Prediction(name, _classes_of(network, outputs), outputs, network.classes, files)
-
-
-def _classes_of(network: Network, outputs: NDArray[np.float32]) -> NDArray[Any] | None:
-    kind = getattr(network.nodes[-1].layer, "labels", "classes")
-    if kind == "flags" and outputs.shape[-1] == 1:
-        return np.array(_no_and_yes(network), object)[(outputs[..., 0] > 0.5).astype(int)]
-    return (
-        np.array(network.classes, object)[outputs.argmax(-1)] if kind == "classes" and outputs.shape[-1] > 1 else None
-    )
-
-
-def _no_and_yes(network: Network) -> tuple[str, ...]:
-    """The two classes of a lone sigmoid output."""
-    values = (network.settings.encoding or Encoding()).label_values
-    if values and len(values) == 2:
-        return values
-    return (f"not {network.classes[0]}", network.classes[0]) if network.settings.classes else ("0", "1")
+def _prediction(network: Network, name: str, x: Batch, files: list[str] | None) -> Prediction:
+    (outputs,) = network.run_batch(x, list(network.heads)).values()
+    return Prediction(name, network.codec.head.target.decode(outputs), outputs, network.classes, files)
 
 
 def _with_cost(network: Network) -> Network:
     """An imported classifier ends in logits or a softmax. It is scored as if softmax_cost came after its logits."""
     last = network.nodes[-1].layer
-    if isinstance(last, CostLayer) or network.output_shape[-1] < 2:
+    if network.codec.scored or network.output_shape[-1] < 2:
         return network
     snapshot, cost = network.live_snapshot(2), SoftmaxCost().table()
     layers = snapshot.manifest["layer"]

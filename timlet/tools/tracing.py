@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlet import io
-from timlet.datasets import Data
-from timlet.datasets.sources import paths_of
+from timlet.codec.codec import Batch
+from timlet.codec.learning import select
+from timlet.datasets import Data, Dataset, DataSettings
+from timlet.datasets.sources import load_for, paths_of
 from timlet.dumps.order import phase_of
 from timlet.errors import TimletError
-from timlet.inputs import inputs_for
 from timlet.io.level1 import manifest_of
 from timlet.io.opening import Openable, open_stored
 from timlet.io.outputs import check_output
 from timlet.io.writing import DUMP
-from timlet.layers.base import CostLayer
 from timlet.network import Network
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted
@@ -49,41 +48,40 @@ def dump(
     check_output(out, DUMP, [stored.path, *paths_of(data)], level=3, force=force)
     snapshot = stored.snapshot(lambda array: array.level == 2 or phase_of(array) == "state")  # not the old trace
     network = load_trained(source if isinstance(source, Network) else snapshot, "tracing")
-    found = inputs_for(network, data, split, labels="optional")
-    positions = _positions(pick, len(found.x), found.description)
-    x, y = (None if values is None else np.asarray(values[np.array(positions)]) for values in (found.x, found.y))
-    assert x is not None
-    trace = {"samples": len(x), "mode": mode, "step": max(0, snapshot.step), "split": found.split}
+    dataset = data if isinstance(data, Dataset) else load_for(network.codec.known, data, DataSettings())
+    found = select(network.codec, dataset, split, labels="optional")
+    positions = _positions(pick, found.batch.size, found.description)
+    trace = {"samples": len(positions), "mode": mode, "step": max(0, snapshot.step), "split": found.split}
     manifest = manifest_of(snapshot.manifest, 2) | {"trace": trace | {"positions": positions}}
     records = {name: record for name, record in snapshot.records.items() if record.level == 2}
-    records |= traced(network, x, y, manifest)
-    if y is not None and "state" in snapshot.manifest:  # then the dump resumes as its source does
+    records |= traced(network, found.batch.take(np.array(positions)), manifest)
+    if found.is_scored and "state" in snapshot.manifest:  # then the dump resumes as its source does
         manifest["state"] = snapshot.manifest["state"]
         records |= {name: record for name, record in snapshot.records.items() if record.level == 3}
     return io.save(io.Snapshot(3, manifest, records), out, float_format, int_format, force=force)
 
 
-def traced(network: Network, x: NDArray[Any], y: NDArray[Any] | None, manifest: dict[str, Any]) -> dict[str, io.Record]:
+def traced(network: Network, batch: Batch, manifest: dict[str, Any]) -> dict[str, io.Record]:
     """The arrays of one pass, in the mode and at the step that the manifest's [trace] gives."""
     from timlet.network.plan import Plan  # loads LLVM, which only running needs
     from timlet.network.recording import Recording
 
-    mode, last = manifest["trace"]["mode"], network.nodes[-1]
+    mode, codec = manifest["trace"]["mode"], network.codec
     trainable = all(node.layer.trainable for node in network.nodes)
     if mode not in ("inference", "training"):
         raise TimletError(f'the mode must be "inference" or "training", not {mode!r}')
     if mode == "training" and not trainable:
         raise TimletError("this network only runs inference, so it has no training mode")
-    scored = isinstance(last.layer, CostLayer) and (y is not None or last.layer.labels == "none")
-    plan = Plan(network.nodes, network.storage, len(x), mode == "training", _frozen(network, manifest))
+    scored = bool(codec.scored) and codec.labelled.keys() <= batch.keys()
+    plan = Plan(network.nodes, network.storage, batch.size, mode == "training", _frozen(network, manifest))
     plan.clock[0] = manifest["trace"].get("step", 0)
-    plan.load(x, y if scored else None)
-    recording = Recording(plan, len(x)).forward(scored)
+    plan.load(batch)
+    recording = Recording(plan, batch.size).forward(scored)
     if scored and trainable:
         recording.backward(to_input=True)
     recording.finish()()
-    records = dict(plan.trace(len(x), padded_to=len(x)))
-    unset = set() if scored else {f"{last.name}/label", f"{last.name}/cost"}
+    records = dict(plan.trace(batch.size, padded_to=batch.size))
+    unset = set() if scored else {f"{head}/{slot}" for head in codec.scored for slot in ("label", "cost")}
     if not (scored and trainable):
         unset |= {name for name in records if name.endswith(("/gradient", "_gradient"))}
     return {name: record for name, record in records.items() if name not in unset}

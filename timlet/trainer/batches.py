@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import xxhash
@@ -19,9 +19,10 @@ from timlet.kernels.operands import WEIGHT
 from timlet.kernels.ops import Ops
 from timlet.kernels.runtime.buffers import CACHE_LINE, buffer, ceil_div, cut
 from timlet.kernels.schedule.timing import Timer
+from timlet.layers.base import CostLayer
 from timlet.network import Network
 from timlet.network.graph import TRAINER
-from timlet.network.plan import Plan
+from timlet.network.plan import Arrays, Plan
 from timlet.network.recording import Recording
 from timlet.ranks import Team
 from timlet.trainer.bounded_trace import TraceFile, TracingPass, row_bytes, zeroed_file
@@ -29,8 +30,7 @@ from timlet.trainer.tree_sum import TreeSum
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
 _LARGE_PASS = 8_000_000  # bytes of parameters and trace: the scratch memory of a second pass would then be felt
-# Puts some of a batch's samples at the start of an array, and gives their labels.
-Fetch: TypeAlias = Callable[[slice, NDArray[np.float32]], NDArray[Any] | None]
+Fetch: TypeAlias = Callable[[slice, Arrays], None]  # puts some of a batch's samples at the start of these arrays
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class WholeBatch:
         self.plan = plan = Plan(
             parts.network.nodes, parts.network.storage, capacity, training=True, frozen=parts.frozen
         )
-        self.capacity, self.load = capacity, plan.load
+        self.capacity, self.load, self.load_and_run = capacity, plan.load, plan.run_on
 
         @lru_cache(_PROGRAMS_KEPT)
         def program(samples: int, is_traced: bool, is_late: bool = False) -> Callable[[], None]:
@@ -64,11 +64,7 @@ class WholeBatch:
         self._tracing_passes: dict[tuple[int, int], TracingPass] = {}
 
     def load_from(self, fetch: Fetch, samples: int, first: int = 0) -> None:
-        self.plan.load_labels(samples, fetch(slice(first, first + samples), self.plan.raw))
-
-    def load_and_run(self, x: NDArray[Any], labels: NDArray[Any], run: Callable[[], None]) -> None:
-        self.plan.labels[: len(x)] = labels
-        self.plan.run_on(x, run)
+        fetch(slice(first, first + samples), self.plan.batch)
 
     def step(self, samples: int, late_gradients: bool = False) -> None:
         self._program(samples, False, late_gradients)()
@@ -118,10 +114,12 @@ class ShardedBatch:
         self.capacity, self._shards, self._team = capacity, shards, team
         self._shard = WholeBatch(replace(parts, record_update=lambda *_: None), ceil_div(capacity, shards))
         self.plan = plan = self._shard.plan
-        self._x, self._labels = (buffer(capacity, *a.shape[1:], dtype=a.dtype) for a in (plan.raw, plan.labels))
+        self._batch = {name: buffer(capacity, *room.shape[1:], dtype=room.dtype) for name, room in plan.batch.items()}
+        self._costs = {node.name: node.layer for node in plan.nodes if isinstance(node.layer, CostLayer)}
+        self._batch_weight = 0.0
         self._fetch: Fetch | None = None  # where the batch is not held here
         self._digest = ""
-        self._tree_sum = TreeSum([plan.gradients.flat, plan.next_statistics.flat])
+        self._tree_sum = TreeSum([plan.gradients.flat, plan.next_statistics.flat], plan.totals.size + 1)
 
         @cache
         def update() -> Callable[[], None]:
@@ -132,22 +130,23 @@ class ShardedBatch:
 
         self._update = update
 
-    def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
-        self._x[: len(x)], self._fetch = x, None
-        if labels is not None:
-            self._labels[: len(x)] = labels
-        if self._team.size > 1:  # ranks that were given different batches would each drop most of theirs
-            self._digest = xxhash.xxh3_64_hexdigest(self._x[: len(x)].data)
+    def load(self, batch: Arrays) -> None:
+        self._fetch, digest = None, xxhash.xxh3_64()
+        for name, values in batch.items():
+            self._batch[name][: len(values)] = values
+            if self._team.size > 1:  # ranks that were given different batches would each drop most of theirs
+                digest.update(self._batch[name][: len(values)].data)
+        self._digest = digest.hexdigest() if self._team.size > 1 else ""
 
     def load_from(self, fetch: Fetch, samples: int) -> None:
-        """Of several ranks, each fetches only the shards that it runs."""
-        if self._team.size == 1:
-            self.load(self._x[:samples], fetch(slice(0, samples), self._x))
-        else:
-            self._fetch, self._digest = fetch, ""
+        """Of several ranks, each fetches only the shards that it runs, unless several heads need all the labels."""
+        self._fetch, self._digest = fetch, ""
+        if self._team.size == 1 or len(self._costs) > 1:
+            self._fetch = None
+            fetch(slice(0, samples), self._batch)
 
-    def load_and_run(self, x: NDArray[Any], labels: NDArray[Any], run: Callable[[], None]) -> None:
-        self.load(x, labels)
+    def load_and_run(self, batch: Arrays, run: Callable[[], None]) -> None:
+        self.load(batch)
         run()
 
     def step(self, samples: int, late_gradients: bool = False) -> None:
@@ -185,28 +184,43 @@ class ShardedBatch:
 
         def run(rows: slice) -> None:
             trace_shard(rows)
-            weights[rows] = self.plan.totals[WEIGHT]
+            weights[rows] = self._weight_of_shard(rows)
 
         if samples:
             self._combine(Team(), samples, run)
-        return (weights / (self.plan.totals[WEIGHT] or 1)).astype(np.float32)
+        return (weights / (self._batch_weight or 1)).astype(np.float32)
 
-    def _held(self, rows: slice, into: NDArray[np.float32]) -> NDArray[Any]:
-        into[: rows.stop - rows.start] = self._x[rows]
-        return self._labels[rows]
+    def _held(self, rows: slice, into: Arrays) -> None:
+        for name, room in into.items():
+            room[: rows.stop - rows.start] = self._batch[name][rows]
 
     def _combine(self, team: Team, samples: int, run: Callable[[slice], None]) -> None:
         plan, cuts = self.plan, cut(samples, min(self._shards, samples))
+        in_batch = self._mean_label_weights(slice(0, samples))
 
         def run_shard(number: int) -> tuple[NDArray[np.float64], int]:
             rows = cuts[number]
             self._shard.load_from(self._fetch or self._held, rows.stop - rows.start, rows.start)
             plan.clock[1] = rows.start
+            for name, weight in self._mean_label_weights(rows).items():
+                share = weight / in_batch[name] if weight else 0
+                plan.head_weights[plan.costs.index(name)] = self._costs[name].weight * share
             run(rows)
-            return plan.totals, rows.stop - rows.start
+            return np.append(plan.totals, self._weight_of_shard(rows)), rows.stop - rows.start
 
         purpose = f"step {plan.clock[0] + 1}" + (self._digest and f", with the batch {self._digest}")
-        plan.totals[:] = self._tree_sum(team, len(cuts), samples, run_shard, purpose)
+        totals = self._tree_sum(team, len(cuts), samples, run_shard, purpose)
+        plan.totals[...], self._batch_weight = totals[:-1].reshape(plan.totals.shape), totals[-1]
+
+    def _weight_of_shard(self, rows: slice) -> float:
+        """What the last shard's gradient counts for. With several heads, their own weights allow for their labels."""
+        return self.plan.totals[0, WEIGHT] if len(self._costs) == 1 else rows.stop - rows.start
+
+    def _mean_label_weights(self, rows: slice) -> dict[str, float]:
+        """Of several heads: what a sample counts for in each, which class weights and ignored labels change."""
+        labelled = self._costs.keys() & self._batch.keys() if len(self._costs) > 1 else ()
+        count = rows.stop - rows.start
+        return {name: self._costs[name].total_weight(self._batch[name][rows]) / count for name in labelled}
 
 
 def _room_for(records: dict[str, Record], rows: int) -> dict[str, Record]:

@@ -27,7 +27,6 @@ from timlet.kernels.ops import Ops
 from timlet.kernels.passes.file_writes import DESCRIPTOR, FAILED, FILE_WORDS, write_rows
 from timlet.kernels.passes.moves import copy_values
 from timlet.kernels.runtime.buffers import blocks, buffer
-from timlet.network.graph import INPUT
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 
@@ -60,14 +59,13 @@ def row_bytes(records: Mapping[str, Record]) -> dict[str, int]:
 class TraceFile:
     """The arrays of a trace that go by sample, back to back in a temporary file in `folder`.
 
-    The batch itself and the cost layer's record have all their `rows`, and the others as many as fit in `TRACE_BYTES`.
+    The batch itself and the cost layers' records have all their `rows`, and the others as many as fit in `TRACE_BYTES`.
     """
 
     def __init__(self, plan: Plan, rows: int, folder: Path) -> None:
         self.rows, self._like = rows, dict(plan.trace(0, 0))
         self._row_bytes = sizes = row_bytes(self._like)
-        last = plan.nodes[-1].name
-        whole = {name for name in sizes if name == f"{INPUT}/raw" or name.rpartition("/")[0] == last}
+        whole = {f"{name}/raw" for name in plan.raw} | {name for name in sizes if name.rpartition("/")[0] in plan.costs}
         fitting = TRACE_BYTES // sum(size for name, size in sizes.items() if name not in whole)
         self._rows = {name: rows if name in whole else min(rows, max(1, fitting)) for name in sizes}
         starts = list(accumulate((self._rows[name] * size for name, size in sizes.items()), initial=0))

@@ -84,7 +84,10 @@ def note_changes(state: TrainingState, before: Manifest) -> None:
 
 def _check_parameters_fit(manifest: Manifest, snapshot: io.Snapshot) -> None:
     network, layers = parse(manifest)
-    needed = {name: declared.shape for name, declared in level2_of(connect(layers, network.input_shape)).items()}
+    needed = {
+        name: declared.shape
+        for name, declared in level2_of(connect(layers, network.named_inputs(), network.heads or ())).items()
+    }
     saved = {name: record.shape for name, record in snapshot.records.items() if record.level == 2}
     if misfits := [name for name in needed | saved if needed.get(name) != saved.get(name)]:
         raise TimletError(

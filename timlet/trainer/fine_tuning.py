@@ -3,19 +3,24 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
+from timlet.codec.codec import HeadSettings
 from timlet.codec.encoding import Encoding
+from timlet.codec.samples import Input
+from timlet.codec.targets import Numbers
 from timlet.errors import TimletError, at
 from timlet.network import Network, Scaling
+from timlet.network.graph import leading_to
 from timlet.network.manifest import NetworkSettings
 from timlet.support.messages import abridged, counted, say, shape_text
 
 _some = partial(abridged, most=8)
+T = TypeVar("T")
 _Layers = dict[str, dict[str, NDArray[Any]]]
 
 
@@ -23,7 +28,7 @@ _Layers = dict[str, dict[str, NDArray[Any]]]
 class Transfer:
     """Of the layers that have parameters: those `loaded`, those left `fresh` and why, and the source's `unused` ones.
 
-    `head` has the source's settings, if the last layer was loaded: they say what its outputs stand for.
+    `heads` has the source's settings for each head whose last layer was loaded: they say what its outputs stand for.
     """
 
     source: str
@@ -31,7 +36,7 @@ class Transfer:
     fresh: dict[str, str]
     unused: list[str]
     keeps_scaling: bool
-    head: NetworkSettings | None
+    heads: dict[str, HeadSettings]
 
     def lines(self) -> list[str]:
         lines = [f"Starting from {self.source}: loaded {counted(len(self.loaded), 'layer')} ({_some(self.loaded)})."]
@@ -59,19 +64,29 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
         if stuck := [name for name in fresh if name in frozen]:
             raise TimletError(f"{stuck[0]} is frozen, so it would stay untrained, as {fresh[stuck[0]]}")
     learned = settings_of(snapshot)
-    has_head = list(ours)[-1] in loaded
-    gives_numbers = getattr(network.nodes[-1].layer, "labels", None) in ("numbers", "none")
-    head = learned if network.settings.target_scaling is None else replace(learned, target_scaling=None)
-    inherited = _inherited(network.settings, learned, has_head and gives_numbers)
-    still_frozen = tuple(name for name in loaded if name in (inherited.frozen or learned.frozen or ()))
-    network.adopt(replace(inherited, frozen=still_frozen or None, imported=learned.imported if has_head else None))
+    sources = _counterparts(network.inputs, learned.named_inputs())
+    codec, heads = network.codec, _loaded_heads(network, learned, ours, loaded)
+    inputs = {name: _inherited(each, sources.get(name)) for name, each in codec.inputs.items()}
+    targets = {}
+    for name, given in list(heads.items()):
+        target = codec.heads[name].target
+        if target.scaling is not None:
+            heads[name] = replace(given, target_scaling=None)
+        elif isinstance(target, Numbers):
+            targets[name] = replace(target, scaling=given.target_scaling)
+    settings = network.settings.with_codec(replace(codec, inputs=inputs).with_targets(targets))
+    still_frozen = tuple(name for name in loaded if name in (settings.frozen or learned.frozen or ()))
+    network.adopt(replace(settings, frozen=still_frozen or None, imported=learned.imported if heads else None))
     for name in loaded:
         for slot, values in ours[name].items():
             values[...] = theirs[name][slot]
-    keeps_scaling = _as_applied(network.scaling) == _as_applied(learned.scaling)
+    keeps_scaling = all(
+        name in sources and _as_applied(each.scaling) == _as_applied(sources[name].scaling)
+        for name, each in network.inputs.items()
+    )
     place = snapshot.place + ("" if snapshot.best_step is None else f" (its best weights, from step {snapshot.step:,})")
     unused = [name for name in theirs if name not in ours]
-    return Transfer(place, loaded, fresh, unused, keeps_scaling, head if has_head else None)
+    return Transfer(place, loaded, fresh, unused, keeps_scaling, heads)
 
 
 def frozen_by_default(network: Network) -> list[str]:
@@ -93,18 +108,35 @@ def settings_of(snapshot: io.Snapshot) -> NetworkSettings:
         return NetworkSettings.from_table(snapshot.manifest["network"])
 
 
-def _inherited(ours: NetworkSettings, theirs: NetworkSettings, has_same_targets: bool) -> NetworkSettings:
-    """What the loaded weights presume, wherever our settings leave it to be learned."""
-    has_same_channels = ours.input_shape[-1] == theirs.input_shape[-1]
-    if has_same_channels and ours.scaling == "standardize":
+def _counterparts(ours: Collection[str], theirs: Mapping[str, T]) -> dict[str, T]:
+    """The source's input or head for each of ours: the one of that name, or the only one."""
+    if len(ours) == len(theirs) == 1:
+        return dict(zip(ours, theirs.values(), strict=True))
+    return {name: theirs[name] for name in ours if name in theirs}
+
+
+def _loaded_heads(
+    network: Network, source: NetworkSettings, layers: Collection[str], loaded: Collection[str]
+) -> dict[str, HeadSettings]:
+    """The source's settings for each head whose last layer with parameters is among those `loaded`."""
+    found = _counterparts(network.heads, source.heads or source.named_heads([""]))
+    for head in list(found):
+        before = leading_to(network.nodes, [head])
+        owners = [node.owner for node in network.nodes if node.name in before and node.owner in layers]
+        if not owners or owners[-1] not in loaded:
+            del found[head]
+    return found
+
+
+def _inherited(ours: Input, theirs: Input | None) -> Input:
+    """With what the loaded weights presume, wherever our input leaves it to be learned."""
+    if not theirs or ours.shape[-1] != theirs.shape[-1]:
+        return ours
+    if ours.scaling == "standardize":
         ours = replace(ours, scaling=theirs.scaling)
-    if has_same_channels and theirs.encoding and not ours.encoding:
-        of_input = theirs.encoding.of_input()
-        ours = replace(
-            ours, encoding=of_input if ours.input_shape == theirs.input_shape else Encoding(image=of_input.image)
-        )
-    if has_same_targets and ours.target_scaling is None:
-        ours = replace(ours, target_scaling=theirs.target_scaling)
+    if theirs.encoding and not ours.encoding:
+        encoding = theirs.encoding if ours.shape == theirs.shape else Encoding(image=theirs.encoding.image)
+        ours = replace(ours, encoding=encoding)
     return ours
 
 

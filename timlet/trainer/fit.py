@@ -54,7 +54,7 @@ class Fit:
         state.agree_with_team(
             training_data=(self.feed.digest, self.feed.network_settings.table()),
             validation_data=self.feed.validation_digest,
-            test_data=len(self.feed.test or ()),
+            test_data=self.feed.test.size if self.feed.test else 0,
             epochs=self.epochs,
         )
         with contextlib.ExitStack() as stack:
@@ -151,9 +151,9 @@ class Fit:
             say(f"Stopped early by {progress.stopped_by}, at step {self.state.stepper.steps:,}.")
 
     def _test(self, writer: RunWriter | None) -> Evaluation | None:
-        if not (split := self.feed.test):
+        if not self.feed.test:
             return None
-        test = self.state.network.evaluate_checked(split.x, split.y, team=self.state.team)
+        test = self.state.network.evaluate_batch(self.feed.test, self.state.team)
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}")
         if writer:
@@ -171,9 +171,6 @@ def _saved_on_error(writer: RunWriter | None, requests: StopRequests) -> Iterato
         if writer and not requests.is_forced:
             writer.save_after(error)
         raise
-
-
-# JOINED What `fit` shows of its progress.
 
 
 def scores_text(cost: float | None, accuracy: float | None) -> str:
@@ -212,6 +209,12 @@ class Display:
         line = f"Epoch {epoch.epoch}/{self._epochs}: {scores_text(epoch.train_cost, epoch.train_accuracy)}"
         if epoch.validation_cost is not None:
             line += f"; validation {scores_text(epoch.validation_cost, epoch.validation_accuracy)}"
+        if metrics := self._state.network.codec.head_metrics:
+            split = "train" if epoch.validation_cost is None else "validation"
+            line += ", " + ", ".join(
+                f"{head} {figure} {getattr(epoch, f'{split}_{metric}'):.4f}"
+                for metric, (head, figure) in metrics.items()
+            )
         if epoch.learning_rate != self._state.settings.optimizer.learning_rate:
             line += f"; rate {epoch.learning_rate:.3g}"
         say(f"{line} ({seconds:.2f} s)")

@@ -1,11 +1,14 @@
 """Turn what `fit`, `train` and `resume` were given into the data to train on."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from timlet.codec.codec import HeadSettings
 from timlet.codec.columns import has_inputs
+from timlet.codec.dataset import is_by_name
 from timlet.codec.encoding import Encodable, Encoding
 from timlet.codec.options import as_source
 from timlet.codec.table import Table
@@ -39,7 +42,7 @@ def recipe_data(
         if not data.source:
             raise TimletError(f"{recipe}: say what to train on: --data, or `source` in [data]")
     table = manifest.get("network", {})
-    if not isinstance(table, dict) or spelled("input_shape", table):
+    if not isinstance(table, dict) or spelled("input_shape", table) or spelled("inputs", table):
         return manifest, data
     data = data if isinstance(data, Dataset) else load_for(Encoding(), data, DataSettings())
     shape = data.input_shape if spelled("encoding", table) else _input_shape(data, start)
@@ -49,7 +52,7 @@ def recipe_data(
 def _input_shape(data: Dataset, start: NetworkSettings | None) -> tuple[int, ...]:
     """A table with the columns that the loaded weights know is read as theirs was, whichever categories it has."""
     table, columns = data.train and data.train.x, start and start.encoding and start.encoding.columns
-    if start and columns and isinstance(table, Table) and has_inputs(table, columns):
+    if start and start.input_shape and columns and isinstance(table, Table) and has_inputs(table, columns):
         return start.input_shape
     return data.input_shape
 
@@ -62,14 +65,14 @@ def feed_for(
     *,
     needs_validation: bool = False,
     augment: Augment | None = None,
-    head: NetworkSettings | None = None,
+    inherited: Mapping[str, HeadSettings] | None = None,
     recorded: DataSettings,
     changes: DataChanges,
     run_dir: Path | None,
     loaded_from: Path | None,
 ) -> Feed:
     """The feed for the arguments of `fit`. What they leave open comes from `recorded`, and from the run's log."""
-    known, recorded = network.settings.encoding or Encoding(), changes.applied_to(recorded)
+    known, recorded = network.codec.known, changes.applied_to(recorded)
     if y is None and (data is None or isinstance(data, _SOURCES)):
         settings = _as_settings(data)
         if isinstance(validation, str | os.PathLike):
@@ -85,8 +88,8 @@ def feed_for(
         parting = DataSettings(hold_out=recorded.hold_out, split_seed=recorded.split_seed)
         dataset = replace(dataset, settings=(dataset.settings or DataSettings()).over(parting))
     if loaded_from:
-        dataset = replace(dataset, may_hold_out=known.held_out is not None)
-    return Feed(dataset, network, needs_validation, augment, head)
+        dataset = replace(dataset, may_hold_out=network.codec.held_out is not None)
+    return Feed(dataset, network, needs_validation, augment, inherited)
 
 
 def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:
@@ -118,9 +121,9 @@ def _with_earlier(
 
 
 def _in_memory(data: Any, y: Any, network: Network) -> Dataset:
-    is_own = y is None and own.is_own_source(data)
+    is_own = y is None and not is_by_name(data) and own.is_own_source(data)
     is_whole = is_own or isinstance(data, (Dataset, Split, *_SOURCES))
-    if data is None or (is_whole and y is not None) or (not is_whole and y is None and network.cost.labels != "none"):
+    if data is None or (is_whole and y is not None) or (not is_whole and y is None and bool(network.codec.labelled)):
         frames = '; for a data frame, fit(timlet.datasets.load(frame, label="..."))' if is_frame(data) else ""
         raise TimletError(
             f"fit takes a data set, as in fit(data, epochs=5), or two arrays: fit(x, y, epochs=5){frames}"
@@ -137,9 +140,9 @@ def _with_validation(data: Dataset, validation: Any, known: Encoding) -> Dataset
     with at("validation"):
         if isinstance(validation, (Dataset, *_SOURCES)) or is_frame(validation):
             data = data.with_split("validation", load_for(known, validation, options))
-        elif own.is_own_source(validation):
+        elif not is_by_name(validation) and own.is_own_source(validation):
             data = replace(data, validation=own.split_of(validation))
         else:
-            is_bare = hasattr(validation, "__array__") or isinstance(validation, Encodable)
+            is_bare = hasattr(validation, "__array__") or isinstance(validation, Encodable | Mapping)
             data = replace(data, validation=Split(validation) if is_bare else Split.of(validation))
     return replace(data, source=None, settings=options)

@@ -1,4 +1,4 @@
-"""Take back what callbacks and the end of an epoch have done, if an error cuts them short."""
+"""Steps and epochs, and the choices that follow from their scores. It reads no clock, and writes and prints nothing."""
 
 import contextlib
 import copy
@@ -70,10 +70,6 @@ class Undo:
         return pickled
 
 
-# JOINED Steps and epochs, and the choices that follow from their scores. It reads no clock, and writes and prints
-# JOINED nothing.
-
-
 class Loop:
     """After `prepare` and after each `advance`, the state is whole, with the next batch loaded for a save to trace.
 
@@ -83,7 +79,7 @@ class Loop:
     def __init__(self, state: TrainingState, feed: Feed, epochs: int) -> None:
         self._state, self._feed, self._epochs = state, feed, epochs
         self._stepper, self._progress, self._settings = state.stepper, state.progress, state.settings
-        self._curve, self._samples = state.curve(), len(feed.train)
+        self._curve, self._samples = state.curve(), feed.train.size
         context = state.settings.callbacks, state.progress.callbacks, state.network, state.progress
         self._after_step, self._after_epoch = hooks("after_step", *context), hooks("after_epoch", *context)
         self._rate_moves = bool(state.settings.schedule or self._after_step)
@@ -108,7 +104,7 @@ class Loop:
         finally:  # a second Ctrl-C lands just here, and must not part the weights from the position
             if stepper.steps > before:
                 cost_sum, accuracy_sum = stepper.totals
-                self._progress.add_step(stepper.samples, cost_sum, accuracy_sum)
+                self._progress.add_step(stepper.samples, cost_sum, accuracy_sum, stepper.head_totals)
                 self._progress.unfinished = Unfinished(cost_sum / stepper.samples, stepper.learning_rate)
         return self._finish_step(self._rate_moves)
 
@@ -142,16 +138,20 @@ class Loop:
 
     def _end_epoch(self, step: Unfinished) -> Epoch:
         state, progress, validation = self._state, self._progress, self._feed.validation
-        scores = state.network.evaluate_checked(validation.x, validation.y, team=state.team) if validation else None
-        epoch = Epoch(
-            epoch=progress.epoch + 1,
-            step=self._stepper.steps,
-            train_cost=progress.cost_sum / progress.position,
-            train_accuracy=progress.accuracy_sum / progress.position if state.has_accuracy else None,
-            validation_cost=scores.cost if scores else None,
-            validation_accuracy=scores.accuracy if scores else None,
-            learning_rate=step.learning_rate,
-        )
+        scores = state.network.evaluate_batch(validation, state.team) if validation else None
+        row = {
+            "epoch": progress.epoch + 1,
+            "step": self._stepper.steps,
+            "train_cost": progress.cost_sum / progress.position,
+            "train_accuracy": progress.accuracy_sum / progress.position if state.has_accuracy else None,
+            "learning_rate": step.learning_rate,
+        }
+        row |= {f"train_{metric}": total / progress.position for metric, total in progress.metric_sums.items()}
+        if scores:
+            row |= {"validation_cost": scores.cost, "validation_accuracy": scores.accuracy}
+            for metric, (head, figure) in state.network.codec.head_metrics.items():
+                row[f"validation_{metric}"] = getattr(scores.heads[head], figure)
+        epoch = Epoch(map(row.get, state.columns), state.columns)
         progress.add_epoch(epoch)
         if scores and scores.confusion is not None:
             state.confusion = Record(np.asarray(scores.confusion, np.int64), 3, ("labels", "predictions"))
@@ -162,7 +162,7 @@ class Loop:
 
     def _judge(self, epoch: Epoch) -> None:
         progress, settings = self._progress, self._settings
-        sign = -1 if settings.monitor == "validation_accuracy" else 1
+        sign = -1 if settings.monitor.endswith("_accuracy") else 1
         score = getattr(epoch, settings.monitor)
         if math.isfinite(score) and (not progress.best or sign * score < sign * progress.best.score):
             self._state.keep_best_weights()

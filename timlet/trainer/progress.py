@@ -1,6 +1,7 @@
 """Where a run stands in its data, what each finished epoch scored, and what has come of the scores."""
 
-from typing import Annotated, Any, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
@@ -17,16 +18,38 @@ _HISTORY = f"{TRAINER}/history"
 _EMPTY = -1  # in the history. NaN would look like a fault to whoever scans a dump for one.
 
 
-class Epoch(NamedTuple):
-    """One row of metrics.csv. The training figures are means over the epoch's steps, the rate is its last step's."""
+COLUMNS = "epoch", "step", "train_cost", "train_accuracy", "validation_cost", "validation_accuracy", "learning_rate"
 
-    epoch: int
-    step: int
-    train_cost: float
-    train_accuracy: float | None
-    validation_cost: float | None
-    validation_accuracy: float | None
-    learning_rate: float | None = None
+
+class Epoch(tuple[Any, ...]):
+    """One row of metrics.csv, as a named tuple. Every run has the `COLUMNS`, and several heads add theirs.
+
+    The training figures are means over the epoch's steps, and the rate is its last step's.
+    """
+
+    _fields: tuple[str, ...]
+
+    def __new__(cls, values: Iterable[Any], columns: tuple[str, ...] = COLUMNS) -> Self:
+        row = super().__new__(cls, values)
+        row._fields = columns
+        return row
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._fields:
+            raise AttributeError(f"an epoch has no {name}")
+        return self[self._fields.index(name)]
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def __repr__(self) -> str:
+        return f"Epoch({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
+
+
+def columns_with(metrics: Iterable[str]) -> tuple[str, ...]:
+    """The columns of a history that has these further figures for both splits."""
+    metrics = list(metrics)
+    return *COLUMNS, *(f"{split}_{metric}" for split in ("train", "validation") for metric in metrics)
 
 
 class _Counts(msgspec.Struct):
@@ -64,7 +87,8 @@ class Progress(msgspec.Struct):
     unfinished: Unfinished | None = None
     changes: list[str] = []  # whatever made a resume other than exact
     callbacks: dict[str, dict[str, Any]] = {}
-    history: list[Epoch] = []
+    metric_sums: dict[str, float] = {}  # as `cost_sum`, for any further figures
+    history: list[Any] = []  # each an Epoch
 
     @classmethod
     def start(cls) -> Self:
@@ -75,27 +99,29 @@ class Progress(msgspec.Struct):
         """How many are finished."""
         return len(self.history)
 
-    def add_step(self, samples: int, cost_sum: float, accuracy_sum: float) -> None:
+    def add_step(self, samples: int, cost_sum: float, accuracy_sum: float, others: Mapping[str, float]) -> None:
         self.position += samples
         self.cost_sum += cost_sum
         self.accuracy_sum += accuracy_sum
+        if others:
+            self.metric_sums = {name: self.metric_sums.get(name, 0.0) + more for name, more in others.items()}
 
     def add_epoch(self, epoch: Epoch) -> None:
         self.history.append(epoch)
-        self.position, self.cost_sum, self.accuracy_sum = 0, 0.0, 0.0
+        self.position, self.cost_sum, self.accuracy_sum, self.metric_sums = 0, 0.0, 0.0, {}
 
     def forget_scores(self) -> None:
         """For when later scores can't be compared with those so far."""
         self.best = self.plateau = self.early_stopping = None
 
-    def table(self, step: int, **instead: Any) -> dict[str, Any]:
+    def table(self, step: int, columns: Sequence[str], **instead: Any) -> dict[str, Any]:
         keys = msgspec.to_builtins(msgspec.structs.replace(self, history=[], **instead))
         keys = {key: value for key, value in keys.items() if value not in (None, "", [], {}) or key.endswith("digest")}
-        return {"step": step, "epoch": self.epoch, **keys, "metrics": list(Epoch._fields)}
+        return {"step": step, "epoch": self.epoch, **keys, "metrics": list(columns)}
 
-    def records(self) -> dict[str, Record]:
+    def records(self, columns: Sequence[str]) -> dict[str, Record]:
         rows = [[_EMPTY if value is None else value for value in row] for row in self.history]
-        history = np.array(rows, np.float64).reshape(self.epoch, len(Epoch._fields))
+        history = np.array(rows, np.float64).reshape(self.epoch, len(columns))
         return {_HISTORY: Record(history, 3, ("epochs", "metrics"))}
 
     @classmethod
@@ -107,8 +133,8 @@ class Progress(msgspec.Struct):
             progress = msgspec.convert(snapshot.manifest["state"], cls)
         except msgspec.ValidationError as error:
             raise TimletError(f"{snapshot.place}: [state]: {error}") from error
-        if not set(Epoch._fields[:3]) <= set(counts.metrics):
-            raise TimletError(f"{snapshot.place}: [state]: metrics must include {', '.join(Epoch._fields[:3])}")
+        if not set(COLUMNS[:3]) <= set(counts.metrics):
+            raise TimletError(f"{snapshot.place}: [state]: metrics must include {', '.join(COLUMNS[:3])}")
         rows = snapshot.array(_HISTORY, (counts.epoch, len(counts.metrics)))
         progress.history = _history(dict(zip(counts.metrics, rows.T, strict=True)), snapshot)
         return progress
@@ -118,6 +144,7 @@ def _history(stored: dict[str, NDArray[Any]], snapshot: Snapshot) -> list[Epoch]
     counts = np.array([stored["epoch"], stored["step"]])
     if not (np.abs(counts) <= 2**53).all():
         raise TimletError(f"{snapshot.place}: {_HISTORY} holds an epoch or a step that is not a whole number")
-    figures = np.array([stored.get(name, np.full(counts.shape[1], _EMPTY)) for name in Epoch._fields[2:]])
+    names = (*COLUMNS, *(name for name in stored if name not in COLUMNS))
+    figures = np.array([stored.get(name, np.full(counts.shape[1], _EMPTY)) for name in names[2:]])
     columns = counts.astype(np.int64).tolist() + np.where(figures == _EMPTY, None, figures).tolist()  # type: ignore[call-overload]
-    return list(map(Epoch, *columns))
+    return [Epoch(row, names) for row in zip(*columns, strict=True)]

@@ -119,7 +119,7 @@ def data_differences(progress: Progress, feed: Feed) -> list[str]:
     """A run may gain validation samples, since no score so far depends on them."""
     found = []
     if progress.data_digest not in ("", feed.digest):
-        before, now = progress.epoch_samples, len(feed.train)
+        before, now = progress.epoch_samples, feed.train.size
         sizes = f", with {before:,} samples against {now:,}" if before not in (0, now) else ""
         found.append(f"the training data is not the same{sizes}")
     if progress.validation_digest not in ("", feed.validation_digest):
@@ -147,7 +147,7 @@ def what_decides(manifest: Manifest) -> Manifest:
     network, layers = parse(manifest)
     with at("[training]"):
         training = TrainingSettings.from_table(manifest.get("training", {}))
-    tables = describe(network, connect(layers, network.input_shape))
+    tables = describe(network, connect(layers, network.named_inputs(), network.heads or ()))
     for key in ("name", "classes", "encoding"):  # the data's digest covers what of these matters
         tables["network"].pop(key, None)
     for key in ("frozen", "imported"):  # [training] says what is frozen in this run
@@ -203,7 +203,7 @@ def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool, is_done: b
     progress.validation_digest = feed.validation_digest
     if is_done and not is_deliberate and progress.data_digest not in ("", feed.digest):
         return  # no step will be taken on this data, so no checkpoint may name it
-    state.data, progress.epoch_samples = feed.settings, len(feed.train)
+    state.data, progress.epoch_samples = feed.settings, feed.train.size
     digests = feed.claims.digests  # a hook that held the feed would keep it, and the data, alive in a cycle
 
     def claim() -> None:

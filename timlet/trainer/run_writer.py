@@ -80,7 +80,7 @@ class RunWriter:
         state, step = self._state, self._state.stepper.steps
         if not step and (reached := self._retention.furthest_step()):
             say(f"{self.run.path} had reached step {reached:,}, but has no checkpoint. It starts anew.")
-        self.run.tidy(self._saved_step, Epoch._fields, state.progress.history)
+        self.run.tidy(self._saved_step, state.columns, state.progress.history)
         self.log("resume" if step else "start", **asked, keep_last=self._keep_last)
         self._retention.sum_up()
         with (

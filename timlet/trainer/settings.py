@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -14,7 +14,6 @@ from timlet.trainer.callbacks import Callback
 from timlet.trainer.optimizers import Adam, Optimizer
 from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
 
-Monitor: TypeAlias = Literal["validation_cost", "validation_accuracy"]
 _SETTINGS_BY_KEY: dict[str, type[Settings]] = {
     "schedule": Schedule,
     "plateau": ReduceOnPlateau,
@@ -29,7 +28,9 @@ class TrainingSettings(Settings):
     shards: Annotated[int, Meta(ge=1, le=4096, description="a whole number from 1 to 4,096")] = 1
     frozen: Annotated[Sequence[Name], Meta(description='a list of layer names or patterns, such as ["conv*"]')] = ()
     schedule: Schedule | None = None
-    monitor: Annotated[Monitor, Meta(description='"validation_cost" or "validation_accuracy"')] = "validation_cost"
+    monitor: Annotated[str, Meta(description='a column of the history, such as "validation_accuracy"')] = (
+        "validation_cost"
+    )
     plateau: ReduceOnPlateau | None = None
     early_stopping: EarlyStopping | None = None
     augment: Augment | None = None
@@ -47,6 +48,10 @@ class TrainingSettings(Settings):
         with at("callbacks"):
             values["callbacks"] = tuple(map(_callback, callbacks))
         values["frozen"] = tuple(self.frozen)
+        if not self.monitor.strip().lower().startswith("validation_"):
+            raise TimletError(f'monitor must be "validation_cost" or another validation score, not {self.monitor!r}')
+        if self.monitor.strip().lower() in ("validation_cost", "validation_accuracy"):
+            values["monitor"] = self.monitor.strip().lower()
 
     @property
     def needs_validation(self) -> bool:

@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from timlet import io, ranks
+from timlet.codec.codec import Batch
 from timlet.datasets import DataSettings
-from timlet.errors import TimletError, at
+from timlet.errors import TimletError, at, suggest
 from timlet.io.best import EARLY_STOPPING, best_name
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
-from timlet.support.arrays import Samples, digest_of
+from timlet.support.arrays import digest_of
 from timlet.trainer import callbacks
-from timlet.trainer.progress import Progress
+from timlet.trainer.progress import Progress, columns_with
 from timlet.trainer.schedules import Curve
 from timlet.trainer.settings import TrainingSettings
 from timlet.version import NUMERICS, __version__
@@ -30,11 +31,13 @@ CONFUSION = f"{TRAINER}/confusion"
 
 class TrainingState:
     def __init__(self, network: Network, settings: TrainingSettings) -> None:
-        self.has_accuracy = network.cost.has_accuracy
+        codec = network.codec
+        codec.check_is_scored()
         self.network, self.settings = network, settings
-        self.frozen = settings.frozen_among([node.name for node in network.nodes])
-        if settings.monitor == "validation_accuracy" and not self.has_accuracy:
-            raise TimletError(f'monitor: {network.nodes[-1].name} gives no accuracy, so monitor "validation_cost"')
+        self.has_accuracy, self.columns = codec.classifier is not None, columns_with(codec.head_metrics)
+        owners = {node.name: node.owner for node in network.nodes}
+        self.frozen = tuple(owners[name] for name in settings.frozen_among(list(owners)))
+        self._check_monitor()
         self.team = ranks.team()
         self.progress = Progress.start()
         self.data = DataSettings()
@@ -43,6 +46,16 @@ class TrainingState:
         self.unsaved_changes: list[str] = []
         self._last_weights: dict[str, io.Record] = {}  # while the network has the best ones
         self._left_by_fit = ""
+
+    def _check_monitor(self) -> None:
+        monitor, heads = self.settings.monitor, list(self.network.codec.scored)
+        choices = [column for column in self.columns if column.startswith("validation_")]
+        if not self.has_accuracy:
+            choices.remove("validation_accuracy")
+            if monitor == "validation_accuracy" and len(heads) == 1:
+                raise TimletError(f'monitor: {heads[0]} gives no accuracy, so monitor "validation_cost"')
+        if monitor not in choices:
+            raise TimletError(f"monitor: this network gives no {monitor!r}; {suggest(monitor, choices)}")
 
     @cached_property
     def stepper(self) -> "Stepper":
@@ -72,10 +85,10 @@ class TrainingState:
         counts_steps = self.settings.schedule and self.settings.schedule.unit == "steps"
         return self.progress.rate_scale * curve(self.stepper.steps if counts_steps else self.batches_done)
 
-    def step_on(self, x: Samples, labels: Samples) -> None:
-        """One update outside `fit`, on a checked batch whose labels are as the cost layer takes them."""
+    def step_on(self, batch: Batch) -> None:
+        """One update outside `fit`, on a batch that the codec has made."""
         self.stepper.learning_rate = self.next_rate(self.curve())
-        self.stepper.step_on(x[:], labels[:])
+        self.stepper.step_on(batch.take(slice(None)))
 
     def keep_best_weights(self) -> None:
         self.best_weights = self._copy_of_weights()
@@ -148,11 +161,13 @@ class TrainingState:
     def _level3(self, trace: dict[str, io.Record], origin: str) -> io.Snapshot:
         progress, stepper = self.progress, self.stepper
         plain_values, callbacks_arrays = callbacks.stored(progress.callbacks)
-        table = progress.table(stepper.steps, origin_digest=origin, callbacks=plain_values)
+        table = progress.table(stepper.steps, self.columns, origin_digest=origin, callbacks=plain_values)
         records = self.network.storage.records | trace | stepper.moment_records()
         if progress.best:
             records |= {best_name(name): record for name, record in self.best_weights.items()}
-        records |= callbacks_arrays | ({CONFUSION: self.confusion} if self.confusion else {}) | progress.records()
+        records |= (
+            callbacks_arrays | ({CONFUSION: self.confusion} if self.confusion else {}) | progress.records(self.columns)
+        )
         samples = stepper.samples if trace else 0
         return io.Snapshot(3, self.recipe() | {"state": table, "trace": {"samples": samples}}, records)
 

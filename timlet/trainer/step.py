@@ -3,23 +3,35 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.codec import Batch
 from timlet.errors import DivergedError, OutOfMemoryError, TimletError
 from timlet.io import Record, Snapshot
 from timlet.kernels.ops import Ops
 from timlet.kernels.passes.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
 from timlet.kernels.schedule.timing import Timer
 from timlet.network import Network
-from timlet.network.graph import INPUT, check_can_learn
+from timlet.network.graph import check_can_learn
 from timlet.network.parameters import FlatArrays
 from timlet.network.plan import Plan
 from timlet.ranks import Team
 from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
 from timlet.trainer.optimizers import Optimizer
+
+
+def traced_batch(network: Network, snapshot: Snapshot, needs_labels: bool = True) -> Batch:
+    """The batch that a level-3 checkpoint traced."""
+    codec, samples = network.codec, snapshot.traced_samples
+    wanted = {name: (f"{name}/raw", each.shape) for name, each in codec.inputs.items()}
+    for name, head in codec.labelled.items():
+        if needs_labels or f"{name}/label" in snapshot.records:
+            wanted[name] = f"{name}/label", head.target.label_shape
+    first = snapshot.records.get(next(iter(wanted.values()))[0])
+    rows = max([samples, *(first.shape[:1] if first else ())])
+    return codec.checked({name: snapshot.array(key, (rows, *shape))[:samples] for name, (key, shape) in wanted.items()})
 
 
 class Stepper:
@@ -43,11 +55,12 @@ class Stepper:
                 f"shards = {ranks} or a multiple of that, with a batch_size of at least as many"
             )
         check_can_learn(network.nodes)
-        if frozen and all(node.name in frozen for node in network.nodes if node.spec.parameters):
+        if frozen and all(node.owner in frozen for node in network.nodes if node.spec.parameters):
             raise TimletError("every layer that has parameters is frozen, so there is nothing to train")
         self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
         self._shards, self._frozen = shards, frozenset(frozen)
         self.moments = {name: network.storage.parameters.zeros_like() for name in optimizer.moment_names()}
+        self._head_weights = [head.weight for head in network.codec.scored.values()]
         self._control = np.zeros(CONTROLS)
         self.learning_rate = optimizer.learning_rate
         self.samples = 0
@@ -69,12 +82,33 @@ class Stepper:
     @property
     def totals(self) -> tuple[float, float]:
         """The last step's mean cost and accuracy, each times its samples. Without an accuracy, that is 0."""
-        cost, weight, hits, counted = self._batch.plan.totals.tolist()
+        if len(self._head_weights) == 1:
+            cost, accuracy = self._sums_of(self._batch.plan.totals[0])
+            return self._head_weights[0] * cost, accuracy
+        heads = self._sums_by_head()
+        cost = sum(weight * sums["cost"] for weight, sums in zip(self._head_weights, heads.values(), strict=True))
+        classifier = self._network.codec.classifier
+        return cost, heads[classifier]["accuracy"] if classifier else 0.0
+
+    @property
+    def head_totals(self) -> dict[str, float]:
+        """Of several heads, the same for each, under its name in the history."""
+        metrics = self._network.codec.head_metrics
+        heads = self._sums_by_head() if metrics else {}
+        return {metric: heads[head][figure] for metric, (head, figure) in metrics.items()}
+
+    def _sums_by_head(self) -> dict[str, dict[str, float]]:
+        plan = self._batch.plan
+        pairs = zip(plan.costs, map(self._sums_of, plan.totals), strict=True)
+        return {name: {"cost": cost, "accuracy": accuracy} for name, (cost, accuracy) in pairs}
+
+    def _sums_of(self, totals: NDArray[np.float64]) -> tuple[float, float]:
+        cost, weight, hits, counted = totals.tolist()
         return weight and cost * (self.samples / weight), counted and hits * (self.samples / counted)
 
-    def load(self, x: NDArray[Any], labels: NDArray[Any] | None) -> None:
-        self._expect(len(x))
-        self._batch.load(x, labels)
+    def load(self, batch: Batch) -> None:
+        self._expect(batch.size)
+        self._batch.load(batch)
 
     def load_from(self, fetch: Fetch, samples: int) -> None:
         """For a batch of at most the batch size. `fetch` may be called until another is loaded."""
@@ -92,10 +126,10 @@ class Stepper:
                 return
         raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
 
-    def step_on(self, x: NDArray[Any], labels: NDArray[Any]) -> None:
+    def step_on(self, batch: Batch) -> None:
         """As `load` and then `step`, but the threads share the copying."""
-        self._expect(len(x))
-        self._batch.load_and_run(x, labels, self.step)
+        self._expect(batch.size)
+        self._batch.load_and_run(batch, self.step)
 
     def replay(self, folder: Path | None = None) -> dict[str, Record]:
         """The trace of the current batch, valid until the next pass. Making it changes no lasting state.
@@ -123,12 +157,8 @@ class Stepper:
                 snapshot.copy_into(f"{name}_{moment}", view)
         self._control[STEP] = steps
         self.samples = 0
-        if samples := snapshot.traced_samples:
-            raw = snapshot.records.get(f"{INPUT}/raw")
-            rows = max([samples, *(raw.shape[:1] if raw else ())])
-            x = snapshot.array(f"{INPUT}/raw", (rows, *self._network.input_shape))
-            labels = snapshot.array(f"{self._network.nodes[-1].name}/label", (rows, *self._network.label_shape()))
-            self.load(*self._network.checked_batch(x[:samples], labels[:samples]))
+        if snapshot.traced_samples:
+            self.load(traced_batch(self._network, snapshot))
 
     def _expect(self, samples: int) -> None:
         if samples > self._batch.capacity:

@@ -3,8 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from timlet import io
 from timlet.datasets import Augment, Data
@@ -30,7 +29,7 @@ from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import DataChanges, Loaded
 from timlet.trainer.run_writer import Keeping
 from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
-from timlet.trainer.settings import Monitor, TrainingSettings
+from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
 
 
@@ -53,7 +52,7 @@ class Trainer:
         shards: int = 1,
         frozen: Sequence[str] | None = None,
         schedule: Schedule | None = None,
-        monitor: Monitor = "validation_cost",
+        monitor: str = "validation_cost",
         plateau: ReduceOnPlateau | None = None,
         early_stopping: EarlyStopping | None = None,
         augment: Augment | None = None,
@@ -144,8 +143,8 @@ class Trainer:
 
     def fit(
         self,
-        data: Data | ArrayLike | None = None,
-        y: ArrayLike | None = None,
+        data: Data | ArrayLike | Mapping[str, Any] | None = None,
+        y: ArrayLike | Mapping[str, Any] | None = None,
         *,
         epochs: int | None = None,
         validation: Any = None,
@@ -175,7 +174,7 @@ class Trainer:
             run = RunFolder(self.run_dir) if self.run_dir else None
             return Fit(self._state, feed, epochs, run, self._loaded, keeping, progress)()
 
-    def step(self, x: ArrayLike, y: ArrayLike | None = None) -> float:
+    def step(self, x: Any, y: Any = None) -> float:
         """One update on a batch of any size. Returns its mean cost before the update.
 
         It calls no callback, and learns no scaling: a network that has none yet takes its input as it is from now on.
@@ -189,16 +188,16 @@ class Trainer:
             self._has_stepped = True
             return self._step(x, y)
 
-    def _step(self, x: ArrayLike, y: ArrayLike | None) -> float:
+    def _step(self, x: Any, y: Any) -> float:
         state, network, stepper = self._state, self.network, self._state.stepper
         try:
-            state.step_on(*network.encoded_batch(x, y))
+            state.step_on(network.codec.batch(x, y))
         except DivergedError as error:
             raise explained(error, state.live_snapshot(3), self.run_dir) if state.team.leads else error from None
-        network.keep_scaling()
+        network.settle()
         return stepper.totals[0] / stepper.samples
 
-    def predict(self, x: ArrayLike) -> NDArray[np.float32]:
+    def predict(self, x: Any) -> Any:
         return self.network.predict(x)
 
     def save(
@@ -229,11 +228,11 @@ class Trainer:
         attributes = {name: value for name, value in vars(self).items() if name != "_state"}
         return type(self).load, (self.snapshot(),), attributes
 
-    def _feed(self, data: Any, y: ArrayLike | None, validation: Any) -> Feed:
+    def _feed(self, data: Any, y: Any, validation: Any) -> Feed:
         state, loaded = self._state, self._loaded
-        head = self.transfer.head if self.transfer else None
-        if head and self.steps:  # by now the weights have been trained with the target scaling as it is
-            head = replace(head, target_scaling=None)
+        heads = self.transfer.heads if self.transfer else {}
+        if self.steps:  # by now the weights have been trained with the target scaling as it is
+            heads = {name: replace(head, target_scaling=None) for name, head in heads.items()}
         return intake.feed_for(
             self.network,
             data,
@@ -241,7 +240,7 @@ class Trainer:
             validation,
             needs_validation=state.settings.needs_validation,
             augment=state.settings.augment,
-            head=head,
+            inherited=heads,
             recorded=state.data,
             changes=loaded.data_changes if loaded else DataChanges(),
             run_dir=self.run_dir,

@@ -12,7 +12,6 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.kernels.operands import TOTALS, WEIGHT
 from timlet.kernels.passes import elementwise
 from timlet.kernels.runtime.buffers import buffer, cut
 from timlet.ranks import Team
@@ -40,10 +39,10 @@ def _fold(shards: range, known: dict[range, T], add: Callable[[T, T], T]) -> T:
 class TreeSum:
     """After each shard's pass, `results` hold its gradients and its running statistics. In the end they hold the mean.
 
-    Gradients count by a shard's weight, which is its samples unless the cost weighs them, and statistics by samples.
+    A shard also has so many `totals`. Its gradients count by the last of those, and its statistics by its samples.
     """
 
-    def __init__(self, results: Sequence[NDArray[np.float32]]) -> None:
+    def __init__(self, results: Sequence[NDArray[np.float32]], totals: int) -> None:
         size, factors = sum(map(len, results)), buffer(len(results))
         self._factors, self._size = factors, size
         self._sums = sums = cache(lambda depth: buffer(size))
@@ -54,7 +53,7 @@ class TreeSum:
         self._weigh_into = cache(lambda depth: elementwise.scaling(results, factors, pieces(depth)))
         self._add_next_to = cache(lambda depth: elementwise.adding([(sums(depth), sums(depth + 1))]))
         self._take_mean = elementwise.scaling(pieces(0), factors, results)
-        self._exchange = cache(lambda team, shards: _Exchange(team, shards, sums))
+        self._exchange = cache(lambda team, shards: _Exchange(team, shards, sums, totals))
 
     def __call__(
         self, team: Team, shards: int, samples: int, run: Callable[[int], tuple[Totals, int]], purpose: str
@@ -66,14 +65,14 @@ class TreeSum:
         else:
             exchange = self._exchange(team, shards)
             totals = exchange([add_up(numbers, depth) for depth, numbers in enumerate(exchange.own)], purpose)
-        self._factors[:] = totals[WEIGHT] and 1 / totals[WEIGHT], 1 / samples
+        self._factors[:] = totals[-1] and 1 / totals[-1], 1 / samples
         self._take_mean()
         return totals
 
     def _add_up(self, run: Callable[[int], tuple[Totals, int]], numbers: range, depth: int) -> Totals:
         if len(numbers) == 1:
             totals, self._factors[1] = run(numbers[0])
-            self._factors[0] = totals[WEIGHT]
+            self._factors[0] = totals[-1]
             self._weigh_into(depth)()
             return totals.copy()
         first, second = _halves(numbers)
@@ -85,7 +84,7 @@ class TreeSum:
 class _Exchange:
     """Takes this rank's sums, of which number n is in `sums(n)`, and leaves the whole batch's in `sums(0)`."""
 
-    def __init__(self, team: Team, shards: int, sums: Callable[[int], NDArray[np.float32]]) -> None:
+    def __init__(self, team: Team, shards: int, sums: Callable[[int], NDArray[np.float32]], totals: int) -> None:
         by_rank = [list(_whole_ranges(range(shards), own)) for own in cut(shards, team.size)]
         self._team, self._sums, self._shards, self.own = team, sums, range(shards), by_rank[team.rank]
         self._slices = cut(len(sums(0)), team.size)
@@ -106,9 +105,9 @@ class _Exchange:
         self._finish_tree = elementwise.adding(pairs, copying=(_fold(self._shards, received, add), own_slice))
 
         ranges = [numbers for own in by_rank for numbers in own]
-        self._totals = np.zeros((len(ranges), TOTALS))
+        self._totals = np.zeros((len(ranges), totals))
         self._totals_of = dict(zip(ranges, self._totals, strict=True))
-        ends = np.cumsum([0, *(len(own) * TOTALS for own in by_rank)]).tolist()
+        ends = np.cumsum([0, *(len(own) * totals for own in by_rank)]).tolist()
         self._totals_cuts = [slice(*pair) for pair in pairwise(ends)]
 
     def __call__(self, totals: Sequence[Totals], purpose: str) -> Totals:

@@ -132,7 +132,7 @@ def test_a_failing_callback_can_be_taken_away_at_the_last_step(digits):
     [
         (Feed, ["load"], 17, OSError),
         (Feed, ["load"], 39, SystemExit),
-        (timlet.Network, ["evaluate_checked"], 26, MemoryError),
+        (timlet.Network, ["evaluate_batch"], 26, MemoryError),
         (RunFolder, ["add_metrics"], 26, TimletError),
         (Stepper, ["step", "replay"], 17, ValueError),  # as from a layer of one's own
     ],

@@ -37,7 +37,7 @@ def test_random_networks(seed, make, monkeypatch, tmp_path):
     frozen = [node.name for node in network.nodes if node.spec.parameters][: seed % 2 * -1]
     stepper = Stepper(network, timlet.SGD(0.001), len(x), int(random.choice([1, 1, 2, 3])), frozen)
     for samples in (len(x), len(x) // 2 + 1):
-        stepper.load(*network.checked_batch(x[:samples], y[:samples]))
+        stepper.load(network.codec.batch(x[:samples], y[:samples]))
         assert_is_start_of_whole_trace(stepper, network.nodes[-1].name, tmp_path)
         stepper.step()
 
@@ -49,14 +49,14 @@ def test_it_keeps_as_many_samples_as_fit_and_at_least_one(budget, rows, shards, 
     monkeypatch.setattr(bounded_trace, "TRACE_BYTES", budget)
     cost = L.SoftmaxCost(class_weights=(1, 2, 3, 4, 5, 6, 7), name="cost")
     stepper = Stepper(timlet.Network([L.Dense(7), cost], (2,)), timlet.SGD(), 12, shards)
-    stepper.load(np.random.default_rng(0).normal(size=(11, 2)), np.arange(11) % 7)
+    stepper.load(stepper._network.codec.batch(np.random.default_rng(0).normal(size=(11, 2)), np.arange(11) % 7))
     assert assert_is_start_of_whole_trace(stepper, "cost", tmp_path) == rows
 
 
 def test_a_large_gradient_is_made_in_pieces(tmp_path):
     network = timlet.Network([L.Dense(1024), L.ReLU(), L.Dense(3), L.SoftmaxCost(name="cost")], (700,))
     stepper = Stepper(network, timlet.SGD(), 70)
-    stepper.load(np.random.default_rng(0).normal(size=(70, 700)), np.arange(70) % 3)
+    stepper.load(stepper._network.codec.batch(np.random.default_rng(0).normal(size=(70, 700)), np.arange(70) % 3))
     gradient = stepper.replay(tmp_path)["dense1/weights_gradient"]
     assert isinstance(gradient, StreamedRecord)
     assert len(list(gradient.pieces())) == 3
@@ -67,6 +67,6 @@ def test_a_write_that_fails_inside_the_pass_is_an_error(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setattr(bounded_trace, "zeroed_file", lambda *_: (tmp_path / "file").open("rb"))
     stepper = Stepper(timlet.Network([L.Dense(2), L.SoftmaxCost()], (2,)), timlet.SGD(), 2)
-    stepper.load(np.eye(2), np.arange(2))
+    stepper.load(stepper._network.codec.batch(np.eye(2), np.arange(2)))
     with pytest.raises(timlet.TimletError, match="could not be written"):
         stepper.replay(tmp_path)

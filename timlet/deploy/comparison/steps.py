@@ -133,7 +133,7 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
     if isinstance(layer, Dequantize):
         return {"compute": unchanged}
     if isinstance(layer, L.MeanSquaredError):
-        mean, std = network.storage.target_scaling.reshape(2, *step.shape)
+        mean, std = network.storage.target_scaling[step.name]
         return {"compute": lambda x: x * std + mean}
     return {"is_activation": type(layer) in ACTIVATIONS}
 

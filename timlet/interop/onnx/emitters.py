@@ -242,7 +242,7 @@ def _concat(graph: Graph, layer: Any, x: Value, *others: Value) -> Value:
 
 
 def _mean_squared_error(graph: Graph, layer: Any, x: Value) -> Value:
-    mean, std = graph.network.storage.target_scaling.reshape(2, -1, x.shape[-1])
+    mean, std = graph.network.storage.target_scaling[layer.name].reshape(2, -1, x.shape[-1])
     if (mean == mean[0]).all() and (std == std[0]).all():
         return _rescale(graph, x, std[0], mean[0])
     scaled = graph.apply("Mul", graph.last(x), std.reshape(x.shape))  # the target's channels are not the output's

@@ -79,7 +79,7 @@ def _checked_difference(network: Network, content: bytes) -> float:
     import onnxruntime
 
     shape = (_TRIAL_SAMPLES, *network.input_shape)
-    scaling = network.settings.applied_scaling
+    scaling = network.codec.input.applied_scaling
     noise = randomness.uniform(int(np.prod(shape)), 0, "export").reshape(shape) * np.sqrt(3)
     x = (noise * scaling.std + scaling.mean).astype(np.float32)
     runtime = f"ONNX Runtime {onnxruntime.__version__}"

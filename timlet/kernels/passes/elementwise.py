@@ -146,6 +146,21 @@ def _scale(source: Floats, factor: Floats, target: Floats) -> None:
         target[i] = source[i] * factor[0]
 
 
+def scale(ops: Recorder, x: Floats, factor: Floats) -> None:
+    """Multiply a batch, in place, by what `factor` starts with when the pass runs."""
+    ops.for_each_group(lambda g: [_scale(x[g.samples], factor, x[g.samples])])
+
+
+def copy_before_pass(ops: Recorder, source: Floats, target: Floats) -> None:
+    ops.derive([[copy_values(source, target)]])
+
+
+def add_into_first(ops: Recorder, sums: Sequence[Sequence[Floats]]) -> None:
+    """Once all deferred work is done, add the arrays of each list into its first one, in order."""
+    ops.settle()
+    ops.spread([[add_values(total, more, total, 0) for more in others] for total, *others in sums])
+
+
 def scaling(sources: Sequence[Floats], factors: Floats, targets: Sequence[Floats]) -> Callable[[], None]:
     """A function that sets each target to its source times what `factors` then holds for it."""
     tasks = [

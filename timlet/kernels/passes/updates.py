@@ -14,7 +14,7 @@ import numpy as np
 from timlet.kernels import numerics
 from timlet.kernels.matmul.product import Product
 from timlet.kernels.matmul.tasks import by_rows, row_blocks
-from timlet.kernels.operands import COST
+from timlet.kernels.operands import COST, TOTALS
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, single
 from timlet.kernels.runtime.powers import power
@@ -81,7 +81,9 @@ def _decide(
     square = 0.0
     for value in squares:
         square += value
-    sound = math.isfinite(totals[COST]) & math.isfinite(single(square))
+    sound = math.isfinite(single(square))
+    for cost in totals[COST::TOTALS]:  # of each head
+        sound &= math.isfinite(cost)
     for fault in faults:
         sound &= not fault
     for value in next_statistics:

@@ -1,0 +1,206 @@
+"""A network's inputs and heads. `fit`, `step`, `evaluate` and `predict` all make their batches through them."""
+
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from msgspec import Meta
+
+from timlet.codec.dataset import Split, is_by_name
+from timlet.codec.encoding import Encoding, HeldOut
+from timlet.codec.samples import ColumnNames, Input
+from timlet.codec.scaling import TargetScaling
+from timlet.codec.targets import Target
+from timlet.errors import TimletError, at, suggest
+from timlet.settings import Settings
+from timlet.support.arrays import Samples, is_frame
+from timlet.support.messages import counted
+from timlet.support.names import some_of
+
+_UNNAMED = nullcontext()
+
+
+class Batch(dict[str, Samples]):
+    """Encoded samples by the name of their input, and then any labels by the name of their head."""
+
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.values())))
+
+    def take(self, rows: Any) -> "Batch":
+        """Some of the samples, as arrays."""
+        return Batch({name: values[rows] for name, values in self.items()})
+
+
+class HeadSettings(Settings):
+    """What level 1 records of a head. `columns` are its labels' in a table."""
+
+    classes: Annotated[tuple[str | int, ...], Meta(description="a list of class names")] | None = None
+    target_scaling: TargetScaling = None
+    label_values: tuple[str, ...] | None = None
+    columns: ColumnNames | None = None
+
+    def applied_to(self, target: Target) -> Target:
+        classes = tuple(map(str, self.classes or ()))
+        values = (self.label_values or ()) if classes else ()
+        return replace(target, classes=classes, values=values, scaling=self.target_scaling)
+
+
+@dataclass(frozen=True)
+class Head:
+    """An output of a network. Training lowers the sum of the heads' costs, each times its `weight`."""
+
+    target: Target
+    weight: float = 1.0
+    columns: tuple[str, ...] | None = None
+
+    def settings(self) -> HeadSettings:
+        target = self.target
+        return HeadSettings(target.classes or None, target.scaling, target.values or None, self.columns)
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Inputs and heads by name, with what has been learned for them. `imported` heads were trained elsewhere."""
+
+    inputs: Mapping[str, Input]
+    heads: Mapping[str, Head]
+    held_out: HeldOut | None = None
+    imported: bool = False
+
+    def __post_init__(self) -> None:
+        heads = {}
+        for name, head in self.heads.items():
+            with self.naming(name):
+                heads[name] = replace(head, target=head.target.bound_to(self.inputs))
+        object.__setattr__(self, "heads", heads)
+
+    @property
+    def input(self) -> Input:
+        """The only one."""
+        return _only(self.inputs, "input")
+
+    @property
+    def head(self) -> Head:
+        """The only one."""
+        return _only(self.heads, "head")
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it has one input and one head, which take all of a split's samples and labels."""
+        return len(self.inputs) == len(self.heads) == 1 and not (self.input.columns or self.head.columns)
+
+    @property
+    def known(self) -> Encoding:
+        """What a reader may go by, to tell a table's header from its rows and to find its labels."""
+        return (self.input.encoding if self.is_plain else None) or Encoding()
+
+    @cached_property
+    def scored(self) -> dict[str, Head]:
+        """The heads that have a cost layer."""
+        return {name: head for name, head in self.heads.items() if head.target.is_scored}
+
+    @cached_property
+    def labelled(self) -> dict[str, Head]:
+        """The heads that need labels."""
+        return {name: head for name, head in self.heads.items() if head.target.needs_labels}
+
+    @cached_property
+    def classifier(self) -> str | None:
+        """The head whose accuracy is the network's: the one that has any."""
+        names = [name for name, head in self.heads.items() if head.target.has_accuracy]
+        return names[0] if len(names) == 1 else None
+
+    @cached_property
+    def head_metrics(self) -> dict[str, tuple[str, str]]:
+        """Of several heads, the figures that a history has: for each name there, the head and its figure."""
+        return {
+            re.sub(r"\W", "_", f"{name}_{figure}"): (name, figure)
+            for name, head in (self.scored.items() if len(self.scored) > 1 else ())
+            for figure in ("cost", "accuracy")[: 1 + head.target.has_accuracy]
+        }
+
+    def naming(self, name: str) -> AbstractContextManager[None]:
+        """A context that puts an input's or a head's name before a message, where there are several."""
+        return at(name) if len(self.inputs if name in self.inputs else self.heads) > 1 else _UNNAMED
+
+    def with_targets(self, targets: Mapping[str, Target]) -> Self:
+        heads = {name: replace(head, target=targets.get(name, head.target)) for name, head in self.heads.items()}
+        return replace(self, heads=heads)
+
+    def settled(self) -> Self:
+        """With each scaling that is still to be learned fixed as it is now."""
+        codec = replace(self, inputs={name: each.settled() for name, each in self.inputs.items()})
+        return codec.with_targets({name: head.target.settled() for name, head in codec.heads.items()})
+
+    def check_is_scored(self) -> None:
+        if not self.scored:
+            raise TimletError(
+                f"the last layer is {list(self.heads)[-1]}, but labels need a cost layer there, such as softmax_cost; "
+                "end the network with one, or import the model with --cost softmax_cost"
+            )
+
+    def samples(self, x: Any) -> Batch:
+        """The samples as the inputs take them. `x` is one input's, a dictionary of them, or a table."""
+        if self.is_plain and not is_by_name(x):
+            return Batch({name: each.encode_given(x) for name, each in self.inputs.items()})
+        from timlet.codec.routing import samples_by_input
+
+        batch = Batch()
+        for name, given in samples_by_input(self, Split(x).x if is_frame(x) else x).items():
+            with self.naming(name):
+                batch[name] = self.inputs[name].encode_given(given)
+        if len({len(values) for values in batch.values()}) > 1:
+            counts = some_of(f"{name} has {len(values):,}" for name, values in batch.items())
+            raise TimletError(f"the inputs must have equally many samples, but {counts}")
+        return batch
+
+    def batch(self, x: Any, y: Any = None) -> Batch:
+        """Samples and labels as the network takes them, or an error that says why they don't fit."""
+        self.check_is_scored()
+        batch = self.samples(x)
+        if not (size := batch.size):
+            raise TimletError("there are no samples")
+        for name, given in self.by_head(y).items():
+            target = self.heads[name].target
+            with self.naming(name):
+                batch[name] = target.encode(target.as_labels(given), size)
+        return batch
+
+    def checked(self, batch: Mapping[str, Any]) -> Batch:
+        """A batch that is encoded already, as a checkpoint holds one. The kernels trust what this gives."""
+        result = Batch({name: each.checked(batch[name]) for name, each in self.inputs.items()})
+        for name in self.labelled.keys() & batch.keys():
+            result[name] = self.heads[name].target.checked(batch[name], result.size)
+        return result
+
+    def by_head(self, y: Any) -> dict[str, Any]:
+        """The labels of each head that needs some. An auto-encoder passes over what it is given."""
+        if not self.labelled:
+            return {}
+        if y is None:
+            raise TimletError("the samples have no labels, which only an auto-encoder can do without")
+        return by_name(dict(y.items()) if is_frame(y) and len(self.labelled) > 1 else y, self.labelled, "head")
+
+
+def by_name(given: Any, wanted: Mapping[str, object], noun: str) -> dict[str, Any]:
+    """What is given for each wanted input or head, in their order. A lone one needs no name."""
+    what = "samples" if noun == "input" else "labels"
+    if not is_by_name(given):
+        if len(wanted) > 1:
+            example = ", ".join(f'"{name}": ...' for name in wanted)
+            raise TimletError(f"the network has {counted(len(wanted), noun)}, so give the {what} as {{{example}}}")
+        return dict.fromkeys(wanted, given)
+    if missing := [name for name in wanted if name not in given]:
+        others = [name for name in given if name not in wanted]
+        raise TimletError(f"there are no {what} for the {noun} {missing[0]!r}; {suggest(missing[0], others or given)}")
+    return {name: given[name] for name in wanted}
+
+
+def _only(items: Mapping[str, Any], noun: str) -> Any:
+    if len(items) > 1:
+        raise TimletError(f"this needs a network with one {noun}, but it has {len(items)}: {some_of(items)}")
+    return next(iter(items.values()))

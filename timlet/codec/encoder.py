@@ -1,0 +1,156 @@
+"""Encode the splits of a data set for a codec, with messages that say where in the user's files a fault is."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from timlet.codec.classes import Choice, check_order_is_clear
+from timlet.codec.codec import Batch, Codec
+from timlet.codec.columns import check_labels_are_no_inputs
+from timlet.codec.dataset import Dataset, Split
+from timlet.codec.encoding import Encodable
+from timlet.codec.labelling import in_known_order, labelled, with_label_columns
+from timlet.codec.options import DataSettings
+from timlet.codec.samples import SampleError, channels_last, check_finite, proves_channels_first
+from timlet.codec.table import Table
+from timlet.codec.targets import Labels, MultiLabel, Numbers, Target
+from timlet.errors import TimletError
+from timlet.support.arrays import Samples
+from timlet.support.mapped_files import unmapped
+from timlet.support.names import some_of
+
+_TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with --cost reconstruction'
+
+
+@dataclass(frozen=True)
+class Routed:
+    """A split, not yet encoded: each input's `samples`, and for each head that needs them a split with its `labels`."""
+
+    samples: dict[str, Any]
+    labels: dict[str, Split]
+
+    @property
+    def first(self) -> Any:
+        return next(iter(self.samples.values()))
+
+    @property
+    def is_labelled(self) -> bool:
+        return all(split.y is not None for split in self.labels.values())
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A data set as a codec reads it. The methods take a split's name."""
+
+    codec: Codec
+    data: Dataset
+    _routed: dict[str, Routed] = field(default_factory=dict)
+
+    @property
+    def options(self) -> DataSettings:
+        return self.data.settings or DataSettings()
+
+    def routed(self, name: str) -> Routed:
+        if name not in self._routed:  # it takes time, and prints notes
+            self._routed[name] = self._route(name, self.data.splits[name])
+        return self._routed[name]
+
+    def _route(self, name: str, split: Split) -> Routed:
+        codec = self.codec
+        if not codec.is_plain or isinstance(split.x, dict) or isinstance(split.y, dict):
+            from timlet.codec.routing import samples_by_input, splits_by_head
+
+            with self.placing(name, None):
+                x, labels = splits_by_head(codec, split)
+                return Routed(samples_by_input(codec, x), labels)
+        if split.y is None and isinstance(split.x, Table) and not split.x.labels:
+            split = labelled(with_label_columns(split.x, codec.known, needed=False))  # those of the training table
+        split = in_known_order(split, codec.known, codec.head.target.classes)
+        return Routed(dict.fromkeys(codec.inputs, split.x), dict.fromkeys(codec.labelled, split))
+
+    def samples(self, name: str, may_be_single: bool = False) -> Batch:
+        batch = Batch()
+        for input_name, x in self.routed(name).samples.items():
+            network_input = self.codec.inputs[input_name]
+            values = network_input.as_numbers(x)
+            with self.placing(name, x), self.codec.naming(input_name):
+                batch[input_name] = network_input.shaped(x, values, self.options.channels_first, may_be_single)
+                if not isinstance(x, Encodable):  # those have checked their own values
+                    check_finite(batch[input_name])
+        return batch
+
+    def labels(self, name: str, checks_names: bool = False) -> Batch:
+        """`checks_names` is needed once for a data set, since its splits share their class names."""
+        batch = Batch()
+        for head, split in self.routed(name).labels.items():
+            target = self.codec.heads[head].target
+            with self.placing(name, split.x, head):
+                labels = self.given_labels(split, target)
+                batch[head] = target.encode(labels, len(split))
+                if checks_names:
+                    target.check_names(labels)
+        return batch
+
+    def batch(self, name: str) -> Batch:
+        labels = self.labels(name)
+        return Batch(self.samples(name) | labels)
+
+    def given_labels(self, split: Split, target: Target) -> Labels:
+        """A head's labels as the data has them. Where each output has a column, the columns name the outputs."""
+        x, codec = split.x, self.codec
+        if split.y is None:
+            may_reconstruct = isinstance(target, Numbers) and codec.is_plain and target.shape == codec.input.shape
+            raise TimletError(_why_no_labels(x) + (_TO_RECONSTRUCT if may_reconstruct else ""))
+        if isinstance(x, Table) and codec.known.columns:
+            check_labels_are_no_inputs(x, codec.known.columns)
+        is_from_folders = isinstance(x, Encodable) and x.are_pixels and split.names
+        if is_from_folders and codec.imported and isinstance(target, Choice) and not target.classes:
+            check_order_is_clear(split.names or (), target.count)
+        columns = x.labels if isinstance(x, Table) else ()
+        name_outputs = len(columns) == target.shape[-1] and not isinstance(target, MultiLabel)
+        shared = self.data.classes if len(codec.labelled) == 1 or target.has_accuracy else None
+        classes = columns if name_outputs or len(columns) > 1 else shared
+        y = np.asarray(split.y) if split.names else self._with_channels_last(split, target)
+        return Labels(y, split.names, classes)
+
+    def _with_channels_last(self, split: Split, target: Target) -> Samples:
+        """Images as targets, and one-hot masks. Where their shape can't tell, they are stored as the samples are."""
+        y, shape, first = unmapped(split.y), target.shape, next(iter(self.codec.inputs.values()))
+        if len(shape) < 2 or y.shape[1:] != (shape[-1], *shape[:-1]):
+            return y
+        is_array = not isinstance(split.x, Encodable)
+        like_samples = is_array and first.is_channels_first(split.x.shape[1:], self.options.channels_first)
+        return channels_last(y, shape) if like_samples or proves_channels_first(y.shape[1:], shape) else y
+
+    def with_codec(self, **changes: Any) -> "Encoder":
+        return replace(self, codec=replace(self.codec, **changes))
+
+    @contextlib.contextmanager
+    def placing(self, name: str, x: Any, head: str | None = None) -> Iterator[None]:
+        """Put the file before an error's message, and the row or the image in place of a sample's number."""
+        source = self.data.source
+        is_one_of_several = len(self.data.splits) > 1
+        place = (f"{source}, {name} split" if is_one_of_several else source) if source else f"the {name} data"
+        try:
+            yield
+        except TimletError as error:
+            for_head = f"{head}: " if head and len(self.codec.heads) > 1 else ""
+            if isinstance(error, SampleError) and isinstance(x, Encodable):
+                raise TimletError(f"{x.origin}: {for_head}{x.place(error.row)} {error.problem}") from error
+            raise TimletError(f"{x.origin if isinstance(x, Encodable) else place}: {for_head}{error}") from error
+
+
+def _why_no_labels(x: Any) -> str:
+    if isinstance(x, Table) and x.labels:
+        return f"the label column {some_of(x.labels)} is empty"
+    if isinstance(x, Table):
+        choices = f"one of {some_of(list(x.columns))}" if x.has_header else "its position, from 0, or -1 for the last"
+        return f"say which column holds the labels: --label and {choices}"
+    if isinstance(x, Encodable):
+        return "the images have no labels; put those of each class in a folder of their own"
+    return (
+        "the samples have no labels, which only an auto-encoder can do without; --label names their array or .npy file"
+    )
