@@ -26,6 +26,11 @@ def test_python_blocks_run_twice_with_the_same_result(page):
     assert "Nothing is left to train" in notes
 
 
+@pytest.mark.parametrize("page", ["inputs_and_heads", "extending"])
+def test_a_pages_python_blocks_run(page):
+    assert python("-c", "\n".join(code_blocks(f"docs/{page}.md", "python")))[0]
+
+
 def test_the_readmes_commands():
     Path("examples").symlink_to(ROOT / "examples")
     lines = [line for block in code_blocks("README.md", "sh") for line in block.splitlines()]
