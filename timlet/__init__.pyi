@@ -11,8 +11,8 @@ from .errors import DamageError, DivergedError, TimletError
 from .interop import export, import_model
 from .layers import Kept, Layer, Normal, Parameter, Spec, Uniform
 from .network import Network, Scaling
+from .network.editor import with_head
 from .network.gradient_check import check_gradients
-from .network.heads import with_head
 from .network.loading import load
 from .ranks import rank
 from .support.threads import set_threads

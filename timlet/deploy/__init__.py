@@ -1,6 +1,5 @@
 """From a trained network to a device: int8, packed bits, and the search for why a device disagrees."""
 
-import timlet.network  # noqa: F401
 from timlet.deploy.comparison.comparing import compare
 from timlet.deploy.folding import fold
 from timlet.deploy.freezing import freeze

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
+from timlet.deploy.formats import check_has_one_of_each
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.outputs import OutputKind, Sources, check_output
@@ -139,6 +140,7 @@ def frames(
 ) -> FramesResult:
     """Run `count` frames, by default each of the file's once. Outputs are float32, or an int8 network's integers."""
     network, checkpoint = load_with_path(source, "running frames")
+    check_has_one_of_each(network, "a file of frames")
     file = FrameFile(Path(input).expanduser(), network.input_shape, signed, bgr)
     in_file = len(file)
     total = checked("count", count, Count | None) or in_file

@@ -1,5 +1,7 @@
 """Store a binary network's weights at one bit each, and run it with XOR and popcount."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from timlet import layers as L
@@ -13,15 +15,16 @@ from timlet.layers.integer.packed import (
     PackedDepthwiseConv2D,
     pack_weights,
 )
+from timlet.layers.weighted import Weighted
 from timlet.network import Network
 from timlet.network.editor import Array, Draft
 from timlet.network.graph import INPUT
 from timlet.network.manifest import NetworkSettings
 
-PACKED: dict[type[L.Layer], type[Packed]] = {
-    L.Conv2D: PackedConv2D,
-    L.DepthwiseConv2D: PackedDepthwiseConv2D,
-    L.Dense: PackedDense,
+PACKED: dict[str, type[Packed]] = {
+    "conv2d": PackedConv2D,
+    "depthwise_conv2d": PackedDepthwiseConv2D,
+    "dense": PackedDense,
 }
 _FAR = np.float32(1e30)  # beyond any sum, and no batch norm overflows there
 
@@ -36,23 +39,23 @@ def pack(network: Network) -> Network:
         raise TimletError("the network has no layer with binary = true, so there is nothing to pack")
     draft, shapes = Draft.of(network), network.map_shapes()
     for node in network.nodes:
-        if type(node.layer) is L.Dropout:
+        if node.layer.training_only and node.name not in draft.heads:
             draft.bypass(node.name)
     input_bits: dict[str, int] = {}
-    for name in [name for name, layer in draft.layers.items() if type(layer) is L.Binarize]:
+    for name in [name for name, layer in draft.layers.items() if layer.type == "binarize"]:
         readers = _readers_past_flatten(draft, name)
         if all(_takes_bits(draft.layers.get(reader)) for reader in readers):
             _fold_sign(draft, name, shapes[name][-1])
             input_bits |= dict.fromkeys(readers, shapes[name][-1])
     for name, layer in draft.layers.items():
         if _has_binary_weights(layer):
-            draft.layers[name] = recast(layer, PACKED[type(layer)], input_bits=input_bits.get(name))
+            draft.layers[name] = recast(layer, PACKED[layer.type], input_bits=input_bits.get(name))
             draft.arrays[name]["weights"] = pack_weights(draft.arrays[name]["weights"])
     return draft.network()
 
 
 def _has_binary_weights(layer: L.Layer | None) -> bool:
-    return type(layer) in PACKED and getattr(layer, "binary", False)
+    return isinstance(layer, Weighted) and layer.binary and layer.type in PACKED
 
 
 def _takes_bits(layer: L.Layer | None) -> bool:
@@ -60,28 +63,27 @@ def _takes_bits(layer: L.Layer | None) -> bool:
 
 
 def _readers_past_flatten(draft: Draft, name: str) -> list[str]:
-    """The network's output counts as a reader with no name."""
-    found = []
-    for reader in draft.readers(name) or [""]:
-        found += _readers_past_flatten(draft, reader) if type(draft.layers.get(reader)) is L.Flatten else [reader]
+    """The layers that read these values. An output of the network counts as a reader with no name."""
+    found = [""] if name in draft.heads or not draft.readers(name) else []
+    for reader in draft.readers(name):
+        found += _readers_past_flatten(draft, reader) if isinstance(draft.layers[reader], L.Flatten) else [reader]
     return found
 
 
 def _fold_sign(draft: Draft, name: str, channels: int) -> None:
+    """Put one comparison in the place of a sign and of the scalings before it."""
     chain = [name]
-    while type(draft.layers.get(source := draft.sources(chain[0])[0])) in (L.BatchNorm, L.Rescale):
-        if len(draft.readers(source)) > 1:
+    while (source := draft.sources(chain[0])[0]) in draft.layers:
+        if not (draft.layers[source].scales_channels and draft.sole_reader(source)):
             break
         chain.insert(0, source)
     rule = Draft(NetworkSettings((channels,), scaling="none"))
-    for before, link in zip([INPUT, *chain], chain, strict=False):
+    for before, link in pairwise([INPUT, *chain]):
         rule.add(link, draft.layers[link], [before], draft.arrays[link])
     thresholds, mask = _thresholds(rule.network())
     for link in chain[:-1]:
         draft.bypass(link)
-    draft.add(
-        name, PackBits(), [draft.sources(name)[0]], {"threshold": thresholds, "mask": mask * np.uint32(0xFFFFFFFF)}
-    )
+    draft.add(name, PackBits(), draft.sources(name), {"threshold": thresholds, "mask": mask * np.uint32(0xFFFFFFFF)})
 
 
 def _thresholds(rule: Network) -> tuple[Array, Array]:

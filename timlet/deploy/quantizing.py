@@ -9,7 +9,9 @@ import numpy as np
 
 from timlet import io
 from timlet.codec.classes import Classes
+from timlet.codec.codec import Batch
 from timlet.codec.learning import Selection, select
+from timlet.codec.targets import Target
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
 from timlet.deploy.calibration import batches
@@ -20,7 +22,6 @@ from timlet.deploy.simulation import LayerLoss, simulate
 from timlet.errors import TimletError
 from timlet.io.outputs import check_output, checkpoint_kind
 from timlet.io.snapshot import Manifest
-from timlet.layers import CostLayer
 from timlet.network import Network
 from timlet.network.loading import load_with_path
 from timlet.settings import Count, checked
@@ -41,7 +42,8 @@ class Scores:
     """A network before and after quantising, on the same samples.
 
     `output_error` is the change in the outputs, as a share of their root mean square.
-    `agreement` is the share of samples that keep their likeliest class. Only accuracy and cost need labels.
+    `agreement` is the share of samples that keep their likeliest class. Of several heads, those two are the worst
+    one's. Only accuracy and cost need labels.
     """
 
     description: str
@@ -115,7 +117,7 @@ def quantize(
             trainer.fit(data, epochs=epochs, progress=progress)
         after = freeze(simulation.network)
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
-        details["calibration_samples"] = len(x)
+        details["calibration_samples"] = x.size
     scores = None if dataset is None else _score_both(before, after, dataset)
     kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out, force=force)
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
@@ -126,7 +128,7 @@ def _check_request(network: Network, epochs: int | None) -> None:
         raise TimletError("this network is quantised already")
     if epochs is not None and (is_binary(network) or is_simulated(network)):
         raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
-    if epochs is not None and not isinstance(network.nodes[-1].layer, CostLayer):
+    if epochs is not None and not network.codec.scored:
         raise TimletError("fine-tuning needs a cost layer at the end; `timlet import` adds one with --cost")
 
 
@@ -134,11 +136,11 @@ def _is_quantised(manifest: Manifest) -> bool:
     return any(layer["type"].startswith(("int8_", "packed_")) for layer in manifest.get("layer", ()))
 
 
-def _some_samples(network: Network, found: Selection, wanted: int) -> Any:
+def _some_samples(network: Network, found: Selection, wanted: int) -> Batch:
     largest = max(map(prod, network.map_shapes().values()))
     count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
-    x = next(iter(found.batch.values()))
-    return x[np.sort(randomness.permutation(len(x), network.settings.seed, "calibration", 0)[:count])]
+    order = randomness.permutation(found.batch.size, network.settings.seed, "calibration", 0)
+    return found.batch.take(np.sort(order[:count]))
 
 
 def _bytes(network: Network) -> int:
@@ -146,19 +148,11 @@ def _bytes(network: Network) -> int:
 
 
 def _score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
-    found, target = _inputs(before, dataset), before.codec.head.target
-    x = next(iter(found.batch.values()))
-    same = change = total = 0.0
-    for chunk in batches(len(x), prod(before.input_shape) + 4 * prod(before.output_shape)):
-        old, new = before.predict(x[chunk]), after.predict(x[chunk])
-        same += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
-        change, total = change + energy(new - old), total + energy(old)
-    has_classes = before.output_shape[-1] > 1 and (isinstance(target, Classes) or not target.is_scored)
-    agreement = same / len(x) if has_classes else None
-    scores = Scores(found.description, len(x), (change / (total or 1)) ** 0.5, agreement)
+    found = _select(before, dataset)
+    scores = Scores(found.description, found.batch.size, *_output_changes(before, after, found.batch))
     if found.is_scored:
         was, now = (network.evaluate_batch(found.batch) for network in (before, after))
-    elif not target.is_scored:  # an imported network may end in logits or a softmax, which `evaluate` can score
+    elif not before.codec.scored:  # an imported network may end in logits or a softmax, which `evaluate` can score
         try:
             was, now = (evaluate(network, dataset)[1] for network in (before, after))
         except TimletError:
@@ -170,8 +164,29 @@ def _score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
     )
 
 
-def _inputs(network: Network, dataset: Dataset) -> Selection:
-    """Samples of the right kind will do, also if their labels are for another task."""
+def _output_changes(before: Network, after: Network, batch: Batch) -> tuple[float, float | None]:
+    """The largest relative error of a head, and the least agreement of one that chooses a class."""
+    shapes, heads = before.map_shapes(), list(before.heads)
+    per_sample = sum(prod(shapes[name]) for name in before.inputs) + 4 * sum(prod(shapes[name]) for name in heads)
+    same, change, total = (dict.fromkeys(heads, 0.0) for _ in range(3))
+    for chunk in batches(batch.size, per_sample):
+        x = Batch({name: batch[name][chunk] for name in before.inputs})
+        olds, news = before.run_batch(x, heads), after.run_batch(x, list(after.heads))
+        for (name, old), new in zip(olds.items(), news.values(), strict=True):
+            same[name] += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
+            change[name] += energy(new - old)
+            total[name] += energy(old)
+    choosing = [name for name, head in before.heads.items() if _chooses_a_class(head.target)]
+    error = max((change[name] / (total[name] or 1)) ** 0.5 for name in heads)
+    return error, min((same[name] / batch.size for name in choosing), default=None)
+
+
+def _chooses_a_class(target: Target) -> bool:
+    return target.shape[-1] > 1 and (isinstance(target, Classes) or not target.is_scored)
+
+
+def _select(network: Network, dataset: Dataset) -> Selection:
+    """The samples to score on. They will do also if their labels are for another task."""
     try:
         return select(network.codec, dataset)
     except TimletError as error:

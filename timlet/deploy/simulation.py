@@ -4,22 +4,32 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from timlet.codec.samples import as_samples, check_finite
+from timlet.codec.codec import Batch
+from timlet.codec.samples import check_finite
 from timlet.deploy.calibration import Calibration, batches, by_channel
 from timlet.deploy.folding import equalise, fold, fold_byte_scaling
-from timlet.deploy.formats import SIMULATED, energy, least_error_decs, rounded, rounding_of, split_off_tail, to_steps
+from timlet.deploy.formats import (
+    SIMULATED,
+    device_outputs,
+    energy,
+    least_error_decs,
+    rounded,
+    rounding_of,
+    split_off_tails,
+    to_steps,
+)
 from timlet.errors import TimletError
-from timlet.layers import Dense, Layer
+from timlet.layers import Dense, Layer, Reshape
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.int8_weighted import MAX_SHIFT
 from timlet.layers.integer.simulated import RoundToFormat
 from timlet.network import Network
-from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, runner, unused_name
-from timlet.network.graph import INPUT, Node
+from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, runner
+from timlet.network.graph import Node
 
 _MOST_OUTPUT_SHIFT = 16  # finer weights than that change nothing
 _SAMPLES_FOR_LOSSES = 32
@@ -30,7 +40,7 @@ _Int8Maps = Mapping[str, list[Array]]  # by layer, the samples' feature maps in 
 
 @dataclass(frozen=True)
 class LayerLoss:
-    """`error` is what this layer's rounding alone does to its output, as a share of that output's root mean square."""
+    """What a layer's rounding alone does to its output. `error` is a share of that output's root mean square."""
 
     layer: str
     dec: int
@@ -39,7 +49,7 @@ class LayerLoss:
 
 @dataclass(frozen=True)
 class Simulation:
-    """`network` trains like any other. `losses` has the worst layer first."""
+    """A float network with int8's arithmetic, which trains like any other. `losses` has the worst layer first."""
 
     network: Network
     equalised: bool
@@ -47,21 +57,23 @@ class Simulation:
     losses: list[LayerLoss]
 
 
-def simulate(network: Network, x: ArrayLike, *, per_channel: bool = False) -> Simulation:
+def simulate(network: Network, x: Any, *, per_channel: bool = False) -> Simulation:
     """Fold the network and calibrate it on the samples `x`, which need no labels.
 
     Equalising channels and correcting biases are each kept only if they bring the outputs closer on these samples.
     """
-    x = np.asarray(as_samples(x, network.input_shape))
-    if not len(x):
+    x = network.codec.samples(x).take(slice(None))
+    if not x.size:
         raise TimletError("there are no samples to calibrate on")
-    check_finite(x)
-    folded = fold(network)
-    body, _ = split_off_tail(folded)
+    folded = _with_float_heads(fold(network))
+    body, _ = split_off_tails(folded)
     if not body:
         raise TimletError("the network has no layer to quantise")
-    if _are_bytes(x):
-        folded = fold_byte_scaling(folded)
+    for name, values in x.items():
+        with network.codec.naming(name):
+            check_finite(values)
+        if _are_bytes(values):
+            folded = fold_byte_scaling(folded, name)
     trials = []
     for start in dict.fromkeys([folded, equalise(folded)]):
         builder = _Builder(start, folded, x, per_channel)
@@ -72,7 +84,20 @@ def simulate(network: Network, x: ArrayLike, *, per_channel: bool = False) -> Si
     return Simulation(draft.network(), equalised, corrected, builder.losses(draft))
 
 
-def _are_bytes(x: Array) -> bool:
+def _with_float_heads(folded: Network) -> Network:
+    """The network with its named heads last. One that the device computes leaves its name to a view of its floats."""
+    draft, shapes = Draft.of(folded), folded.map_shapes()
+    tails = {node.name for node in split_off_tails(folded)[1]}
+    for head in draft.heads:
+        if head in tails:
+            draft.layers[head] = draft.layers.pop(head)
+        else:
+            draft.rename(head, name := draft.unused_name(f"{head}_int8"))
+            draft.add(head, Reshape(shapes[head]), [name])
+    return draft.network() if draft.heads else folded
+
+
+def _are_bytes(x: Any) -> bool:
     """Whether the samples fill the range of 8-bit pixels, whatever their dtype."""
     are_whole = ((x[batch] == np.floor(x[batch])).all() for batch in batches(len(x), x[0].size))
     return bool(x.min() >= 0 and 240 <= x.max() <= 255 and x.ndim > 2 and all(are_whole))
@@ -81,11 +106,14 @@ def _are_bytes(x: Array) -> bool:
 class _Builder:
     """Simulates `folded`, which is `original` or that with its channels equalised."""
 
-    def __init__(self, folded: Network, original: Network, x: Array, per_channel: bool) -> None:
+    def __init__(self, folded: Network, original: Network, x: Batch, per_channel: bool) -> None:
         self._folded, self._x, self._shapes = folded, x, folded.map_shapes()
         self._original = original
-        self._batches = batches(len(x), _COPIES_OF_A_MAP * max(map(prod, self._shapes.values())))
-        self._body, self._tail = split_off_tail(folded)
+        self._batches = batches(x.size, _COPIES_OF_A_MAP * max(map(prod, self._shapes.values())))
+        self._body, self._tails = split_off_tails(folded)
+        self._sharers = defaultdict(list)
+        for node in self._body:
+            self._sharers[node.owner].append(node)
         self._calibration = Calibration(folded, x)
         self._weights_decs = {}
         for node in self._body:
@@ -96,84 +124,94 @@ class _Builder:
         self._decs = self._calibration.decs(self._weights_decs)
 
     def build(self, correcting: bool) -> tuple[Draft, float]:
-        """The simulated network, and the squared error of its logits on the samples.
+        """The simulated network, and the sum of its outputs' relative squared errors on the samples.
 
         Layer by layer, a correction gives each channel the mean that it has in the float network. That takes all the
         samples' inputs to the layer, so they wait as int8, and are floats only a batch at a time.
         """
         folded, draft, readers = self._folded, Draft.after(self._folded), readers_of(self._folded)
-        now = {INPUT: draft.add(unused_name("int8_input", folded), RoundToFormat(self._decs[INPUT]), [INPUT])}
-        maps = {INPUT: self._as_int8(INPUT, self._float_outputs(INPUT, folded))}
+        now, maps = {}, {}
+        for name in folded.inputs:
+            now[name] = draft.add(draft.unused_name(f"int8_{name}"), RoundToFormat(self._decs[name]), [name])
+            maps[name] = self._as_int8(name, self._float_outputs(name, folded))
         for node in self._body:
             layer, arrays = node.layer, arrays_of(folded, node)
             if node.name in self._weights_decs:
-                if correcting:
+                if correcting and len(self._sharers[node.owner]) == 1:  # one bias can't suit several inputs
                     arrays["bias"] = self._corrected_bias(node, arrays, maps)
                 layer, arrays = self._simulated(node, arrays)
             now[node.name] = draft.add(node.name, layer, [now[source] for source in node.sources], arrays)
             outputs = self._outputs(node, layer, arrays, maps)
             if rounding := rounding_of(node):
                 rounder = RoundToFormat(self._decs[node.name], rounding)  # type: ignore[arg-type]
-                now[node.name] = draft.add(unused_name(f"{node.name}_rounded", folded), rounder, [node.name])
-                outputs = map(runner(rounder, {}, node.spec.output), outputs)
+                now[node.name] = draft.add(draft.unused_name(f"{node.name}_rounded"), rounder, [node.name])
+                outputs = map(runner(rounder, {}), outputs)
             maps[node.name] = self._as_int8(node.name, outputs)
             for source in set(node.sources):
                 if readers[source][-1] is node:
                     del maps[source]
-        for node in self._tail:
-            draft.add(node.name, node.layer, [now[node.sources[0]]])
-        last = self._body[-1].name
-        pairs = zip(maps[last], self._float_outputs(last, self._original), strict=True)
-        return draft, sum(energy(self._real(last, steps) - exact) for steps, exact in pairs)
+        for node in self._tails:
+            draft.add(node.name, node.layer, [now[node.sources[0]]], arrays_of(folded, node))
+        return draft, sum(self._error(name, maps[name]) for name in device_outputs(folded))
+
+    def _error(self, name: str, outputs: list[Array]) -> float:
+        error = whole = 0.0
+        for steps, exact in zip(outputs, self._float_outputs(name, self._original), strict=True):
+            error += energy(self._real(name, steps) - exact)
+            whole += energy(exact)
+        return error / (whole or 1)
 
     def losses(self, draft: Draft) -> list[LayerLoss]:
-        x, totals = self._x[:_SAMPLES_FOR_LOSSES], defaultdict[str, Array](lambda: np.zeros(2))
-        for batch in batches(len(x), sum(map(prod, self._shapes.values()))):
-            maps = self._folded.feature_maps(x[batch])
+        x, totals = self._x.take(slice(_SAMPLES_FOR_LOSSES)), defaultdict[str, Array](lambda: np.zeros(2))
+        for batch in batches(x.size, sum(map(prod, self._shapes.values()))):
+            maps = self._folded.run_batch(x.take(batch), list(self._shapes))
             for name, values in self._each_alone(draft, maps):
                 read = self._calibration.as_read(name)
                 exact = read(maps[name])
                 totals[name] += energy(read(values) - exact), energy(exact)
-        first = next(iter(draft.layers))
+        shown_as = {name: draft.readers(name)[0] for name in self._folded.inputs}
         losses = [
-            LayerLoss(first if name == INPUT else name, self._decs[name], float(error / (whole or 1)) ** 0.5)
+            LayerLoss(shown_as.get(name, name), self._decs[name], float(error / (whole or 1)) ** 0.5)
             for name, (error, whole) in totals.items()
         ]
         return sorted(losses, key=lambda loss: -loss.error)
 
     def _each_alone(self, draft: Draft, maps: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
         """What each layer that rounds makes of the float network's inputs to it."""
-        yield INPUT, rounded(maps[INPUT], self._decs[INPUT])
+        for name in self._folded.inputs:
+            yield name, rounded(maps[name], self._decs[name])
         for node in self._body:
             if rounding := rounding_of(node):
-                run = runner(draft.layers[node.name], draft.arrays[node.name], self._shapes[node.sources[0]])
+                run = runner(draft.layers[node.name], draft.arrays[node.name])
                 values = run(*(maps[source] for source in node.sources))
                 yield node.name, rounded(values, self._decs[node.name], rounding)
 
     def _corrected_bias(self, node: Node, arrays: Arrays, maps: _Int8Maps) -> Array:
         unbiased = self._simulated(node, arrays | {"bias": arrays["bias"] * 0})
         sums = sum(by_channel(values).sum(0, np.float64) for values in self._outputs(node, *unbiased, maps))
-        means = sums / (len(self._x) * prod(node.spec.output[:-1]))
+        means = sums / (self._x.size * prod(node.spec.output[:-1]))
         return (self._calibration.means[node.name] - means).astype(np.float32)
 
     def _simulated(self, node: Node, arrays: Arrays) -> tuple[Layer, Arrays]:
-        input_dec, decs = self._decs[node.sources[0]], self._weights_decs[node.name]
-        coarsest = self._decs[node.name] - input_dec
-        weights_dec = decs.clip(coarsest, coarsest + _MOST_OUTPUT_SHIFT)
-        sums_dec = input_dec + weights_dec
-        bias_dec = least_error_decs(arrays["bias"].reshape(-1, len(decs))).clip(sums_dec - MAX_SHIFT, sums_dec)
+        """The layer with its formats, which keep every shift in range, also for the layers that share its weights."""
+        decs, sharers = self._weights_decs[node.name], self._sharers[node.owner]
+        input_decs = [self._decs[each.sources[0]] for each in sharers]
+        coarsest = np.subtract([self._decs[each.name] for each in sharers], input_decs)
+        weights_dec = decs.clip(coarsest.max(), coarsest.min() + _MOST_OUTPUT_SHIFT)
+        bias_dec = least_error_decs(arrays["bias"].reshape(-1, len(decs)))
+        bias_dec = bias_dec.clip(max(input_decs) + weights_dec - MAX_SHIFT, min(input_decs) + weights_dec)
         formats = {"weights_dec": weights_dec, "bias_dec": bias_dec}
         settings = {key: value.item() if value.size == 1 else value for key, value in formats.items()}
         layer = recast(node.layer, SIMULATED[node.layer.type], **settings)
         return layer, layer.as_shares(arrays)
 
     def _outputs(self, node: Node, layer: Layer, arrays: Arrays, maps: _Int8Maps) -> Iterator[Array]:
-        run = runner(layer, arrays, self._shapes[node.sources[0]])
+        run = runner(layer, arrays)
         for inputs in zip(*(maps[source] for source in node.sources), strict=True):
             yield run(*map(self._real, node.sources, inputs))
 
     def _float_outputs(self, name: str, network: Network) -> Iterator[Array]:
-        return (network.feature_maps(self._x[batch], [name])[name] for batch in self._batches)
+        return (network.run_batch(self._x.take(batch), [name])[name] for batch in self._batches)
 
     def _as_int8(self, name: str, outputs: Iterator[Array]) -> list[Array]:
         return [to_steps(values, self._decs[name]).astype(np.int8) for values in outputs]

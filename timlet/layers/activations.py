@@ -54,7 +54,7 @@ class ReLU(_Activation, type="relu"):
     output_range = "bounded"
 
     @property
-    def keeps_scale(self) -> bool:
+    def keeps_scale(self) -> bool:  # type: ignore[override]
         return self.ceiling is None
 
     @property

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 
 Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
 Method = TypeVar("Method", bound=Callable[..., None])
+_TRAITS = {
+    *("elementwise", "keeps_scale", "moves_values", "training_only"),
+    *("scales_channels", "foldable", "fuses", "may_tile"),
+}
 
 
 def axes_of(shape: Shape) -> tuple[str, ...]:
@@ -139,7 +143,7 @@ class Frame:
     needs_dx: bool  # false where nothing will read dx
     needs_dparameters: bool  # false for a frozen layer
     draws: Draws
-    epilogue: Epilogue  # in forward; see `network.fusion`
+    epilogue: Epilogue  # in forward; see `Layer.fuses`
     ops: "Ops"  # only in a `recorded` method
 
     def __init__(self, **values: Any) -> None:
@@ -180,11 +184,29 @@ class Layer(TypedSettings):
     takes_several: ClassVar[bool] = False  # two inputs or more; `declare` then gets a shape for each
     trainable: ClassVar[bool] = True  # false if it only runs inference
     output_range: ClassVar[OutputRange] = "any"  # targets are scaled so that the layer can reach them
+
+    # Traits: promises about the passes, by which a network is fused and rewritten. See `__init_subclass__`.
+    elementwise: ClassVar[bool] = False  # one function of each value alone, so that a table can stand for it
+    keeps_scale: ClassVar[bool] = False  # a factor above 0 on an input channel is that factor on its output channel
+    moves_values: ClassVar[bool] = False  # it gives each value of its input once, unchanged
+    training_only: ClassVar[bool] = False  # in inference, y = x
+    scales_channels: ClassVar[bool] = False  # in inference, it is what `scale_and_offset` gives
+    foldable: ClassVar[bool] = False  # its weights and bias can take over a factor on any input or output channel
+    fuses: ClassVar[tuple[str, ...]] = ()  # the types that it applies through `f.epilogue` if they follow, in order
+    may_tile: ClassVar[bool] = False  # in training, its sums may be rounded as Winograd's transforms round them
+
     _if_assigned = "a layer never changes. Annotate its settings in the class, and declare the arrays that it keeps"
     _if_unknown = (
         "docs/layers.md lists timlet's types. For one of your own, define its class first: import its module in "
         "Python, or give a command --import MODULE"
     )
+
+    def __init_subclass__(cls, type: str = "") -> None:
+        """A subclass of a finished layer may compute something else, so it has only the traits that it states."""
+        if any(getattr(base, "type", "") for base in cls.__bases__):
+            for trait in _TRAITS - vars(cls).keys():
+                setattr(cls, trait, getattr(Layer, trait))
+        super().__init_subclass__(type)
 
     def __post_init__(self) -> None:
         if isinstance(self.inputs, str):
@@ -208,6 +230,10 @@ class Layer(TypedSettings):
 
     def backward(self, f: Frame) -> None:
         raise NotImplementedError(f"{type(self).__name__} has no backward method")
+
+    def scale_and_offset(self, arrays: Mapping[str, NDArray[Any]]) -> tuple[ArrayLike, ArrayLike]:
+        """Of a layer that `scales_channels` and has these arrays: each a number, or one for each channel."""
+        raise NotImplementedError(f"{type(self).__name__} has no scale_and_offset method")
 
     def written_out(self, x: Shape) -> Self:
         """The same layer with every shorthand replaced by what it means for this (first) input, as level 1 has it."""

@@ -45,6 +45,7 @@ class Conv2D(BaseConv2D, type="conv2d"):
 
     foldable = True
     fuses = ("batch_norm", "relu")
+    may_tile = True
 
     @recorded
     def forward(self, f: Frame) -> None:
@@ -66,8 +67,8 @@ class Conv2D(BaseConv2D, type="conv2d"):
             f.ops.convolve_grad_input(dy, self._weights(f), dx, window)
 
     def _is_tiled(self, f: Frame) -> bool:
-        """Winograd's tiles round differently. Inference, binary weights and subclasses rely on the plain sum."""
-        may_round = self.type == "conv2d" and f.training and not self.binary
+        """Whether to use Winograd's tiles. They round differently, and inference and binary weights can't have that."""
+        may_round = self.may_tile and f.training and not self.binary
         return may_round and f.ops.tiling_pays(as_images(f.x), as_images(f.y), self.window(f.x.shape[1:]))
 
 

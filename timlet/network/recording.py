@@ -13,7 +13,7 @@ from timlet.kernels.operands import Epilogue
 from timlet.kernels.ops import Ops
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.schedule.timing import Timer
-from timlet.layers import Add, BatchNorm, Conv2D, Dense, DepthwiseConv2D, Layer, ReLU
+from timlet.layers import BatchNorm, ReLU
 from timlet.layers.base import CostLayer, Frame, is_recorded
 from timlet.network.graph import TRAINER, Node, leading_to
 from timlet.network.plan import Plan
@@ -183,17 +183,6 @@ class Recording:
             self.ops.python(PythonPass(node, method, values))
 
 
-# What may follow each type in its epilogue, in order. A batch norm may only in inference. Types must match exactly,
-# since a subclass may have other passes.
-_FOLLOWERS: dict[type[Layer], tuple[type[Layer], ...]] = {
-    Conv2D: (BatchNorm, ReLU),
-    DepthwiseConv2D: (BatchNorm, ReLU),
-    Dense: (BatchNorm, ReLU),
-    BatchNorm: (ReLU,),
-    Add: (ReLU,),
-}
-
-
 def _chained_statistics(plan: Plan, ops: Ops) -> dict[str, dict[str, NDArray[Any]]]:
     """Each layer's running statistics and their next values, as its frame names them.
 
@@ -222,15 +211,18 @@ def sole_readers(nodes: Sequence[Node]) -> dict[str, Node]:
 
 
 def fused_runs(nodes: Sequence[Node], training: bool, keeping: Collection[str]) -> list[list[Node]]:
-    """The layers in runs, of which the first does the work of all. Only a run's last feature map is written."""
+    """The layers in runs, of which the first does the work of all. Only a run's last feature map is written.
+
+    In training, a batch norm needs the whole batch's statistics first, so it joins no run.
+    """
     readers, taken, runs = sole_readers(nodes), set(), []
     for node in nodes:
         if node.name in taken:
             continue
         run = [node]
-        for kind in _FOLLOWERS.get(type(node.layer), ()):
+        for kind in node.layer.fuses:
             following = None if run[-1].name in keeping else readers.get(run[-1].name)
-            if following and type(following.layer) is kind and not (training and kind is BatchNorm):
+            if following and following.layer.type == kind and not (training and following.spec.statistics):
                 run.append(following)
                 taken.add(following.name)
         runs.append(run)

@@ -19,6 +19,7 @@ from timlet.datasets.images import ImageFiles
 from timlet.datasets.sources import load_for, samples_for
 from timlet.layers import Softmax, SoftmaxCost
 from timlet.network import Evaluation, Network
+from timlet.network.editor import Draft
 from timlet.network.loading import load_trained
 
 _OUTPUTS_IN_PIECE, _INPUTS_IN_PIECE = 1 << 17, 1 << 22  # values
@@ -106,11 +107,11 @@ def _prediction(network: Network, name: str, x: Batch, files: list[str] | None) 
 
 def _with_cost(network: Network) -> Network:
     """An imported classifier ends in logits or a softmax. It is scored as if softmax_cost came after its logits."""
-    last = network.nodes[-1].layer
     if network.codec.scored or network.output_shape[-1] < 2:
         return network
-    snapshot, cost = network.live_snapshot(2), SoftmaxCost().table()
-    layers = snapshot.manifest["layer"]
-    if isinstance(last, Softmax):
-        layers, cost = layers[:-1], cost | {"inputs": list(network.nodes[-1].sources)}
-    return Network.from_snapshot(replace(snapshot, manifest=snapshot.manifest | {"layer": [*layers, cost]}))
+    draft, head = Draft.of(network), network.nodes[-1]
+    logits = head.sources[0]
+    if not isinstance(head.layer, Softmax):
+        draft.rename(head.name, logits := draft.unused_name("logits"))
+    draft.add(head.name, SoftmaxCost(), [logits])
+    return draft.network()

@@ -10,10 +10,9 @@ import numpy as np
 from timlet import io
 from timlet.deploy.comparison.device_files import DeviceFolder, Reading
 from timlet.deploy.comparison.explaining import Explanation, differences, explain, is_noise, relative_error
-from timlet.deploy.comparison.steps import RAW, Step, steps_of
+from timlet.deploy.comparison.steps import Step, steps_of
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.errors import TimletError
-from timlet.layers import Add, Concat, Layer, Multiply
 from timlet.network import Network
 from timlet.network.editor import Array
 from timlet.support.paths import PathLike
@@ -57,35 +56,40 @@ class DeviceComparison:
 def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
     """Check a device's feature maps, one file a layer, against those of a dump's weights on the dump's samples."""
     snapshot = io.read(dump, which="last")
-    if RAW not in snapshot.arrays or not snapshot.traced_samples:
-        raise TimletError(f"{snapshot.place}: this holds no samples; `timlet dump` makes a dump that does")
-    network, raw = Network.from_snapshot(snapshot), snapshot.arrays[RAW]
+    no_samples = TimletError(f"{snapshot.place}: this holds no samples; `timlet dump` makes a dump that does")
+    if not snapshot.traced_samples:
+        raise no_samples
+    network = Network.from_snapshot(snapshot)
+    if any(f"{name}/raw" not in snapshot.arrays for name in network.inputs):
+        raise no_samples
+    raw = {name: snapshot.arrays[f"{name}/raw"] for name in network.inputs}
     if is_simulated(network):  # the device runs the int8 network that it stands for
         network = freeze(network)
     steps, maps = steps_of(network), network.feature_maps(raw)
     with np.errstate(all="ignore"):  # a device's files may hold anything
         folder = DeviceFolder(Path(device_dir).expanduser(), steps, maps)
         samples = min(snapshot.traced_samples, *(len(reading.values) for reading in folder.readings.values()))
-        walk = _Walk(steps, raw[:samples])
+        walk = _Walk(steps, {f"{name}/raw": values[:samples] for name, values in raw.items()})
         for name, step in steps.items():
             walk.visit(step, step.real(maps[name][:samples]), folder.readings.get(name))
-    first, found = next((match.layer for match in walk.matches if match.verdict == "fault"), None), walk.explanation
-    cause, layer, text = (found.cause, found.layer, found.text) if found else (first and UNKNOWN, None, None)
-    return DeviceComparison(first, cause, layer, text, samples, walk.matches, folder.ignored)
+    first = next((match.layer for match in walk.matches if match.verdict == "fault"), None)
+    if found := walk.explanation:
+        return DeviceComparison(first, found.cause, found.layer, found.text, samples, walk.matches, folder.ignored)
+    return DeviceComparison(first, first and UNKNOWN, None, None, samples, walk.matches, folder.ignored)
 
 
 class _Walk:
     """Judges the layers in order. Each is also run on the device's own inputs, so that noise doesn't add up."""
 
-    def __init__(self, steps: Mapping[str, Step], raw: Array) -> None:
+    def __init__(self, steps: Mapping[str, Step], raw: Mapping[str, Array]) -> None:
         self._steps = steps
-        self._values = {RAW: raw}  # the device's, as far as they are known
-        self._seen, self._as_dumped = {RAW}, {RAW}
+        self._values = dict(raw)  # the device's, as far as they are known
+        self._seen, self._as_dumped = set(raw), set(raw)
         self.matches: list[LayerMatch] = []
         self.explanation: Explanation | None = None
 
     def visit(self, step: Step, dumped: Array, reading: Reading | None) -> None:
-        is_as_dumped = self._as_dumped.issuperset(step.sources) or not _can_run(step)
+        is_as_dumped = self._as_dumped.issuperset(step.sources)
         values = dumped if is_as_dumped else step(*(self._values[source] for source in step.sources))
         if reading:
             found = reading.values[: len(dumped)]
@@ -110,17 +114,11 @@ class _Walk:
         is_first = all(match.verdict != "fault" for match in self.matches)
         if relative_error(found, expected) > (0 if step.format else _PLAIN_NOISE):
             is_slight = is_noise(found, expected, step, device_step, after_a_gap=len(path) > 1)
-            if is_first and all(map(_can_run, path)):
+            if is_first:
                 self.explanation = explain(path, self._values, found, device_step, is_slight)
             if not is_slight or (is_first and self.explanation):
                 return "fault"
         return "noise" if is_first or relative_error(found, dumped) <= relative_error(found, expected) else "inherited"
-
-
-def _can_run(step: Step) -> bool:
-    """A user's layer with several inputs can't be run by itself."""
-    layer = step.compute
-    return not isinstance(layer, Layer) or len(step.sources) == 1 or isinstance(layer, Add | Concat | Multiply)
 
 
 def _path_to(last: Step, steps: Mapping[str, Step], seen: Collection[str]) -> list[Step]:

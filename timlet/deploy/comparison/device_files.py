@@ -16,7 +16,6 @@ from timlet.errors import TimletError, at
 from timlet.io.layer_files import TIDL_NAME, file_stems, tidl_name
 from timlet.layers.base import Shape
 from timlet.network.editor import Array
-from timlet.network.graph import INPUT
 from timlet.support.mapped_files import NpyHeader
 from timlet.support.messages import counted, shape_text
 
@@ -86,8 +85,8 @@ class DeviceFolder:
     def _add(self, name: str, path: Path, trace: Trace | None = None) -> None:
         with at(path):
             values = self._values(name, path, trace)
-            if name == INPUT and values.dtype.kind != "f" and len(steps := list(self._steps.values())) > 1:
-                name = steps[1].name if steps[1].format else name  # to a device, the integers are the input
+            if self._steps[name].is_input and values.dtype.kind != "f":  # to a device, the integers are the input
+                name = next((s.name for s in self._steps.values() if s.format and s.sources == (name,)), name)
             reading = self._reading(name, path, values)
             if (other := self.readings.get(name)) and not np.array_equal(other.values, reading.values, equal_nan=True):
                 raise TimletError(f"{other.path.name} is also for the layer {name}, and holds other values")
@@ -104,10 +103,10 @@ class DeviceFolder:
                 errors = {
                     name: relative_error(*self._beside_expected(name, trace))
                     for name in ([names[trace.buffer]] if in_place else fitting[trace])
-                    if names.index(name) > position or (trace.dtype and name == INPUT and position == 0)
+                    if names.index(name) > position or (trace.dtype and name == names[0] and position == 0)
                 }
-            if position == 0 and errors.get(INPUT, 0) > QUANTISATION_NOISE:
-                del errors[INPUT]
+            if position == 0 and errors.get(names[0], 0) > QUANTISATION_NOISE:
+                del errors[names[0]]
             name = min(errors, key=lambda name: min(errors[name], 0.5), default="")  # of those unlike it, the first
             # TIDL traces the input again once it has converted it, and a later subgraph starts from an earlier output.
             if not name or names.index(name) == position or (trace.subgraph and not trace.buffer and position >= 0):
@@ -127,7 +126,8 @@ class DeviceFolder:
 
     def _fits(self, name: str, trace: Trace) -> bool:
         expected = self._maps[name]
-        is_dequantised = name != INPUT and expected.dtype.kind == "f" and any(s.format for s in self._steps.values())
+        is_int8_network = any(step.format for step in self._steps.values())
+        is_dequantised = is_int8_network and expected.dtype.kind == "f" and not self._steps[name].is_input
         widths = [np.dtype(trace.dtype).itemsize] if trace.dtype else [1, 4]
         return trace.has_shape(expected.shape[1:]) and any(
             _holds_samples(trace.path.stat().st_size, width, expected)
@@ -160,7 +160,7 @@ class DeviceFolder:
             ways = [Reading(path, step.real(values)), *[Reading(path, as_floats)] * may_be_real]
         elif values.dtype.kind == "f":
             ways = [Reading(path, as_floats, 0 if _grid(expected) else _grid(as_floats))]
-            if name == INPUT and path.name.lower().endswith("_float.bin"):  # an exported graph scales its own input
+            if step.is_input and path.name.lower().endswith("_float.bin"):  # an exported graph scales its own input
                 ways.append(Reading(path, step(as_floats)))
         else:
             info = _info(path)
@@ -169,7 +169,7 @@ class DeviceFolder:
             for integers in _signed_or_not(values, info) if path.suffix.lower() != ".npy" else [values]:
                 scale = _scale(data_q, integers, expected)
                 ways.append(Reading(path, integers * np.float32(scale), scale))
-                if name == INPUT:
+                if step.is_input:
                     ways.append(Reading(path, step(integers.astype(np.float32))))
         ordered = np.sort(expected, None)
         return min(ways, key=lambda way: relative_error(np.sort(way.values, None), ordered))

@@ -12,7 +12,6 @@ from timlet.deploy.comparison.steps import Step, run
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError
 from timlet.network.editor import Array
-from timlet.network.graph import INPUT
 
 FLOAT_NOISE = 0.01  # as a share of the root mean square; sums in bfloat16 come near that
 QUANTISATION_NOISE = 0.15  # where a device's integers are compared with a float network
@@ -102,7 +101,7 @@ def _trials(
     if factor > 0 and abs(factor - 1) > 2 * FLOAT_NOISE:
         text = f"its output is {factor:.4g} times what it should be"
         yield wrong_scale.__name__, len(path) - 1, text, last.around(after=partial(np.multiply, factor))
-    if path[0].name == INPUT and len(path) <= 2 and not last.arrays and not is_slight:
+    if path[0].is_input and len(path) <= 2 and not last.arrays and not is_slight:
         slope, offset = np.polyfit(expected.ravel().astype(np.float64), found.ravel(), 1)
         if slope > 0:
             text = f"the scaled input is {slope:.4g} times what it should be, plus {offset:.4g}: check the mean and std"

@@ -12,7 +12,6 @@ from timlet import layers as L
 from timlet.deploy.comparison.steps import Step, unchanged
 from timlet.layers.base import Shape
 from timlet.network.editor import Array
-from timlet.network.graph import INPUT
 
 Mistakes: TypeAlias = Iterator[tuple[str, Step]]  # each with what happened, in words
 
@@ -58,7 +57,7 @@ def rgb_bgr(step: Step) -> Mistakes:
 
 
 def signedness(step: Step) -> Mistakes:
-    if step.name == INPUT:
+    if step.is_input:
         yield "unsigned bytes are read as signed", step.around(before=_wrapped)
         yield "signed bytes are read as unsigned", step.around(before=lambda raw: raw % 256)
         yield "128 is taken from each byte once too often", step.around(before=lambda raw: raw - 128)
@@ -75,7 +74,7 @@ def wrong_scale(step: Step) -> Mistakes:
     for bits in sorted(range(-8, 9), key=abs)[1:]:
         text = f"its output is {2.0**bits:g} times what it should be: a shift of {bits:+d} bits"
         yield text, step.around(after=partial(np.multiply, 2.0**bits))
-    if step.name == INPUT:
+    if step.is_input:
         yield "the input is not scaled", replace(step, compute=unchanged)
         yield "the input is only divided by 255", replace(step, compute=lambda raw: raw / 255)
         yield "the input is divided by 255 once too often", step.around(before=lambda raw: raw / 255)

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.formats import ACTIVATIONS, ROUNDINGS, to_steps
-from timlet.deploy.packing import PACKED
+from timlet.codec.samples import Input
+from timlet.deploy.formats import ROUNDINGS, to_steps
 from timlet.layers.base import Shape
 from timlet.layers.integer.base import Int8Layer, recast
 from timlet.layers.integer.int8 import Dequantize, Int8Input, Int8Lookup
@@ -20,10 +20,7 @@ from timlet.layers.integer.int8_weighted import Int8Weighted
 from timlet.layers.integer.packed import PackBits, Packed, bytes_for
 from timlet.network import Network
 from timlet.network.editor import Array, Arrays, arrays_of, runner, scaling_of
-from timlet.network.graph import INPUT, Node
-
-RAW = "input/raw"
-_FLOAT_OF: dict[type[L.Layer], type[L.Layer]] = {kind: plain for plain, kind in PACKED.items()}
+from timlet.network.graph import Node
 
 
 def saturate(steps: Array) -> Array:
@@ -57,7 +54,6 @@ class Step:
     name: str
     sources: tuple[str, ...]
     shape: Shape
-    input_shape: Shape
     compute: L.Layer | Callable[..., Array]
     arrays: Arrays = field(default_factory=dict)
     format: Format | None = None
@@ -65,12 +61,11 @@ class Step:
     image_shape: Shape = ()  # the input's, before any flatten
     bits: int = 0  # at each pixel, if the output is stored packed
     is_activation: bool = False
+    is_input: bool = False  # it scales an input of the network, whose raw values are its source
 
     @cached_property
     def function(self) -> Callable[..., Array]:
-        return (
-            runner(self.compute, self.arrays, self.input_shape) if isinstance(self.compute, L.Layer) else self.compute
-        )
+        return runner(self.compute, self.arrays) if isinstance(self.compute, L.Layer) else self.compute
 
     def __call__(self, *xs: Array) -> Array:
         return (self.format or unchanged)(self.function(*xs))
@@ -93,16 +88,14 @@ class Step:
 
 
 def steps_of(network: Network) -> dict[str, Step]:
-    mean, std = (values.astype(np.float32) for values in scaling_of(network.settings))
-    shape, stored = network.input_shape, network.map_shapes()
-    steps = {INPUT: Step(INPUT, (RAW,), shape, shape, lambda raw: (raw - mean) / std, image_shape=shape)}
+    steps = {name: _input_step(name, given) for name, given in network.inputs.items()}
+    stored = network.map_shapes()
     views = {node.name for node in network.nodes if node.spec.view}
     for node in network.nodes:
         source = steps[node.sources[0]]
-        step = Step(
-            node.name, node.sources, node.spec.output, source.shape, node.layer, arrays_of(network, node),
-            input_format=source.format, image_shape=source.image_shape if source.name in views else source.shape,
-        )  # fmt: skip
+        image_shape = source.image_shape if source.name in views else source.shape
+        step = Step(node.name, node.sources, node.spec.output, node.layer, arrays_of(network, node))
+        step = replace(step, input_format=source.format, image_shape=image_shape)
         steps[node.name] = replace(step, **_real_form(node, step, source, stored[source.name], network))
     return steps
 
@@ -113,6 +106,13 @@ def run(steps: Sequence[Step], values: Mapping[str, Array]) -> Array:
     for step in steps:
         values[step.name] = step(*(values[source] for source in step.sources))
     return values[steps[-1].name]
+
+
+def _input_step(name: str, given: Input) -> Step:
+    mean, std = (values.astype(np.float32) for values in scaling_of(given))
+    return Step(
+        name, (f"{name}/raw",), given.shape, lambda raw: (raw - mean) / std, image_shape=given.shape, is_input=True
+    )
 
 
 def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, network: Network) -> dict[str, Any]:
@@ -127,15 +127,15 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
         return sign | {"shape": source.shape, "bits": source.shape[-1]}
     if isinstance(layer, Packed):
         signs = layer.signs(stored_input, arrays["weights"])
-        return {"compute": recast(layer, _FLOAT_OF[type(layer)]), "arrays": arrays | {"weights": signs}}
+        return {"compute": recast(layer, layer.stands_for), "arrays": arrays | {"weights": signs}}
     if isinstance(layer, Int8Layer):
         return _real_int8(layer, step) | {"format": Format(layer.dec, layer.rounding or "half_even")}
     if isinstance(layer, Dequantize):
         return {"compute": unchanged}
     if isinstance(layer, L.MeanSquaredError):
-        mean, std = network.storage.target_scaling[step.name]
+        mean, std = network.storage.target_scaling[node.name]
         return {"compute": lambda x: x * std + mean}
-    return {"is_activation": type(layer) in ACTIVATIONS}
+    return {"is_activation": layer.elementwise}
 
 
 def _real_int8(layer: Int8Layer, step: Step) -> dict[str, Any]:
@@ -152,4 +152,4 @@ def _real_int8(layer: Int8Layer, step: Step) -> dict[str, Any]:
         for slot, decs in (("weights", layer.weights_dec), ("bias", layer.bias_dec)):
             values = step.arrays[slot].astype(np.float32)
             arrays[slot] = np.ldexp(values.reshape(-1, step.shape[-1]), np.negative(decs)).reshape(values.shape)
-    return {"compute": plain, "arrays": arrays, "is_activation": isinstance(plain, L.ReLU)}
+    return {"compute": plain, "arrays": arrays, "is_activation": plain.elementwise}

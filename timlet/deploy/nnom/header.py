@@ -8,6 +8,7 @@ from string import Template
 import numpy as np
 
 from timlet import io
+from timlet.deploy.formats import check_has_one_of_each
 from timlet.deploy.nnom import c_text
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel
 from timlet.deploy.nnom.memory import StaticBuffer, hooking_order
@@ -20,7 +21,6 @@ from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.layers.integer.packed import Packed
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, scaling_of
-from timlet.network.graph import INPUT
 from timlet.network.loading import load_with_path
 from timlet.support import randomness
 from timlet.support.paths import PathLike
@@ -146,6 +146,7 @@ class NnomExport:
 def export_nnom(source: io.Source | Network, out: PathLike, *, force: bool = False) -> NnomExport:
     """Write an int8 network as a C header: `out` itself if that ends in .h, or else `weights.h` in that folder."""
     network, checkpoint = load_with_path(source, "exporting")
+    check_has_one_of_each(network, "NNoM's header")
     _check_is_int8(network)
     path = Path(out).expanduser()
     path = path if path.suffix.lower() == ".h" else path / "weights.h"
@@ -173,7 +174,7 @@ def _header_text(network: Network, model: DeviceModel, portable: StaticBuffer, c
     last = next(node.layer for node in network.nodes if isinstance(node.layer, Dequantize))
     assert isinstance(first, Int8Input)
     places = {layer: f"layer[{number}]" for number, layer in enumerate(model.layers)}
-    stems = file_stems([INPUT, *(node.name for node in network.nodes)])
+    stems = file_stems(network.map_shapes())
     mean, std = _shortest_scaling(network)
     meanings = [
         c_text.array("float", "timlet_input_mean", mean),
@@ -214,16 +215,16 @@ def _hook(layer: DeviceLayer, places: dict[DeviceLayer, str]) -> str:
 
 
 def _shortest_scaling(network: Network) -> Array:
-    scaling = np.array(scaling_of(network.settings), np.float32)
+    scaling = np.array(scaling_of(network.codec.input), np.float32)
     return scaling[:, :1] if (scaling == scaling[:, :1]).all() else scaling
 
 
 def _output_meanings(network: Network) -> list[str]:
-    lines = []
-    if network.settings.classes:
+    lines, target = [], network.codec.head.target
+    if target.classes:
         names = ", ".join(c_text.string(name) for name in network.classes)
         lines.append(f"static const char *const timlet_classes[{len(network.classes)}] = {{{names}}};")
-    if isinstance(scaling := network.settings.target_scaling, Scaling):
+    if isinstance(scaling := target.scaling, Scaling):
         lines.append(
             "/* In the user's units, an output is its real value * std + mean. These repeat along the channels. */"
         )
@@ -233,7 +234,7 @@ def _output_meanings(network: Network) -> list[str]:
 
 def _test_vector(network: Network, first: Int8Input, last: str) -> list[str]:
     """A random input and its output. It fills half of the int8 range, since more would mostly test saturation."""
-    mean, std = scaling_of(network.settings)
+    mean, std = scaling_of(network.codec.input)
     steps = 64 * randomness.uniform(prod(network.input_shape), network.settings.seed, "test vector")
     sample = np.ldexp(steps, -first.dec).reshape(1, *network.input_shape) * std + mean
     maps = network.feature_maps(sample, [str(first.name), last])

@@ -16,7 +16,7 @@ from timlet.layers.integer.int8_weighted import Int8Conv2D, Int8Dense, Int8Depth
 from timlet.layers.windows import pair_for
 from timlet.network import Network
 from timlet.network.editor import arrays_of, readers_of
-from timlet.network.graph import INPUT, Node
+from timlet.network.graph import Node
 
 MOST_TERMS = 8
 _ONE = 32767  # so that twice the sum over NNoM's most outputs fits a uint32
@@ -74,7 +74,7 @@ class _Translation:
         model, layer, source, arrays = self.model, node.layer, node.sources[0], arrays_of(self._network, node)
         x, shape = self._shapes[source], as_image(node.spec.output)
         match layer:
-            case int8.Int8Input() if source == INPUT and not model.layers:
+            case int8.Int8Input() if source in self._network.inputs and not model.layers:
                 config = '{{"input"}, (nnom_tensor_t *)&timlet_input}'
                 model.constants += weighted.tensor("timlet_input", "nnom_input_data", shape, [layer.dec])
                 model.constants.append(f"static const nnom_io_config_t timlet_input_config = {config};")
@@ -137,7 +137,7 @@ def _has_probabilities(network: Network) -> bool:
     *_, before, last = (node.layer for node in network.nodes if not node.spec.view)
     outputs = prod(network.output_shape)
     if isinstance(last, Dequantize):  # an imported classifier may end at its logits
-        is_choice = isinstance(before, Int8Weighted) and (outputs == 1 or bool(network.settings.classes))
+        is_choice = isinstance(before, Int8Weighted) and (outputs == 1 or bool(network.codec.head.target.classes))
     elif isinstance(last, L.Sigmoid | L.SigmoidCost):
         is_choice = outputs == 1
     else:

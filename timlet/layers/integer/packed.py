@@ -2,7 +2,7 @@
 
 from dataclasses import field
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -50,6 +50,7 @@ class Packed(Weighted):
     input_bits: Count | None = field(default=None, kw_only=True)
 
     trainable = False
+    stands_for: ClassVar[type[Layer]]  # the float layer
 
     @property
     def input_dtype(self) -> DTypeLike:
@@ -84,6 +85,8 @@ class Packed(Weighted):
 
 
 class PackedConv2D(Packed, Conv2D, type="packed_conv2d"):
+    stands_for = Conv2D
+
     @recorded
     def forward(self, f: Frame) -> None:
         if self.input_bits:
@@ -93,6 +96,8 @@ class PackedConv2D(Packed, Conv2D, type="packed_conv2d"):
 
 
 class PackedDense(Packed, Dense, type="packed_dense"):
+    stands_for = Dense
+
     @recorded
     def forward(self, f: Frame) -> None:
         if self.input_bits:
@@ -104,6 +109,8 @@ class PackedDense(Packed, Dense, type="packed_dense"):
 
 
 class PackedDepthwiseConv2D(Packed, DepthwiseConv2D, type="packed_depthwise_conv2d"):
+    stands_for = DepthwiseConv2D
+
     def declare(self, x: Shape) -> Spec:
         if self.input_bits:
             raise TimletError("it takes float32 values, so it has no input_bits")
