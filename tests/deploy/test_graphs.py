@@ -197,3 +197,18 @@ def test_a_subclass_is_neither_fused_nor_folded_as_its_base():
     unfused = network.feature_maps(x)["relu1"]
     np.testing.assert_array_equal(network.predict(x), unfused)
     np.testing.assert_allclose(deploy.fold(network).predict(x), unfused, atol=1e-5)
+
+
+def test_a_users_layer_writes_its_own_onnx():
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    class Written(Swish, type="own_written"):
+        def to_onnx(self, graph, x):
+            return graph.apply("Mul", x, graph.apply("Sigmoid", graph.apply("Mul", x, graph.parameter("beta"))))
+
+    network, x = with_activation(Written())
+    timlet.export(network, "m.onnx")
+    (theirs,) = onnxruntime.InferenceSession("m.onnx").run(None, {"input": x})
+    np.testing.assert_allclose(theirs, network.predict(x), atol=1e-5)
+    with pytest.raises(timlet.TimletError, match="own_swish"):
+        timlet.export(with_activation(Swish())[0], "other.onnx")

@@ -297,3 +297,10 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "sigmoid_cost": _each("Sigmoid"),
     "mean_squared_error": _mean_squared_error,
 }
+
+
+def emitter_of(layer: Any) -> Callable[..., Value] | None:
+    """A built-in layer's entry in the table, or the `to_onnx` method of a user's."""
+    if hasattr(layer, "to_onnx"):
+        return lambda graph, layer, *inputs: layer.to_onnx(graph, *inputs)
+    return EMITTERS.get(layer.type)

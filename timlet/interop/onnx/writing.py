@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
-from timlet.interop.onnx.emitters import EMITTERS, Graph, Value
+from timlet.interop.onnx.emitters import Graph, Value, emitter_of
 from timlet.interop.onnx.metadata import PRODUCER, metadata_of
 from timlet.interop.refusals import Refusals
 from timlet.io import commit
@@ -46,7 +46,7 @@ def model_of(network: Network) -> onnx.ModelProto:
         raise TimletError("this network is quantised; export its float source to ONNX, or use --to nnom for int8")
     refusals = Refusals("export")
     for node in network.nodes:
-        if node.layer.type not in EMITTERS:
+        if not emitter_of(node.layer):
             refusals.add(f"the layer type {node.layer.type}", node.name)
     refusals.raise_any()
     graph = Graph(network)
@@ -56,7 +56,9 @@ def model_of(network: Network) -> onnx.ModelProto:
     values = {INPUT: x}
     for node in network.nodes:
         graph.node = node
-        values[node.name] = EMITTERS[node.layer.type](graph, node.layer, *(values[name] for name in node.sources))
+        emit = emitter_of(node.layer)
+        assert emit
+        values[node.name] = emit(graph, node.layer, *(values[name] for name in node.sources))
     graph.end_at(values[node.name], "output")
     ends = [
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
