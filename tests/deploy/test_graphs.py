@@ -94,6 +94,16 @@ def test_a_sign_that_is_a_head_stays_float():
     np.testing.assert_equal(deploy.pack(network).predict(x), network.predict(x))
 
 
+def test_a_frozen_head_stays_frozen_in_fine_tuning():
+    network = timlet.Network([L.Dense(4, name="z"), L.Dense(3), L.SoftmaxCost()], (5,), heads=["z"], frozen=["z"])
+    x = samples_for(network)
+    simulated = deploy.simulate(network, x).network
+    before = {name: values.copy() for name, values in simulated.parameters.items()}
+    timlet.Trainer(simulated, timlet.SGD(0.1)).step(x, np.arange(60) % 3)
+    changed = {name for name, values in simulated.parameters.items() if (values != before[name]).any()}
+    assert changed == {"dense2/weights", "dense2/bias"}
+
+
 def test_quantize_scores_several_heads():
     network = two_of_each()
     x = samples_for(network)

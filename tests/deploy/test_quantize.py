@@ -34,7 +34,7 @@ def test_rewriting_keeps_the_function_and_int8_comes_close(name):
     network, x = float_network(name)
     folded, expected = deploy.fold(network), network.predict(x)
     assert not {"batch_norm", "dropout"} & {node.layer.type for node in folded.nodes}
-    for rewritten in (folded, equalise(folded), fold_byte_scaling(folded)):
+    for rewritten in (folded, equalise(folded), fold_byte_scaling(folded, "input")):
         np.testing.assert_allclose(rewritten.predict(x), expected, atol=1e-4)
     assert abs(in_int8(network, x).predict(x) - expected).mean() < 0.03 * abs(expected).mean()
 

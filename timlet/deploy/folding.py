@@ -45,7 +45,7 @@ def fold(network: Network) -> Network:
     return draft.network()
 
 
-def fold_byte_scaling(network: Network, name: str = "input") -> Network:
+def fold_byte_scaling(network: Network, name: str) -> Network:
     """Make an input `byte - 128` at dec 7, which loses nothing, if its first layer can take over the scaling exactly.
 
     It can't if it pads, since its zeros stand for the old mean.

@@ -23,8 +23,7 @@ from timlet.layers.dropout import Dropout
 from timlet.layers.joins import Add, Concat, Multiply
 from timlet.layers.normalisation import LRN, BatchNorm, LayerNorm
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
-from timlet.layers.rearranging import Permute, Slice, Upsample, ZeroPad
-from timlet.layers.views import Flatten, Reshape
+from timlet.layers.rearranging import Flatten, Permute, Reshape, Slice, Upsample, ZeroPad
 
 __all__ = [
     "ELU",

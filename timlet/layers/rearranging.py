@@ -1,4 +1,7 @@
-"""Layers that move values without changing them. A `Base` class is what one shares with its int8 form."""
+"""Layers that move values without changing them. A `Base` class is what one shares with its int8 form.
+
+`Flatten` and `Reshape` are views, which cost nothing when the network runs.
+"""
 
 from dataclasses import replace
 from math import prod
@@ -134,3 +137,39 @@ class Permute(_FloatGather, BasePermute, type="permute"):
     """Axis i of the output is axis `axes[i]` of the input. A sample's axes count from 0."""
 
     moves_values = True
+
+
+class Flatten(Layer, type="flatten"):
+    """All of a sample's values in one row, channels last."""
+
+    keeps_scale = True
+    moves_values = True
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=(prod(x),), view=True)
+
+
+class Reshape(Layer, type="reshape"):
+    """The same values in the same order. One extent may be -1, for whatever is left."""
+
+    shape: Annotated[
+        tuple[Annotated[int, Meta(ge=-1)], ...],
+        Meta(min_length=1, max_length=8, description="a list of 1 to 8 whole numbers, such as [7, 7, 16]"),
+    ]
+
+    moves_values = True
+
+    def declare(self, x: Shape) -> Spec:
+        if 0 in self.shape or self.shape.count(-1) > 1:
+            raise TimletError(f"shape {list(self.shape)} may hold no 0, and -1 only once")
+        given = abs(prod(self.shape))
+        output = tuple(prod(x) // given if extent == -1 else extent for extent in self.shape)
+        if prod(output) != prod(x):
+            holds = f"a multiple of {given:,}" if -1 in self.shape else f"{given:,}"
+            raise TimletError(
+                f"shape {list(self.shape)} holds {holds} values, but its {shape_text(x)} input has {prod(x):,}"
+            )
+        return Spec(output, view=True)
+
+    def written_out(self, x: Shape) -> Self:
+        return replace(self, shape=self.declare(x).output)

@@ -93,7 +93,7 @@ class Draft:
         self._redirect(name, source)
 
     def rename(self, name: str, new: str) -> None:
-        """Give a layer another name, also where others refer to it. The settings stay as they are."""
+        """Give a layer another name, also where others refer to it. In `heads`, the old name stays."""
         for other in self.sharers(name):
             if self.layers[other].weights_of == name:
                 self.layers[other] = replace(self.layers[other], weights_of=new)
@@ -101,6 +101,8 @@ class Draft:
         self.layers = {str(layer.name): layer for layer in self.layers.values()}
         self.arrays[new] = self.arrays.pop(name)
         self._redirect(name, new)
+        if frozen := self.settings.frozen:
+            self.settings = replace(self.settings, frozen=tuple(new if each == name else each for each in frozen))
 
     def keep_only(self, outputs: Iterable[str]) -> set[str]:
         """Take out every layer that these outputs don't depend on. Gives the layers and the inputs that they do."""
