@@ -9,6 +9,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from timlet.interop.building.assembly import assemble
+from timlet.interop.choices import Choices
 from timlet.interop.onnx.reading import read_onnx
 
 
@@ -24,16 +25,20 @@ def types_of(network):
 
 def imported_outputs(path, x):
     """The network of an ONNX file, and its outputs for x, with both ends laid out as in the file."""
-    draft = read_onnx(Path(path))
-    network = assemble(draft, "model", np.zeros(1), np.ones(1))
-    y = network.predict(np.moveaxis(x, 1, -1) if draft.moved_input else x)
-    return network, np.moveaxis(y, -1, 1) if draft.moved_output else y
+    model = read_onnx(Path(path), Choices([], {}))
+    network = assemble(model, "model")
+    (first,), (last,) = model.inputs.values(), model.heads.values()
+    y = network.predict(np.moveaxis(x, 1, -1) if first.moved else x)
+    return network, np.moveaxis(y, -1, 1) if last.moved else y
 
 
 def runtime_outputs(path, x):
+    """The first output; or, for inputs by name, all outputs by name."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(str(path), options)
+    if isinstance(x, dict):
+        return {end.name: y for end, y in zip(session.get_outputs(), session.run(None, x), strict=True)}
     return session.run(None, {session.get_inputs()[0].name: x})[0]
 
 

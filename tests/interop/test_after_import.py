@@ -35,7 +35,7 @@ def imported(path="nested.keras"):
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
 def test_layers_that_keras_froze_stay_fixed(capsys, release, suffix):
     unpack_keras(release)
-    assert trained_layers(imported(f"nested.{suffix}")) == {"f", "c", "shared", "d", "shared_1", "g"}
+    assert trained_layers(imported(f"nested.{suffix}")) == {"f", "c", "shared", "d", "g"}
     assert "Frozen, as in the imported model: a, b, e." in capsys.readouterr().err
 
 

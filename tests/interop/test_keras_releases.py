@@ -53,12 +53,18 @@ def test_a_file_that_was_saved_on_windows(release, model):
     assert_agrees("windows.keras", model)
 
 
-def test_the_notes_on_pruning_and_on_a_layer_that_two_models_share(capsys):
+def test_the_note_on_pruning(capsys):
     unpack_keras("2.15.0")
     timlet.import_model("pruned.h5")
     assert capsys.readouterr().err.count("pruned weights are plain zeros") == 1
-    timlet.import_model("nested.h5")
-    assert capsys.readouterr().err.count("is used more than once") == 1
+
+
+@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_a_layer_that_two_models_share_has_its_weights_once(release, suffix):
+    unpack_keras(release)
+    network = timlet.import_model(f"nested.{suffix}")
+    assert {node.name: node.owner for node in network.nodes if node.layer.weights_of} == {"shared_1": "shared"}
 
 
 @pytest.mark.parametrize(

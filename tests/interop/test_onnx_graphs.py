@@ -140,11 +140,9 @@ def test_unsupported_operators_are_named_even_where_the_ends_are_wrong():
         timlet.import_model("model.onnx")
 
 
-def test_several_outputs_and_free_sizes_need_a_choice():
+def test_free_sizes_need_a_choice():
     nodes = [node("Conv", "x,kernel", "y"), node("Relu", "y", "z")]
     write_model(nodes, ["N", 3, "H", "W"], outputs="yz", kernel=normal((2, 3, 3, 3)))
-    with pytest.raises(TimletError, match=r"2 outputs \(y, z\); choose one with --output"):
-        timlet.import_model("model.onnx")
     with pytest.raises(TimletError, match="--input-shape"):
         timlet.import_model("model.onnx", output="z")
     assert timlet.import_model("model.onnx", output="z", input_shape=(8, 6, 3)).output_shape == (6, 4, 2)

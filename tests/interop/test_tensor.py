@@ -4,7 +4,7 @@ import numpy as np
 
 import timlet
 from timlet.interop.building.assembly import assemble
-from timlet.interop.building.steps import Draft, Step
+from timlet.interop.building.steps import Imported, ImportedHead, ImportedInput, Step
 from timlet.interop.building.tensor import Tensor
 
 
@@ -18,12 +18,13 @@ def test_any_reshapes_and_transposes_give_numpys_order():
     random = np.random.default_rng(0)
     for _ in range(150):
         x = expected = np.arange(180.0).reshape(1, *random_shape(random))
-        view = Tensor.of(Step(None, x.shape[1:]))
+        view = Tensor.of(start := Step(None, x.shape[1:]))
         for _ in range(random.integers(1, 5)):
             shape = (1, *random_shape(random))
             axes = (0, *(random.permutation(len(shape) - 1) + 1).tolist())
             view, expected = view.reshape(shape).transpose(axes), expected.reshape(shape).transpose(axes)
-        network = assemble(Draft(view.stored()), "view", np.zeros(1), np.ones(1))
+        inputs = {"x": ImportedInput(start, timlet.Input(start.shape))}
+        network = assemble(Imported(inputs, {"y": ImportedHead(view.stored())}), "view")
         np.testing.assert_array_equal(network.predict(x), expected)
 
 

@@ -1,6 +1,7 @@
 """Read another framework's model file into a network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import ArrayLike
 
 from timlet.errors import TimletError, at, needs_extra, suggest
 from timlet.interop.building.assembly import COSTS, assemble
-from timlet.interop.building.steps import Array, Draft
+from timlet.interop.building.steps import Array, Imported
+from timlet.interop.choices import Choices
 from timlet.interop.refusals import well_formed
-from timlet.network import Network
+from timlet.layers import CostLayer, MeanSquaredError
+from timlet.network import Network, Scaling
 from timlet.settings import spelled
 from timlet.support.arrays import as_numbers
 from timlet.support.messages import say
@@ -27,13 +30,13 @@ def import_model(
     path: PathLike,
     *,
     recipe: PathLike | None = None,
-    mean: ArrayLike | None = None,
-    scale: ArrayLike | None = None,
-    std: ArrayLike | None = None,
-    classes: Sequence[str] | None = None,
-    cost: str | None = None,
-    input_shape: Sequence[int] | None = None,
-    output: str | None = None,
+    mean: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    scale: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    std: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    classes: Sequence[str] | Mapping[str, Sequence[str]] | None = None,
+    cost: str | Mapping[str, str] | None = None,
+    input_shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+    output: str | Sequence[str] | None = None,
 ) -> Network:
     """The network in a Keras or ONNX file, or the `recipe` with the weights of a safetensors or Caffe HDF5 file.
 
@@ -41,28 +44,54 @@ def import_model(
 
     It takes what the original took, channels last, unless `mean` and `scale` or `std` say how the original's input was
     prepared: (x - mean) * scale, or (x - mean) / std. `cost` adds a cost layer, `input_shape` fixes sizes that the
-    file leaves free, and `output` names the layer or tensor to end at.
+    file leaves free, and `output` names the layers or tensors to end at. For a model with several inputs or heads,
+    these options are dictionaries by name: `mean={"image": 127.5}`.
     """
-    if scale is not None and std is not None:
-        raise TimletError("give scale (which multiplies) or std (which divides), not both")
     if recipe is not None and (input_shape or output) and Path(recipe).suffix.lower() != ".json":
         raise TimletError("a recipe gives the input shape and the last layer itself, so change them there")
-    if isinstance(classes, str):
-        raise TimletError("classes must be a list of names")
-    if cost is not None and not spelled(cost, COSTS):
-        raise TimletError(f"unknown cost {cost!r}; {suggest(cost, COSTS)}")
-    means, stds = _numbers("mean", mean, 0), _numbers("std", std, 1) / _numbers("scale", scale, 1)
-    if scale is not None and stds.max() < 1 / 100:
-        say("The scale multiplies the input. If you meant to divide by it, give it as the std.")
-    file = Path(path).expanduser()
+    outputs = [output] if isinstance(output, str) else list(dict.fromkeys(output or ()))
+    options = {"mean": mean, "scale": scale, "std": std, "classes": classes, "cost": cost, "input_shape": input_shape}
+    choices, file = Choices(outputs, options), Path(path).expanduser()
     with at(path):
         with well_formed():
-            draft = _read(file, recipe, input_shape, output)
-        if draft.scaling and mean is scale is std is None:
-            means, stds = np.ravel(draft.scaling.mean), np.ravel(draft.scaling.std)
-        draft.classes = draft.classes if classes is None else list(classes)
-        draft.cost = draft.cost if cost is None else spelled(cost, COSTS)
-        return assemble(draft, file.stem[:200], means, stds)
+            model = _read(file, recipe, choices)
+        _scale_inputs(model, choices)
+        _describe_heads(model, choices)
+        return assemble(model, file.stem[:200])
+
+
+def _scale_inputs(model: Imported, choices: Choices) -> None:
+    means, scales, stds = (choices.by_name(option, model.inputs) for option in ("mean", "scale", "std"))
+    if scales.keys() & stds.keys():
+        raise TimletError("give scale (which multiplies) or std (which divides), not both")
+    for name in means | scales | stds:
+        mean = _numbers("mean", means.get(name), 0)
+        std = _numbers("std", stds.get(name), 1) / _numbers("scale", scales.get(name), 1)
+        if name in scales and std.max() < 1 / 100:
+            say("The scale multiplies the input. If you meant to divide by it, give it as the std.")
+        scaling = Scaling(tuple(mean.tolist()), tuple(std.tolist()))
+        model.inputs[name].settings = replace(model.inputs[name].settings, scaling=scaling)
+
+
+def _describe_heads(model: Imported, choices: Choices) -> None:
+    for name, classes in choices.by_name("classes", model.heads).items():
+        if isinstance(classes, str):
+            raise TimletError("classes must be a list of names")
+        model.heads[name].settings = replace(model.heads[name].settings, classes=tuple(classes))
+    for name, text in choices.by_name("cost", model.heads).items():
+        head, cost = model.heads[name], _cost(text)
+        # The file's own cost of that kind has the settings that the model was trained with.
+        if type(cost) is not type(head.cost) or isinstance(cost, MeanSquaredError):
+            head.cost = cost
+
+
+def _cost(text: str) -> CostLayer:
+    """A cost by its name, or `reconstruction:INPUT`."""
+    kind, _, target = str(text).partition(":")
+    name = spelled(kind, COSTS)
+    if name is None or (target and name != "reconstruction"):
+        raise TimletError(f"unknown cost {text!r}; {suggest(kind, COSTS)}")
+    return MeanSquaredError(target=target) if target else COSTS[name]
 
 
 def _numbers(key: str, values: ArrayLike | None, default: float) -> Array:
@@ -72,7 +101,7 @@ def _numbers(key: str, values: ArrayLike | None, default: float) -> Array:
     return numbers
 
 
-def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None, output: str | None) -> Draft:
+def _read(path: Path, recipe: PathLike | None, choices: Choices) -> Imported:
     """A file is known by what it starts with, whatever it is called."""
     from timlet.interop import weights_alone  # the readers would slow the start of every command
     from timlet.interop.containers import open_hdf5, open_zip
@@ -87,24 +116,24 @@ def _read(path: Path, recipe: PathLike | None, input_shape: Sequence[int] | None
     if start.startswith(b"\x89HDF"):
         with open_hdf5(path) as hdf5:
             if keras.holds_weights_alone(hdf5):
-                return keras.read_weights(path, hdf5, recipe, input_shape, output)
+                return keras.read_weights(path, hdf5, recipe, choices)
             if "data" in hdf5.items:
                 return weights_alone.from_caffe(hdf5, recipe)
             if "model_config" not in hdf5.items[""].attrs:
                 raise TimletError("this HDF5 file describes no model, and holds no weights of Keras or Caffe")
             _refuse_recipe(recipe)
-            return keras.read_h5(hdf5, input_shape, output)
+            return keras.read_h5(hdf5, choices)
     if start.startswith(b"PK"):
         with open_zip(path) as archive:
             if "config.json" not in archive.namelist():
                 raise TimletError(_what_else_is_zipped(archive.namelist()))
             _refuse_recipe(recipe)
-            return keras.read_archive(path, archive, input_shape, output)
+            return keras.read_archive(path, archive, choices)
     if start.startswith(b"\x08") or (path.suffix.lower() == ".onnx" and start[:1] in b"\x12\x1a\x3a" and start):
         _refuse_recipe(recipe)
         with needs_extra("onnx"):
             from timlet.interop.onnx.reading import read_onnx
-        return read_onnx(path, input_shape, output)
+        return read_onnx(path, choices)
     raise TimletError(_what_else(start))
 
 

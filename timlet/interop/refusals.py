@@ -40,9 +40,12 @@ class Refusals:
         except TimletError as error:
             self.add(f"{kind} where {error}", place)
 
-    def raise_any(self) -> None:
+    def raise_any(self, outputs: Collection[str] = ()) -> None:
+        """Of several `outputs`, the user may be able to do without those that are in the way."""
         if self._places:
             listed = "; ".join(f"{what} (at {abridged(places, _NAMES_SHOWN)})" for what, places in self._places.items())
+            if len(outputs) > 1:
+                listed += f". To import only some of the outputs ({abridged(outputs, 8)}), choose them with --output"
             raise UnsupportedError(f"can't {self._verb} {listed}")
 
 

@@ -1,100 +1,138 @@
-"""Turn a draft into the network that one would have written by hand."""
+"""Turn an imported model into the network that one would have written by hand."""
 
-import re
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import count
-from typing import Any
+from math import prod
+from typing import Literal, TypeGuard
 
 import numpy as np
 
 from timlet import layers as L
+from timlet.codec.scaling import Scaling
 from timlet.errors import TimletError
-from timlet.interop.building.layouts import absorb_permutes, laid_out_as_input
-from timlet.interop.building.steps import Array, Draft, Step
-from timlet.layers.base import Layer
+from timlet.interop.building.layouts import absorb_permutes, lay_out_as
+from timlet.interop.building.steps import Array, Imported, ImportedHead, ImportedInput, Step
+from timlet.interop.choices import named, plain_name
+from timlet.layers.base import CostLayer, Layer
 from timlet.layers.weighted import Weighted
-from timlet.network import Network, Scaling
+from timlet.network import Network
+from timlet.network.editor import Draft
 from timlet.network.graph import INPUT, TRAINER
+from timlet.network.manifest import NetworkSettings
 from timlet.support.arrays import shortest
 from timlet.support.messages import say, shape_text
 
-# Each cost, and the last layers that it takes the place of.
-COSTS: dict[str, tuple[Layer, tuple[type[Layer], ...]]] = {
-    "softmax_cost": (L.SoftmaxCost(), (L.Softmax, L.LogSoftmax)),
-    "sigmoid_cost": (L.SigmoidCost(), (L.Sigmoid,)),
-    "mean_squared_error": (L.MeanSquaredError(), ()),
-    "reconstruction": (L.MeanSquaredError(target="input"), ()),
+COSTS: dict[str, CostLayer] = {
+    "softmax_cost": L.SoftmaxCost(),
+    "sigmoid_cost": L.SigmoidCost(),
+    "mean_squared_error": L.MeanSquaredError(),
+    "reconstruction": L.MeanSquaredError(target=INPUT),
+}
+# The last layers that a cost layer takes the place of.
+_REPLACED: dict[str, tuple[type[Layer], ...]] = {
+    "softmax_cost": (L.Softmax, L.LogSoftmax),
+    "sigmoid_cost": (L.Sigmoid,),
 }
 _SQUASHING = (L.Softmax, L.LogSoftmax, L.Sigmoid)
 
 
-def assemble(draft: Draft, name: str, mean: Array, std: Array) -> Network:
-    """`mean` and `std` scale the input before anything that the file does to it."""
-    if draft.cost == "reconstruction":
-        draft = laid_out_as_input(draft)
-    output = _with_cost(_with_squashing_last(draft.output), draft.cost)
-    if draft.flat_output_is_planar and isinstance(output.layer, L.MeanSquaredError) and output.layer.target == "input":
-        raise TimletError("the flat output has its channels first, but the input has them last; import ONNX")
-    notes = dict.fromkeys(note for step in output.history() for note in step.notes)
-    targets = (mean, std) if draft.cost == "reconstruction" else (np.zeros(1), np.ones(1))  # in the input's units
-    if not draft.settings:  # a recipe's layers stay as they were written
-        _absorb_biases(output)
-        if draft.moved_input or draft.moved_output:
-            absorb_permutes(output)
-        mean, std = _absorb_scaling(output, mean, std)
-        if isinstance(output.layer, L.MeanSquaredError):
-            target = output.history()[0] if output.layer.target == "input" else output
-            targets = _absorb_target_scaling(output, target.shape[-1], *targets)
-    first, *steps = output.history()
-    names = _names(steps) | {first: INPUT}
-    layers = [
-        replace(step.layer, name=names[step], inputs=tuple(names[source] for source in step.sources))
-        for step in steps
-        if step.layer
-    ]
-    frozen = [names[step] for step in steps if step.frozen]
-    settings: dict[str, Any] = {"name": name, "encoding": draft.encoding, "frozen": frozen, "imported": True}
-    if isinstance(output.layer, L.MeanSquaredError):
-        settings["target_scaling"] = _scaling(*targets) or "none"
-    settings |= draft.settings
-    network = Network(layers, first.shape, scaling=_scaling(mean, std), classes=draft.classes, **settings)
-    parameters = network.parameters
-    for step in steps:
-        for slot, values in step.arrays.items():
-            parameters[f"{names[step]}/{slot}"][...] = values
-    for end, moved, shape in (("input", draft.moved_input, first.shape), ("output", draft.moved_output, output.shape)):
-        if moved:
-            say(
-                f"The {end} has its channels last here: {shape_text(shape)}, not {shape_text(shape[-1:] + shape[:-1])}."
-            )
-    for note in notes:
+def assemble(model: Imported, name: str) -> Network:
+    """The network of an imported model, which this changes. It tells the user what differs from the original."""
+    for head in model.heads.values():
+        _end_head(model, head)
+    notes = [note for step in model.steps() for note in step.notes]
+    if not model.is_recipe:
+        _simplify(model)
+    names = _names(model)
+    notes += _share_weights(model, names)
+    network = _network(model, names, name)
+    for noun, ends in (("input", model.inputs), ("output", model.heads)):
+        for end in ends.values():
+            if end.moved:
+                label, shape = f"{noun} {names[end.step]}" if len(ends) > 1 else noun, end.step.shape
+                before = shape_text(shape[-1:] + shape[:-1])
+                say(f"The {label} has its channels last here: {shape_text(shape)}, not {before}.")
+    for note in dict.fromkeys(notes):
         say(note)
     return network
 
 
-def _scaling(mean: Array, std: Array) -> Scaling | None:
+def _network(model: Imported, names: dict[Step, str], name: str) -> Network:
+    steps = model.steps()
+    inputs, heads = {}, {}
+    for each in model.inputs.values():
+        inputs[names[each.step]] = replace(each.settings, scaling=_shortened(each.settings.applied_scaling))
+    for head in model.heads.values():
+        scaling = head.settings.target_scaling
+        scaling = _shortened(scaling) if head.cost and isinstance(scaling, Scaling) else scaling
+        heads[names[head.step]] = replace(head.settings, target_scaling=scaling)
+    frozen = tuple(names[step] for step in steps if step.frozen) or None
+    settings = NetworkSettings(name=name, inputs=inputs, heads=heads, frozen=frozen, imported=True)
+    draft = Draft(replace(settings, **model.settings))
+    for step in steps:
+        layer = step.layer
+        assert layer
+        if isinstance(layer, L.MeanSquaredError) and (target := _target_of(model, layer)):
+            layer = replace(layer, target=names[target.step])
+        draft.add(names[step], layer, [names[source] for source in step.sources], step.arrays)
+    return draft.network()
+
+
+def _shortened(scaling: Scaling) -> Scaling | Literal["none"]:
+    """A scaling with no more digits than float32 needs, and one number for channels that are all alike."""
+    mean, std = _mean_and_std(scaling)
     if not mean.any() and (std == 1).all():
-        return None
-    written = [[shortest(value) for value in np.ravel(values)] for values in (mean, std)]
+        return "none"
+    written = [[shortest(value) for value in values] for values in (mean, std)]
     return Scaling(*(values[0] if len(set(values)) == 1 else tuple(values) for values in written))
 
 
-def _with_cost(output: Step, cost: str | None) -> Step:
-    """By default a last softmax or sigmoid becomes the cost layer that has the same outputs."""
-    if cost is None and isinstance(output.layer, L.Softmax) and output.shape[-1] > 1:
-        cost = "softmax_cost"
-    elif cost is None and isinstance(output.layer, L.Sigmoid):
-        cost = "sigmoid_cost"
-    if cost is None:
-        return output if output.layer else output.then(L.Reshape(output.shape))
-    layer, replaced = COSTS[cost]
-    if isinstance(output.layer, L.CostLayer):
+def _target_of(model: Imported, cost: Layer | None) -> ImportedInput | None:
+    """The input that a cost layer compares with, if it is an auto-encoder's."""
+    if not isinstance(cost, L.MeanSquaredError) or cost.target == "labels":
+        return None
+    if cost.target == INPUT and len(model.inputs) == 1:
+        return next(iter(model.inputs.values()))
+    if cost.target == INPUT and INPUT not in model.inputs:
+        example = plain_name(next(iter(model.inputs)))
+        raise TimletError(f"the model has several inputs, so name the one to reconstruct: reconstruction:{example}")
+    return model.inputs[named(cost.target, model.inputs, "input")]
+
+
+def _end_head(model: Imported, head: ImportedHead) -> None:
+    """Give a head a last layer of its own, which is its cost layer if it has one."""
+    if target := _target_of(model, head.cost):
+        lay_out_as(head, target)
+    if isinstance(head.cost, L.MeanSquaredError):  # an auto-encoder's output is scaled as its input was
+        head.settings = replace(head.settings, target_scaling=target.settings.applied_scaling if target else Scaling())
+    head.step = _with_squashing_last(head.step)
+    if cost := head.cost or _implied_cost(head):
+        head.step = _with_cost(head.step, replace(cost, weight=head.weight))
+    elif not head.step.layer or sum(other.step is head.step for other in model.heads.values()) > 1:
+        head.step = head.step.then(L.Reshape(head.step.shape))
+    target = _target_of(model, head.step.layer)
+    has_channels = target and 1 < target.step.shape[-1] < prod(target.step.shape)
+    if model.has_pytorch_order and has_channels and len(head.step.shape) == 1:
+        raise TimletError("the flat output has its channels first, but the input has them last; import ONNX")
+
+
+def _implied_cost(head: ImportedHead) -> CostLayer | None:
+    """The cost layer that has the same outputs as a last softmax or sigmoid."""
+    if head.trained and isinstance(head.step.layer, L.Softmax) and head.step.shape[-1] > 1:
+        return L.SoftmaxCost()
+    return L.SigmoidCost() if head.trained and isinstance(head.step.layer, L.Sigmoid) else None
+
+
+def _with_cost(output: Step, cost: CostLayer) -> Step:
+    if isinstance(output.layer, CostLayer):
         raise TimletError(f"the recipe has a cost layer already: {output.layer.type}")
+    replaced = _REPLACED.get(cost.type, ())
     if isinstance(output.layer, replaced):
-        return _in_place_of(output, output.sources[0].then(layer))
-    step, last = output.then(layer), _last_moves(output)[0].layer
+        return _in_place_of(output, output.sources[0].then(cost))
+    step, last = output.then(cost), _last_moves(output)[0].layer
     if replaced and isinstance(last, _SQUASHING):
-        step.notes.append(f"{cost} takes logits, but the model ends in a {last.type}, so its outputs change.")
+        step.notes.append(f"{cost.type} takes logits, but the model ends in a {last.type}, so its outputs change.")
     return step
 
 
@@ -125,56 +163,113 @@ def _in_place_of(old: Step, new: Step) -> Step:
     return new
 
 
-def _absorb_biases(output: Step) -> None:
+def _simplify(model: Imported) -> None:
+    """Do without the layers that are only a bias, an order of weights, or a scaling of inputs or targets."""
+    _absorb_biases(model)
+    if any(end.moved for ends in (model.inputs, model.heads) for end in ends.values()):
+        absorb_permutes(model)
+    for head in model.heads.values():
+        if isinstance(head.step.layer, L.MeanSquaredError):
+            _absorb_target_scaling(head, _target_of(model, head.step.layer))
+    readers = model.reader_counts()
+    reader_of = {source: step for step in model.steps() for source in step.sources}
+    ends = {head.step for head in model.heads.values()}
+    for each in model.inputs.values():
+        mean, std = _mean_and_std(each.settings.applied_scaling)
+        while readers[each.step] == 1 and (step := reader_of[each.step]) not in ends and _is_scaling(step.layer):
+            std = std / step.layer.scale
+            mean = mean - std * step.layer.offset
+            each.step, step.layer, step.sources = step, None, ()
+        each.settings = replace(each.settings, scaling=Scaling(tuple(mean.tolist()), tuple(std.tolist())))
+
+
+def _absorb_biases(model: Imported) -> None:
     """A constant that is added straight after a layer with no bias is that layer's bias."""
-    readers = output.reader_counts()
-    for step in output.history():
+    readers = model.reader_counts()
+    for step in model.steps():
         if not (isinstance(step.layer, L.Rescale) and step.layer.scale == 1):
             continue
         (source,) = step.sources
         if isinstance(source.layer, Weighted) and not source.layer.bias and readers[source] == 1:
             step.arrays = source.arrays | {"bias": np.broadcast_to(step.layer.offset, step.shape[-1])}
             step.layer, step.sources, step.name = replace(source.layer, bias=True), source.sources, source.name
-            step.frozen = source.frozen
+            step.frozen, step.origin = source.frozen, source.origin
 
 
-def _absorb_scaling(output: Step, mean: Array, std: Array) -> tuple[Array, Array]:
-    """Rescaling at the very start is the network's input scaling."""
-    first, *steps = output.history()
-    Scaling(tuple(np.ravel(mean)), tuple(np.ravel(std))).check_fits(first.shape[-1])
-    readers = output.reader_counts()
-    for step in steps[:-1]:
-        if not (isinstance(step.layer, L.Rescale) and np.min(step.layer.scale) > 0 and readers[first] == 1):
-            break
-        std = std / step.layer.scale
-        mean = mean - std * step.layer.offset
-        first, step.layer, step.sources = step, None, ()
-    return mean, std
-
-
-def _absorb_target_scaling(cost: Step, channels: int, mean: Array, std: Array) -> tuple[Array, Array]:
+def _absorb_target_scaling(head: ImportedHead, target: ImportedInput | None) -> None:
     """Rescaling at the very end is part of the targets' scaling."""
-    while isinstance(layer := cost.sources[0].layer, L.Rescale) and np.min(layer.scale) > 0:
+    cost = head.step
+    channels = (target.step if target else cost).shape[-1]
+    assert isinstance(head.settings.target_scaling, Scaling)
+    mean, std = _mean_and_std(head.settings.target_scaling)
+    while _is_scaling(layer := cost.sources[0].layer):
         whole = [np.broadcast_to(values, cost.shape).ravel() for values in (layer.scale, layer.offset)]
         if any((np.resize(values[:channels], len(values)) != values).any() for values in whole):
             break  # a flat output that is scaled by more than the target's channels
         scale, offset = (np.resize(values, channels) for values in whole)
         mean, std = mean + std * offset, std * scale
         cost.sources = cost.sources[0].sources
-    return mean, std
+    head.settings = replace(head.settings, target_scaling=Scaling(tuple(mean.tolist()), tuple(std.tolist())))
 
 
-def _names(steps: list[Step]) -> dict[Step, str]:
-    """The file's names, made plain and distinct. Other layers are numbered by type, as in a recipe."""
+def _is_scaling(layer: Layer | None) -> TypeGuard[L.Rescale]:
+    return isinstance(layer, L.Rescale) and bool(np.min(layer.scale) > 0)
+
+
+def _mean_and_std(scaling: Scaling) -> tuple[Array, Array]:
+    return np.ravel(scaling.mean), np.ravel(scaling.std)
+
+
+def _share_weights(model: Imported, names: dict[Step, str]) -> list[str]:
+    """Let later uses of the same weights take them from the first. Gives a note for each use that can't."""
+    owners: dict[Hashable, list[Step]] = {}
+    notes = []
+    for step in model.steps():
+        if step.origin is None or step.layer is None:
+            continue
+        earlier = owners.setdefault(step.origin, [])
+        if owner := next((other for other in earlier if _have_same_weights(step, other)), None):
+            step.layer, step.arrays, step.frozen = replace(step.layer, weights_of=names[owner]), {}, False
+            continue
+        if earlier:
+            notes.append(f"{names[step]} uses the weights of {names[earlier[0]]} in another way, so they train apart.")
+        earlier.append(step)
+    return notes
+
+
+def _have_same_weights(a: Step, b: Step) -> bool:
+    if type(a.layer) is not type(b.layer) or a.arrays.keys() != b.arrays.keys():
+        return False
+    return all(np.array_equal(values, b.arrays[slot], equal_nan=True) for slot, values in a.arrays.items())
+
+
+def _names(model: Imported) -> dict[Step, str]:
+    """The file's names, made plain and distinct. Other layers are numbered by type, as in a recipe.
+
+    Where there are several inputs or heads, users address them by name, so they choose first.
+    """
     names: dict[Step, str] = {}
-    taken = {INPUT, TRAINER}
+    taken = {TRAINER}
     numbers: dict[str, count[int]] = {}
-    for step in sorted(steps, key=lambda step: not step.name):
-        assert step.layer
-        name = step.layer.name or re.sub(r"[^\w.-]+", "_", step.name or "").strip("_.")[:180]
-        stem = f"{name}_" if name else step.layer.default_name or step.layer.type
+    spelled = str if model.is_ours else plain_name
+
+    def give(step: Step, name: str, kind: str) -> None:
+        stem = f"{name}_" if name else kind
         while not name or name in taken:
             name = f"{stem}{next(numbers.setdefault(stem, count(1)))}"
         names[step] = name
         taken.add(name)
+
+    for name, each in model.inputs.items():
+        give(each.step, spelled(name) if len(model.inputs) > 1 or model.is_ours else INPUT, INPUT)
+    taken.add(INPUT)
+    for name, head in model.heads.items() if len(model.heads) > 1 else ():
+        give(head.step, spelled(name), "head")
+    ends = set(names.values()) - {INPUT}
+    for step in sorted(model.steps(), key=lambda step: not step.name):
+        if step.layer and step not in names:
+            name = step.layer.name or plain_name(step.name or "")
+            give(
+                step, f"{name}_{step.layer.type}" if name in ends else name, step.layer.default_name or step.layer.type
+            )
     return names

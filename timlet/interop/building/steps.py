@@ -1,8 +1,8 @@
-"""A network while it is being put together: layers that point at their sources and carry their weights."""
+"""An imported model while it is being put together: layers that point at their sources and carry their weights."""
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, TypeAlias
@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from timlet import layers as L
-from timlet.codec.encoding import Encoding
+from timlet.codec.codec import HeadSettings
+from timlet.codec.samples import Input
 from timlet.errors import TimletError
-from timlet.layers.base import Layer, Shape
-from timlet.network import Scaling
+from timlet.layers.base import CostLayer, Layer, Shape
 from timlet.network.graph import MAX_FEATURE_MAP_VALUES
 from timlet.support.messages import shape_text
 
@@ -24,7 +24,10 @@ next_number = itertools.count().__next__
 
 @dataclass(eq=False)
 class Step:
-    """A layer, or the input where `layer` is None. `notes` tell the user where training will differ."""
+    """A layer, or an input where `layer` is None.
+
+    `notes` tell the user where training will differ. Steps with the same `origin` have the same weights in the file.
+    """
 
     layer: Layer | None
     shape: Shape
@@ -33,6 +36,7 @@ class Step:
     name: str | None = None
     notes: list[str] = field(default_factory=list)
     frozen: bool = False
+    origin: Hashable = None
     number: int = field(default_factory=next_number)
     _readers: dict[Layer, "Step"] = field(default_factory=dict)
 
@@ -63,21 +67,9 @@ class Step:
             return self.sources[0].reshaped(shape)
         return self.moved(L.Flatten() if len(shape) == 1 else L.Reshape(shape))
 
-    def history(self, since: int = 0) -> list["Step"]:
-        """This step and all that it depends on, from the number `since` on, in the order of their making."""
-        found, waiting = set(), [self]
-        while waiting:
-            if (step := waiting.pop()) not in found and step.number >= since:
-                found.add(step)
-                waiting += step.sources
-        return sorted(found, key=lambda step: step.number)
-
-    def reader_counts(self) -> Counter["Step"]:
-        return Counter(source for step in self.history() for source in step.sources)
-
     def name_since(self, since: int, name: str) -> None:
         """Name the steps that one foreign layer became. The last that has weights gets the name itself."""
-        if steps := self.history(since):
+        if steps := history([self], since):
             main = next((step for step in reversed(steps) if step.arrays), self)
             for step in steps:
                 if step is main:
@@ -85,17 +77,68 @@ class Step:
                 elif step.layer and not isinstance(step.layer, L.Flatten):
                     step.name = f"{name}_{step.layer.type}"
 
+    def trace_since(self, since: int, origin: Hashable, frozen: bool = False) -> None:
+        """Record where the weights came from, in the steps that one foreign layer became."""
+        for place, step in enumerate(step for step in history([self], since) if step.arrays):
+            step.origin = None if origin is None else (origin, place)
+            step.frozen = frozen
+
+
+def history(ends: Iterable[Step], since: int = 0) -> list[Step]:
+    """These steps and all that they depend on, from the number `since` on, in the order of their making."""
+    found, waiting = set(), list(ends)
+    while waiting:
+        if (step := waiting.pop()) not in found and step.number >= since:
+            found.add(step)
+            waiting += step.sources
+    return sorted(found, key=lambda step: step.number)
+
+
+def are_constant(arrays: Iterable[Array]) -> bool:
+    """Whether each array is one value throughout. Unrelated layers start so, which makes their likeness no sign."""
+    return all((values == values.flat[0]).all() for values in arrays if values.size)
+
 
 @dataclass
-class Draft:
-    """What an importer makes of a file. The `moved` flags say that the file has that end's channels first."""
+class ImportedInput:
+    """An input of the model. It is `moved` if the file has its channels first."""
 
-    output: Step
-    moved_input: bool = False
-    moved_output: bool = False
-    flat_output_is_planar: bool = False  # if it stands for the input, it has that image's channels first
-    classes: list[str] | None = None
-    cost: str | None = None
-    scaling: Scaling | None = None
-    encoding: Encoding | None = None
-    settings: dict[str, Any] = field(default_factory=dict)  # further keys of a recipe's [network]
+    step: Step
+    settings: Input
+    moved: bool = False
+
+
+@dataclass
+class ImportedHead:
+    """An output of the model, and the cost layer to follow it. It is `moved` if the file has its channels first.
+
+    With no `cost`, a last softmax or sigmoid becomes one, unless the file says that the output is not `trained`.
+    """
+
+    step: Step
+    moved: bool = False
+    cost: CostLayer | None = None
+    weight: float = 1.0
+    trained: bool = True
+    settings: HeadSettings = field(default_factory=HeadSettings)
+
+
+@dataclass
+class Imported:
+    """What a reader makes of a file. Inputs and heads have the file's names."""
+
+    inputs: dict[str, ImportedInput]
+    heads: dict[str, ImportedHead]
+    is_ours: bool = False  # timlet wrote the file, so a lone input keeps its name
+    is_recipe: bool = False  # the layers stay as they were written
+    has_pytorch_order: bool = False  # a flat output that stands for an image has that image's channels first
+    settings: dict[str, Any] = field(default_factory=dict)  # further keys of [network]
+
+    def steps(self) -> list[Step]:
+        """The layers that the heads depend on, in order."""
+        return [step for step in history(head.step for head in self.heads.values()) if step.layer]
+
+    def reader_counts(self) -> Counter[Step]:
+        """How often each step's output is used, by a layer or as a head."""
+        counts = Counter(source for step in self.steps() for source in step.sources)
+        return counts + Counter(head.step for head in self.heads.values())

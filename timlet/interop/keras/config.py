@@ -14,10 +14,16 @@ _PRUNING = "PruneLowMagnitude"  # the wrapper of TensorFlow's Model Optimization
 
 
 class Link(NamedTuple):
-    """The output of a layer, from one of the times that it is called."""
+    """An output of a layer, from one of the times that it is called. Only a nested model has several."""
 
     layer: str
     call: int = 0
+    output: int = 0
+
+    @property
+    def maker(self) -> "Link":
+        """The call that gives it."""
+        return Link(self.layer, self.call)
 
 
 @dataclass(eq=False)
@@ -36,6 +42,8 @@ class KerasLayer:
     layers: list["KerasLayer"] = field(default_factory=list)  # the rest is for models
     inputs: list[Link] = field(default_factory=list)
     outputs: list[Link] = field(default_factory=list)
+    output_keys: list[str] = field(default_factory=list)  # where its outputs are a dictionary
+    input_keys: list[str] = field(default_factory=list)  # likewise
     built_for: list[int | None] | None = None
 
     @property
@@ -68,7 +76,7 @@ def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
     name = entry.get("name") or config.get("name") or kind
     if class_name == _PRUNING:
         kind, config = _kind(config["layer"]), config | config["layer"]["config"]
-    layer = KerasLayer(kind, class_name, name, _plain(config | {"layers": None}), [])
+    layer = KerasLayer(kind, class_name, name, plain(config | {"layers": None}), [])
     layer.calls = [_call(node) for node in entry.get("inbound_nodes") or []]
     layer.built_for = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
     if kind in ("TFOpLambda", "SlicingOpLambda"):
@@ -85,8 +93,16 @@ def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
         if kind == "Sequential":
             _chain(layer)
         else:
-            layer.inputs, layer.outputs = (links(_old_argument(config[f"{end}_layers"])) for end in ("input", "output"))
+            layer.inputs, layer.input_keys = _ends(config["input_layers"])
+            layer.outputs, layer.output_keys = _ends(config["output_layers"])
     return layer
+
+
+def _ends(entry: Any) -> tuple[list[Link], list[str]]:
+    """A model's inputs or outputs, and their keys if they are a flat dictionary."""
+    ends = _old_argument(entry)
+    is_keyed = isinstance(ends, dict) and all(isinstance(link, Link) for link in ends.values())
+    return links(ends), sorted(ends) if is_keyed else []
 
 
 def _kind(entry: dict[str, Any]) -> str:
@@ -103,10 +119,12 @@ def _kind(entry: dict[str, Any]) -> str:
 
 
 def links(value: Any) -> list[Link]:
+    """The links in nested lists and dictionaries, in Keras's order, which sorts the keys."""
     if isinstance(value, Link):
         return [value]
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-    return [link for item in inner for link in links(item)]
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    return [link for item in value for link in links(item)] if isinstance(value, list | tuple) else []
 
 
 def _chain(model: KerasLayer) -> None:
@@ -117,9 +135,10 @@ def _chain(model: KerasLayer) -> None:
 
 
 def _call(node: Any) -> tuple[list[Any], dict[str, Any]]:
-    if isinstance(node, dict):
-        return _plain(node["args"]), _plain(node["kwargs"])
+    if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
+        return plain(node["args"]), plain(node["kwargs"])
     # Keras 2 writes [layer, call, output, keywords] for each tensor of the first argument.
+    node = [node[key] for key in sorted(node)] if isinstance(node, dict) else node
     entries = [node] if isinstance(node[0], str) else node
     keywords = entries[0][3] if len(entries[0]) > 3 else {}
     return [_old_argument(entry) for entry in entries], _old_argument(keywords)
@@ -129,32 +148,32 @@ def _old_argument(value: Any) -> Any:
     match value:
         case ["_CONSTANT_VALUE", -1, constant, *_]:
             return constant
-        case [str(layer), int(call), int(), *_]:
-            return Link(layer, call)
+        case [str(layer), int(call), int(output), *_]:
+            return Link(layer, call, output)
         case list():
             return [_old_argument(item) for item in value]
         case {"start": start, "stop": stop, "step": step}:
             return slice(*_old_argument([start, stop, step]))
         case dict() if "class_name" not in value:
             return {key: _old_argument(item) for key, item in value.items()}
-    return _plain(value)
+    return plain(value)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """The value without the wrappers that carry tensors, arrays, tuples and slices through JSON."""
     match value:
-        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, _]}}:
-            return Link(layer, call)
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, output]}}:
+            return Link(layer, call, output)
         case {"class_name": "__numpy__" | "__tensor__", "config": {"value": values}}:
             return np.array(values, np.float64).tolist()
         case {"class_name": "__tuple__", "items": items} | {"class_name": "__tuple__", "config": {"value": items}}:
-            return _plain(items)
+            return plain(items)
         case {"class_name": "__slice__", "config": {"start": start, "stop": stop, "step": step}}:
-            return slice(*_plain([start, stop, step]))
+            return slice(*plain([start, stop, step]))
         case {"class_name": "__ellipsis__"}:
             return ...
         case dict():
-            return {key: _plain(item) for key, item in value.items()}
+            return {key: plain(item) for key, item in value.items()}
         case list():
-            return [_plain(item) for item in value]
+            return [plain(item) for item in value]
     return value

@@ -4,13 +4,14 @@ import contextlib
 import json
 import re
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from timlet import layers as L
 from timlet.errors import TimletError, at
 from timlet.interop.building import layouts
-from timlet.interop.building.steps import Draft
+from timlet.interop.building.steps import Imported
+from timlet.interop.choices import Choices
 from timlet.interop.containers import Hdf5, open_hdf5
 from timlet.interop.keras import config, weights
 from timlet.interop.keras.graph import Conversion
@@ -21,30 +22,28 @@ _MOST_BYTES = 64 << 20
 _PLAIN_WORDS = {"architecture", "config", "model", "weight", "weights"}
 
 
-def read_h5(file: Hdf5, input_shape: Sequence[int] | None, output: str | None) -> Draft:
+def read_h5(file: Hdf5, choices: Choices) -> Imported:
     attributes = file.items[""].attrs
     model, version = _model(json.loads(attributes["model_config"])), _major(attributes.get("keras_version", "2"))
-    conversion = Conversion(model, file, weights.by_name(model, file, version), version, output)
-    return _draft(conversion, input_shape, json.loads(attributes.get("training_config", "{}")))
+    conversion = Conversion(model, file, weights.by_name(model, file, version), version, choices.outputs)
+    return _imported(conversion, choices, json.loads(attributes.get("training_config", "{}")))
 
 
-def read_archive(path: Path, archive: zipfile.ZipFile, input_shape: Sequence[int] | None, output: str | None) -> Draft:
+def read_archive(path: Path, archive: zipfile.ZipFile, choices: Choices) -> Imported:
     if "model.weights.h5" not in archive.namelist():
         raise TimletError("the file has no model.weights.h5; save the model without max_shard_size or weights_format")
     entry, metadata = (json.loads(archive.read(name)) for name in ("config.json", "metadata.json"))
     model, version = _model(entry), _major(metadata["keras_version"])
     with open_hdf5(path, archive.read("model.weights.h5")) as file:
-        conversion = Conversion(model, file, weights.by_class(model, file, version), version, output)
-        return _draft(conversion, input_shape, entry.get("compile_config"))
+        conversion = Conversion(model, file, weights.by_class(model, file, version), version, choices.outputs)
+        return _imported(conversion, choices, entry.get("compile_config"))
 
 
 def holds_weights_alone(file: Hdf5) -> bool:
     return "layer_names" in file.items[""].attrs or weights.are_by_class(file)
 
 
-def read_weights(
-    path: Path, file: Hdf5, description: PathLike | None, input_shape: Sequence[int] | None, output: str | None
-) -> Draft:
+def read_weights(path: Path, file: Hdf5, description: PathLike | None, choices: Choices) -> Imported:
     source = _description_beside(path) if description is None else Path(description).expanduser()
     model = _model(entry := _read_description(source))
     is_older = any("batch_input_shape" in layer.config for layer in model.walk())  # Keras 3 says batch_shape
@@ -52,7 +51,7 @@ def read_weights(
     paths = (weights.by_class if weights.are_by_class(file) else weights.by_name)(model, file, version)
     if description is None:
         say(f"The layers are those of {source}.")
-    return _draft(Conversion(model, file, paths, version, output), input_shape, entry.get("compile_config"))
+    return _imported(Conversion(model, file, paths, version, choices.outputs), choices, entry.get("compile_config"))
 
 
 def _major(version: str | bytes) -> int:
@@ -69,19 +68,44 @@ def _model(entry: dict[str, Any]) -> config.KerasLayer:
     return model
 
 
-def _draft(conversion: Conversion, input_shape: Sequence[int] | None, training: Any) -> Draft:
+def _imported(conversion: Conversion, choices: Choices, training: Any) -> Imported:
     configs = [layer.config for layer in conversion.model.walk()]
     as_is = all(settings.get("data_format") != "channels_first" for settings in configs)
-    draft = layouts.draft(conversion.run, conversion.model.sample_shape(), input_shape, as_is)
+    model = layouts.in_best_layout(conversion.run, conversion.sample_shapes(), choices, as_is)
     keywords = [given for layer in conversion.model.walk() for _, given in layer.calls]  # a tf.cast's type is there
     if any(_policy(settings).endswith("float16") for settings in configs + keywords):
         say("The model ran in half precision. It now runs in float32, so its outputs will differ a little.")
-    loss = (training or {}).get("loss")
-    loss = loss.get("config") if isinstance(loss, dict) else loss
-    loss = loss.get("name") if isinstance(loss, dict) else loss
-    if conversion.output is None and str(loss).lower() in ("mse", "mean_squared_error"):
-        draft.cost = "mean_squared_error"
-    return draft
+    if training and training.get("loss"):
+        _take_losses(model, conversion, training)
+    return model
+
+
+def _take_losses(model: Imported, conversion: Conversion, training: dict[str, Any]) -> None:
+    """Give the heads that are the model's own outputs what `compile` said of them."""
+    outputs = conversion.model.outputs
+    for name, link in conversion.outputs.items():
+        if link not in outputs:
+            continue
+        head, place = model.heads[name], outputs.index(link)
+        loss, weight = (_for_output(training.get(key), conversion.model, place) for key in ("loss", "loss_weights"))
+        head.trained = loss is not None or len(model.heads) == 1
+        if weight is not None and len(model.heads) > 1:
+            head.weight = float(weight)
+        loss = loss.get("config") if isinstance(loss, dict) else loss
+        loss = loss.get("name") if isinstance(loss, dict) else loss
+        if str(loss).lower() in ("mse", "mean_squared_error"):
+            head.cost = L.MeanSquaredError()
+
+
+def _for_output(given: Any, model: config.KerasLayer, place: int) -> Any:
+    """One output's part of an argument of `compile`, which is a list, a dictionary by name, or one for all."""
+    given = config.plain(given)
+    if isinstance(given, list):
+        return given[place] if place < len(given) else None
+    if isinstance(given, dict) and "class_name" not in given:
+        keys = [*model.output_keys[place : place + 1], model.outputs[place].layer]
+        return next((given[key] for key in keys if key in given), None)
+    return given
 
 
 def _policy(settings: dict[str, Any]) -> str:

@@ -1,8 +1,8 @@
-"""Walk an ONNX graph from its input to its output."""
+"""Walk an ONNX graph from its inputs to its outputs."""
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from timlet.errors import TimletError
-from timlet.interop.building.steps import next_number
+from timlet.interop.building.steps import are_constant, next_number
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
 from timlet.interop.onnx.converters import Call
@@ -34,36 +34,50 @@ class _Lost(enum.Enum):
 
 @dataclass
 class Conversion:
+    """A walk through `nodes`, for samples in batches of each size in `batches`."""
+
     nodes: Sequence[onnx.NodeProto]
-    input: onnx.ValueInfoProto
-    output: str
+    inputs: Sequence[onnx.ValueInfoProto]
+    outputs: Sequence[str]
     constants: Constants
     batches: Sequence[int]
     is_ours: bool
 
     def __post_init__(self) -> None:
-        self._used = {self.output, *(name for node in self.nodes for name in node.input if name)}
+        self._used = {*self.outputs, *(name for node in self.nodes for name in node.input if name)}
         self._folded: dict[str, Any] = {}  # the same in any layout, so kept from one run to the next
+        self._originals: dict[str, str] = {}  # for each copy of a tensor, the tensor
+        for node in self.nodes:
+            if node.op_type in ("Identity", "Transpose", "Cast"):
+                self._originals[node.output[0]] = self._originals.get(node.input[0], node.input[0])
 
-    def run(self, x: Tensor) -> Tensor:
+    def run(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         self._refusals = Refusals()
-        self._values: dict[str, Any] = {"": None, **self.constants.initializers, self.input.name: x}
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(self.input.type.tensor_type.elem_type or onnx.TensorProto.STRING)
-        self._holds = {self.input.name: "reals" if dtype in (np.float16, np.float32, np.float64) else "integers"}
-        self._input_type = dtype
-        if dtype.kind not in "biuf" and self.nodes:
-            raise TimletError(f"can't import {self.nodes[0].op_type} where the model's input is of type {dtype}")
+        self._values: dict[str, Any] = {"": None, **self.constants.initializers, **inputs}
+        self._holds: dict[str, str] = {}
+        self._integer_type = ""
+        for value in self.inputs:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or onnx.TensorProto.STRING)
+            if dtype.kind not in "biuf" and self.nodes:
+                raise TimletError(f"can't import {self.nodes[0].op_type} where the model's input is of type {dtype}")
+            self._holds[value.name] = "reals"
+            if dtype not in (np.float16, np.float32, np.float64):
+                self._holds[value.name], self._integer_type = "integers", str(dtype)
         for node in self.nodes:
             self._values.update(zip(node.output, self._outputs(node), strict=False))
             self._values[""] = None
-        self._refusals.raise_any()
-        if not isinstance(y := self._values[self.output], Tensor):
-            raise TimletError("the model's output doesn't depend on its input")
-        last = self.nodes[-1].op_type if self.nodes else "the model"
-        if self._holds[self.output] != "reals":
-            raise TimletError(f"can't import {last} where the output is not of type float")
+        self._refusals.raise_any(self.outputs)
+        return {name: self._end(name) for name in self.outputs}
+
+    def _end(self, name: str) -> Tensor:
+        output = "output" if len(self.outputs) == 1 else f"output {name!r}"
+        if not isinstance(y := self._values[name], Tensor):
+            raise TimletError(f"the model's {output} doesn't depend on its input")
+        last = next((node.op_type for node in self.nodes if name in node.output), "the model")
+        if self._holds[name] != "reals":
+            raise TimletError(f"can't import {last} where the {output} is not of type float")
         if max(self.batches) > 1 and y.shape[0] > 1:
-            raise TimletError(f"can't import {last} where the output has {y.shape[0]} rows for each sample")
+            raise TimletError(f"can't import {last} where the {output} has {y.shape[0]} rows for each sample")
         return y
 
     def _outputs(self, node: onnx.NodeProto) -> list[Any]:
@@ -110,7 +124,7 @@ class Conversion:
         if not held:
             raise TimletError("all its inputs are constants")
         for kind in set(held).difference(operator.takes):
-            found = {"integers": self._input_type, "flags": "bool", "reals": "float"}[kind]
+            found = {"integers": self._integer_type, "flags": "bool", "reals": "float"}[kind]
             raise TimletError(f"its input is of type {found}")
         declared = self.constants.schema(node).attributes.values()
         defaults = onnx.NodeProto(attribute=[entry.default_value for entry in declared if entry.default_value.name])
@@ -122,7 +136,15 @@ class Conversion:
             return y
         if name := self._name(node):
             y.step.name_since(since, name)
+        y.step.trace_since(since, self._origin(node))
         return [y]
+
+    def _origin(self, node: onnx.NodeProto) -> Hashable:
+        """What identifies a node's weights. Exporters merge equal arrays, also those of unrelated, untrained layers."""
+        names = [name for name in node.input if isinstance(self._values[name], np.ndarray)]
+        if not self.is_ours and are_constant(self._values[name] for name in names):
+            return None
+        return tuple(self._originals.get(name, name) for name in names)
 
     def _name(self, node: onnx.NodeProto) -> str | None:
         """Exporters name nodes for themselves, but a weight keeps the name of the user's layer."""

@@ -10,7 +10,9 @@ from google.protobuf.message import DecodeError
 
 from timlet.errors import TimletError, suggest
 from timlet.interop.building import layouts
-from timlet.interop.building.steps import Draft
+from timlet.interop.building.steps import Imported
+from timlet.interop.building.tensor import Tensor
+from timlet.interop.choices import Choices
 from timlet.interop.containers import Allowance
 from timlet.interop.onnx.constants import Constants
 from timlet.interop.onnx.fusing import fuse
@@ -19,72 +21,86 @@ from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
 from timlet.interop.onnx.scikit_learn import find_estimator, lower_ml_operators
 from timlet.interop.refusals import UnsupportedError
 from timlet.network.graph import MAX_LAYERS
-from timlet.support.messages import say
+from timlet.support.messages import abridged, say
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_NODES = 4 * MAX_LAYERS
 _TRIAL_BATCHES = (5, 7)  # shape arithmetic on a free batch size must work out for both
 
 
-def read_onnx(path: Path, input_shape: Sequence[int] | None = None, output: str | None = None) -> Draft:
+def read_onnx(path: Path, choices: Choices) -> Imported:
     model = _parsed(path)
     allowance = Allowance(path)
     _load_external_data(model.graph, path, allowance)
     _sort_nodes(model.graph)
     fuse(model.graph)
-    if estimator := find_estimator(model, output):
-        del model.graph.output[:]
-        model.graph.output.add(name=estimator.scores)
-        output = None
+    estimator = find_estimator(model, choices.outputs)
     lower_ml_operators(model.graph)
+    outputs = [estimator.scores] if estimator else _outputs(model.graph, choices.outputs)
+    nodes = _needed_for(set(outputs), model.graph)
     try:
-        draft = _converted(model, allowance, input_shape, output)
+        imported = _converted(model, nodes, outputs, allowance, choices)
     except UnsupportedError:
         raise
     except TimletError as error:  # about its ends, which are no use mending if the operators then stand in the way
-        nodes = _needed_for({end.name for end in model.graph.output}, model.graph)
-        unknown = [kind for kind in dict.fromkeys(map(kind_of, nodes)) if kind not in KNOWN]
-        if unknown and output is None:
+        if unknown := [kind for kind in dict.fromkeys(map(kind_of, nodes)) if kind not in KNOWN]:
             raise TimletError(f"{error}. It also has operators that can't be imported: {', '.join(unknown)}") from error
         raise
     if estimator:
-        estimator.describe(draft)
-    return draft
+        estimator.describe(imported.heads[estimator.scores])
+    return imported
 
 
 def _converted(
-    model: onnx.ModelProto, allowance: Allowance, input_shape: Sequence[int] | None, output: str | None
-) -> Draft:
-    graph = model.graph
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], outputs: list[str], allowance: Allowance, choices: Choices
+) -> Imported:
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 1)
     if opset > onnx.defs.onnx_opset_version():
         raise TimletError(f"opset {opset} is newer than the installed onnx package knows; upgrade onnx")
-    last = _output(graph, output)
-    nodes = _needed_for({last}, graph)
     if len(nodes) > MAX_NODES:
         raise TimletError(f"the graph has {len(nodes):,} nodes; the limit is {MAX_NODES:,}")
-    x = _input(graph, {last, *(name for node in nodes for name in node.input)})
-    shape = [dim.dim_value if dim.dim_value > 0 else None for dim in x.type.tensor_type.shape.dim]
-    if not x.type.tensor_type.HasField("shape") and input_shape:
-        shape = [None] * (1 + len(input_shape))
-    if not shape:
-        raise TimletError(f"the input {x.name!r} has no shape; give it with --input-shape")
-    is_one_row = len(shape) == 1  # with no batch axis
-    batch, *sample = [1, *shape] if is_one_row else shape
     is_ours = model.producer_name == PRODUCER
-    constants = Constants(graph, opset, allowance)
-    conversion = Conversion(nodes, x, last, constants, (batch,) if batch else _TRIAL_BATCHES, is_ours)
-    draft = layouts.draft(lambda x: conversion.run(x.reshape([-1]) if is_one_row else x), sample, input_shape, is_ours)
-    if is_ours and output is None:
-        restore_metadata(model, draft)
-    if _runs_in_half_precision(x, nodes):
+    inputs = _inputs(model.graph, {*outputs, *(name for node in nodes for name in node.input)})
+    given = choices.by_name("input_shape", [value.name for value in inputs])
+    shapes = {value.name: _declared_shape(value, given.get(value.name)) for value in inputs}
+    are_rows = all(len(shape) == 1 for shape in shapes.values())  # of one sample, with no batch axis
+    batches = (1,) if are_rows else _batch_sizes(shapes)
+    conversion = Conversion(nodes, inputs, outputs, Constants(model.graph, opset, allowance), batches, is_ours)
+
+    def convert(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        return conversion.run({name: x.reshape([-1]) if are_rows else x for name, x in tensors.items()})
+
+    samples = {name: shape if are_rows else shape[1:] for name, shape in shapes.items()}
+    imported = layouts.in_best_layout(convert, samples, choices, as_is=is_ours)
+    if is_ours:
+        restore_metadata(model, imported)
+    if _runs_in_half_precision(inputs, nodes):
         say("The model ran in float16. It now runs in float32, so its outputs will differ a little.")
-    return draft
+    return imported
 
 
-def _runs_in_half_precision(x: onnx.ValueInfoProto, nodes: Sequence[onnx.NodeProto]) -> bool:
+def _declared_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> list[int | None]:
+    """An input's shape, with None for each free size."""
+    if given and not value.type.tensor_type.HasField("shape"):
+        return [None] * (1 + len(given))
+    if not (dims := value.type.tensor_type.shape.dim):
+        raise TimletError(f"the input {value.name!r} has no shape; give it with --input-shape")
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in dims]
+
+
+def _batch_sizes(shapes: dict[str, list[int | None]]) -> tuple[int, ...]:
+    """The sizes that the graph has to work for."""
+    sizes = {shape[0] for shape in shapes.values()}
+    if len(sizes) > 1:
+        listed = abridged((f"{name} has {shape[0] or 'any number'}" for name, shape in shapes.items()), 8)
+        raise TimletError(f"the first axis of every input must count the samples, but {listed}")
+    size = sizes.pop()
+    return (size,) if size else _TRIAL_BATCHES
+
+
+def _runs_in_half_precision(inputs: Sequence[onnx.ValueInfoProto], nodes: Sequence[onnx.NodeProto]) -> bool:
     casts = [entry.i for node in nodes if node.op_type == "Cast" for entry in node.attribute if entry.name == "to"]
-    return onnx.TensorProto.FLOAT16 in (x.type.tensor_type.elem_type, *casts)
+    return onnx.TensorProto.FLOAT16 in (*(value.type.tensor_type.elem_type for value in inputs), *casts)
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
@@ -109,16 +125,12 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
         graph.node.extend(nodes)
 
 
-def _output(graph: onnx.GraphProto, chosen: str | None) -> str:
-    if chosen is None:
-        if len(graph.output) > 1:
-            listed = ", ".join(output.name for output in graph.output)
-            raise TimletError(f"the model has {len(graph.output)} outputs ({listed}); choose one with --output")
-        return graph.output[0].name
+def _outputs(graph: onnx.GraphProto, chosen: Sequence[str]) -> list[str]:
     names = [name for node in graph.node for name in node.output]
-    if chosen not in names:
-        raise TimletError(f"there is no tensor {chosen!r}; {suggest(chosen, names)}")
-    return chosen
+    for name in chosen:
+        if name not in names:
+            raise TimletError(f"there is no tensor {name!r}; {suggest(name, names)}")
+    return list(chosen) or list(dict.fromkeys(output.name for output in graph.output))
 
 
 def _needed_for(outputs: set[str], graph: onnx.GraphProto) -> list[onnx.NodeProto]:
@@ -130,16 +142,13 @@ def _needed_for(outputs: set[str], graph: onnx.GraphProto) -> list[onnx.NodeProt
     return nodes[::-1]
 
 
-def _input(graph: onnx.GraphProto, used: set[str]) -> onnx.ValueInfoProto:
-    """Old files list their weights among the inputs."""
+def _inputs(graph: onnx.GraphProto, used: set[str]) -> list[onnx.ValueInfoProto]:
+    """The inputs that take samples. Old files list their weights among the inputs."""
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
-    inputs = [value for value in inputs if value.name in used] or inputs
-    if len(inputs) != 1:
-        readers = {name: f" for {node.op_type}" for node in reversed(graph.node) for name in node.input}
-        listed = ", ".join(value.name + readers.get(value.name, "") for value in inputs) or "only constants"
-        raise TimletError(f"the model has {len(inputs)} inputs ({listed}), but a network takes one")
-    return inputs[0]
+    if not inputs:
+        raise TimletError("the model has no input, but only constants")
+    return [value for value in inputs if value.name in used] or inputs
 
 
 def _load_external_data(graph: onnx.GraphProto, model: Path, allowance: Allowance) -> None:

@@ -8,8 +8,9 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from timlet.codec.encoding import Encoding
-from timlet.interop.building.steps import Draft
+from timlet import layers as L
+from timlet.codec.codec import HeadSettings
+from timlet.interop.building.steps import ImportedHead
 from timlet.interop.onnx.fusing import Finder
 
 _ML = "ai.onnx.ml"
@@ -20,20 +21,20 @@ _NO_AND_YES = ("Concat", ("Sub", 1.0, _YES), _YES)
 
 @dataclass(frozen=True)
 class Estimator:
-    """`scores` is the tensor of what `predict_proba` gives, or a regressor's `predict`."""
+    """A classifier or a regressor. `scores` is the tensor of what `predict_proba` gives, or a regressor's `predict`."""
 
     scores: str
     labels: Sequence[str] = ()
-    cost: str | None = None
+    cost: L.CostLayer | None = None
 
-    def describe(self, draft: Draft) -> None:
-        draft.cost = self.cost
+    def describe(self, head: ImportedHead) -> None:
+        head.cost = self.cost
         if list(self.labels) != [str(number) for number in range(len(self.labels))]:
-            draft.classes, draft.encoding = list(self.labels), Encoding(label_values=tuple(self.labels))
+            head.settings = HeadSettings(tuple(self.labels), label_values=tuple(self.labels))
 
 
-def find_estimator(model: onnx.ModelProto, output: str | None) -> Estimator | None:
-    """The classifier or regressor that the graph ends in, unless the user's `output` is not its scores."""
+def find_estimator(model: onnx.ModelProto, chosen: Sequence[str]) -> Estimator | None:
+    """The classifier or regressor that the graph ends in, unless the user has `chosen` other outputs."""
     graph = _Graph(model.graph)
     ends = [end.name for end in model.graph.output]
     found = [estimator for end in ends if (estimator := graph.classifier(end))]
@@ -42,7 +43,7 @@ def find_estimator(model: onnx.ModelProto, output: str | None) -> Estimator | No
     if len({estimator.scores for estimator in found}) != 1:
         return None
     estimator = found[0]
-    if output and graph.source(output, "Identity", "ZipMap") != estimator.scores:
+    if any(graph.source(output, "Identity", "ZipMap") != estimator.scores for output in chosen):
         return None
     graph.make_softmax_of_two(estimator.scores)
     return estimator
@@ -101,7 +102,7 @@ class _Graph:
     def regressor(self, end: str) -> Estimator | None:
         """skl2onnx stacks the targets of all samples in one column, which `predict` doesn't."""
         found = self._finder.match(("Reshape", _DENSE, "shape"), end)
-        return Estimator(found[_DENSE], cost="mean_squared_error") if found else None
+        return Estimator(found[_DENSE], cost=L.MeanSquaredError()) if found else None
 
     def make_softmax_of_two(self, scores: str) -> None:
         """Two classes come as [1 - p, p] with p = sigmoid(z). That is softmax([-z/2, z/2]), which a cost can train."""
