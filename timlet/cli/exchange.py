@@ -1,9 +1,13 @@
 """The commands that bring models in and take them out."""
 
+import os
 import re
 import shlex
 from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +21,11 @@ from timlet.interop.exporting import FORMATS
 from timlet.io.copies import copy_checkpoint
 from timlet.io.hdf5 import is_timlet_hdf5
 from timlet.io.outputs import CHECKPOINT, check_output
-from timlet.layers import CostLayer
 from timlet.network import Network, Scaling
+from timlet.network.graph import INPUT
 from timlet.support.messages import counted, say, shape_text
 
-_OPTIONS = ("recipe", "mean", "scale", "std", "classes", "cost", "input_shape", "output")
-_NO_COST = (
-    "It has no cost layer. To fine-tune it, import it again with --cost softmax_cost if it gives a score for each "
-    "class, sigmoid_cost for yes-or-no scores, or mean_squared_error for plain numbers."
-)
+_BY_NAME = ("mean", "scale", "std", "classes", "cost", "input_shape")
 
 
 def add_commands(commands: Commands) -> None:
@@ -36,16 +36,22 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
     add_force(command)
     command.add_argument("--recipe", metavar="RECIPE", help="the layers for weights alone: a recipe, or Keras's .json")
-    prepared = command.add_argument_group(
-        "how the model's input was prepared", "(x - mean) * scale, or (x - mean) / std; one number, or one a channel"
+    command.add_argument("--output", metavar="NAME", action="append", help="a Keras layer or ONNX tensor to end at")
+    inputs = command.add_argument_group(
+        "the model's input",
+        "It was prepared as (x - mean) * scale, or (x - mean) / std, with one number or one for each channel. "
+        "With several inputs, repeat an option and start with the name: --mean photo=127.5",
     )
-    prepared.add_argument("--mean", metavar="M[,M...]", type=_numbers, help="subtracted first, in the data's own units")
-    prepared.add_argument("--scale", metavar="S[,S...]", type=_numbers, help="multiplies: 1/255 turns bytes into 0..1")
-    prepared.add_argument("--std", metavar="S[,S...]", type=_numbers, help="divides: 255 turns bytes into 0..1")
-    command.add_argument("--classes", metavar="A,B,...", help="the class names, or a text file with one on each line")
-    command.add_argument("--cost", metavar="COST", help=f"add a cost layer, for training: {', '.join(COSTS)}")
-    command.add_argument("--input-shape", metavar="H,W,C", type=_shape, help="where the file leaves sizes free")
-    command.add_argument("--output", metavar="NAME", help="the Keras layer or ONNX tensor to end at")
+    heads = command.add_argument_group("the model's output", "With several, likewise: --classes kind=cat,dog")
+    for group, option, metavar, parse, text in (
+        (inputs, "--mean", "M[,M...]", _numbers, "subtracted first, in the data's own units"),
+        (inputs, "--scale", "S[,S...]", _numbers, "multiplies: 1/255 turns bytes into 0..1"),
+        (inputs, "--std", "S[,S...]", _numbers, "divides: 255 turns bytes into 0..1"),
+        (inputs, "--input-shape", "H,W,C", _shape, "where the file leaves sizes free"),
+        (heads, "--classes", "A,B,...", str, "the class names, or a text file with one on each line"),
+        (heads, "--cost", "COST", str, f"add a cost layer, for training: {', '.join(COSTS)}"),
+    ):
+        group.add_argument(option, metavar=metavar, type=partial(_named, parse), action="append", help=text)
 
     command = commands.add("export", export, "write a checkpoint in another format", runs_network=True)
     add_checkpoint(command)
@@ -56,34 +62,56 @@ def add_commands(commands: Commands) -> None:
 
 
 def import_model(a: Namespace) -> int:
-    options = {key: getattr(a, key) for key in _OPTIONS if getattr(a, key) is not None}
+    options = {key: getattr(a, key) for key in ("recipe", "output", *_BY_NAME) if getattr(a, key) is not None}
     if is_timlet_hdf5(Path(a.file).expanduser()):
         if options:
             raise TimletError(f"{a.file}: this is a timlet checkpoint, which is copied as it is and takes no options")
         path = copy_checkpoint(a.file, a.out, level=None, force=a.force)
         print_json({"checkpoint": str(path)}) if a.json else print_line(f"Wrote {path}")
         return 0
-    check_output(a.out, CHECKPOINT, [a.file, a.recipe, _class_file(a.classes or "")], level=2, force=a.force)
+    check_output(
+        a.out,
+        CHECKPOINT,
+        [a.file, a.recipe, *(_class_file(text) for _, text in a.classes or ())],
+        level=2,
+        force=a.force,
+    )
     if a.classes is not None:
-        options["classes"] = class_names(a.classes)
+        options["classes"] = [(name, class_names(text)) for name, text in a.classes]
+    options |= {key: _by_name(key, options[key]) for key in _BY_NAME if key in options}
     network = interop.import_model(a.file, **options)
-    path, last = network.save(a.out, force=a.force), network.nodes[-1].layer
+    path = network.save(a.out, force=a.force)
     parameters = sum(values.size for values in network.parameters.values())
+    shapes = {name: head.target.shape for name, head in network.heads.items()}
     if a.json:
-        shapes = {"output_shape": network.output_shape, "layers": len(network.nodes), "parameters": parameters}
-        print_json({"checkpoint": str(path), **network.settings.table(), **shapes})
+        ends = {"output_shape": network.output_shape} if len(shapes) == 1 else {"output_shapes": shapes}
+        counts = {"layers": len(network.nodes), "parameters": parameters}
+        print_json({"checkpoint": str(path), **network.settings.table(), **ends, **counts})
         return 0
     print_line(f"Wrote {path}: {counted(len(network.nodes), 'layer')}, {counted(parameters, 'parameter')}")
-    print_line(f"input:  {shape_text(network.input_shape)}, {_scaling_text(network)}")
-    print_line(f"output: {shape_text(network.output_shape)}, from {last.name} ({last.type})")
+    for name, each in network.inputs.items():
+        label = "" if name == INPUT else f"{name}, "
+        print_line(f"input:  {label}{shape_text(each.shape)}, {_scaling_text(each.scaling)}")
+    for node in network.nodes:
+        if node.name in shapes:
+            print_line(f"output: {shape_text(shapes[node.name])}, from {node.name} ({node.layer.type})")
+    _say_how_to_train(network, path)
+    return 0
+
+
+def _say_how_to_train(network: Network, path: Path) -> None:
     if not all(node.layer.trainable for node in network.nodes):
         say("It is quantised, so it runs but doesn't train.")
-    elif isinstance(last, CostLayer):
+        return
+    for name in (name for name in network.heads if name not in network.codec.scored):
+        which, prefix = (f"The head {name}", f"{name}=") if len(network.heads) > 1 else ("It", "")
+        say(
+            f"{which} has no cost layer. To fine-tune it, import it again with --cost {prefix}softmax_cost if it gives "
+            "a score for each class, sigmoid_cost for yes-or-no scores, or mean_squared_error for plain numbers."
+        )
+    if network.codec.scored:
         start = shlex.quote(str(path))
         say(f"To fine-tune it: timlet train {start} --start-from {start} --data DATA --epochs 5 --out RUN")
-    else:
-        say(_NO_COST)
-    return 0
 
 
 def export(a: Namespace) -> int:
@@ -98,14 +126,30 @@ def export(a: Namespace) -> int:
     return 0
 
 
-def _scaling_text(network: Network) -> str:
-    if not isinstance(scaling := network.scaling, Scaling):
+def _scaling_text(scaling: object) -> str:
+    if not isinstance(scaling, Scaling):
         return "unscaled: it takes the values that the original took (see --scale and --mean)"
     mean, std = (
         np.array2string(np.array(values), separator=", ", threshold=6, formatter={"all": "{:g}".format})
         for values in (scaling.mean, scaling.std)
     )
     return f"scaled as (x - {mean}) / {std}"
+
+
+def _named(parse: Callable[[str], Any], text: str) -> tuple[str | None, Any]:
+    """An option's VALUE or NAME=VALUE. Class names such as <=50K or k=1,k=2, and files, name no head."""
+    match = re.fullmatch(r"([\w./:-]+)=((?:[<>]=|[^=])+)", text)
+    if match is None or os.path.isfile(text):
+        return None, parse(text)
+    return match[1], parse(match[2])
+
+
+def _by_name(key: str, given: list[tuple[str | None, Any]]) -> Any:
+    """An option as `import_model` takes it. If it is given twice for the same thing, the last one counts."""
+    values = dict(given)
+    if None in values and len(values) > 1:
+        raise TimletError(f"--{key.replace('_', '-')} is given both with a name and without one")
+    return values.get(None, values)
 
 
 def _parts(text: str) -> list[str]:
