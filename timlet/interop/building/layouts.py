@@ -1,6 +1,6 @@
 """Where the channels of a foreign model's inputs and outputs are. Files don't say, but their graphs show it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import nullcontext
 from dataclasses import replace
 from math import prod
@@ -19,7 +19,7 @@ from timlet.support.messages import shape_text
 Declared: TypeAlias = Sequence[int | None]  # a file's shape for one sample, with None for a free size
 Convert: TypeAlias = Callable[[dict[str, Tensor]], dict[str, Tensor]]  # from inputs to outputs, by name
 
-MAX_INPUTS = 256
+MAX_ENDS = 256  # of inputs, and of outputs
 _KEEP_PLACES = (L.Reshape, L.Flatten, L.Dropout, L.ReLU, L.LeakyReLU, L.ELU, L.GELU, L.Sigmoid, L.Tanh, L.HardSwish)
 
 
@@ -28,8 +28,7 @@ def in_best_layout(convert: Convert, declared: Mapping[str, Declared], choices: 
 
     `as_is` says that the channels are known to be last.
     """
-    if len(declared) > MAX_INPUTS:
-        raise TimletError(f"the model has {len(declared):,} inputs; the limit is {MAX_INPUTS}")
+    _check_count(declared, "inputs")
     given = choices.by_name("input_shape", declared)
     shapes = {}
     for name, sizes in declared.items():
@@ -68,6 +67,11 @@ def lay_out_as(head: ImportedHead, target: ImportedInput) -> None:
     head.step, head.moved = y.stored(shape), target.moved
 
 
+def _check_count(ends: Sized, noun: str) -> None:
+    if len(ends) > MAX_ENDS:
+        raise TimletError(f"the model has {len(ends):,} {noun}; the limit is {MAX_ENDS}")
+
+
 def _possible_shapes(declared: Declared, given: Sequence[int] | None, as_is: bool) -> dict[bool, tuple[int, ...]]:
     """An input's shape here, by whether the file has its channels first. Where no layer cares, the first one counts."""
     layouts = [False]
@@ -98,8 +102,9 @@ def _converted(convert: Convert, shapes: Mapping[str, Sequence[int]], moved: fro
         step = Step(None, tuple(shape) or (1,))
         inputs[name] = ImportedInput(step, Input(step.shape, scaling="none"), name in moved)
         tensors[name] = Tensor.of(step).move_axis(-1, 1) if name in moved else Tensor.of(step).reshape((1, *shape))
-    heads = {}
-    for name, y in convert(tensors).items():
+    outputs, heads = convert(tensors), {}
+    _check_count(outputs, "outputs")
+    for name, y in outputs.items():
         # One row of scores is no signal of one channel.
         is_one_row = y.shape == (1, 1, y.step.shape[-1]) and all(x.shape != y.shape for x in tensors.values())
         is_moved = False

@@ -69,7 +69,7 @@ class Step:
 
     def name_since(self, since: int, name: str) -> None:
         """Name the steps that one foreign layer became. The last that has weights gets the name itself."""
-        if steps := history([self], since):
+        if steps := history(self, since):
             main = next((step for step in reversed(steps) if step.arrays), self)
             for step in steps:
                 if step is main:
@@ -79,14 +79,14 @@ class Step:
 
     def trace_since(self, since: int, origin: Hashable, frozen: bool = False) -> None:
         """Record where the weights came from, in the steps that one foreign layer became."""
-        for place, step in enumerate(step for step in history([self], since) if step.arrays):
+        for place, step in enumerate(step for step in history(self, since) if step.arrays):
             step.origin = None if origin is None else (origin, place)
             step.frozen = frozen
 
 
-def history(ends: Iterable[Step], since: int = 0) -> list[Step]:
-    """These steps and all that they depend on, from the number `since` on, in the order of their making."""
-    found, waiting = set(), list(ends)
+def history(end: Step, since: int = 0) -> list[Step]:
+    """A step and all that it depends on, from the number `since` on, in the order of their making."""
+    found, waiting = set(), [end]
     while waiting:
         if (step := waiting.pop()) not in found and step.number >= since:
             found.add(step)
@@ -135,8 +135,8 @@ class Imported:
     settings: dict[str, Any] = field(default_factory=dict)  # further keys of [network]
 
     def steps(self) -> list[Step]:
-        """The layers that the heads depend on, in order."""
-        return [step for step in history(head.step for head in self.heads.values()) if step.layer]
+        """The layers that the heads depend on, in order, and one head's before the next one's."""
+        return list({step: None for head in self.heads.values() for step in history(head.step) if step.layer})
 
     def reader_counts(self) -> Counter[Step]:
         """How often each step's output is used, by a layer or as a head."""
