@@ -1,6 +1,5 @@
 """The commands that bring models in and take them out."""
 
-import os
 import re
 import shlex
 from argparse import ArgumentTypeError, Namespace
@@ -139,7 +138,7 @@ def _scaling_text(scaling: object) -> str:
 def _named(parse: Callable[[str], Any], text: str) -> tuple[str | None, Any]:
     """An option's VALUE or NAME=VALUE. Class names such as <=50K or k=1,k=2, and files, name no head."""
     match = re.fullmatch(r"([\w./:-]+)=((?:[<>]=|[^=])+)", text)
-    if match is None or os.path.isfile(text):
+    if match is None or ("," not in text and Path(text).is_file()):
         return None, parse(text)
     return match[1], parse(match[2])
 

@@ -10,8 +10,6 @@ from typing import Any
 
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
-from timlet.interop.refusals import well_formed
-from timlet.io.untrusted_hdf5 import check_is_inside, hdf5_items
 from timlet.io.untrusted_hdf5 import check_is_inside, hdf5_items
 
 _ALWAYS_ALLOWED = 256 << 20
@@ -37,10 +35,10 @@ class Allowance:
 
 
 class Hdf5:
-    """An open HDF5 file. `items` holds its groups and data sets by path. The root's path is empty."""
+    """`items` holds the groups and data sets by path. Links to other files are not followed."""
 
     def __init__(self, items: dict[str, Any], allowance: Allowance) -> None:
-        self.items = {name.replace("\\", "/"): item for name, item in items.items()}  # Keras on Windows writes those
+        self.items = {name.replace("\\", "/"): item for name, item in items.items()}
         self._allowance = allowance
 
     def array(self, path: str) -> Array:
@@ -57,7 +55,7 @@ class Hdf5:
 @contextlib.contextmanager
 def open_hdf5(path: Path, content: bytes | None = None) -> Iterator[Hdf5]:
     """The file at `path`, or `content` that was unpacked from it."""
-    with hdf5_items(path if content is None else io.BytesIO(content)) as items, well_formed():
+    with hdf5_items(path if content is None else io.BytesIO(content)) as items:
         yield Hdf5(items, Allowance(path))
 
 
