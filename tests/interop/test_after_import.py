@@ -39,6 +39,12 @@ def test_layers_that_keras_froze_stay_fixed(capsys, release, suffix):
     assert "Frozen, as in the imported model: a, b, e." in capsys.readouterr().err
 
 
+def test_a_layer_that_is_left_out_at_the_very_start_is_noted(keras, capsys):
+    keras.Sequential([keras.Input((3,)), keras.layers.GaussianNoise(0.1), keras.layers.Dense(3)]).save("noisy.keras")
+    imported("noisy.keras")
+    assert "GaussianNoise does nothing outside training" in capsys.readouterr().err
+
+
 def test_the_trainer_can_freeze_others_or_none():
     unpack_keras("3.8.0")
     assert {"a", "b", "e", "g"} <= trained_layers(imported(), frozen=[])

@@ -6,7 +6,7 @@ A recipe gives the layers. Every array must find a place in them, and every plac
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields, replace
 from math import prod
 from pathlib import Path
@@ -17,13 +17,13 @@ import numpy as np
 from timlet import io
 from timlet import layers as L
 from timlet.errors import TimletError, at
-from timlet.interop.building.steps import Array, Draft, Step
+from timlet.interop.building.steps import Array, Imported, ImportedHead, ImportedInput, Step
 from timlet.interop.containers import Hdf5
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import Shape
-from timlet.network import Network, Scaling
-from timlet.network.graph import INPUT, Node, connect
-from timlet.network.manifest import NetworkSettings, parse
+from timlet.network import Network
+from timlet.network.graph import Node, own_arrays
+from timlet.network.manifest import NetworkSettings, build, parse
 from timlet.settings import known_keys, spelled
 from timlet.support.messages import say, shape_text
 from timlet.support.paths import PathLike
@@ -38,7 +38,7 @@ Modules: TypeAlias = dict[str, dict[str, Array]]  # by the other framework's lay
 _THEIR_SLOTS = {"weights": "weight", "gamma": "weight", "beta": "bias"}
 
 
-def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
+def from_safetensors(path: Path, recipe: PathLike | None) -> Imported:
     import safetensors
 
     content = path.read_bytes()
@@ -52,9 +52,9 @@ def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
     arrays = {name: _array(name, entry) for name, entry in entries}  # its NumPy reader lacks bfloat16
     if manifest:
         saved = json.loads(manifest)
-        draft = _fill_exactly(_own_network(saved, recipe), arrays)
-        draft.settings |= {key: saved["network"].get(key) for key in ("frozen", "imported")}
-        return draft
+        model = _fill_exactly(_own_network(saved, recipe), arrays, saved["network"].get("frozen") or ())
+        model.settings["imported"] = saved["network"].get("imported")
+        return model
     modules: Modules = defaultdict(dict)
     for name, values in sorted(arrays.items()):
         module, _, slot = name.rpartition(".")
@@ -63,7 +63,7 @@ def from_safetensors(path: Path, recipe: PathLike | None) -> Draft:
     return _fill_channels_first(_network(recipe, "PyTorch"), modules)
 
 
-def from_caffe(file: Hdf5, recipe: PathLike | None) -> Draft:
+def from_caffe(file: Hdf5, recipe: PathLike | None) -> Imported:
     blobs: dict[str, dict[int, Array]] = defaultdict(dict)
     for path, item in file.items.items():
         if (match := re.fullmatch(r"data/(.+)/(\d+)", path)) and hasattr(item, "dtype"):
@@ -98,9 +98,21 @@ def _own_network(saved: Manifest, recipe: PathLike | None) -> Network:
     written = io.read_recipe(recipe)
     with at(recipe):
         given = known_keys(written.get("network", {}), [field.name for field in fields(NetworkSettings)])
-        if spelled(given.get("scaling"), ["standardize"]):
-            del given["scaling"]
-        return Network.from_manifest(written | {"network": saved["network"] | given})
+        return Network.from_manifest(written | {"network": _overlaid(saved["network"], given)})
+
+
+def _overlaid(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The saved table of a network, an input or a head, with the keys that the recipe fixes."""
+    table = saved | given
+    if spelled(given.get("scaling"), ["standardize"]) and "scaling" in saved:
+        table["scaling"] = saved["scaling"]
+    for key in {"inputs", "heads"} & saved.keys() & given.keys():
+        entries = given[key] if isinstance(given[key], dict) else {name: {} for name in given[key]}
+        table[key] = {
+            name: _overlaid(saved[key].get(name, {}), entry if isinstance(entry, dict) else {"shape": entry})
+            for name, entry in entries.items()
+        }
+    return table
 
 
 def _network(recipe: PathLike | None, maker: str) -> Network:
@@ -109,9 +121,9 @@ def _network(recipe: PathLike | None, maker: str) -> Network:
         raise TimletError("this file holds weights alone; give the layers with --recipe")
     manifest = io.read_recipe(recipe)
     with at(recipe):
-        (settings, written), tables = parse(manifest), manifest["layer"]
+        (_, written), tables = parse(manifest), manifest["layer"]
         notes = _fill_in(tables, [_defaults(layer.table(), maker) for layer in written], maker)
-        nodes = connect(parse(manifest)[1], settings.named_inputs())  # which work out what "same" pads
+        nodes, _ = build(*parse(manifest))  # which work out what "same" pads
         for layer, node in zip(written, nodes, strict=True):
             if layer.table().get("padding") == "same" and _is_ambiguous(keys := node.layer.table(), maker):
                 raise TimletError(
@@ -158,29 +170,29 @@ def _is_ambiguous(layer: dict[str, Any], maker: str) -> bool:
     return not list(pads[::2]) == list(pads[1::2]) == halves
 
 
-def _fill_exactly(network: Network, arrays: Mapping[str, Array]) -> Draft:
-    """From arrays with timlet's own names and layouts."""
+def _fill_exactly(network: Network, arrays: Mapping[str, Array], frozen: Collection[str]) -> Imported:
+    """The network with arrays that have timlet's own names and layouts."""
     if missing := [name for name in network.parameters if name not in arrays]:
         raise TimletError(f"the file has no {', '.join(missing)}")
-    return _draft(network, arrays)
+    by_layer = {node.name: {slot: arrays[f"{node.owner}/{slot}"] for slot in _slots(node)} for node in network.nodes}
+    return _imported(network, by_layer, frozen)
 
 
-def _fill_channels_first(network: Network, modules: Modules) -> Draft:
+def _fill_channels_first(network: Network, modules: Modules) -> Imported:
+    """The network with the arrays of a framework that has its channels first."""
     shapes = network.map_shapes()
-    wanted = {node.name: _their_shapes(node, shapes[node.sources[0]]) for node in network.nodes if _slots(node)}
+    wanted = {node.name: _their_shapes(node, shapes[node.sources[0]]) for node in network.nodes if own_arrays(node)}
     chosen = _matched(wanted, modules)
-    orders = {INPUT: _channels_first(network.input_shape)}
-    arrays = {}
+    orders = {name: _channels_first(each.shape) for name, each in network.inputs.items()}
+    arrays: Modules = defaultdict(dict)
     for node in network.nodes:
-        order = orders[node.sources[0]]
         for slot in _slots(node):
-            values = chosen[node.name][_THEIR_SLOTS.get(slot, slot)]
-            arrays[f"{node.name}/{slot}"] = _converted(node, slot, values, order)
+            values = chosen[node.owner][_THEIR_SLOTS.get(slot, slot)]
+            arrays[node.name][slot] = _converted(node, slot, values, orders[node.sources[0]])
         orders[node.name] = _order_after(node, [orders[source] for source in node.sources])
-    if len(network.output_shape) == 1 and (np.diff(orders[network.nodes[-1].name]) < 0).any():
+    if any(len(shapes[name]) == 1 and (np.diff(orders[name]) < 0).any() for name in network.heads):
         raise TimletError("the recipe's output is a flattened image, whose order would differ; end before the flatten")
-    is_planar = len(network.output_shape) == 1 and (np.diff(orders[INPUT].ravel()) < 0).any()
-    return replace(_draft(network, arrays), flat_output_is_planar=bool(is_planar))
+    return replace(_imported(network, arrays), has_pytorch_order=True)
 
 
 def _slots(node: Node) -> dict[str, Shape]:
@@ -256,16 +268,15 @@ def _channels_first(shape: Shape) -> Array:
     return np.moveaxis(np.arange(prod(shape)).reshape(shape[-1], *shape[:-1]), 0, -1)
 
 
-def _draft(network: Network, arrays: Mapping[str, Array]) -> Draft:
-    steps = {INPUT: Step(None, network.input_shape)}
+def _imported(network: Network, arrays: Modules, frozen: Collection[str] = ()) -> Imported:
+    """A recipe's network, with each layer's arrays by slot."""
+    codec, settings = network.codec.settled(), network.settings
+    steps = {name: Step(None, each.shape) for name, each in codec.inputs.items()}
     for node in network.nodes:
         first, *others = (steps[source] for source in node.sources)
-        steps[node.name] = first.then(node.layer, *others, arrays={s: arrays[f"{node.name}/{s}"] for s in _slots(node)})
-    settings = network.settings
-    kept: dict[str, object] = {"name": settings.name, "seed": settings.seed, "encoding": settings.encoding}
-    if isinstance(settings.target_scaling, Scaling):
-        kept["target_scaling"] = settings.target_scaling
-    scaling = settings.scaling if isinstance(settings.scaling, Scaling) else None
-    return Draft(
-        steps[node.name], classes=network.classes if settings.classes else None, scaling=scaling, settings=kept
-    )
+        steps[node.name] = step = first.then(replace(node.layer, weights_of=None), *others, arrays=arrays[node.name])
+        step.origin, step.frozen = node.owner, node.owner in frozen
+    inputs = {name: ImportedInput(steps[name], each) for name, each in codec.inputs.items()}
+    heads = {name: ImportedHead(steps[name], settings=head.settings()) for name, head in codec.heads.items()}
+    kept = {"name": settings.name, "seed": settings.seed, "encoding": settings.encoding}
+    return Imported(inputs, heads, is_ours=True, is_recipe=True, settings=kept)

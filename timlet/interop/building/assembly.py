@@ -41,7 +41,8 @@ def assemble(model: Imported, name: str) -> Network:
     """The network of an imported model, which this changes. It tells the user what differs from the original."""
     for head in model.heads.values():
         _end_head(model, head)
-    notes = [note for step in model.steps() for note in step.notes]
+    starts = [each.step for each in model.inputs.values()]
+    notes = [note for step in starts + model.steps() for note in step.notes]
     if not model.is_recipe:
         _simplify(model)
     names = _names(model)

@@ -4,7 +4,8 @@ An emitter takes the graph, the layer and the layer's inputs.
 """
 
 import functools
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from math import pi, prod, sqrt
 from typing import Any
@@ -18,7 +19,7 @@ from timlet.interop.building.steps import Array
 from timlet.interop.onnx.fusing import GELU_CUBE_FACTOR
 from timlet.layers.base import Shape
 from timlet.network import Network
-from timlet.network.graph import INPUT, Node
+from timlet.network.graph import Node
 
 # ONNX Runtime before 1.25 merges a Pad into the pool after it, whose own padding is not zeros. It only does so where
 # every bit of the pad's value is 0.
@@ -40,33 +41,29 @@ class Value:
 
 
 class Graph:
+    """An ONNX graph while it is being written, one input's scaling or one layer after another."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
         self.node: Node | None = None  # the layer that is being written
+        self.output_shape: Shape = ()  # of that layer, or of the input that is being scaled
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: list[onnx.TensorProto] = []
         self._parameters = network.parameters
         self._transposed: dict[Value, Value] = {}
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.node.spec.output if self.node else self.network.input_shape
+        self._shared = {node.layer.weights_of for node in network.nodes}
+        self._stored: dict[Hashable, str] = {}  # the arrays of shared layers
 
     def parameter(self, slot: str) -> Array | None:
-        return self._parameters.get(f"{self._layer_name}/{slot}")
+        return self._parameters.get(f"{self.node.owner}/{slot}") if self.node else None
 
     def apply(self, operator: str, x: Value, *inputs: Value | ArrayLike | None, **attributes: Any) -> Value:
         """One node, whose output has the layer's output shape and the layout of x."""
-        name = f"{self._layer_name}/{operator}_{len(self.nodes)}"
+        name = f"{self.node.name if self.node else 'scaling'}/{operator}_{len(self.nodes)}"
         names = [x.name]
         for place, value in enumerate(inputs, start=1):
-            if isinstance(value, Value):
-                names.append(value.name)
-            elif value is not None:
-                names.append(f"{name}.{place}")
-                array = np.asarray(value)
-                array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
-                self.arrays.append(numpy_helper.from_array(array, names[-1]))
+            if value is not None:
+                names.append(value.name if isinstance(value, Value) else self._initializer(value, name, place))
         layer = self.node.name if self.node and operator != "Transpose" else None
         self.nodes.append(helper.make_node(operator, names, [name], name, doc_string=layer, **attributes))
         return Value(name, self.output_shape, x.channels_first)
@@ -97,18 +94,29 @@ class Graph:
             return x
         return replace(self.apply("Reshape", self.last(x), (0, *shape)), shape=shape)
 
-    def end_at(self, y: Value, name: str) -> None:
-        """Give the graph's output its name."""
-        y = self.last(y)
-        if y.name == INPUT:  # no layer does anything, but an output needs a node
-            y = self.apply("Reshape", y, (0, *y.shape))
+    def end_at(self, outputs: Mapping[str, Value]) -> None:
+        """Give the graph's outputs their names."""
+        names: dict[str, str] = {}
+        self.node = None
+        for name, value in outputs.items():
+            y = self.last(value)
+            if y.name in self.network.inputs or y.name in names:  # an output needs a node of its own
+                y = self.apply("Reshape", y, (0, *y.shape))
+            names[y.name] = name
         for node in self.nodes:
             for tensors in (node.input, node.output):
-                tensors[:] = [name if tensor == y.name else tensor for tensor in tensors]
+                tensors[:] = [names.get(tensor, tensor) for tensor in tensors]
 
-    @property
-    def _layer_name(self) -> str:
-        return self.node.name if self.node else "scaling"
+    def _initializer(self, values: ArrayLike, node: str, place: int) -> str:
+        """Store a node's constant, and give its name. The uses of a shared layer get the same one."""
+        array, name = np.asarray(values), f"{node}.{place}"
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
+        if self.node and self.node.owner in self._shared:
+            key = (self.node.owner, place, array.shape, hashlib.sha256(array.tobytes()).digest())
+            if self._stored.setdefault(key, name) != name:
+                return self._stored[key]
+        self.arrays.append(numpy_helper.from_array(array, name))
+        return name
 
 
 def _weights(graph: Graph, layer: Any) -> Array:

@@ -1,16 +1,18 @@
 """Write a network as an ONNX file, and check it with ONNX Runtime."""
 
 import importlib.util
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
+from timlet.codec.samples import Input
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.onnx.emitters import Graph, Value, emitter_of
-from timlet.interop.onnx.metadata import PRODUCER, metadata_of
+from timlet.interop.onnx.metadata import OUTPUT, PRODUCER, metadata_of
 from timlet.interop.refusals import Refusals
 from timlet.io import commit
 from timlet.network import Network, Scaling
@@ -34,10 +36,14 @@ def write_onnx(network: Network, path: Path) -> float | None:
     content = model_of(network).SerializeToString()
     difference = _checked_difference(network, content) if importlib.util.find_spec("onnxruntime") else None
     commit.replace_file(path, content)
-    if (encoding := network.settings.encoding) and any(
-        c.categories for c in encoding.columns or () if c.role == "input"
-    ):
-        say("The graph takes a 0 or 1 for each category of a text column. Its metadata entry `encoding` lists them.")
+    for name, each in network.inputs.items():
+        columns = each.encoding and each.encoding.columns
+        if any(column.categories for column in columns or () if column.role == "input"):
+            entry = "encoding" if name == INPUT else "inputs"
+            say(
+                f"The graph takes a 0 or 1 for each category of a text column. Its metadata entry `{entry}` lists them."
+            )
+            break
     return difference
 
 
@@ -49,60 +55,79 @@ def model_of(network: Network) -> onnx.ModelProto:
         if not emitter_of(node.layer):
             refusals.add(f"the layer type {node.layer.type}", node.name)
     refusals.raise_any()
-    graph = Graph(network)
-    x = Value(INPUT, network.input_shape)
-    if isinstance(scaling := network.scaling, Scaling):
-        x = graph.by_channel("Div", graph.by_channel("Sub", x, scaling.mean), scaling.std)
-    values = {INPUT: x}
+    graph, values = Graph(network), {}
+    for name, each in network.inputs.items():
+        x = Value(name, each.shape)
+        graph.output_shape = each.shape
+        if isinstance(each.scaling, Scaling):
+            x = graph.by_channel("Div", graph.by_channel("Sub", x, each.scaling.mean), each.scaling.std)
+        values[name] = x
     for node in network.nodes:
-        graph.node = node
+        graph.node, graph.output_shape = node, node.spec.output
         emit = emitter_of(node.layer)
         assert emit
         values[node.name] = emit(graph, node.layer, *(values[name] for name in node.sources))
-    graph.end_at(values[node.name], "output")
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
-        for name, shape in ((INPUT, network.input_shape), ("output", network.output_shape))
-    ]
+    names = _output_names(network)
+    graph.end_at({names[name]: values[name] for name in network.heads})
+    inputs = [_declared(name, each.dtype, each.shape) for name, each in network.inputs.items()]
+    outputs = [_declared(names[name], "float32", head.target.shape) for name, head in network.heads.items()]
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, network.settings.name, ends[0], ends[1], graph.arrays),
+        helper.make_graph(graph.nodes, network.settings.name, inputs, outputs, graph.arrays),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name=PRODUCER,
         producer_version=__version__,
     )
-    helper.set_model_props(model, metadata_of(network))
+    helper.set_model_props(model, metadata_of(network, names))
     return model
 
 
+def _output_names(network: Network) -> dict[str, str]:
+    """What the graph calls each head."""
+    is_lone = len(network.heads) == 1 and OUTPUT not in network.inputs
+    return {name: OUTPUT if is_lone else name for name in network.heads}
+
+
+def _declared(name: str, dtype: str, shape: Sequence[int]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *shape])
+
+
 def _checked_difference(network: Network, content: bytes) -> float:
-    """On made-up samples that have the mean and the spread which the network's scaling expects."""
+    """The largest difference between ONNX Runtime's outputs and ours, unless that is too large."""
     import onnxruntime
 
-    shape = (_TRIAL_SAMPLES, *network.input_shape)
-    scaling = network.codec.input.applied_scaling
-    noise = randomness.uniform(int(np.prod(shape)), 0, "export").reshape(shape) * np.sqrt(3)
-    x = (noise * scaling.std + scaling.mean).astype(np.float32)
+    x = {name: _trial_samples(each, seed) for seed, (name, each) in enumerate(network.inputs.items())}
     runtime = f"ONNX Runtime {onnxruntime.__version__}"
     try:
         session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        theirs = session.run(None, {INPUT: x})[0]
+        results = session.run(None, x)
     except Exception as error:  # its errors have no base class of their own
         raise TimletError(f"{runtime} can't run the exported graph, so nothing was written: {error}") from error
-    ours = network.predict(x)
-    if theirs.shape != ours.shape:
-        raise TimletError(f"{runtime} gives outputs of another shape than timlet's, so nothing was written")
-    differences = _differences_by_sample(theirs, ours)
     # Rounding can tip a value over a threshold, and so change all that follows it in one sample or another.
     has_threshold = any(node.layer.type == "binarize" for node in network.nodes)
-    difference = np.median(differences) if has_threshold else differences.max()
-    if difference > _TOLERANCE * np.abs(ours).max(initial=1, where=np.isfinite(ours)):
-        raise TimletError(
-            f"the outputs of {runtime} differ from timlet's by {difference:.2g} on trial samples, "
-            "so nothing was written"
-        )
-    return float(differences.max())
+    largest = 0.0
+    for theirs, ours in zip(results, network.feature_maps(x, network.heads).values(), strict=True):
+        if theirs.shape != ours.shape:
+            raise TimletError(f"{runtime} gives outputs of another shape than timlet's, so nothing was written")
+        differences = _differences_by_sample(theirs, ours)
+        difference = np.median(differences) if has_threshold else differences.max()
+        if difference > _TOLERANCE * np.abs(ours).max(initial=1, where=np.isfinite(ours)):
+            raise TimletError(
+                f"the outputs of {runtime} differ from timlet's by {difference:.2g} on trial samples, "
+                "so nothing was written"
+            )
+        largest = max(largest, float(differences.max()))
+    return largest
+
+
+def _trial_samples(each: Input, seed: int) -> Array:
+    """Made-up samples with the mean and the standard deviation that the input expects. Whole numbers are 0 or 1."""
+    shape = (_TRIAL_SAMPLES, *each.shape)
+    noise = randomness.uniform(int(np.prod(shape)), seed, "export").reshape(shape) * np.sqrt(3)
+    if each.dtype == "int32":
+        return (noise > 0).astype(np.int32)
+    return (noise * each.applied_scaling.std + each.applied_scaling.mean).astype(np.float32)
 
 
 def _differences_by_sample(a: Array, b: Array) -> Array:
