@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 import timlet
-from timlet.support import threads
-from timlet.support import threads as cgroups
+from timlet.support import system, threads
 
 V2 = "30 23 0:26 {root} {here}/my\\040groups rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
 V1 = (
@@ -17,7 +16,7 @@ V1 = (
 
 
 def thread_count(monkeypatch, cores=64):
-    monkeypatch.setattr(cgroups, "_SELF", Path())
+    monkeypatch.setattr(system, "_SELF", Path())
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(cores)))
     timlet.set_threads(None)
     try:

@@ -46,9 +46,6 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     return f"the choices are {', '.join(choices)}" if choices else "there are no choices here"
 
 
-# JOINED The libraries that only some features need.
-
-
 @contextlib.contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Put the imports of an extra's libraries inside, so that a missing one gives a message."""

@@ -13,7 +13,7 @@ import pytest
 
 import timlet
 from tests.support import ROOT, assert_same_end, assert_same_files, newest, python, start_python
-from timlet.support.threads import cpu_quota
+from timlet.support.system import cpu_quota
 
 RECIPE = Path(__file__).with_name("recipe.toml")
 TRAIN = "-m", "timlet", "train", RECIPE, "--out", "run"
@@ -198,7 +198,8 @@ assert os.sched_getaffinity(0) == before
 
 def test_ranks_on_one_host_divide_its_cores():
     script = """
-from timlet import ranks, threads
+from timlet import ranks
+from timlet.support import threads
 counts = ranks.team().gather("counting", threads.thread_count())
 if ranks.rank() == 0:
     print(sum(counts))

@@ -9,10 +9,16 @@ from numpy.typing import NDArray
 from timlet.kernels.runtime.buffers import offsets
 from timlet.kernels.runtime.language import Floats, Ints
 
+# Positions in the totals that a cost layer gives for a batch. Each counts a sample as 1, whatever its pixels.
+# The mean cost is totals[COST] / totals[WEIGHT], and the accuracy totals[HITS] / totals[COUNTED].
+COST, WEIGHT, HITS, COUNTED = range(TOTALS := 4)
+
+Pads: TypeAlias = tuple[int, int, int, int]  # top, bottom, left, right
+
 
 @dataclass(frozen=True, slots=True)
 class Norm:
-    """y = (x - mean) / sqrt(variance + epsilon) * gamma + beta"""
+    """A batch norm: y = (x - mean) / sqrt(variance + epsilon) * gamma + beta."""
 
     mean: Floats
     variance: Floats
@@ -23,7 +29,7 @@ class Norm:
 
 @dataclass(frozen=True, slots=True)
 class Running:
-    """next = momentum * the running value + (1 - momentum) * the batch's, whose variance is made unbiased for this."""
+    """Running statistics: next = momentum * running + (1 - momentum) * the batch's, with its variance unbiased."""
 
     mean: Floats
     variance: Floats
@@ -48,7 +54,7 @@ NO_EPILOGUE = Epilogue()
 
 @dataclass(frozen=True, slots=True)
 class Targets:
-    """A pixel's target is 1 - smoothing at its label, plus smoothing / classes everywhere, times the class weights."""
+    """Class labels. A pixel's target is 1 - smoothing at its label, plus smoothing / classes, times class weights."""
 
     label: Ints
     class_weights: tuple[float, ...] | None
@@ -56,14 +62,10 @@ class Targets:
     ignored: int | None
 
 
-# JOINED The geometry of a window that slides over a channels-last image.
-
-
-Pads: TypeAlias = tuple[int, int, int, int]  # top, bottom, left, right
-
-
 @dataclass(frozen=True, slots=True)
 class Window:
+    """The geometry of a window that slides over a channels-last image."""
+
     size: tuple[int, int]
     stride: tuple[int, int] = (1, 1)
     pads: Pads = (0, 0, 0, 0)
@@ -108,9 +110,3 @@ class Window:
             inside = np.flatnonzero(((places >= 0) & (places < (height, width))).all(1))
             found.append((inside.astype(np.int32), (places[inside] @ (width, 1)).astype(np.int32)))
         return found
-
-
-# JOINED Positions in the totals that a cost layer gives for a batch. Each counts a sample as 1, whatever its
-# JOINED pixels.  The mean cost is totals[COST] / totals[WEIGHT], and the accuracy totals[HITS] / totals[COUNTED].
-
-COST, WEIGHT, HITS, COUNTED = range(TOTALS := 4)

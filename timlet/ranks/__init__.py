@@ -1,30 +1,23 @@
 """Several processes that train one network together. Without a launcher, nothing here imports MPI."""
 
-import functools
 from collections.abc import Callable
 
 from timlet.errors import TimletError, is_echo
-from timlet.ranks.team import Team, launched, rank
+from timlet.ranks.mpi import join, say_if_bound
+from timlet.ranks.team import Team
+from timlet.support.threads import rank, read_launch
 
 
 def team() -> Team:
     """This process alone, or all those that `mpiexec` or `srun` started with it."""
-    from timlet.ranks.mpi import say_if_bound  # messages import this package
 
     say_if_bound()
-    return Team() if launched().size == 1 else _joined()
-
-
-@functools.cache
-def _joined() -> Team:
-    from timlet.ranks.mpi import join
-
-    return join()
+    return Team() if read_launch().size == 1 else join()
 
 
 def by_lead(action: Callable[[], object]) -> None:
     """Once ranks train together, only the first does this, since they all have the same state."""
-    (_joined() if _joined.cache_info().currsize else Team()).by_lead(action)
+    (join() if join.cache_info().currsize else Team()).by_lead(action)
 
 
 def is_the_one_to_tell(message: str) -> bool:

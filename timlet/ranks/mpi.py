@@ -1,4 +1,8 @@
-"""Open MPI binds its processes to cores unasked, and one or two of them to a single core each."""
+"""The communicator over MPI.
+
+No rank may be left waiting in a collective that another never enters. So each exchange starts with a barrier, which is
+always the same collective. A rank that fails, or ends, comes to whichever barrier the others are at, and says so.
+"""
 
 import atexit
 import contextlib
@@ -14,20 +18,22 @@ from numpy.typing import NDArray
 
 from timlet import errors
 from timlet.errors import TimletError, needs_extra
-from timlet.ranks.team import T, Team, launched
-from timlet.support import threads
+from timlet.ranks.team import T, Team
+from timlet.support import system, threads
 from timlet.support.messages import counted, say
-from timlet.support.threads import cpu_quota, share_cores, usable_cores
+
+_FAILED, _ENDED, _PASSING = -1, -2, -3  # in the place of a purpose's hash
 
 
 @functools.cache
 def say_if_bound() -> None:
-    """Once, and only if that leaves cores idle which the threads could use."""
+    """Say once if Open MPI has bound this rank to fewer cores than its threads could use, as it does unasked."""
     neighbours = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE", "")
     was_asked_for = "OMPI_MCA_hwloc_base_binding_policy" in os.environ
-    if not neighbours.isdecimal() or was_asked_for or not hasattr(os, "sched_setaffinity"):
+    if not neighbours.isdecimal() or was_asked_for:
         return
-    bound, share = len(threads.usable_cores()), int(min(_cores_if_unbound(), cpu_quota() + 0.5)) // int(neighbours)
+    bound = len(system.usable_cores())
+    share = int(min(system.count_unbound_cores(), system.cpu_quota() + 0.5)) // int(neighbours)
     if bound < min(share, threads.chosen_count() or share):
         say(
             f"mpiexec has bound this rank to {counted(bound, 'core')}, though each could have {share}. "
@@ -35,37 +41,19 @@ def say_if_bound() -> None:
         )
 
 
-def _cores_if_unbound() -> int:
-    """Linux cuts a mask down to the cores that the job may have, so ask for all of them for a moment."""
-    bound = os.sched_getaffinity(0)
-    try:
-        os.sched_setaffinity(0, bound.union(range(os.cpu_count() or 1)))
-    except OSError:
-        return len(bound)
-    unbound = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, bound)
-    return len(unbound)
-
-
-# JOINED A team over MPI.  No rank may be left waiting in a collective that another never enters. So each exchange
-# JOINED starts with a *meeting*, which is always the same collective. A rank that fails, or ends, comes to
-# JOINED whichever meeting the others are at, and says so.
-
-
-_FAILED, _ENDED, _PASSING = -1, -2, -3  # in the place of a purpose's hash
-
-
+@functools.cache
 def join() -> "MpiTeam":
+    launched = threads.read_launch().size
     alone = "To let each process train by itself, set TIMLET_MPI=0"
     try:
         with needs_extra("mpi"):
             from mpi4py import MPI
     except (TimletError, ImportError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
-        raise TimletError(f"this is one of {launched().size} launched processes, and {cause}. {alone}") from error
-    if MPI.COMM_WORLD.size != launched().size:
+        raise TimletError(f"this is one of {launched} launched processes, and {cause}. {alone}") from error
+    if MPI.COMM_WORLD.size != launched:
         raise TimletError(
-            f"{launched().size} processes were launched, but MPI joins only {MPI.COMM_WORLD.size}. Use the launcher of "
+            f"{launched} processes were launched, but MPI joins only {MPI.COMM_WORLD.size}. Use the launcher of "
             f"the MPI that mpi4py loads, or give srun --mpi=pmix. {alone}"
         )
     return MpiTeam(MPI)
@@ -79,8 +67,9 @@ class MpiTeam(Team):
         self._said, self._heard = np.zeros(2, np.int64), np.zeros((self.size, 2), np.int64)
         self._ended: str | None = None
         self._process = os.getpid()
-        neighbours = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(cores := usable_cores())
-        share_cores(sum(not cores.isdisjoint(theirs) for theirs in neighbours))
+        cores = system.usable_cores()
+        neighbours = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(cores)
+        threads.share_cores(sum(not cores.isdisjoint(theirs) for theirs in neighbours))
         atexit.register(self._end)
         show = sys.excepthook
         sys.excepthook = lambda kind, error, trace: None if errors.is_echo(error) else show(kind, error, trace)

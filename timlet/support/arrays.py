@@ -1,4 +1,4 @@
-"""Checks and conversions of the user's arrays."""
+"""The user's arrays: checks, conversions, and `Rows`, which leaves samples where they are until they are read."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +10,10 @@ import xxhash
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError
+
+Positions: TypeAlias = slice | NDArray[np.intp]
+Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
+
 
 _VALUES_AT_ONCE = 1 << 16
 
@@ -51,13 +55,6 @@ def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
         for _, chunk in chunks(array):
             digest.update(np.ascontiguousarray(chunk, "<f4").data)
     return digest.hexdigest()
-
-
-# JOINED Samples that stay in their file, or in their own form, until some of them are asked for.
-
-
-Positions: TypeAlias = slice | NDArray[np.intp]
-Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
 
 
 class Rows:

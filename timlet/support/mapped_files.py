@@ -1,7 +1,8 @@
-"""Copies that Linux makes for this process, and that fail where the process itself would die of SIGBUS."""
+"""Arrays that lie in files, such as .npy files and `np.memmap`, read through system calls.
 
-import ctypes
-import errno
+To touch a mapping whose file has shrunk kills the process, and a file can shrink at any moment. A call only fails.
+"""
+
 import functools
 import mmap
 import os
@@ -14,62 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError, at
+from timlet.support import system
 from timlet.support.arrays import Positions, Rows, Samples
-
-_RUNS_IN_CALL = 1024  # IOV_MAX
-_BYTES_IN_CALL = 1 << 30  # a call moves under 2 GiB
-
-
-@functools.cache
-def is_available() -> bool:
-    """Other systems lack the call, and a sandbox may forbid it."""
-    probe = np.zeros((2, 1), np.uint8)
-    try:
-        return copy_runs(np.array([probe.ctypes.data]), probe[1:])
-    except (AttributeError, OSError):
-        return False
-
-
-def copy_runs(addresses: NDArray[np.int64], into: NDArray[Any]) -> bool:
-    """Fill each row of a contiguous array from an address. False if some of that memory has no file behind it."""
-    target, size = into.ctypes.data, into.nbytes // len(addresses)
-    if size > _BYTES_IN_CALL:
-        rows = zip(addresses, into.reshape(len(addresses), -1).view(np.uint8), strict=True)
-        pieces = ((address, row, done) for address, row in rows for done in range(0, size, _BYTES_IN_CALL))
-        return all(copy_runs(np.array([a + done]), row[done : done + _BYTES_IN_CALL]) for a, row, done in pieces)
-    most = min(_RUNS_IN_CALL, _BYTES_IN_CALL // size)
-    for first in range(0, len(addresses), most):
-        if not _copy(addresses[first : first + most], size, target + first * size):
-            return False
-    return True
-
-
-def _copy(addresses: NDArray[np.int64], size: int, target: int) -> bool:
-    """It is a write to this process, and not a read from it, since only the far side's pages are slow to reach."""
-    count = len(addresses)
-    vectors = np.empty(2 * count + 2, np.int64)  # of struct iovec: the target, and then the sources
-    vectors[0], vectors[1], vectors[2::2], vectors[3::2] = target, count * size, addresses, size
-    start = vectors.ctypes.data
-    done: int = _process_vm_writev()(os.getpid(), start + 16, count, start, 1, 0)
-    if done < 0 and (code := ctypes.get_errno()) != errno.EFAULT:
-        raise OSError(code, os.strerror(code))
-    return done == count * size
-
-
-@functools.cache
-def _process_vm_writev() -> Any:
-    call = ctypes.CDLL(None, use_errno=True).process_vm_writev
-    call.argtypes, call.restype = [ctypes.c_int, *[ctypes.c_size_t] * 5], ctypes.c_ssize_t
-    return call
-
-
-# JOINED Arrays that lie in files, read through system calls.  To touch a mapping whose file has shrunk kills the
-# JOINED process, and a file can shrink at any moment. A call only fails.
-
 
 BYTES_IN_MEMORY = 64 << 20  # a smaller array is read at once
 _GAPS_COPIED = 2048  # bytes between the values of one sample, besides three times its own
 _SHRANK = "the file was cut short, or became unreadable, while timlet was reading it"
+
+_RUNS_IN_CALL = 1024  # IOV_MAX
+_BYTES_IN_CALL = 1 << 30  # a call moves under 2 GiB
 
 
 def array_in(file: BinaryIO, path: Path, start: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Samples:
@@ -137,7 +91,7 @@ def _rows_of(mapped: NDArray[Any], name: str) -> Rows:
             return np.empty(shape, array.dtype)
         copy = np.empty(shape, array.dtype) if is_dense else np.empty((len(addresses), high - low), np.uint8)
         is_one_run = isinstance(chosen, slice) and chosen.step in (None, 1) and array.strides[0] == high - low
-        if not copy_runs(addresses[:1] if is_one_run else addresses, copy):
+        if not _copy_rows(addresses[:1] if is_one_run else addresses, copy):
             raise TimletError(f"{name}: {_SHRANK}")
         if is_dense:
             return copy
@@ -167,10 +121,9 @@ def _file_of(array: NDArray[Any]) -> str | None:
     return str(name or "the mapped array") if isinstance(owner, mmap.mmap) else None
 
 
-# JOINED The header of NumPy's .npy files.
-
-
 class NpyHeader(NamedTuple):
+    """The header of a .npy file, and the offset at which its values start."""
+
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: np.dtype[Any]
@@ -196,3 +149,29 @@ class NpyHeader(NamedTuple):
         if self.is_fortran and self.shape:
             return array_in(file, path, self.start, self.shape[::-1], self.dtype)[:].T
         return array_in(file, path, self.start, self.shape, self.dtype)
+
+
+@functools.cache
+def is_available() -> bool:
+    """Whether the system can copy out of a mapping. Only Linux has the call, and a sandbox may forbid it."""
+    probe = np.zeros((2, 1), np.uint8)
+    try:
+        return _copy_rows(np.array([probe.ctypes.data]), probe[1:])
+    except (AttributeError, OSError):
+        return False
+
+
+def _copy_rows(addresses: NDArray[np.int64], into: NDArray[Any]) -> bool:
+    """Fill each row of a contiguous array from an address. False if some of that memory has no file behind it."""
+    target, size = into.ctypes.data, into.nbytes // len(addresses)
+    if size > _BYTES_IN_CALL:
+        return all(
+            _copy_rows(np.array([address + done]), row[done : done + _BYTES_IN_CALL])
+            for address, row in zip(addresses, into.reshape(len(addresses), -1).view(np.uint8), strict=True)
+            for done in range(0, size, _BYTES_IN_CALL)
+        )
+    most = min(_RUNS_IN_CALL, _BYTES_IN_CALL // size)
+    for first in range(0, len(addresses), most):
+        if not system.copy_memory(addresses[first : first + most], size, target + first * size):
+            return False
+    return True

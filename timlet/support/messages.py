@@ -1,9 +1,9 @@
-"""Text for people. Notes and progress go to stderr."""
+"""Text for people: notes on stderr, and pieces of messages and of spreadsheets."""
 
 from collections.abc import Iterable, Sequence
 
-from timlet.ranks import rank
 from timlet.support.streams import STDERR
+from timlet.support.threads import rank
 
 
 def printable(text: object) -> str:
@@ -31,9 +31,6 @@ def abridged(items: Iterable[str], most: int, separator: str = ", ") -> str:
     items = list(items)
     more = f"{separator.replace(',', '')}and {len(items) - most:,} more" if len(items) > most else ""
     return separator.join(items[:most]) + more
-
-
-# JOINED Text for the CSV files that people open in a spreadsheet.
 
 
 def inert_cell(text: str) -> str:

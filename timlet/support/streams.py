@@ -6,11 +6,7 @@ import os
 import sys
 from typing import Any, TextIO, cast
 
-_UNUSABLE = (
-    OSError,
-    ValueError,
-    AttributeError,
-)  # the last for a stream that is None, as when it was closed at the start
+_UNUSABLE = OSError, ValueError, AttributeError  # the last for a stream that is None: it was closed at the start
 
 
 class _TolerantStderr:

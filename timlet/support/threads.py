@@ -1,65 +1,21 @@
-"""The share of the processors that Linux gives this process's control group. See cgroups(7)."""
+"""This process's share of the work: how many threads it uses, and its rank. Neither changes a result."""
 
-import contextlib
 import functools
-import math
 import operator
 import os
-import re
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from timlet.errors import TimletError
-
-_SELF = Path("/proc/self")
-_QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
-
-
-def cpu_quota() -> float:
-    """In cores: the tightest of the group's own and its ancestors', or infinity."""
-    try:
-        return min((_quota_in(folder, kind) for folder, kind in _groups()), default=math.inf)
-    except OSError:  # not Linux
-        return math.inf
-
-
-def _groups() -> Iterator[tuple[Path, str]]:
-    """The folders of the group and of the ancestors that are mounted here, each with its kind of file system."""
-    own = {}
-    for line in _lines("cgroup"):
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for line in _lines("mountinfo"):
-        mount, _, system = line.partition(" - ")
-        kind, *_, options = system.split(" ")
-        if kind not in own or (kind == "cgroup" and "cpu" not in options.split(",")):
-            continue
-        root, place = map(_unescaped, mount.split(" ")[3:5])  # a container may have only its own group mounted
-        if own[kind].is_relative_to(root) and ".." not in (inner := own[kind].relative_to(root)).parts:
-            yield from ((Path(place, group), kind) for group in (inner, *inner.parents))
-
-
-def _quota_in(folder: Path, kind: str) -> float:
-    with contextlib.suppress(OSError, ValueError):  # "max" and -1 mean no limit
-        quota, period = map(int, " ".join((folder / name).read_text() for name in _QUOTA_FILES[kind]).split())
-        if quota > 0:
-            return quota / period
-    return math.inf
-
-
-def _lines(name: str) -> list[str]:
-    return [line for line in (_SELF / name).read_text(errors="surrogateescape").split("\n") if line]
-
-
-def _unescaped(path: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
-
-
-# JOINED How many threads train and predict. The count changes the speed, and never a result.
-
+from timlet.support import system
 
 MAX_THREADS = 256
+# Open MPI; MPICH and Intel MPI; Slurm's srun. A batch script itself has SLURM_NTASKS too, but it is not a step.
+_LAUNCH_VARIABLES = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
 _chosen: int | None = None
 _sharers = 1
 
@@ -88,11 +44,28 @@ def thread_count() -> int:
     return _chosen or _default_count()
 
 
-def usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
 @functools.cache
 def _default_count() -> int:
-    """More threads than the quota has time for would each be stopped in turn."""
-    return max(1, int(min(len(usable_cores()), cpu_quota() + 0.5, MAX_THREADS)) // _sharers)
+    """One thread for each core. More than the quota has time for would each be stopped in turn."""
+    return max(1, int(min(len(system.usable_cores()), system.cpu_quota() + 0.5, MAX_THREADS)) // _sharers)
+
+
+class Launch(NamedTuple):
+    rank: int = 0
+    size: int = 1
+
+
+def read_launch() -> Launch:
+    """The rank and the count of processes that a launcher has put in the environment.
+
+    With TIMLET_MPI=0 each process is on its own, as in a sweep that gives each a run.
+    """
+    for names in _LAUNCH_VARIABLES if os.environ.get("TIMLET_MPI") != "0" else ():
+        if all(os.environ.get(name, "").isdecimal() for name in names):
+            return Launch(*(int(os.environ[name]) for name in names))
+    return Launch()
+
+
+def rank() -> int:
+    """This process's number among those that train together. It is 0 for the one that writes, and for a lone one."""
+    return read_launch().rank

@@ -64,11 +64,9 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
                 vectors = min(widest, vectors_left - vectors_left // 2 if vectors_left > widest else vectors_left)
                 vectors_left -= vectors
                 n = first_column + vectors_left * LANES
-                left, right, result = (
-                    a[turn * a_step + n * channelwise :],
-                    b[turn * b_step + n - b_first_column :],
-                    c[turn * c_step + n :],
-                )
+                left = a[turn * a_step + n * channelwise :]
+                right = b[turn * b_step + n - b_first_column :]
+                result = c[turn * c_step + n :]
                 tall, short = TALL[vectors - 1], SHORT[vectors - 1]
                 k = 0
                 while k < depth:

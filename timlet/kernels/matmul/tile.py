@@ -1,4 +1,7 @@
-"""The formulas of an `Epilogue`. The layers' own kernels use these too, so fusing them changes no bit."""
+"""The innermost loop of every product: a tile of C that stays in registers through the whole sum and the epilogue.
+
+The layers' own kernels use the epilogue's formulas too, so fusing them changes no bit.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
@@ -20,33 +23,6 @@ from timlet.kernels.runtime.instructions import (
 from timlet.kernels.runtime.language import Floats, Ints, Vector, primitive
 from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
 
-
-def emit_normalised(builder: ir.IRBuilder, x: Vector, centre: Vector, scale: Vector, offset: Vector) -> Vector:
-    return fused_multiply_add(builder, builder.fsub(x, centre), scale, offset)
-
-
-def emit_has_relu(builder: ir.IRBuilder, ceiling: float) -> bool:
-    return builder.fcmp_unordered("!=", ceiling, F32(0))
-
-
-def emit_rectified(builder: ir.IRBuilder, x: Vector, ceiling: float) -> Vector:
-    """In this form NaN propagates."""
-    zeros, top = VECTOR(None), broadcast(builder, ceiling)
-    capped = builder.select(builder.fcmp_ordered("<", top, x), top, x)
-    return builder.select(builder.fcmp_ordered("<=", x, zeros), zeros, capped)
-
-
-def emit_finished(builder: ir.IRBuilder, x: Vector, ceiling: float) -> Vector:
-    """After the ReLU, if there is one."""
-    return builder.select(emit_has_relu(builder, ceiling), emit_rectified(builder, x, ceiling), x)
-
-
-normalised, finished = primitive(emit_normalised), primitive(emit_finished)
-
-
-# JOINED The innermost loop of every product: a tile of C that stays in registers through the whole sum.
-
-
 # How the sums relate to what C holds.
 OVERWRITE = 0  # they start from the bias
 CONTINUE = 1  # they start from C, so a sum in several calls is still one chain
@@ -59,6 +35,29 @@ TALL = (9, 9, 8, 6) if VECTOR_REGISTERS == 32 else (9, 6, 4)
 SHORT = (5, 5, 4, 4) if VECTOR_REGISTERS == 32 else (5, 4, 2)
 
 _Sums: TypeAlias = list[list[ir.Value]]  # variables, by row and vector
+
+
+def emit_normalised(builder: ir.IRBuilder, x: Vector, centre: Vector, scale: Vector, offset: Vector) -> Vector:
+    return fused_multiply_add(builder, builder.fsub(x, centre), scale, offset)
+
+
+def emit_has_relu(builder: ir.IRBuilder, ceiling: float) -> bool:
+    return builder.fcmp_unordered("!=", ceiling, F32(0))
+
+
+def emit_rectified(builder: ir.IRBuilder, x: Vector, ceiling: float) -> Vector:
+    """The ReLU with a ceiling, in a form in which NaN propagates."""
+    zeros, top = VECTOR(None), broadcast(builder, ceiling)
+    capped = builder.select(builder.fcmp_ordered("<", top, x), top, x)
+    return builder.select(builder.fcmp_ordered("<=", x, zeros), zeros, capped)
+
+
+def emit_finished(builder: ir.IRBuilder, x: Vector, ceiling: float) -> Vector:
+    """`x` after the ReLU, if there is one."""
+    return builder.select(emit_has_relu(builder, ceiling), emit_rectified(builder, x, ceiling), x)
+
+
+normalised, finished = primitive(emit_normalised), primitive(emit_finished)
 
 
 class _Operands(NamedTuple):

@@ -17,7 +17,7 @@ from llvmlite import ir
 
 from timlet.kernels.matmul.product import Product
 from timlet.kernels.matmul.tile import OVERWRITE, emit_finished
-from timlet.kernels.runtime.buffers import buffer, ceil_div, offsets, uncrowded
+from timlet.kernels.runtime.buffers import Scratch, buffer, ceil_div, offsets, uncrowded
 from timlet.kernels.runtime.instructions import (
     F32,
     I64,
@@ -30,7 +30,6 @@ from timlet.kernels.runtime.instructions import (
 )
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Kernel, primitive
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.schedule.recorder import Recorder
 
 OUTPUTS = {1: 1, 3: 4, 5: 4, 7: 2}  # along one axis of a tile, by the kernel's size there
 INPUT, WEIGHTS, OUTPUT = SIDES = range(3)
@@ -201,9 +200,6 @@ def transform_kernel(size: tuple[int, int], to_points: bool) -> Kernel[...]:
     return Kernel(transform, f"{'to' if to_points else 'from'}_points_{size[0]}x{size[1]}")
 
 
-# JOINED Where tiles lie in an image, and how their values are stored at the points.
-
-
 def point_grid(size: tuple[int, int]) -> tuple[int, int]:
     return OUTPUTS[size[0]] + size[0] - 1, OUTPUTS[size[1]] + size[1] - 1
 
@@ -215,7 +211,7 @@ def tile_grid(size: tuple[int, int], y: Images) -> tuple[int, int]:
 class Points:
     """For each point, a matrix of `rows` rows, one for each tile, and `width` columns."""
 
-    def __init__(self, size: tuple[int, int], rows: int, width: int, hot_in: Recorder | None = None) -> None:
+    def __init__(self, size: tuple[int, int], rows: int, width: int, hot_in: Scratch | None = None) -> None:
         self.count, self.rows, self.width = prod(point_grid(size)), rows, width
         self.row_step = uncrowded(width)
         self.point_step = uncrowded(rows * self.row_step)

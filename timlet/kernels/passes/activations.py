@@ -96,10 +96,8 @@ def _rough_gelu(x: float, _: float) -> float:
 
 
 def _rough_gelu_gradient(x: float, dy: float, _: float) -> float:
-    share, slope = (
-        _rough_normal_share(x),
-        single(2) * _ROOT_2_OVER_PI * scalars.fma(single(3) * _CUBIC * x, x, single(1)),
-    )
+    share = _rough_normal_share(x)
+    slope = single(2) * _ROOT_2_OVER_PI * scalars.fma(single(3) * _CUBIC * x, x, single(1))
     return dy * scalars.fma(x * (share * (single(1) - share)), slope, share)
 
 

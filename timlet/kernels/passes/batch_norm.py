@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from timlet.kernels.operands import Epilogue, Norm, Running
-from timlet.kernels.passes.moves import copy_values
+from timlet.kernels.operands import Norm, Running
 from timlet.kernels.passes.sums import gradient_sums, moments_by_part, repeat_along, row_width, shift_and_scale
-from timlet.kernels.runtime.buffers import buffer, by_pixel, constant
+from timlet.kernels.runtime.buffers import buffer, constant
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel, single
 from timlet.kernels.runtime.scalars import sqrt
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import fused, load, store, subtract
+from timlet.kernels.runtime.vectors import copy_values, fused, load, store, subtract
 from timlet.kernels.schedule.recorder import Recorder
 
 
@@ -17,9 +16,9 @@ from timlet.kernels.schedule.recorder import Recorder
 def _combine_moments(
     parts: Doubles, part_count: int, count: int, sums: Doubles, mean: Floats, variance: Floats
 ) -> None:
-    """`part_count` and `count` are the values that a channel has in a whole part and in the batch."""
+    """The batch's mean and variance. A channel has `part_count` values in a part, and `count` in all."""
     channels = len(mean)
-    centre, spread = sums[:channels], sums[channels:]
+    centre, squares = sums[:channels], sums[channels:]
     for i in range(len(sums)):
         sums[i] = 0
     for first in range(0, count, part_count):
@@ -30,15 +29,15 @@ def _combine_moments(
         part, n = parts[first // part_count * 3 * channels :], min(part_count, count - first)
         for c in range(channels):
             shift = centre[c] - part[c]
-            spread[c] += part[2 * channels + c] + shift * (n * shift - 2 * part[channels + c])
+            squares[c] += part[2 * channels + c] + shift * (n * shift - 2 * part[channels + c])
     for c in range(channels):
-        mean[c], variance[c] = centre[c], 0 if spread[c] < 0 else spread[c] / count
+        mean[c], variance[c] = centre[c], 0 if squares[c] < 0 else squares[c] / count
 
 
 @kernel
-def _blend(running: Floats, batch: Floats, kept: float, taken: float, following: Floats) -> None:
+def _blend(running: Floats, batch: Floats, keep: float, take: float, following: Floats) -> None:
     for c in range(len(running)):
-        following[c] = kept * running[c] + taken * batch[c]
+        following[c] = keep * running[c] + take * batch[c]
 
 
 @inline
@@ -98,24 +97,19 @@ def _rows(x: Floats, norm: Norm) -> tuple[Matrix, Call]:
     return rows, _forward_rows(*_scaling(norm), buffer(len(norm.mean)) if norm.beta is None else norm.beta, rows)
 
 
-def epilogue_operands(ops: Recorder, y: Floats, epilogue: Epilogue) -> tuple[Floats, float]:
-    """As a product whose result is `y` takes them."""
-    if epilogue.norm is None:
-        return buffer(0), epilogue.ceiling
-    rows, fill_rows = _rows(by_pixel(y), epilogue.norm)
+def prepare_rows(ops: Recorder, x: Floats, norm: Norm) -> Matrix:
+    """The centres, scales and offsets of a norm whose mean and variance are known before the pass."""
+    rows, fill_rows = _rows(x, norm)
     ops.prepare([[fill_rows]])
-    return rows, epilogue.ceiling
+    return rows
 
 
 def forward(ops: Recorder, x: Floats, y: Floats, norm: Norm, ceiling: float) -> None:
-    """With a mean and a variance that are known before the pass."""
-    rows, fill_rows = _rows(x, norm)
-    ops.prepare([[fill_rows]])
-    shift_and_scale(ops, x, rows, y, ceiling)
+    shift_and_scale(ops, x, prepare_rows(ops, x, norm), y, ceiling)
 
 
 def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running: Running, ceiling: float) -> None:
-    """With the batch's own mean and variance, which are left in `norm`."""
+    """Normalise with the batch's own mean and variance, which are left in `norm`."""
     channels = x.shape[-1]
     count, kept = x.size // channels, running.momentum
     parts, sums = moments_by_part(ops, x), buffer(2, channels, dtype=np.float64)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from timlet.kernels import numerics
-from timlet.kernels.matmul.product import Product
+from timlet.kernels.matmul.product import EpilogueOperands, Product
 from timlet.kernels.matmul.tasks import (
     LONG_STRIP,
     STRIP_COLUMNS,
@@ -24,13 +24,13 @@ from timlet.kernels.matmul.tasks import (
 )
 from timlet.kernels.matmul.tile import ACCUMULATE, ADD, OVERWRITE
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue, Window
-from timlet.kernels.passes import moves
-from timlet.kernels.passes.batch_norm import epilogue_operands
+from timlet.kernels.passes.batch_norm import prepare_rows
 from timlet.kernels.passes.moves import Padded, PaddedInPieces, padded_batch
 from timlet.kernels.passes.sums import PartialSums, sum_rows
-from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div, cut, offsets, uncrowded
+from timlet.kernels.runtime.buffers import blocks, buffer, by_pixel, ceil_div, cut, offsets, uncrowded
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
 from timlet.kernels.runtime.target import LANES
+from timlet.kernels.runtime.vectors import clear, copy_columns
 from timlet.kernels.schedule.recorder import Group, Recorder
 
 _LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
@@ -78,6 +78,12 @@ class _Tables:
         )
 
 
+def prepare_epilogue(ops: Recorder, y: Floats, epilogue: Epilogue) -> EpilogueOperands:
+    """An epilogue as a product whose result is `y` takes it."""
+    rows = prepare_rows(ops, by_pixel(y), epilogue.norm) if epilogue.norm else buffer(0)
+    return rows, epilogue.ceiling
+
+
 def forward(
     ops: Recorder,
     x: Images,
@@ -87,7 +93,7 @@ def forward(
     window: Window,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> None:
-    t, then = _Tables(x, y, window), epilogue_operands(ops, y, epilogue)
+    t, then = _Tables(x, y, window), prepare_epilogue(ops, y, epilogue)
     start = buffer(t.filters) if bias is None else bias
 
     def product(padded: Images, y: Images) -> Product:
@@ -142,7 +148,7 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
 
 
 def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
-    """The weights are read before the pass, so they must be parameters or come from `ops.derive`."""
+    """The gradient of the input. The weights are read before the pass, so they are parameters or `ops.derive`d."""
     t = _Tables(dx, dy, window)
     if t.waits_for_weights(ops, dx):
         _grad_input_by_strips(ops, dy, weights, dx, window)
@@ -168,7 +174,7 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
                 yield Product(dy, rows, filters, transposed, weight_rows, images, dx_rows[picked], zeros, mode).call()
 
     def cleared(values: Floats) -> list[Call]:
-        return [moves.clear(values)] if mode == ADD else []
+        return [clear(values)] if mode == ADD else []
 
     if t.is_split_within_samples(ops):
         pieces = PaddedInPieces(ops, dx, window.pads)
@@ -200,7 +206,7 @@ def _grad_input_by_strips(ops: Recorder, dy: Images, weights: Floats, dx: Images
     def task(dy: Images, dx: Images, strip: slice) -> Iterator[Call]:
         target, width = dx.ravel()[strip.start :], strip.stop - strip.start
         if mode == ADD:
-            yield moves.copy_columns(zeros, 0, target, channels, dx.size // channels, width)
+            yield copy_columns(zeros, 0, target, channels, dx.size // channels, width)
         for cell, (outputs, inputs) in enumerate(landings):
             if len(outputs):
                 dy_rows = np.add.outer(offsets((len(dy), dy[0].size)), outputs * filters).ravel()

@@ -1,13 +1,19 @@
-"""The cross-entropy of a softmax against one label for each pixel, as PyTorch defines it."""
+"""Cost functions, as PyTorch defines them.
+
+A softmax's cross-entropy has one label for each pixel. Squared error and sigmoid cross-entropy have a target for each
+output, and are means over a sample.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from timlet.kernels.operands import COST, COUNTED, HITS, WEIGHT, Targets
 from timlet.kernels.runtime.buffers import buffer, by_pixel, constant
-from timlet.kernels.runtime.language import Doubles, Floats, Ints, Matrix, kernel, single
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, Matrix, kernel, single
 from timlet.kernels.runtime.scalars import exp, log
 from timlet.kernels.runtime.vectors import dot
-from timlet.kernels.schedule.recorder import Recorder
+from timlet.kernels.schedule.recorder import Group, Recorder
 
 
 @kernel
@@ -67,9 +73,9 @@ def _backward(
     y: Matrix, label: Ints, weights: Floats, smoothing: float, ignored: int, pixels: int, weight: Doubles, dx: Matrix
 ) -> None:
     share = single(1 / (weight[0] * pixels)) if weight[0] else single(0)
-    spread, all_spread = smoothing / single(len(weights)), single(0)
+    smoothed, all_smoothed = smoothing / single(len(weights)), single(0)
     for other in range(len(weights) if smoothing else 0):
-        all_spread += spread * weights[other]
+        all_smoothed += smoothed * weights[other]
     for pixel in range(len(y)):
         true = label[pixel]
         if true == ignored:
@@ -78,8 +84,8 @@ def _backward(
             continue
         at_label = (single(1) - smoothing) * weights[true]
         for channel in range(y.shape[1]):
-            target = spread * weights[channel] + (at_label if channel == true else single(0))
-            dx[pixel, channel] = (y[pixel, channel] * (at_label + all_spread) - target) * share
+            target = smoothed * weights[channel] + (at_label if channel == true else single(0))
+            dx[pixel, channel] = (y[pixel, channel] * (at_label + all_smoothed) - target) * share
 
 
 def _arguments(targets: Targets, classes: int) -> tuple[Floats, float, int]:
@@ -99,12 +105,13 @@ def score(
     settings = weights, _, ignored = _arguments(targets, x.shape[-1])
     if _is_weighed(targets):
         ops.prepare([[_weigh_labels(label, weights, ignored, pixels, totals)]])
-    ops.for_each_group(
-        lambda g: [
-            _costs(by_pixel(x[s := g.samples]), largest[s], sums[s], label[s], *settings, cost[s]),
-            _count_hits(by_pixel(y[s]), label[s], ignored, hits[s]),
-        ]
-    )
+
+    def calls(g: Group) -> Iterator[Call]:
+        own = g.samples
+        yield _costs(by_pixel(x[own]), largest[own], sums[own], label[own], *settings, cost[own])
+        yield _count_hits(by_pixel(y[own]), label[own], ignored, hits[own])
+
+    ops.for_each_group(calls)
     ops.defer([[add_scores(cost, hits, pixels, _is_weighed(targets), totals)]])
 
 
@@ -115,10 +122,6 @@ def backward(ops: Recorder, y: Floats, targets: Targets, totals: Doubles, dx: Fl
     ops.for_each_group(
         lambda g: [_backward(by_pixel(y[g.samples]), targets.label[g.samples], *settings, by_pixel(dx[g.samples]))]
     )
-
-
-# JOINED Costs that have a target for each output: squared error and sigmoid cross-entropy. Each is a mean over a
-# JOINED sample.
 
 
 @kernel

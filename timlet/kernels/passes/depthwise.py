@@ -18,11 +18,12 @@ from timlet.kernels.matmul.product import Product
 from timlet.kernels.matmul.tile import ACCUMULATE
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue, Window
 from timlet.kernels.passes import moves
-from timlet.kernels.passes.batch_norm import epilogue_operands
+from timlet.kernels.passes.convolution import prepare_epilogue
 from timlet.kernels.passes.moves import padded_batch
 from timlet.kernels.passes.sums import PartialSums, sum_rows
 from timlet.kernels.runtime.buffers import buffer, offsets
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
+from timlet.kernels.runtime.vectors import clear
 from timlet.kernels.schedule.recorder import Group, Recorder
 
 
@@ -104,7 +105,7 @@ def forward(
     window: Window,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> None:
-    (x, regions), then = _input(ops, x, y, window), epilogue_operands(ops, y, epilogue)
+    (x, regions), then = _input(ops, x, y, window), prepare_epilogue(ops, y, epilogue)
     start = buffer(y.shape[-1]) if bias is None else bias
     ops.for_each_group(
         lambda g: [_filtering(r, x[g.samples], weights, y[g.samples], start).call(then) for r in regions]
@@ -117,7 +118,7 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
 
     def calls(g: Group) -> Iterator[Call]:
         if g.opens_part:
-            yield moves.clear(parts.of(g))
+            yield clear(parts.of(g))
         for r in regions:
             operands = x[g.samples], r.steps, r.bases[: g.size].ravel(), dy[g.samples], r.targets, parts.of(g), r.taps
             yield Product(*operands, zeros, ACCUMULATE, channelwise=True).call()
@@ -131,12 +132,12 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
 
 
 def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
-    """Each pixel of dx gathers its terms, so it is written once."""
+    """The gradient of the input. Each pixel of dx gathers its terms, so it is written once."""
     channels = dy.shape[-1]
     target = dx if dx.shape[-1] == channels else ops.temporary(buffer(*dx.shape[:-1], channels))
     regions, zeros = _regions(ops, dy, target, window, is_backward=True), buffer(channels)
     if not _covers(regions, target):
-        ops.for_each_group(lambda g: [moves.clear(target[g.samples])])
+        ops.for_each_group(lambda g: [clear(target[g.samples])])
     ops.for_each_group(
         lambda g: [_filtering(r, dy[g.samples], weights, target[g.samples], zeros).call() for r in regions]
     )

@@ -1,6 +1,5 @@
 """Write rows of a batch to a file from inside a pass, while they are still in a thread's cache."""
 
-import ctypes
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 from timlet.kernels.runtime.instructions import I32, I64
 from timlet.kernels.runtime.language import ArrayType, Call, Words, kernel, primitive
 from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.support import system
 
-_PWRITE = ctypes.cast(ctypes.CDLL(None).pwrite, ctypes.c_void_p).value or 0
 _Bytes: TypeAlias = Annotated[NDArray[np.uint8], ArrayType(np.uint8, 1)]
 
 DESCRIPTOR, FAILED = range(FILE_WORDS := 2)  # positions in the `file` array, which the caller shares with the pass
@@ -48,6 +47,6 @@ def write_rows(ops: Recorder, batch: NDArray[Any], clock: Words, file: Words, pl
         if place.start + g.samples.start * row_bytes >= place.stop:
             return []
         content = batch[g.samples].reshape(-1).view(np.uint8)
-        return [_write(content, g.samples.start, row_bytes, clock, place.start, place.stop, _PWRITE, file)]
+        return [_write(content, g.samples.start, row_bytes, clock, place.start, place.stop, system.PWRITE, file)]
 
     ops.for_each_group(calls)

@@ -2,11 +2,11 @@
 
 from timlet.kernels.passes.sums import gradient_sums
 from timlet.kernels.runtime.buffers import buffer, by_pixel, constant
-from timlet.kernels.runtime.language import Floats, Matrix, kernel, single
+from timlet.kernels.runtime.language import Call, Floats, Matrix, kernel, single
 from timlet.kernels.runtime.scalars import sqrt
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import dot, fused, load, multiply, splat, store, subtract
-from timlet.kernels.schedule.recorder import Recorder
+from timlet.kernels.schedule.recorder import Group, Recorder
 
 
 @kernel
@@ -52,34 +52,24 @@ def forward(
 ) -> None:
     ones = constant(1, x.shape[-1])
     settings = ones, epsilon, ones if gamma is None else gamma, buffer(len(ones)) if beta is None else beta
-    ops.for_each_group(
-        lambda g: [
-            _forward(
-                by_pixel(x[g.samples]),
-                *settings,
-                by_pixel(normalised[g.samples]),
-                inverse_std[g.samples],
-                by_pixel(y[g.samples]),
-            )
-        ]
-    )
+
+    def calls(g: Group) -> list[Call]:
+        source, unit, target = (by_pixel(array[g.samples]) for array in (x, normalised, y))
+        return [_forward(source, *settings, unit, inverse_std[g.samples], target)]
+
+    ops.for_each_group(calls)
 
 
 def grad_input(
     ops: Recorder, dy: Floats, gamma: Floats | None, normalised: Floats, inverse_std: Floats, dx: Floats
 ) -> None:
     scale = constant(1, dy.shape[-1]) if gamma is None else gamma
-    ops.for_each_group(
-        lambda g: [
-            _backward(
-                by_pixel(dy[g.samples]),
-                scale,
-                by_pixel(normalised[g.samples]),
-                inverse_std[g.samples],
-                by_pixel(dx[g.samples]),
-            )
-        ]
-    )
+
+    def calls(g: Group) -> list[Call]:
+        source, unit, target = (by_pixel(array[g.samples]) for array in (dy, normalised, dx))
+        return [_backward(source, scale, unit, inverse_std[g.samples], target)]
+
+    ops.for_each_group(calls)
 
 
 def grad_parameters(ops: Recorder, dy: Floats, normalised: Floats, dgamma: Floats | None, dbeta: Floats | None) -> None:

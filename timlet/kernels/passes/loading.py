@@ -1,4 +1,7 @@
-"""Take chosen samples out of a data set, as float32, and tell whether they have changed."""
+"""Load a batch: take samples out of a data set as float32, check that they haven't changed, and augment them.
+
+Each augmentation is a pure function of a key, the epoch and the sample's position in the epoch.
+"""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -7,6 +10,11 @@ from numpy.typing import NDArray
 
 from timlet.kernels.runtime.language import ArrayType, Floats, Images, Ints, Kernel, Words, inline, kernel, single
 from timlet.kernels.runtime.scalars import draw, mixed
+
+_OUTSIDE = -1
+_BYTE = np.uint32(255)
+_SUM_MEAN, _SUM_STD = 510.0, 147.80054  # of the sum of four random bytes
+
 
 _Bits: TypeAlias = Annotated[NDArray[np.uint32], ArrayType(np.uint32, 1)]
 _Fingerprints: TypeAlias = Annotated[NDArray[np.uint64], ArrayType(np.uint64, 1)]
@@ -48,15 +56,6 @@ def compare_fingerprints(batch: _Bits, keys: _Bits, rows: Words, fingerprints: _
     for sample, row in enumerate(rows):
         if _fingerprint(batch[sample * len(keys) :], keys) != fingerprints[row]:
             changed[0] = row
-
-
-# JOINED Random changes to a batch. Each is a pure function of a key, the epoch and the sample's position in the
-# JOINED epoch.
-
-
-_OUTSIDE = -1
-_BYTE = np.uint32(255)
-_SUM_MEAN, _SUM_STD = 510.0, 147.80054  # of the sum of four random bytes
 
 
 @inline
@@ -114,10 +113,8 @@ def move(
             for channel in range(channels):
                 line[column * channels + channel] = _OUTSIDE if source == _OUTSIDE else source * channels + channel
         for row in range(height):
-            source, target = (
-                _source_of(row, height, shift_down, False, crop_down, pads),
-                y[(sample * height + row) * size :],
-            )
+            source = _source_of(row, height, shift_down, False, crop_down, pads)
+            target = y[(sample * height + row) * size :]
             values = x[(sample * height + max(source, 0)) * size :]
             for i in range(size):
                 value = values[np.uint32(max(line[i], 0))]
@@ -138,9 +135,9 @@ def cut_out(x: Images, key: int, clock: Words, first: int, side: int, mean: Floa
 
 
 @kernel
-def add_noise(x: Floats, key: int, clock: Words, first: int, spread: Floats) -> None:
-    """`spread` has a sample's shape. A sum of four random bytes is bell-shaped, and needs no libm."""
-    size = len(spread)
+def add_noise(x: Floats, key: int, clock: Words, first: int, std: Floats) -> None:
+    """`std` has a sample's shape. A sum of four random bytes is bell-shaped, and needs no libm."""
+    size = len(std)
     for sample in range(len(x) // size):
         own, values = mixed(_sample_key(key, clock, first + sample), 7), x[sample * size :]
         for i in range(size):
@@ -151,4 +148,4 @@ def add_noise(x: Floats, key: int, clock: Words, first: int, spread: Floats) -> 
                 + (bits >> np.uint32(16) & _BYTE)
                 + (bits >> np.uint32(24))
             )
-            values[i] += (np.float32(total) - single(_SUM_MEAN)) * single(1 / _SUM_STD) * spread[i]
+            values[i] += (np.float32(total) - single(_SUM_MEAN)) * single(1 / _SUM_STD) * std[i]

@@ -1,11 +1,10 @@
 """Local response normalisation: y = x * scale^-beta, with scale = k + alpha * the mean of x^2 nearby."""
 
-from timlet.kernels.passes.moves import copy_run
 from timlet.kernels.runtime.buffers import by_pixel
 from timlet.kernels.runtime.language import Call, Floats, Matrix, kernel
 from timlet.kernels.runtime.scalars import exp, fma, log
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import add, load, store
+from timlet.kernels.runtime.vectors import add, copy_run, load, store
 from timlet.kernels.schedule.recorder import Group, Recorder
 
 

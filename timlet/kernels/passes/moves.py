@@ -1,4 +1,4 @@
-"""Passes that only move values: copy, gather and join."""
+"""Passes that only move values: copy, gather, join and pad."""
 
 from math import prod
 
@@ -6,40 +6,12 @@ import numpy as np
 
 from timlet.kernels.operands import Pads
 from timlet.kernels.runtime.buffers import buffer, cut, offsets
-from timlet.kernels.runtime.language import Call, Floats, Images, Ints, inline, kernel
+from timlet.kernels.runtime.language import Call, Floats, Images, Ints, kernel
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import add, load, splat, store
+from timlet.kernels.runtime.vectors import add, clear, copy_columns, copy_run, copy_values, fill_run, load, store
 from timlet.kernels.schedule.recorder import Group, Recorder
 
 _SHORTEST_VECTOR_RUN = 3  # a masked store costs about as much as that many plain ones
-
-
-@inline
-def fill_run(target: Floats, start: int, count: int, value: float) -> None:
-    for i in range(0, count, LANES):
-        store(target, start + i, splat(value), count - i)
-
-
-@inline
-def copy_run(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
-    for i in range(0, count, LANES):
-        store(target, target_start + i, load(source, source_start + i), count - i)
-
-
-@kernel
-def clear(target: Floats) -> None:
-    fill_run(target, 0, len(target), 0)
-
-
-@kernel
-def copy_values(source: Floats, target: Floats) -> None:
-    copy_run(source, 0, target, 0, len(target))
-
-
-@kernel
-def copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
-    for row in range(rows):
-        copy_run(source, row * source_stride, target, row * target_stride, run)
 
 
 @kernel
@@ -107,9 +79,6 @@ def _move_pieces(ops: Recorder, pieces: list[Floats], whole: Floats, axis: int, 
     for piece in pieces:
         move(piece, start, prod(piece.shape[axis:]))
         start += prod(piece.shape[axis:])
-
-
-# JOINED Put a border around images, and take it off their gradients.
 
 
 @kernel

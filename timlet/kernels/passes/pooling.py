@@ -9,7 +9,6 @@ import numpy as np
 
 from timlet.kernels import numerics
 from timlet.kernels.operands import Window
-from timlet.kernels.passes import moves
 from timlet.kernels.passes.moves import Padded
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints, Vector, inline, kernel
 from timlet.kernels.runtime.target import LANES
@@ -17,6 +16,7 @@ from timlet.kernels.runtime.vectors import (
     add,
     add_wide,
     beats,
+    clear,
     divide,
     equal,
     load,
@@ -59,9 +59,8 @@ def _max_backward(
             corner, cell = corners[pixel] + channel, splat(0)
             gradient, best_cell = load(dy, pixel * channels + channel), load_ints(winner, pixel * channels + channel)
             for offset in cells:
-                _give(
-                    dx, corner + offset, where(equal(cell, best_cell), gradient, splat(0)), channels - channel, adding
-                )
+                share = where(equal(cell, best_cell), gradient, splat(0))
+                _give(dx, corner + offset, share, channels - channel, adding)
                 cell = add(cell, splat(1))
 
 
@@ -97,10 +96,8 @@ def _average_backward(
 ) -> None:
     for pixel in range(len(dy) // channels):
         for channel in range(0, channels, LANES):
-            corner, share = (
-                corners[pixel] + channel,
-                divide(load(dy, pixel * channels + channel), splat(divisors[pixel])),
-            )
+            corner = corners[pixel] + channel
+            share = divide(load(dy, pixel * channels + channel), splat(divisors[pixel]))
             for offset in cells:
                 _give(dx, corner + offset, share, channels - channel, adding)
 
@@ -119,7 +116,7 @@ def _backward(ops: Recorder, dx: Images, window: Window, call: Callable[[Group, 
     """Unless the windows cover each value just once, their shares are added to zeros."""
     padded, adding = Padded(ops, dx, window.pads), not window.tiles(*dx.shape[1:3])
     if adding:
-        ops.for_each_group(lambda g: [moves.clear(padded.images(g))])
+        ops.for_each_group(lambda g: [clear(padded.images(g))])
     ops.for_each_group(lambda g: [call(g, padded.images(g), adding), *padded.crop(g)])
 
 

@@ -1,4 +1,8 @@
-"""Sums whose order is fixed by the data's shape."""
+"""Sums over the batch and by channel, in an order that the shapes alone fix, and the passes that scale by channel.
+
+For work by channel, a feature map is read as rows of several pixels, so that whole vectors are used however few the
+channels are. The width of a row fixes the order of the sums.
+"""
 
 from collections.abc import Iterator
 from math import gcd
@@ -9,12 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from timlet.kernels import numerics
 from timlet.kernels.matmul.tile import finished, normalised
-from timlet.kernels.passes.moves import fill_run
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div, uncrowded
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import add, add_wide, fused, load, narrow, splat, store, subtract, widen
+from timlet.kernels.runtime.vectors import add, add_wide, fill_run, fused, load, narrow, splat, store, subtract, widen
 from timlet.kernels.schedule.recorder import Group, Recorder
 from timlet.support.arrays import chunks, rows_at_once
 
@@ -72,11 +75,6 @@ def moments_about(origin: Floats, samples: NDArray[Any]) -> tuple[Doubles, Doubl
         rows[: len(chunk)], rows[len(chunk) :] = chunk.reshape(len(chunk), -1), origin
         add_rows()
     return sums, squares
-
-
-# JOINED Passes that have a constant, or make a sum, for each channel.  A feature map is read as rows of several
-# JOINED pixels, so that whole vectors are used however few the channels are. The shape alone fixes the width of a
-# JOINED row, and with it the order of the sums.
 
 
 def row_width(x: Floats) -> int:

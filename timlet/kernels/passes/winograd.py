@@ -1,4 +1,4 @@
-"""The forward and the backward pass. The arrays are as in `kernels.convolution`."""
+"""The passes of a convolution by Winograd's method. The arrays are as in `passes.convolution`."""
 
 from collections.abc import Callable
 from math import prod
@@ -10,17 +10,17 @@ from timlet.kernels.matmul.tasks import by_repeats, transposing
 from timlet.kernels.matmul.tile import ACCUMULATE, OVERWRITE
 from timlet.kernels.matmul.winograd import INPUT, OUTPUT, OUTPUTS, Points, Tiles, point_grid, tile_grid
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue, Window
-from timlet.kernels.passes import moves
 from timlet.kernels.passes.sums import PartialSums, sum_rows
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
 from timlet.kernels.runtime.language import Call, Floats, Images
+from timlet.kernels.runtime.vectors import clear
 from timlet.kernels.schedule.recorder import Group, Recorder
 
 _WEIGHTS_IN_TASK = 1024  # kernels to transform
 
 
 def pays(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
-    """By a count of vector operations in the three passes. Shapes alone decide, since the choice changes bits."""
+    """Whether the three passes take fewer vector operations this way. Shapes alone decide, since it changes bits."""
     is_plain = window.stride == window.dilation == (1, 1) and not window.pad_value
     if not is_plain or not set(window.size) <= set(OUTPUTS):
         return False
@@ -55,9 +55,10 @@ class _Chunk(NamedTuple):
 
 
 class _Tiling:
-    """Each part takes a chunk of tiles to the points, multiplies there and comes back, all in its thread's cache.
+    """The schedule of one convolution's tiles.
 
-    If it is *staged*, the whole batch goes to the points first, and each thread then multiplies at some of them.
+    Each part takes a chunk of tiles to the points, multiplies there and comes back, all in its thread's cache. If it
+    is *staged*, the whole batch goes to the points first, and each thread then multiplies at some of them.
     """
 
     def __init__(self, ops: Recorder, x: Images, y: Images, window: Window) -> None:
@@ -186,7 +187,7 @@ class _InputGradient:
     def after(self, c: _Chunk) -> list[Call]:
         dx = self._dx[c.part.samples]
         adding = self._t.of_x.from_points(self._inputs, c.row, dx, c.tiles, dx)
-        return [adding] if c.tiles.start else [moves.clear(dx), adding]
+        return [adding] if c.tiles.start else [clear(dx), adding]
 
 
 def backward(

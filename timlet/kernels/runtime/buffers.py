@@ -1,46 +1,34 @@
 """Memory as kernels need it, and the offset tables that address it."""
 
-import contextlib
-import mmap
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError
 from timlet.kernels.runtime.language import inline
+from timlet.support import system
 
 CACHE_LINE = 64
 _SLACK = 64  # kernels load whole vectors, also at the end of an array
-_LEAST_BYTES_MAPPED = 1 << 17
-_LEAST_BYTES_IN_HUGE_PAGES = 1 << 22  # as in NumPy
+_LEAST_BYTES_MAPPED = 1 << 17  # the C library would recycle a freed block, and clear all of it
+
+
+class Scratch(Protocol):
+    """What hands out memory of which each thread has its own copy. The recorder does."""
+
+    def transient(self, *shape: int) -> NDArray[Any]: ...
 
 
 def buffer(*shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Zeros that start on a cache line and can be read one vector past their end."""
     size = prod(shape) * np.dtype(dtype).itemsize
-    raw = _zeros(size + CACHE_LINE + _SLACK)
+    padded = size + CACHE_LINE + _SLACK
+    raw = np.zeros(padded, np.uint8) if padded < _LEAST_BYTES_MAPPED else system.allocate_pages(padded)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
-
-
-def _zeros(size: int) -> NDArray[np.uint8]:
-    """Large ones come straight from the system, so they cost nothing until touched, and go back when dropped.
-
-    The C library would recycle a freed block, and clear all of it.
-    """
-    if size < _LEAST_BYTES_MAPPED:
-        return np.zeros(size, np.uint8)
-    try:
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    except (OSError, OverflowError) as error:
-        raise MemoryError(f"unable to allocate {size:,} bytes") from error
-    if size >= _LEAST_BYTES_IN_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # the system has none
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)
 
 
 def constant(values: ArrayLike, *shape: int) -> NDArray[np.float32]:

@@ -1,10 +1,22 @@
-"""What the launcher needs from the processor: atomic words, calls by address and the floating-point mode."""
+"""The compiled loops that share a program's tasks among threads, and the instructions that they need.
+
+A program is stages of tasks of calls. The tasks of a stage are independent, so it never matters who runs which. Each
+thread starts on its own share, which keeps its data in its cache, and then takes what others have not begun. Nobody
+waits for a thread that is late, only for tasks under way.
+"""
 
 from llvmlite import ir
 
 from timlet.kernels.runtime.instructions import I32, I64, VOID, call, variable
 from timlet.kernels.runtime.language import Words, inline, kernel, primitive
 from timlet.kernels.runtime.target import IS_X86
+
+LINE = 16  # words between values that different threads write, so that they share no cache line
+CALL_HEADER = 2  # a call in the code: the kernel's address, the count of argument words, the words
+EMPTY, TAKEN = 0, 1  # a worker's mailbox holds one of these, or the address of the arguments for `work`
+_SPINS_PER_YIELD = 32
+_SPINS_BEFORE_SLEEP = 16384  # about half a millisecond: longer than the Python between two steps
+
 
 # Round to nearest, no traps, and denormals count as zero: they can cost a hundred cycles each.
 KERNEL_FLOAT_MODE = 0x9FC0 if IS_X86 else 1 << 24
@@ -59,19 +71,6 @@ def swap_float_mode(builder: ir.IRBuilder, mode: int) -> int:
     call(builder, "llvm.x86.sse.stmxcsr", VOID, old)
     call(builder, "llvm.x86.sse.ldmxcsr", VOID, new)
     return builder.zext(builder.load(old), I64)
-
-
-# JOINED The compiled loops that share a program's tasks among threads.  A program is stages of tasks of calls.
-# JOINED The tasks of a stage are independent, so it never matters who runs which. Each thread starts on its own
-# JOINED share, which keeps its data in its cache, and then takes what others have not begun. Nobody waits for a
-# JOINED thread that is late, only for tasks under way.
-
-
-LINE = 16  # words between values that different threads write, so that they share no cache line
-CALL_HEADER = 2  # a call in the code: the kernel's address, the count of argument words, the words
-EMPTY, TAKEN = 0, 1  # a worker's mailbox holds one of these, or the address of the arguments for `work`
-_SPINS_PER_YIELD = 32
-_SPINS_BEFORE_SLEEP = 16384  # about half a millisecond: longer than the Python between two steps
 
 
 @inline

@@ -1,7 +1,6 @@
-"""The worker threads. They spin in compiled code while steps keep coming, and sleep in Python otherwise."""
+"""A recorded pass, laid out so that one call into compiled code runs all of it, and the threads that run it."""
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,9 +14,13 @@ from timlet.kernels.runtime import launcher
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.runtime.cache import address_of
 from timlet.kernels.runtime.language import Call
+from timlet.support import forks, system
 from timlet.support.threads import MAX_THREADS, thread_count
 
-YIELD_CPU = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+Task: TypeAlias = list[Call]  # run in order, by one thread
+Stage: TypeAlias = list[Task]  # run in any order, by any threads
+
+
 MAILBOXES = np.zeros(MAX_THREADS * launcher.LINE, np.int64)
 
 
@@ -35,6 +38,8 @@ def _keep_serving(call: Call, wanted: threading.Event) -> None:
 
 
 class _Pool:
+    """The worker threads. They spin in compiled code while steps keep coming, and sleep in Python otherwise."""
+
     def __init__(self) -> None:
         self.reset()
 
@@ -44,10 +49,10 @@ class _Pool:
         self._workers: list[threading.Event] = []
 
     def wake(self, workers: int) -> None:
-        """A worker that falls asleep just now misses one launch, which the others finish without it."""
+        """Start or wake that many. One that falls asleep just now misses a launch, which the others finish."""
         while len(self._workers) < workers:
             thread = len(self._workers) + 1
-            call = launcher.serve(address_of(launcher.work), MAILBOXES[thread * launcher.LINE :], YIELD_CPU)
+            call = launcher.serve(address_of(launcher.work), MAILBOXES[thread * launcher.LINE :], system.SCHED_YIELD)
             address_of(call.kernel)  # compile here, where an error reaches the caller
             wanted = threading.Event()
             threading.Thread(target=_keep_serving, args=(call, wanted), name=f"timlet-{thread}", daemon=True).start()
@@ -58,14 +63,7 @@ class _Pool:
 
 
 POOL = _Pool()
-os.register_at_fork(after_in_child=POOL.reset)  # threads don't survive a fork
-
-
-# JOINED A recorded pass, laid out so that one call into compiled code runs all of it.
-
-
-Task: TypeAlias = list[Call]  # run in order, by one thread
-Stage: TypeAlias = list[Task]  # run in any order, by any threads
+forks.in_each_child(POOL, _Pool.reset)  # threads don't survive a fork
 
 
 class Program:
@@ -108,10 +106,10 @@ class Program:
         if threads not in self._launches:
             finished, claims = np.split(self._progress, [len(self._progress) - len(self._tasks)])
             shared = self._task_starts, self._stage_starts, claims, finished
-            jobs = [launcher.work(self._code_for(t), *shared, t, threads, YIELD_CPU) for t in range(threads)]
+            jobs = [launcher.work(self._code_for(t), *shared, t, threads, system.SCHED_YIELD) for t in range(threads)]
             blocks = np.array([job.words for job in jobs], np.int64)
             addresses = np.array([block.ctypes.data for block in blocks], np.int64)
-            lead = launcher.lead(address_of(launcher.work), addresses, self._progress, MAILBOXES, YIELD_CPU)
+            lead = launcher.lead(address_of(launcher.work), addresses, self._progress, MAILBOXES, system.SCHED_YIELD)
             self._in_use += jobs, blocks, lead
             self._launches[threads] = as_function(lead)
         return self._launches[threads]
@@ -122,8 +120,7 @@ class Program:
         code, addresses = self._code.copy(), self._code[self._addresses]
         for original in self._private:
             copy, start = buffer(*original.shape, dtype=original.dtype), original.ctypes.data
-            code[self._addresses[(addresses >= start) & (addresses < start + original.nbytes)]] += (
-                copy.ctypes.data - start
-            )
+            is_inside = (addresses >= start) & (addresses < start + original.nbytes)
+            code[self._addresses[is_inside]] += copy.ctypes.data - start
             self._in_use.append(copy)
         return code

@@ -1,4 +1,4 @@
-"""Scalar functions with the same bits on every processor. libm's differ between systems."""
+"""Scalar functions and random bits that are the same on every processor. libm's functions differ between systems."""
 
 import math
 
@@ -16,6 +16,8 @@ _EXP_SERIES = tuple(single(1 / math.factorial(power)) for power in range(7, -1, 
 _ATANH_SERIES = tuple(single(2 / power) for power in range(9, 1, -2))
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _BITS_OF_ROOT_HALF = 0x3F3504F3
+_GOLDEN = np.uint64(GOLDEN)
+_MULTIPLIERS = 0x7FEB352D, 0x846CA68B  # Wellons's "lowbias32" hash
 
 
 @primitive
@@ -80,13 +82,6 @@ def tanh(x: float) -> float:
     above = size * fma(square + single(105), square, single(945)) if is_small else grown - single(1)
     below = fma(fma(square, single(15), single(420)), square, single(945)) if is_small else grown + single(1)
     return -(above / below) if x < 0 else above / below
-
-
-# JOINED Random bits inside kernels, as a pure function of a key and a position.
-
-
-_GOLDEN = np.uint64(GOLDEN)
-_MULTIPLIERS = 0x7FEB352D, 0x846CA68B  # Wellons's "lowbias32" hash
 
 
 @inline

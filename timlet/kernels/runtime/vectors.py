@@ -2,6 +2,7 @@
 
 An index counts values from the start of the array, whatever its shape. A load always reads a whole vector,
 which `buffers.buffer` leaves room for; a store writes at most `count` lanes.
+A reduction has 16 interleaved chains, which are then joined in pairs, whatever the processor's width.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +23,12 @@ from timlet.kernels.runtime.instructions import (
     store_lanes,
     variable,
 )
-from timlet.kernels.runtime.language import Floats, Ints, Mask, Vector, WideVector, inline, primitive, single
+from timlet.kernels.runtime.language import Floats, Ints, Mask, Vector, WideVector, inline, kernel, primitive, single
+from timlet.kernels.runtime.target import LANES
+
+_CHAINS = numerics.CHAINS
+_BLOCK = _CHAINS * numerics.SUM_BLOCK
+_FLOATS, _INTS = ir.VectorType(F32, _CHAINS), ir.VectorType(I32, _CHAINS)
 
 
 @primitive
@@ -62,7 +68,7 @@ def widen(builder: ir.IRBuilder, value: Vector) -> WideVector:
 
 @primitive
 def add_wide(builder: ir.IRBuilder, total: WideVector, value: Vector) -> WideVector:
-    """For the totals of a long sum's blocks."""
+    """Add to a float64 total, as for the blocks of a long sum."""
     return builder.fadd(total, builder.fpext(value, total.type))  # type: ignore[attr-defined]
 
 
@@ -108,13 +114,32 @@ def where(builder: ir.IRBuilder, mask: Mask, a: Vector, b: Vector) -> Vector:
     return builder.select(mask, a, b)
 
 
-# JOINED Reduce a run of values in 16 interleaved chains, which are then joined in pairs, whatever the processor's
-# JOINED width.
+@inline
+def fill_run(target: Floats, start: int, count: int, value: float) -> None:
+    for i in range(0, count, LANES):
+        store(target, start + i, splat(value), count - i)
 
 
-_CHAINS = numerics.CHAINS
-_BLOCK = _CHAINS * numerics.SUM_BLOCK
-_FLOATS, _INTS = ir.VectorType(F32, _CHAINS), ir.VectorType(I32, _CHAINS)
+@inline
+def copy_run(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
+    for i in range(0, count, LANES):
+        store(target, target_start + i, load(source, source_start + i), count - i)
+
+
+@kernel
+def clear(target: Floats) -> None:
+    fill_run(target, 0, len(target), 0)
+
+
+@kernel
+def copy_values(source: Floats, target: Floats) -> None:
+    copy_run(source, 0, target, 0, len(target))
+
+
+@kernel
+def copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
+    for row in range(rows):
+        copy_run(source, row * source_stride, target, row * target_stride, run)
 
 
 @inline
@@ -148,7 +173,7 @@ def _sum_of_block(builder: ir.IRBuilder, values: Floats, count: int) -> float:
 
 @primitive
 def largest_of(builder: ir.IRBuilder, values: Floats, count: int) -> float:
-    """A NaN counts only if it is the first value."""
+    """The maximum of `count` values. A NaN counts only if it is the first."""
 
     def larger(new: ir.Value, old: ir.Value) -> ir.Value:
         return builder.select(builder.fcmp_ordered(">", new, old), new, old)

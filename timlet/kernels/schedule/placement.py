@@ -1,4 +1,9 @@
-"""What a recording is made of."""
+"""Where recorded work goes: its calls into tasks, and its short-lived arrays into memory that is still in the cache.
+
+Arrays move by rewriting the addresses in recorded calls. One that lives within one chain becomes a piece of each
+thread's own arena, with room for one group or one part. Any other takes the place of an equally large array
+that is no longer needed. No value changes, and memory that is left unused is never touched.
+"""
 
 from bisect import bisect
 from collections import defaultdict
@@ -53,12 +58,6 @@ def tasks_of(stage: Sequence[Work], groups: Sequence[Group]) -> list[list[Call]]
     return tasks
 
 
-# JOINED Move short-lived arrays to memory that is still in the cache, by rewriting the addresses in recorded
-# JOINED calls.  An array that lives within one chain becomes a piece of each thread's own arena, with room for
-# JOINED one group or one part. Any other takes the place of an equally large array that is no longer needed. No
-# JOINED value changes, and memory that is left unused is never touched.
-
-
 class _Use(NamedTuple):
     words: list[int]
     position: int
@@ -87,7 +86,7 @@ class Temporary:
     moments: list[_Moment] = field(default_factory=list)
 
     def move(self, address: int, first_sample: Sequence[int] | None = None) -> None:
-        """`first_sample` gives, for a group's first sample, the one that is then at `address`."""
+        """Point every use at `address`. `first_sample` maps a group's first sample to the one that lies there."""
         for words, position, offset, group in self.uses:
             before = first_sample[group.samples.start] * self.array[0].nbytes if first_sample and group else 0
             words[position] = address + offset - before
@@ -130,7 +129,7 @@ def place(
 def _find_uses(
     temporaries: Iterable[Temporary], stages: Sequence[Sequence[Work]], groups: Sequence[Group], parts: Sequence[Group]
 ) -> list[Temporary]:
-    """Those that are used, in the order of their first use."""
+    """Note where each temporary is used. Gives those that are, in the order of their first use."""
     by_address = {temporary.array.ctypes.data: temporary for temporary in temporaries}
     starts = [0, *sorted(by_address)]
     ends = [0, *(start + by_address[start].array.nbytes for start in starts[1:])]
@@ -153,7 +152,7 @@ def _find_uses(
 
 
 def _share(temporaries: Sequence[Temporary]) -> None:
-    """Arrays of one size have each sample at the same place, so groups that run ahead of others do no harm."""
+    """Let arrays of one size take turns. Each sample keeps its place, so groups that run ahead do no harm."""
     homes: dict[int, dict[int, int]] = defaultdict(dict)  # size: address: when it was last used
     for temporary in temporaries:
         candidates = homes[temporary.array.nbytes]

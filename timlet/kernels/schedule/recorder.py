@@ -114,11 +114,12 @@ class Recorder:
         self._products.append((product, self._as_work(tasks)))
 
     def withdraw_products(self) -> list[tuple[Product, tuple[str, str]]]:
-        """Each with its label."""
+        """Take back the deferred products, each with its label, for the caller to compute."""
         withdrawn, self._products = self._products, []
         return [(product, work.label) for product, work in withdrawn]
 
     def settle(self) -> None:
+        """Record all that was deferred as one stage."""
         self._add_step([*self._deferred, *(work for _, work in self._products)])
         self._deferred, self._products = [], []
 

@@ -1,6 +1,5 @@
 """Time each operation of a recording where it really runs, on whichever thread that is."""
 
-import ctypes
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,15 +13,13 @@ from timlet.kernels.runtime.instructions import I32
 from timlet.kernels.runtime.language import Call, Words, inline, kernel, primitive
 from timlet.kernels.runtime.launcher import LINE, atomic_add
 from timlet.kernels.schedule.placement import Work
-
-_CLOCK = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
-_MONOTONIC = time.CLOCK_MONOTONIC
+from timlet.support import system
 
 
 @primitive
 def _get_time(builder: ir.IRBuilder, function: int, timespec: Words) -> None:
     kind = ir.FunctionType(I32, [I32, timespec.type])  # type: ignore[attr-defined]
-    builder.call(builder.inttoptr(function, kind.as_pointer()), [I32(_MONOTONIC), timespec])
+    builder.call(builder.inttoptr(function, kind.as_pointer()), [I32(system.CLOCK_MONOTONIC), timespec])
 
 
 @inline
@@ -75,4 +72,6 @@ class Timer:
         return timed
 
     def _ends(self, label: tuple[str, str]) -> tuple[Call, Call]:
-        return _start(_CLOCK, self.private), _stop(_CLOCK, self.private, self._totals[label])
+        return _start(system.CLOCK_GETTIME, self.private), _stop(
+            system.CLOCK_GETTIME, self.private, self._totals[label]
+        )

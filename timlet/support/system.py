@@ -1,0 +1,122 @@
+"""What timlet asks of the operating system: C functions, memory and processor cores."""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import math
+import mmap
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LEAST_BYTES_IN_HUGE_PAGES = 1 << 22  # as in NumPy
+_SELF = Path("/proc/self")
+_QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
+
+
+def _c_function(name: str) -> int:
+    return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0
+
+
+# The addresses of the C functions that kernels call, and the clock that they read.
+SCHED_YIELD, PWRITE, CLOCK_GETTIME = map(_c_function, ("sched_yield", "pwrite", "clock_gettime"))
+CLOCK_MONOTONIC = time.CLOCK_MONOTONIC
+
+
+def allocate_pages(size: int) -> NDArray[np.uint8]:
+    """Zeros straight from the system. They cost nothing until touched, and go back when dropped."""
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"unable to allocate {size:,} bytes") from error
+    if size >= _LEAST_BYTES_IN_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):  # the system has none
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+def copy_memory(addresses: NDArray[np.int64], size: int, target: int) -> bool:
+    """Have Linux copy `size` bytes from each address to `target`. False where a plain copy would die of SIGBUS.
+
+    It is a write to this process, and not a read from it, since only the far side's pages are slow to reach.
+    """
+    count = len(addresses)
+    vectors = np.empty(2 * count + 2, np.int64)  # of struct iovec: the target, and then the sources
+    vectors[0], vectors[1], vectors[2::2], vectors[3::2] = target, count * size, addresses, size
+    start = vectors.ctypes.data
+    done: int = _process_vm_writev()(os.getpid(), start + 16, count, start, 1, 0)
+    if done < 0 and (code := ctypes.get_errno()) != errno.EFAULT:
+        raise OSError(code, os.strerror(code))
+    return done == count * size
+
+
+@functools.cache
+def _process_vm_writev() -> Any:
+    call = ctypes.CDLL(None, use_errno=True).process_vm_writev
+    call.argtypes, call.restype = [ctypes.c_int, *[ctypes.c_size_t] * 5], ctypes.c_ssize_t
+    return call
+
+
+def usable_cores() -> set[int]:
+    """The numbers of the cores that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def count_unbound_cores() -> int:
+    """How many cores the job may have. Linux cuts a mask down to those, so ask for all of them for a moment."""
+    bound = usable_cores()
+    try:
+        os.sched_setaffinity(0, bound.union(range(os.cpu_count() or 1)))
+    except (AttributeError, OSError):  # not Linux, or not allowed
+        return len(bound)
+    unbound = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, bound)
+    return len(unbound)
+
+
+def cpu_quota() -> float:
+    """The control group's CPU limit, in cores: the tightest of its own and its ancestors'. See cgroups(7)."""
+    try:
+        return min((_quota_in(folder, kind) for folder, kind in _groups()), default=math.inf)
+    except OSError:  # not Linux
+        return math.inf
+
+
+def _groups() -> Iterator[tuple[Path, str]]:
+    """The folders of the group and of the ancestors that are mounted here, each with its kind of file system."""
+    own = {}
+    for line in _lines("cgroup"):
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in _lines("mountinfo"):
+        mount, _, system = line.partition(" - ")
+        kind, *_, options = system.split(" ")
+        if kind not in own or (kind == "cgroup" and "cpu" not in options.split(",")):
+            continue
+        root, place = map(_unescaped, mount.split(" ")[3:5])  # a container may have only its own group mounted
+        if own[kind].is_relative_to(root) and ".." not in (inner := own[kind].relative_to(root)).parts:
+            yield from ((Path(place, group), kind) for group in (inner, *inner.parents))
+
+
+def _quota_in(folder: Path, kind: str) -> float:
+    with contextlib.suppress(OSError, ValueError):  # "max" and -1 mean no limit
+        quota, period = map(int, " ".join((folder / name).read_text() for name in _QUOTA_FILES[kind]).split())
+        if quota > 0:
+            return quota / period
+    return math.inf
+
+
+def _lines(name: str) -> list[str]:
+    return [line for line in (_SELF / name).read_text(errors="surrogateescape").split("\n") if line]
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
