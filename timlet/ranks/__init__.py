@@ -10,7 +10,6 @@ from timlet.support.threads import rank, read_launch
 
 def team() -> Team:
     """This process alone, or all those that `mpiexec` or `srun` started with it."""
-
     say_if_bound()
     return Team() if read_launch().size == 1 else join()
 

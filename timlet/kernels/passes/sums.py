@@ -17,7 +17,19 @@ from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div, uncrowded
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import add, add_wide, fill_run, fused, load, narrow, splat, store, subtract, widen
+from timlet.kernels.runtime.vectors import (
+    add,
+    add_wide,
+    copy_run,
+    fill_run,
+    fused,
+    load,
+    narrow,
+    splat,
+    store,
+    subtract,
+    widen,
+)
 from timlet.kernels.schedule.recorder import Group, Recorder
 from timlet.support.arrays import chunks, rows_at_once
 
@@ -127,11 +139,13 @@ def _open_sums(origin: Floats, rows: Matrix, part: Doubles) -> None:
     """`rows` gets the origin and two rows of float32 sums, and `part` the same for each channel, in float64."""
     channels = len(part) // 3
     for channel in range(channels):
-        rows[0, channel] = part[channel] = origin[channel]
-    repeat_along(rows[0], channels)
+        part[channel] = origin[channel]
+    for start in range(0, rows.shape[1], channels):
+        copy_run(origin, 0, rows[0], start, channels)
     fill_run(rows[1], 0, 2 * rows.shape[1], 0)
-    for i in range(channels, len(part)):
-        part[i] = 0
+    totals = part[channels:]
+    for i in range(len(totals)):
+        totals[i] = 0
 
 
 @inline
@@ -146,24 +160,42 @@ def _flush_sums(rows: Matrix, part: Doubles) -> None:
     fill_run(rows[1], 0, 2 * rows.shape[1], 0)
 
 
+@inline
+def _add_vector(x: Floats, weights: Floats, is_weighted: bool, start: int, i: int, count: int, rows: Matrix) -> None:
+    distance = subtract(load(x, start + i), load(rows[0], i))
+    weight = load(weights, start + i) if is_weighted else distance
+    store(rows[1], i, add(load(rows[1], i), weight), count)
+    store(rows[2], i, fused(weight, distance, load(rows[2], i)), count)
+
+
+@inline
+def _add_rows(x: Floats, weights: Floats, is_weighted: bool, first: int, end: int, rows: Matrix) -> None:
+    for start in range(first, end, rows.shape[1]):
+        count, i = min(rows.shape[1], end - start), 0
+        while i + LANES <= count:  # whole vectors are stored without a test
+            _add_vector(x, weights, is_weighted, start, i, LANES, rows)
+            i += LANES
+        if i < count:
+            _add_vector(x, weights, is_weighted, start, i, count - i, rows)
+
+
 @kernel
 def _add_to_sums(
     x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows_before: int, rows: Matrix, part: Doubles
 ) -> None:
-    origin, sums, products = rows[0], rows[1], rows[2]
-    in_block = rows_before % numerics.SUM_BLOCK
+    width, room = rows.shape[1], numerics.SUM_BLOCK - rows_before % numerics.SUM_BLOCK  # rows until the next flush
     for sample in range(0, len(x), sample_size):
-        for start in range(sample, sample + sample_size, len(origin)):
-            count = min(len(origin), sample + sample_size - start)
-            for i in range(0, count, LANES):
-                distance = subtract(load(x, start + i), load(origin, i))
-                weight = load(weights, start + i) if is_weighted else distance
-                store(sums, i, add(load(sums, i), weight), count - i)
-                store(products, i, fused(weight, distance, load(products, i)), count - i)
-            in_block += 1
-            if in_block == numerics.SUM_BLOCK:
+        first = sample
+        while first < sample + sample_size:
+            end = min(sample + sample_size, first + room * width)
+            if is_weighted:  # a loop for each case is faster than a choice inside one
+                _add_rows(x, weights, True, first, end, rows)
+            else:
+                _add_rows(x, weights, False, first, end, rows)
+            first, room = end, room - ceil_div(end - first, width)
+            if not room:
                 _flush_sums(rows, part)
-                in_block = 0
+                room = numerics.SUM_BLOCK
 
 
 @kernel
