@@ -127,17 +127,19 @@ def _emit_tile(builder: ir.IRBuilder, o: _Operands, height: int, vectors: int) -
     rows = [builder.select(builder.icmp_signed("<", I64(row), last_row), I64(row), last_row) for row in range(height)]
 
     accumulating = builder.icmp_signed("==", o.mode, I64(ACCUMULATE))
-    bias = [load_vector(builder, o.bias, column) for column in columns]
+    bias = [builder.select(accumulating, VECTOR(None), load_vector(builder, o.bias, column)) for column in columns]
     sums = [[variable(builder, start) for start in bias] for _ in rows]
 
     def held_in_c() -> Iterator[tuple[ir.Value, ir.Value]]:
-        for row, row_sums in zip(rows, sums, strict=True):
-            for column, total in zip(columns, row_sums, strict=True):
-                yield load_vector(builder, _row(builder, o.c, o.c_rows, row), column), total
+        """Each row is tested anew, so that no address has to outlive the sum in a register."""
+        for row, row_sums in enumerate(sums):
+            with builder.if_then(builder.icmp_signed("<", I64(row), o.rows), likely=True):
+                for column, total in zip(columns, row_sums, strict=True):
+                    yield load_vector(builder, _row(builder, o.c, o.c_rows, I64(row)), column), total
 
-    with builder.if_then(builder.or_(accumulating, builder.icmp_signed("==", o.mode, I64(CONTINUE)))):
+    with builder.if_then(builder.icmp_signed("==", o.mode, I64(CONTINUE))):
         for held, total in held_in_c():
-            builder.store(builder.select(accumulating, VECTOR(None), held), total)
+            builder.store(held, total)
     _emit_sum(builder, o, [_row(builder, o.a, o.a_rows, row) for row in rows], columns, sums)
     with builder.if_then(accumulating):
         for held, total in held_in_c():
