@@ -8,10 +8,11 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 from timlet.kernels.runtime import target
 target.VECTOR_REGISTERS, target.IS_X86 = 32, False
-from timlet.kernels import layer_norm, product, transposing
-from timlet.kernels.runtime import threading_primitives
+from timlet.kernels.matmul import product
+from timlet.kernels.passes import layer_norm
+from timlet.kernels.runtime import launcher
 from timlet.kernels.runtime.compiler import optimised_module
-from timlet.kernels.winograd.transforms import transform_kernel
+from timlet.kernels.matmul.winograd import transform_kernel
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -23,13 +24,13 @@ def instructions(text):
 
 for kernel in (product._product, product._channelwise_product, layer_norm._forward, transform_kernel((3, 5), False)):
     assert "fmla\\tv" in instructions(str(optimised_module(kernel))), kernel.name
-assert "zip1\\tv" in instructions(str(optimised_module(transposing._transpose)))
+assert "zip1\\tv" in instructions(str(optimised_module(product._transpose)))
 
 word = ir.IntType(64)
 function = ir.Function(ir.Module(), ir.FunctionType(word, [word]), "modes")
 builder = ir.IRBuilder(function.append_basic_block())
-threading_primitives.pause.__wrapped__(builder)
-builder.ret(threading_primitives.swap_float_mode.__wrapped__(builder, function.args[0]))
+launcher.pause.__wrapped__(builder)
+builder.ret(launcher.swap_float_mode.__wrapped__(builder, function.args[0]))
 assert {"mrs\\t", "msr\\t"} <= instructions(str(function.module))
 print(target.LANES)
 """

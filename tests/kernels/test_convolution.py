@@ -127,5 +127,5 @@ def test_winograds_tiles(x_shape, filters, window):
 
 
 def test_a_crowded_matrix_is_packed(monkeypatch):
-    monkeypatch.setattr("timlet.kernels.matmul.tasks._HAS_SMALL_TILES", True)
+    monkeypatch.setattr("timlet.kernels.matmul.product._HAS_SMALL_TILES", True)
     check((70, 1, 1, 300), 1024, Window((1, 1)))

@@ -46,12 +46,12 @@ DIGESTS = {
 }
 # For each constant: another value, and a probe whose bits that changes.
 CHANGES = {
-    "MAX_PARTS": (32, "plain"),
-    "FEW_PARTS": ((1,), "few_parts"),
-    "LEAST_VALUES_IN_PART": (8192, "small"),
-    "MOST_VALUES_IN_GROUP": (16384, "plain"),
+    "MAX_MICRO_BATCHES": (32, "plain"),
+    "FEW_MICRO_BATCHES": ((1,), "few_parts"),
+    "LEAST_VALUES_IN_MICRO_BATCH": (8192, "small"),
+    "MOST_VALUES_IN_BLOCK": (16384, "plain"),
     "LEAST_ROW_WIDTH": (256, "plain"),
-    "LEAST_PIXELS_IN_PART": (2048, "small"),
+    "LEAST_PIXELS_IN_MICRO_BATCH": (2048, "small"),
     "LEAST_WORK_SPLIT": (1 << 27, "few_parts"),
     "LEAST_WEIGHTS_FOR_STRIPS": (1 << 19, "heavy"),
     "LEAST_CHANNELS_FOR_STRIPS": (256, "heavy"),

@@ -59,7 +59,7 @@ def test_predictions_and_a_step_agree_with_pytorch(twin, seed):
 
 def test_these_graphs_reach_the_tiles_with_several_groups_in_a_part(monkeypatch):
     reached = []
-    monkeypatch.setattr(Ops, "convolve_tiled", lambda ops, *_: reached.append(ops.group_size < ops.part_size))
+    monkeypatch.setattr(Ops, "convolve_tiled", lambda ops, *_: reached.append(ops.block_size < ops.micro_batch_size))
     for seed in SEEDS:
         network, x, _ = large_network(np.random.default_rng(seed))
         Recording(Plan(network.nodes, network.storage, len(x), training=True), len(x)).forward(scored=True)

@@ -1,6 +1,10 @@
 """The coarse operations that layers and optimizers call. Each call is recorded once and replayed at every step."""
 
-from timlet.kernels.integer.ops import IntegerOps
+from timlet.kernels.integer import bits, rounding
+from timlet.kernels.integer import convolution as int8_convolution
+from timlet.kernels.integer import elementwise as int8_elementwise
+from timlet.kernels.integer import moves as int8_moves
+from timlet.kernels.integer import pooling as int8_pooling
 from timlet.kernels.passes import (
     activations,
     batch_norm,
@@ -10,20 +14,19 @@ from timlet.kernels.passes import (
     depthwise,
     elementwise,
     layer_norm,
-    log_softmax,
     lrn,
     moves,
     pooling,
-    softmax,
     sums,
+    updates,
     winograd,
 )
-from timlet.kernels.passes import elementwise as gating
-from timlet.kernels.passes import moves as padding
-from timlet.kernels.passes import updates as optimizers
+from timlet.kernels.schedule.recorder import Recorder
 
 
-class Ops(IntegerOps):
+class Ops(Recorder):
+    """A recorder with every operation as a method."""
+
     convolve = convolution.forward
     convolve_grad_weights = convolution.grad_weights
     convolve_grad_input = convolution.grad_input
@@ -51,10 +54,10 @@ class Ops(IntegerOps):
 
     activate = activations.forward
     activate_backward = activations.backward
-    channel_softmax = softmax.forward
-    channel_softmax_backward = softmax.backward
-    channel_log_softmax = log_softmax.forward
-    channel_log_softmax_backward = log_softmax.backward
+    channel_softmax = activations.softmax
+    channel_softmax_backward = activations.softmax_backward
+    channel_log_softmax = activations.log_softmax
+    channel_log_softmax_backward = activations.log_softmax_backward
     binarize = binary.forward
     binarize_backward = binary.backward
     derive_signs = binary.derive_signs
@@ -63,8 +66,8 @@ class Ops(IntegerOps):
     add_into_first = elementwise.add_into_first
     copy_before_pass = elementwise.copy_before_pass
     scale = elementwise.scale
-    multiply = gating.multiply
-    multiply_grad_gate = gating.grad_gate
+    multiply = elementwise.multiply
+    multiply_grad_gate = elementwise.grad_gate
     drop = elementwise.drop
     rescale = sums.rescale
     fetch = elementwise.fetch
@@ -76,16 +79,35 @@ class Ops(IntegerOps):
     gather_backward = moves.gather_backward
     join = moves.join
     join_backward = moves.join_backward
-    pad = padding.pad
-    crop = padding.crop
+    pad = moves.pad
+    crop = moves.crop
 
     score_classes = costs.score
     score_classes_backward = costs.backward
     score_squared_error = costs.squared_error
-    score_flags = costs.sigmoid_cross_entropy
+    score_multi_label = costs.sigmoid_cross_entropy
     scaled_difference = costs.scaled_difference
 
-    sgd = optimizers.sgd
-    sgd_with_momentum = optimizers.sgd_with_momentum
-    adam = optimizers.adam
-    rmsprop = optimizers.rmsprop
+    sgd = updates.sgd
+    sgd_with_momentum = updates.sgd_with_momentum
+    adam = updates.adam
+    rmsprop = updates.rmsprop
+
+    quantize = rounding.quantize
+    dequantize = rounding.dequantize
+    round_to_format = rounding.round_to_format
+    pass_unsaturated = rounding.pass_unsaturated
+    derive_rounded = rounding.derive_rounded
+
+    convolve_int8 = int8_convolution.convolve
+    convolve_depthwise_int8 = int8_convolution.convolve_depthwise
+    max_pool_int8 = int8_pooling.max_pool
+    average_pool_int8 = int8_pooling.average_pool
+    add_int8 = int8_elementwise.add
+    clamp_int8 = int8_elementwise.clamp
+    look_up_int8 = int8_elementwise.look_up
+    gather_int8 = int8_moves.gather
+    join_int8 = int8_moves.join
+
+    pack_bits = bits.pack
+    convolve_bits = bits.convolve

@@ -91,7 +91,7 @@ class SigmoidCost(CostLayer, type="sigmoid_cost"):
 
     @recorded
     def score(self, f: Frame) -> None:
-        f.ops.score_flags(f.x, f.label, f.cost, f.totals)
+        f.ops.score_multi_label(f.x, f.label, f.cost, f.totals)
 
     @recorded
     def backward(self, f: Frame) -> None:

@@ -47,7 +47,7 @@ class Recording:
         self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.raw.values()]
         self._fixed += [array for head in plan.heads for array in plan.kept[head].values()]
         self._statistics = _chained_statistics(plan, self.ops)
-        self._remade: set[str] = set()
+        self._recomputed: set[str] = set()
 
     def forward(self, scored: bool) -> Self:
         plan, ops, readers = self._plan, self.ops, sole_readers(self._plan.nodes)
@@ -69,7 +69,7 @@ class Recording:
             self._show(last, feature_map=plan.maps[last], **plan.kept[last])
             is_large = plan.maps[last][: ops.samples].nbytes >= _LEAST_BYTES_REMADE
             if followers and is_large and last in readers and is_recorded(readers[last].layer.backward):
-                self._remade.add(last)
+                self._recomputed.add(last)
         return self
 
     def _scale_input(self, name: str) -> None:
@@ -153,7 +153,7 @@ class Recording:
     def _for_backward(self, name: str) -> NDArray[Any]:
         """Where that is cheap, a large feature map is made again rather than kept through the whole pass."""
         batch = self._rows(self._plan.maps[name])
-        return self.ops.remade(batch) if name in self._remade else batch
+        return self.ops.recompute(batch) if name in self._recomputed else batch
 
     def _epilogue(self, followers: Sequence[Node]) -> Epilogue:
         norms = [n.layer.norm(Frame(**self._values(n))) for n in followers if isinstance(n.layer, BatchNorm)]

@@ -44,7 +44,7 @@ class StepParts:
 
 
 class WholeBatch:
-    """Holds up to `capacity` samples. After a pass, the plan has their totals, and all but late gradients."""
+    """Holds up to `capacity` samples. After a pass, the plan has their totals, and the unfused gradients."""
 
     def __init__(self, parts: StepParts, capacity: int) -> None:
         self.plan = plan = Plan(
@@ -66,8 +66,8 @@ class WholeBatch:
     def load_from(self, fetch: Fetch, samples: int, first: int = 0) -> None:
         fetch(slice(first, first + samples), self.plan.batch)
 
-    def step(self, samples: int, late_gradients: bool = False) -> None:
-        self._program(samples, False, late_gradients)()
+    def step(self, samples: int, fused_update: bool = False) -> None:
+        self._program(samples, False, fused_update)()
 
     def trace(self, samples: int, padded_to: int) -> dict[str, Record]:
         if samples:
@@ -78,12 +78,12 @@ class WholeBatch:
         """As `trace`, with only the first samples of a large batch. It lies in a temporary file in `folder`."""
         with self.in_place_of_steps():
             file = TraceFile(self.plan, padded_to, folder)
-            return file.records() | (self.trace_into(file, samples, late_gradients=True) if samples else {})
+            return file.records() | (self.trace_into(file, samples, fused_update=True) if samples else {})
 
-    def trace_into(self, file: TraceFile, samples: int, late_gradients: bool) -> dict[str, Record]:
-        """Gives the late gradients."""
+    def trace_into(self, file: TraceFile, samples: int, fused_update: bool) -> dict[str, Record]:
+        """Fill the file, and give the gradients that a fused update leaves out of the plan."""
         if (key := (samples, file.rows)) not in self._tracing_passes:
-            self._tracing_passes[key] = TracingPass(self.plan, samples, file.places, late_gradients)
+            self._tracing_passes[key] = TracingPass(self.plan, samples, file.places, fused_update)
         self._tracing_passes[key](file)
         return self._tracing_passes[key].gradients
 
@@ -149,7 +149,7 @@ class ShardedBatch:
         self.load(batch)
         run()
 
-    def step(self, samples: int, late_gradients: bool = False) -> None:
+    def step(self, samples: int, fused_update: bool = False) -> None:
         """The shards' gradients must be added up, so none is ever late."""
         self._combine(self._team, samples, lambda rows: self._shard.step(rows.stop - rows.start))
         self._update()()
@@ -174,7 +174,7 @@ class ShardedBatch:
             file = TraceFile(self.plan, padded_to, folder)
 
             def trace_shard(rows: slice) -> None:
-                self._shard.trace_into(file, rows.stop - rows.start, late_gradients=False)
+                self._shard.trace_into(file, rows.stop - rows.start, fused_update=False)
 
             return file.records(self._trace_shards(samples, padded_to, trace_shard))
 

@@ -21,12 +21,11 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Record, StreamedRecord
-from timlet.kernels.matmul.product import Product
-from timlet.kernels.matmul.tasks import by_rows
+from timlet.kernels.matmul.product import Product, by_rows
 from timlet.kernels.ops import Ops
-from timlet.kernels.passes.file_writes import DESCRIPTOR, FAILED, FILE_WORDS, write_rows
-from timlet.kernels.passes.moves import copy_values
+from timlet.kernels.passes.moves import DESCRIPTOR, FAILED, FILE_WORDS, write_rows
 from timlet.kernels.runtime.buffers import blocks, buffer
+from timlet.kernels.runtime.vectors import copy_values
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 
@@ -97,16 +96,16 @@ class TraceFile:
 class TracingPass:
     """The forward and backward pass on a plan's first `samples`, which fills a `TraceFile` that has these `places`.
 
-    With `late_gradients`, it leaves the large gradients out of the plan, and `gradients` has them instead.
+    With `fused_update`, it leaves the large gradients out of the plan, and `gradients` has them instead.
     """
 
-    def __init__(self, plan: Plan, samples: int, places: Mapping[str, slice], late_gradients: bool) -> None:
+    def __init__(self, plan: Plan, samples: int, places: Mapping[str, slice], fused_update: bool) -> None:
         self._file = file = buffer(FILE_WORDS, dtype=np.int64)
         recording = Recording(
             plan, samples, (), tap=lambda ops, name, batch: write_rows(ops, batch, plan.clock, file, places[name])
         )
         recording.forward(scored=True).backward(to_input=True)
-        self.gradients = dict(_late_gradients(recording.ops, plan)) if late_gradients else {}
+        self.gradients = dict(_deferred_gradients(recording.ops, plan)) if fused_update else {}
         self._run = recording.finish()
 
     def __call__(self, file: TraceFile) -> None:
@@ -116,7 +115,7 @@ class TracingPass:
             raise TimletError("the trace could not be written to its temporary file; the disk may be full")
 
 
-def _late_gradients(ops: Ops, plan: Plan) -> Iterator[tuple[str, Record]]:
+def _deferred_gradients(ops: Ops, plan: Plan) -> Iterator[tuple[str, Record]]:
     """Keep the two factors of each large gradient, which take less memory than their product."""
     names = {view.ctypes.data: name for name, view in plan.gradients.views.items()}
     for product, _ in ops.withdraw_products():
@@ -133,6 +132,6 @@ def _rows_of(product: Product) -> Iterator[NDArray[np.float32]]:
     room = buffer(height * width)
     for rows in blocks(len(product.a_rows), height):
         count, ops = rows.stop - rows.start, Ops(1, 1)
-        ops.spread(by_rows(ops, replace(product.rows(rows), c=room, c_rows=product.c_rows[:count])))
+        ops.parallel_stage(by_rows(ops, replace(product.rows(rows), c=room, c_rows=product.c_rows[:count])))
         ops.finish()()
         yield room[: count * width]

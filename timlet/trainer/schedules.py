@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from timlet.errors import TimletError
 from timlet.io.level1 import Counter
-from timlet.kernels.runtime.powers import power
+from timlet.kernels.runtime.language import power
 from timlet.settings import MAX_COUNT, Count, Rate, Settings, TypedSettings
 
 Curve: TypeAlias = Callable[[int], float]  # from the number of steps taken to the next one's rate

@@ -117,9 +117,9 @@ class Stepper:
 
     def step(self) -> None:
         self._batch.plan.clock[0] = self._control[STEP]
-        for late_gradients in (True, False):  # the first way is faster, but refuses a few steps that are sound
+        for fused_update in (True, False):  # the first way is faster, but refuses a few steps that are sound
             try:
-                self._batch.step(self.samples, late_gradients)
+                self._batch.step(self.samples, fused_update)
             except MemoryError as error:
                 raise self._out_of_memory(self.samples) from error
             if self._control[APPLIED]:
@@ -193,7 +193,7 @@ class _Updating:
     moments: Mapping[str, FlatArrays]
     control: NDArray[np.float64]
 
-    def __call__(self, ops: Ops, plan: Plan, late_gradients: bool) -> None:
+    def __call__(self, ops: Ops, plan: Plan, fused_update: bool) -> None:
         storage = plan.storage
         parameters, statistics = storage.parameters, storage.statistics
         limits = [(run, limit) for name, run in parameters.runs.items() if (limit := storage.declared[name].limit)]
@@ -208,6 +208,6 @@ class _Updating:
             moving=statistics.runs_where(lambda layer: layer not in plan.frozen),
             limits=limits,
             clip_norm=self.optimizer.clip_norm,
-            allows_late_gradients=late_gradients,
+            may_fuse=fused_update,
         )
         self.optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})

@@ -7,8 +7,8 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.kernels.integer.instructions import I8, Bytes, load
+from timlet.kernels.integer.moves import AS_THEY_ARE, Staged
 from timlet.kernels.integer.product import Arithmetic, Panels, Product, as_words, same_word
-from timlet.kernels.integer.staging import AS_THEY_ARE, Staged
 from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import buffer, ceil_div
 from timlet.kernels.runtime.instructions import F32, INT_VECTOR, VECTOR, call
@@ -60,7 +60,7 @@ def pack(ops: Recorder, x: Floats, thresholds: Floats, mask: NDArray[Any], y: By
     limits = buffer(8 * y.shape[-1])
     limits[:channels], limits[channels:] = thresholds, np.inf  # nothing is above that, so spare bits are 0
     flips = np.packbits(mask == 0, bitorder="little")
-    ops.for_each_group(lambda g: [_pack(x[g.samples], limits, flips, channels, y[g.samples])])
+    ops.for_each_block(lambda b: [_pack(x[b.samples], limits, flips, channels, y[b.samples])])
 
 
 def convolve(ops: Recorder, x: Bytes, signs: NDArray[Any], bias: Floats | None, y: Floats, window: Window) -> None:
@@ -71,8 +71,8 @@ def convolve(ops: Recorder, x: Bytes, signs: NDArray[Any], bias: Floats | None, 
     by_cell = signs.reshape(len(staged.cells), -1, y.shape[-1])
     taps = np.full(y.shape[-1], by_cell[..., 0].size)
     panels = Panels.of(as_words(np.packbits(by_cell > 0, axis=1, bitorder="little")), np.zeros_like(taps), taps)
-    ops.for_each_group(
-        lambda g: [staged.fill(g), *_XOR.calls(staged.images(g), staged.corners, columns, panels, y[g.samples])]
+    ops.for_each_block(
+        lambda b: [staged.fill(b), *_XOR.calls(staged.images(b), staged.corners, columns, panels, y[b.samples])]
     )
 
     # The padding went in as -1. What another value adds is the same for every sample.
@@ -82,4 +82,4 @@ def convolve(ops: Recorder, x: Bytes, signs: NDArray[Any], bias: Floats | None, 
     addend = (window.pad_value + 1) * (is_pad[cells] @ by_cell.sum(1, np.int64)) + (0 if bias is None else bias)
     if addend.any():
         values = addend.astype(np.float32)
-        ops.for_each_group(lambda g: [_add_to_each(y[g.samples], values)])
+        ops.for_each_block(lambda b: [_add_to_each(y[b.samples], values)])

@@ -12,9 +12,8 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.kernels.integer.instructions import I8, I16, Int8s, load, saturated
-from timlet.kernels.integer.moves import gather
+from timlet.kernels.integer.moves import AS_INT16, PLUS_128, Staged, gather
 from timlet.kernels.integer.product import Arithmetic, Panels, Product, as_words, same_word
-from timlet.kernels.integer.staging import AS_INT16, PLUS_128, Staged
 from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.runtime.instructions import I32, I64, INT_VECTOR, call
@@ -61,10 +60,10 @@ def convolve(ops: Recorder, x: Int8s, weights: Int8s, start: Ints, shifts: Ints,
     """The weights are (rows, columns, channels, filters), and are read now, not when the recording runs."""
     pixel_bytes = x.shape[-1] * _VALUE_BYTES
     staged = Staged(ops, x, window, _FORM, pixel_bytes)
-    run = window.size[1] if window.dilation[1] == 1 else 1  # pixels of the window that lie side by side
-    columns = np.add.outer(staged.cells[::run], np.arange(0, run * pixel_bytes, 4, dtype=np.int32))
-    runs = weights.reshape(len(columns), -1, y.shape[-1])
-    _record(ops, _FULL, staged, columns.ravel(), runs, start, shifts, y)
+    adjacent = window.size[1] if window.dilation[1] == 1 else 1  # pixels of the window that lie side by side
+    columns = np.add.outer(staged.cells[::adjacent], np.arange(0, adjacent * pixel_bytes, 4, dtype=np.int32))
+    spans = weights.reshape(len(columns), -1, y.shape[-1])
+    _record(ops, _FULL, staged, columns.ravel(), spans, start, shifts, y)
 
 
 def convolve_depthwise(
@@ -80,8 +79,8 @@ def convolve_depthwise(
 
 
 def _record(
-    ops: Recorder, product: Product, x: Staged, columns: Ints, runs: NDArray[Any], start: Ints, shifts: Ints, y: Int8s
+    ops: Recorder, product: Product, x: Staged, columns: Ints, spans: NDArray[Any], start: Ints, shifts: Ints, y: Int8s
 ) -> None:
-    words = as_words(runs.astype(f"i{_VALUE_BYTES}"))
-    panels = Panels.of(words, start - _ZERO * runs.sum((0, 1), np.int64), shifts)
-    ops.for_each_group(lambda g: [x.fill(g), *product.calls(x.images(g), x.corners, columns, panels, y[g.samples])])
+    words = as_words(spans.astype(f"i{_VALUE_BYTES}"))
+    panels = Panels.of(words, start - _ZERO * spans.sum((0, 1), np.int64), shifts)
+    ops.for_each_block(lambda b: [x.fill(b), *product.calls(x.images(b), x.corners, columns, panels, y[b.samples])])

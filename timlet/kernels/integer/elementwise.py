@@ -8,7 +8,7 @@ from llvmlite import ir
 from timlet.kernels.integer.instructions import Int8s, saturated
 from timlet.kernels.runtime.instructions import I32, I64
 from timlet.kernels.runtime.language import Call, Ints, kernel, primitive
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 
 @kernel
@@ -50,7 +50,7 @@ def _add_last(x: Int8s, sums: Ints, shift: int, y: Int8s) -> None:
 
 
 def clamp(ops: Recorder, x: Int8s, low: int, high: int, y: Int8s) -> None:
-    ops.for_each_group(lambda g: [_clamp(x[g.samples], low, high, y[g.samples])])
+    ops.for_each_block(lambda b: [_clamp(x[b.samples], low, high, y[b.samples])])
 
 
 def look_up(ops: Recorder, x: Int8s, table: Int8s, y: Int8s) -> None:
@@ -58,18 +58,18 @@ def look_up(ops: Recorder, x: Int8s, table: Int8s, y: Int8s) -> None:
     if np.array_equal(table, np.arange(-128, 128).clip(table[0], table[-1])):  # such as a ReLU with a ceiling
         clamp(ops, x, table[0], table[-1], y)
     else:
-        ops.for_each_group(lambda g: [_look_up(x[g.samples], table, y[g.samples])])
+        ops.for_each_block(lambda b: [_look_up(x[b.samples], table, y[b.samples])])
 
 
 def add(ops: Recorder, xs: Sequence[Int8s], shift: int, y: Int8s) -> None:
     """y = saturate((the sum of xs + half) >> shift), for a shift from 0 to 15."""
     if len(xs) == 2:
-        ops.for_each_group(lambda g: [_add(xs[0][g.samples], xs[1][g.samples], shift, y[g.samples])])
+        ops.for_each_block(lambda b: [_add(xs[0][b.samples], xs[1][b.samples], shift, y[b.samples])])
         return
-    sums = ops.scratch(ops.group_size * y[0].size).view(np.int32)
+    sums = ops.scratch(ops.block_size * y[0].size).view(np.int32)
 
-    def calls(g: Group) -> list[Call]:
-        earlier = [_accumulate(x[g.samples], sums, index > 0) for index, x in enumerate(xs[:-1])]
-        return [*earlier, _add_last(xs[-1][g.samples], sums, shift, y[g.samples])]
+    def calls(b: Block) -> list[Call]:
+        earlier = [_accumulate(x[b.samples], sums, index > 0) for index, x in enumerate(xs[:-1])]
+        return [*earlier, _add_last(xs[-1][b.samples], sums, shift, y[b.samples])]
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)

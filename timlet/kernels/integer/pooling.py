@@ -95,11 +95,11 @@ def _cells_inside(x: Int8s, window: Window) -> tuple[Ints, Ints]:
 
 def max_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window) -> None:
     firsts, cells = _cells_inside(x, window)
-    ops.for_each_group(lambda g: [_max_pool(x[g.samples], y[g.samples], firsts, cells, x.shape[-1], g.size)])
+    ops.for_each_block(lambda b: [_max_pool(x[b.samples], y[b.samples], firsts, cells, x.shape[-1], b.size)])
 
 
 def average_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window, shift: int) -> None:
     """y = saturate(sum * 2^shift / the count of its cells), toward zero."""
     firsts, cells = _cells_inside(x, window)
     tables = firsts, cells, np.ldexp(np.diff(firsts), -shift).astype(np.float32), x.shape[-1]
-    ops.for_each_group(lambda g: [_average_pool(x[g.samples], y[g.samples], *tables, g.size)])
+    ops.for_each_block(lambda b: [_average_pool(x[b.samples], y[b.samples], *tables, b.size)])

@@ -107,10 +107,10 @@ class Panels:
         return cls(by_column, len(start))
 
 
-def as_words(runs: NDArray[Any]) -> Ints:
-    """(runs, values, columns) as (words, columns), with zeros to fill the last word of each run."""
-    runs = np.pad(runs, [(0, 0), (0, -runs.shape[1] % (4 // runs.itemsize)), (0, 0)])
-    return np.ascontiguousarray(runs.reshape(-1, runs.shape[2]).T).view(np.int32).T
+def as_words(spans: NDArray[Any]) -> Ints:
+    """(spans, values, columns) as (words, columns), with zeros to fill the last word of each slice."""
+    spans = np.pad(spans, [(0, 0), (0, -spans.shape[1] % (4 // spans.itemsize)), (0, 0)])
+    return np.ascontiguousarray(spans.reshape(-1, spans.shape[2]).T).view(np.int32).T
 
 
 def _emit_tile(builder: ir.IRBuilder, arithmetic: Arithmetic, o: _Operands, height: int, vectors: int) -> None:

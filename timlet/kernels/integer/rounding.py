@@ -74,19 +74,19 @@ def _pass_unsaturated(x: Floats, scale: float, dy: Floats, dx: Floats) -> None:
 
 
 def quantize(ops: Recorder, x: Floats, dec: int, y: Int8s) -> None:
-    ops.for_each_group(lambda g: [_quantize(x[g.samples], 2.0**dec, y[g.samples])])
+    ops.for_each_block(lambda b: [_quantize(x[b.samples], 2.0**dec, y[b.samples])])
 
 
 def dequantize(ops: Recorder, x: Int8s, dec: int, y: Floats) -> None:
-    ops.for_each_group(lambda g: [_dequantize(x[g.samples], 2.0**-dec, y[g.samples])])
+    ops.for_each_block(lambda b: [_dequantize(x[b.samples], 2.0**-dec, y[b.samples])])
 
 
 def round_to_format(ops: Recorder, x: Floats, dec: int, rounding: str, y: Floats) -> None:
-    ops.for_each_group(lambda g: [_round_to_format(x[g.samples], 2.0**dec, _MODES[rounding], y[g.samples])])
+    ops.for_each_block(lambda b: [_round_to_format(x[b.samples], 2.0**dec, _MODES[rounding], y[b.samples])])
 
 
 def pass_unsaturated(ops: Recorder, x: Floats, dec: int, dy: Floats, dx: Floats) -> None:
-    ops.for_each_group(lambda g: [_pass_unsaturated(x[g.samples], 2.0**dec, dy[g.samples], dx[g.samples])])
+    ops.for_each_block(lambda b: [_pass_unsaturated(x[b.samples], 2.0**dec, dy[b.samples], dx[b.samples])])
 
 
 def derive_rounded(ops: Recorder, latent: Floats, decs: ArrayLike, filters: int, rounded: Floats) -> None:

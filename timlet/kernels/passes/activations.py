@@ -1,12 +1,14 @@
-"""Functions of one value, and their gradients. The compiler vectorises the plain loops around them."""
+"""Activation functions and their gradients: those of one value, whose loops LLVM vectorises, and the softmax."""
 
 from collections.abc import Callable
 
+from timlet.kernels import numerics
 from timlet.kernels.matmul.tile import finished
-from timlet.kernels.runtime import scalars
-from timlet.kernels.runtime.language import Floats, Kernel, inline, kernel, single
+from timlet.kernels.runtime.buffers import buffer, by_pixel
+from timlet.kernels.runtime.language import Floats, Kernel, Matrix, inline, kernel, single
+from timlet.kernels.runtime.scalars import exp, fma, log, sigmoid, tanh
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import load, store
+from timlet.kernels.runtime.vectors import dot, largest_of, load, store, sum_of
 from timlet.kernels.schedule.recorder import Recorder
 
 # Each is written so that NaN propagates. A gradient is worked out from the output y where that is enough, since the
@@ -32,7 +34,7 @@ def _leaky_relu_gradient(x: float, dy: float, slope: float) -> float:
 
 
 def _sigmoid(x: float, _: float) -> float:
-    return scalars.sigmoid(x)
+    return sigmoid(x)
 
 
 def _sigmoid_gradient(y: float, dy: float, _: float) -> float:
@@ -40,28 +42,28 @@ def _sigmoid_gradient(y: float, dy: float, _: float) -> float:
 
 
 def _tanh(x: float, _: float) -> float:
-    return scalars.tanh(x)
+    return tanh(x)
 
 
 def _tanh_gradient(y: float, dy: float, _: float) -> float:
-    return dy * scalars.fma(-y, y, single(1))
+    return dy * fma(-y, y, single(1))
 
 
 def _hard_swish(x: float, _: float) -> float:
-    return single(0) if x <= -3 else x if x >= 3 else x * scalars.fma(x, single(1 / 6), single(0.5))
+    return single(0) if x <= -3 else x if x >= 3 else x * fma(x, single(1 / 6), single(0.5))
 
 
 def _hard_swish_gradient(x: float, dy: float, _: float) -> float:
-    return single(0) if x <= -3 else dy if x >= 3 else dy * scalars.fma(x, single(1 / 3), single(0.5))
+    return single(0) if x <= -3 else dy if x >= 3 else dy * fma(x, single(1 / 3), single(0.5))
 
 
 def _elu(x: float, alpha: float) -> float:
-    half = scalars.tanh(single(0.5) * x)  # e^x - 1 in a form that doesn't cancel near 0
+    half = tanh(single(0.5) * x)  # e^x - 1 in a form that doesn't cancel near 0
     return x if x > 0 else alpha * ((half + half) / (single(1) - half))
 
 
 def _elu_gradient(x: float, dy: float, alpha: float) -> float:
-    return dy if x > 0 else dy * (alpha * scalars.exp(x))
+    return dy if x > 0 else dy * (alpha * exp(x))
 
 
 _ERFC_SERIES = tuple(map(single, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)))
@@ -71,10 +73,10 @@ _ROOT_HALF, _ROOT_2_OVER_PI, _CUBIC = single(0.7071067811865476), single(0.79788
 @inline
 def _normal_share(x: float) -> float:
     """The normal distribution's mass below x, to within 1e-7 (Abramowitz and Stegun, 7.1.26)."""
-    t, series = single(1) / scalars.fma(abs(x) * _ROOT_HALF, single(0.3275911), single(1)), single(0)
+    t, series = single(1) / fma(abs(x) * _ROOT_HALF, single(0.3275911), single(1)), single(0)
     for coefficient in _ERFC_SERIES:
-        series = scalars.fma(series, t, coefficient)
-    tail = single(0.5) * (series * t) * scalars.exp(single(-0.5) * (x * x))
+        series = fma(series, t, coefficient)
+    tail = single(0.5) * (series * t) * exp(single(-0.5) * (x * x))
     return tail if x < 0 else single(1) - tail
 
 
@@ -83,12 +85,12 @@ def _gelu(x: float, _: float) -> float:
 
 
 def _gelu_gradient(x: float, dy: float, _: float) -> float:
-    return dy * scalars.fma(single(0.5) * _ROOT_2_OVER_PI * x, scalars.exp(single(-0.5) * (x * x)), _normal_share(x))
+    return dy * fma(single(0.5) * _ROOT_2_OVER_PI * x, exp(single(-0.5) * (x * x)), _normal_share(x))
 
 
 @inline
 def _rough_normal_share(x: float) -> float:
-    return scalars.sigmoid(single(2) * _ROOT_2_OVER_PI * x * scalars.fma(_CUBIC * x, x, single(1)))
+    return sigmoid(single(2) * _ROOT_2_OVER_PI * x * fma(_CUBIC * x, x, single(1)))
 
 
 def _rough_gelu(x: float, _: float) -> float:
@@ -97,8 +99,8 @@ def _rough_gelu(x: float, _: float) -> float:
 
 def _rough_gelu_gradient(x: float, dy: float, _: float) -> float:
     share = _rough_normal_share(x)
-    slope = single(2) * _ROOT_2_OVER_PI * scalars.fma(single(3) * _CUBIC * x, x, single(1))
-    return dy * scalars.fma(x * (share * (single(1) - share)), slope, share)
+    slope = single(2) * _ROOT_2_OVER_PI * fma(single(3) * _CUBIC * x, x, single(1))
+    return dy * fma(x * (share * (single(1) - share)), slope, share)
 
 
 def _forward(value: Callable[..., float]) -> Kernel[...]:
@@ -130,9 +132,102 @@ _KERNELS: dict[str, tuple[Kernel[...], Kernel[...]]] = {
 
 
 def forward(ops: Recorder, function: str, x: Floats, y: Floats, setting: float = 0.0) -> None:
-    ops.for_each_run(lambda *runs: _KERNELS[function][0](*runs, setting), x, y)
+    ops.for_each_slice(lambda *spans: _KERNELS[function][0](*spans, setting), x, y)
 
 
 def backward(ops: Recorder, function: str, seen: Floats, dy: Floats, dx: Floats, setting: float = 0.0) -> None:
     """`seen` is the input or the output, whichever the function's gradient takes."""
-    ops.for_each_run(lambda *runs: _KERNELS[function][1](*runs, setting), seen, dy, dx)
+    ops.for_each_slice(lambda *spans: _KERNELS[function][1](*spans, setting), seen, dy, dx)
+
+
+@kernel
+def _subtract_max(x: Matrix, y: Matrix, largest: Floats) -> None:
+    for pixel in range(len(x)):
+        if x.shape[1] >= numerics.LEAST_CHANNELS_IN_CHAINS:
+            top = largest_of(x[pixel], x.shape[1])
+        else:
+            top = x[pixel, 0]
+            for channel in range(1, x.shape[1]):
+                top = max(top, x[pixel, channel])
+        largest[pixel] = top
+        for channel in range(x.shape[1]):
+            y[pixel, channel] = x[pixel, channel] - top
+
+
+@kernel
+def _exponentiate(y: Floats) -> None:
+    for i in range(len(y)):
+        y[i] = exp(y[i])
+
+
+@kernel
+def _divide_by_sum(y: Matrix, sums: Floats) -> None:
+    for pixel in range(len(y)):
+        if y.shape[1] >= numerics.LEAST_CHANNELS_IN_CHAINS:
+            total = sum_of(y[pixel], y.shape[1])
+        else:
+            total = single(0)
+            for channel in range(y.shape[1]):
+                total += y[pixel, channel]
+        sums[pixel] = total
+        for channel in range(y.shape[1]):
+            y[pixel, channel] /= total
+
+
+@kernel
+def _softmax_gradient(y: Matrix, dy: Matrix, dx: Matrix) -> None:
+    for pixel in range(len(y)):
+        mean = dot(y[pixel], dy[pixel], y.shape[1])
+        for channel in range(y.shape[1]):
+            dx[pixel, channel] = y[pixel, channel] * (dy[pixel, channel] - mean)
+
+
+def softmax(ops: Recorder, x: Floats, y: Floats, kept: tuple[Floats, Floats] | None = None) -> None:
+    """The softmax over each pixel's channels. `kept` gets the pixel's largest input and sum of exponentials."""
+    largest, sums = kept or (buffer(*x.shape[:-1]), buffer(*x.shape[:-1]))
+    ops.for_each_block(
+        lambda b: [
+            _subtract_max(by_pixel(x[b.samples]), by_pixel(y[b.samples]), largest[b.samples]),
+            _exponentiate(y[b.samples]),
+            _divide_by_sum(by_pixel(y[b.samples]), sums[b.samples]),
+        ]
+    )
+
+
+def softmax_backward(ops: Recorder, y: Floats, dy: Floats, dx: Floats) -> None:
+    ops.for_each_block(lambda b: [_softmax_gradient(*(by_pixel(array[b.samples]) for array in (y, dy, dx)))])
+
+
+@kernel
+def _log_softmax(x: Matrix, y: Matrix) -> None:
+    for pixel in range(len(x)):
+        best, others = 0, 0.0  # summed in float64, since the channels may be many
+        for channel in range(1, x.shape[1]):
+            best = channel if x[pixel, channel] > x[pixel, best] else best
+        top = x[pixel, best]
+        for channel in range(x.shape[1]):
+            others += single(0) if channel == best else exp(x[pixel, channel] - top)
+        rest = single(others)
+        total = single(1) + rest  # the factor below restores the digits of a small rest that this sum drops
+        shift = rest if total == 1 else log(total) * (rest / (total - single(1)))
+        for channel in range(x.shape[1]):
+            y[pixel, channel] = (x[pixel, channel] - top) - shift
+
+
+@kernel
+def _log_softmax_gradient(y: Matrix, dy: Matrix, dx: Matrix) -> None:
+    for pixel in range(len(y)):
+        total = 0.0
+        for channel in range(y.shape[1]):
+            total += dy[pixel, channel]
+        for channel in range(y.shape[1]):
+            dx[pixel, channel] = fma(-single(total), exp(y[pixel, channel]), dy[pixel, channel])
+
+
+def log_softmax(ops: Recorder, x: Floats, y: Floats) -> None:
+    """The logarithm of the softmax, which stays finite where the softmax itself is 0."""
+    ops.for_each_block(lambda b: [_log_softmax(by_pixel(x[b.samples]), by_pixel(y[b.samples]))])
+
+
+def log_softmax_backward(ops: Recorder, y: Floats, dy: Floats, dx: Floats) -> None:
+    ops.for_each_block(lambda b: [_log_softmax_gradient(*(by_pixel(array[b.samples]) for array in (y, dy, dx)))])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from timlet.kernels.operands import Norm, Running
-from timlet.kernels.passes.sums import gradient_sums, moments_by_part, repeat_along, row_width, shift_and_scale
+from timlet.kernels.passes.sums import gradient_sums, partial_moments, repeat_along, row_width, shift_and_scale
 from timlet.kernels.runtime.buffers import buffer, constant
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel, single
 from timlet.kernels.runtime.scalars import sqrt
@@ -14,22 +14,22 @@ from timlet.kernels.schedule.recorder import Recorder
 
 @kernel
 def _combine_moments(
-    parts: Doubles, part_count: int, count: int, sums: Doubles, mean: Floats, variance: Floats
+    partials: Doubles, per_partial: int, count: int, sums: Doubles, mean: Floats, variance: Floats
 ) -> None:
-    """The batch's mean and variance. A channel has `part_count` values in a part, and `count` in all."""
+    """The batch's mean and variance. A channel has `per_partial` values in a micro-batch, and `count` in all."""
     channels = len(mean)
     centre, squares = sums[:channels], sums[channels:]
     for i in range(len(sums)):
         sums[i] = 0
-    for first in range(0, count, part_count):
-        part, n = parts[first // part_count * 3 * channels :], min(part_count, count - first)
+    for first in range(0, count, per_partial):
+        partial, n = partials[first // per_partial * 3 * channels :], min(per_partial, count - first)
         for c in range(channels):
-            centre[c] += (n * part[c] + part[channels + c]) / count
-    for first in range(0, count, part_count):
-        part, n = parts[first // part_count * 3 * channels :], min(part_count, count - first)
+            centre[c] += (n * partial[c] + partial[channels + c]) / count
+    for first in range(0, count, per_partial):
+        partial, n = partials[first // per_partial * 3 * channels :], min(per_partial, count - first)
         for c in range(channels):
-            shift = centre[c] - part[c]
-            squares[c] += part[2 * channels + c] + shift * (n * shift - 2 * part[channels + c])
+            shift = centre[c] - partial[c]
+            squares[c] += partial[2 * channels + c] + shift * (n * shift - 2 * partial[channels + c])
     for c in range(channels):
         mean[c], variance[c] = centre[c], 0 if squares[c] < 0 else squares[c] / count
 
@@ -112,15 +112,15 @@ def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running
     """Normalise with the batch's own mean and variance, which are left in `norm`."""
     channels = x.shape[-1]
     count, kept = x.size // channels, running.momentum
-    parts, sums = moments_by_part(ops, x), buffer(2, channels, dtype=np.float64)
+    partials, sums = partial_moments(ops, x), buffer(2, channels, dtype=np.float64)
     rows, fill_rows = _rows(x, norm)
     task = [
-        _combine_moments(parts, count // len(x) * ops.part_size, count, sums, norm.mean, norm.variance),
+        _combine_moments(partials, count // len(x) * ops.micro_batch_size, count, sums, norm.mean, norm.variance),
         _blend(running.mean, norm.mean, kept, 1 - kept, running.next_mean),
         _blend(running.variance, norm.variance, kept, (1 - kept) * count / (count - 1), running.next_variance),
         fill_rows,
     ]
-    ops.spread([task])
+    ops.parallel_stage([task])
     shift_and_scale(ops, x, rows, y, ceiling)
 
 
@@ -144,10 +144,10 @@ def backward(
     rows = buffer(4, row_width(x))
     fill_rows = _backward_rows(*_scaling(norm), dgamma, dbeta, channels / x.size if of_batch else 0, rows)
     if of_batch:
-        ops.spread([[gradient_sums(ops, x, norm.mean, dy, dbeta, dgamma), fill_rows]])
+        ops.parallel_stage([[gradient_sums(ops, x, norm.mean, dy, dbeta, dgamma), fill_rows]])
     else:  # dx needs no sums, so no sample waits for the others, and no feature map need be held for the whole batch
         ops.prepare([[_backward_rows(*_scaling(norm), buffer(channels), buffer(channels), 0, rows)]])
         if needs_sums:
             ops.defer([[gradient_sums(ops, x, norm.mean, dy, dbeta, dgamma), fill_rows]])
     if dx is not None:
-        ops.for_each_group(lambda g: [_input_gradient(x[g.samples], dy[g.samples], rows, dx[g.samples])])
+        ops.for_each_block(lambda b: [_input_gradient(x[b.samples], dy[b.samples], rows, dx[b.samples])])

@@ -45,9 +45,9 @@ def derive_signs(ops: Recorder, latent: Floats, signs: Floats) -> None:
 
 def forward(ops: Recorder, x: Floats, y: Floats, threshold: ArrayLike, mask: ArrayLike) -> None:
     rows = as_rows(x, threshold, np.where(mask, 1, -1))
-    ops.for_each_group(lambda g: [_forward(x[g.samples], rows, y[g.samples])])
+    ops.for_each_block(lambda b: [_forward(x[b.samples], rows, y[b.samples])])
 
 
 def backward(ops: Recorder, x: Floats, dy: Floats, dx: Floats, threshold: ArrayLike, mask: ArrayLike) -> None:
     rows = as_rows(x, threshold, np.where(mask, 1, -1))
-    ops.for_each_group(lambda g: [_backward(x[g.samples], rows, dy[g.samples], dx[g.samples])])
+    ops.for_each_block(lambda b: [_backward(x[b.samples], rows, dy[b.samples], dx[b.samples])])

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from timlet.kernels import numerics
-from timlet.kernels.matmul.product import EpilogueOperands, Product
-from timlet.kernels.matmul.tasks import (
+from timlet.kernels.matmul.product import (
     LONG_STRIP,
     STRIP_COLUMNS,
     TASK_WORK,
+    EpilogueOperands,
+    Product,
     by_rows,
     by_strips,
     by_transposed_strips,
@@ -31,18 +32,18 @@ from timlet.kernels.runtime.buffers import blocks, buffer, by_pixel, ceil_div, c
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import clear, copy_columns
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
-_LEAST_PIXELS_IN_GROUP = 32  # with fewer, fetching the weights again for each group costs more than the multiplying
+_LEAST_PIXELS_IN_BLOCK = 32  # with fewer, fetching the weights for each block costs more than the multiplying
 _ROWS_PER_FETCH = 8  # that can be multiplied in the time that fetching the weights takes
 _WEIGHTS_IN_CACHE = 1 << 18  # so few are fetched from L2, and half as many pixels will do
-_LEAST_LATE_WEIGHTS = 1 << 17  # the gradient of fewer stays in the cache anyway
+_LEAST_FUSED_WEIGHTS = 1 << 17  # the gradient of fewer stays in the cache anyway
 _BANDS = 16  # that dx is cut into, where it is split within samples
-_LEAST_PARTS = 8  # with fewer, a large product is spread so that the cores are still busy
+_LEAST_MICRO_BATCHES = 8  # with fewer, a large product has a parallel stage, so that the cores are still busy
 
 
 class _Tables:
-    """Offsets for one convolution. Those by sample serve any group, since a group's arrays start at its first."""
+    """Offsets for one convolution. Those by sample serve any cache block, whose arrays start at its first."""
 
     def __init__(self, x: Images, y: Images, window: Window) -> None:
         self.samples, _, width, channels = x.shape
@@ -61,20 +62,20 @@ class _Tables:
 
     def is_split_within_samples(self, ops: Recorder) -> bool:
         """Whether the backward pass would otherwise leave cores idle for long."""
-        return ops.has_few_parts and self.work >= numerics.LEAST_WORK_SPLIT
+        return ops.has_few_micro_batches and self.work >= numerics.LEAST_WORK_SPLIT
 
-    def goes_by_group(self, ops: Recorder) -> bool:
-        least = _LEAST_PIXELS_IN_GROUP // (2 if len(self.taps) * self.filters <= _WEIGHTS_IN_CACHE else 1)
-        return self.is_small or (self.pixels * ops.group_size >= least and ops.parts >= _LEAST_PARTS)
+    def goes_by_block(self, ops: Recorder) -> bool:
+        least = _LEAST_PIXELS_IN_BLOCK // (2 if len(self.taps) * self.filters <= _WEIGHTS_IN_CACHE else 1)
+        return self.is_small or (self.pixels * ops.block_size >= least and ops.micro_batches >= _LEAST_MICRO_BATCHES)
 
     def waits_for_weights(self, ops: Recorder, dx: Images) -> bool:
-        """Whether dx, made group by group, would spend much of its time on fetching or transposing the weights."""
-        if prod(dx.shape[1:3]) == self.pixels == 1 and not self.goes_by_group(ops):
+        """Whether dx, made block by block, would spend much of its time on fetching or transposing the weights."""
+        if prod(dx.shape[1:3]) == self.pixels == 1 and not self.goes_by_block(ops):
             return True
         return (
             len(self.taps) * self.filters >= numerics.LEAST_WEIGHTS_FOR_STRIPS
             and dx.shape[-1] >= numerics.LEAST_CHANNELS_FOR_STRIPS
-            and self.pixels * ops.group_size <= numerics.MOST_PIXELS_FOR_STRIPS
+            and self.pixels * ops.block_size <= numerics.MOST_PIXELS_FOR_STRIPS
         )
 
 
@@ -100,16 +101,18 @@ def forward(
         corners = t.of(t.corners, len(y))
         return Product(padded, corners, t.taps, weights, t.weight_rows, y, t.y_rows, start)
 
-    if t.goes_by_group(ops):
+    if t.goes_by_block(ops):
         padded = Padded(ops, x, window.pads, window.pad_value)
-        ops.for_each_group(lambda g: [*padded.pad(g), product(padded.images(g), y[g.samples]).call(then)])
+        ops.for_each_block(lambda b: [*padded.pad(b), product(padded.images(b), y[b.samples]).call(then)])
         return
     pieces = PaddedInPieces(ops, x, window.pads, window.pad_value)
 
     def read_by(rows: slice) -> slice:
         return slice(int(t.corners[rows.start]), int(t.corners[rows.stop - 1] + t.taps[-1]) + 1)
 
-    ops.spread([[*pieces.pad(read_by(rows)), *task] for rows, task in by_strips(ops, product(pieces.images, y), then)])
+    ops.parallel_stage(
+        [[*pieces.pad(read_by(rows)), *task] for rows, task in by_strips(ops, product(pieces.images, y), then)]
+    )
 
 
 def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: Floats | None, window: Window) -> None:
@@ -123,11 +126,11 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
     def sum_bias(dy: Images, dbias: Floats, continuing: bool) -> Call:
         return sum_rows(dy, len(dy) * t.pixels, t.filters, dbias, continuing)
 
-    if t.pixels * ops.part_size < numerics.LEAST_PIXELS_IN_PART or t.is_split_within_samples(ops):
+    if t.pixels * ops.micro_batch_size < numerics.LEAST_PIXELS_IN_MICRO_BATCH or t.is_split_within_samples(ops):
         whole = product(padded_batch(ops, x, window.pads, window.pad_value), dy, dweights, OVERWRITE)
         if window.size == (1, 1) and t.filters <= LANES // 2 and len(t.taps) >= LONG_STRIP:
             ops.defer(by_transposed_strips(ops, whole))
-        elif dweights.size >= max(_LEAST_LATE_WEIGHTS, whole.a.size + dy.size):
+        elif dweights.size >= max(_LEAST_FUSED_WEIGHTS, whole.a.size + dy.size):
             ops.defer_product(whole, by_rows(ops, whole))
         else:
             ops.defer(by_rows(ops, whole))
@@ -135,16 +138,16 @@ def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: 
             ops.defer([[sum_bias(dy, dbias, False)]])
         return
 
-    padded, weight_parts = Padded(ops, x, window.pads, window.pad_value), PartialSums(ops, dweights)
+    padded, weight_sums = Padded(ops, x, window.pads, window.pad_value), PartialSums(ops, dweights)
 
-    def calls(g: Group) -> list[Call]:
-        mode = OVERWRITE if g.opens_part else ACCUMULATE
-        return [*padded.pad(g), product(padded.images(g), dy[g.samples], weight_parts.of(g), mode).call()]
+    def calls(b: Block) -> list[Call]:
+        mode = OVERWRITE if b.is_first else ACCUMULATE
+        return [*padded.pad(b), product(padded.images(b), dy[b.samples], weight_sums.of(b), mode).call()]
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)
     if dbias is not None:
-        bias_parts = PartialSums(ops, dbias)
-        ops.for_each_group(lambda g: [sum_bias(dy[g.samples], bias_parts.of(g), not g.opens_part)])
+        bias_sums = PartialSums(ops, dbias)
+        ops.for_each_block(lambda b: [sum_bias(dy[b.samples], bias_sums.of(b), not b.is_first)])
 
 
 def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
@@ -154,22 +157,23 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
         _grad_input_by_strips(ops, dy, weights, dx, window)
         return
 
-    # Each pixel of dy adds to the window that it came from, one unbroken run of the window at a time.
+    # Each pixel of dy adds to the window that it came from, one unbroken slice of the window at a time.
     transposed = buffer(t.filters, uncrowded(len(t.taps)))
     ops.prepare(transposing(weights.reshape(-1, t.filters), transposed))
-    run = dx.shape[-1] * (window.size[1] if window.dilation[1] == 1 else 1)
-    filters, zeros = offsets((t.filters, 1)), buffer(run)
+    length = dx.shape[-1] * (window.size[1] if window.dilation[1] == 1 else 1)
+    filters, zeros = offsets((t.filters, 1)), buffer(length)
     # Going down the columns, the rows of a tile don't overlap, so no load has to wait for the store before it.
-    samples = len(dy) if t.is_split_within_samples(ops) else ops.group_size  # that one call can reach
+    samples = len(dy) if t.is_split_within_samples(ops) else ops.block_size  # that one call can reach
     corners, y_rows = (table.reshape(dy.shape[:3])[:samples].swapaxes(1, 2).ravel() for table in (t.corners, t.y_rows))
-    runs = [
-        (offsets((t.filters, transposed.shape[1])) + tap, corners + t.taps[tap]) for tap in range(0, len(t.taps), run)
+    spans = [
+        (offsets((t.filters, transposed.shape[1])) + tap, corners + t.taps[tap])
+        for tap in range(0, len(t.taps), length)
     ]
     mode = OVERWRITE if window.tiles(*dx.shape[1:3]) else ADD
 
     def scatter(dy: Images, images: Images, chosen: Callable[[Ints], Any]) -> Iterator[Call]:
-        """`chosen` picks, from where each pixel of dy sends a run, those that are wanted."""
-        for weight_rows, dx_rows in runs:
+        """`chosen` picks, from where each pixel of dy sends a slice, those that are wanted."""
+        for weight_rows, dx_rows in spans:
             if len(rows := y_rows[picked := chosen(dx_rows)]):
                 yield Product(dy, rows, filters, transposed, weight_rows, images, dx_rows[picked], zeros, mode).call()
 
@@ -183,15 +187,15 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
             adding = scatter(dy, pieces.images, lambda dx_rows: (dx_rows >= band.start) & (dx_rows < band.stop))
             return [*cleared(pieces.images.ravel()[band]), *adding, *pieces.crop(band)]
 
-        ops.spread([band_task(band) for band in pieces.bands(_BANDS)])
+        ops.parallel_stage([band_task(band) for band in pieces.bands(_BANDS)])
         return
     padded = Padded(ops, dx, window.pads)
 
-    def calls(g: Group) -> list[Call]:
-        adding = scatter(dy[g.samples], padded.images(g), lambda _: slice(g.size * t.pixels))
-        return [*cleared(padded.images(g)), *adding, *padded.crop(g)]
+    def calls(b: Block) -> list[Call]:
+        adding = scatter(dy[b.samples], padded.images(b), lambda _: slice(b.size * t.pixels))
+        return [*cleared(padded.images(b)), *adding, *padded.crop(b)]
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)
 
 
 def _grad_input_by_strips(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: Window) -> None:
@@ -214,5 +218,7 @@ def _grad_input_by_strips(ops: Recorder, dy: Images, weights: Floats, dx: Images
                 yield transpose(by_cell[cell, strip], room)
                 yield Product(dy, dy_rows, depth, room, room_rows, target, dx_rows, zeros[:width], mode).call()
 
-    pieces = min(ceil_div(_BANDS, len(strips)), dy.size // filters // _LEAST_PIXELS_IN_GROUP, len(dy))
-    ops.spread([list(task(dy[part], dx[part], strip)) for strip in strips for part in cut(len(dy), max(1, pieces))])
+    pieces = min(ceil_div(_BANDS, len(strips)), dy.size // filters // _LEAST_PIXELS_IN_BLOCK, len(dy))
+    ops.parallel_stage(
+        [list(task(dy[samples], dx[samples], strip)) for strip in strips for samples in cut(len(dy), max(1, pieces))]
+    )

@@ -13,7 +13,7 @@ from timlet.kernels.runtime.buffers import buffer, by_pixel, constant
 from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, Matrix, kernel, single
 from timlet.kernels.runtime.scalars import exp, log
 from timlet.kernels.runtime.vectors import dot
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 
 @kernel
@@ -106,12 +106,12 @@ def score(
     if _is_weighed(targets):
         ops.prepare([[_weigh_labels(label, weights, ignored, pixels, totals)]])
 
-    def calls(g: Group) -> Iterator[Call]:
-        own = g.samples
+    def calls(b: Block) -> Iterator[Call]:
+        own = b.samples
         yield _costs(by_pixel(x[own]), largest[own], sums[own], label[own], *settings, cost[own])
         yield _count_hits(by_pixel(y[own]), label[own], ignored, hits[own])
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)
     ops.defer([[add_scores(cost, hits, pixels, _is_weighed(targets), totals)]])
 
 
@@ -119,8 +119,8 @@ def backward(ops: Recorder, y: Floats, targets: Targets, totals: Doubles, dx: Fl
     """The gradient of the batch's mean cost with respect to the softmax's input."""
     weight = totals[WEIGHT:] if _is_weighed(targets) else np.array([len(y)], np.float64)
     settings = *_arguments(targets, y.shape[-1]), targets.label.size // len(y), weight
-    ops.for_each_group(
-        lambda g: [_backward(by_pixel(y[g.samples]), targets.label[g.samples], *settings, by_pixel(dx[g.samples]))]
+    ops.for_each_block(
+        lambda b: [_backward(by_pixel(y[b.samples]), targets.label[b.samples], *settings, by_pixel(dx[b.samples]))]
     )
 
 
@@ -152,19 +152,19 @@ def _scaled_difference(a: Floats, b: Floats, factor: float, result: Floats) -> N
 
 
 def squared_error(ops: Recorder, x: Floats, target: Floats, cost: Floats, totals: Doubles) -> None:
-    errors = ops.transient(ops.group_size, x[0].size)
-    ops.for_each_group(lambda g: [_squared_errors(x[g.samples], target[g.samples], errors, cost[g.samples])])
+    errors = ops.transient(ops.block_size, x[0].size)
+    ops.for_each_block(lambda b: [_squared_errors(x[b.samples], target[b.samples], errors, cost[b.samples])])
     ops.defer([[add_scores(cost, buffer(len(x), dtype=np.int32), 1, False, totals)]])
 
 
 def sigmoid_cross_entropy(ops: Recorder, x: Floats, target: Floats, cost: Floats, totals: Doubles) -> None:
-    terms, ones, hits = ops.transient(ops.group_size, x[0].size), constant(1, x[0].size), buffer(len(x), dtype=np.int32)
-    ops.for_each_group(
-        lambda g: [_sigmoid_costs(x[g.samples], target[g.samples], terms, ones, cost[g.samples], hits[g.samples])]
+    terms, ones, hits = ops.transient(ops.block_size, x[0].size), constant(1, x[0].size), buffer(len(x), dtype=np.int32)
+    ops.for_each_block(
+        lambda b: [_sigmoid_costs(x[b.samples], target[b.samples], terms, ones, cost[b.samples], hits[b.samples])]
     )
     ops.defer([[add_scores(cost, hits, len(ones), False, totals)]])
 
 
-def scaled_difference(ops: Recorder, a: Floats, b: Floats, factor: float, result: Floats) -> None:
-    """result = (a - b) * factor, which is the gradient of either cost."""
-    ops.for_each_group(lambda g: [_scaled_difference(a[g.samples], b[g.samples], factor, result[g.samples])])
+def scaled_difference(ops: Recorder, x: Floats, target: Floats, factor: float, result: Floats) -> None:
+    """result = (x - target) * factor, which is the gradient of either cost."""
+    ops.for_each_block(lambda b: [_scaled_difference(x[b.samples], target[b.samples], factor, result[b.samples])])

@@ -24,7 +24,7 @@ from timlet.kernels.passes.sums import PartialSums, sum_rows
 from timlet.kernels.runtime.buffers import buffer, offsets
 from timlet.kernels.runtime.language import Call, Floats, Images, Ints
 from timlet.kernels.runtime.vectors import clear
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 
 class _Region(NamedTuple):
@@ -57,7 +57,7 @@ def _regions(ops: Recorder, source: Images, target: Images, window: Window, is_b
 
     def flat(rows: Ints, columns: Ints, width: int, images: Images | None = None) -> Ints:
         pixels = (np.add.outer(rows * width, columns).ravel() * source.shape[-1]).astype(np.int32)
-        return pixels if images is None else np.add.outer(offsets((ops.group_size, images[0].size)), pixels)
+        return pixels if images is None else np.add.outer(offsets((ops.block_size, images[0].size)), pixels)
 
     return [
         _Region(
@@ -107,27 +107,35 @@ def forward(
 ) -> None:
     (x, regions), then = _input(ops, x, y, window), prepare_epilogue(ops, y, epilogue)
     start = buffer(y.shape[-1]) if bias is None else bias
-    ops.for_each_group(
-        lambda g: [_filtering(r, x[g.samples], weights, y[g.samples], start).call(then) for r in regions]
+    ops.for_each_block(
+        lambda b: [_filtering(r, x[b.samples], weights, y[b.samples], start).call(then) for r in regions]
     )
 
 
 def grad_weights(ops: Recorder, x: Images, dy: Images, dweights: Floats, dbias: Floats | None, window: Window) -> None:
     (x, regions), channels = _input(ops, x, dy, window), dy.shape[-1]
-    parts, zeros = PartialSums(ops, dweights), buffer(channels)
+    partials, zeros = PartialSums(ops, dweights), buffer(channels)
 
-    def calls(g: Group) -> Iterator[Call]:
-        if g.opens_part:
-            yield clear(parts.of(g))
+    def calls(b: Block) -> Iterator[Call]:
+        if b.is_first:
+            yield clear(partials.of(b))
         for r in regions:
-            operands = x[g.samples], r.steps, r.bases[: g.size].ravel(), dy[g.samples], r.targets, parts.of(g), r.taps
+            operands = (
+                x[b.samples],
+                r.steps,
+                r.bases[: b.size].ravel(),
+                dy[b.samples],
+                r.targets,
+                partials.of(b),
+                r.taps,
+            )
             yield Product(*operands, zeros, ACCUMULATE, channelwise=True).call()
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)
     if dbias is not None:
-        bias_parts, pixels = PartialSums(ops, dbias), prod(dy.shape[1:3])
-        ops.for_each_group(
-            lambda g: [sum_rows(dy[g.samples], g.size * pixels, channels, bias_parts.of(g), not g.opens_part)]
+        bias_sums, pixels = PartialSums(ops, dbias), prod(dy.shape[1:3])
+        ops.for_each_block(
+            lambda b: [sum_rows(dy[b.samples], b.size * pixels, channels, bias_sums.of(b), not b.is_first)]
         )
 
 
@@ -137,9 +145,9 @@ def grad_input(ops: Recorder, dy: Images, weights: Floats, dx: Images, window: W
     target = dx if dx.shape[-1] == channels else ops.temporary(buffer(*dx.shape[:-1], channels))
     regions, zeros = _regions(ops, dy, target, window, is_backward=True), buffer(channels)
     if not _covers(regions, target):
-        ops.for_each_group(lambda g: [clear(target[g.samples])])
-    ops.for_each_group(
-        lambda g: [_filtering(r, dy[g.samples], weights, target[g.samples], zeros).call() for r in regions]
+        ops.for_each_block(lambda b: [clear(target[b.samples])])
+    ops.for_each_block(
+        lambda b: [_filtering(r, dy[b.samples], weights, target[b.samples], zeros).call() for r in regions]
     )
     if target is not dx:
         moves.gather_backward(ops, target, dx, _origins(dx, dy))

@@ -1,4 +1,4 @@
-"""Passes that treat each value by itself. The compiler vectorises these plain loops."""
+"""Passes that treat each value by itself: add, multiply, standardize and drop, and the sum of a batch's shards."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,16 +7,17 @@ from llvmlite import ir
 
 from timlet.kernels import numerics
 from timlet.kernels.matmul.tile import finished
-from timlet.kernels.passes.moves import copy_values
 from timlet.kernels.runtime.buffers import blocks, buffer
 from timlet.kernels.runtime.language import Call, Floats, Matrix, Words, kernel, primitive, single
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.scalars import draw, fma, mixed
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import add as added
-from timlet.kernels.runtime.vectors import add_wide, fused, load, narrow, splat, store, widen
+from timlet.kernels.runtime.vectors import add_wide, copy_values, fused, load, narrow, splat, store, widen
 from timlet.kernels.schedule.recorder import Recorder
 from timlet.support.randomness import Draws
+
+_VALUES_IN_TASK = 32768
 
 
 @kernel
@@ -66,12 +67,12 @@ def _drop(x: Floats, y: Floats, size: int, key: int, clock: Words, first: int, t
 def add(ops: Recorder, xs: list[Floats], y: Floats, ceiling: float = 0.0) -> None:
     """y = xs[0] + xs[1] + ..., in that order. `ceiling` is an `Epilogue`'s."""
     steps = [(y if n else xs[0], x, ceiling if n == len(xs) - 2 else 0.0) for n, x in enumerate(xs[1:])]
-    ops.for_each_group(lambda g: [add_values(a[g.samples], b[g.samples], y[g.samples], top) for a, b, top in steps])
+    ops.for_each_block(lambda b: [add_values(u[b.samples], v[b.samples], y[b.samples], top) for u, v, top in steps])
 
 
 def fetch(ops: Recorder, x: Floats, shift: Words) -> None:
     """Copy into `x` the batch that lies `shift` values away from it when the pass runs."""
-    ops.for_each_group(lambda g: [_fetch(x[g.samples], shift)])
+    ops.for_each_block(lambda b: [_fetch(x[b.samples], shift)])
 
 
 def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, shift: Words | None = None) -> None:
@@ -80,22 +81,19 @@ def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, 
     When the pass runs, `shift` says how many values away from `x` the batch really lies.
     """
     distance = buffer(1, dtype=np.int64) if shift is None else shift
-    ops.for_each_group(lambda g: [_standardize(x[g.samples], distance, mean, std, y[g.samples])])
+    ops.for_each_block(lambda b: [_standardize(x[b.samples], distance, mean, std, y[b.samples])])
 
 
 def unstandardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats) -> None:
-    ops.for_each_group(lambda g: [_unstandardize(x[g.samples], mean, std, y[g.samples])])
+    ops.for_each_block(lambda b: [_unstandardize(x[b.samples], mean, std, y[b.samples])])
 
 
 def drop(ops: Recorder, x: Floats, y: Floats, rate: float, draws: Draws) -> None:
     """Zero a share `rate` of the values, and scale up the rest. The same step and sample give the same mask."""
     settings = min(round(rate * 2**32), 2**32 - 1), 1 / (1 - rate)
-    ops.for_each_group(
-        lambda g: [_drop(x[g.samples], y[g.samples], x[0].size, draws.key, draws.clock, g.samples.start, *settings)]
+    ops.for_each_block(
+        lambda b: [_drop(x[b.samples], y[b.samples], x[0].size, draws.key, draws.clock, b.samples.start, *settings)]
     )
-
-
-# JOINED The product of two feature maps, or of a feature map and one factor for each of its channels.
 
 
 @kernel
@@ -113,31 +111,25 @@ def _multiply(x: Floats, gate: Matrix, y: Floats) -> None:
 @kernel
 def _gate_gradient(x: Floats, dy: Floats, dgate: Matrix) -> None:
     width, size = dgate.shape[1], len(x) // len(dgate)
-    block_size = width * numerics.SUM_BLOCK
+    block_values = width * numerics.SUM_BLOCK
     for sample in range(len(dgate)):
         end = (sample + 1) * size
         for i in range(0, width, LANES):
             total = widen(splat(0))
-            for first in range(sample * size, end, block_size):
+            for first in range(sample * size, end, block_values):
                 block = splat(0)
-                for start in range(first, min(first + block_size, end), width):
+                for start in range(first, min(first + block_values, end), width):
                     block = fused(load(x, start + i), load(dy, start + i), block)
                 total = add_wide(total, block)
             store(dgate[sample], i, narrow(total), width - i)
 
 
 def multiply(ops: Recorder, x: Floats, gate: Floats, y: Floats) -> None:
-    ops.for_each_group(lambda g: [_multiply(x[g.samples], gate[g.samples].reshape(g.size, -1), y[g.samples])])
+    ops.for_each_block(lambda b: [_multiply(x[b.samples], gate[b.samples].reshape(b.size, -1), y[b.samples])])
 
 
 def grad_gate(ops: Recorder, x: Floats, dy: Floats, dgate: Floats) -> None:
-    ops.for_each_group(lambda g: [_gate_gradient(x[g.samples], dy[g.samples], dgate[g.samples].reshape(g.size, -1))])
-
-
-# JOINED Flat passes that combine the results of a batch's shards.
-
-
-_VALUES_IN_TASK = 32768
+    ops.for_each_block(lambda b: [_gate_gradient(x[b.samples], dy[b.samples], dgate[b.samples].reshape(b.size, -1))])
 
 
 @kernel
@@ -148,7 +140,7 @@ def _scale(source: Floats, factor: Floats, target: Floats) -> None:
 
 def scale(ops: Recorder, x: Floats, factor: Floats) -> None:
     """Multiply a batch, in place, by what `factor` starts with when the pass runs."""
-    ops.for_each_group(lambda g: [_scale(x[g.samples], factor, x[g.samples])])
+    ops.for_each_block(lambda b: [_scale(x[b.samples], factor, x[b.samples])])
 
 
 def copy_before_pass(ops: Recorder, source: Floats, target: Floats) -> None:
@@ -158,7 +150,7 @@ def copy_before_pass(ops: Recorder, source: Floats, target: Floats) -> None:
 def add_into_first(ops: Recorder, sums: Sequence[Sequence[Floats]]) -> None:
     """Once all deferred work is done, add the arrays of each list into its first one, in order."""
     ops.settle()
-    ops.spread([[add_values(total, more, total, 0) for more in others] for total, *others in sums])
+    ops.parallel_stage([[add_values(total, more, total, 0) for more in others] for total, *others in sums])
 
 
 def scaling(sources: Sequence[Floats], factors: Floats, targets: Sequence[Floats]) -> Callable[[], None]:

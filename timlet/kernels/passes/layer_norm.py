@@ -6,7 +6,7 @@ from timlet.kernels.runtime.language import Call, Floats, Matrix, kernel, single
 from timlet.kernels.runtime.scalars import sqrt
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import dot, fused, load, multiply, splat, store, subtract
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 
 @kernel
@@ -53,11 +53,11 @@ def forward(
     ones = constant(1, x.shape[-1])
     settings = ones, epsilon, ones if gamma is None else gamma, buffer(len(ones)) if beta is None else beta
 
-    def calls(g: Group) -> list[Call]:
-        source, unit, target = (by_pixel(array[g.samples]) for array in (x, normalised, y))
-        return [_forward(source, *settings, unit, inverse_std[g.samples], target)]
+    def calls(b: Block) -> list[Call]:
+        source, unit, target = (by_pixel(array[b.samples]) for array in (x, normalised, y))
+        return [_forward(source, *settings, unit, inverse_std[b.samples], target)]
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)
 
 
 def grad_input(
@@ -65,11 +65,11 @@ def grad_input(
 ) -> None:
     scale = constant(1, dy.shape[-1]) if gamma is None else gamma
 
-    def calls(g: Group) -> list[Call]:
-        source, unit, target = (by_pixel(array[g.samples]) for array in (dy, normalised, dx))
-        return [_backward(source, scale, unit, inverse_std[g.samples], target)]
+    def calls(b: Block) -> list[Call]:
+        source, unit, target = (by_pixel(array[b.samples]) for array in (dy, normalised, dx))
+        return [_backward(source, scale, unit, inverse_std[b.samples], target)]
 
-    ops.for_each_group(calls)
+    ops.for_each_block(calls)
 
 
 def grad_parameters(ops: Recorder, dy: Floats, normalised: Floats, dgamma: Floats | None, dbeta: Floats | None) -> None:

@@ -4,8 +4,8 @@ from timlet.kernels.runtime.buffers import by_pixel
 from timlet.kernels.runtime.language import Call, Floats, Matrix, kernel
 from timlet.kernels.runtime.scalars import exp, fma, log
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import add, copy_run, load, store
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.runtime.vectors import add, copy_slice, load, store
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 
 @kernel
@@ -14,7 +14,7 @@ def _sum_neighbours(values: Matrix, padded: Matrix) -> None:
     channels = values.shape[1]
     size = padded.shape[1] - channels + 1
     for pixel in range(len(values)):
-        copy_run(values[pixel], 0, padded[pixel], size // 2, channels)
+        copy_slice(values[pixel], 0, padded[pixel], size // 2, channels)
     for pixel in range(len(values)):
         for i in range(0, channels, LANES):
             total = load(padded[pixel], i)
@@ -50,19 +50,19 @@ def _finish_gradient(x: Floats, scale: Floats, dy: Floats, dx: Floats, factor: f
 
 class _Neighbours:
     def __init__(self, ops: Recorder, x: Floats, size: int) -> None:
-        self._padded = ops.scratch(ops.group_size * x[0].size // x.shape[-1], x.shape[-1] + size - 1)
+        self._padded = ops.scratch(ops.block_size * x[0].size // x.shape[-1], x.shape[-1] + size - 1)
 
-    def sum(self, values: Floats, group: Group) -> Call:
-        return _sum_neighbours(by_pixel(values[group.samples]), self._padded)
+    def sum(self, values: Floats, block: Block) -> Call:
+        return _sum_neighbours(by_pixel(values[block.samples]), self._padded)
 
 
 def forward(ops: Recorder, x: Floats, y: Floats, scale: Floats, size: int, alpha: float, beta: float, k: float) -> None:
     neighbours = _Neighbours(ops, x, size)
-    ops.for_each_group(
-        lambda g: [
-            _square(x[g.samples], scale[g.samples]),
-            neighbours.sum(scale, g),
-            _normalise(x[g.samples], scale[g.samples], y[g.samples], k, alpha / size, beta),
+    ops.for_each_block(
+        lambda b: [
+            _square(x[b.samples], scale[b.samples]),
+            neighbours.sum(scale, b),
+            _normalise(x[b.samples], scale[b.samples], y[b.samples], k, alpha / size, beta),
         ]
     )
 
@@ -71,10 +71,10 @@ def backward(
     ops: Recorder, x: Floats, y: Floats, scale: Floats, dy: Floats, dx: Floats, size: int, alpha: float, beta: float
 ) -> None:
     neighbours, factor = _Neighbours(ops, x, size), -2 * alpha * beta / size
-    ops.for_each_group(
-        lambda g: [
-            _pull_on_scale(y[g.samples], scale[g.samples], dy[g.samples], dx[g.samples]),
-            neighbours.sum(dx, g),
-            _finish_gradient(x[g.samples], scale[g.samples], dy[g.samples], dx[g.samples], factor, beta),
+    ops.for_each_block(
+        lambda b: [
+            _pull_on_scale(y[b.samples], scale[b.samples], dy[b.samples], dx[b.samples]),
+            neighbours.sum(dx, b),
+            _finish_gradient(x[b.samples], scale[b.samples], dy[b.samples], dx[b.samples], factor, beta),
         ]
     )

@@ -28,7 +28,7 @@ from timlet.kernels.runtime.vectors import (
     where,
     widen,
 )
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 
 @inline
@@ -104,25 +104,25 @@ def _average_backward(
 
 def _geometry(ops: Recorder, x: Images, window: Window) -> tuple[Ints, Ints, int]:
     _, height, width, channels = x.shape
-    return window.corners(ops.group_size, height, width, channels), window.cells(width, channels), channels
+    return window.corners(ops.block_size, height, width, channels), window.cells(width, channels), channels
 
 
-def _forward(ops: Recorder, x: Images, window: Window, call: Callable[[Group, Images], Call]) -> None:
+def _forward(ops: Recorder, x: Images, window: Window, call: Callable[[Block, Images], Call]) -> None:
     padded = Padded(ops, x, window.pads, window.pad_value)
-    ops.for_each_group(lambda g: [*padded.pad(g), call(g, padded.images(g))])
+    ops.for_each_block(lambda b: [*padded.pad(b), call(b, padded.images(b))])
 
 
-def _backward(ops: Recorder, dx: Images, window: Window, call: Callable[[Group, Images, bool], Call]) -> None:
+def _backward(ops: Recorder, dx: Images, window: Window, call: Callable[[Block, Images, bool], Call]) -> None:
     """Unless the windows cover each value just once, their shares are added to zeros."""
     padded, adding = Padded(ops, dx, window.pads), not window.tiles(*dx.shape[1:3])
     if adding:
-        ops.for_each_group(lambda g: [clear(padded.images(g))])
-    ops.for_each_group(lambda g: [call(g, padded.images(g), adding), *padded.crop(g)])
+        ops.for_each_block(lambda b: [clear(padded.images(b))])
+    ops.for_each_block(lambda b: [call(b, padded.images(b), adding), *padded.crop(b)])
 
 
 def max_forward(ops: Recorder, x: Images, y: Images, winner: Ints, window: Window) -> None:
     geometry = _geometry(ops, x, window)
-    _forward(ops, x, window, lambda g, images: _max_forward(images, y[g.samples], winner[g.samples], *geometry))
+    _forward(ops, x, window, lambda b, images: _max_forward(images, y[b.samples], winner[b.samples], *geometry))
 
 
 def max_backward(ops: Recorder, dy: Images, winner: Ints, dx: Images, window: Window) -> None:
@@ -131,15 +131,15 @@ def max_backward(ops: Recorder, dy: Images, winner: Ints, dx: Images, window: Wi
         ops,
         dx,
         window,
-        lambda g, images, adding: _max_backward(dy[g.samples], winner[g.samples], images, *geometry, adding),
+        lambda b, images, adding: _max_backward(dy[b.samples], winner[b.samples], images, *geometry, adding),
     )
 
 
 def average_forward(ops: Recorder, x: Images, y: Images, window: Window, divisors: Floats) -> None:
-    tables = np.tile(divisors.ravel(), ops.group_size), *_geometry(ops, x, window)
-    _forward(ops, x, window, lambda g, images: _average_forward(images, y[g.samples], *tables))
+    tables = np.tile(divisors.ravel(), ops.block_size), *_geometry(ops, x, window)
+    _forward(ops, x, window, lambda b, images: _average_forward(images, y[b.samples], *tables))
 
 
 def average_backward(ops: Recorder, dy: Images, dx: Images, window: Window, divisors: Floats) -> None:
-    tables = np.tile(divisors.ravel(), ops.group_size), *_geometry(ops, dx, window)
-    _backward(ops, dx, window, lambda g, images, adding: _average_backward(dy[g.samples], images, *tables, adding))
+    tables = np.tile(divisors.ravel(), ops.block_size), *_geometry(ops, dx, window)
+    _backward(ops, dx, window, lambda b, images, adding: _average_backward(dy[b.samples], images, *tables, adding))

@@ -20,8 +20,8 @@ from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import (
     add,
     add_wide,
-    copy_run,
-    fill_run,
+    copy_slice,
+    fill_slice,
     fused,
     load,
     narrow,
@@ -30,7 +30,7 @@ from timlet.kernels.runtime.vectors import (
     subtract,
     widen,
 )
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 from timlet.support.arrays import chunks, rows_at_once
 
 _VALUES_IN_TASK = 8192
@@ -51,22 +51,22 @@ def sum_rows(matrix: Floats, rows: int, stride: int, totals: Floats, continuing:
 
 
 class PartialSums:
-    """One partial result for each part of the batch. They are added into `total` in the parts' order."""
+    """One partial result for each micro-batch. They are added into `total` in order."""
 
     def __init__(self, ops: Recorder, total: Floats) -> None:
         self._size = total.size
         stride = uncrowded(self._size)
-        self._parts = buffer(ops.parts, stride)
-        flat_parts, flat_total = self._parts.ravel(), total.ravel()
+        self._partials = buffer(ops.micro_batches, stride)
+        flat_partials, flat_total = self._partials.ravel(), total.ravel()
         ops.defer(
             [
-                [sum_rows(flat_parts[block.start :], ops.parts, stride, flat_total[block], False)]
+                [sum_rows(flat_partials[block.start :], ops.micro_batches, stride, flat_total[block], False)]
                 for block in blocks(self._size, _VALUES_IN_TASK)
             ]
         )
 
-    def of(self, group: Group) -> Floats:
-        return self._parts[group.part, : self._size]
+    def of(self, block: Block) -> Floats:
+        return self._partials[block.micro_batch, : self._size]
 
 
 @kernel
@@ -124,10 +124,10 @@ def shift_and_scale(ops: Recorder, x: Floats, rows: Matrix, y: Floats, ceiling: 
     """y = (x - rows[0]) * rows[1] + rows[2]. `ceiling` is an `Epilogue`'s."""
 
     def record(target: Floats) -> None:
-        ops.for_each_group(lambda g: [_shift_and_scale(x[g.samples], rows, target[g.samples], ceiling)])
+        ops.for_each_block(lambda b: [_shift_and_scale(x[b.samples], rows, target[b.samples], ceiling)])
 
     record(y)
-    ops.can_remake(y, record)
+    ops.can_recompute(y, record)
 
 
 def rescale(ops: Recorder, x: Floats, scale: ArrayLike, offset: ArrayLike, y: Floats) -> None:
@@ -135,29 +135,29 @@ def rescale(ops: Recorder, x: Floats, scale: ArrayLike, offset: ArrayLike, y: Fl
 
 
 @kernel
-def _open_sums(origin: Floats, rows: Matrix, part: Doubles) -> None:
-    """`rows` gets the origin and two rows of float32 sums, and `part` the same for each channel, in float64."""
-    channels = len(part) // 3
+def _open_sums(origin: Floats, rows: Matrix, partial: Doubles) -> None:
+    """`rows` gets the origin and two rows of float32 sums, and `partial` the same for each channel, in float64."""
+    channels = len(partial) // 3
     for channel in range(channels):
-        part[channel] = origin[channel]
+        partial[channel] = origin[channel]
     for start in range(0, rows.shape[1], channels):
-        copy_run(origin, 0, rows[0], start, channels)
-    fill_run(rows[1], 0, 2 * rows.shape[1], 0)
-    totals = part[channels:]
+        copy_slice(origin, 0, rows[0], start, channels)
+    fill_slice(rows[1], 0, 2 * rows.shape[1], 0)
+    totals = partial[channels:]
     for i in range(len(totals)):
         totals[i] = 0
 
 
 @inline
-def _flush_sums(rows: Matrix, part: Doubles) -> None:
-    channels = len(part) // 3
+def _flush_sums(rows: Matrix, partial: Doubles) -> None:
+    channels = len(partial) // 3
     for kind in range(1, 3):
-        totals = part[kind * channels :]
+        totals = partial[kind * channels :]
         for start in range(0, rows.shape[1], channels):
             pixel = rows[kind, start:]
             for channel in range(channels):
                 totals[channel] += pixel[channel]
-    fill_run(rows[1], 0, 2 * rows.shape[1], 0)
+    fill_slice(rows[1], 0, 2 * rows.shape[1], 0)
 
 
 @inline
@@ -181,7 +181,7 @@ def _add_rows(x: Floats, weights: Floats, is_weighted: bool, first: int, end: in
 
 @kernel
 def _add_to_sums(
-    x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows_before: int, rows: Matrix, part: Doubles
+    x: Floats, weights: Floats, is_weighted: bool, sample_size: int, rows_before: int, rows: Matrix, partial: Doubles
 ) -> None:
     width, room = rows.shape[1], numerics.SUM_BLOCK - rows_before % numerics.SUM_BLOCK  # rows until the next flush
     for sample in range(0, len(x), sample_size):
@@ -194,35 +194,35 @@ def _add_to_sums(
                 _add_rows(x, weights, False, first, end, rows)
             first, room = end, room - ceil_div(end - first, width)
             if not room:
-                _flush_sums(rows, part)
+                _flush_sums(rows, partial)
                 room = numerics.SUM_BLOCK
 
 
 @kernel
-def _close_sums(rows: Matrix, part: Doubles) -> None:
-    _flush_sums(rows, part)
+def _close_sums(rows: Matrix, partial: Doubles) -> None:
+    _flush_sums(rows, partial)
 
 
 def _sums(ops: Recorder, x: Floats, weights: Floats | None, origin: Floats | None) -> Doubles:
-    rows, parts = ops.scratch(3, row_width(x)), buffer(ops.parts, 3, x.shape[-1], dtype=np.float64)
+    rows, partials = ops.scratch(3, row_width(x)), buffer(ops.micro_batches, 3, x.shape[-1], dtype=np.float64)
     rows_in_sample = ceil_div(x[0].size, row_width(x))
 
-    def calls(g: Group) -> Iterator[Call]:
-        values, part = x[g.samples], parts[g.part]
-        factors = values if weights is None else weights[g.samples]
-        rows_before = g.samples.start % ops.part_size * rows_in_sample
-        if g.opens_part:
-            yield _open_sums(values if origin is None else origin, rows, part)
-        yield _add_to_sums(values, factors, weights is not None, x[0].size, rows_before, rows, part)
-        if g.closes_part:
-            yield _close_sums(rows, part)
+    def calls(b: Block) -> Iterator[Call]:
+        values, partial = x[b.samples], partials[b.micro_batch]
+        factors = values if weights is None else weights[b.samples]
+        rows_before = b.samples.start % ops.micro_batch_size * rows_in_sample
+        if b.is_first:
+            yield _open_sums(values if origin is None else origin, rows, partial)
+        yield _add_to_sums(values, factors, weights is not None, x[0].size, rows_before, rows, partial)
+        if b.is_last:
+            yield _close_sums(rows, partial)
 
-    ops.for_each_group(calls)
-    return parts
+    ops.for_each_block(calls)
+    return partials
 
 
-def moments_by_part(ops: Recorder, x: Floats) -> Doubles:
-    """For each part of the batch: its first pixel, and the sums of the distances from that and of their squares.
+def partial_moments(ops: Recorder, x: Floats) -> Doubles:
+    """For each micro-batch: its first pixel, and the sums of the distances from that and of their squares.
 
     Distances from a real value keep the variance exact where a large mean would cancel it.
     """
@@ -230,18 +230,18 @@ def moments_by_part(ops: Recorder, x: Floats) -> Doubles:
 
 
 def gradient_sums(ops: Recorder, x: Floats, centre: Floats, dy: Floats, plain: Floats, weighted: Floats) -> Call:
-    """Record the parts' sums of dy and of dy * (x - centre). Gives the call that adds those into the two arrays."""
-    return _add_parts(_sums(ops, x, dy, centre), buffer(2, len(plain), dtype=np.float64), plain, weighted)
+    """Record the partial sums of dy and of dy * (x - centre). Gives the call that adds those into the two arrays."""
+    return _add_partials(_sums(ops, x, dy, centre), buffer(2, len(plain), dtype=np.float64), plain, weighted)
 
 
 @kernel
-def _add_parts(parts: Doubles, totals: Doubles, plain: Floats, weighted: Floats) -> None:
+def _add_partials(partials: Doubles, totals: Doubles, plain: Floats, weighted: Floats) -> None:
     channels = len(plain)
     for i in range(len(totals)):
         totals[i] = 0
-    for start in range(channels, len(parts), 3 * channels):
-        part = parts[start:]
+    for start in range(channels, len(partials), 3 * channels):
+        partial = partials[start:]
         for i in range(len(totals)):
-            totals[i] += part[i]
+            totals[i] += partial[i]
     for channel in range(channels):
         plain[channel], weighted[channel] = totals[channel], totals[channels + channel]

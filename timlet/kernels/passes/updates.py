@@ -1,6 +1,6 @@
 """Apply an optimizer to the flat parameter array. Nothing changes unless the whole step was finite.
 
-A large gradient would go out to memory and come back twice, to be checked and to be applied. So it can be made *late*:
+A large gradient would go out to memory and come back twice, to be checked and to be applied. A *fused update* makes it
 a few rows at a time, in the cache, just before the optimizer takes them. Its two factors are checked in its place.
 """
 
@@ -12,19 +12,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from timlet.kernels import numerics
-from timlet.kernels.matmul.product import Product
-from timlet.kernels.matmul.tasks import by_rows, row_blocks
+from timlet.kernels.matmul.product import Product, by_rows, row_blocks
 from timlet.kernels.operands import COST, TOTALS
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
-from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, single
-from timlet.kernels.runtime.powers import power
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, power, single
 from timlet.kernels.runtime.program import Task
 from timlet.kernels.runtime.scalars import fma, sqrt
 from timlet.kernels.runtime.vectors import dot
 from timlet.kernels.schedule.recorder import Recorder
 
 _VALUES_IN_CHECK = 16384
-_LATE_ROWS = 48  # at a time, so that the product's other factor is fetched seldom
+_FUSED_ROWS = 48  # at a time, so that the product's other factor is fetched seldom
 _FEW_TERMS = 8  # so short a sum has little to fetch, and is faster in blocks that fit L1
 _LARGEST_GRADIENT = 2.0**63  # the square of a larger one overflows in Adam
 _LARGEST_CHANGE = 2.0**100  # with room for momentum, so that no parameter overflows
@@ -33,14 +31,14 @@ _LARGEST_CHANGE = 2.0**100  # with room for momentum, so that no parameter overf
 # The update counts the step itself, so that no interrupt can fall between the two.
 STEP, LEARNING_RATE, APPLIED, CLIPPED_BY = range(CONTROLS := 4)
 
-_Apply: TypeAlias = Callable[[slice, Floats], list[Call]]  # updates a run of the parameters, given its gradients
+_Apply: TypeAlias = Callable[[slice, Floats], list[Call]]  # updates a slice of the parameters, given its gradients
 
 
 @dataclass(frozen=True, slots=True)
 class Update:
-    """What every optimizer works on. Only the `trained` runs of the parameters and `moving` runs of statistics change.
+    """What every optimizer works on. Only the `trained` slices of parameters and `moving` ones of statistics change.
 
-    `limits` gives runs of the parameters that are then clipped to [-limit, limit]. With late gradients, `gradients`
+    `limits` gives slices of the parameters that are then clipped to [-limit, limit]. In a fused update, `gradients`
     is left incomplete, and a step with huge but harmless factors is refused too: try that again without.
     """
 
@@ -54,12 +52,12 @@ class Update:
     moving: Sequence[slice]
     limits: Sequence[tuple[slice, float]]
     clip_norm: float | None
-    allows_late_gradients: bool
+    may_fuse: bool
 
 
 @kernel
 def _find_faults(values: Floats, terms: int, control: Doubles, faults: Ints) -> None:
-    """The values are gradients, or else factors of gradients that are each a sum of so many `terms`."""
+    """Flag values that are too large: gradients, or else factors of gradients that are each a sum of `terms`."""
     limit, found = single(min(_LARGEST_GRADIENT, _LARGEST_CHANGE / control[LEARNING_RATE])), False
     if terms:
         limit = sqrt(limit / single(4 * terms))  # with room for the sum's rounding
@@ -107,30 +105,32 @@ def _limit(parameters: Floats, limit: float, control: Doubles) -> None:
 
 
 def record_update(ops: Recorder, u: Update, decay: float, optimizer: Callable[..., Call], *settings: Any) -> None:
-    """Arrays of float32 among the `settings` are moments, of which each task gets its own run."""
+    """Record the check of a step and its update. Float32 arrays in `settings` are moments, sliced for each task."""
 
     def apply(piece: slice, gradients: Floats) -> list[Call]:
         own = [s[piece] if getattr(s, "dtype", None) == np.float32 else s for s in settings]
-        limited = [(slice(max(run.start, piece.start), min(run.stop, piece.stop)), limit) for run, limit in u.limits]
-        limits = [_limit(u.parameters[run], limit, u.control) for run, limit in limited if run.start < run.stop]
+        limited = [(slice(max(span.start, piece.start), min(span.stop, piece.stop)), limit) for span, limit in u.limits]
+        limits = [_limit(u.parameters[span], limit, u.control) for span, limit in limited if span.start < span.stop]
         return [optimizer(u.parameters[piece], gradients, u.control, decay, *own), *limits]
 
-    late = ops.withdraw_products() if u.allows_late_gradients and not u.clip_norm else []
+    fused = ops.withdraw_products() if u.may_fuse and not u.clip_norm else []
     ops.settle()
-    runs = [_run_of(product.c, u.gradients) for product, _ in late]
+    spans = [_slice_of(product.c, u.gradients) for product, _ in fused]
     size = max(numerics.UPDATE_VALUES_IN_TASK, ceil_div(len(u.parameters), numerics.UPDATE_MOST_TASKS * 16) * 16)
-    pieces = [_within(run, block) for run in _without(u.trained, runs) for block in blocks(run.stop - run.start, size)]
-    _record_verdict(ops, u, pieces, [product for product, _ in late])
+    pieces = [
+        _within(span, block) for span in _without(u.trained, spans) for block in blocks(span.stop - span.start, size)
+    ]
+    _record_check(ops, u, pieces, [product for product, _ in fused])
 
     tasks = {piece.start: apply(piece, u.gradients[piece]) for piece in pieces}
-    for (product, label), run in zip(late, runs, strict=True):
-        tasks |= _late_tasks(ops, product, label, run, apply)
-    ops.spread([tasks[start] for start in sorted(tasks)])
+    for (product, label), span in zip(fused, spans, strict=True):
+        tasks |= _fused_tasks(ops, product, label, span, apply)
+    ops.parallel_stage([tasks[start] for start in sorted(tasks)])
 
 
-def _record_verdict(ops: Recorder, u: Update, pieces: Sequence[slice], late: Sequence[Product]) -> None:
+def _record_check(ops: Recorder, u: Update, pieces: Sequence[slice], fused: Sequence[Product]) -> None:
     checked = [(u.gradients[piece], 0) for piece in pieces]
-    for product in late:
+    for product in fused:
         for factor in (product.a.ravel(), product.b.ravel()):
             checked += [(factor[block], len(product.a_columns)) for block in blocks(len(factor), _VALUES_IN_CHECK)]
     faults, squares = buffer(len(checked), dtype=np.int32), buffer(len(checked))
@@ -139,15 +139,19 @@ def _record_verdict(ops: Recorder, u: Update, pieces: Sequence[slice], late: Seq
         norm = [_sum_squares(values, squares[index:])] if u.clip_norm else []
         return [_find_faults(values, terms, u.control, faults[index:]), *norm]
 
-    ops.spread([check(index, *what) for index, what in enumerate(checked)])
+    ops.parallel_stage([check(index, *what) for index, what in enumerate(checked)])
     decide = _decide(faults, squares, u.clip_norm or math.inf, u.totals, u.next_statistics, u.control)
-    ops.spread([[decide, *(_take_statistics(u.statistics[r], u.next_statistics[r], u.control) for r in u.moving)]])
+    ops.parallel_stage(
+        [[decide, *(_take_statistics(u.statistics[r], u.next_statistics[r], u.control) for r in u.moving)]]
+    )
 
 
-def _late_tasks(ops: Recorder, product: Product, label: tuple[str, str], run: slice, apply: _Apply) -> dict[int, Task]:
-    """By where they start in the flat array. The product's time still counts for its layer."""
+def _fused_tasks(
+    ops: Recorder, product: Product, label: tuple[str, str], span: slice, apply: _Apply
+) -> dict[int, Task]:
+    """The tasks of a fused update, by their start in the flat array. The product's time counts for its layer."""
     width = product.bias.size
-    height = _LATE_ROWS if len(product.a_columns) > _FEW_TERMS else _LATE_ROWS // 4
+    height = _FUSED_ROWS if len(product.a_columns) > _FEW_TERMS else _FUSED_ROWS // 4
     room = ops.transient(height * width)
 
     def calls(rows: slice) -> Iterator[Call]:
@@ -155,32 +159,29 @@ def _late_tasks(ops: Recorder, product: Product, label: tuple[str, str], run: sl
             few = _within(rows, block)
             in_room = replace(product.rows(few), c=room, c_rows=product.c_rows[: few.stop - few.start])
             yield from ops.timed_as(label, [call for task in by_rows(ops, in_room) for call in task])
-            yield from apply(_within(run, slice(few.start * width, few.stop * width)), room)
+            yield from apply(_within(span, slice(few.start * width, few.stop * width)), room)
 
-    return {run.start + rows.start * width: list(calls(rows)) for rows in row_blocks(product, width)}
+    return {span.start + rows.start * width: list(calls(rows)) for rows in row_blocks(product, width)}
 
 
-def _run_of(view: Floats, flat: Floats) -> slice:
+def _slice_of(view: Floats, flat: Floats) -> slice:
     start = (view.ctypes.data - flat.ctypes.data) // flat.itemsize
     return slice(start, start + view.size)
 
 
-def _within(run: slice, block: slice) -> slice:
-    return slice(run.start + block.start, run.start + block.stop)
+def _within(span: slice, block: slice) -> slice:
+    return slice(span.start + block.start, span.start + block.stop)
 
 
-def _without(runs: Sequence[slice], holes: Sequence[slice]) -> list[slice]:
-    """Each hole lies within one run."""
-    starts = sorted([run.start for run in runs] + [hole.stop for hole in holes])
-    stops = sorted([run.stop for run in runs] + [hole.start for hole in holes])
+def _without(spans: Sequence[slice], holes: Sequence[slice]) -> list[slice]:
+    """The slices with the holes cut out. Each hole lies within one slice."""
+    starts = sorted([span.start for span in spans] + [hole.stop for hole in holes])
+    stops = sorted([span.stop for span in spans] + [hole.start for hole in holes])
     return [slice(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
 
 
-# JOINED Each optimizer's formula, for a run of the flat parameter array.
-
-
 @inline
-def _pull(gradient: float, clipped_by: float, parameter: float, decay: float) -> float:
+def _decayed_gradient(gradient: float, clipped_by: float, parameter: float, decay: float) -> float:
     """The gradient that the optimizer sees."""
     return fma(decay, parameter, gradient * clipped_by) if decay else gradient * clipped_by
 
@@ -190,7 +191,7 @@ def _sgd(parameters: Floats, gradients: Floats, control: Doubles, decay: float) 
     if control[APPLIED]:
         rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
         for i in range(len(parameters)):
-            parameters[i] = fma(-rate, _pull(gradients[i], clipped_by, parameters[i], decay), parameters[i])
+            parameters[i] = fma(-rate, _decayed_gradient(gradients[i], clipped_by, parameters[i], decay), parameters[i])
 
 
 @kernel
@@ -206,7 +207,7 @@ def _sgd_with_momentum(
     if control[APPLIED]:
         rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
         for i in range(len(parameters)):
-            g = _pull(gradients[i], clipped_by, parameters[i], decay)
+            g = _decayed_gradient(gradients[i], clipped_by, parameters[i], decay)
             v = fma(momentum, velocity[i], g)
             velocity[i], parameters[i] = v, fma(-rate, fma(momentum, v, g) if nesterov else v, parameters[i])
 
@@ -230,7 +231,7 @@ def _adam(
         beta1, rest1, beta2, rest2 = single(betas[0]), single(1 - betas[0]), single(betas[1]), single(1 - betas[1])
         kept, coupled = (single(1 - control[LEARNING_RATE] * decay), single(0)) if decoupled else (single(1), decay)
         for i in range(len(parameters)):
-            g = _pull(gradients[i], clipped_by, parameters[i], coupled)
+            g = _decayed_gradient(gradients[i], clipped_by, parameters[i], coupled)
             m, v = fma(beta1, first[i], rest1 * g), fma(beta2, second[i], rest2 * g * g)
             first[i], second[i] = m, v
             parameters[i] = fma(-rate, m / fma(sqrt(v), unbias, epsilon), parameters[i] * kept)
@@ -252,7 +253,7 @@ def _rmsprop(
         rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
         kept, rest = single(alpha[0]), single(1 - alpha[0])
         for i in range(len(parameters)):
-            g = _pull(gradients[i], clipped_by, parameters[i], decay)
+            g = _decayed_gradient(gradients[i], clipped_by, parameters[i], decay)
             second[i] = v = fma(kept, second[i], rest * g * g)
             change = g / (sqrt(v) + epsilon)
             if momentum:

@@ -5,8 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from timlet.kernels import numerics
-from timlet.kernels.matmul.product import Product
-from timlet.kernels.matmul.tasks import by_repeats, transposing
+from timlet.kernels.matmul.product import Product, by_repeats, transposing
 from timlet.kernels.matmul.tile import ACCUMULATE, OVERWRITE
 from timlet.kernels.matmul.winograd import INPUT, OUTPUT, OUTPUTS, Points, Tiles, point_grid, tile_grid
 from timlet.kernels.operands import NO_EPILOGUE, Epilogue, Window
@@ -14,7 +13,7 @@ from timlet.kernels.passes.sums import PartialSums, sum_rows
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
 from timlet.kernels.runtime.language import Call, Floats, Images
 from timlet.kernels.runtime.vectors import clear
-from timlet.kernels.schedule.recorder import Group, Recorder
+from timlet.kernels.schedule.recorder import Block, Recorder
 
 _WEIGHTS_IN_TASK = 1024  # kernels to transform
 
@@ -28,7 +27,7 @@ def pays(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
     inward, outward = ceil_div(channels, 16), ceil_div(filters, 16)
     direct = 3 * y.size // filters * prod(window.size) * channels * outward
     for_tile = 2 * (channels + 6) * outward + (filters + 6) * inward + 20 * inward + 10 * outward
-    trips = 3 if _is_staged(ops, x, y, window) else 2 + ops.parts / 2
+    trips = 3 if _is_staged(ops, x, y, window) else 2 + ops.micro_batches / 2
     is_in_cache = points * channels * filters <= numerics.WINOGRAD_WEIGHTS_IN_CACHE
     for_weights = 12 * channels * outward * trips * (1 if is_in_cache else 4)
     tiles = len(x) * prod(tile_grid(window.size, y))
@@ -36,40 +35,44 @@ def pays(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
 
 
 def _is_staged(ops: Recorder, x: Images, y: Images, window: Window) -> bool:
-    """Whether the weights are too large to be fetched again, and summed apart, for each part's few tiles, or too much
-    work for the few threads that have a part.
+    """Whether the products get a parallel stage of their own.
+
+    They do where the weights are too large to be fetched again, and summed apart, for each micro-batch's few tiles,
+    or where there are too few micro-batches to keep the threads busy.
     """
     channels, filters = x.shape[-1], y.shape[-1]
-    if ops.has_few_parts and min(channels, filters) >= numerics.WINOGRAD_LEAST_CHANNELS_STAGED:
+    if ops.has_few_micro_batches and min(channels, filters) >= numerics.WINOGRAD_LEAST_CHANNELS_STAGED:
         return True
-    return channels * filters > 3 * ops.part_size * prod(tile_grid(window.size, y)) * (channels + filters)
+    return channels * filters > 3 * ops.micro_batch_size * prod(tile_grid(window.size, y)) * (channels + filters)
 
 
 class _Chunk(NamedTuple):
-    """Some of a part's tiles, and the first row that they have at the points."""
+    """Some of a micro-batch's tiles, and the first row that they have at the points."""
 
-    part: Group
+    micro_batch: Block
     tiles: slice
     row: int
-    closes_part: bool
+    is_last: bool
 
 
 class _Tiling:
     """The schedule of one convolution's tiles.
 
-    Each part takes a chunk of tiles to the points, multiplies there and comes back, all in its thread's cache. If it
-    is *staged*, the whole batch goes to the points first, and each thread then multiplies at some of them.
+    Each micro-batch takes a chunk of tiles to the points, multiplies there and comes back, all in its thread's cache.
+    If it is *staged*, the whole batch goes to the points first, and each thread then multiplies at some of them.
     """
 
     def __init__(self, ops: Recorder, x: Images, y: Images, window: Window) -> None:
         self._ops, self.size, self.is_staged = ops, window.size, _is_staged(ops, x, y, window)
-        grid, part = tile_grid(self.size, y), slice(ops.part_size)
-        self.of_x = Tiles.of_images(self.size, INPUT, x[part], grid, (-window.pads[0], -window.pads[2]))
-        self.of_y = Tiles.of_images(self.size, OUTPUT, y[part], grid, (0, 0))
+        grid, micro_batch = tile_grid(self.size, y), slice(ops.micro_batch_size)
+        self.of_x = Tiles.of_images(self.size, INPUT, x[micro_batch], grid, (-window.pads[0], -window.pads[2]))
+        self.of_y = Tiles.of_images(self.size, OUTPUT, y[micro_batch], grid, (0, 0))
         self._tiles = prod(grid)
         fitting = numerics.WINOGRAD_VALUES_IN_CHUNK // (prod(point_grid(self.size)) * (x.shape[-1] + y.shape[-1]))
-        in_part = ops.part_size * self._tiles
-        evenly = ceil_div(in_part, max(1, in_part // max(fitting, numerics.WINOGRAD_LEAST_TILES_IN_CHUNK)))
+        in_micro_batch = ops.micro_batch_size * self._tiles
+        evenly = ceil_div(
+            in_micro_batch, max(1, in_micro_batch // max(fitting, numerics.WINOGRAD_LEAST_TILES_IN_CHUNK))
+        )
         self._rows = len(x) * self._tiles if self.is_staged else evenly
 
     def points(self, width: int, rows: int | None = None) -> Points:
@@ -83,24 +86,26 @@ class _Tiling:
     ) -> None:
         """`products` gets the number of tiles, and whether they are the first of their sum."""
         if self.is_staged:
-            self._ops.for_each_part(lambda part: before(self._whole(part)))
+            self._ops.for_each_micro_batch(lambda micro_batch: before(self._whole(micro_batch)))
             at_points = zip(*map(by_repeats, products(self._rows, True)), strict=True)
-            self._ops.spread([list(calls) for calls in at_points])
-            self._ops.for_each_part(lambda part: after(self._whole(part)))
+            self._ops.parallel_stage([list(calls) for calls in at_points])
+            self._ops.for_each_micro_batch(lambda micro_batch: after(self._whole(micro_batch)))
             return
 
-        def calls(part: Group) -> list[Call]:
-            found, count = [], part.size * self._tiles
+        def calls(micro_batch: Block) -> list[Call]:
+            found, count = [], micro_batch.size * self._tiles
             for tiles in blocks(count, self._rows):
-                chunk = _Chunk(part, tiles, 0, tiles.stop == count)
+                chunk = _Chunk(micro_batch, tiles, 0, tiles.stop == count)
                 multiplying = (product.call() for product in products(tiles.stop - tiles.start, tiles.start == 0))
                 found += [*before(chunk), *multiplying, *after(chunk)]
             return found
 
-        self._ops.for_each_part(calls)
+        self._ops.for_each_micro_batch(calls)
 
-    def _whole(self, part: Group) -> _Chunk:
-        return _Chunk(part, slice(0, part.size * self._tiles), part.samples.start * self._tiles, True)
+    def _whole(self, micro_batch: Block) -> _Chunk:
+        return _Chunk(
+            micro_batch, slice(0, micro_batch.size * self._tiles), micro_batch.samples.start * self._tiles, True
+        )
 
 
 def _kernel_blocks(points: Points) -> list[slice]:
@@ -127,9 +132,9 @@ def forward(
     kernels = _weights_at_points(ops, weights, Tiles.of_weights(t.size, channels, filters, channels * filters), filters)
     inputs, outputs, start = t.points(channels), t.points(filters), buffer(filters) if bias is None else bias
     t.record(
-        lambda c: [t.of_x.to_points(x[c.part.samples], c.tiles, inputs, c.row)],
+        lambda c: [t.of_x.to_points(x[c.micro_batch.samples], c.tiles, inputs, c.row)],
         lambda tiles, _: [outputs.product(inputs, kernels, tiles)],
-        lambda c: [t.of_y.from_points(outputs, c.row, y[c.part.samples], c.tiles, start, epilogue.ceiling)],
+        lambda c: [t.of_y.from_points(outputs, c.row, y[c.micro_batch.samples], c.tiles, start, epilogue.ceiling)],
     )
 
 
@@ -141,18 +146,18 @@ class _WeightGradient:
         self._t, self._x, self._gradients, self._zeros = t, x, gradients, buffer(filters)
         self._inputs, self._kernels = t.points(channels), t.points(filters, rows=channels)
         self._tiles = Tiles.of_weights(t.size, channels, filters, channels * filters)
-        self._bias_parts = None if dbias is None else PartialSums(ops, dbias)
+        self._bias_sums = None if dbias is None else PartialSums(ops, dbias)
         if t.is_staged:
             ops.defer([[self._from_points(block, dweights)] for block in _kernel_blocks(self._kernels)])
         else:
-            self._parts = PartialSums(ops, dweights)
+            self._weight_sums = PartialSums(ops, dweights)
 
     def before(self, c: _Chunk) -> list[Call]:
-        calls = [self._t.of_x.to_points(self._x[c.part.samples], c.tiles, self._inputs, c.row)]
-        if self._bias_parts:  # at the point (1, 1), a tile's value is its sum
+        calls = [self._t.of_x.to_points(self._x[c.micro_batch.samples], c.tiles, self._inputs, c.row)]
+        if self._bias_sums:  # at the point (1, 1), a tile's value is its sum
             g, (rows, columns) = self._gradients, point_grid(self._t.size)
             sums = g.values[((rows > 1) * columns + (columns > 1)) * g.point_step + c.row * g.row_step :]
-            count, total = c.tiles.stop - c.tiles.start, self._bias_parts.of(c.part)
+            count, total = c.tiles.stop - c.tiles.start, self._bias_sums.of(c.micro_batch)
             calls.append(sum_rows(sums, count, g.row_step, total, c.tiles.start > 0))
         return calls
 
@@ -162,8 +167,8 @@ class _WeightGradient:
         )
 
     def after(self, c: _Chunk) -> list[Call]:
-        is_summed = c.closes_part and not self._t.is_staged
-        return [self._from_points(slice(0, None), self._parts.of(c.part))] if is_summed else []
+        is_summed = c.is_last and not self._t.is_staged
+        return [self._from_points(slice(0, None), self._weight_sums.of(c.micro_batch))] if is_summed else []
 
     def _from_points(self, block: slice, target: Floats) -> Call:
         return self._tiles.from_points(self._kernels, block.start, target, block, self._zeros)
@@ -185,7 +190,7 @@ class _InputGradient:
         return self._inputs.product(self._gradients, self._kernels, tiles)
 
     def after(self, c: _Chunk) -> list[Call]:
-        dx = self._dx[c.part.samples]
+        dx = self._dx[c.micro_batch.samples]
         adding = self._t.of_x.from_points(self._inputs, c.row, dx, c.tiles, dx)
         return [adding] if c.tiles.start else [clear(dx), adding]
 
@@ -210,7 +215,7 @@ def backward(
         wanted.append(_InputGradient(ops, t, weights, gradients, dx))
     t.record(
         lambda c: [
-            t.of_y.to_points(dy[c.part.samples], c.tiles, gradients, c.row),
+            t.of_y.to_points(dy[c.micro_batch.samples], c.tiles, gradients, c.row),
             *(call for gradient in wanted for call in gradient.before(c)),
         ],
         lambda tiles, opens: [gradient.product(tiles, opens) for gradient in wanted],

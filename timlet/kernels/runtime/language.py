@@ -110,3 +110,15 @@ def primitive(emit: Callable[Concatenate[Any, P], R]) -> Callable[P, R]:
 
     PRIMITIVES.append((handle, emit))
     return handle
+
+
+@inline
+def power(base: float, exponent: int) -> float:
+    """A whole power with the same bits everywhere, for kernels and Python alike. libm's pow differs by system."""
+    result = 1.0
+    while exponent:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result

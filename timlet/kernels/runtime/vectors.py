@@ -115,36 +115,36 @@ def where(builder: ir.IRBuilder, mask: Mask, a: Vector, b: Vector) -> Vector:
 
 
 @inline
-def fill_run(target: Floats, start: int, count: int, value: float) -> None:
+def fill_slice(target: Floats, start: int, count: int, value: float) -> None:
     for i in range(0, count, LANES):
         store(target, start + i, splat(value), count - i)
 
 
 @inline
-def copy_run(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
+def copy_slice(source: Floats, source_start: int, target: Floats, target_start: int, count: int) -> None:
     for i in range(0, count, LANES):
         store(target, target_start + i, load(source, source_start + i), count - i)
 
 
 @kernel
 def clear(target: Floats) -> None:
-    fill_run(target, 0, len(target), 0)
+    fill_slice(target, 0, len(target), 0)
 
 
 @kernel
 def copy_values(source: Floats, target: Floats) -> None:
-    copy_run(source, 0, target, 0, len(target))
+    copy_slice(source, 0, target, 0, len(target))
 
 
 @kernel
-def copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, run: int) -> None:
+def copy_columns(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, span: int) -> None:
     for row in range(rows):
-        copy_run(source, row * source_stride, target, row * target_stride, run)
+        copy_slice(source, row * source_stride, target, row * target_stride, span)
 
 
 @inline
 def dot(a: Floats, b: Floats, count: int) -> float:
-    """The sum of a[i] * b[i] over `count` values. The totals of a long run's blocks are added in float64."""
+    """The sum of a[i] * b[i] over `count` values. The totals of a long slice's blocks are added in float64."""
     if count <= _BLOCK:
         return _dot_of_block(a, b, count)
     total = 0.0

@@ -1,8 +1,8 @@
 """Collect a pass's kernel calls into stages. Shapes alone decide the split, so the thread count never changes a bit.
 
-The batch is cut into at most 16 *parts*, and each part into *groups* that fit the cache. Work that needs only its own
-samples is chained: one task takes a group through layer after layer. A sum over the batch has one partial result for
-each part. Work that can't go by samples is *spread* in a stage of its own.
+The batch is cut into at most 16 *micro-batches*, and each of those into *cache blocks*. Work that needs only its own
+samples is chained: one task takes a block through layer after layer. A sum over the batch has one partial result for
+each micro-batch. Work that can't go by samples has a *parallel stage* of its own.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,12 +16,12 @@ from timlet.kernels.matmul.product import Product
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
 from timlet.kernels.runtime.language import Call
 from timlet.kernels.runtime.program import Program, Stage
-from timlet.kernels.schedule.placement import Group as Group
+from timlet.kernels.schedule.placement import Block as Block
 from timlet.kernels.schedule.placement import Temporary, Work, place, tasks_of
 from timlet.kernels.schedule.timing import Timer
 from timlet.support.threads import thread_count
 
-_VALUES_IN_RUN, _LEAST_VALUES_IN_RUNS = 1 << 14, 1 << 19  # fewer are in one core's cache, and best left there
+_VALUES_IN_SLICE, _LEAST_VALUES_SLICED = 1 << 14, 1 << 19  # fewer are in one core's cache, and best left there
 
 
 class Recorder:
@@ -32,13 +32,17 @@ class Recorder:
 
     def __init__(self, samples: int, sample_size: int, timer: Timer | None = None) -> None:
         self.samples, self.label, self._timer = samples, ("", ""), timer
-        least_part = max(ceil_div(samples, numerics.MAX_PARTS), numerics.LEAST_VALUES_IN_PART // sample_size)
-        self.part_size = min(samples, least_part)
-        self.group_size = min(self.part_size, max(1, numerics.MOST_VALUES_IN_GROUP // sample_size))
-        self._parts = [Group(part, index) for index, part in enumerate(blocks(samples, self.part_size))]
-        self._groups = [group for part in self._parts for group in _cut(part, self.group_size)]
-        self.parts = len(self._parts)
-        self.has_few_parts = self.parts in numerics.FEW_PARTS
+        least = max(ceil_div(samples, numerics.MAX_MICRO_BATCHES), numerics.LEAST_VALUES_IN_MICRO_BATCH // sample_size)
+        self.micro_batch_size = min(samples, least)
+        self.block_size = min(self.micro_batch_size, max(1, numerics.MOST_VALUES_IN_BLOCK // sample_size))
+        self._micro_batches = [
+            Block(micro_batch, index) for index, micro_batch in enumerate(blocks(samples, self.micro_batch_size))
+        ]
+        self._blocks = [
+            block for micro_batch in self._micro_batches for block in _cut_into_blocks(micro_batch, self.block_size)
+        ]
+        self.micro_batches = len(self._micro_batches)
+        self.has_few_micro_batches = self.micro_batches in numerics.FEW_MICRO_BATCHES
         self._derived: list[Work] = []
         self._prepared: list[Work] = []
         self._deferred: list[Work] = []
@@ -47,9 +51,9 @@ class Recorder:
         self._chain: list[Work] | None = None
         self._private: list[NDArray[Any]] = [timer.private] if timer else []
         self._temporaries: list[Temporary] = []
-        self._makers: dict[int, Callable[[NDArray[Any]], None]] = {}
-        self._remade: dict[int, NDArray[Any]] = {}
-        self._max_threads = self.parts
+        self._recomputers: dict[int, Callable[[NDArray[Any]], None]] = {}
+        self._recomputed: dict[int, NDArray[Any]] = {}
+        self._max_threads = self.micro_batches
 
     def scratch(self, *shape: int) -> NDArray[Any]:
         """Zeros that each thread has a copy of. What a task writes there, only that task can read."""
@@ -57,7 +61,7 @@ class Recorder:
         return self._private[-1]
 
     def transient(self, *shape: int) -> NDArray[Any]:
-        """Scratch that other operations use too, so it is hot. It keeps nothing from one group to the next."""
+        """Scratch that other operations use too, so it is hot. It keeps nothing from one cache block to the next."""
         self._temporaries.append(Temporary(buffer(*shape), by_sample=False))
         return self._temporaries[-1].array
 
@@ -66,34 +70,36 @@ class Recorder:
         self._temporaries.append(Temporary(batch, by_sample=True))
         return batch
 
-    def can_remake(self, batch: NDArray[Any], record: Callable[[NDArray[Any]], None]) -> None:
-        """Offer to record the making of the same values again, in less time than fetching them from memory takes."""
-        self._makers[batch.ctypes.data] = record
+    def can_recompute(self, batch: NDArray[Any], record: Callable[[NDArray[Any]], None]) -> None:
+        """Offer a way to compute the same values again, in less time than fetching them from memory takes."""
+        self._recomputers[batch.ctypes.data] = record
 
-    def remade(self, batch: NDArray[Any]) -> NDArray[Any]:
+    def recompute(self, batch: NDArray[Any]) -> NDArray[Any]:
         """An array with the same values for kernels to read from here on: a fresh one, if it was offered."""
-        if record := self._makers.pop(address := batch.ctypes.data, None):
-            self._remade[address] = self.temporary(buffer(*batch.shape))
-            record(self._remade[address])
-        return self._remade.get(address, batch)
+        if record := self._recomputers.pop(address := batch.ctypes.data, None):
+            self._recomputed[address] = self.temporary(buffer(*batch.shape))
+            record(self._recomputed[address])
+        return self._recomputed.get(address, batch)
 
-    def for_each_group(self, calls: Callable[[Group], Iterable[Call]]) -> None:
-        """Record work that touches only the group's samples, and its part's partial sums."""
-        self._chained(Work("group", [list(calls(group)) for group in self._groups], self.label))
+    def for_each_block(self, calls: Callable[[Block], Iterable[Call]]) -> None:
+        """Record work that touches only the cache block's samples, and its micro-batch's partial sums."""
+        self._chained(Work("block", [list(calls(block)) for block in self._blocks], self.label))
 
-    def for_each_part(self, calls: Callable[[Group], Iterable[Call]]) -> None:
-        """The same, for work that gains from having all of a part's samples at once."""
-        self._chained(Work("part", [list(calls(part)) for part in self._parts], self.label))
+    def for_each_micro_batch(self, calls: Callable[[Block], Iterable[Call]]) -> None:
+        """Record work that gains from having all of a micro-batch's samples at once."""
+        self._chained(
+            Work("micro_batch", [list(calls(micro_batch)) for micro_batch in self._micro_batches], self.label)
+        )
 
-    def for_each_run(self, call: Callable[..., Call], *batches: NDArray[Any]) -> None:
-        """Record work that treats each value by itself. `call` gets the same run of each batch."""
-        if self.has_few_parts and batches[0].size >= _LEAST_VALUES_IN_RUNS:
-            runs = blocks(batches[0].size, _VALUES_IN_RUN)
-            self.spread([[call(*(batch.ravel()[run] for batch in batches))] for run in runs])
+    def for_each_slice(self, call: Callable[..., Call], *batches: NDArray[Any]) -> None:
+        """Record work that treats each value by itself. `call` gets the same slice of each batch."""
+        if self.has_few_micro_batches and batches[0].size >= _LEAST_VALUES_SLICED:
+            spans = blocks(batches[0].size, _VALUES_IN_SLICE)
+            self.parallel_stage([[call(*(batch.ravel()[span] for batch in batches))] for span in spans])
         else:
-            self.for_each_group(lambda g: [call(*(batch[g.samples] for batch in batches))])
+            self.for_each_block(lambda b: [call(*(batch[b.samples] for batch in batches))])
 
-    def spread(self, tasks: Stage) -> None:
+    def parallel_stage(self, tasks: Stage) -> None:
         """Record tasks that start after all earlier work, and end before any later work."""
         self._add_step([self._as_work(tasks)])
 
@@ -110,7 +116,7 @@ class Recorder:
         self._deferred.append(self._as_work(tasks))
 
     def defer_product(self, product: Product, tasks: Stage) -> None:
-        """Defer the tasks of a product that makes a whole gradient, unless the update withdraws it to make it late."""
+        """Defer the tasks of a product that makes a whole gradient, unless the update withdraws it to fuse it."""
         self._products.append((product, self._as_work(tasks)))
 
     def withdraw_products(self) -> list[tuple[Product, tuple[str, str]]]:
@@ -134,17 +140,19 @@ class Recorder:
     def finish(self) -> Callable[[], None]:
         """A function that runs all that was recorded."""
         self.settle()
-        self._makers.clear()  # they refer to this recorder, which would then outlive its last use
+        self._recomputers.clear()  # they refer to this recorder, which would then outlive its last use
         steps = list(filter(None, self._steps))
-        arena = place(self._temporaries, [step for step in steps if isinstance(step, list)], self._groups, self._parts)
+        arena = place(
+            self._temporaries, [step for step in steps if isinstance(step, list)], self._blocks, self._micro_batches
+        )
         pieces: list[Callable[[], None]] = []
-        for is_python, run in groupby(steps, callable):
-            found: list[Any] = list(run)
+        for is_python, adjacent in groupby(steps, callable):
+            found: list[Any] = list(adjacent)
             if is_python:
                 pieces += found
             else:
                 timed = [list(map(self._timer.around, stage)) for stage in found] if self._timer else found
-                stages = [tasks_of(stage, self._groups) for stage in timed]
+                stages = [tasks_of(stage, self._blocks) for stage in timed]
                 pieces.append(Program(stages, [*self._private, arena], self._max_threads))
 
         def run_all() -> None:
@@ -168,9 +176,9 @@ class Recorder:
         self._steps.append(step)
 
 
-def _cut(part: Group, size: int) -> list[Group]:
-    first, end = part.samples.start, part.samples.stop
+def _cut_into_blocks(micro_batch: Block, size: int) -> list[Block]:
+    first, end = micro_batch.samples.start, micro_batch.samples.stop
     return [
-        Group(slice(start, min(start + size, end)), part.part, start == first, start + size >= end)
+        Block(slice(start, min(start + size, end)), micro_batch.micro_batch, start == first, start + size >= end)
         for start in range(first, end, size)
     ]

@@ -24,7 +24,7 @@ def weights_of(network):
 @pytest.mark.parametrize(
     "optimizer", [timlet.SGD(0.1), timlet.SGD(0.1, momentum=0.9), timlet.AdamW(0.5), timlet.RMSprop()], ids=repr
 )
-def test_late_gradients_change_no_bit(optimizer, frozen, samples):
+def test_a_fused_update_changes_no_bit(optimizer, frozen, samples):
     random = np.random.default_rng(0)
     batches = [(random.standard_normal((samples, 3, 4, 113)), random.integers(401, size=samples)) for _ in range(3)]
     late, stored = large_network(), large_network()
@@ -49,7 +49,7 @@ def test_a_huge_input_trains_if_its_gradient_is_sound():
 
 
 @pytest.mark.parametrize(("size", "target"), [(1e22, 1.0), (1e8, 1e14)])
-def test_a_late_gradient_that_is_too_large_never_reaches_the_weights(size, target):
+def test_a_fused_gradient_that_is_too_large_never_reaches_the_weights(size, target):
     network, step = one_step(size, target)
     with pytest.raises(DivergedError):
         step()
