@@ -140,7 +140,7 @@ def _with_cost(output: Step, cost: CostLayer) -> Step:
 def _last_moves(output: Step) -> tuple[Step, list[Step]]:
     """The last step that computes, and those after it that only rearrange its values."""
     moves: list[Step] = []
-    while isinstance(output.layer, L.Reshape | L.Flatten | L.Permute):
+    while output.layer and output.layer.moves_values:
         moves, output = [output, *moves], output.sources[0]
     return output, moves
 

@@ -20,7 +20,6 @@ Declared: TypeAlias = Sequence[int | None]  # a file's shape for one sample, wit
 Convert: TypeAlias = Callable[[dict[str, Tensor]], dict[str, Tensor]]  # from inputs to outputs, by name
 
 MAX_ENDS = 256  # of inputs, and of outputs
-_KEEP_PLACES = (L.Reshape, L.Flatten, L.Dropout, L.ReLU, L.LeakyReLU, L.ELU, L.GELU, L.Sigmoid, L.Tanh, L.HardSwish)
 
 
 def in_best_layout(convert: Convert, declared: Mapping[str, Declared], choices: Choices, as_is: bool) -> Imported:
@@ -151,7 +150,8 @@ def absorb_permutes(model: Imported) -> None:
 
 def _takes_any_order(step: Step) -> bool:
     has_flat_arrays = isinstance(step.layer, L.BatchNorm | L.Rescale) and len(step.shape) == 1
-    return has_flat_arrays or isinstance(step.layer, _KEEP_PLACES)
+    is_by_value = step.layer is not None and (step.layer.elementwise or step.layer.training_only)
+    return has_flat_arrays or is_by_value or isinstance(step.layer, L.Reshape | L.Flatten)
 
 
 def _reorder(step: Step, order: Array) -> None:
