@@ -16,9 +16,10 @@ from .network.gradient_check import check_gradients
 from .network.loading import load
 from .ranks import rank
 from .support.threads import set_threads
+from .tools.predicting import predict
 from .tools.profiling import profile
 from .tools.replaying import replay
-from .tools.scoring import evaluate, predict
+from .tools.scoring import evaluate
 from .tools.tracing import dump
 from .trainer import (
     SGD,

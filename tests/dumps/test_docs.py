@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, code_blocks
+from tests.support import ROOT, code_blocks, python
 from timlet.cli import main
 
 
@@ -37,3 +37,11 @@ def test_the_references_commands(command):
     for line in "".join(code_blocks("docs/dumps.md", "sh")).splitlines():
         command(shlex.split(line)[1:])
     assert Path("four-layers/conv1.bin").stat().st_size == 4 * 32 * 8 * 8 * 4
+
+
+def test_the_commands_for_several_heads(command):
+    script, *lines = (shlex.split(line)[1:] for line in "".join(code_blocks("docs/commands.md", "sh")).splitlines())
+    python(*script)
+    for line in lines:
+        command(line)
+    assert "activity/run" in Path("predictions.csv").read_text()

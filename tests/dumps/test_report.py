@@ -9,8 +9,8 @@ import pytest
 import timlet
 from tests.support import python, small_network, small_trainer
 from timlet import layers as L
+from timlet.dumps.graph import heads_of
 from timlet.dumps.heads import confusion_of
-from timlet.dumps.order import heads_of
 from timlet.io.sources import open_snapshot
 
 pytest.importorskip("matplotlib", reason="the extra `report` is not installed")

@@ -12,7 +12,7 @@ import pytest
 import timlet
 from timlet import layers as L
 from timlet.cli import main
-from timlet.tools import scoring
+from timlet.tools import predicting
 
 RANDOM = np.random.default_rng(0)
 
@@ -55,7 +55,7 @@ def test_a_large_trace_costs_no_memory(line):
 
 @pytest.mark.parametrize("options", ["", "--json", "--out p.csv"])
 def test_predict_streams_its_outputs(monkeypatch, options):
-    monkeypatch.setattr(scoring, "_OUTPUTS_IN_PIECE", 1000)
+    monkeypatch.setattr(predicting, "_OUTPUTS_IN_PIECE", 1000)
     timlet.Network([L.Dense(100), L.SoftmaxCost()], (2,)).save("net")
     np.save("few.npy", RANDOM.normal(size=(20, 2)))
     np.save("many.npy", RANDOM.normal(size=(1000, 2)))
@@ -71,7 +71,7 @@ def test_pieces_join_to_the_whole_prediction(command, monkeypatch, cost):
     line = "predict net a.npy b.npy a.npy"
     text = command(line).out
     command(f"{line} --out whole.csv")
-    monkeypatch.setattr(scoring, "_OUTPUTS_IN_PIECE", 9)
+    monkeypatch.setattr(predicting, "_OUTPUTS_IN_PIECE", 9)
     assert command(line).out == text
     found = json.loads(command(f"{line} --json --out pieces.csv").out)
     assert Path("pieces.csv").read_text() == Path("whole.csv").read_text()

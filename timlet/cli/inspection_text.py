@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from timlet.cli.output import print_line, print_table, print_wrapped, terminal_width
 from timlet.dumps.arrays import ArraySummary, Histogram
+from timlet.dumps.graph import inputs_of
 from timlet.dumps.inspection import Inspection
-from timlet.dumps.order import inputs_of
 from timlet.support.messages import counted, printable, shape_text
 
 _LONGEST_BAR = 40

@@ -2,27 +2,31 @@
 
 import shutil
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import IO, Any, TypeAlias
+from contextlib import ExitStack
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from timlet.cli.arguments import Commands, add_checkpoint, add_force, read_chosen
 from timlet.cli.data_options import add_data_options, add_reading_options, data_from
 from timlet.cli.output import json_text, print_json, print_line, print_table
 from timlet.codec.dataset import SPLITS
+from timlet.codec.scores import Evaluation
 from timlet.datasets.sources import paths_of
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted, printable, say
 from timlet.tools import scoring
-from timlet.tools.prediction_table import rows_of, write_csv
-from timlet.tools.scoring import Prediction
+from timlet.tools.predicting import Answer, Piece, Prediction, predict_in_pieces, rows_of, write_csv
 
 _MOST_CLASSES_IN_MATRIX = 20
 _MOST_OUTPUTS_IN_LINE = 12
 _MISTAKES_SHOWN = 10
-Pieces: TypeAlias = Iterator[tuple[int, Prediction]]  # each with its first sample's number, so an input starts at 0
-_CLASSES_IN_MEMORY = 1 << 22  # characters
+
+_SPOOLED = 1 << 22  # characters that wait in memory
 
 
 def add_commands(commands: Commands) -> None:
@@ -47,48 +51,55 @@ def evaluate(a: Namespace) -> int:
     if a.json:
         print_json({"checkpoint": snapshot.place, "split": found.split, "scored": found.description, **vars(scores)})
         return 0
-    names = "accuracy", "mean_squared_error", "mean_absolute_error", "cost"
-    figures = [
-        f"{name.replace('_', ' ')} {_figure(getattr(scores, name))}"
-        for name in names
-        if getattr(scores, name) is not None
-    ]
     joint = ":" if found.split == "only" else " of"
-    print_line(f"{', '.join(figures)}, on {counted(scores.samples, 'sample')}{joint} {found.description}")
-    if scores.classes:
-        print_line()
-        rows = [(score.name, score.count, _figure(score.recall), _figure(score.precision)) for score in scores.classes]
-        print_table(["class", "count", "recall", "precision"], rows, text_columns=1)
-    if scores.confusion:
-        _print_confusion(scores.confusion, found.labels)
+    summary = f"weighted cost {_figure(scores.cost)}" if len(found.labels) > 1 else _figures(scores)
+    print_line(f"{summary}, on {counted(scores.samples, 'sample')}{joint} {found.description}")
+    for head, labels in found.labels.items():
+        own = scores.heads.get(head, scores)
+        if len(found.labels) > 1:
+            print_line()
+            print_line(f"{head}: {_figures(own)}")
+        if own.classes:
+            print_line()
+            rows = [(each.name, each.count, _figure(each.recall), _figure(each.precision)) for each in own.classes]
+            print_table(["class", "count", "recall", "precision"], rows, text_columns=1)
+        if own.confusion:
+            _print_confusion(own.confusion, labels)
     return 0
+
+
+def _figures(scores: Evaluation) -> str:
+    values = {name: getattr(scores, name) for name in ("accuracy", "mean_squared_error", "mean_absolute_error", "cost")}
+    return ", ".join(f"{key.replace('_', ' ')} {_figure(value)}" for key, value in values.items() if value is not None)
 
 
 def predict(a: Namespace) -> int:
     snapshot = read_chosen(a, level=2)
     network, settings = load_trained(snapshot, "predicting"), data_from(a)
-    pieces: Pieces = (piece for given in a.inputs for piece in scoring.predict_in_pieces(network, given, settings))
+    pieces: Iterator[Piece] = (piece for given in a.inputs for piece in predict_in_pieces(network, given, settings))
     if a.json:
-        pieces = printed_as_json(pieces, snapshot.place)
+        pieces = _printed_as_json(pieces, snapshot.place)
     if a.out:
         count = write_csv(pieces, a.out, [snapshot.path, *paths_of(*a.inputs, settings)], a.force)
         say(f"Wrote {counted(count, 'prediction')} to {a.out}")
         return 0
     for piece in pieces:
-        for file, place, chosen, outputs in () if a.json else rows_of(*piece):
-            print_line(f"{file}{list(place) or ''}  {_answer(chosen, outputs)}")
+        for file, place, answers in () if a.json else rows_of(piece):
+            print_line("  ".join([f"{file}{list(place) or ''}", *map(_answer_text, answers)]))
     return 0
 
 
-def _answer(chosen: str | None, outputs: list[Any]) -> str:
+def _answer_text(answer: Answer) -> str:
+    head, chosen, outputs = answer
+    title = f"{head}: " if head else ""
     if chosen is not None:  # a lone output is the probability of yes
-        return f"{chosen}  {max(outputs if len(outputs) > 1 else (outputs[0], 1 - outputs[0])):.4f}"
+        return f"{title}{chosen}  {max(outputs if len(outputs) > 1 else (outputs[0], 1 - outputs[0])):.4f}"
     more = ["..."] if len(outputs) > _MOST_OUTPUTS_IN_LINE else []
-    return "  ".join([*(f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]), *more])
+    return title + "  ".join([*(f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]), *more])
 
 
 def _print_confusion(matrix: list[list[int]], names: list[str]) -> None:
-    """A matrix that is too wide for a terminal is shown as its largest mistakes."""
+    """Print a confusion matrix or, if it is too wide for a terminal, its largest mistakes."""
     print_line()
     if len(names) <= _MOST_CLASSES_IN_MATRIX:
         headers = [printable(name)[:12] for name in names]
@@ -109,40 +120,58 @@ def _figure(value: float | None) -> str | None:
     return None if value is None else f"{value:.4f}" if value == 0 or 1e-3 <= value < 1e6 else f"{value:.4g}"
 
 
-def printed_as_json(pieces: Pieces, checkpoint: str) -> Pieces:
+def _printed_as_json(pieces: Iterator[Piece], checkpoint: str) -> Iterator[Piece]:
     """Print predictions as one JSON object while they are made, and pass them on.
 
-    Outputs are printed at once, and classes wait in a file, so that memory doesn't grow with their number.
+    A source's first array is printed at once, and each other waits in a file, so that memory doesn't grow with them.
     """
-    with tempfile.SpooledTemporaryFile(_CLASSES_IN_MEMORY, "w+") as classes:
-        head: Prediction | None = None
-        files: list[str] = []
-        for start, piece in pieces:
-            if not start:
-                if head:
-                    _end_input(head, classes, files)
-                print(", " if head else f'{{"checkpoint": {json_text(checkpoint)}, "predictions": [', end="")
-                print(f'{{"input": {json_text(piece.input)}, "outputs": [', end="")
-                head, files = piece, []
-            comma = ", " if start else ""
-            print(comma + json_text(piece.outputs)[1:-1], end="")
-            if piece.classes is not None:
-                classes.write(comma + json_text(piece.classes)[1:-1])
-            files += piece.files or ()
-            yield start, piece
-        if head:
-            _end_input(head, classes, files)
-            print("]}")
+    opening = f'{{"checkpoint": {json_text(checkpoint)}, "predictions": ['
+    with ExitStack() as waiting:
+        sinks: list[IO[str]] = []  # each takes one array, and the text before it
+        for piece in pieces:
+            texts, arrays = _cut_at_arrays(piece.prediction)
+            if piece.start:
+                texts = [", "] * len(arrays)
+            else:
+                _print_files(sinks[1:])
+                waiting.close()
+                texts[0], opening = opening + texts[0], ", "
+                sinks = [sys.stdout, *(waiting.enter_context(SpooledTemporaryFile(_SPOOLED, "w+")) for _ in arrays)]
+                print(texts.pop(), end="", file=sinks[-1])
+            for sink, text, values in zip(sinks, texts, arrays, strict=False):
+                print(text + json_text(values)[1:-1], end="", file=sink)
+            yield piece
+        _print_files(sinks[1:])
+        print("]}")
 
 
-def _end_input(head: Prediction, classes: IO[str], files: list[str]) -> None:
-    print(f'], "output_names": {json_text(head.output_names)}, "files": {json_text(files or None)}', end="")
-    if head.classes is None:
-        print(', "classes": null}', end="")
-        return
-    print(', "classes": [', end="")
-    classes.seek(0)
-    shutil.copyfileobj(classes, sys.stdout)
-    print("]}", end="")
-    classes.seek(0)
-    classes.truncate()
+def _cut_at_arrays(prediction: Prediction) -> tuple[list[str], list[NDArray[Any]]]:
+    """A prediction's arrays, and the JSON text before, between and after their values."""
+    fields = {key: getattr(prediction, key) for key in ("input", "outputs", "output_names", "files", "classes")}
+    fields["files"] = np.array(prediction.files, object) if prediction.files else None
+    texts, arrays = [""], []
+    for part in _json_parts(fields):
+        if isinstance(part, str):
+            texts[-1] += part
+        else:
+            arrays.append(part)
+            texts.append("")
+    return texts, arrays
+
+
+def _json_parts(value: Any) -> Iterator[str | NDArray[Any]]:
+    if isinstance(value, dict):
+        for number, (key, item) in enumerate(value.items()):
+            yield (", " if number else "{") + json_text(key) + ": "
+            yield from _json_parts(item)
+        yield "}"
+    elif isinstance(value, np.ndarray):
+        yield from ("[", value, "]")
+    else:
+        yield json_text(value)
+
+
+def _print_files(files: list[IO[str]]) -> None:
+    for file in files:
+        file.seek(0)
+        shutil.copyfileobj(file, sys.stdout)

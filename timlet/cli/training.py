@@ -63,9 +63,8 @@ def resume(a: Namespace) -> int:
 
 
 def _options(a: Namespace) -> dict[str, Any]:
-    return {key: getattr(a, key) for key in ("epochs", "save_every", "keep_last", "tensorboard")} | {
-        "progress": not a.quiet
-    }
+    options = {key: getattr(a, key) for key in ("epochs", "save_every", "keep_last", "tensorboard")}
+    return options | {"progress": not a.quiet}
 
 
 def _report_training(result: FitResult, as_json: bool) -> int:

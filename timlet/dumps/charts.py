@@ -17,8 +17,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from timlet.dumps.arrays import Histogram
+from timlet.dumps.graph import inputs_of, inputs_reaching
 from timlet.dumps.history import Epoch
-from timlet.dumps.order import inputs_of, inputs_reaching
 from timlet.io.snapshot import ArrayView, Snapshot
 
 COLOURS = {

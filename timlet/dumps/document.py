@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from itertools import count
-from typing import Any
+from typing import Any, TypeAlias
 
 import jinja2
 import numpy as np
 
 from timlet.dumps import charts
 from timlet.dumps.arrays import ArraySummary, histogram
+from timlet.dumps.graph import Head, heads_of, inputs_of
 from timlet.dumps.heads import confusion_of, scores_on_test, worst_samples
 from timlet.dumps.history import Epoch, epochs_of, final_test
 from timlet.dumps.inspection import inspect
-from timlet.dumps.order import Head, heads_of, inputs_of
 from timlet.io.runs import events_of
 from timlet.io.snapshot import Snapshot, best_step, ended_by_early_stopping
 from timlet.support.messages import printable, shape_text
@@ -23,6 +23,8 @@ _LAYERS_DRAWN = 200
 _CLASSES_IN_TABLE = 30
 _WORST_SAMPLES = 12
 _BINS = 40
+_METRICS = ("cost", "accuracy")
+Column: TypeAlias = Callable[[str, str], str]  # the history's name for a split's metric
 
 
 def render(stored: Snapshot) -> str:
@@ -30,6 +32,8 @@ def render(stored: Snapshot) -> str:
     summaries = {array.name: array for array in found.arrays}
     resumes = sorted({event["step"] for event in events_of(stored.run, "resume")})
     marks, best = _epochs_at(resumes, epochs), _epoch_ended_on(stored, epochs)
+    heads = heads_of(stored)
+    overall = _METRICS if len(heads) == 1 else ("cost",)  # of several, each head shows its own accuracy
     scored_epoch = best or (epochs[-1] if epochs else {})
     boxes, edges = _diagram(inputs_of(found.network), found.layers)
     environment = jinja2.Environment(
@@ -40,11 +44,11 @@ def render(stored: Snapshot) -> str:
         place=path.resolve().name if (path := stored.run or stored.path) else "",
         step=stored.step,
         epochs=epochs,
-        scores=_scores(scored_epoch, final_test(stored), _overall),
+        scores=_scores(scored_epoch, final_test(stored), _overall, overall),
         best=best,
         resumes=resumes,
-        curves=_curves(epochs, marks, _overall),
-        heads=[_head(stored, head, epochs, scored_epoch, marks) for head in heads_of(stored)],
+        curves=_curves(epochs, marks, _overall, overall),
+        heads=[_head(stored, head, epochs, scored_epoch, marks) for head in heads],
         filters=charts.first_filters(stored),
         boxes=boxes,
         edges=edges,
@@ -64,18 +68,20 @@ def _overall(split: str, metric: str) -> str:
     return f"{split}_{metric}"
 
 
-def _scores(epoch: Epoch, test: dict[str, Any], column: Callable[[str, str], str]) -> dict[str, float]:
+def _scores(epoch: Epoch, test: dict[str, Any], column: Column, metrics: Sequence[str] = _METRICS) -> dict[str, float]:
     """The epoch's scores, and the test split's once `fit` has ended."""
     scores = {}
-    for metric in ("accuracy", "cost"):
+    for metric in reversed(metrics):
         scores[f"test {metric}"] = test.get(metric)
         scores |= {f"{split} {metric}": epoch.get(column(split, metric)) for split in ("validation", "train")}
     return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
-def _curves(epochs: Sequence[Epoch], marks: Sequence[float], column: Callable[[str, str], str]) -> dict[str, str]:
+def _curves(
+    epochs: Sequence[Epoch], marks: Sequence[float], column: Column, metrics: Sequence[str] = _METRICS
+) -> dict[str, str]:
     curves = {}
-    for metric in ("cost", "accuracy"):
+    for metric in metrics:
         if url := charts.curve(epochs, {split: column(split, metric) for split in ("train", "validation")}, marks):
             curves[metric] = url
     return curves

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, largest_by_sample, summarise
-from timlet.dumps.order import in_order_of_execution, inputs_of, phase_of
+from timlet.dumps.graph import in_order_of_execution, inputs_of, phase_of
 from timlet.io.snapshot import ArrayView, Snapshot
 from timlet.support.messages import counted
 

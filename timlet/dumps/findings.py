@@ -8,8 +8,8 @@ from typing import Any
 
 from timlet.dumps.arrays import ArraySummary, constant_share, distinct_samples, share_outside
 from timlet.dumps.faults import first_fault
+from timlet.dumps.graph import Head, downstream, heads_of, inputs_of
 from timlet.dumps.history import Epoch
-from timlet.dumps.order import Head, downstream, heads_of, inputs_of
 from timlet.io.snapshot import Snapshot
 
 _COMMON_KEYS = ("name", "type", "inputs", "output_shape")
@@ -224,9 +224,11 @@ def _gain_text(layer: LayerFigures) -> str:
 def _progress(
     epochs: Sequence[Epoch], head: Head, layer: LayerFigures, traced_cost: ArraySummary | None
 ) -> Iterator[Finding]:
-    if not epochs or layer.table.get("weight") == 0:  # such a head is only watched
+    weight = layer.table.get("weight", 1)
+    if not epochs or not isinstance(weight, int | float) or weight == 0:  # such a head is only watched
         return
-    costs = [epoch.get(head.column("train", "cost"), 0.0) for epoch in epochs]
+    scale = weight if head.is_alone else 1  # a lone head has only the weighted cost
+    costs = [epoch.get(head.column("train", "cost"), 0.0) / scale for epoch in epochs]
     name, subject = (None, "the network") if head.is_alone else (head.name, f"the head {head.name}")
     if traced_cost and traced_cost.mean and traced_cost.mean > _RUNAWAY * max(costs[0], 1):
         size = f"the traced batch costs {traced_cost.mean:.3g}, against {costs[0]:.3g} in the first epoch"

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from timlet.dumps.faults import position_of
+from timlet.dumps.graph import Head
 from timlet.dumps.history import final_test
-from timlet.dumps.order import Head
 from timlet.io.snapshot import Snapshot
 
 _MOST_CLASSES = 1024
@@ -66,7 +66,7 @@ def scores_on_test(stored: Snapshot, head: Head) -> dict[str, Any]:
 
 def confusion_of(stored: Snapshot, head: Head) -> Confusion | None:
     """The confusion matrix that the run recorded, or else that of the traced batch."""
-    recorded = stored.views.get("trainer/confusion" if head.is_alone else f"trainer/confusion/{head.name}")
+    recorded = stored.views.get("trainer/confusion" if head.is_alone else f"{head.name}/confusion")
     return (
         _checked(head, "the test split", scores_on_test(stored, head).get("confusion", []))
         or _checked(head, "the validation split, at the last epoch's end", recorded.read() if recorded else [])

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, Histogram, histogram, listed, select, summarise
 from timlet.dumps.findings import Finding, findings, layer_figures
+from timlet.dumps.graph import heads_of
 from timlet.dumps.heads import SampleScore, worst_samples
 from timlet.dumps.history import epochs_of
-from timlet.dumps.order import heads_of
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import VanishedError

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.dumps.order import inputs_of
+from timlet.dumps.graph import inputs_of
 from timlet.errors import TimletError, at, suggest
 from timlet.io import commit
 from timlet.io.layer_files import TIDL_NAME, file_stems, planar, tidl_info, tidl_name

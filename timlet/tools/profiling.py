@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LayerTime:
-    """A time is the sum over the threads, divided by their number. It is None for a pass that doesn't run.
+    """The time of one layer's passes.
 
+    A time is the sum over the threads, divided by their number. It is None for a pass that doesn't run.
     GFLOP/s count the plain sum's operations, so a convolution on Winograd's tiles can pass the processor's peak.
     """
 
@@ -42,7 +43,7 @@ class LayerTime:
 
 @dataclass(frozen=True)
 class Profile:
-    """`total_ms` is measured without the timers. `idle_ms` is what is left of it: Python, and threads that wait."""
+    """The times of a step. `total_ms` is taken without timers, and `idle_ms` is its share in Python and waiting."""
 
     batch_size: int
     threads: int

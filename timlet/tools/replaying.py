@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from timlet import io
-from timlet.dumps.array_differences import ArrayDifference
-from timlet.dumps.comparison import diff
+from timlet.dumps.comparison import ArrayDifference, diff
 from timlet.dumps.faults import Fault, fault_of
 from timlet.errors import DivergedError, TimletError
 from timlet.io.sources import FAILED_STEP
@@ -22,9 +21,10 @@ from timlet.version import NUMERICS
 
 @dataclass(frozen=True)
 class Replay:
-    """`reproduced` says whether every value is as the dump recorded it, and `difference` is the first that is not.
+    """What came of running a dump again.
 
-    `step` counts from 1, and is None for what `dump` wrote. `cost` is the batch's mean, where it has labels.
+    `reproduced` says whether every value is as the dump recorded it, and `difference` is the first that is not.
+    `step` counts from 1, and is None for what `dump` wrote. `cost` is the batch's weighted mean, if it has labels.
     All the `samples` are run, and the dump has the feature maps of the first `shown_samples` to hold against them.
     """
 
@@ -40,7 +40,7 @@ class Replay:
 
 
 def replay(source: io.Source) -> Replay:
-    """A run means its failed step, if it has one. Nothing is written."""
+    """Run a dump's step again, and write nothing. A run means its failed step, if it has one."""
     from timlet.trainer.step import traced_batch  # loads LLVM
 
     if not isinstance(source, io.Snapshot) and (failed := Path(source).expanduser() / FAILED_STEP).is_dir():

@@ -11,7 +11,7 @@ from timlet.codec.codec import Batch
 from timlet.codec.learning import select
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
-from timlet.dumps.order import phase_of
+from timlet.dumps.graph import phase_of
 from timlet.errors import TimletError
 from timlet.io.level1 import manifest_of
 from timlet.io.opening import Openable, open_stored
@@ -88,7 +88,7 @@ def traced(network: Network, batch: Batch, manifest: dict[str, Any]) -> dict[str
 
 
 def _frozen(network: Network, manifest: dict[str, Any]) -> Sequence[str]:
-    """These use their running statistics even in training mode."""
+    """The frozen layers, which use their running statistics even in training mode."""
     settings = TrainingSettings(frozen=manifest.get("training", {}).get("frozen", ()))
     return settings.frozen_among([node.name for node in network.nodes])
 

@@ -157,7 +157,8 @@ class Fit:
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}")
         if writer:
-            writer.log("test", accuracy=test.accuracy, cost=test.cost, confusion=test.confusion)
+            heads = {name: _logged(scores) for name, scores in test.heads.items()}
+            writer.log("test", **_logged(test), **({"heads": heads} if heads else {}))
         return test
 
 
@@ -218,3 +219,7 @@ class Display:
         if epoch.learning_rate != self._state.settings.optimizer.learning_rate:
             line += f"; rate {epoch.learning_rate:.3g}"
         say(f"{line} ({seconds:.2f} s)")
+
+
+def _logged(scores: Evaluation) -> dict[str, object]:
+    return {"accuracy": scores.accuracy, "cost": scores.cost, "confusion": scores.confusion}

@@ -12,6 +12,7 @@ import numpy as np
 from timlet.io import Record
 from timlet.io.best import EARLY_STOPPING
 from timlet.io.level1 import Best
+from timlet.network.graph import TRAINER
 from timlet.trainer.callbacks import RunView, hooks
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Epoch, Unfinished
@@ -153,9 +154,12 @@ class Loop:
                 row[f"validation_{metric}"] = getattr(scores.heads[head], figure)
         epoch = Epoch(map(row.get, state.columns), state.columns)
         progress.add_epoch(epoch)
-        if scores and scores.confusion is not None:
-            state.confusion = Record(np.asarray(scores.confusion, np.int64), 3, ("labels", "predictions"))
         if scores:
+            state.confusion = {
+                f"{owner}/confusion": Record(np.asarray(own.confusion, np.int64), 3, ("labels", "predictions"))
+                for owner, own in (scores.heads or {TRAINER: scores}).items()
+                if own.confusion is not None
+            }
             self._judge(epoch)
         self._call(self._after_epoch, step)
         return epoch

@@ -26,8 +26,6 @@ from timlet.version import NUMERICS, __version__
 if TYPE_CHECKING:
     from timlet.trainer.step import Stepper
 
-CONFUSION = f"{TRAINER}/confusion"
-
 
 class TrainingState:
     def __init__(self, network: Network, settings: TrainingSettings) -> None:
@@ -42,7 +40,7 @@ class TrainingState:
         self.progress = Progress.start()
         self.data = DataSettings()
         self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
-        self.confusion: io.Record | None = None  # of the latest validation
+        self.confusion: dict[str, io.Record] | None = None  # the latest validation's matrices, by array name
         self.unsaved_changes: list[str] = []
         self._last_weights: dict[str, io.Record] = {}  # while the network has the best ones
         self._left_by_fit = ""
@@ -165,9 +163,7 @@ class TrainingState:
         records = self.network.storage.records | trace | stepper.moment_records()
         if progress.best:
             records |= {best_name(name): record for name, record in self.best_weights.items()}
-        records |= (
-            callbacks_arrays | ({CONFUSION: self.confusion} if self.confusion else {}) | progress.records(self.columns)
-        )
+        records |= callbacks_arrays | (self.confusion or {}) | progress.records(self.columns)
         samples = stepper.samples if trace else 0
         return io.Snapshot(3, self.recipe() | {"state": table, "trace": {"samples": samples}}, records)
 
@@ -186,8 +182,10 @@ class TrainingState:
             self.keep_best_weights()
             for name, record in self.best_weights.items():
                 snapshot.copy_into(best_name(name), record.values)
-        confusion = snapshot.records.get(CONFUSION)
-        self.progress, self.confusion = progress, confusion and io.Record(confusion.values, 3, confusion.axes)
+        self.progress, self.confusion = progress, {}
+        for name in (f"{owner}/confusion" for owner in (TRAINER, *self.network.heads)):
+            if kept := snapshot.records.get(name):
+                self.confusion[name] = io.Record(kept.values, 3, kept.axes)
         self.unsaved_changes, self._last_weights = [], {}
         self.mark_on_path()
 

@@ -13,7 +13,7 @@ _COSTS = ("softmax_cost", "sigmoid_cost", "mean_squared_error")  # a user's own 
 
 @dataclass(frozen=True)
 class Head:
-    """An output of the network that has a cost, or else its last layer."""
+    """An output that has a cost or, where none has, the last layer."""
 
     name: str
     classes: Any  # as level 1 has them, unchecked

@@ -1,0 +1,158 @@
+"""Run a checkpoint on files, and give its answers as arrays or as a CSV file: the command `predict`."""
+
+import csv
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet import io
+from timlet.codec.codec import Batch
+from timlet.codec.encoder import Encoder
+from timlet.datasets import Dataset, DataSettings, Split
+from timlet.datasets.images import ImageFiles
+from timlet.datasets.sources import samples_for
+from timlet.errors import TimletError
+from timlet.io.commit import new_file
+from timlet.io.outputs import OutputKind, Sources, check_output
+from timlet.network import Network
+from timlet.network.loading import load_trained
+from timlet.support.messages import inert_cell
+from timlet.support.names import number_of_name
+from timlet.support.paths import PathLike
+
+_OUTPUTS_IN_PIECE, _INPUTS_IN_PIECE = 1 << 17, 1 << 22  # values
+_PREDICTIONS = OutputKind.starting_with("a file of predictions", rb"input,sample,")
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The likeliest class and the network's outputs, for each sample of one source or for each of its pixels.
+
+    `classes` is None unless the network chooses one. `files` names the samples, where they are images. Of several
+    heads, `classes`, `outputs` and `output_names` are dictionaries by the head's name.
+    """
+
+    input: str
+    classes: Any
+    outputs: Any
+    output_names: Any = field(default_factory=list)
+    files: list[str] | None = None
+
+
+class Piece(NamedTuple):
+    """Part of a source's prediction, from the sample whose number is `start`."""
+
+    start: int
+    prediction: Prediction
+
+
+class Answer(NamedTuple):
+    """What one head says of one sample or pixel. A lone head has no name here."""
+
+    head: str
+    chosen: str | None
+    outputs: list[np.float32]
+
+
+def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
+    """Run on tables, images, folders of them, arrays or single samples. The options are the keys of [data]."""
+    network, settings = load_trained(source, "predicting"), DataSettings.from_table(options)
+    return [_prediction(network, *_encoded(network, given, settings)) for given in inputs]
+
+
+def predict_in_pieces(network: Network, given: Any, settings: DataSettings) -> Iterator[Piece]:
+    """Predict for one source a few samples at a time, so that memory doesn't grow with their number."""
+    name, batch, files = _encoded(network, given, settings)
+    inputs = sum(prod(each.shape) for each in network.inputs.values())
+    outputs = sum(prod(head.target.shape) for head in network.heads.values())
+    step = max(1, min(_OUTPUTS_IN_PIECE // outputs, _INPUTS_IN_PIECE // inputs))
+    for start in range(0, max(1, batch.size), step):
+        rows = slice(start, start + step)
+        yield Piece(start, _prediction(network, name, batch.take(rows), files and files[rows]))
+
+
+def _encoded(network: Network, given: Any, settings: DataSettings) -> tuple[str, Batch, list[str] | None]:
+    """A source's name, its samples as the network takes them, and their files if they are images."""
+    name = os.fspath(given) if isinstance(given, str | os.PathLike) else "samples"
+    split = Split(samples_for(network.codec.known, given, settings))
+    encoder = Encoder(network.codec, Dataset(split, source=name, settings=settings))
+    files = list(split.x.paths) if isinstance(split.x, ImageFiles) else None
+    return name, encoder.samples("train", may_be_single=True), files
+
+
+def _prediction(network: Network, name: str, batch: Batch, files: list[str] | None) -> Prediction:
+    outputs = network.run_batch(batch, list(network.heads))
+    classes = {key: head.target.decode(outputs[key]) for key, head in network.heads.items()}
+    names = {key: head.target.names for key, head in network.heads.items()}
+    if len(outputs) > 1:
+        return Prediction(name, classes, outputs, names, files)
+    (head,) = outputs
+    return Prediction(name, classes[head], outputs[head], names[head], files)
+
+
+def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], list[Answer]]]:
+    """For each row of a table of predictions: its file, its place there, and each head's answer."""
+    prediction, heads = piece.prediction, _heads_of(piece.prediction)
+    classes, outputs, _ = next(iter(heads.values()))
+    for index in np.ndindex(outputs.shape[:1] if classes is None else classes.shape):
+        file = prediction.files[index[0]] if prediction.files else prediction.input
+        place = index[1:] if prediction.files else (piece.start + index[0], *index[1:])
+        answers = [
+            Answer(head, None if chosen is None else str(chosen[index]), list(values[index].flat))
+            for head, (chosen, values, _) in heads.items()
+        ]
+        yield file, place, answers
+
+
+def _heads_of(prediction: Prediction) -> dict[str, tuple[NDArray[Any] | None, NDArray[np.float32], list[str]]]:
+    """Each head's classes, outputs and output names. Several share a row for each sample, so pixels get no class."""
+    if not isinstance(prediction.outputs, dict):
+        return {"": (prediction.classes, prediction.outputs, prediction.output_names)}
+    return {
+        head: (prediction.classes[head] if outputs.ndim == 2 else None, outputs, prediction.output_names[head])
+        for head, outputs in prediction.outputs.items()
+    }
+
+
+def write_csv(pieces: Iterable[Piece], path: PathLike, sources: Sources, force: bool = False) -> int:
+    """Write a row for each sample or pixel, with its classes and every output. Returns how many rows there are."""
+    target, count = check_output(path, _PREDICTIONS, sources, force=force), 0
+    try:
+        with new_file(target) as aside, aside.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            for number, piece in enumerate(pieces):
+                if not number:
+                    writer.writerow(["input", "sample", *map(_cell, _columns(piece.prediction))])
+                for name, place, answers in rows_of(piece):
+                    row: list[object] = [_cell(name), " ".join(map(str, place))]
+                    for _, chosen, outputs in answers:
+                        row += outputs if chosen is None else [_cell(chosen), *outputs]
+                    writer.writerow(row)
+                    count += 1
+    except BrokenPipeError:  # of whoever prints the pieces
+        raise
+    except OSError as error:  # not `at`, which would put this file's name before an input's error
+        raise TimletError(f"{path}: {error.strerror or error}") from error
+    return count
+
+
+def _columns(prediction: Prediction) -> Iterator[str]:
+    for head, (classes, outputs, names) in _heads_of(prediction).items():
+        size = prod(outputs.shape[1:])
+        if classes is not None:
+            yield head or "prediction"
+        elif head and size == 1:
+            yield head
+            continue
+        for name in names if classes is not None or size == len(names) else range(size):
+            yield f"{head}/{name}" if head else str(name)
+
+
+def _cell(text: str) -> str:
+    """Make text safe in a spreadsheet. A label such as -1 is a number, and no formula."""
+    return text if number_of_name(text) is not None and text == text.strip() else inert_cell(text)
