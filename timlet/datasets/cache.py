@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from timlet.errors import TimletError, at
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import NpyHeader
+from timlet.support.messages import open_bar
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 _ABANDONED_SECONDS = 3600
@@ -72,9 +73,7 @@ def _opened(path: Path, lasting_path: Path) -> Samples:
 
 def progress_bar(total: int, doing: str, unit: str) -> Any:
     """A bar for making such an array. It shows only on a terminal, and only if the work takes a while."""
-    from timlet.support.bars import Bar  # slow to import
-
-    return Bar(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
+    return open_bar(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
 
 
 def _prune(prefix: str) -> None:

@@ -18,7 +18,7 @@ from timlet.io.checkpoint import FILE_NAMES
 from timlet.io.runs import LOCK, LOCK_NOTE, METRICS, RUN_LOG, checkpoints_of, step_folder
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import open_snapshot
-from timlet.support import forks
+from timlet.support import system
 from timlet.support.messages import say
 
 SPARED_ENDS = 10  # of the latest calls of `fit`
@@ -229,7 +229,7 @@ class RunLock:
     def __init__(self, run: Path) -> None:
         self._run, self._path, self._note = run, run.absolute() / LOCK, run.absolute() / LOCK_NOTE
         self._file: FileIO | None = None
-        forks.in_each_child(self, RunLock._close)  # a worker that outlived the trainer would keep the lock alive
+        system.in_each_child(self, RunLock._close)  # a worker that outlived the trainer would keep the lock alive
 
     @property
     def is_held(self) -> bool:

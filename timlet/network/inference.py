@@ -18,7 +18,7 @@ from timlet.network.parameters import Storage
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
 from timlet.ranks import Team
-from timlet.support import forks
+from timlet.support import system
 
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
@@ -36,7 +36,7 @@ class Inference:
             lambda samples, scored, names: Recording(plan, samples, names).forward(scored).finish()
         )
         self._lock = threading.Lock()  # callers share the plan's buffers
-        forks.in_each_child(self, Inference._forget_callers)
+        system.in_each_child(self, Inference._forget_callers)
 
     def _forget_callers(self) -> None:
         """A thread that was in the midst of a pass does not survive a fork."""

@@ -1,21 +1,26 @@
-"""Text for people: notes on stderr, and pieces of messages and of spreadsheets."""
+"""Text for people: notes and progress bars on stderr, and pieces of messages and of spreadsheets.
 
+A standard stream may be closed, full or gone. A message that can't be shown never stops the work.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import threading
 from collections.abc import Iterable, Sequence
+from typing import Any, TextIO, cast
 
-from timlet.support.streams import STDERR
+from timlet.support import system
 from timlet.support.threads import rank
+
+_UNUSABLE = OSError, ValueError, AttributeError  # the last for a stream that is None: it was closed at the start
 
 
 def printable(text: object) -> str:
     """Text with control characters spelled out, so that a name in a file can't drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
-
-
-def say(message: str) -> None:
-    from timlet.support.bars import Bar  # slow to import, and the commands that only read files never need it
-
-    if rank() == 0:  # ranks that train together would all say the same
-        Bar.write(printable(message), file=STDERR)
 
 
 def shape_text(shape: Sequence[int]) -> str:
@@ -37,3 +42,68 @@ def inert_cell(text: str) -> str:
     """Text that a spreadsheet shows rather than evaluates, and that can't drive a terminal."""
     shown = printable(text)
     return f"'{shown}" if shown.lstrip().startswith(("=", "+", "-", "@")) else shown
+
+
+class _TolerantStderr:
+    """Whatever `sys.stderr` is at the moment, without its errors."""
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(*_UNUSABLE):
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(*_UNUSABLE):
+            sys.stderr.flush()
+
+    def isatty(self) -> bool:
+        with contextlib.suppress(*_UNUSABLE):
+            return sys.stderr.isatty()
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+STDERR = cast(TextIO, _TolerantStderr())
+
+
+def flush_or_discard(stream: TextIO | None) -> OSError | None:
+    """Gives the error if a stream can't take what waits for it. From then on, all that it is sent is dropped.
+
+    Otherwise Python would try again as it exits, and put 120 in the place of the exit status.
+    """
+    try:
+        if stream and not stream.closed:
+            stream.flush()
+    except OSError as error:
+        with contextlib.suppress(*_UNUSABLE), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), cast(TextIO, stream).fileno())
+        return error
+    return None
+
+
+atexit.register(lambda: flush_or_discard(sys.__stderr__))
+
+
+def say(message: str) -> None:
+    """Show a note, above any progress bar."""
+    if rank() == 0:  # ranks that train together would all say the same
+        _bar_class().write(printable(message), file=STDERR)
+
+
+def open_bar(**options: Any) -> Any:
+    """A tqdm progress bar on stderr."""
+    return _bar_class()(file=STDERR, **options)
+
+
+@functools.cache
+def _bar_class() -> Any:
+    """tqdm with a lock of its own. tqdm's is shared with forked workers, and one that is killed would hang the rest."""
+    from tqdm import tqdm  # slow to import, and the commands that only read files never need it
+
+    def renew_lock(bar: Any) -> None:
+        bar.set_lock(threading.RLock())
+
+    renew_lock(bar := type("Bar", (tqdm,), {}))
+    system.in_each_child(bar, renew_lock)
+    return bar

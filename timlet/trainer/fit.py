@@ -10,7 +10,7 @@ from timlet.errors import DivergedError
 from timlet.io.level1 import Best
 from timlet.io.run_folder import RunFolder
 from timlet.network import Evaluation
-from timlet.support.messages import say
+from timlet.support.messages import open_bar, say
 from timlet.support.threads import thread_count
 from timlet.trainer import resuming
 from timlet.trainer.failures import explained
@@ -184,12 +184,10 @@ class Display:
     """A line for each epoch, and a bar on a terminal."""
 
     def __init__(self, state: TrainingState, epochs: int, is_shown: bool) -> None:
-        from timlet.support.bars import Bar  # slow to import
-
         self._state, self._epochs, self._is_shown = state, epochs, is_shown
         total, done = epochs * state.steps_per_epoch, state.batches_done
         hidden = None if is_shown and done < total else True  # None: hidden unless on a terminal
-        self._bar = Bar(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True)
+        self._bar = open_bar(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True)
         self.has_bar = not self._bar.disable
 
     def __enter__(self) -> Self:

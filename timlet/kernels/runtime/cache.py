@@ -16,11 +16,11 @@ import xxhash
 
 from timlet.kernels.runtime import target
 from timlet.kernels.runtime.language import Kernel
-from timlet.support import forks, randomness
+from timlet.support import randomness, system
 from timlet.support.messages import say
 
 _CHECKSUM_BYTES = 16
-_lock = forks.lock_that_forks_wait_for()  # within it, LLVM and numba hold locks of their own
+_lock = system.lock_that_forks_wait_for()  # within it, LLVM and numba hold locks of their own
 _addresses: dict[Kernel[...], int] = {}
 
 

@@ -14,7 +14,7 @@ from timlet.kernels.runtime import launcher
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.runtime.cache import address_of
 from timlet.kernels.runtime.language import Call
-from timlet.support import forks, system
+from timlet.support import system
 from timlet.support.threads import MAX_THREADS, thread_count
 
 Task: TypeAlias = list[Call]  # run in order, by one thread
@@ -63,7 +63,7 @@ class _Pool:
 
 
 POOL = _Pool()
-forks.in_each_child(POOL, _Pool.reset)  # threads don't survive a fork
+system.in_each_child(POOL, _Pool.reset)  # threads don't survive a fork
 
 
 class Program:
