@@ -4,7 +4,8 @@ Version 0.1.0 made format1/. Its `run` was stopped at step 200 of 316. `end` and
 training without a stop.
 
 Version 0.2.0 made format1_table/: two epochs on a made-up table with held-out rows, what `eval` and `predict` then
-gave, and the `end` of four epochs. In the log, the table's folder was replaced by /data.
+gave, and the `end` of four epochs. format2/ is the like of it with two inputs and two heads. In their logs, the table's
+folder was replaced by /data.
 """
 
 import json
@@ -19,6 +20,15 @@ from timlet import layers as L
 
 STORED = Path(__file__).with_name("format1")
 TABLE = Path(__file__).with_name("format1_table")
+NAMED = Path(__file__).with_name("format2")
+
+
+def copy_here(folder):
+    """Gives the run's log, which then names the copy of the table."""
+    shutil.copytree(folder, ".", dirs_exist_ok=True)
+    log = Path("run/log.jsonl")
+    log.write_text(log.read_text().replace("/data/", f"{Path.cwd()}/"))
+    return log
 
 
 def test_a_run_of_format_1_opens_and_resumes():
@@ -44,7 +54,7 @@ def test_its_script_resumes_it_too_and_prunes_nothing_of_it():
 
 
 def test_a_run_on_a_table_scores_its_held_out_rows_and_predicts_as_it_did(command):
-    shutil.copytree(TABLE, ".", dirs_exist_ok=True)
+    copy_here(TABLE)
     assert [verdict.sound for verdict in timlet.verify("run")] == [True]
     ours, theirs = (
         json.loads(command("eval run --data trees.csv --json").out),
@@ -62,9 +72,7 @@ def test_a_run_on_a_table_scores_its_held_out_rows_and_predicts_as_it_did(comman
 
 @pytest.mark.parametrize("by_script", [False, True])
 def test_a_run_on_a_table_resumes_to_the_weights_that_it_would_have_had(by_script):
-    shutil.copytree(TABLE, ".", dirs_exist_ok=True)
-    log = Path("run/log.jsonl")
-    log.write_text(log.read_text().replace("/data/", f"{Path.cwd()}/"))
+    log = copy_here(TABLE)
     if by_script:
         network = timlet.Network([L.Dense(4), L.ReLU(), L.Dense(3), L.SoftmaxCost()], (4,))
         result = timlet.Trainer(network, timlet.Adam(0.05), 8, "run").fit("trees.csv", epochs=4)
@@ -73,3 +81,54 @@ def test_a_run_on_a_table_resumes_to_the_weights_that_it_would_have_had(by_scrip
     assert result.step == 24
     assert '"event": "resume", "step": 12' in log.read_text()
     assert not timlet.diff("run", "end", atol=0).arrays
+
+
+def named_trainer(weight=0.5):
+    layers = [L.Dense(3, inputs=["imu"], name="motion"), L.Concat(inputs=["motion", "profile"]), L.ReLU(name="trunk")]
+    layers += [L.Dense(2), L.SoftmaxCost(name="activity")]
+    layers += [L.Dense(1, inputs=["trunk"]), L.MeanSquaredError(name="speed", weight=weight)]
+    inputs = {"imu": timlet.Input((2,), columns=["ax", "ay"]), "profile": timlet.Input((1,), columns=["age"])}
+    return timlet.Trainer(timlet.Network(layers, inputs=inputs), timlet.Adam(0.05), 8, "run")
+
+
+@pytest.mark.parametrize("by_script", [False, True])
+def test_a_run_of_format_2_opens_and_resumes(by_script):
+    log = copy_here(NAMED)
+    assert [verdict.sound for verdict in timlet.verify("run")] == [True]
+    assert timlet.io.read("run").arrays["profile/raw"].shape == (8, 1)
+    result = named_trainer().fit("moves.csv", epochs=4) if by_script else timlet.resume("run", epochs=4)
+    assert result.step == 16
+    assert '"event": "resume", "step": 8' in log.read_text()
+    assert not timlet.diff("run", "end", atol=0).arrays
+
+
+def test_a_run_of_format_2_refuses_another_weight_and_names_other_data_alone():
+    copy_here(NAMED)
+    with pytest.raises(timlet.TimletError, match=r"now \(layer speed.weight: 0.5 against 2.0\)"):
+        named_trainer(2.0).fit("moves.csv", epochs=4)
+    Path("fewer.csv").write_text("".join(Path("moves.csv").read_text().splitlines(keepends=True)[:31]))
+    with pytest.raises(timlet.TimletError, match="training data is not the same") as refusal:
+        named_trainer().fit("fewer.csv", epochs=4)
+    assert "scaling" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "noted"),
+    [
+        ("speed.weight=2", "layer speed.weight: 0.5 becomes 2.0"),
+        ("profile.scaling=none", "network.inputs.profile.scaling"),
+        ("speed.target_scaling.mean=[7]", "network.heads.speed.target_scaling.mean"),
+    ],
+)
+def test_a_run_of_format_2_takes_a_change_to_one_input_or_head(command, change, noted):
+    copy_here(NAMED)
+    command(f"resume run --epochs 4 --set {change}")
+    (line,) = timlet.io.read("run").manifest["state"]["changes"]
+    assert noted in line
+    assert timlet.diff("run", "end").arrays
+
+
+def test_a_change_to_a_key_that_named_inputs_replace_is_refused(command):
+    copy_here(NAMED)
+    refusal = command("resume run --epochs 4 --set network.scaling=none", status=2)
+    assert "network.inputs.imu.scaling" in refusal.err

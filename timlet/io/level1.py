@@ -15,7 +15,6 @@ import xxhash
 from timlet.errors import DamageError, TimletError
 from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import Manifest, Snapshot
-from timlet.io.snapshot import manifest_of as manifest_of
 
 FORMAT = 2  # the newest. It adds named inputs and heads, so only networks that have those are written in it
 Counter: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**53)]

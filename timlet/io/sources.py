@@ -11,11 +11,7 @@ from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import ATTEMPTS, VanishedError, is_checkpoint, open_checkpoint
 from timlet.io.hdf5 import is_hdf5, open_hdf5
-from timlet.io.runs import FAILED_STEP as FAILED_STEP
-from timlet.io.runs import checkpoints_of as checkpoints_of
-from timlet.io.runs import has_run_log
-from timlet.io.runs import is_run as is_run
-from timlet.io.runs import step_folder as step_folder
+from timlet.io.runs import FAILED_STEP, checkpoints_of, has_run_log, is_run
 from timlet.io.snapshot import Snapshot, checked_level, ended_by_early_stopping, file_name
 from timlet.support.messages import say
 from timlet.support.paths import PathLike

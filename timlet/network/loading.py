@@ -4,7 +4,7 @@ from pathlib import Path
 
 from timlet import io
 from timlet.errors import at
-from timlet.io.levels import file_name
+from timlet.io.snapshot import file_name
 from timlet.io.sources import is_recipe
 from timlet.network.manifest import build, parse
 from timlet.network.network import Network

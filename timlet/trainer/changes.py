@@ -3,31 +3,40 @@
 import contextlib
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, replace
-from pathlib import Path
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from timlet import io
 from timlet.datasets import DataSettings
-from timlet.errors import OutOfMemoryError, TimletError, at, suggest
-from timlet.io.differences import differences
+from timlet.errors import TimletError, at, suggest
 from timlet.io.recipe import parse_toml
-from timlet.io.run_folder import RunFolder
-from timlet.io.runs import is_run
 from timlet.io.snapshot import EARLY_STOPPING, Manifest
-from timlet.network import Network
 from timlet.network.graph import connect
 from timlet.network.manifest import parse
 from timlet.network.parameters import level2_of
 from timlet.settings import Settings, spelled
-from timlet.trainer.progress import Progress
-from timlet.trainer.resuming import DataChanges, Loaded, what_decides
+from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
 
-_TRAINING_KEYS = [field.name for field in fields(TrainingSettings)]
+_TRAINING_KEYS = [each.name for each in fields(TrainingSettings)]
+
+
+@dataclass(frozen=True)
+class DataChanges:
+    """Changes to [data]: the keys that are `given` a value, and those that are `removed`."""
+
+    given: DataSettings = field(default_factory=DataSettings)
+    removed: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.given.table() or self.removed)
+
+    def applied_to(self, settings: DataSettings) -> DataSettings:
+        is_stale = self.given.source and "label" in settings.paths()  # that file has the labels of other samples
+        return self.given.over(settings.without([*self.removed, *(["label"] if is_stale else [])]))
 
 
 def parse_change(text: str) -> tuple[str, Any]:
@@ -40,19 +49,18 @@ def parse_change(text: str) -> tuple[str, Any]:
     return key, {"none": None, "true": True, "false": False}.get(value.lower(), value)
 
 
-def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataChanges]:
+def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataChanges]:
     """The checkpoint as if it had these settings, and the changes to [data], which may name paths."""
     manifest: Manifest = copy.deepcopy(snapshot.manifest) | {"data": {}}
     for key, value in changes.items():
         with at(f"--set {key}"):
             _set(manifest, _path(manifest, key), value.table() if isinstance(value, Settings) else value)
-    removed = tuple(
-        name for name in vars(DataSettings()) if manifest["data"].get(spelled(name, manifest["data"]), 0) is None
-    )
+    given = manifest["data"]
+    removed = tuple(name for name in vars(DataSettings()) if given.get(spelled(name, given), 0) is None)
     with at("--set"):
-        what_decides(manifest)
+        deciding_settings(manifest)
         _check_parameters_fit(manifest, snapshot)
-        data, training = DataSettings.from_table(manifest["data"]), TrainingSettings.from_table(manifest["training"])
+        data, training = DataSettings.from_table(given), TrainingSettings.from_table(manifest["training"])
     manifest |= {"data": snapshot.manifest.get("data", {}), "training": training.table(), "trace": {"samples": 0}}
     fresh_moments = {
         f"{name}_{moment}": io.Record(np.broadcast_to(np.float32(0), record.shape), 3, record.axes)
@@ -65,9 +73,9 @@ def changed(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snaps
 
 def note_changes(state: TrainingState, before: Manifest) -> None:
     """Record how the state's settings differ from those it was saved with, and drop what no longer follows."""
-    old, new, progress = what_decides(before), what_decides(state.recipe()), state.progress
-    for difference in differences(old, new):
-        state.note_change(difference.replace(" against ", " becomes ", 1))
+    old, new, progress = deciding_settings(before), deciding_settings(state.recipe()), state.progress
+    for change in decide(Saved(settings=old), Asked(settings=new, may_change_settings=True)).reasons:
+        state.note_change(change)
     differing = {key for key in _TRAINING_KEYS if old["training"].get(key) != new["training"].get(key)}
     if "monitor" in differing:
         progress.forget_scores()
@@ -105,6 +113,8 @@ def _path(manifest: Manifest, key: str) -> list[str]:
     if table := spelled(parts[0], ["training", "network", "data"]):
         if len(parts) == 1:
             raise TimletError(f"name a key of the table, as in {table}.KEY")
+        if table == "network":
+            _check_is_not_replaced(manifest["network"], parts[1])
         return [table, *parts[1:]]
     if spelled(parts[0], _TRAINING_KEYS):
         return ["training", *parts]
@@ -118,6 +128,13 @@ def _path(manifest: Manifest, key: str) -> list[str]:
             f"there is no such key; {suggest(key, dict.fromkeys(p[-1] for p in known if p[0] != 'layer'))}"
         )
     return matches[0]
+
+
+def _check_is_not_replaced(network: Manifest, key: str) -> None:
+    """Where the inputs or the heads are named, each has its own scaling, and the network's would be passed over."""
+    for named, own in (("inputs", "scaling"), ("heads", "target_scaling")):
+        if named in network and spelled(key, [own]):
+            raise TimletError(f"name one of the {named}, as in network.{named}.{next(iter(network[named]))}.{own}")
 
 
 def _paths(table: Mapping[str, Any], start: list[str]) -> Iterator[list[str]]:
@@ -141,34 +158,3 @@ def _set(manifest: Manifest, path: list[str], value: Any) -> None:
         table.pop(key, None)
     else:
         table[key] = value
-
-
-# JOINED From a level-3 checkpoint back to a live state.
-
-
-def run_of(source: io.Source) -> RunFolder | None:
-    return RunFolder(Path(source).expanduser()) if not isinstance(source, io.Snapshot) and is_run(source) else None
-
-
-def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState, Loaded]:
-    """The state of a checkpoint, or of a run's newest sound one, with deliberate `changes` made to its settings."""
-    run = run_of(source)
-    stamp = run and run.stamp()  # before the read, so that a save during it shows as a change
-    saved = io.open_snapshot(source, "last")
-    saved.require_level(3, "resuming")
-    if run:
-        run.check_resumable(saved)
-    Progress.from_snapshot(saved)  # refuses a bare trace
-    snapshot, data_changes = changed(saved, changes) if changes else (saved, DataChanges())
-    with at(f"{snapshot.place}: [training]"):
-        settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
-    try:
-        state = TrainingState(Network.from_snapshot(snapshot), settings)
-        state.restore(snapshot)
-    except OutOfMemoryError as error:
-        raise OutOfMemoryError(f"{snapshot.place}: {error}; `timlet resume` takes that as --set KEY=VALUE") from error
-    if changes:
-        note_changes(state, saved.manifest)
-    if run and state.end_on_best_weights():
-        state.mark_on_path()
-    return state, Loaded(replace(saved, records={}), stamp, data_changes)

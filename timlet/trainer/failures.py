@@ -17,16 +17,17 @@ from timlet.support.messages import abridged
 _HARM = ("non_finite", "huge_values", "diverging")
 
 
-def explained(
+def explain_divergence(
     error: DivergedError,
     snapshot: io.Snapshot,
     run: Path | None,
     positions: Sequence[int] | None = None,
     places: Sequence[str] = (),
 ) -> DivergedError:
-    """`snapshot` is level 3 with the failing batch traced. `positions` are its samples' numbers in the data.
+    """Keep a dump of the failed step, and give an error that says what went wrong and what to try.
 
-    `places` are their lines or files.
+    `snapshot` is level 3 with the failing batch traced. `positions` are its samples' numbers in the data, and `places`
+    their lines or files.
     """
     if positions is not None:
         trace = snapshot.manifest["trace"] | {"positions": [int(position) for position in positions]}
@@ -35,10 +36,10 @@ def explained(
     # A trace doesn't hold all that can overflow, such as the next running variance. Then its findings must serve.
     causes = [fault.message] if fault else [finding.message for finding in inspect(snapshot).findings]
     what = f"step {snapshot.step + 1} is not finite, so it was not applied: {causes[0]}" if causes else str(error)
-    return DivergedError(f"{what}. {_kept(snapshot, run)}. {_advice(snapshot, run, fault, places)}")
+    return DivergedError(f"{what}. {_keep_dump(snapshot, run)}. {_advice(snapshot, run, fault, places)}")
 
 
-def _kept(snapshot: io.Snapshot, run: Path | None) -> str:
+def _keep_dump(snapshot: io.Snapshot, run: Path | None) -> str:
     if run is None:
         return "`trainer.save(path)` now keeps this state and batch, for `timlet replay`"
     try:

@@ -22,8 +22,8 @@ from timlet.network.manifest import NetworkSettings
 from timlet.settings import spelled
 from timlet.support.arrays import is_frame
 from timlet.support.paths import PathLike
+from timlet.trainer.changes import DataChanges
 from timlet.trainer.feed import Feed
-from timlet.trainer.resuming import DataChanges
 
 _SOURCES = DataSettings, str, os.PathLike
 

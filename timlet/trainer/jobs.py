@@ -10,8 +10,9 @@ from timlet import io
 from timlet.datasets import Data
 from timlet.errors import TimletError, at
 from timlet.io.hdf5 import is_timlet_hdf5
-from timlet.io.levels import file_name
-from timlet.io.sources import Which, checkpoints_of, is_recipe, is_run, step_folder
+from timlet.io.runs import checkpoints_of, is_run, step_folder
+from timlet.io.snapshot import file_name
+from timlet.io.sources import Which, is_recipe
 from timlet.network import Network
 from timlet.settings import checked, spelled
 from timlet.support.messages import say

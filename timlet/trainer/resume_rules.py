@@ -3,22 +3,28 @@
 `decide` is a pure function of what was saved and what is asked. Nothing here reads a file or changes a state.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from timlet.errors import at
 from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
+from timlet.network.manifest import build, describe, parse
+from timlet.trainer.settings import TrainingSettings
 from timlet.version import NUMERICS
 
 OTHER_START = "it started from other weights, or they have been changed outside fit, as step does"
 _TORN = "an error cut short the callbacks, and what they had done to their state could not be undone"
+# The data's digest covers what matters of names, columns and encodings, and [training] says what is frozen in a run.
+_NOT_DECIDING = {"name", "classes", "label_values", "columns", "encoding", "frozen", "imported"}
+_LEARNED_FROM_DATA = {"scaling", "target_scaling"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Saved:
-    """A training so far, as a checkpoint or a live trainer has it. What is empty is not known, and is not compared."""
+    """A training so far, as a checkpoint or a trainer has it. Settings and data that are empty are not compared."""
 
-    settings: Manifest = field(default_factory=dict)  # those that fix the steps
+    settings: Manifest = field(default_factory=dict)  # as `deciding_settings` gives them
     origin: str = ""  # the digest of the state that it started from
     data: str = ""  # the digest of the training samples
     samples: int = 0
@@ -31,7 +37,7 @@ class Saved:
 
 @dataclass(frozen=True, kw_only=True)
 class Asked:
-    """The training that is asked for now. Its first fields are as in `Saved`."""
+    """The training that is asked for now. Its first fields are as in `Saved`. With no `origin`, any will do."""
 
     settings: Manifest = field(default_factory=dict)
     origin: str = ""
@@ -58,7 +64,7 @@ def decide(saved: Saved, asked: Asked) -> Decision:
     data = _data_differences(saved, asked)
     settings = _settings_differences(saved, asked, with_scaling=not data)
     refused = ([] if asked.may_change_data else data) + ([] if asked.may_change_settings else settings)
-    if not refused and saved.origin and asked.origin and saved.origin != asked.origin:
+    if not refused and asked.origin not in ("", saved.origin):
         refused = [OTHER_START]  # other settings start from other weights too, so this is said only if it is all
     if refused:
         return Decision("refused", tuple(refused))
@@ -66,6 +72,16 @@ def decide(saved: Saved, asked: Asked) -> Decision:
     if asked.has_steps_left:
         changes += _differences_in_the_steps(saved, asked)
     return Decision("differs" if changes else "exact", tuple(changes))
+
+
+def deciding_settings(manifest: Manifest) -> Manifest:
+    """The settings that fix the steps. They are parsed anew, so a key that an older timlet lacked has its default."""
+    network, layers = parse(manifest)
+    with at("[training]"):
+        training = TrainingSettings.from_table(manifest.get("training", {}))
+    nodes, codec = build(network, layers)
+    tables = describe(network.with_codec(codec), nodes)  # one spelling, whichever form the inputs and heads were in
+    return _without(tables, _NOT_DECIDING) | {"training": replace(training, epochs=None, trace=None).table()}
 
 
 def _data_differences(saved: Saved, asked: Asked) -> list[str]:
@@ -83,18 +99,20 @@ def _settings_differences(saved: Saved, asked: Asked, with_scaling: bool) -> lis
     """Scaling is learned from the data, so where that differs, it is no difference of its own."""
     if not saved.settings:
         return []
-    if with_scaling:
-        return differences(saved.settings, asked.settings)
-    return differences(_without_scaling(saved.settings), _without_scaling(asked.settings))
+    left_out = set() if with_scaling else _LEARNED_FROM_DATA
+    return differences(_without(saved.settings, left_out), _without(asked.settings, left_out))
 
 
-def _without_scaling(settings: Manifest) -> Manifest:
-    def unscaled(table: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in table.items() if key not in ("scaling", "target_scaling")}
+def _without(settings: Manifest, keys: set[str]) -> Manifest:
+    """The settings less these keys of [network], and of each of its inputs and heads."""
 
-    network = unscaled(settings["network"])
-    for key in network.keys() & {"inputs", "heads"}:
-        network[key] = {name: unscaled(table) for name, table in network[key].items()}
+    def rest_of(table: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in table.items() if key not in keys}
+
+    network = rest_of(settings["network"])
+    for key in ("inputs", "heads"):
+        if named := {name: rest for name, table in network.pop(key, {}).items() if (rest := rest_of(table))}:
+            network[key] = named
     return settings | {"network": network}
 
 

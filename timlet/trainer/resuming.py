@@ -1,6 +1,8 @@
-"""Decide whether a trainer may go on with some data, and in some run. One run holds one training."""
+"""Go on from a checkpoint or a run: gather the facts for `resume_rules`, act on its decision, and say what it was."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,37 +10,21 @@ from numpy.typing import NDArray
 
 from timlet import io
 from timlet.codec.encoding import Encoding
-from timlet.datasets import DataSettings
-from timlet.errors import TimletError, at
-from timlet.io.differences import differences
+from timlet.errors import OutOfMemoryError, TimletError, at
 from timlet.io.run_folder import RunFolder
-from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name
-from timlet.network.graph import connect
-from timlet.network.manifest import describe, parse
+from timlet.io.runs import is_run
+from timlet.io.snapshot import EARLY_STOPPING, best_name
+from timlet.network import Network
 from timlet.support.messages import abridged, counted
+from timlet.trainer.changes import DataChanges, apply_changes, note_changes
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Progress
+from timlet.trainer.resume_rules import Asked, Decision, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
 from timlet.version import NUMERICS
 
 _DIFFERENCES_SHOWN = 6
-_OTHER_START = "it started from other weights, or they have been changed outside fit, as step does"
-
-
-@dataclass(frozen=True)
-class DataChanges:
-    """Changes to [data]: the keys that are `given` a value, and those that are `removed`."""
-
-    given: DataSettings = field(default_factory=DataSettings)
-    removed: tuple[str, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.given.table() or self.removed)
-
-    def applied_to(self, settings: DataSettings) -> DataSettings:
-        is_stale = self.given.source and "label" in settings.paths()  # that file has the labels of other samples
-        return self.given.over(settings.without([*self.removed, *(["label"] if is_stale else [])]))
 
 
 @dataclass(frozen=True)
@@ -62,6 +48,34 @@ class Start:
     is_makeshift: bool
 
 
+def run_of(source: io.Source) -> RunFolder | None:
+    return RunFolder(Path(source).expanduser()) if not isinstance(source, io.Snapshot) and is_run(source) else None
+
+
+def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState, Loaded]:
+    """The state of a checkpoint, or of a run's newest sound one, with deliberate `changes` made to its settings."""
+    run = run_of(source)
+    stamp = run and run.stamp()  # before the read, so that a save during it shows as a change
+    saved = io.open_snapshot(source, "last")
+    saved.require_level(3, "resuming")
+    if run:
+        run.check_resumable(saved)
+    Progress.from_snapshot(saved)  # refuses a bare trace
+    snapshot, data_changes = apply_changes(saved, changes) if changes else (saved, DataChanges())
+    with at(f"{snapshot.place}: [training]"):
+        settings = TrainingSettings.from_table(snapshot.manifest.get("training", {}))
+    try:
+        state = TrainingState(Network.from_snapshot(snapshot), settings)
+        state.restore(snapshot)
+    except OutOfMemoryError as error:
+        raise OutOfMemoryError(f"{snapshot.place}: {error}; `timlet resume` takes that as --set KEY=VALUE") from error
+    if changes:
+        note_changes(state, saved.manifest)
+    if run and state.end_on_best_weights():
+        state.mark_on_path()
+    return state, Loaded(replace(saved, records={}), stamp, data_changes)
+
+
 def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None, loaded: Loaded | None) -> Start:
     """Go on from the run where it is ahead of the trainer. Nothing changes until every check has passed."""
     origin, progress, steps = state.origin(), state.progress, state.stepper.steps
@@ -70,8 +84,8 @@ def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None
     source = loaded.snapshot.place if loaded and loaded.snapshot.step == steps else None
     saved_step, is_makeshift = 0, False
     if run and loaded and loaded.stamp == run.stamp():
-        if origin != loaded.snapshot.manifest["state"]["origin_digest"]:
-            raise _refusal(loaded.snapshot, [_OTHER_START])
+        saved = Saved(origin=loaded.snapshot.manifest["state"]["origin_digest"])
+        _raise_if_refused(decide(saved, Asked(origin=origin)), loaded.snapshot)
         saved_step, is_makeshift = loaded.snapshot.step, _is_makeshift(loaded.snapshot)
     elif run and (newest := run.newest()):
         _check_same_training(newest, state, feed, origin)
@@ -89,15 +103,16 @@ def _is_makeshift(saved: io.Snapshot) -> bool:
 
 def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> None:
     """A trainer may move on to other data only between two epochs, and not if it was loaded to resume."""
-    if loaded and loaded.data_changes:
-        return
-    if (found := data_differences(progress, feed)) and (loaded or progress.position):
+    may_change = bool(loaded.data_changes) if loaded else not progress.position
+    decision = decide(_saved(progress), _asked(feed, may_change_data=may_change))
+    if decision.outcome == "refused":
         if loaded and (problem := _lack_of_validation(progress, feed)):
             raise TimletError(f"{loaded.snapshot.place}: {problem}")
+        owner = loaded.snapshot.place if loaded else "the epoch under way"
         raise TimletError(
-            f"{feed.source or 'the data'}: this is not the data of "
-            f"{loaded.snapshot.place if loaded else 'the epoch under way'} ({'; '.join(found)}). To train further on "
-            "it, start a new run from these weights with start_from, or use `timlet resume --set data.source=SRC`"
+            f"{feed.source or 'the data'}: this is not the data of {owner} ({'; '.join(decision.reasons)}). "
+            "To train further on it, start a new run from these weights with start_from, "
+            "or use `timlet resume --set data.source=SRC`"
         )
 
 
@@ -115,51 +130,35 @@ def _lack_of_validation(progress: Progress, feed: Feed) -> str | None:
     )
 
 
-def data_differences(progress: Progress, feed: Feed) -> list[str]:
-    """A run may gain validation samples, since no score so far depends on them."""
-    found = []
-    if progress.data_digest not in ("", feed.digest):
-        before, now = progress.epoch_samples, feed.train.size
-        sizes = f", with {before:,} samples against {now:,}" if before not in (0, now) else ""
-        found.append(f"the training data is not the same{sizes}")
-    if progress.validation_digest not in ("", feed.validation_digest):
-        found.append(f"the validation data is {'not the same' if feed.validation_digest else 'missing'}")
-    return found
-
-
 def _check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> None:
     """Refuse a run's checkpoint unless it lies on the trainer's path."""
     progress = Progress.from_snapshot(saved)
     with at(saved.place):
-        theirs = what_decides(saved.manifest)
-    ours = what_decides(state.recipe() | {"network": feed.network_settings.table()})
-    if found := data_differences(progress, feed):
-        ours["network"] |= {key: value for key, value in theirs["network"].items() if key.endswith("scaling")}
-    found += differences(theirs, ours)
-    if not found and progress.origin_digest != origin and not _is_new_trainer_for(saved, state):
-        found.append(_OTHER_START)
-    if found:
-        raise _refusal(saved, found)
+        theirs = deciding_settings(saved.manifest)
+    ours = deciding_settings(state.recipe() | {"network": feed.network_settings.table()})
+    if progress.origin_digest != origin and _is_new_trainer_for(saved, state):
+        origin = progress.origin_digest
+    so_far = _saved(progress, settings=theirs, origin=progress.origin_digest)
+    _raise_if_refused(decide(so_far, _asked(feed, settings=ours, origin=origin)), saved)
 
 
-def what_decides(manifest: Manifest) -> Manifest:
-    """The settings that fix the steps. They are parsed anew, so a key that an older timlet lacked has its default."""
-    network, layers = parse(manifest)
-    with at("[training]"):
-        training = TrainingSettings.from_table(manifest.get("training", {}))
-    tables = describe(network, connect(layers, network.named_inputs(), network.heads or ()))
-    for key in ("name", "classes", "encoding"):  # the data's digest covers what of these matters
-        tables["network"].pop(key, None)
-    for key in ("frozen", "imported"):  # [training] says what is frozen in this run
-        tables["network"].pop(key, None)
-    return tables | {"training": replace(training, epochs=None, trace=None).table()}
-
-
-def _refusal(saved: io.Snapshot, found: list[str]) -> TimletError:
-    return TimletError(
-        f"{saved.place}: the run differs from what is asked now ({abridged(found, _DIFFERENCES_SHOWN, '; ')}). "
-        "Train into another folder, or go on with the run with `timlet resume`, where --set makes a deliberate change"
+def _saved(progress: Progress, **more: Any) -> Saved:
+    return Saved(
+        data=progress.data_digest, samples=progress.epoch_samples, validation=progress.validation_digest, **more
     )
+
+
+def _asked(feed: Feed, **more: Any) -> Asked:
+    return Asked(data=feed.digest, samples=feed.train.size, validation=feed.validation_digest, **more)
+
+
+def _raise_if_refused(decision: Decision, saved: io.Snapshot) -> None:
+    if decision.outcome == "refused":
+        reasons = abridged(list(decision.reasons), _DIFFERENCES_SHOWN, "; ")
+        raise TimletError(
+            f"{saved.place}: the run differs from what is asked now ({reasons}). Train into another folder, "
+            "or go on with the run with `timlet resume`, where --set makes a deliberate change"
+        )
 
 
 def _point_to_restore(run: RunFolder, newest: io.Snapshot, epochs: int, steps_taken: int) -> io.Snapshot | None:
@@ -189,19 +188,43 @@ def _has_values(record: io.Record | None, values: NDArray[Any]) -> bool:
     return record is not None and np.array_equal(record.values, values)
 
 
-# JOINED Fit the state to what `fit` is asked now, and say whether going on is exact.
+def adopt(state: TrainingState, feed: Feed, epochs: int, start: Start, *, is_loaded: bool, is_done: bool) -> list[str]:
+    """Fit the state to what `fit` is asked now, and note what then differs. Gives the lines that say so."""
+    progress, schedule = state.progress, state.settings.schedule
+    saved = _saved(
+        progress,
+        epochs=state.settings.epochs,
+        stretching_schedule=schedule.type if schedule and schedule.stretches and _has_begun(progress) else "",
+        numerics=progress.numerics,
+        is_torn=bool(progress.unfinished and progress.unfinished.is_torn),
+    )
+    if not is_loaded:  # then other data starts another path, and is no change to this one
+        saved = replace(saved, data="", validation="")
+    asked = _asked(feed, epochs=epochs, has_steps_left=not is_done, may_change_data=True)
+    for change in decide(saved, asked).reasons:
+        state.note_change(change)
+    _adopt_data(state, feed, is_loaded, is_done)
+    if is_done:
+        return _nothing_left(state, start)
+    progress.numerics = NUMERICS
+    if progress.unfinished:
+        progress.unfinished.is_torn = False
+    schedule_notes = _adopt_epochs(state, epochs)
+    return [*_going_on(state, epochs, start), *schedule_notes] if state.stepper.steps else _long_warmup(state, epochs)
 
 
-def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool, is_done: bool) -> None:
+def _has_begun(progress: Progress) -> bool:
+    return bool(progress.epoch or progress.position)
+
+
+def _adopt_data(state: TrainingState, feed: Feed, is_loaded: bool, is_done: bool) -> None:
     progress, network = state.progress, state.network
-    for difference in data_differences(progress, feed) if is_deliberate else ():
-        state.note_change(difference)
     if progress.validation_digest != feed.validation_digest:
         progress.forget_scores()
         state.confusion = None
     network.adopt(replace(feed.network_settings, classes=feed.network_settings.classes or network.settings.classes))
     progress.validation_digest = feed.validation_digest
-    if is_done and not is_deliberate and progress.data_digest not in ("", feed.digest):
+    if is_done and not is_loaded and progress.data_digest not in ("", feed.digest):
         return  # no step will be taken on this data, so no checkpoint may name it
     state.data, progress.epoch_samples = feed.settings, feed.train.size
     digests = feed.claims.digests  # a hook that held the feed would keep it, and the data, alive in a cycle
@@ -213,27 +236,17 @@ def adopt_data(state: TrainingState, feed: Feed, is_deliberate: bool, is_done: b
     feed.claims.on_void = claim
 
 
-def going_on(state: TrainingState, epochs: int, start: Start) -> list[str]:
-    """Note what differs from the run so far, and give the lines that say so."""
+def _going_on(state: TrainingState, epochs: int, start: Start) -> list[str]:
     progress, steps = state.progress, state.stepper.steps
-    schedule_notes = _adopt_epochs(state, epochs)
-    if progress.numerics != NUMERICS:
-        state.note_change(f"this timlet rounds differently, with numerics version {NUMERICS} for {progress.numerics}")
-        progress.numerics = NUMERICS
-    if progress.unfinished and progress.unfinished.is_torn:
-        state.note_change("an error cut short the callbacks, and what they had done to their state could not be undone")
-        progress.unfinished.is_torn = False
-    if not steps:
-        return _long_warmup(state, epochs)
     source = f" from {start.source}" if start.source else ""
     line = f"Resuming{source} at step {steps:,}, in epoch {progress.epoch + 1} of {epochs}."
     if state.unsaved_changes:
         changes = [f"  {change}" for change in state.unsaved_changes]
-        return [f"{line} From here on it differs from an unbroken run:", *changes, *schedule_notes]
-    return [f"{line} The resume is exact." if start.source else line, *schedule_notes]
+        return [f"{line} From here on it differs from an unbroken run:", *changes]
+    return [f"{line} The resume is exact." if start.source else line]
 
 
-def nothing_left(state: TrainingState, start: Start) -> list[str]:
+def _nothing_left(state: TrainingState, start: Start) -> list[str]:
     progress, steps = state.progress, state.stepper.steps
     done = counted(progress.epoch, "epoch") + (" and part of another" if progress.position else "")
     source = f" from {start.source}" if start.source else ""
@@ -261,7 +274,7 @@ def _long_warmup(state: TrainingState, epochs: int) -> list[str]:
 
 def _adopt_epochs(state: TrainingState, epochs: int) -> list[str]:
     schedule, before = state.settings.schedule, state.settings.epochs
-    if not schedule or before in (None, epochs) or not (state.progress.epoch or state.progress.position):
+    if not schedule or before in (None, epochs) or not _has_begun(state.progress):
         state.settings = replace(state.settings, epochs=epochs)
         return []
     old_rate = state.next_rate(state.curve())
@@ -270,5 +283,4 @@ def _adopt_epochs(state: TrainingState, epochs: int) -> list[str]:
     if not schedule.stretches:
         idle = " Nothing is learned at that rate; --set changes the schedule." if rate == 0 else ""
         return [f"The {schedule.type} schedule keeps its course, and the learning rate is now {rate:.3g}.{idle}"]
-    state.note_change(f"the {schedule.type} schedule now ends at epoch {epochs}, not {before}")
     return [f"So the learning rate goes from {old_rate:.3g} to {rate:.3g}. A schedule with a `length` stays as it is."]

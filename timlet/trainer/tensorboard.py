@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from timlet.errors import at, needs_extra
 from timlet.io.run_folder import open_in_run
+from timlet.io.runs import TENSORBOARD
 from timlet.trainer.progress import Epoch
 
 _SUFFIX = ".timlet"
@@ -35,7 +36,7 @@ class EpochBoard:
     def __init__(self, run: Path, history: Iterable[Epoch]) -> None:
         library = tensorboard_x()
         self._proto, self._checksum = library.proto.event_pb2, library.record_writer.masked_crc32c
-        folder = run.absolute() / "tensorboard"
+        folder = run.absolute() / TENSORBOARD
         new = folder / f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}{_SUFFIX}"
         with at(folder):
             folder.mkdir(exist_ok=True)
