@@ -10,12 +10,11 @@ from timlet import io
 from timlet.dumps.comparison import ArrayDifference, diff
 from timlet.dumps.faults import Fault, fault_of
 from timlet.errors import DivergedError, TimletError
-from timlet.io.sources import FAILED_STEP
-from timlet.io.stored import Stored
+from timlet.io.runs import FAILED_STEP
 from timlet.network.loading import load
 from timlet.support.messages import say
 from timlet.tools.tracing import traced
-from timlet.trainer.changes import reopen
+from timlet.trainer.resuming import reopen
 from timlet.version import NUMERICS
 
 
@@ -72,5 +71,5 @@ def replay(source: io.Source) -> Replay:
     with np.errstate(all="ignore"):
         cost = sum(weight * float(each[:samples].mean(dtype=np.float64)) for weight, each in costs) if costs else None
     finite = applied and (step is not None or fault is None)
-    shown, first = Stored.of(recorded).shown_samples, next(iter(differences), None)
+    shown, first = recorded.shown_samples, next(iter(differences), None)
     return Replay(recorded.place, step, samples, shown, cost, finite, fault, not differences, first)

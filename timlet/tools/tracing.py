@@ -1,6 +1,7 @@
 """Trace chosen samples through a checkpoint's network: the command `dump`."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -13,10 +14,9 @@ from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
 from timlet.dumps.graph import phase_of
 from timlet.errors import TimletError
-from timlet.io.level1 import manifest_of
-from timlet.io.opening import Openable, open_stored
-from timlet.io.outputs import check_output
-from timlet.io.writing import DUMP
+from timlet.io.outputs import DUMP, check_output
+from timlet.io.snapshot import manifest_of
+from timlet.io.sources import Source, open_snapshot
 from timlet.network import Network
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted
@@ -29,7 +29,7 @@ _DEFAULT_SAMPLES = 16
 
 
 def dump(
-    source: Openable | Network,
+    source: Source | Network,
     data: Data,
     out: PathLike,
     *,
@@ -44,9 +44,10 @@ def dump(
 
     It has costs and gradients where the data has labels.
     """
-    stored = open_stored(source.live_snapshot(2) if isinstance(source, Network) else source)
+    stored = open_snapshot(source.live_snapshot(2) if isinstance(source, Network) else source)
     check_output(out, DUMP, [stored.path, *paths_of(data)], level=3, force=force)
-    snapshot = stored.snapshot(lambda array: array.level == 2 or phase_of(array) == "state")  # not the old trace
+    wanted = {name: view.record for name, view in stored.views.items() if view.level == 2 or phase_of(view) == "state"}
+    snapshot = replace(stored, records=wanted).loaded()  # without the old trace
     network = load_trained(source if isinstance(source, Network) else snapshot, "tracing")
     dataset = data if isinstance(data, Dataset) else load_for(network.codec.known, data, DataSettings())
     found = select(network.codec, dataset, split, labels="optional")

@@ -46,7 +46,8 @@ def parse_change(text: str) -> tuple[str, Any]:
         raise TimletError(f"--set takes KEY=VALUE, such as learning_rate=0.001, not {text!r}")
     with contextlib.suppress(TimletError):
         return key, parse_toml(f"value = {value}")["value"]
-    return key, {"none": None, "true": True, "false": False}.get(value.lower(), value)
+    none = "none" if key.endswith("scaling") else None  # there it is a value, and with no key it is learned again
+    return key, {"none": none, "true": True, "false": False}.get(value.lower(), value)
 
 
 def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataChanges]:
@@ -58,8 +59,8 @@ def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io
     given = manifest["data"]
     removed = tuple(name for name in vars(DataSettings()) if given.get(spelled(name, given), 0) is None)
     with at("--set"):
-        deciding_settings(manifest)
         _check_parameters_fit(manifest, snapshot)
+        deciding_settings(manifest)
         data, training = DataSettings.from_table(given), TrainingSettings.from_table(manifest["training"])
     manifest |= {"data": snapshot.manifest.get("data", {}), "training": training.table(), "trace": {"samples": 0}}
     fresh_moments = {
@@ -92,10 +93,8 @@ def note_changes(state: TrainingState, before: Manifest) -> None:
 
 def _check_parameters_fit(manifest: Manifest, snapshot: io.Snapshot) -> None:
     network, layers = parse(manifest)
-    needed = {
-        name: declared.shape
-        for name, declared in level2_of(connect(layers, network.named_inputs(), network.heads or ())).items()
-    }
+    nodes = connect(layers, network.named_inputs(), network.heads or ())
+    needed = {name: declared.shape for name, declared in level2_of(nodes).items()}
     saved = {name: record.shape for name, record in snapshot.records.items() if record.level == 2}
     if misfits := [name for name in needed | saved if needed.get(name) != saved.get(name)]:
         raise TimletError(

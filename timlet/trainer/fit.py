@@ -13,7 +13,7 @@ from timlet.network import Evaluation
 from timlet.support.messages import open_bar, say
 from timlet.support.threads import thread_count
 from timlet.trainer import resuming
-from timlet.trainer.failures import explained
+from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
 from timlet.trainer.loop import Loop
 from timlet.trainer.progress import Epoch
@@ -81,8 +81,7 @@ class Fit:
             stack.enter_context(self.run.held())
         start = take_up(state, feed, self.epochs, self.run, loaded)
         is_done = state.progress.epoch >= self.epochs or state.progress.stopped_by
-        resuming.adopt_data(state, feed, is_deliberate=loaded is not None, is_done=bool(is_done))
-        lines = resuming.nothing_left(state, start) if is_done else resuming.going_on(state, self.epochs, start)
+        lines = resuming.adopt(state, feed, self.epochs, start, is_loaded=loaded is not None, is_done=bool(is_done))
         for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():
             say(line)
         if not self.run or state.stepper.steps < start.saved_step:  # a look back leaves the run as it is
@@ -138,7 +137,7 @@ class Fit:
         state, progress = self.state, self.state.progress
         rows = self.feed.rows(progress.epoch, progress.position, state.settings.batch_size)
         snapshot = state.live_snapshot(3, progress.origin_digest)
-        return explained(error, snapshot, self.run.path if self.run else None, *self.feed.in_source(rows))
+        return explain_divergence(error, snapshot, self.run.path if self.run else None, *self.feed.in_source(rows))
 
     def _end_on_best_weights(self) -> None:
         progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")

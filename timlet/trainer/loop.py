@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 
 from timlet.io import Record
-from timlet.io.best import EARLY_STOPPING
 from timlet.io.level1 import Best
+from timlet.io.snapshot import EARLY_STOPPING
 from timlet.network.graph import TRAINER
 from timlet.trainer.callbacks import RunView, hooks
 from timlet.trainer.feed import Feed

@@ -11,7 +11,6 @@ from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
 from timlet.network.manifest import build, describe, parse
 from timlet.trainer.settings import TrainingSettings
-from timlet.version import NUMERICS
 
 OTHER_START = "it started from other weights, or they have been changed outside fit, as step does"
 _TORN = "an error cut short the callbacks, and what they had done to their state could not be undone"
@@ -31,7 +30,7 @@ class Saved:
     validation: str = ""  # a run may gain validation samples, since no score so far depends on them
     epochs: int | None = None
     stretching_schedule: str = ""  # the type of a schedule under way whose course depends on `epochs`
-    numerics: int = NUMERICS
+    numerics: int = 1
     is_torn: bool = False  # an error left the states of the callbacks halfway through a step
 
 
@@ -45,7 +44,7 @@ class Asked:
     samples: int = 0
     validation: str = ""
     epochs: int | None = None
-    numerics: int = NUMERICS
+    numerics: int = 1
     has_steps_left: bool = True
     may_change_settings: bool = False
     may_change_data: bool = False

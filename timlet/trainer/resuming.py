@@ -200,7 +200,7 @@ def adopt(state: TrainingState, feed: Feed, epochs: int, start: Start, *, is_loa
     )
     if not is_loaded:  # then other data starts another path, and is no change to this one
         saved = replace(saved, data="", validation="")
-    asked = _asked(feed, epochs=epochs, has_steps_left=not is_done, may_change_data=True)
+    asked = _asked(feed, epochs=epochs, numerics=NUMERICS, has_steps_left=not is_done, may_change_data=True)
     for change in decide(saved, asked).reasons:
         state.note_change(change)
     _adopt_data(state, feed, is_loaded, is_done)

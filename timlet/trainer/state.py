@@ -11,8 +11,7 @@ from timlet import io, ranks
 from timlet.codec.codec import Batch
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at, suggest
-from timlet.io.best import EARLY_STOPPING, best_name
-from timlet.io.snapshot import Manifest, checked_level
+from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe

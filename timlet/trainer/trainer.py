@@ -9,24 +9,23 @@ from timlet import io
 from timlet.datasets import Augment, Data
 from timlet.datasets.sources import paths_of
 from timlet.errors import DivergedError, TimletError
-from timlet.io.outputs import check_output
+from timlet.io.outputs import CHECKPOINT, check_output
 from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import checked_level
-from timlet.io.writing import CHECKPOINT
 from timlet.network import Network
 from timlet.settings import Count, checked
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
 from timlet.trainer import intake
 from timlet.trainer.callbacks import Callback
-from timlet.trainer.changes import reopen, run_of
-from timlet.trainer.failures import explained
+from timlet.trainer.changes import DataChanges
+from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
 from timlet.trainer.fit import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.progress import Epoch
-from timlet.trainer.resuming import DataChanges, Loaded
+from timlet.trainer.resuming import Loaded, reopen, run_of
 from timlet.trainer.run_writer import Keeping
 from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
 from timlet.trainer.settings import TrainingSettings
@@ -193,7 +192,9 @@ class Trainer:
         try:
             state.step_on(network.codec.batch(x, y))
         except DivergedError as error:
-            raise explained(error, state.live_snapshot(3), self.run_dir) if state.team.leads else error from None
+            raise (
+                explain_divergence(error, state.live_snapshot(3), self.run_dir) if state.team.leads else error
+            ) from None
         network.settle()
         return stepper.totals[0] / stepper.samples
 
