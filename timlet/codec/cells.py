@@ -1,11 +1,11 @@
-"""What the text of one cell means: nothing, a number as people write it, or a word."""
+"""The cells of a table's column. Each is missing, a number as people write it, or a word."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,19 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError
 from timlet.support.names import folded, in_order, name_of_number, positions_in, tidy
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "?", "-", "–", "—")  # noqa: RUF001
 _MISSING = {word.casefold() for word in MISSING} - {"na"} | {"n.a.", "."}  # "Na" is sodium
 _DECORATION = re.compile(r"^[$€£¥] ?| ?[%$€£¥]$|(?<=^[-+])[$€£¥]|(?<=\d)[ '’](?=\d{3}(?!\d))")  # noqa: RUF001
 _AS_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # full-width forms
+
+
+Place: TypeAlias = Callable[[int], str]  # where a row's cell is, for a message
+_LARGEST = float(np.finfo(np.float32).max)
+_CELLS_TO_JUDGE_BY = 2000
+_YES_AND_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 def _number_with(mark: str, grouping: str) -> re.Pattern[str]:
@@ -58,23 +67,15 @@ def _marks_of(text: str) -> str:
 
 
 def _bare(cell: str) -> str:
-    """Without currency and percent signs, and without spaces between thousands."""
+    """A number's text without currency and percent signs, and without spaces between thousands."""
     return _DECORATION.sub("", " ".join(cell.translate(_AS_ASCII).split()))
-
-
-# JOINED The cells of one column, which can be read as numbers or as categories.
-
-
-Place: TypeAlias = Callable[[int], str]
-_LARGEST = float(np.finfo(np.float32).max)
-_CELLS_TO_JUDGE_BY = 2000
-_FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """`values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none.
+    """One column, which can be read as numbers or as categories.
 
+    `values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none.
     With `has_signs`, a minus sign is a word like any other, and not a missing cell.
     """
 
@@ -82,6 +83,18 @@ class Cells:
     words: list[str] | None = field(default=None, repr=False)
     decimal: str | None = None
     has_signs: bool = False
+
+    @classmethod
+    def from_series(cls, series: "pd.Series[Any]", decimal: str | None) -> Self:
+        if series.dtype.kind in "iuf":
+            is_numpys = isinstance(series.dtype, np.dtype)
+            return cls(series.to_numpy() if is_numpys else series.to_numpy(float, na_value=np.nan))
+        words: Any
+        if series.dtype.name == "category":
+            positions, words = series.cat.codes.to_numpy(), series.cat.categories
+        else:
+            positions, words = series.factorize()
+        return cls(positions.astype(np.int32), list(map(str, words.tolist())), decimal)
 
     def __getitem__(self, rows: Any) -> "Cells":
         return replace(self, values=self.values[rows])
@@ -97,10 +110,13 @@ class Cells:
         """Whether it holds mostly words. A few words among numbers are mistakes."""
         if self.words is None:
             return False
-        spread = self.values[:: 1 + len(self.values) // _CELLS_TO_JUDGE_BY]
-        spread = spread[spread >= 0] if (spread >= 0).any() else self.values[self.values >= 0][:_CELLS_TO_JUDGE_BY]
-        counts = Counter(self.words[position] for position in spread.tolist())
-        return sum(n * (-1 if is_number(word) else not self._is_missing(word)) for word, n in counts.items()) > 0
+        sample = self.values[:: 1 + len(self.values) // _CELLS_TO_JUDGE_BY]
+        if not (sample >= 0).any():
+            sample = self.values[self.values >= 0][:_CELLS_TO_JUDGE_BY]
+        counts = Counter(self.words[position] for position in sample[sample >= 0].tolist())
+        numbers = sum(count for word, count in counts.items() if is_number(word))
+        filled = sum(count for word, count in counts.items() if not self._is_missing(word))
+        return filled > 2 * numbers
 
     def distinct(self) -> int:
         if self.words is None:
@@ -108,7 +124,7 @@ class Cells:
         return int(np.count_nonzero(np.bincount(self.values[self.values >= 0])))
 
     def numbers(self, place: Place) -> NDArray[Any]:
-        """With NaN for a missing cell. `place` says where a row is, for a message."""
+        """The cells as numbers, with NaN for a missing one."""
         values = self.values if self.words is None else self._parsed(self.words, place)
         if values.dtype.kind == "f" and (huge := np.abs(values) > _LARGEST).any():
             raise TimletError(f"{place(int(huge.argmax()))}: {values[huge.argmax()]} is not a finite float32")
@@ -123,25 +139,23 @@ class Cells:
             words, positions = self.words, self.values
         counts: Counter[str] = Counter()
         spellings = [tidy(word) for word in words]
-        for word, count in zip(
-            spellings, np.bincount(positions + 1, minlength=len(words) + 1)[1:].tolist(), strict=True
-        ):
+        uses = np.bincount(positions + 1, minlength=len(words) + 1)[1:]
+        for word, count in zip(spellings, uses.tolist(), strict=True):
             if count and not self._is_missing(word):
                 counts[word] += count
-        commonest = {
-            _caseless(word): word for word in sorted(counts, key=lambda word: (counts[word], -len(word), word))
-        }
+        rarest_first = sorted(counts, key=lambda word: (counts[word], -len(word), word))
+        commonest = {_caseless(word): word for word in rarest_first}
         names = in_order(commonest.values())
         found = positions_in(names, [commonest.get(_caseless(word), "") for word in spellings])
         return np.append(found, np.int32(-1))[positions], names
 
     def as_labels(self) -> "Cells":
-        """Beside the class "+", "-" is a class too."""
+        """The cells as labels, where "-" is a class if "+" is one."""
         return replace(self, has_signs="+" in map(str.strip, self.words or ()))
 
-    def as_flags(self) -> "Cells":
-        """With 1 and 0 for true and false, as pandas and spreadsheets write flags and one-hot columns."""
-        return replace(self, words=self.words and [_FLAGS.get(folded(word), word) for word in self.words])
+    def as_binary(self) -> "Cells":
+        """The cells with 1 and 0 for true and false, as pandas and spreadsheets write one-hot columns."""
+        return replace(self, words=self.words and [_YES_AND_NO.get(folded(word), word) for word in self.words])
 
     def _is_missing(self, word: str) -> bool:
         return is_missing(word) and not (self.has_signs and word.strip() == "-")

@@ -9,15 +9,14 @@ from typing import Annotated, Any, Self
 
 from msgspec import Meta
 
-from timlet.codec.dataset import Split, is_by_name
-from timlet.codec.encoding import Encoding, HeldOut
-from timlet.codec.samples import ColumnNames, Input
-from timlet.codec.scaling import TargetScaling
+from timlet.codec.dataset import is_by_name
+from timlet.codec.encoding import HeldOut, Schema, TargetScaling
+from timlet.codec.routing import by_name, samples_by_input
+from timlet.codec.samples import ColumnNames, Input, as_stored
 from timlet.codec.targets import Target
-from timlet.errors import TimletError, at, suggest
+from timlet.errors import TimletError, at
 from timlet.settings import Settings
 from timlet.support.arrays import Samples, is_frame
-from timlet.support.messages import counted
 from timlet.support.names import some_of
 
 _UNNAMED = nullcontext()
@@ -93,10 +92,13 @@ class Codec:
         """Whether it has one input and one head, which take all of a split's samples and labels."""
         return len(self.inputs) == len(self.heads) == 1 and not (self.input.columns or self.head.columns)
 
-    @property
-    def known(self) -> Encoding:
-        """What a reader may go by, to tell a table's header from its rows and to find its labels."""
-        return (self.input.encoding if self.is_plain else None) or Encoding()
+    @cached_property
+    def known(self) -> Schema:
+        """What a reader may go by, to find the samples and the labels."""
+        inputs = {name: each.columns or () for name, each in self.inputs.items()}
+        heads = {name: head.columns or () for name, head in self.labelled.items()}
+        learned = {name: each.encoding for name, each in self.inputs.items() if each.encoding}
+        return Schema(inputs, heads, learned, self.is_plain)
 
     @cached_property
     def scored(self) -> dict[str, Head]:
@@ -147,10 +149,8 @@ class Codec:
         """The samples as the inputs take them. `x` is one input's, a dictionary of them, or a table."""
         if self.is_plain and not is_by_name(x):
             return Batch({name: each.encode_given(x) for name, each in self.inputs.items()})
-        from timlet.codec.routing import samples_by_input
-
         batch = Batch()
-        for name, given in samples_by_input(self, Split(x).x if is_frame(x) else x).items():
+        for name, given in samples_by_input(self.known, as_stored(x) if is_frame(x) else x).items():
             with self.naming(name):
                 batch[name] = self.inputs[name].encode_given(given)
         if len({len(values) for values in batch.values()}) > 1:
@@ -184,20 +184,6 @@ class Codec:
         if y is None:
             raise TimletError("the samples have no labels, which only an auto-encoder can do without")
         return by_name(dict(y.items()) if is_frame(y) and len(self.labelled) > 1 else y, self.labelled, "head")
-
-
-def by_name(given: Any, wanted: Mapping[str, object], noun: str) -> dict[str, Any]:
-    """What is given for each wanted input or head, in their order. A lone one needs no name."""
-    what = "samples" if noun == "input" else "labels"
-    if not is_by_name(given):
-        if len(wanted) > 1:
-            example = ", ".join(f'"{name}": ...' for name in wanted)
-            raise TimletError(f"the network has {counted(len(wanted), noun)}, so give the {what} as {{{example}}}")
-        return dict.fromkeys(wanted, given)
-    if missing := [name for name in wanted if name not in given]:
-        others = [name for name in given if name not in wanted]
-        raise TimletError(f"there are no {what} for the {noun} {missing[0]!r}; {suggest(missing[0], others or given)}")
-    return {name: given[name] for name in wanted}
 
 
 def _only(items: Mapping[str, Any], noun: str) -> Any:

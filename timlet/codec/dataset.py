@@ -1,18 +1,94 @@
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+"""A data set: the [data] table that says where it is and how to read it, and its splits as the source has them."""
 
-from timlet.codec.encoding import Encodable
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from msgspec import Meta
+
+from timlet.codec.encoding import Resize
+from timlet.codec.samples import as_stored, input_shape_for
+from timlet.codec.table import Choices, ColumnKeys, Table
 from timlet.errors import TimletError
-from timlet.support.arrays import Rows, Samples, as_numbers, is_frame
+from timlet.settings import Settings, spelled
+from timlet.support.arrays import Rows, Samples
 from timlet.support.messages import counted
 from timlet.support.names import NamePositions, names_behind, numbered, positions_in
-
-if TYPE_CHECKING:
-    from timlet.codec.options import DataSettings
+from timlet.support.paths import PathLike
 
 SPLITS = ("train", "validation", "test")
-_MOST_COLOURS = 4
+NAMED_SETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
+
+_Columns: TypeAlias = Annotated[
+    str | int | tuple[str | int, ...], Meta(description="a column's name or its position from 0, or a list of them")
+]
+_Arrays: TypeAlias = Annotated[str | tuple[str, ...], Meta(description="an array's name, or a list of them")]
+_Source: TypeAlias = Annotated[str, Meta(description="a file or a folder; for a share of the data, use hold_out")]
+
+
+class DataSettings(Settings):
+    """Where the data is, and how to read it. None leaves a choice to the data itself."""
+
+    source: str | None = None
+    validation: _Source | None = None
+    test: str | None = None
+    label: _Columns | None = None
+    samples: _Arrays | None = None
+    hold_out: Annotated[float, Meta(ge=0, lt=1, description="a share from 0 to below 1, such as 0.2")] | None = None
+    split_seed: Annotated[int, Meta(ge=0, le=2**63 - 1, description="a whole number from 0")] | None = None
+    header: bool | None = None
+    decimal: Annotated[Literal[".", ","], Meta(description='"." or ","')] | None = None
+    ignore: _Columns | None = None
+    keep: _Columns | None = None
+    text: _Columns | None = None
+    channels_first: bool | None = None
+    resize: Annotated[Resize, Meta(description='"stretch", "crop" or "pad"')] | None = None
+
+    @property
+    def choices(self) -> Choices:
+        label = None if self.label is None else listed(self.label)
+        return Choices(label, listed(self.ignore), listed(self.keep), listed(self.text))
+
+    def over(self, defaults: Self) -> Self:
+        """These settings, with what they leave open taken from `defaults`."""
+        return replace(defaults, **{key: value for key, value in vars(self).items() if value is not None})
+
+    def paths(self) -> dict[str, Any]:
+        """The keys that name files."""
+        sources = {"source": self.source, "validation": self.validation, "test": self.test}
+        found = {key: source for key, source in sources.items() if source and not name_of(source)}
+        is_file = isinstance(self.label, str) and self.label.lower().endswith(".npy")
+        return found | ({"label": self.label} if is_file else {})
+
+    def starting_from(self, folder: Path) -> Self:
+        changes: dict[str, Any] = {key: str(folder / Path(path).expanduser()) for key, path in self.paths().items()}
+        return replace(self, **changes)
+
+    def without_paths(self) -> Self:
+        """The settings that a checkpoint records. Paths belong in the run's log."""
+        return self.without(self.paths())
+
+    def without(self, keys: Iterable[str]) -> Self:
+        changes: dict[str, Any] = dict.fromkeys(keys)
+        return replace(self, **changes)
+
+
+def name_of(source: object) -> str | None:
+    """The data set that `source` names. A name never means a path; for a folder called mnist, write ./mnist."""
+    return spelled(source, NAMED_SETS) if isinstance(source, str) else None
+
+
+def as_source(source: PathLike) -> str:
+    """A source as text that means the same. A path object is never a data set's name."""
+    text = os.fspath(source)
+    return f"./{text}" if not isinstance(source, str) and name_of(text) else text
+
+
+def listed(keys: str | int | ColumnKeys | None) -> ColumnKeys:
+    """An option that names one thing or several, as a tuple."""
+    return () if keys is None else keys if isinstance(keys, tuple) else (keys,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +108,7 @@ class Split:
             y = {head: _as_labels(labels, None)[0] for head, labels in y.items()}
         else:
             y, names = _as_labels(y, names)
-        x = {name: _as_samples(samples) for name, samples in x.items()} if is_by_name(x) else _as_samples(x)
+        x = {name: as_stored(samples) for name, samples in x.items()} if is_by_name(x) else as_stored(x)
         vars(self).update(x=x, y=y, names=names)
         samples, labels = _by_name(x), _by_name(y)
         if any(getattr(values, "ndim", 1) == 0 for values in (*samples.values(), *labels.values())):
@@ -45,12 +121,21 @@ class Split:
 
     @classmethod
     def of(cls, pair: Any) -> "Split":
-        """From a split, or from `(x, y)`."""
+        """A split, from one or from `(x, y)`."""
         if isinstance(pair, Split):
             return pair
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TimletError(f"expected the samples and their labels as (x, y), not a {type(pair).__name__}")
         return cls(*pair)
+
+    @classmethod
+    def of_table(cls, table: Table) -> "Split":
+        """The rows that have labels, and those. Several columns of which some hold names are for several heads."""
+        if (rows := table.labelled_rows()) is None:
+            return cls(table)
+        if len(rows.labels) > 1 and any(rows.columns[name].as_binary().is_text for name in rows.labels):
+            return cls(rows, {name: rows.label_values([name]) for name in rows.labels})
+        return cls(rows, rows.label_values(rows.labels))
 
     def __len__(self) -> int:
         return len(next(iter(_by_name(self.x).values())))
@@ -68,14 +153,6 @@ def _by_name(values: Any) -> Mapping[str, Samples]:
     return values if isinstance(values, dict) else {} if values is None else {"": values}
 
 
-def _as_samples(x: Any) -> Samples:
-    if is_frame(x) and all(isinstance(name, str) for name in x.columns):
-        from timlet.codec.frames import from_inputs
-
-        return from_inputs(x)
-    return x if isinstance(x, Rows | Encodable) else as_numbers(x, "the samples")
-
-
 def _as_labels(given: Any, names: tuple[str, ...] | None) -> tuple[Samples, tuple[str, ...] | None]:
     if isinstance(given, Rows | None):
         return given, names
@@ -86,8 +163,9 @@ def _as_labels(given: Any, names: tuple[str, ...] | None) -> tuple[Samples, tupl
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """A split that the source doesn't have is None. `source` and `settings` are what `load` took to read it.
+    """The splits of a source, with None for those that it lacks.
 
+    `source` and `settings` are what `load` took to read it.
     Where `may_hold_out` is set, as `load` does, `fit` keeps some of a lone split for validation.
     """
 
@@ -96,7 +174,7 @@ class Dataset:
     test: Split | None = None
     classes: tuple[str, ...] | None = None
     source: str | None = None
-    settings: "DataSettings | None" = field(default=None, repr=False)
+    settings: DataSettings | None = field(default=None, repr=False)
     may_hold_out: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -119,15 +197,12 @@ class Dataset:
     def input_shape(self) -> tuple[int, ...]:
         """A sample's shape, channels last. A table has one input for each column of numbers and for each category."""
         x = (self.train or self.reported()[1]).x
-        if isinstance(x, Encodable):
-            return x.input_shape()
-        shape, is_planar = x.shape[1:] or (1,), self.settings.channels_first if self.settings else None
-        if is_planar is None:
-            is_planar = len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > _MOST_COLOURS
-        return (*shape[1:], shape[0]) if is_planar else shape
+        if isinstance(x, dict):
+            raise TimletError(f"it has samples for several inputs, each with its own shape: {', '.join(x)}")
+        return input_shape_for(x, self.settings.channels_first if self.settings else None)
 
     def with_split(self, name: str, other: "Dataset") -> "Dataset":
-        """With this split taken from other data: the one of that name there, or else the one that it would report."""
+        """The data with a split from other data: the one of that name there, or else the one that it would report."""
         changes: dict[str, Any] = {name: other.splits.get(name) or other.reported()[1]}
         return replace(self, classes=self.classes or other.classes, **changes)
 

@@ -1,7 +1,7 @@
 """Encode the splits of a data set for a codec, with messages that say where in the user's files a fault is."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,18 +9,16 @@ import numpy as np
 
 from timlet.codec.classes import Choice, check_order_is_clear
 from timlet.codec.codec import Batch, Codec
-from timlet.codec.columns import check_labels_are_no_inputs
-from timlet.codec.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Encodable
-from timlet.codec.labelling import in_known_order, labelled, with_label_columns
-from timlet.codec.options import DataSettings
-from timlet.codec.samples import SampleError, channels_last, check_finite, proves_channels_first
+from timlet.codec.routing import route
+from timlet.codec.samples import SampleError, channels_last, check_finite, is_channels_first
 from timlet.codec.table import Table
 from timlet.codec.targets import Labels, MultiLabel, Numbers, Target
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import unmapped
-from timlet.support.names import some_of
+from timlet.support.names import positions_in
 
 _TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with --cost reconstruction'
 
@@ -59,16 +57,13 @@ class Encoder:
         return self._routed[name]
 
     def _route(self, name: str, split: Split) -> Routed:
-        codec = self.codec
-        if not codec.is_plain or isinstance(split.x, dict) or isinstance(split.y, dict):
-            from timlet.codec.routing import samples_by_input, splits_by_head
-
-            with self.placing(name, None):
-                x, labels = splits_by_head(codec, split)
-                return Routed(samples_by_input(codec, x), labels)
-        if split.y is None and isinstance(split.x, Table) and not split.x.labels:
-            split = labelled(with_label_columns(split.x, codec.known, needed=False))  # those of the training table
-        split = in_known_order(split, codec.known, codec.head.target.classes)
+        codec, x = self.codec, split.x
+        if not codec.is_plain or isinstance(x, dict) or isinstance(split.y, dict):
+            with contextlib.nullcontext() if isinstance(x, Table) else self.placing(name, None):
+                return Routed(*route(codec.known, split, self.options))
+        if split.y is None and isinstance(x, Table) and not x.labels:  # then they are those of the training table
+            split = Split.of_table(x.with_label_columns(codec.known.encoding, needed=False))
+        split = _in_order_of_outputs(split, codec.head.target.classes, codec.known.encoding.label_columns)
         return Routed(dict.fromkeys(codec.inputs, split.x), dict.fromkeys(codec.labelled, split))
 
     def samples(self, name: str, may_be_single: bool = False) -> Batch:
@@ -104,14 +99,15 @@ class Encoder:
         if split.y is None:
             may_reconstruct = isinstance(target, Numbers) and codec.is_plain and target.shape == codec.input.shape
             raise TimletError(_why_no_labels(x) + (_TO_RECONSTRUCT if may_reconstruct else ""))
-        if isinstance(x, Table) and codec.known.columns:
-            check_labels_are_no_inputs(x, codec.known.columns)
+        if isinstance(x, Table) and (learned := codec.known.encoding.columns):
+            x.check_has_inputs(learned)
         is_from_folders = isinstance(x, Encodable) and x.are_pixels and split.names
         if is_from_folders and codec.imported and isinstance(target, Choice) and not target.classes:
             check_order_is_clear(split.names or (), target.count)
         columns = x.labels if isinstance(x, Table) else ()
         name_outputs = len(columns) == target.shape[-1] and not isinstance(target, MultiLabel)
-        shared = self.data.classes if len(codec.labelled) == 1 or target.has_accuracy else None
+        is_only = len(codec.labelled) == 1 or (target.has_accuracy and codec.classifier is not None)
+        shared = self.data.classes if is_only else None  # one list of names can't be for several classifiers
         classes = columns if name_outputs or len(columns) > 1 else shared
         y = np.asarray(split.y) if split.names else self._with_channels_last(split, target)
         return Labels(y, split.names, classes)
@@ -123,7 +119,7 @@ class Encoder:
             return y
         is_array = not isinstance(split.x, Encodable)
         like_samples = is_array and first.is_channels_first(split.x.shape[1:], self.options.channels_first)
-        return channels_last(y, shape) if like_samples or proves_channels_first(y.shape[1:], shape) else y
+        return channels_last(y, shape) if like_samples or is_channels_first(y.shape[1:], shape) else y
 
     def with_codec(self, **changes: Any) -> "Encoder":
         return replace(self, codec=replace(self.codec, **changes))
@@ -143,12 +139,21 @@ class Encoder:
             raise TimletError(f"{x.origin if isinstance(x, Encodable) else place}: {for_head}{error}") from error
 
 
+def _in_order_of_outputs(split: Split, classes: Sequence[str], trained_on: Sequence[str]) -> Split:
+    """Each output gets the label column of its name, or else the one that it was trained on, wherever that is now."""
+    table = split.x
+    if not isinstance(table, Table) or split.y is None or len(table.labels) < 2:
+        return split
+    for names in classes, trained_on:
+        order = positions_in(table.labels, names)
+        if sorted(order) == list(range(len(table.labels))):
+            return Split(replace(table, labels=tuple(table.labels[n] for n in order)), split.y[:, order])
+    return split
+
+
 def _why_no_labels(x: Any) -> str:
-    if isinstance(x, Table) and x.labels:
-        return f"the label column {some_of(x.labels)} is empty"
     if isinstance(x, Table):
-        choices = f"one of {some_of(list(x.columns))}" if x.has_header else "its position, from 0, or -1 for the last"
-        return f"say which column holds the labels: --label and {choices}"
+        return x.why_no_labels()
     if isinstance(x, Encodable):
         return "the images have no labels; put those of each class in a folder of their own"
     return (

@@ -14,6 +14,7 @@ from timlet.codec.codec import Batch, Codec, HeadSettings
 from timlet.codec.dataset import SPLITS, Dataset
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import HeldOut
+from timlet.codec.routing import say_columns
 from timlet.codec.table import Table
 from timlet.errors import TimletError
 from timlet.support import randomness
@@ -48,6 +49,8 @@ def prepare(
         hint = "; to train on its test images, name that file" if data.test and data.source else ""
         raise TimletError(f"{data.source or 'the data'}: there are no training samples{hint}")
     inherited = inherited or {}
+    if not codec.is_plain and not codec.known.learned and isinstance(data.train.x, Table):
+        say_columns(codec.known, data.train.x)
     encoder = _learn_labels(Encoder(codec, data), inherited)
     labels, source = encoder.labels("train", checks_names=True), encoder.routed("train").first
     has_test = bool(data.test) and encoder.routed("test").is_labelled

@@ -9,9 +9,8 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.codec.dataset import Split
-from timlet.codec.encoding import Encodable, Encoding
-from timlet.codec.scaling import Scaling, ScalingRule
+from timlet.codec.encoding import Encodable, Encoding, Scaling, ScalingRule
+from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
 from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, mapped, reshaped
@@ -25,6 +24,7 @@ InputShape: TypeAlias = Annotated[
 ]
 ColumnNames: TypeAlias = Annotated[tuple[str, ...], Meta(description='a list of column names, such as ["age"]')]
 
+_MOST_COLOURS = 4
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -67,10 +67,9 @@ class Input(Settings):
         encoding = self.encoding or Encoding()
         if isinstance(x, Encodable):
             encoding = x.learn(encoding, self.shape, rows)
-        if _may_be_channels_first(x):
-            stored = (prod(self.shape),) if isinstance(x, Encodable) else x.shape[1:]
-            if channels_first or (channels_first is None and proves_channels_first(stored, self.shape)):
-                encoding = replace(encoding, channels_first=stored)
+        stored = (prod(self.shape),) if isinstance(x, Encodable) else x.shape[1:]
+        if _may_be_channels_first(x) and is_channels_first(stored, self.shape, channels_first):
+            encoding = replace(encoding, channels_first=stored)
         return replace(self, encoding=None if encoding == Encoding() else encoding)
 
     def learn_scaling(self, x: Samples) -> Self:
@@ -85,7 +84,7 @@ class Input(Settings):
     def encode_given(self, x: Any) -> Samples:
         """Samples that come without a data set, as for `predict`. An array of the input's shape stays as it is."""
         if self.encoding and self.encoding.columns and is_frame(x):
-            x = Split(x).x
+            x = as_stored(x)
         values = self.as_numbers(x)
         if values.shape[1:] == self.shape and not isinstance(x, Encodable):
             return self._in_dtype(values)
@@ -116,10 +115,8 @@ class Input(Settings):
 
     def is_channels_first(self, stored: Shape, said: bool | None) -> bool:
         """Whether samples of this shape are stored plane after plane: as the user says, or as training found."""
-        if said is not None:
-            return said and fits(stored, (self.shape[-1], *self.shape[:-1]))
         was_learned = self.encoding is not None and stored == self.encoding.channels_first
-        return was_learned or proves_channels_first(stored, self.shape)
+        return (said is None and was_learned) or is_channels_first(stored, self.shape, said)
 
     def _in_dtype(self, x: Samples) -> Samples:
         """The kernels make floats themselves, but whole numbers must be such."""
@@ -138,6 +135,14 @@ class Input(Settings):
 
 def _may_be_channels_first(x: Any) -> bool:
     return not (isinstance(x, Encodable) and x.are_pixels)
+
+
+def as_stored(x: Any) -> Samples:
+    """Samples as a split holds them. In a data frame each column is an input, and True and False are numbers."""
+    if is_frame(x) and all(isinstance(name, str) for name in x.columns):
+        numeric = x.astype(dict.fromkeys(x.select_dtypes(bool), np.uint8))
+        return Table.from_frame(numeric, Choices(keep=tuple(range(x.shape[1]))))
+    return x if isinstance(x, Rows | Encodable) else as_numbers(x, "the samples")
 
 
 def as_array(values: Any, what: str) -> Samples:
@@ -160,13 +165,30 @@ def as_samples(x: Any, input_shape: Shape, may_be_single: bool = False) -> Sampl
     )
     if is_single:
         problem = f"got one sample of shape {shape_text(array.shape)}, not a batch of them; pass x[None]"
-    elif proves_channels_first(given, input_shape):
+    elif is_channels_first(given, input_shape):
         problem += "; the channels must come last, so transpose them"
     raise TimletError(problem)
 
 
-def proves_channels_first(given: Shape, input_shape: Shape) -> bool:
-    return (*given[1:], *given[:1]) == input_shape and not fits(given, input_shape)
+def is_channels_first(stored: Shape, wanted: Shape | None, said: bool | None = None) -> bool:
+    """Whether samples are stored plane after plane: as the user `said`, or as the `wanted` shape proves.
+
+    Where no shape is wanted yet, they are if they look like an image with its colours first.
+    """
+    if wanted is None:
+        looks_so = len(stored) == 3 and stored[0] in (1, 3) and min(stored[1:]) > _MOST_COLOURS
+        return looks_so if said is None else said
+    if said is None:
+        return (*stored[1:], *stored[:1]) == wanted and not fits(stored, wanted)
+    return said and fits(stored, (wanted[-1], *wanted[:-1]))
+
+
+def input_shape_for(x: Samples, channels_first: bool | None) -> Shape:
+    """The shape of an input that takes these samples, with its channels last."""
+    if isinstance(x, Encodable):
+        return x.input_shape()
+    stored = x.shape[1:] or (1,)
+    return (*stored[1:], stored[0]) if is_channels_first(stored, None, channels_first) else stored
 
 
 def channels_last(x: Samples, input_shape: Shape) -> Samples:

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.encoding import Scaling, TargetScaling
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
-from timlet.codec.scaling import Scaling, TargetScaling
 from timlet.codec.scores import ErrorTally, MultiLabelTally, Tally
 from timlet.errors import TimletError, suggest
 from timlet.support.arrays import Rows, Samples, reshaped

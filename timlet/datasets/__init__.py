@@ -1,7 +1,6 @@
 """Samples and labels, as their source stores them. Scaling is the network's job."""
 
-from timlet.codec.dataset import Dataset, Split
-from timlet.codec.options import DataSettings
+from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.datasets.augment import Augment
 from timlet.datasets.named import NAMES
 from timlet.datasets.sources import Data, load, load_samples

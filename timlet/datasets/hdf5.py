@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.dataset import Dataset
-from timlet.codec.options import DataSettings
+from timlet.codec.dataset import Dataset, DataSettings
+from timlet.codec.encoding import Schema
 from timlet.datasets import cache
 from timlet.datasets.arrays import from_named_arrays
 from timlet.errors import TimletError, at
@@ -23,10 +23,10 @@ _BYTES_AT_ONCE = 16 << 20
 _BEST_COMPRESSION = 1100  # deflate's limit is 1,032
 
 
-def read(path: Path, options: DataSettings) -> Dataset:
+def read(path: Path, options: DataSettings, schema: Schema) -> Dataset:
     with at(path), hdf5_items(path) as items:
         datasets = datasets_among(items)
-        return from_named_arrays(path, list(datasets), lambda name: _array(path, datasets[name]), options)
+        return from_named_arrays(path, list(datasets), lambda name: _array(path, datasets[name]), options, schema)
 
 
 def _array(path: Path, stored: h5py.Dataset) -> Samples:

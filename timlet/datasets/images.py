@@ -14,9 +14,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.dataset import Dataset, Split
+from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Encodable, Encoding, ImageForm, Resize
-from timlet.codec.options import DataSettings
+from timlet.codec.table import Table
 from timlet.datasets import cache
 from timlet.datasets.naming import entries_of, folders_in, role_of
 from timlet.errors import TimletError
@@ -233,6 +233,18 @@ def read_list(path: Path, text: str, options: DataSettings) -> Dataset:
     labels = [label for _, _, label in entries]
     numbers = [number_of_name(label) for label in labels]
     return Dataset(Split(images, (labels if None in numbers else np.array(numbers)) if labelled else None))
+
+
+def in_column(table: Table, name: str, resize: Resize | None) -> ImageFiles | None:
+    """The images whose paths a table's column holds, if it holds such. A data frame's start from the working folder."""
+    cells = table.columns[name]
+    paths = [word.strip().replace("\\", "/") for word in cells.words or ()]
+    if not any(map(is_image, paths)):
+        return None
+    if (others := ~np.array([*map(is_image, paths), False])[cells.values]).any():
+        raise TimletError(f"{table.place_in(name)(int(others.argmax()))}: expected an image's path")
+    root = _root_of(Path(table.origin), paths[cells.values[0]])
+    return ImageFiles([str(root / paths[position]) for position in cells.values], f"{table.origin}, {name}", resize)
 
 
 def _root_of(path: Path, first_image: str) -> Path:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from timlet.codec.codec import Codec
+from timlet.codec.encoding import Scaling
 from timlet.codec.samples import Shape
-from timlet.codec.scaling import Scaling
 from timlet.datasets.augment import Augment
 from timlet.errors import TimletError
 from timlet.kernels.passes import loading as kernels

@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 import platformdirs
 
-from timlet.codec.dataset import Dataset, Split
-from timlet.codec.options import NAMED_SETS
+from timlet.codec.dataset import NAMED_SETS, Dataset, Split
 from timlet.datasets import cifar, idx
 from timlet.errors import TimletError
 from timlet.support.messages import say

@@ -27,11 +27,19 @@ class Role(NamedTuple):
     rest: tuple[str, ...]
 
 
-def role_of(name: str) -> Role:
-    """X_train, trainX, train/images and mnist-train-data are all the training samples."""
+def words_of(name: str) -> list[str]:
+    """The words of a name in lower case, also where they are written as one, as in trainX or xtest."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     splits = "|".join(SPLIT_WORDS)
-    words = re.findall(r"[^\W_]+", re.sub(rf"\b([xy]?)({splits})([xy]|set|\d*)\b", r"\1 \2 \3", spaced))
+    return re.findall(r"[^\W_]+", re.sub(rf"\b([xy]?)({splits})([xy]|set|\d*)\b", r"\1 \2 \3", spaced))
+
+
+def role_of(name: str, apart_from: str = "") -> Role:
+    """What a name says, apart from the words of another. X_train, trainX and train/images all say the same."""
+    words = words_of(name)
+    for word in words_of(apart_from):
+        if word in words:
+            words.remove(word)
     split = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
     part = next((_PART_WORDS[word] for word in reversed(words) if word in _PART_WORDS), None)
     return Role(split, part, tuple(word for word in words if word not in (*SPLIT_WORDS, *_PART_WORDS, "set")))

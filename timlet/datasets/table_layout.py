@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from timlet.codec import cells
-from timlet.codec.labelling import LABEL_WORDS
+from timlet.codec.table import LABEL_WORDS
 from timlet.errors import TimletError
 from timlet.support.messages import counted
 from timlet.support.names import tidy

@@ -15,8 +15,7 @@ import pandas as pd
 
 from timlet.codec import cells
 from timlet.codec.cells import Cells
-from timlet.codec.frames import cells_of
-from timlet.codec.options import DataSettings
+from timlet.codec.dataset import DataSettings
 from timlet.codec.table import Table
 from timlet.datasets.table_layout import Layout, Row, check_width, layout_of, rows_of, untabbed
 from timlet.datasets.text_files import Text
@@ -40,8 +39,7 @@ def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table
         columns = _straight_from_file(text, layout) if text.is_plain else None
     body = b"" if columns else _body(text, layout)
     with at(text.name):
-        names = layout.names or [str(position) for position in range(layout.width)]
-        table = Table.of(text.name, names, columns or _checked_columns(body, layout), options, layout.names is not None)
+        table = Table.of(text.name, layout.names, columns or _checked_columns(body, layout), options.choices)
     if layout.title:
         lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
         say(f"{text.name}: skipped {lines} above the table: {start!r}")
@@ -71,7 +69,7 @@ def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
         return None
     if any(_is_mixed(column) for _, column in frame.items()):
         return None
-    columns = [cells_of(column, layout.decimal) for _, column in frame.items()]
+    columns = [Cells.from_series(column, layout.decimal) for _, column in frame.items()]
     has_empty_row = columns[-1].missing.any() and np.logical_and.reduce([column.missing for column in columns]).any()
     in_header = text.head[0].count(layout.separator) if layout.first_line == 2 else 0
     separators = text.count(layout.separator) - in_header
@@ -86,7 +84,7 @@ def _checked_columns(body: bytes, layout: Layout) -> list[Cells]:
         raise TimletError(f"not a readable table ({error})") from error
     if mixed := [position for position, column in series.items() if _is_mixed(column)]:
         series |= dict(_read(io.BytesIO(body), layout, dtype=str, usecols=mixed).items())
-    columns = [cells_of(column, layout.decimal) for column in series.values()]
+    columns = [Cells.from_series(column, layout.decimal) for column in series.values()]
     if _may_be_ragged(body.count(layout.separator.encode()), layout, columns):
         _check_rows(body, layout)
     return columns

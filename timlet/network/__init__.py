@@ -1,6 +1,6 @@
 """The graph of layers, its parameters, and the plan that runs it."""
 
-from timlet.codec.scaling import Scaling
+from timlet.codec.encoding import Scaling
 from timlet.codec.scores import Evaluation
 from timlet.network.network import Network
 

@@ -116,7 +116,7 @@ def _wire(unfolded: Sequence[Placed], inputs: Sequence[str]) -> dict[str, Layer]
     """Each layer by name, with its name and its inputs set."""
     if not 1 <= len(unfolded) <= MAX_LAYERS:
         raise TimletError(f"a network has from 1 to {MAX_LAYERS:,} layers, not {len(unfolded):,}")
-    names = [*_names([placed.layer for placed in unfolded], inputs), *reversed(inputs)]  # so -1 is the first input
+    names = [*layer_names([placed.layer for placed in unfolded], inputs), *reversed(inputs)]  # so -1 is the first input
     known, costs = set(names), {n for n, p in zip(names, unfolded, strict=False) if isinstance(p.layer, CostLayer)}
     wired: dict[str, Layer] = {}
     for number, ((layer, above, original), name) in enumerate(zip(unfolded, names, strict=False), start=1):
@@ -210,8 +210,8 @@ def _array_shapes(spec: Spec) -> str:
     return " and ".join(f"{slot} of {shape_text(array.shape)}" for slot, array in arrays.items())
 
 
-def _names(layers: Sequence[Layer], inputs: Sequence[str]) -> list[str]:
-    """A layer with no name is numbered among those of its type: conv1, conv2."""
+def layer_names(layers: Sequence[Layer], inputs: Sequence[str]) -> list[str]:
+    """Each layer's name. One that has none is numbered among those of its type: conv1, conv2."""
     for number, layer in enumerate(layers, start=1):
         if not isinstance(layer, Layer):
             raise TimletError(f"layer {number}: expected a layer, such as ReLU(), not {layer!r}")

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Self
 from msgspec import Meta
 
 from timlet.codec.codec import Codec, Head, HeadSettings
-from timlet.codec.encoding import Encoding
+from timlet.codec.encoding import Encoding, ScalingRule, TargetScaling
 from timlet.codec.samples import Input, InputShape
-from timlet.codec.scaling import ScalingRule, TargetScaling
 from timlet.codec.targets import Unscored
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest

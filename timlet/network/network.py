@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from timlet import io, ranks
 from timlet.codec.codec import Batch, Codec, Head
-from timlet.codec.encoding import Encoding
+from timlet.codec.encoding import Encoding, Scaling, ScalingRule
 from timlet.codec.samples import Input, check_finite
-from timlet.codec.scaling import Scaling, ScalingRule
 from timlet.codec.scores import Evaluation
 from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level

@@ -108,7 +108,8 @@ class Claims:
 
     def _changed(self, name: str, what: str, row: int) -> None:
         source = name if self._data.splits.get(name) else "train"
-        if isinstance(self._data.splits[source].x, Items):
+        x = self._data.splits[source].x
+        if any(isinstance(each, Items) for each in (x.values() if isinstance(x, dict) else [x])):
             self._void(name)
             return
         if source == "train":

@@ -1,5 +1,6 @@
 """Turn what `fit`, `train` and `resume` were given into the data to train on."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from timlet.codec.codec import HeadSettings
-from timlet.codec.columns import has_inputs
-from timlet.codec.dataset import is_by_name
-from timlet.codec.encoding import Encodable, Encoding
-from timlet.codec.options import as_source
+from timlet.codec.dataset import as_source
+from timlet.codec.encoding import Encodable, Schema
+from timlet.codec.routing import route
+from timlet.codec.samples import ColumnNames, Input, Shape, input_shape_for
 from timlet.codec.table import Table
 from timlet.datasets import Augment, Dataset, DataSettings, Split, own
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError, at
 from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import Manifest
+from timlet.layers.base import CostLayer
 from timlet.network import Network
-from timlet.network.manifest import NetworkSettings
-from timlet.settings import spelled
+from timlet.network.graph import INPUT, layer_names
+from timlet.network.manifest import NetworkSettings, parse
+from timlet.settings import checked, spelled
 from timlet.support.arrays import is_frame
 from timlet.support.paths import PathLike
 from timlet.trainer.changes import DataChanges
@@ -31,7 +34,7 @@ _SOURCES = DataSettings, str, os.PathLike
 def recipe_data(
     recipe: PathLike, manifest: Manifest, data: Any, start: NetworkSettings | None = None
 ) -> tuple[Manifest, Any]:
-    """The recipe with its input_shape filled in, and its data. What `data` says overrides [data].
+    """The recipe with the shapes of its inputs filled in, and its data. What `data` says overrides [data].
 
     `start` has the settings of the network that it is fine-tuned from.
     """
@@ -42,19 +45,62 @@ def recipe_data(
         if not data.source:
             raise TimletError(f"{recipe}: say what to train on: --data, or `source` in [data]")
     table = manifest.get("network", {})
-    if not isinstance(table, dict) or spelled("input_shape", table) or spelled("inputs", table):
+    if not isinstance(table, dict) or not (open_inputs := _without_shape(table)):
         return manifest, data
-    data = data if isinstance(data, Dataset) else load_for(Encoding(), data, DataSettings())
-    shape = data.input_shape if spelled("encoding", table) else _input_shape(data, start)
-    return manifest | {"network": table | {"input_shape": shape}}, data
+    with at(recipe):
+        schema = _schema_of(manifest)
+    data = data if isinstance(data, Dataset) else load_for(schema, data, DataSettings())
+    options, split = data.settings or DataSettings(), data.train or data.reported()[1]
+    is_routed = not schema.is_plain or isinstance(split.x, dict)
+    samples = route(schema, split, options)[0] if is_routed else dict.fromkeys(schema.inputs, split.x)
+    loaded = start.named_inputs() if start else {}
+    shapes = {
+        name: _shape_for(samples[name], options, None if spelled("encoding", given) else loaded.get(name))
+        for name, given in open_inputs.items()
+    }
+    if (key := spelled("inputs", table)) is None:
+        return manifest | {"network": table | {"input_shape": shapes[INPUT]}}, data
+    inputs = {name: given | {"shape": shapes[name]} for name, given in open_inputs.items()}
+    return manifest | {"network": table | {key: table[key] | inputs}}, data
 
 
-def _input_shape(data: Dataset, start: NetworkSettings | None) -> tuple[int, ...]:
-    """A table with the columns that the loaded weights know is read as theirs was, whichever categories it has."""
-    table, columns = data.train and data.train.x, start and start.encoding and start.encoding.columns
-    if start and start.input_shape and columns and isinstance(table, Table) and has_inputs(table, columns):
-        return start.input_shape
-    return data.input_shape
+def _without_shape(network: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The tables of a recipe's inputs that leave their shape to the data."""
+    if spelled("input_shape", network):
+        return {}
+    inputs = network[key] if (key := spelled("inputs", network)) else {INPUT: network}
+    named = inputs.items() if isinstance(inputs, dict) else ()
+    return {name: given for name, given in named if isinstance(given, dict) and not spelled("shape", given)}
+
+
+def _schema_of(manifest: Manifest) -> Schema:
+    """What a recipe expects of its data. No network can be built from it yet, since it lacks shapes."""
+    table = manifest.get("network", {})
+    inputs = {}
+    for name, given in (table[key] if (key := spelled("inputs", table)) else {INPUT: {}}).items():
+        columns = given.get("columns") if isinstance(given, dict) else None
+        inputs[name] = checked(f"[network]: inputs: {name}: columns", columns or (), ColumnNames)
+    heads = table[key] if (key := spelled("heads", table)) else None
+    settings, layers = parse(manifest | {"network": {"input_shape": (1,), "heads": heads}})
+    named = settings.heads or {}
+    costs = {
+        name: layer
+        for name, layer in zip(layer_names(layers, list(inputs)), layers, strict=True)
+        if isinstance(layer, CostLayer)
+    }
+    labelled = [name for name, layer in costs.items() if layer.target_for((2,)).needs_labels]
+    columns = {name: named.get(name, HeadSettings()).columns or () for name in labelled}
+    is_plain = len(inputs) == 1 and len({*costs, *named}) <= 1 and not any([*inputs.values(), *columns.values()])
+    return Schema(inputs, columns, {}, is_plain)
+
+
+def _shape_for(x: Any, options: DataSettings, loaded: Input | None) -> Shape:
+    """An input's shape. A table with the columns that loaded weights know is read as theirs was."""
+    if loaded and loaded.encoding and loaded.encoding.columns and isinstance(x, Table):
+        with contextlib.suppress(TimletError):
+            x.check_has_inputs(loaded.encoding.columns)
+            return loaded.shape
+    return input_shape_for(x, options.channels_first)
 
 
 def feed_for(
@@ -121,7 +167,7 @@ def _with_earlier(
 
 
 def _in_memory(data: Any, y: Any, network: Network) -> Dataset:
-    is_own = y is None and not is_by_name(data) and own.is_own_source(data)
+    is_own = y is None and own.is_own_source(data)
     is_whole = is_own or isinstance(data, (Dataset, Split, *_SOURCES))
     if data is None or (is_whole and y is not None) or (not is_whole and y is None and bool(network.codec.labelled)):
         frames = '; for a data frame, fit(timlet.datasets.load(frame, label="..."))' if is_frame(data) else ""
@@ -131,17 +177,19 @@ def _in_memory(data: Any, y: Any, network: Network) -> Dataset:
     with at("the train data"):
         if isinstance(data, Dataset):
             return data
-        return Dataset(own.split_of(data) if is_own else data if is_whole else Split(data, y))
+        return Dataset(
+            own.split_of(data, DataSettings(), network.codec.known) if is_own else data if is_whole else Split(data, y)
+        )
 
 
-def _with_validation(data: Dataset, validation: Any, known: Encoding) -> Dataset:
+def _with_validation(data: Dataset, validation: Any, known: Schema) -> Dataset:
     """It is then no longer the data that its source names."""
     options = replace(data.settings or DataSettings(), source=None, validation=None, test=None)
     with at("validation"):
         if isinstance(validation, (Dataset, *_SOURCES)) or is_frame(validation):
             data = data.with_split("validation", load_for(known, validation, options))
-        elif not is_by_name(validation) and own.is_own_source(validation):
-            data = replace(data, validation=own.split_of(validation))
+        elif own.is_own_source(validation):
+            data = replace(data, validation=own.split_of(validation, options, known))
         else:
             is_bare = hasattr(validation, "__array__") or isinstance(validation, Encodable | Mapping)
             data = replace(data, validation=Split(validation) if is_bare else Split.of(validation))
