@@ -210,7 +210,8 @@ def first_unsound(array: Samples, is_sound: Callable[[NDArray[Any]], Any]) -> tu
 
 
 def is_finite(values: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.abs(values) <= _LARGEST
+    """Whether each value is finite as a float32."""
+    return np.isfinite(values) if values.itemsize <= 4 else np.abs(values) <= _LARGEST
 
 
 def check_finite(x: Samples) -> None:

@@ -182,6 +182,8 @@ class Loader:
             source, positions, target, augmenter = seal.values, rows, into[name][:samples], self._augmenters.get(name)
             taken = buffer(*target.shape, dtype=target.dtype) if augmenter and augmenter.moves else target
             is_converted = name in self._inputs and target.dtype == np.float32
+            if source.dtype == np.float32 and not _is_readable_by_kernels(source):
+                is_converted = False  # it can be staged in its place, which saves a copy
             if not is_converted:
                 staged.append((taken, source))
             elif not _is_readable_by_kernels(source):
