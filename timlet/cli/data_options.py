@@ -8,7 +8,7 @@ from timlet.datasets import NAMES, DataSettings
 _COLUMNS = {"metavar": "COLUMN", "action": "append"}
 _READING: dict[str, dict[str, Any]] = {
     "label": _COLUMNS | {"help": "the labels: a column's name or position from 0, an array's name, or an .npy file"},
-    "samples": {"metavar": "ARRAY", "help": "the samples' name in an .npz or HDF5 file"},
+    "samples": {"metavar": "ARRAY", "action": "append", "help": "the samples' array; repeat it for several inputs"},
     "header": {"action": BooleanOptionalAction, "help": "whether a table's first row names its columns"},
     "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "a table's decimal mark, . or ,"},
     "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
