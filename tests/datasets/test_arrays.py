@@ -256,3 +256,18 @@ def test_targets_may_have_their_channels_first_too(cost, x, option):
         timlet.Trainer(networks[-1], timlet.SGD()).fit(data, epochs=2)
     assert np.array_equal(*(network.parameters["conv1/weights"] for network in networks))
     assert timlet.evaluate(networks[1], "planar.npz") == timlet.evaluate(networks[0], (x, y))
+
+
+@pytest.mark.parametrize("can_copy", [True, False])
+def test_any_choice_of_streamed_samples_reads_as_numpy_indexes(can_copy, monkeypatch):
+    monkeypatch.setattr(mapped_files, "BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(mapped_files, "is_available", lambda: can_copy)
+    random = np.random.default_rng(0)
+    np.save("x.npy", x := random.normal(size=(50, 3, 2)))
+    streamed = datasets.load_samples("x.npy")
+    assert not isinstance(streamed, np.ndarray)
+    for _ in range(200):
+        low, high = np.sort(random.integers(-50, 50, 2))
+        some = random.integers(low, high + 1, random.integers(30))
+        for chosen in some, slice(low, high), slice(high, low, -1), slice(low, high, 3):
+            np.testing.assert_array_equal(streamed[chosen], x[chosen], strict=True)

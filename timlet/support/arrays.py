@@ -15,7 +15,7 @@ Positions: TypeAlias = slice | NDArray[np.intp]
 Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
 
 
-_VALUES_AT_ONCE = 1 << 16
+_VALUES_AT_ONCE = 1 << 17
 
 
 def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:

@@ -19,6 +19,7 @@ from timlet.support import system
 from timlet.support.arrays import Positions, Rows, Samples
 
 BYTES_IN_MEMORY = 64 << 20  # a smaller array is read at once
+_LONGEST_SPAN = 16 << 20  # bytes that are read at once, to pick most of their samples
 _GAPS_COPIED = 2048  # bytes between the values of one sample, besides three times its own
 _SHRANK = "the file was cut short, or became unreadable, while timlet was reading it"
 
@@ -31,13 +32,26 @@ def array_in(file: BinaryIO, path: Path, start: int, shape: tuple[int, ...], dty
     opened = OpenBytes(file, path)
     if prod(shape) * dtype.itemsize <= BYTES_IN_MEMORY or dtype.kind not in "buif":
         return opened.read(np.array([start]), np.empty((1, *shape), dtype))[0, ...]
-    if is_available():  # one call for a batch, in the place of one for each sample
-        return _rows_of(np.memmap(file, dtype, "r", start, shape), str(path))
+    mapping = _rows_of(np.memmap(file, dtype, "r", start, shape), str(path)) if is_available() else None
     row_bytes = prod(shape[1:]) * dtype.itemsize
 
+    def read_run(first: int, count: int) -> NDArray[Any]:
+        run = np.empty((count, *shape[1:]), dtype)
+        opened.read(np.array([start + first * row_bytes]), run[None])
+        return run
+
     def read(chosen: Positions) -> NDArray[Any]:
-        starts = start + _numbers(chosen, shape[0]) * row_bytes
-        return opened.read(starts, np.empty((len(starts), *shape[1:]), dtype))
+        """Neighbours are quickest to read from the file, and scattered samples to copy from the mapping in one call."""
+        if isinstance(chosen, slice) and (rows := range(shape[0])[chosen]).step == 1:
+            return read_run(rows.start, len(rows))
+        numbers = _numbers(chosen, shape[0])
+        if len(numbers):
+            first, span = int(numbers.min()), int(np.ptp(numbers)) + 1
+            if span <= 2 * len(numbers) and span * row_bytes <= _LONGEST_SPAN:
+                return read_run(first, span)[numbers - first]
+        if mapping is not None:
+            return mapping[numbers]
+        return opened.read(start + numbers * row_bytes, np.empty((len(numbers), *shape[1:]), dtype))
 
     return Rows(shape[0], read)
 
