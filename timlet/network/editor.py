@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
+from timlet.codec.encoding import Scaling
 from timlet.codec.samples import Input
-from timlet.codec.scaling import Scaling
 from timlet.errors import TimletError, suggest
 from timlet.layers.base import Layer, Shape
 from timlet.layers.blocks import Path

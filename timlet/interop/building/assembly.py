@@ -9,7 +9,7 @@ from typing import Literal, TypeGuard
 import numpy as np
 
 from timlet import layers as L
-from timlet.codec.scaling import Scaling
+from timlet.codec.encoding import Scaling
 from timlet.errors import TimletError
 from timlet.interop.building.layouts import absorb_permutes, lay_out_as
 from timlet.interop.building.steps import Array, Imported, ImportedHead, ImportedInput, Step
