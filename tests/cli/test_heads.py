@@ -49,7 +49,8 @@ def siamese():
 
 
 def test_the_example_learns_both_heads(walks, command):
-    command(["train", RECIPE, "--data", "walks.csv", "--out", "again", "--quiet"])
+    command(["train", RECIPE, "--data", "walks.csv", "--out", "again", "--epochs", 7, "--quiet"])
+    command("resume again --epochs 20 --quiet")
     command("diff run again")
     found = json.loads(command("eval run --data walks.csv --json").out)
     activity, speed = found["heads"]["activity"], found["heads"]["speed"]
@@ -65,7 +66,7 @@ def test_the_example_learns_both_heads(walks, command):
 def test_predict_gives_every_head_in_every_form(walks, command, monkeypatch):
     expected = timlet.load("run").predict(inputs_of(walks[:7]))
     classes = [("run", "stroll", "walk")[number] for number in expected["activity"].argmax(1)]
-    for given in ("new.csv", walks[:7]):
+    for given in ("new.csv", walks[:7], inputs_of(walks[:7])):
         (found,) = timlet.predict("run", given)
         assert found.classes["activity"].tolist() == classes
         np.testing.assert_equal(found.outputs, expected)
@@ -167,3 +168,6 @@ def test_shared_weights_count_once_and_replay(command):
     timlet.dump("run", timlet.datasets.Split(x, y), "dump", mode="training")
     for line in ("replay run", "replay dump", "profile run --seconds 0.001"):
         command(line)
+    np.savez("pairs.npz", **x, y=y)
+    assert f"accuracy {network.evaluate(x, y).accuracy:.4f}" in command("eval run --data pairs.npz").out
+    assert len(command("predict run pairs.npz").out.splitlines()) == 24
