@@ -18,7 +18,7 @@ from timlet.codec.routing import say_columns
 from timlet.codec.table import Table
 from timlet.errors import TimletError
 from timlet.support import randomness
-from timlet.support.arrays import digest_of, taken
+from timlet.support.arrays import digest_of, select_rows
 from timlet.support.messages import counted, say
 from timlet.support.names import positions_in, some_of
 
@@ -142,7 +142,7 @@ def _divide(whole: Batch, held: NDArray[np.bool_]) -> tuple[Batch, Batch | None]
     if not held.any():
         return whole, None
     train, validation = (
-        Batch({name: taken(values, rows) for name, values in whole.items()})
+        Batch({name: select_rows(values, rows) for name, values in whole.items()})
         for rows in (np.flatnonzero(~held), np.flatnonzero(held))
     )
     return train, validation

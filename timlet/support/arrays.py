@@ -90,7 +90,7 @@ class Rows:
         return f"<Rows {self.shape} of {self.dtype}>"
 
 
-def taken(samples: Samples, positions: NDArray[np.intp]) -> Rows:
+def select_rows(samples: Samples, positions: NDArray[np.intp]) -> Rows:
     """`samples[positions]`, without a copy."""
     return Rows(len(positions), lambda chosen: samples[positions[chosen]])
 
