@@ -13,7 +13,7 @@ from timlet.codec.encoding import Encodable, Encoding, Scaling, ScalingRule
 from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
-from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, mapped, reshaped
+from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, mapped, reshape_samples
 from timlet.support.mapped_files import unmapped
 from timlet.support.messages import say, shape_text
 
@@ -156,7 +156,7 @@ def as_samples(x: Any, input_shape: Shape, may_be_single: bool = False) -> Sampl
     if given == input_shape:
         return array
     if array.ndim and fits(given, input_shape):
-        return reshaped(array, input_shape)
+        return reshape_samples(array, input_shape)
     is_single = fits(array.shape, input_shape)
     if is_single and may_be_single:
         return array[:].reshape(1, *input_shape)

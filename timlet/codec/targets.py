@@ -15,7 +15,7 @@ from timlet.codec.encoding import Scaling, TargetScaling
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
 from timlet.codec.scores import ErrorTally, MultiLabelTally, Tally
 from timlet.errors import TimletError, suggest
-from timlet.support.arrays import Rows, Samples, reshaped
+from timlet.support.arrays import Rows, Samples, reshape_samples
 from timlet.support.mapped_files import unmapped
 from timlet.support.messages import counted, say, shape_text
 from timlet.support.names import numbered
@@ -117,7 +117,7 @@ class Target:
         if array.ndim == 0 or len(array) != samples:
             labels = counted(len(array), "label") if array.ndim else "a label with no batch axis"
             raise TimletError(f"got {counted(samples, 'sample')} but {labels}")
-        return reshaped(self._check_values(array), self.label_shape)
+        return reshape_samples(self._check_values(array), self.label_shape)
 
     def _translate(self, labels: Labels) -> Samples:
         if labels.names:

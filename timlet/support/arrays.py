@@ -100,7 +100,7 @@ def mapped(samples: Samples, change: Callable[[NDArray[Any]], NDArray[Any]]) -> 
     return Rows(len(samples), lambda chosen: change(samples[chosen]))
 
 
-def reshaped(samples: Samples, shape: tuple[int, ...]) -> Samples:
+def reshape_samples(samples: Samples, shape: tuple[int, ...]) -> Samples:
     """With each sample in this shape, and without a copy."""
     if samples.shape[1:] == shape:
         return samples
