@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.support.names import folded, in_order, name_of_number, positions_in, tidy
+from timlet.support.names import fold_name, in_order, name_of_number, positions_in, tidy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -155,7 +155,7 @@ class Cells:
 
     def as_binary(self) -> "Cells":
         """The cells with 1 and 0 for true and false, as pandas and spreadsheets write one-hot columns."""
-        return replace(self, words=self.words and [_YES_AND_NO.get(folded(word), word) for word in self.words])
+        return replace(self, words=self.words and [_YES_AND_NO.get(fold_name(word), word) for word in self.words])
 
     def _is_missing(self, word: str) -> bool:
         return is_missing(word) and not (self.has_signs and word.strip() == "-")
@@ -182,4 +182,4 @@ class Cells:
 
 
 def _caseless(word: str) -> str:
-    return folded(word) if len(word) > 1 else word  # single letters, as classes of handwriting, differ by case
+    return fold_name(word) if len(word) > 1 else word  # single letters, as classes of handwriting, differ by case

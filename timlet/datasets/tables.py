@@ -21,7 +21,7 @@ from timlet.datasets.table_layout import Layout, Row, check_width, layout_of, ro
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
 from timlet.support.messages import counted, say
-from timlet.support.names import folded
+from timlet.support.names import fold_name
 
 _TOTALS = "total", "totals", "grand total", "sum", "summe", "gesamt"
 
@@ -52,7 +52,7 @@ def _without_totals(table: Table) -> Table:
     if first is None or not first.words or len(table) < 3:
         return table
     word = first.words[first.values[-1]]
-    if folded(word).rstrip(": ") not in _TOTALS or (first.values[:-1] == first.values[-1]).any():
+    if fold_name(word).rstrip(": ") not in _TOTALS or (first.values[:-1] == first.values[-1]).any():
         return table
     say(f"{table.origin}: left out the last row, {word!r}, which is not a sample")
     return table[:-1]

@@ -21,7 +21,7 @@ def tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
-def folded(name: str) -> str:
+def fold_name(name: str) -> str:
     """What is left of a word without its letter case, the width of its letters, or a full stop after it."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold().removesuffix(".")
 
@@ -108,4 +108,4 @@ def as_text(value: object) -> str:
 def _loosely(name: str) -> float | str:
     number = number_of_name(name)
     is_exact = number is not None and abs(number) < 2**53
-    return number if number is not None and is_exact else re.sub(r"[\s_]+", " ", folded(name))
+    return number if number is not None and is_exact else re.sub(r"[\s_]+", " ", fold_name(name))
