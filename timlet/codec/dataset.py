@@ -15,7 +15,7 @@ from timlet.errors import TimletError
 from timlet.settings import Settings, spelled
 from timlet.support.arrays import Rows, Samples
 from timlet.support.messages import counted
-from timlet.support.names import NamePositions, names_behind, numbered, positions_in
+from timlet.support.names import NamePositions, names_behind, number_labels, positions_in
 from timlet.support.paths import PathLike
 
 SPLITS = ("train", "validation", "test")
@@ -156,7 +156,7 @@ def _by_name(values: Any) -> Mapping[str, Samples]:
 def _as_labels(given: Any, names: tuple[str, ...] | None) -> tuple[Samples, tuple[str, ...] | None]:
     if isinstance(given, Rows | None):
         return given, names
-    y, found = numbered(given)
+    y, found = number_labels(given)
     names = found or names or names_behind(given)
     return NamePositions.of(y, names) if names else y, names
 

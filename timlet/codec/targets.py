@@ -18,7 +18,7 @@ from timlet.errors import TimletError, suggest
 from timlet.support.arrays import Rows, Samples, reshape_samples
 from timlet.support.mapped_files import unmapped
 from timlet.support.messages import counted, say, shape_text
-from timlet.support.names import numbered
+from timlet.support.names import number_labels
 
 OutputRange: TypeAlias = Literal["any", "bounded", "shares"]  # of the layer that a cost layer reads
 
@@ -105,7 +105,7 @@ class Target:
     def as_labels(self, y: Any) -> Labels:
         """Labels that come without a data set, as for `step`."""
         y = unmapped(y)
-        return Labels(y) if isinstance(y, Rows) else Labels(*numbered(y))
+        return Labels(y) if isinstance(y, Rows) else Labels(*number_labels(y))
 
     def encode(self, labels: Labels, samples: int) -> Samples:
         """The labels of so many samples, as the cost layer takes them."""

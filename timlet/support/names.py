@@ -82,7 +82,7 @@ def names_behind(labels: Any) -> tuple[str, ...] | None:
     return labels.names if isinstance(labels, NamePositions) and labels.size else None
 
 
-def numbered(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
+def number_labels(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
     """Labels as numbers. If they were text, also the names that the numbers stand for."""
     try:
         array = np.asarray(labels)
