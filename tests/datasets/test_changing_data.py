@@ -223,7 +223,7 @@ def test_any_file_and_any_view_of_a_memmap_read_as_numpy_reads_them(seed, in_mem
     axes = random.permutation(len(shape))
     view = np.load("x.npy", mmap_mode="r")[part].transpose(axes)
     loaded = datasets.load("x.npy").train.x
-    for ours, theirs in ((loaded, values), (file_arrays.unmapped(view), values[part].transpose(axes))):
+    for ours, theirs in ((loaded, values), (file_arrays.guard_mapping(view), values[part].transpose(axes))):
         count = len(theirs)
         some = random.integers(-count, count, 1200)
         for key in (slice(None), slice(3, 90, 7), slice(None, None, -1), slice(0), -1, some, some[:2], some[:0]):

@@ -17,7 +17,7 @@ from timlet.codec.table import Table
 from timlet.codec.targets import Labels, MultiLabel, Numbers, Target
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
-from timlet.support.mapped_files import unmapped
+from timlet.support.mapped_files import guard_mapping
 from timlet.support.names import positions_in
 
 _TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with --cost reconstruction'
@@ -114,7 +114,7 @@ class Encoder:
 
     def _with_channels_last(self, split: Split, target: Target) -> Samples:
         """Images as targets, and one-hot masks. Where their shape can't tell, they are stored as the samples are."""
-        y, shape, first = unmapped(split.y), target.shape, next(iter(self.codec.inputs.values()))
+        y, shape, first = guard_mapping(split.y), target.shape, next(iter(self.codec.inputs.values()))
         if len(shape) < 2 or y.shape[1:] != (shape[-1], *shape[:-1]):
             return y
         is_array = not isinstance(split.x, Encodable)

@@ -14,7 +14,7 @@ from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
 from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, mapped, reshape_samples
-from timlet.support.mapped_files import unmapped
+from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import say, shape_text
 
 Shape: TypeAlias = tuple[int, ...]  # of one sample
@@ -146,7 +146,7 @@ def as_stored(x: Any) -> Samples:
 
 
 def as_array(values: Any, what: str) -> Samples:
-    return values if isinstance(values, Rows) else unmapped(as_numbers(values, what))
+    return values if isinstance(values, Rows) else guard_mapping(as_numbers(values, what))
 
 
 def as_samples(x: Any, input_shape: Shape, may_be_single: bool = False) -> Samples:

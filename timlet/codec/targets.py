@@ -16,7 +16,7 @@ from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unso
 from timlet.codec.scores import ErrorTally, MultiLabelTally, Tally
 from timlet.errors import TimletError, suggest
 from timlet.support.arrays import Rows, Samples, reshape_samples
-from timlet.support.mapped_files import unmapped
+from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import counted, say, shape_text
 from timlet.support.names import number_labels
 
@@ -104,7 +104,7 @@ class Target:
 
     def as_labels(self, y: Any) -> Labels:
         """Labels that come without a data set, as for `step`."""
-        y = unmapped(y)
+        y = guard_mapping(y)
         return Labels(y) if isinstance(y, Rows) else Labels(*number_labels(y))
 
     def encode(self, labels: Labels, samples: int) -> Samples:

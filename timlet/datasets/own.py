@@ -13,7 +13,7 @@ from timlet.codec.encoding import Encodable, Schema
 from timlet.datasets.naming import role_of
 from timlet.errors import TimletError, at
 from timlet.support.arrays import Positions, Rows, as_numbers
-from timlet.support.mapped_files import unmapped
+from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import say, shape_text
 
 _Field: TypeAlias = tuple[str, str | None]  # a part, and the name of its input or head if there are several
@@ -112,7 +112,7 @@ class _Reader:
         fields: dict[_Field, Any] = {}
         for part, value in zip(_PARTS, self._sample_and_label(position), strict=True):
             by_name = value if isinstance(value, Mapping) else {} if value is None else {None: value}
-            fields |= {(part, name): unmapped(each) for name, each in by_name.items()}
+            fields |= {(part, name): guard_mapping(each) for name, each in by_name.items()}
         return fields
 
     def _sample_and_label(self, position: int) -> tuple[Any, Any]:

@@ -76,7 +76,7 @@ class OpenBytes:
         return into
 
 
-def unmapped(values: Any) -> Samples:
+def guard_mapping(values: Any) -> Samples:
     """An `np.memmap`, or a view of one, as samples that the system copies out of it. Anything else stays as it is.
 
     So does a large array whose samples lie scattered, as in Fortran order, which would be copied value by value.

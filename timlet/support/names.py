@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError
 from timlet.support.arrays import as_numbers
-from timlet.support.mapped_files import unmapped
+from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import abridged
 
 
@@ -90,7 +90,7 @@ def number_labels(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
         raise TimletError("the labels are not all of one shape") from error
     if array.dtype.kind not in "SUOT" or not array.size:
         return as_numbers(array, "the labels"), None
-    values = unmapped(array).ravel().tolist()
+    values = guard_mapping(array).ravel().tolist()
     if not any(isinstance(value, str | bytes) for value in values):  # numbers, kept as Python objects
         return as_numbers(array.tolist(), "the labels"), None
     if (odd := next((i for i, v in enumerate(values) if not isinstance(v, str | bytes) or not v), None)) is not None:
