@@ -125,7 +125,6 @@ class TypedSettings(Settings):
 
     type: ClassVar[str] = ""
     _family: ClassVar[dict[str, Any]]
-    _if_unknown: ClassVar[str] = ""
 
     def __init_subclass__(cls, type: str = "") -> None:
         super().__init_subclass__()
@@ -137,6 +136,11 @@ class TypedSettings(Settings):
             if type in cls._family and _is_built_in(cls._family[type]) and not _is_built_in(cls):
                 raise TimletError(f"timlet has a type {type!r} of its own, so give {cls.__name__} another")
             cls._family[type] = cls
+
+    @staticmethod
+    def _if_unknown() -> str:
+        """The advice for an unknown type, in a family that users add to."""
+        return ""
 
     @classmethod
     def types(cls) -> list[str]:
@@ -154,8 +158,8 @@ class TypedSettings(Settings):
         name = table[key] if table[key] in cls.types() else spelled(table[key], cls._family)
         if name is None:
             hint = suggest(table[key], cls._family)
-            if cls._if_unknown:  # users add to this family, so a long list of its types would only hide that
-                hint = f"{hint} Otherwise, {cls._if_unknown}" if hint.endswith("?") else cls._if_unknown
+            if advice := cls._if_unknown():  # a long list of types would hide that users can add theirs
+                hint = f"{hint} Otherwise, {advice}" if hint.endswith("?") else advice
             raise TimletError(f"unknown type {table[key]!r}; {hint}")
         return cls._family[name]._from_values({k: v for k, v in table.items() if k != key})
 

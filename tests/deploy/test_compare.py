@@ -304,7 +304,7 @@ def test_bad_files_get_one_message(name, content, message, quantised, capsys):
 
 
 def test_a_checkpoint_without_samples_is_refused(quantised):
-    with pytest.raises(timlet.TimletError, match="`timlet dump` makes"):
+    with pytest.raises(timlet.TimletError, match=r"timlet\.dump\(\) makes"):
         deploy.compare(quantised("lenet")[0].save("int8"), ".")
 
 

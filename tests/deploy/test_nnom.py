@@ -122,7 +122,7 @@ def test_what_nnom_cannot_run_is_refused_by_name(layer, shape, message):
 
 
 def test_other_networks_are_refused():
-    with pytest.raises(timlet.TimletError, match="`timlet quantize` makes one"):
+    with pytest.raises(timlet.TimletError, match=r"timlet\.quantize\(\) makes one"):
         export_nnom(small_network(), "out")
     with pytest.raises(timlet.TimletError, match=r"conv1 \(packed_conv2d\): NNoM has no binary layers"):
         export_nnom(deploy.pack(binary_network(np.random.default_rng(0))[0]), "out")

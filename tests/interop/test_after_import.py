@@ -93,7 +93,7 @@ def folders(keras):
 def test_numbered_folders_need_an_imported_models_classes(folders, first):
     names = folders([str(first + number) for number in range(12)])
     timlet.import_model("model.keras").save("net")
-    with pytest.raises(TimletError, match=r"sort folders as text.*--classes"):
+    with pytest.raises(TimletError, match=r"sort folders as text.*classes="):
         timlet.evaluate("net", "images")
     with pytest.raises(TimletError, match="sort folders as text"):
         timlet.Trainer(timlet.load("net"), timlet.Adam()).fit("images", epochs=1)

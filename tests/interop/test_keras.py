@@ -160,7 +160,7 @@ def test_half_precision_is_said_to_become_float32(keras, capsys, policy, suffix)
 
 def test_free_sizes_must_be_given(keras):
     keras.Sequential([keras.Input((None, None, 3)), keras.layers.Conv2D(2, 3)]).save("model.keras")
-    with pytest.raises(TimletError, match=r"is \?x\?x3; fix the free sizes with --input-shape"):
+    with pytest.raises(TimletError, match=r"is \?x\?x3; fix the free sizes with input_shape="):
         timlet.import_model("model.keras")
     with pytest.raises(TimletError, match="8x9x1 doesn't fit"):
         timlet.import_model("model.keras", input_shape=(8, 9, 1))

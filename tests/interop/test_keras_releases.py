@@ -83,7 +83,7 @@ def test_weights_find_their_description(capsys, weights, description):
 def test_a_description_is_never_guessed():
     unpack_keras("3.8.0")
     Path("chain.weights.h5").rename("model.weights.h5")
-    with pytest.raises(TimletError, match=r"no \.json of the same name.*--recipe"):
+    with pytest.raises(TimletError, match=r"no \.json of the same name.*recipe="):
         timlet.import_model("model.weights.h5")
     assert_agrees("model.weights.h5", "chain", recipe="chain.json")
     with pytest.raises(TimletError, match=r"don't match|must be|no matrix|don't fit"):

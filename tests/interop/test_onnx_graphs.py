@@ -136,14 +136,14 @@ def test_one_message_lists_all_that_is_unsupported_and_output_cuts_it_off():
 
 def test_unsupported_operators_are_named_even_where_the_ends_are_wrong():
     write_model([node("Erf", "x", "y")], ["N", "length"])
-    with pytest.raises(TimletError, match=r"--input-shape.*can't be imported: Erf"):
+    with pytest.raises(TimletError, match=r"input_shape=.*can't be imported: Erf"):
         timlet.import_model("model.onnx")
 
 
 def test_free_sizes_need_a_choice():
     nodes = [node("Conv", "x,kernel", "y"), node("Relu", "y", "z")]
     write_model(nodes, ["N", 3, "H", "W"], outputs="yz", kernel=normal((2, 3, 3, 3)))
-    with pytest.raises(TimletError, match="--input-shape"):
+    with pytest.raises(TimletError, match="input_shape="):
         timlet.import_model("model.onnx", output="z")
     assert timlet.import_model("model.onnx", output="z", input_shape=(8, 6, 3)).output_shape == (6, 4, 2)
 

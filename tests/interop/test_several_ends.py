@@ -214,7 +214,7 @@ def test_an_input_that_the_chosen_output_does_not_need_is_left_out(keras):
     keras.Model([a, b], [k.Dense(2, name="first")(a), k.LSTM(2, name="second")(b)]).save("model.keras")
     with pytest.raises(TimletError, match=r"b: the model's input is \?x2"):
         timlet.import_model("model.keras")
-    with pytest.raises(TimletError, match=r"LSTM.*\(first, second\), choose them with --output"):
+    with pytest.raises(TimletError, match=r"LSTM.*\(first, second\), choose them with output="):
         timlet.import_model("model.keras", input_shape={"b": (5, 2)})
     assert timlet.import_model("model.keras", output="first").settings.input_shape == (3,)
 

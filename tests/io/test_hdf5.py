@@ -89,7 +89,7 @@ def _virtual(file):
         (lambda file: _replace_bias(file, shape=6), "are not in the file"),
         (lambda file: _replace_bias(file, data=np.ones(7)), "is not as the index describes it"),
         (lambda file: _replace_bias(file, data=np.ones(6)), "'conv1/bias' fails its checksum"),
-        (lambda file: file.move("@level1", "other"), "`timlet import` reads other tools' models"),
+        (lambda file: file.move("@level1", "other"), r"timlet\.import_model\(\) reads other tools' models"),
     ],
 )
 def test_files_that_reach_outside_or_claim_too_much_are_refused(edit, message):

@@ -7,8 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from timlet.cli.arguments import Commands, import_module
+from timlet.cli.spelling import CommandLine
 from timlet.errors import DamageError, TimletError, is_echo
 from timlet.support.messages import STDERR, flush_or_discard, printable
+from timlet.support.spelling import spelled_by
 from timlet.support.threads import set_threads
 
 # Each module of commands, and the commands that it adds. Only the one that is needed is imported.
@@ -22,6 +24,7 @@ AREAS = {
 }
 
 
+@spelled_by(CommandLine())
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 1 for a difference or damage, 2 for bad usage or input, 128 + the signal after a stop."""
     words, commands = sys.argv[1:] if argv is None else argv, Commands()

@@ -1,5 +1,6 @@
 """The commands that train."""
 
+import contextlib
 from argparse import Namespace
 from typing import Any
 
@@ -8,9 +9,9 @@ from timlet.cli.arguments import Commands, add_checkpoint, add_choice
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import print_json, print_line
 from timlet.errors import TimletError
+from timlet.io.recipe import parse_toml
 from timlet.support.messages import counted
 from timlet.trainer import FitResult, jobs
-from timlet.trainer.changes import parse_change
 
 
 def add_commands(commands: Commands) -> None:
@@ -57,9 +58,20 @@ def train(a: Namespace) -> int:
 
 def resume(a: Namespace) -> int:
     with ranks.team().together():
-        changes = dict(map(parse_change, a.set))
+        changes = dict(map(_parse_change, a.set))
         result = jobs.resume(a.checkpoint, a.out, data_from(a), changes=changes, which=a.which, **_options(a))
     return _report_training(result, a.json)
+
+
+def _parse_change(text: str) -> tuple[str, Any]:
+    """`KEY=VALUE`, with the value as in a recipe. Text needs no quotes, and `none` takes the key away."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise TimletError(f"--set takes KEY=VALUE, such as learning_rate=0.001, not {text!r}")
+    with contextlib.suppress(TimletError):
+        return key, parse_toml(f"value = {value}")["value"]
+    none = "none" if key.endswith("scaling") else None  # there it is a value, and with no key it is learned again
+    return key, {"none": none, "true": True, "false": False}.get(value.lower(), value)
 
 
 def _options(a: Namespace) -> dict[str, Any]:

@@ -14,11 +14,12 @@ from timlet.errors import TimletError
 from timlet.support.arrays import Samples, chunks, mapped
 from timlet.support.messages import counted, say, shape_text
 from timlet.support.names import name_of_number, names_behind, number_of_name, positions_in, some_of
+from timlet.support.spelling import option
 
 _VALUES_IN_MEMORY = 1 << 24
 _OTHER_HEAD = (
     ". To fit the data, set units = {} in the recipe's last dense layer; for a checkpoint, train a copy of its "
-    "level1.toml with --start-from"
+    "level1.toml with {}"
 )
 
 
@@ -169,7 +170,7 @@ class Classes(Choice):
         if self.classes:
             return self.classes
         found = _names_used(labels)
-        remedy = _OTHER_HEAD.format(len(found)) if len(found) >= 2 else ""
+        remedy = _OTHER_HEAD.format(len(found), option("start_from")) if len(found) >= 2 else ""
         if not 2 <= len(found) <= self.count:
             raise _miscounted(found, f"the network has {self.count} outputs{remedy}")
         if len(found) < self.count:
@@ -266,7 +267,8 @@ def check_order_is_clear(folders: tuple[str, ...], count: int) -> None:
     if is_some_of_them or list(folders) != sorted(folders):
         raise TimletError(
             "the imported model doesn't name its classes, and these numbered folders could stand for them in two "
-            "orders: Keras and PyTorch sort folders as text, with 10 before 2. Import it again with --classes, "
+            "orders: Keras and PyTorch sort folders as text, with 10 before 2. "
+            f"Import it again with {option('classes')}, "
             "and list the folders in the order that it was trained with"
         )
 

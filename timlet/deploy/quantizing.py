@@ -28,6 +28,7 @@ from timlet.settings import Count, checked
 from timlet.support import randomness
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
+from timlet.support.spelling import command, option
 from timlet.tools.scoring import evaluate
 from timlet.trainer.optimizers import Adam
 from timlet.trainer.trainer import Trainer
@@ -93,7 +94,9 @@ def quantize(
     before, checkpoint = load_with_path(source, "quantising")
     _check_request(before, epochs)
     if epochs is None and (run_dir is not None or learning_rate is not None):
-        raise TimletError("a run and a learning rate are only for fine-tuning, so say for how many epochs: --epochs")
+        raise TimletError(
+            f"a run and a learning rate are only for fine-tuning, so say for how many epochs: {option('epochs')}"
+        )
     if out is not None:
         kind_of_output = checkpoint_kind("a quantised checkpoint", _is_quantised)
         check_output(out, kind_of_output, [checkpoint, run_dir, *paths_of(data)], level=2, force=force)
@@ -105,7 +108,7 @@ def quantize(
     elif is_simulated(before):
         after = freeze(before)
     elif dataset is None:
-        raise TimletError("say what to calibrate on: --data. It needs no labels")
+        raise TimletError(f"say what to calibrate on: {option('data')}. It needs no labels")
     else:
         x = _some_samples(before, select(before.codec, dataset, labels="unused", prefer="train"), samples)
         simulation = simulate(before, x, per_channel=per_channel)
@@ -127,9 +130,13 @@ def _check_request(network: Network, epochs: int | None) -> None:
     if not all(node.layer.trainable for node in network.nodes):
         raise TimletError("this network is quantised already")
     if epochs is not None and (is_binary(network) or is_simulated(network)):
-        raise TimletError("this network trains in its device's arithmetic already; `timlet resume` trains it further")
+        raise TimletError(
+            f"this network trains in its device's arithmetic already; {command('resume')} trains it further"
+        )
     if epochs is not None and not network.codec.scored:
-        raise TimletError("fine-tuning needs a cost layer at the end; `timlet import` adds one with --cost")
+        raise TimletError(
+            f"fine-tuning needs a cost layer at the end; {command('import_model')} adds one with {option('cost')}"
+        )
 
 
 def _is_quantised(manifest: Manifest) -> bool:

@@ -11,6 +11,7 @@ from timlet.dumps.arrays import ArraySummary, largest_by_sample, summarise
 from timlet.dumps.graph import in_order_of_execution, inputs_of, phase_of
 from timlet.io.snapshot import ArrayView, Snapshot
 from timlet.support.messages import counted
+from timlet.support.spelling import command
 
 _OUTLYING = 1e3  # times the other samples' values
 _LARGEST_GRADIENT = 2.0**63  # the trainer refuses a larger one, since its square is not finite
@@ -52,7 +53,7 @@ def first_fault(stored: Snapshot, summaries: Mapping[str, ArraySummary]) -> Faul
     samples = _samples_to_blame(stored, array, phase)
     if phase in ("forward", "backward") and stored.shown_samples < stored.traced_samples:
         shown = f"the trace shows only {stored.shown_samples:,} of the batch's {stored.traced_samples:,} samples"
-        message = f"{held}. It may start earlier, as {shown}; `timlet replay` looks at them all"
+        message = f"{held}. It may start earlier, as {shown}; {command('replay')} looks at them all"
     elif phase in ("forward", "backward"):
         message = f"the {phase} pass of {layer} is the first to go wrong: {held}"
         if samples:

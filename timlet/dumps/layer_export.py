@@ -18,6 +18,7 @@ from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Source, open_snapshot
 from timlet.support.messages import inert_cell, shape_text
 from timlet.support.paths import PathLike
+from timlet.support.spelling import command
 
 FORMS = {"npy": ".npy", "raw": ".bin", "raw-chw": ".bin", "text": ".txt", "tidl": ".bin"}
 _PLANAR_FORMS = ("raw-chw", "tidl")
@@ -43,7 +44,7 @@ def write_layer_files(
     target = check_destination(folder, form, [stored.path], force)
     layers = [*inputs_of(stored.manifest["network"]), *(table["name"] for table in stored.manifest["layer"])]
     if any(f"{layer}/feature_map" not in stored.views for layer in layers):
-        raise TimletError(f"{stored.place}: it holds no trace of the layers; `timlet dump` makes one")
+        raise TimletError(f"{stored.place}: it holds no trace of the layers; {command('dump')} makes one")
     with at(folder), commit.new_folder(target) as aside:
         rows, decs = [_COLUMNS], _fraction_bits(stored)
         for buffer, (layer, stem) in enumerate(file_stems(layers).items()):

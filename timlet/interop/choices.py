@@ -7,6 +7,7 @@ from typing import Any
 
 from timlet.errors import TimletError, suggest
 from timlet.support.messages import abridged
+from timlet.support.spelling import either, option
 
 _OF_HEADS = ("classes", "cost")
 
@@ -21,18 +22,18 @@ class Choices:
     outputs: Sequence[str]
     options: Mapping[str, Any]
 
-    def by_name(self, option: str, names: Collection[str]) -> dict[str, Any]:
+    def by_name(self, keyword: str, names: Collection[str]) -> dict[str, Any]:
         """The option's value for each of these inputs or heads that it speaks of."""
-        given, noun = self.options.get(option), "head" if option in _OF_HEADS else "input"
+        given, noun = self.options.get(keyword), "head" if keyword in _OF_HEADS else "input"
         if given is None:
             return {}
         if isinstance(given, Mapping):
             return {named(key, names, noun): value for key, value in given.items()}
         if len(names) > 1:
             first = plain_name(next(iter(names)))
+            how = either(python=f'{keyword}={{"{first}": ...}}', shell=f"{option(keyword)} {first}=...")
             raise TimletError(
-                f"the model has {len(names)} {noun}s ({abridged(names, 8)}), so say which one {option} is for: "
-                f'{option}={{"{first}": ...}} in Python, or --{option.replace("_", "-")} {first}=...'
+                f"the model has {len(names)} {noun}s ({abridged(names, 8)}), so say which one {keyword} is for: {how}"
             )
         return dict.fromkeys(names, given)
 

@@ -23,6 +23,7 @@ from timlet.network import Network
 from timlet.network.loading import load_trained
 from timlet.settings import spelled
 from timlet.support.paths import PathLike
+from timlet.support.spelling import option
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _format_name(to: str | None, path: Path) -> str:
         for name, format in FORMATS.items():
             if path.suffix.lower() in format.suffixes:
                 return name
-        raise TimletError(f"{path}: the name doesn't tell the format, so give --to; {suggest('', FORMATS)}")
+        raise TimletError(f"{path}: the name doesn't tell the format, so give {option('to')}; {suggest('', FORMATS)}")
     if (spelling := spelled(to, FORMATS)) is None:
         raise TimletError(f"unknown format {to!r}; {suggest(to, FORMATS)}")
     return spelling

@@ -8,6 +8,7 @@ from typing import Any
 
 from timlet.errors import TimletError
 from timlet.support.messages import abridged
+from timlet.support.spelling import option
 
 _NAMES_SHOWN = 5
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -45,7 +46,8 @@ class Refusals:
         if self._places:
             listed = "; ".join(f"{what} (at {abridged(places, _NAMES_SHOWN)})" for what, places in self._places.items())
             if len(outputs) > 1:
-                listed += f". To import only some of the outputs ({abridged(outputs, 8)}), choose them with --output"
+                listed += f". To import only some of the outputs ({abridged(outputs, 8)}), "
+                listed += f"choose them with {option('output')}"
             raise UnsupportedError(f"can't {self._verb} {listed}")
 
 

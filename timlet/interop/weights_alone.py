@@ -27,6 +27,7 @@ from timlet.network.manifest import NetworkSettings, build, parse
 from timlet.settings import known_keys, spelled
 from timlet.support.messages import say, shape_text
 from timlet.support.paths import PathLike
+from timlet.support.spelling import option
 
 MANIFEST_KEY = "timlet"
 _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe
@@ -118,7 +119,7 @@ def _overlaid(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 def _network(recipe: PathLike | None, maker: str) -> Network:
     """Keys that the recipe leaves out mean what they mean to the weights' maker, where its defaults are not ours."""
     if recipe is None:
-        raise TimletError("this file holds weights alone; give the layers with --recipe")
+        raise TimletError(f"this file holds weights alone; give the layers with {option('recipe')}")
     manifest = io.read_recipe(recipe)
     with at(recipe):
         (_, written), tables = parse(manifest), manifest["layer"]

@@ -20,6 +20,7 @@ from timlet.io.level1 import IndexEntry, parse_level1
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Record, Snapshot, manifest_of
 from timlet.io.untrusted_hdf5 import check_is_inside, datasets_among, hdf5_items
+from timlet.support.spelling import command
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LEVEL1 = "@level1"  # no layer's group can have this name
@@ -44,7 +45,9 @@ def open_hdf5(path: Path, up_to: int = 3) -> Snapshot:
     """Level 1 is checked, and held against the file's datasets. No array is read."""
     with at(path), hdf5_items((file := OpenFile(path)).file) as items:
         if not items[""].id.links.exists(_LEVEL1.encode()):
-            raise TimletError("this HDF5 file is not a timlet checkpoint; `timlet import` reads other tools' models")
+            raise TimletError(
+                f"this HDF5 file is not a timlet checkpoint; {command('import_model')} reads other tools' models"
+            )
         datasets = _own_datasets(items, file.size)
         tables, level1 = parse_level1(_text_of(file, datasets).removeprefix("\ufeff"))
         level = min(level1.checkpoint.level, up_to)

@@ -19,6 +19,7 @@ from timlet.io.runs import is_logged_run, is_reserved, recorded_data
 from timlet.io.snapshot import Manifest, Snapshot, file_name
 from timlet.support.messages import abridged
 from timlet.support.paths import PathLike
+from timlet.support.spelling import option
 
 Sources: TypeAlias = Iterable[PathLike | None]
 
@@ -141,7 +142,7 @@ def _check_kind(target: Path, kind: OutputKind, *, level: int = 0, force: bool =
         raise TimletError(f"this is no plain file or folder, so {kind.name} can't take its place")
     if force or _is_empty(target):
         return
-    cure = "Give another name, or --force to replace it"
+    cure = f"Give another name, or {option('force', True)} to replace it"
     if target.is_dir():
         cure += f" and delete {abridged(sorted(entry.name for entry in target.iterdir()), _NAMES_SHOWN)}"
     if kind.is_own is None:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import DamageError, TimletError, at
+from timlet.support.spelling import option
 
 Manifest: TypeAlias = dict[str, Any]  # the tables of level 1
 
@@ -256,7 +257,7 @@ class Snapshot:
         if self.level < level and self.best_step is not None:
             raise TimletError(
                 f"{self.place}: {purpose} needs level {level}, but the best weights are only level 2; "
-                "--last takes the whole checkpoint"
+                f"{option('which', 'last')} takes the whole checkpoint"
             )
         if self.level < level:
             raise TimletError(

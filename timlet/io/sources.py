@@ -15,6 +15,7 @@ from timlet.io.runs import FAILED_STEP, checkpoints_of, has_run_log, is_run
 from timlet.io.snapshot import Snapshot, checked_level, ended_by_early_stopping, file_name
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
+from timlet.support.spelling import command
 
 Source: TypeAlias = PathLike | Snapshot
 Which: TypeAlias = Literal["best", "last"] | None
@@ -57,15 +58,17 @@ def locate(path: PathLike) -> list[Path]:
                 raise TimletError("this is a recipe (a bare level 1, with no weights), not a checkpoint or a run")
             raise TimletError(
                 "this is a file, but a checkpoint is a folder or an HDF5 file; "
-                "`timlet import` makes one of a Keras or ONNX model"
+                f"{command('import_model')} makes one of a Keras or ONNX model"
             )
         found = [folder] if is_checkpoint(folder) else list(checkpoints_of(folder).values())
         if not found and (folder / FAILED_STEP).is_dir():
-            raise TimletError("a step was not finite before the run's first save; `timlet inspect` shows that step")
+            raise TimletError(
+                f"a step was not finite before the run's first save; {command('inspect')} shows that step"
+            )
         if not found and has_run_log(folder):
             raise TimletError(
                 "this run has no checkpoint yet. If it was stopped before its first save, "
-                "run the `timlet train` command or the script that began it again"
+                "run the command or the script that began it again"
             )
         if not found:
             raise TimletError(f"no checkpoint here: the folder has no {file_name(1)} and no step-<number> folder")

@@ -19,6 +19,7 @@ from timlet.errors import TimletError, suggest
 from timlet.kernels.operands import Epilogue
 from timlet.settings import Name, Rate, TypedSettings, checked
 from timlet.support.randomness import Draws
+from timlet.support.spelling import either, option
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
@@ -196,10 +197,11 @@ class Layer(TypedSettings):
     may_tile: ClassVar[bool] = False  # in training, its sums may be rounded as Winograd's transforms round them
 
     _if_assigned = "a layer never changes. Annotate its settings in the class, and declare the arrays that it keeps"
-    _if_unknown = (
-        "docs/layers.md lists timlet's types. For one of your own, define its class first: import its module in "
-        "Python, or give a command --import MODULE"
-    )
+
+    @staticmethod
+    def _if_unknown() -> str:
+        how = either(python="import its module", shell=f"give {option('modules', 'MODULE')}")
+        return f"docs/layers.md lists timlet's types. For one of your own, define its class first: {how}"
 
     def __init_subclass__(cls, type: str = "") -> None:
         """A subclass of a finished layer may compute something else, so it has only the traits that it states."""

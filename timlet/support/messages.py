@@ -85,10 +85,15 @@ def flush_or_discard(stream: TextIO | None) -> OSError | None:
 atexit.register(lambda: flush_or_discard(sys.__stderr__))
 
 
-def say(message: str) -> None:
-    """Show a note, above any progress bar."""
+def say(message: str, *, is_progress: bool = False) -> None:
+    """Log a note as a warning, or a line of progress as information. On stderr it shows above any progress bar."""
+    from timlet.support.notes import logger  # slow to import, and the commands that only read files seldom need it
+
     if rank() == 0:  # ranks that train together would all say the same
-        _bar_class().write(printable(message), file=STDERR)
+        log = logger(STDERR).info if is_progress else logger(STDERR).warning
+        # A script's handler that fails reports it on stderr, which may be closed.
+        with _bar_class().external_write_mode(file=STDERR), contextlib.suppress(ValueError):
+            log(printable(message), stacklevel=2)
 
 
 def open_bar(**options: Any) -> Any:

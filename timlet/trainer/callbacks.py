@@ -12,6 +12,7 @@ from timlet.io import Record, Snapshot
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.settings import Rate, TypedSettings, checked
+from timlet.support.spelling import either, option
 from timlet.trainer.progress import Epoch, Progress
 
 States: TypeAlias = dict[str, dict[str, Any]]  # by the callback's key
@@ -47,7 +48,10 @@ class RunView:
 class Callback(TypedSettings):
     """Its annotated fields are settings, which level 1 records. What must outlast a resume goes into `run.state`."""
 
-    _if_unknown = "for a callback of your own, define its class first, or name its module with --import"
+    @staticmethod
+    def _if_unknown() -> str:
+        how = either(python="import its module", shell=f"name its module with {option('modules')}")
+        return f"for a callback of your own, define its class first, or {how}"
 
     def __init_subclass__(cls, type: str = "") -> None:
         super().__init_subclass__(type or cls.__name__)

@@ -1,6 +1,5 @@
 """Deliberate changes to a run's settings: `resume --set KEY=VALUE`."""
 
-import contextlib
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -11,12 +10,12 @@ import numpy as np
 from timlet import io
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at, suggest
-from timlet.io.recipe import parse_toml
 from timlet.io.snapshot import EARLY_STOPPING, Manifest
 from timlet.network.graph import connect
 from timlet.network.manifest import parse
 from timlet.network.parameters import level2_of
 from timlet.settings import Settings, spelled
+from timlet.support.spelling import command, either, option
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
@@ -39,26 +38,15 @@ class DataChanges:
         return self.given.over(settings.without([*self.removed, *(["label"] if is_stale else [])]))
 
 
-def parse_change(text: str) -> tuple[str, Any]:
-    """`KEY=VALUE`, with the value as in a recipe. Text needs no quotes, and `none` takes the key away."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals and value):
-        raise TimletError(f"--set takes KEY=VALUE, such as learning_rate=0.001, not {text!r}")
-    with contextlib.suppress(TimletError):
-        return key, parse_toml(f"value = {value}")["value"]
-    none = "none" if key.endswith("scaling") else None  # there it is a value, and with no key it is learned again
-    return key, {"none": none, "true": True, "false": False}.get(value.lower(), value)
-
-
 def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataChanges]:
     """The checkpoint as if it had these settings, and the changes to [data], which may name paths."""
     manifest: Manifest = copy.deepcopy(snapshot.manifest) | {"data": {}}
     for key, value in changes.items():
-        with at(f"--set {key}"):
+        with at(either(python=f"changes[{key!r}]", shell=f"{option('changes')} {key}")):
             _set(manifest, _path(manifest, key), value.table() if isinstance(value, Settings) else value)
     given = manifest["data"]
     removed = tuple(name for name in vars(DataSettings()) if given.get(spelled(name, given), 0) is None)
-    with at("--set"):
+    with at(either(python="changes", shell=option("changes"))):
         _check_parameters_fit(manifest, snapshot)
         deciding_settings(manifest)
         data, training = DataSettings.from_table(given), TrainingSettings.from_table(manifest["training"])
@@ -99,7 +87,7 @@ def _check_parameters_fit(manifest: Manifest, snapshot: io.Snapshot) -> None:
     if misfits := [name for name in needed | saved if needed.get(name) != saved.get(name)]:
         raise TimletError(
             f"that would add, drop or reshape the array {misfits[0]}. To carry the other layers over into such a "
-            "network, change the recipe, and give `timlet train` --start-from"
+            f"network, change the recipe, and give {command('train')} {option('start_from')}"
         )
 
 

@@ -1,7 +1,6 @@
 """Keep a dump of a step that was not finite, and say what went wrong in it."""
 
 import contextlib
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
 from timlet.io.runs import FAILED_STEP, checkpoints_of, is_run
 from timlet.support.messages import abridged
+from timlet.support.spelling import command
 
 _HARM = ("non_finite", "huge_values", "diverging")
 
@@ -41,12 +41,12 @@ def explain_divergence(
 
 def _keep_dump(snapshot: io.Snapshot, run: Path | None) -> str:
     if run is None:
-        return "`trainer.save(path)` now keeps this state and batch, for `timlet replay`"
+        return f"`trainer.save(path)` now keeps this state and batch, for {command('replay')}"
     try:
         path = io.write(snapshot, run / FAILED_STEP)
     except TimletError as error:
         return f"Its dump could not be kept ({error})"
-    return f"To see it again, without the data: `timlet replay {shlex.quote(str(path))}`"
+    return f"To see it again, without the data: {command('replay', path)}"
 
 
 def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None, places: Sequence[str]) -> str:
@@ -62,9 +62,9 @@ def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None, places
     for start in reversed(saved):
         if (rate := _rate_if_unharmed(start)) is not None:
             # Going back to an earlier step makes a new run, so that this one stays as it is.
-            words = [str(run)] if start == saved[-1] else [str(start), "--out", f"{run}-from-{start.name}"]
-            command = shlex.join(["timlet", "resume", *words, "--set", f"learning_rate={min(lower, rate):.3g}"])
-            return f"To go on with a lower learning rate: `{command}`"
+            source, out = (run, {}) if start == saved[-1] else (start, {"out": f"{run}-from-{start.name}"})
+            changes = {"learning_rate": float(f"{min(lower, rate):.3g}")}
+            return f"To go on with a lower learning rate: {command('resume', source, **out, changes=changes)}"
     return f"The run has no checkpoint from before the trouble, so train anew with a lower rate, such as {lower:.3g}"
 
 

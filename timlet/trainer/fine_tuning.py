@@ -18,6 +18,7 @@ from timlet.network import Network, Scaling
 from timlet.network.graph import leading_to
 from timlet.network.manifest import NetworkSettings
 from timlet.support.messages import abridged, counted, say, shape_text
+from timlet.support.spelling import option
 
 _some = partial(abridged, most=8)
 T = TypeVar("T")
@@ -93,7 +94,7 @@ def frozen_by_default(network: Network) -> list[str]:
     """The layers that its imported model had frozen, but for any that folding has since removed."""
     names = [node.name for node in network.nodes if node.name in (network.settings.frozen or ())]
     if names:
-        say(f"Frozen, as in the imported model: {_some(names)}. To train them too, give --unfreeze, or frozen=[].")
+        say(f"Frozen, as in the imported model: {_some(names)}. To train them too, give {option('frozen', [])}.")
     return names
 
 

@@ -154,7 +154,7 @@ class Fit:
             return None
         test = self.state.network.evaluate_batch(self.feed.test, self.state.team)
         if self.show_progress:
-            say(f"Test: {scores_text(test.cost, test.accuracy)}")
+            say(f"Test: {scores_text(test.cost, test.accuracy)}", is_progress=True)
         if writer:
             heads = {name: _logged(scores) for name, scores in test.heads.items()}
             writer.log("test", **_logged(test), **({"heads": heads} if heads else {}))
@@ -215,7 +215,7 @@ class Display:
             )
         if epoch.learning_rate != self._state.settings.optimizer.learning_rate:
             line += f"; rate {epoch.learning_rate:.3g}"
-        say(f"{line} ({seconds:.2f} s)")
+        say(f"{line} ({seconds:.2f} s)", is_progress=True)
 
 
 def _logged(scores: Evaluation) -> dict[str, object]:

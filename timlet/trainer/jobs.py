@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from timlet import io
-from timlet.datasets import Data
+from timlet.datasets import Data, DataSettings
 from timlet.errors import TimletError, at
 from timlet.io.hdf5 import is_timlet_hdf5
 from timlet.io.runs import checkpoints_of, is_run, step_folder
@@ -17,6 +17,7 @@ from timlet.network import Network
 from timlet.settings import checked, spelled
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
+from timlet.support.spelling import command, either, in_recipe, option
 from timlet.trainer import intake
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.fit import FitResult
@@ -24,6 +25,7 @@ from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.trainer import Trainer
 
 
+@in_recipe(dict.fromkeys(vars(DataSettings()), "data"))
 def train(
     recipe: PathLike,
     data: Data | None = None,
@@ -50,7 +52,7 @@ def train(
     with at(recipe):
         network = Network.from_manifest(manifest)
         if epochs is None and settings.epochs is None:
-            raise TimletError("say how many epochs to train: --epochs, or `epochs` in [training]")
+            raise TimletError(f"say how many epochs to train: {option('epochs')}, or `epochs` in [training]")
         if frozen is not None:
             settings = replace(settings, frozen=frozen)
         run = Path("runs", Path(recipe).stem) if out is None else out
@@ -58,7 +60,7 @@ def train(
         keys: dict[str, Any] = vars(settings) | ({"frozen": None} if is_open else {})
         trainer = Trainer(network, run_dir=run, start_from=start, **keys)
     if settings.frozen and start is None:
-        say("The frozen layers keep their untrained weights, since no --start-from gives them others.")
+        say(f"The frozen layers keep their untrained weights, since no {option('start_from')} gives them others.")
     return trainer.fit(data, epochs=epochs, **options)
 
 
@@ -82,23 +84,26 @@ def resume(
         source = os.path.relpath(path.parent)  # the newest step stands for its run
     trainer = Trainer.load(source, out, changes=changes)
     if trainer.run_dir is None:
-        raise TimletError(f"{source}: this is not a run or its newest step, so name a new run for it with --out")
+        raise TimletError(
+            f"{source}: this is not a run or its newest step, so name a new run for it with {option('out')}"
+        )
     return trainer.fit(data, **options)
 
 
 def _check_is_recipe(recipe: PathLike, may_have_weights: bool) -> None:
     path = Path(recipe).expanduser()
     if is_run(recipe):
-        raise TimletError(f"{recipe}: this is a run, not a recipe; `timlet resume` continues it")
+        raise TimletError(f"{recipe}: this is a run, not a recipe; {command('resume')} continues it")
     if path.is_file() and not is_recipe(recipe):
-        first = "" if is_timlet_hdf5(path) else "`timlet import` makes a checkpoint of a Keras model, and then "
+        importing = f"{command('import_model')} makes a checkpoint of a Keras model, and then "
+        first = "" if is_timlet_hdf5(path) else importing
         raise TimletError(
-            f"{recipe}: this is an HDF5 file, not a recipe; {first}--start-from trains its weights further"
+            f"{recipe}: this is an HDF5 file, not a recipe; {first}{option('start_from')} trains its weights further"
         )
     if (path / file_name(2)).exists() and not may_have_weights:
         raise TimletError(
             f"{recipe}: a recipe gives no weights, but this checkpoint has some. To train them further, add "
-            f"--start-from {recipe}; to start anew, name {Path(recipe, file_name(1))}"
+            f"{option('start_from', str(recipe))}; to start anew, name {Path(recipe, file_name(1))}"
         )
 
 
@@ -114,8 +119,12 @@ def _best_checkpoint(source: PathLike) -> Path:
     best = io.read(source, which="best")
     assert best.path is not None
     if not (folder := step_folder(best.path.parent, best.step)).is_dir():
+        start = either(
+            python="start_from=timlet.io.read(RUN, which='best')",
+            shell=f"{option('start_from')} with {option('which', 'best')}",
+        )
         raise TimletError(
             f"{source}: its best step, {best.step:,}, was not saved whole, so it lacks the optimizer's state. "
-            "To train those weights further, give `timlet train` --start-from with --best"
+            f"To train those weights further, give {command('train')} {start}"
         )
     return folder

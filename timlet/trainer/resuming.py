@@ -16,6 +16,7 @@ from timlet.io.runs import is_run
 from timlet.io.snapshot import EARLY_STOPPING, best_name
 from timlet.network import Network
 from timlet.support.messages import abridged, counted
+from timlet.support.spelling import command, option
 from timlet.trainer.changes import DataChanges, apply_changes, note_changes
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Progress
@@ -68,7 +69,9 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
         state = TrainingState(Network.from_snapshot(snapshot), settings)
         state.restore(snapshot)
     except OutOfMemoryError as error:
-        raise OutOfMemoryError(f"{snapshot.place}: {error}; `timlet resume` takes that as --set KEY=VALUE") from error
+        raise OutOfMemoryError(
+            f"{snapshot.place}: {error}; {command('resume')} takes that as {option('changes', {'KEY': 'VALUE'})}"
+        ) from error
     if changes:
         note_changes(state, saved.manifest)
     if run and state.end_on_best_weights():
@@ -112,7 +115,7 @@ def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> No
         raise TimletError(
             f"{feed.source or 'the data'}: this is not the data of {owner} ({'; '.join(decision.reasons)}). "
             "To train further on it, start a new run from these weights with start_from, "
-            "or use `timlet resume --set data.source=SRC`"
+            f"or use {command('resume', 'RUN', changes={'data.source': 'SRC'})}"
         )
 
 
@@ -123,10 +126,11 @@ def _lack_of_validation(progress: Progress, feed: Feed) -> str | None:
     if not would_lose_samples and (feed.validation or progress.data_digest != feed.digest):
         return None
     if progress.validation_digest:
-        return "the validation data is missing; say where it is with --validation, or validation= of fit"
+        return f"the validation data is missing; say where it is with {option('validation')}"
     return (
         f"it trained on all {progress.epoch_samples:,} samples, so none is left to validate on. "
-        "Give others with --validation, or hold some out from here on with --set data.hold_out=0.2"
+        f"Give others with {option('validation')}, "
+        f"or hold some out from here on with {option('changes', {'data.hold_out': 0.2})}"
     )
 
 
@@ -157,7 +161,7 @@ def _raise_if_refused(decision: Decision, saved: io.Snapshot) -> None:
         reasons = abridged(list(decision.reasons), _DIFFERENCES_SHOWN, "; ")
         raise TimletError(
             f"{saved.place}: the run differs from what is asked now ({reasons}). Train into another folder, "
-            "or go on with the run with `timlet resume`, where --set makes a deliberate change"
+            f"or go on with the run with {command('resume')}, where {option('changes')} makes a deliberate change"
         )
 
 
@@ -255,10 +259,13 @@ def _nothing_left(state: TrainingState, start: Start) -> list[str]:
     if start.saved_step > steps:
         lines.append(f"The run itself has gone on to step {start.saved_step:,}.")
     elif state.unsaved_changes and start.saved_step == steps:
-        how = "" if progress.stopped_by else ", as with more --epochs"
+        how = "" if progress.stopped_by else f", as with more {option('epochs')}"
         lines.append(f"So the change is not made. It takes effect only with steps to train{how}.")
     if progress.stopped_by == EARLY_STOPPING:
-        lines.append("To go on, give `timlet resume` --set early_stopping.patience=N, or --set early_stopping=none.")
+        lines.append(
+            f"To go on, give {command('resume')} {option('changes', {'early_stopping.patience': 'N'})}, "
+            f"or {option('changes', {'early_stopping': None})}."
+        )
     return lines
 
 
@@ -281,6 +288,6 @@ def _adopt_epochs(state: TrainingState, epochs: int) -> list[str]:
     state.settings = replace(state.settings, epochs=epochs)
     rate = state.next_rate(state.curve())
     if not schedule.stretches:
-        idle = " Nothing is learned at that rate; --set changes the schedule." if rate == 0 else ""
+        idle = f" Nothing is learned at that rate; {option('changes')} changes the schedule." if rate == 0 else ""
         return [f"The {schedule.type} schedule keeps its course, and the learning rate is now {rate:.3g}.{idle}"]
     return [f"So the learning rate goes from {old_rate:.3g} to {rate:.3g}. A schedule with a `length` stays as it is."]

@@ -16,6 +16,7 @@ from timlet.network import Network
 from timlet.settings import Count, checked
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
+from timlet.support.spelling import option
 from timlet.trainer import intake
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.changes import DataChanges
@@ -162,7 +163,7 @@ class Trainer:
             self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
             if epochs is None:
-                raise TimletError("say how many epochs to train: --epochs, or the argument epochs= of fit")
+                raise TimletError(f"say how many epochs to train: {option('epochs')}")
             save_every = self.save_every if save_every is None else save_every
             keeping = Keeping(save_every, self.keep_last if keep_last is None else keep_last, tensorboard)
             if tensorboard and not self.run_dir:

@@ -70,7 +70,7 @@ def test_more_epochs_are_not_offered_to_a_run_that_stopped_early(digits, capsys)
 )
 def test_a_change_to_the_parameters_points_to_fine_tuning(digits, change, array):
     small_trainer("run").fit(digits, epochs=1)
-    with pytest.raises(TimletError, match=f"--set: that would add, drop or reshape the array {array}.*--start-from"):
+    with pytest.raises(TimletError, match=f"changes: that would add, drop or reshape the array {array}.*start_from="):
         timlet.resume("run", changes=change, epochs=2)
 
 
@@ -108,7 +108,7 @@ def test_a_foreign_model_points_to_import():
     h5py.File("keras.h5", "w").close()
     Path("model.onnx").write_bytes(b"\x08\x07")
     for use, path in ((timlet.train, "keras.h5"), (timlet.resume, "model.onnx")):
-        with pytest.raises(TimletError, match="`timlet import` makes"):
+        with pytest.raises(TimletError, match=r"timlet\.import_model\(\) makes"):
             use(path)
 
 

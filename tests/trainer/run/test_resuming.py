@@ -92,7 +92,7 @@ def test_lower_levels_are_refused_with_the_reason(level, lacks):
 
 def test_an_older_step_never_writes_into_its_run(whole):
     before = files_of(whole)
-    with pytest.raises(TimletError, match="name a new run for it with --out"):
+    with pytest.raises(TimletError, match="name a new run for it with out="):
         timlet.resume(whole / "step-00000008")
     timlet.Trainer.load(whole / "step-00000008").fit(epochs=4)
     assert files_of(whole) == before

@@ -16,6 +16,7 @@ from timlet.errors import TimletError
 from timlet.network import Network
 from timlet.network.editor import Array
 from timlet.support.paths import PathLike
+from timlet.support.spelling import command
 
 UNKNOWN = "unknown"
 _PLAIN_NOISE = 1e-5  # float32 sums in another order; no mistake is looked for below this
@@ -56,7 +57,7 @@ class DeviceComparison:
 def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
     """Check a device's feature maps, one file a layer, against those of a dump's weights on the dump's samples."""
     snapshot = io.read(dump, which="last")
-    no_samples = TimletError(f"{snapshot.place}: this holds no samples; `timlet dump` makes a dump that does")
+    no_samples = TimletError(f"{snapshot.place}: this holds no samples; {command('dump')} makes a dump that does")
     if not snapshot.traced_samples:
         raise no_samples
     network = Network.from_snapshot(snapshot)

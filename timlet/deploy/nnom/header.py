@@ -24,6 +24,7 @@ from timlet.network.editor import Array, scaling_of
 from timlet.network.loading import load_with_path
 from timlet.support import randomness
 from timlet.support.paths import PathLike
+from timlet.support.spelling import command
 from timlet.version import __version__
 
 _EARLIER_HEADER = OutputKind.starting_with("a header that timlet exported", rb"/\*[^\n]* written by timlet ")
@@ -166,7 +167,7 @@ def _check_is_int8(network: Network) -> None:
             raise TimletError(f"the layer {node.name} ({node.layer.type}): NNoM has no binary layers")
     ends = [isinstance(node.layer, Dequantize) for node in network.nodes]
     if not isinstance(network.nodes[0].layer, Int8Input) or sum(ends) != 1:
-        raise TimletError("NNoM runs int8 networks, and this is not one; `timlet quantize` makes one from it")
+        raise TimletError(f"NNoM runs int8 networks, and this is not one; {command('quantize')} makes one from it")
 
 
 def _header_text(network: Network, model: DeviceModel, portable: StaticBuffer, cmsis: StaticBuffer) -> str:

@@ -15,6 +15,7 @@ from timlet.interop.building.steps import Array, Imported, ImportedHead, Importe
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.choices import Choices
 from timlet.support.messages import shape_text
+from timlet.support.spelling import option
 
 Declared: TypeAlias = Sequence[int | None]  # a file's shape for one sample, with None for a free size
 Convert: TypeAlias = Callable[[dict[str, Tensor]], dict[str, Tensor]]  # from inputs to outputs, by name
@@ -87,7 +88,7 @@ def _possible_shapes(declared: Declared, given: Sequence[int] | None, as_is: boo
     known = "x".join(str(size or "?") for size in declared)
     if given:
         raise TimletError(f"the input shape {shape_text(given)} doesn't fit the model's, which is {known}")
-    raise TimletError(f"the model's input is {known}; fix the free sizes with --input-shape, channels last")
+    raise TimletError(f"the model's input is {known}; fix the free sizes with {option('input_shape')}, channels last")
 
 
 def _looks_channels_first(declared: Declared) -> bool:

@@ -17,6 +17,7 @@ from timlet.interop.keras import config, weights
 from timlet.interop.keras.graph import Conversion
 from timlet.support.messages import abridged, say
 from timlet.support.paths import PathLike
+from timlet.support.spelling import option
 
 _MOST_BYTES = 64 << 20
 _PLAIN_WORDS = {"architecture", "config", "model", "weight", "weights"}
@@ -125,10 +126,10 @@ def _description_beside(weights: Path) -> Path:
         return found[0]
     if found:
         listed = abridged((path.name for path in found), 5)
-        raise TimletError(f"each of {listed} could describe these weights' model; choose one with --recipe")
+        raise TimletError(f"each of {listed} could describe these weights' model; choose one with {option('recipe')}")
     raise TimletError(
         "this file holds Keras weights alone, and no .json of the same name describes their model. Give the file "
-        "from model.to_json() with --recipe, or in Keras use model.save, not save_weights"
+        f"from model.to_json() with {option('recipe')}, or in Keras use model.save, not save_weights"
     )
 
 

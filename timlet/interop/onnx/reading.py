@@ -22,6 +22,7 @@ from timlet.interop.onnx.scikit_learn import find_estimator, lower_ml_operators
 from timlet.interop.refusals import UnsupportedError
 from timlet.network.graph import MAX_LAYERS
 from timlet.support.messages import abridged, say
+from timlet.support.spelling import option
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_NODES = 4 * MAX_LAYERS
@@ -84,7 +85,7 @@ def _declared_shape(value: onnx.ValueInfoProto, given: Sequence[int] | None) -> 
     if given and not value.type.tensor_type.HasField("shape"):
         return [None] * (1 + len(given))
     if not (dims := value.type.tensor_type.shape.dim):
-        raise TimletError(f"the input {value.name!r} has no shape; give it with --input-shape")
+        raise TimletError(f"the input {value.name!r} has no shape; give it with {option('input_shape')}")
     return [dim.dim_value if dim.dim_value > 0 else None for dim in dims]
 
 

@@ -19,6 +19,7 @@ from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT
 from timlet.support import randomness
 from timlet.support.messages import say
+from timlet.support.spelling import option
 from timlet.version import __version__
 
 OPSET = 17  # the older it is, the more runtimes read the file
@@ -49,7 +50,9 @@ def write_onnx(network: Network, path: Path) -> float | None:
 
 def model_of(network: Network) -> onnx.ModelProto:
     if any(node.layer.type.startswith(("int8_", "packed_", "simulated_")) for node in network.nodes):
-        raise TimletError("this network is quantised; export its float source to ONNX, or use --to nnom for int8")
+        raise TimletError(
+            f"this network is quantised; export its float source to ONNX, or use {option('to', 'nnom')} for int8"
+        )
     refusals = Refusals("export")
     for node in network.nodes:
         if not emitter_of(node.layer):
