@@ -25,8 +25,8 @@ from timlet.trainer.step import Stepper
 CASE, WORLD, ROUNDS, STEPS = networks.STANDARD["resnet8"], MPI.COMM_WORLD, 12, 20
 
 
-def timlet_step(x, y, team):
-    stepper = Stepper(CASE.network(), CASE.optimizer, CASE.batch, WORLD.size, team=team)
+def timlet_step(x, y, world):
+    stepper = Stepper(CASE.network(), CASE.optimizer, CASE.batch, WORLD.size, world=world)
 
     def fetch(rows, into):
         for room, values in zip(into.values(), (x, y), strict=True):
@@ -76,7 +76,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         meeting = f"file://{WORLD.bcast(folder)}/ranks"
         torch.distributed.init_process_group("gloo", meeting, rank=WORLD.rank, world_size=WORLD.size)
-        alone, together = timlet_step(x, y, None), timlet_step(x, y, ranks.team())
+        alone, together = timlet_step(x, y, None), timlet_step(x, y, ranks.world())
         peers = [torch_step(x, y, layout) for layout in (torch.contiguous_format, torch.channels_last)]
         for _ in range(3):
             cost = together()

@@ -176,7 +176,7 @@ def test_a_rank_that_mpiexec_binds_unasked_says_so_once(options, threads, is_sai
 import os, timlet.ranks
 timlet.set_threads({threads})
 before = os.sched_getaffinity(0)
-timlet.ranks.team(), timlet.ranks.team()
+timlet.ranks.world(), timlet.ranks.world()
 assert os.sched_getaffinity(0) == before
 """
     command = [
@@ -200,7 +200,7 @@ def test_ranks_on_one_host_divide_its_cores():
     script = """
 from timlet import ranks
 from timlet.support import threads
-counts = ranks.team().gather("counting", threads.thread_count())
+counts = ranks.world().all_gather("counting", threads.thread_count())
 if ranks.rank() == 0:
     print(sum(counts))
 """

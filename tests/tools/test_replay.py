@@ -39,7 +39,9 @@ def test_a_nan_sample_is_named(digits):
     trainer.step(x, y)
     before = trainer.network.snapshot()
     x[[2, 7], 3, 3, 0] = np.nan, np.inf
-    with pytest.raises(DivergedError, match=r"step 2 .*The cause is samples 2, 7 of the batch.*replay.'run/failed-step'"):
+    with pytest.raises(
+        DivergedError, match=r"step 2 .*The cause is samples 2, 7 of the batch.*replay.'run/failed-step'"
+    ):
         trainer.step(x, y)
     assert timlet.diff("run/failed-step", before).equal
     assert_replays("input", "input", [2, 7])

@@ -18,7 +18,7 @@ from timlet.version import __version__
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         line = f"{self.prog}: {printable(message)} (see {self.prog} --help)\n"
-        self.exit(2, line if ranks.is_the_one_to_tell(message) else None)
+        self.exit(2, line if ranks.should_report(message) else None)
 
 
 class Commands:

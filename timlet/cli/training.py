@@ -48,7 +48,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def train(a: Namespace) -> int:
-    with ranks.team().together():
+    with ranks.world().sharing_errors():
         if a.which and not a.start_from:
             raise TimletError(f"--{a.which} chooses among the weights of --start-from, which is not given")
         start = a.start_from and io.read(a.start_from, 2, a.which)
@@ -57,7 +57,7 @@ def train(a: Namespace) -> int:
 
 
 def resume(a: Namespace) -> int:
-    with ranks.team().together():
+    with ranks.world().sharing_errors():
         changes = dict(map(_parse_change, a.set))
         result = jobs.resume(a.checkpoint, a.out, data_from(a), changes=changes, which=a.which, **_options(a))
     return _report_training(result, a.json)

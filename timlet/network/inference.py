@@ -17,7 +17,7 @@ from timlet.network.graph import Node
 from timlet.network.parameters import Storage
 from timlet.network.plan import Plan
 from timlet.network.recording import Recording
-from timlet.ranks import Team
+from timlet.ranks import Communicator
 from timlet.support import system
 
 _VALUES_IN_CHUNK = 1 << 22
@@ -59,19 +59,19 @@ class Inference:
                     result[chunk] = values[:samples]
         return results
 
-    def evaluate(self, batch: Batch, team: Team) -> Evaluation:
+    def evaluate(self, batch: Batch, world: Communicator) -> Evaluation:
         """Each rank scores a run of the chunks."""
         plan, codec = self._plan, self._plan.storage.codec
         chunks = blocks(batch.size, plan.capacity)
         tallies = {name: head.target.tally() for name, head in codec.scored.items()}
         with self._lock:
-            for chunk in chunks[cut(len(chunks), team.size)[team.rank]]:
+            for chunk in chunks[cut(len(chunks), world.size)[world.rank]]:
                 samples = chunk.stop - chunk.start
                 plan.load(batch.take(chunk))
                 self._program(samples, True, ())()
                 for (name, tally), totals in zip(tallies.items(), plan.totals, strict=True):
                     tally.add(plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals)
-        tallies, *others = team.gather("scoring", tallies)
+        tallies, *others = world.all_gather("scoring", tallies)
         for other in others:
             for name, tally in tallies.items():
                 tally.extend(other[name])

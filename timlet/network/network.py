@@ -138,9 +138,9 @@ class Network:
                 check_finite(batch[name])
         return self.evaluate_batch(batch)
 
-    def evaluate_batch(self, batch: Batch, team: ranks.Team | None = None) -> Evaluation:
+    def evaluate_batch(self, batch: Batch, world: ranks.Communicator | None = None) -> Evaluation:
         """For a batch that the codec has made. The kernels index by label, so any other is unsafe."""
-        return self._inference.evaluate(batch, team or ranks.Team())
+        return self._inference.evaluate(batch, world or ranks.Communicator())
 
     def summary(self) -> Summary:
         """Each layer's output shape, parameters, multiply-adds and activation bytes. Print it for a table."""
@@ -156,7 +156,7 @@ class Network:
         force: bool = False,
     ) -> Path:
         """Write a checkpoint of level 1 or 2. The formats are C's, such as "%.4f", and never cost a value."""
-        ranks.by_lead(lambda: io.save(self.live_snapshot(level), path, float_format, int_format, force=force))
+        ranks.run_on_lead(lambda: io.save(self.live_snapshot(level), path, float_format, int_format, force=force))
         return Path(path).expanduser()
 
     def snapshot(self, level: int = 2) -> io.Snapshot:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from timlet import errors
 from timlet.errors import TimletError, needs_extra
-from timlet.ranks.team import T, Team
+from timlet.ranks.communicator import Communicator, T
 from timlet.support import system, threads
 from timlet.support.messages import counted, say
 
@@ -42,7 +42,7 @@ def say_if_bound() -> None:
 
 
 @functools.cache
-def join() -> "MpiTeam":
+def join() -> "MpiCommunicator":
     launched = threads.read_launch().size
     alone = "To let each process train by itself, set TIMLET_MPI=0"
     try:
@@ -56,32 +56,32 @@ def join() -> "MpiTeam":
             f"{launched} processes were launched, but MPI joins only {MPI.COMM_WORLD.size}. Use the launcher of "
             f"the MPI that mpi4py loads, or give srun --mpi=pmix. {alone}"
         )
-    return MpiTeam(MPI)
+    return MpiCommunicator(MPI)
 
 
-class MpiTeam(Team):
+class MpiCommunicator(Communicator):
     def __init__(self, mpi: Any) -> None:
         super().__init__()
-        self._mpi, self._world = mpi, mpi.COMM_WORLD.Dup()  # apart from the user's own messages
-        self.rank, self.size = self._world.rank, self._world.size
+        self._mpi, self._comm = mpi, mpi.COMM_WORLD.Dup()  # apart from the user's own messages
+        self.rank, self.size = self._comm.rank, self._comm.size
         self._said, self._heard = np.zeros(2, np.int64), np.zeros((self.size, 2), np.int64)
         self._ended: str | None = None
         self._process = os.getpid()
         cores = system.usable_cores()
-        neighbours = self._world.Split_type(mpi.COMM_TYPE_SHARED).allgather(cores)
+        neighbours = self._comm.Split_type(mpi.COMM_TYPE_SHARED).allgather(cores)
         threads.share_cores(sum(not cores.isdisjoint(theirs) for theirs in neighbours))
         atexit.register(self._end)
         show = sys.excepthook
         sys.excepthook = lambda kind, error, trace: None if errors.is_echo(error) else show(kind, error, trace)
 
-    def meet(self, purpose: str) -> None:
+    def barrier(self, purpose: str) -> None:
         purposes = self._say(xxhash.xxh3_64_intdigest(purpose.encode()) >> 1)
         if len(set(purposes)) == 1:
             return
         if _FAILED in purposes:
             raise self._first_failure(None)
         other = next(rank for rank, theirs in enumerate(purposes) if theirs != purposes[0])
-        raise self._shared(
+        raise self._mark_shared(
             TimletError(
                 f"ranks 0 and {other} went different ways before {purpose}. Every rank must make the same calls "
                 "with the same batches, and a callback must decide the same on each"
@@ -90,7 +90,7 @@ class MpiTeam(Team):
         )
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def sharing_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -99,49 +99,53 @@ class MpiTeam(Team):
             self._say(_FAILED)
             raise self._first_failure(error) from error.__cause__
 
-    def by_lead(self, action: Callable[[], object]) -> None:
-        with self.together():
+    def run_on_lead(self, action: Callable[[], object]) -> None:
+        with self.sharing_errors():
             if self.leads:
                 action()
         if _FAILED in (purposes := self._hear(_PASSING)) and _ENDED not in purposes:
             raise self._first_failure(None)
 
-    def gather(self, purpose: str, value: T) -> list[T]:
-        self.meet(purpose)
-        return self._world.allgather(value)
+    def all_gather(self, purpose: str, value: T) -> list[T]:
+        self.barrier(purpose)
+        return self._comm.allgather(value)
 
-    def from_lead(self, purpose: str, value: T) -> T:
-        self.meet(purpose)
-        return self._world.bcast(value)
+    def broadcast(self, purpose: str, value: T) -> T:
+        self.barrier(purpose)
+        return self._comm.bcast(value)
 
-    def agree(self, facts: Mapping[str, Any]) -> None:
-        first, *others = self.gather("the start", dict(facts))
+    def require_same(self, facts: Mapping[str, Any]) -> None:
+        first, *others = self.all_gather("the start", dict(facts))
         for rank, theirs in enumerate(others, start=1):
             if differing := [name for name, value in first.items() if theirs.get(name) != value]:
-                raise self._shared(TimletError(f"ranks 0 and {rank} don't have the same {' or '.join(differing)}"), 0)
+                raise self._mark_shared(
+                    TimletError(f"ranks 0 and {rank} don't have the same {' or '.join(differing)}"), 0
+                )
 
-    def deal(self, sent: NDArray[Any], cuts: Sequence[slice], received: NDArray[Any], senders: Sequence[int]) -> None:
+    def all_to_all(
+        self, sent: NDArray[Any], cuts: Sequence[slice], received: NDArray[Any], senders: Sequence[int]
+    ) -> None:
         counts, starts = _layout(cuts)
         incoming = [counts[self.rank] * (rank in senders) for rank in range(self.size)]
         outgoing = counts if self.rank in senders else [0] * self.size
-        self._world.Alltoallv([sent, (outgoing, starts)], [received, incoming])
+        self._comm.Alltoallv([sent, (outgoing, starts)], [received, incoming])
 
-    def complete(self, shared: NDArray[Any], cuts: Sequence[slice]) -> None:
-        self._world.Allgatherv(self._mpi.IN_PLACE, [shared, _layout(cuts)])
+    def all_gather_into(self, shared: NDArray[Any], cuts: Sequence[slice]) -> None:
+        self._comm.Allgatherv(self._mpi.IN_PLACE, [shared, _layout(cuts)])
 
     def _say(self, purpose: int) -> list[int]:
         purposes = self._hear(purpose)
         while _PASSING in purposes and (_FAILED not in purposes or _ENDED in purposes):
-            purposes = self._hear(purpose)  # that rank came for `by_lead` without this one
+            purposes = self._hear(purpose)  # that rank came for `run_on_lead` without this one
         if self._ended:
             working = (rank for rank, said in enumerate(purposes) if said != _ENDED)
-            raise self._shared(TimletError(self._ended), teller=min(working, default=0))
+            raise self._mark_shared(TimletError(self._ended), teller=min(working, default=0))
         return purposes
 
     def _hear(self, purpose: int) -> list[int]:
         if not self._ended:
             self._said[:] = purpose, self.own_signal
-            self._world.Allgather(self._said, self._heard)
+            self._comm.Allgather(self._said, self._heard)
         purposes, signals = self._heard.T.tolist()
         self._signal = max(signals)
         if _ENDED in purposes and _PASSING not in purposes:
@@ -152,17 +156,17 @@ class MpiTeam(Team):
         """The error of the first rank that failed. The others raise an echo of it."""
         known = own is not None and type(own).__module__ == errors.__name__
         told = own and (type(own).__name__ if known else "TimletError", str(own) if known else repr(own))
-        failures = {rank: failure for rank, failure in enumerate(self._world.allgather(told)) if failure}
+        failures = {rank: failure for rank, failure in enumerate(self._comm.allgather(told)) if failure}
         teller, (kind, message) = min(failures.items())
         if teller and len(failures) < self.size:
             message = f"rank {teller}: {message}"
         if teller != self.rank or own is None:
-            return self._shared(getattr(errors, kind)(message), teller)
+            return self._mark_shared(getattr(errors, kind)(message), teller)
         if known:
             own.args = (message,)
-        return self._shared(own, teller)
+        return self._mark_shared(own, teller)
 
-    def _shared(self, error: Exception, teller: int) -> Exception:
+    def _mark_shared(self, error: Exception, teller: int) -> Exception:
         vars(error).update(teller_rank=teller, is_echo=teller != self.rank)
         return error
 

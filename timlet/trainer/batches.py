@@ -24,7 +24,7 @@ from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.plan import Arrays, Plan
 from timlet.network.recording import Recording
-from timlet.ranks import Team
+from timlet.ranks import Communicator
 from timlet.trainer.bounded_trace import TraceFile, TracingPass, row_bytes, zeroed_file
 from timlet.trainer.tree_sum import TreeSum
 
@@ -108,10 +108,10 @@ class WholeBatch:
 
 
 class ShardedBatch:
-    """The same, with the memory of one shard. The team's ranks share out a step's shards, but each can trace alone."""
+    """The same, with the memory of one shard. The ranks share out a step's shards, but each can trace alone."""
 
-    def __init__(self, parts: StepParts, capacity: int, shards: int, team: Team) -> None:
-        self.capacity, self._shards, self._team = capacity, shards, team
+    def __init__(self, parts: StepParts, capacity: int, shards: int, world: Communicator) -> None:
+        self.capacity, self._shards, self._world = capacity, shards, world
         self._shard = WholeBatch(replace(parts, record_update=lambda *_: None), ceil_div(capacity, shards))
         self.plan = plan = self._shard.plan
         self._batch = {name: buffer(capacity, *room.shape[1:], dtype=room.dtype) for name, room in plan.batch.items()}
@@ -134,14 +134,14 @@ class ShardedBatch:
         self._fetch, digest = None, xxhash.xxh3_64()
         for name, values in batch.items():
             self._batch[name][: len(values)] = values
-            if self._team.size > 1:  # ranks that were given different batches would each drop most of theirs
+            if self._world.size > 1:  # ranks that were given different batches would each drop most of theirs
                 digest.update(self._batch[name][: len(values)].data)
-        self._digest = digest.hexdigest() if self._team.size > 1 else ""
+        self._digest = digest.hexdigest() if self._world.size > 1 else ""
 
     def load_from(self, fetch: Fetch, samples: int) -> None:
         """Of several ranks, each fetches only the shards that it runs, unless several heads need all the labels."""
         self._fetch, self._digest = fetch, ""
-        if self._team.size == 1 or len(self._costs) > 1:
+        if self._world.size == 1 or len(self._costs) > 1:
             self._fetch = None
             fetch(slice(0, samples), self._batch)
 
@@ -151,7 +151,7 @@ class ShardedBatch:
 
     def step(self, samples: int, fused_update: bool = False) -> None:
         """The shards' gradients must be added up, so none is ever late."""
-        self._combine(self._team, samples, lambda rows: self._shard.step(rows.stop - rows.start))
+        self._combine(self._world, samples, lambda rows: self._shard.step(rows.stop - rows.start))
         self._update()()
 
     def trace(self, samples: int, padded_to: int) -> dict[str, Record]:
@@ -187,14 +187,14 @@ class ShardedBatch:
             weights[rows] = self._weight_of_shard(rows)
 
         if samples:
-            self._combine(Team(), samples, run)
+            self._combine(Communicator(), samples, run)
         return (weights / (self._batch_weight or 1)).astype(np.float32)
 
     def _held(self, rows: slice, into: Arrays) -> None:
         for name, room in into.items():
             room[: rows.stop - rows.start] = self._batch[name][rows]
 
-    def _combine(self, team: Team, samples: int, run: Callable[[slice], None]) -> None:
+    def _combine(self, world: Communicator, samples: int, run: Callable[[slice], None]) -> None:
         plan, cuts = self.plan, cut(samples, min(self._shards, samples))
         in_batch = self._mean_label_weights(slice(0, samples))
 
@@ -209,7 +209,7 @@ class ShardedBatch:
             return np.append(plan.totals, self._weight_of_shard(rows)), rows.stop - rows.start
 
         purpose = f"step {plan.clock[0] + 1}" + (self._digest and f", with the batch {self._digest}")
-        totals = self._tree_sum(team, len(cuts), samples, run_shard, purpose)
+        totals = self._tree_sum(world, len(cuts), samples, run_shard, purpose)
         plan.totals[...], self._batch_weight = totals[:-1].reshape(plan.totals.shape), totals[-1]
 
     def _weight_of_shard(self, rows: slice) -> float:

@@ -50,7 +50,7 @@ class Fit:
     show_progress: bool
 
     def __call__(self) -> FitResult:
-        state, team = self.state, self.state.team
+        state, world = self.state, self.state.world
         state.agree_with_team(
             training_data=(self.feed.digest, self.feed.network_settings.table()),
             validation_data=self.feed.validation_digest,
@@ -58,18 +58,18 @@ class Fit:
             epochs=self.epochs,
         )
         with contextlib.ExitStack() as stack:
-            writer = self._begin(stack) if team.leads else None
+            writer = self._begin(stack) if world.leads else None
             try:
                 state.return_to_last_weights()
                 state.follow_lead()
                 self._train(writer)
                 self._end_on_best_weights()
             except DivergedError as error:
-                raise self._explained(error) if team.leads else error from None
+                raise self._explained(error) if world.leads else error from None
             finally:
                 state.mark_on_path()
             test = self._test(writer)
-        team.meet("the end of fit")
+        world.barrier("the end of fit")
         progress, run_dir = state.progress, str(self.run.path) if self.run else None
         outcome = progress.best, bool(progress.stopped_by)
         return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
@@ -89,16 +89,16 @@ class Fit:
             return None
         writer = RunWriter(self.run, state, start, self.keeping)
         asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
-        asked |= {"threads": thread_count(), "ranks": state.team.size}
+        asked |= {"threads": thread_count(), "ranks": state.world.size}
         stack.enter_context(writer.begun(**asked, version=__version__, numerics=NUMERICS))
         if state.unsaved_changes and not is_done:
             writer.note_changes()
         return writer
 
     def _train(self, writer: RunWriter | None) -> None:
-        loop, stepper, team = Loop(self.state, self.feed, self.epochs), self.state.stepper, self.state.team
-        display = Display(self.state, self.epochs, self.show_progress and team.leads)
-        with StopRequests(team) as requests, _saved_on_error(writer, requests), display:
+        loop, stepper, world = Loop(self.state, self.feed, self.epochs), self.state.stepper, self.state.world
+        display = Display(self.state, self.epochs, self.show_progress and world.leads)
+        with StopRequests(world) as requests, _saved_on_error(writer, requests), display:
             epoch_started = time.perf_counter()
 
             def report(epoch: Epoch) -> None:
@@ -123,7 +123,7 @@ class Fit:
                 writer.end()
             elif writer:
                 writer.save(is_last=True)
-            team.meet("the last save")
+            world.barrier("the last save")
         if requests.received:
             if writer:
                 writer.log("stop", signal=requests.received)
@@ -152,7 +152,7 @@ class Fit:
     def _test(self, writer: RunWriter | None) -> Evaluation | None:
         if not self.feed.test:
             return None
-        test = self.state.network.evaluate_batch(self.feed.test, self.state.team)
+        test = self.state.network.evaluate_batch(self.feed.test, self.state.world)
         if self.show_progress:
             say(f"Test: {scores_text(test.cost, test.accuracy)}", is_progress=True)
         if writer:

@@ -139,7 +139,7 @@ class Loop:
 
     def _end_epoch(self, step: Unfinished) -> Epoch:
         state, progress, validation = self._state, self._progress, self._feed.validation
-        scores = state.network.evaluate_batch(validation, state.team) if validation else None
+        scores = state.network.evaluate_batch(validation, state.world) if validation else None
         row = {
             "epoch": progress.epoch + 1,
             "step": self._stepper.steps,

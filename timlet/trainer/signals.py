@@ -6,7 +6,7 @@ import threading
 from types import FrameType
 from typing import Any, NoReturn, Self
 
-from timlet.ranks import Team
+from timlet.ranks import Communicator
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 _listening: list["StopRequests"] = []  # more than one if a callback calls `fit`
@@ -16,18 +16,18 @@ _forking = threading.local()
 class StopRequests:
     """Notes the first signal. After it, only Ctrl-C acts at once: schedulers and `timeout` repeat their signals."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, world: Communicator) -> None:
+        self._world = world
         self._callers_handlers: dict[int, Any] = {}
         self.is_forced = False  # a second Ctrl-C: leave at once
 
     @property
     def received(self) -> int:
         """The signal, or 0. All ranks learn of it at the same step."""
-        return self._team.signal
+        return self._world.signal
 
     def __enter__(self) -> Self:
-        self._team.forget_signal()
+        self._world.forget_signal()
         if threading.current_thread() is threading.main_thread():  # no other thread can set a handler
             _listening.append(self)
             for number in filter(_may_take, _STOP_SIGNALS):
@@ -42,11 +42,11 @@ class StopRequests:
         raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if self._team.own_signal and number == signal.SIGINT:
+        if self._world.own_signal and number == signal.SIGINT:
             self.is_forced = True
             self._restore()
             raise KeyboardInterrupt
-        self._team.own_signal = self._team.own_signal or number
+        self._world.own_signal = self._world.own_signal or number
 
     def _restore(self) -> None:
         for number, handler in self._callers_handlers.items():

@@ -35,7 +35,7 @@ class TrainingState:
         owners = {node.name: node.owner for node in network.nodes}
         self.frozen = tuple(owners[name] for name in settings.frozen_among(list(owners)))
         self._check_monitor()
-        self.team = ranks.team()
+        self.world = ranks.world()
         self.progress = Progress.start()
         self.data = DataSettings()
         self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
@@ -60,7 +60,7 @@ class TrainingState:
 
         settings = self.settings
         return Stepper(
-            self.network, settings.optimizer, settings.batch_size, settings.shards, self.frozen, team=self.team
+            self.network, settings.optimizer, settings.batch_size, settings.shards, self.frozen, world=self.world
         )
 
     @property
@@ -127,16 +127,16 @@ class TrainingState:
         return digest_of([np.array(divmod(self.stepper.steps, 1 << 24)), *arrays])
 
     def agree_with_team(self, **more: object) -> None:
-        if self.team.size > 1:
+        if self.world.size > 1:
             facts = {"version of timlet": (__version__, NUMERICS), "recipe": self.recipe(), "weights": self.digest()}
-            self.team.agree(facts | {name.replace("_", " "): value for name, value in more.items()})
+            self.world.require_same(facts | {name.replace("_", " "): value for name, value in more.items()})
 
     def follow_lead(self) -> None:
         """Only the first rank reads the run, and the others take their state from it."""
-        if self.team.size > 1:
-            own = self._level3({}, self.progress.origin_digest) if self.team.leads else None
-            snapshot = self.team.from_lead("resuming", own)
-            if snapshot and not self.team.leads:
+        if self.world.size > 1:
+            own = self._level3({}, self.progress.origin_digest) if self.world.leads else None
+            snapshot = self.world.broadcast("resuming", own)
+            if snapshot and not self.world.leads:
                 self.restore(snapshot)
 
     def recipe(self) -> Manifest:

@@ -17,7 +17,7 @@ from timlet.network import Network
 from timlet.network.graph import check_can_learn
 from timlet.network.parameters import FlatArrays
 from timlet.network.plan import Plan
-from timlet.ranks import Team
+from timlet.ranks import Communicator
 from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
 from timlet.trainer.optimizers import Optimizer
 
@@ -45,11 +45,11 @@ class Stepper:
         shards: int = 1,
         frozen: Collection[str] = (),
         *,
-        team: Team | None = None,
+        world: Communicator | None = None,
         timer: Timer | None = None,
     ) -> None:
-        self._team, self._timer = team or Team(), timer
-        if (ranks := self._team.size) > min(shards, batch_size):
+        self._world, self._timer = world or Communicator(), timer
+        if (ranks := self._world.size) > min(shards, batch_size):
             raise TimletError(
                 f"{ranks} ranks need a shard each, but there are only {min(shards, batch_size)}. In [training], set "
                 f"shards = {ranks} or a multiple of that, with a batch_size of at least as many"
@@ -170,7 +170,7 @@ class Stepper:
         parts = StepParts(self._network, self._frozen, updating, self._timer)
         try:
             self._batch = (
-                ShardedBatch(parts, capacity, shards, self._team) if shards > 1 else WholeBatch(parts, capacity)
+                ShardedBatch(parts, capacity, shards, self._world) if shards > 1 else WholeBatch(parts, capacity)
             )
         except MemoryError as error:
             raise self._out_of_memory(capacity) from error

@@ -158,7 +158,7 @@ class Trainer:
         A loaded trainer knows its epochs, and its data if that has a name or is in the run's log. A signal to stop
         ends the step, saves, and then raises.
         """
-        with self._state.team.together():
+        with self._state.world.sharing_errors():
             feed = self._feed(data, y, validation)
             self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
@@ -180,9 +180,9 @@ class Trainer:
         It calls no callback, and learns no scaling: a network that has none yet takes its input as it is from now on.
         """
         state = self._state
-        if state.team.size == 1:
+        if state.world.size == 1:
             return self._step(x, y)
-        with state.team.together():
+        with state.world.sharing_errors():
             if not self._has_stepped:
                 state.agree_with_team()
             self._has_stepped = True
@@ -194,7 +194,7 @@ class Trainer:
             state.step_on(network.codec.batch(x, y))
         except DivergedError as error:
             raise (
-                explain_divergence(error, state.live_snapshot(3), self.run_dir) if state.team.leads else error
+                explain_divergence(error, state.live_snapshot(3), self.run_dir) if state.world.leads else error
             ) from None
         network.settle()
         return stepper.totals[0] / stepper.samples
@@ -218,7 +218,7 @@ class Trainer:
             check_output(path, CHECKPOINT, sources, level=checked_level(level), force=force)  # before the trace
             io.save(state.live_snapshot(level), path, float_format, int_format, force=force)
 
-        state.team.by_lead(check_and_write)
+        state.world.run_on_lead(check_and_write)
         return Path(path).expanduser()
 
     def snapshot(self, level: int = 3) -> io.Snapshot:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from timlet.kernels.passes import elementwise
 from timlet.kernels.runtime.buffers import buffer, cut
-from timlet.ranks import Team
+from timlet.ranks import Communicator
 
 T = TypeVar("T")
 Totals = NDArray[np.float64]
@@ -53,17 +53,17 @@ class TreeSum:
         self._weigh_into = cache(lambda depth: elementwise.scaling(results, factors, pieces(depth)))
         self._add_next_to = cache(lambda depth: elementwise.adding([(sums(depth), sums(depth + 1))]))
         self._take_mean = elementwise.scaling(pieces(0), factors, results)
-        self._exchange = cache(lambda team, shards: _Exchange(team, shards, sums, totals))
+        self._exchange = cache(lambda world, shards: _Exchange(world, shards, sums, totals))
 
     def __call__(
-        self, team: Team, shards: int, samples: int, run: Callable[[int], tuple[Totals, int]], purpose: str
+        self, world: Communicator, shards: int, samples: int, run: Callable[[int], tuple[Totals, int]], purpose: str
     ) -> Totals:
         """`run` does one shard's pass, and gives its totals and its samples. The result is the batch's totals."""
         add_up = partial(self._add_up, run)
-        if team.size == 1:
+        if world.size == 1:
             totals = add_up(range(shards), 0)
         else:
-            exchange = self._exchange(team, shards)
+            exchange = self._exchange(world, shards)
             totals = exchange([add_up(numbers, depth) for depth, numbers in enumerate(exchange.own)], purpose)
         self._factors[:] = totals[-1] and 1 / totals[-1], 1 / samples
         self._take_mean()
@@ -84,11 +84,13 @@ class TreeSum:
 class _Exchange:
     """Takes this rank's sums, of which number n is in `sums(n)`, and leaves the whole batch's in `sums(0)`."""
 
-    def __init__(self, team: Team, shards: int, sums: Callable[[int], NDArray[np.float32]], totals: int) -> None:
-        by_rank = [list(_whole_ranges(range(shards), own)) for own in cut(shards, team.size)]
-        self._team, self._sums, self._shards, self.own = team, sums, range(shards), by_rank[team.rank]
-        self._slices = cut(len(sums(0)), team.size)
-        own_slice = sums(0)[self._slices[team.rank]]
+    def __init__(
+        self, world: Communicator, shards: int, sums: Callable[[int], NDArray[np.float32]], totals: int
+    ) -> None:
+        by_rank = [list(_whole_ranges(range(shards), own)) for own in cut(shards, world.size)]
+        self._world, self._sums, self._shards, self.own = world, sums, range(shards), by_rank[world.rank]
+        self._slices = cut(len(sums(0)), world.size)
+        own_slice = sums(0)[self._slices[world.rank]]
 
         self._rounds = []
         received: dict[range, NDArray[np.float32]] = {}
@@ -111,13 +113,13 @@ class _Exchange:
         self._totals_cuts = [slice(*pair) for pair in pairwise(ends)]
 
     def __call__(self, totals: Sequence[Totals], purpose: str) -> Totals:
-        team = self._team
+        world = self._world
         for numbers, own in zip(self.own, totals, strict=True):
             self._totals_of[numbers][:] = own
-        team.meet(purpose)
-        team.complete(self._totals, self._totals_cuts)
+        world.barrier(purpose)
+        world.all_gather_into(self._totals, self._totals_cuts)
         for turn, (rows, senders) in enumerate(self._rounds):
-            team.deal(self._sums(turn), self._slices, rows, senders)
+            world.all_to_all(self._sums(turn), self._slices, rows, senders)
         self._finish_tree()
-        team.complete(self._sums(0), self._slices)
+        world.all_gather_into(self._sums(0), self._slices)
         return _fold(self._shards, self._totals_of, np.add)

@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 
-class Team:
-    """Every rank must make the same calls in the same order. If one doesn't, they all get an error, and none hangs."""
+class Communicator:
+    """The ranks that train together.
+
+    Each must make the same calls in the same order. If one doesn't, they all get an error, and none hangs.
+    """
 
     rank, size = 0, 1
 
@@ -24,38 +27,44 @@ class Team:
 
     @property
     def signal(self) -> int:
-        """One that any rank had been sent when they last met. It is the same on all, so they stop at the same step."""
+        """A signal that any rank had been sent by the last barrier. All see the same, so they stop at one step."""
         return self.own_signal if self.size == 1 else self._signal
 
     def forget_signal(self) -> None:
         self.own_signal = self._signal = 0
 
-    def meet(self, purpose: str) -> None:
+    def barrier(self, purpose: str) -> None:
         """Wait for all the ranks, which must come for the same purpose."""
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def sharing_errors(self) -> Iterator[None]:
         """An error inside, on any rank, is raised on all of them."""
         yield
 
-    def by_lead(self, action: Callable[[], object]) -> None:
+    def run_on_lead(self, action: Callable[[], object]) -> None:
         """Only the lead acts, and those that call this wait for it. The lead may also call it alone."""
         action()
 
-    def gather(self, purpose: str, value: T) -> list[T]:
+    def all_gather(self, purpose: str, value: T) -> list[T]:
         """Every rank's value."""
         return [value]
 
-    def from_lead(self, purpose: str, value: T) -> T:
+    def broadcast(self, purpose: str, value: T) -> T:
+        """The first rank's value."""
         return value
 
-    def agree(self, facts: Mapping[str, Any]) -> None:
+    def require_same(self, facts: Mapping[str, Any]) -> None:
         """Refuse to go on unless every rank has the same facts."""
 
-    def deal(self, sent: NDArray[Any], cuts: Sequence[slice], received: NDArray[Any], senders: Sequence[int]) -> None:
-        """Each of the `senders` gives rank r its `sent[cuts[r]]`. `received` gets them back to back. Meet first."""
+    def all_to_all(
+        self, sent: NDArray[Any], cuts: Sequence[slice], received: NDArray[Any], senders: Sequence[int]
+    ) -> None:
+        """Each of the `senders` gives rank r its `sent[cuts[r]]`. `received` gets them back to back.
+
+        Call `barrier` first.
+        """
         raise NotImplementedError
 
-    def complete(self, shared: NDArray[Any], cuts: Sequence[slice]) -> None:
-        """Rank r has `shared[cuts[r]]`, and gets the rest. Meet first."""
+    def all_gather_into(self, shared: NDArray[Any], cuts: Sequence[slice]) -> None:
+        """Rank r has `shared[cuts[r]]`, and gets the rest. Call `barrier` first."""
         raise NotImplementedError
