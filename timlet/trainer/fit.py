@@ -51,7 +51,7 @@ class Fit:
 
     def __call__(self) -> FitResult:
         state, world = self.state, self.state.world
-        state.agree_with_team(
+        state.check_ranks_agree(
             training_data=(self.feed.digest, self.feed.network_settings.table()),
             validation_data=self.feed.validation_digest,
             test_data=self.feed.test.size if self.feed.test else 0,

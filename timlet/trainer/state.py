@@ -126,7 +126,7 @@ class TrainingState:
         arrays = [view.ravel() for role in roles for view in role.views.values()]
         return digest_of([np.array(divmod(self.stepper.steps, 1 << 24)), *arrays])
 
-    def agree_with_team(self, **more: object) -> None:
+    def check_ranks_agree(self, **more: object) -> None:
         if self.world.size > 1:
             facts = {"version of timlet": (__version__, NUMERICS), "recipe": self.recipe(), "weights": self.digest()}
             self.world.require_same(facts | {name.replace("_", " "): value for name, value in more.items()})

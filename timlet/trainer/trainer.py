@@ -184,7 +184,7 @@ class Trainer:
             return self._step(x, y)
         with state.world.sharing_errors():
             if not self._has_stepped:
-                state.agree_with_team()
+                state.check_ranks_agree()
             self._has_stepped = True
             return self._step(x, y)
 
