@@ -175,7 +175,7 @@ def test_a_tiny_share_still_holds_one_sample_out():
 
 def test_a_share_is_not_a_source():
     write_gappy_table("t.csv", range(20))
-    with pytest.raises(TimletError, match=r"use --hold-out 0\.2"):
+    with pytest.raises(TimletError, match=r"use hold_out=0\.2"):
         datasets.load("t.csv", validation="0.2")
 
 

@@ -110,8 +110,8 @@ def test_what_is_left_out_is_said_aloud(frame, capsys):
     trained(datasets.load("t.csv", label="kind"), 3)
     assert capsys.readouterr().err.splitlines()[:6] == [
         "t.csv: left out 2 rows without a label, the first at line 6",
-        "t.csv: left out the column id, which looks like a row id; --keep uses it",
-        "t.csv: left out the column name, which looks like a row id; --keep uses it",
+        "t.csv: left out the column id, which looks like a row id; keep= uses it",
+        "t.csv: left out the column name, which looks like a row id; keep= uses it",
         "t.csv: left out the empty columns: blank",
         "t.csv: text columns, with an input for each category: colour (3)",
         "t.csv: filled 2 missing cells: 2 in size",

@@ -134,7 +134,7 @@ def test_a_header_is_told_from_a_first_row(text, options, rows):
         (CLEAN.replace("0.5", "inf"), "line 5, column length: inf is not a finite float32"),
         (CLEAN.replace("0.5", "1e99"), r"line 5, column length: 1e\+99 is not a finite float32"),
         (CLEAN.replace("0.5", '"0,5"'), "line ., column length: '.*' is not a number with the decimal mark"),
-        ('kind,mass\na,"3,750"\nb,950\n', "line 2, column mass: '3,750' could hold a decimal mark .* --decimal"),
+        ('kind,mass\na,"3,750"\nb,950\n', "line 2, column mass: '3,750' could hold a decimal mark .* decimal="),
         ("kind;mass\na;3.750\nb;950\n", "line 2, column mass: '3.750' could hold a decimal mark"),
         (CLEAN.replace("Bern", '"Bern'), "line 3: a quotation mark is not closed"),
         (CLEAN + CLEAN, "line 7, column length: 'length' is not a number"),

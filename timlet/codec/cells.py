@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError
 from timlet.support.names import fold_name, in_order, name_of_number, positions_in, tidy
+from timlet.support.spelling import option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -168,11 +169,15 @@ class Cells:
         for position, word in used.items():
             fits = marks_that_fit(word)
             if not fits:
-                faults[position] = "is not a number; correct it, or name the column with --text or --ignore"
+                faults[position] = (
+                    f"is not a number; correct it, or name the column with {option('text')} or {option('ignore')}"
+                )
             elif mark and mark not in fits:
                 faults[position] = f"is not a number with the decimal mark {mark!r}, which the column uses"
             elif not is_sure and len(fits) == 2 and number(word, ".") != number(word, ","):
-                faults[position] = "could hold a decimal mark or separate thousands; give the mark with --decimal"
+                faults[position] = (
+                    f"could hold a decimal mark or separate thousands; give the mark with {option('decimal')}"
+                )
             else:
                 numbers[position] = number(word, mark or ".")
         if faults:

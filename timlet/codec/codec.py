@@ -18,6 +18,7 @@ from timlet.errors import TimletError, at
 from timlet.settings import Settings
 from timlet.support.arrays import Samples, is_frame
 from timlet.support.names import some_of
+from timlet.support.spelling import option
 
 _UNNAMED = nullcontext()
 
@@ -142,7 +143,7 @@ class Codec:
         if not self.scored:
             raise TimletError(
                 f"the last layer is {list(self.heads)[-1]}, but labels need a cost layer there, such as softmax_cost; "
-                "end the network with one, or import the model with --cost softmax_cost"
+                f"end the network with one, or import the model with {option('cost', 'softmax_cost')}"
             )
 
     def samples(self, x: Any) -> Batch:

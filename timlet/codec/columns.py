@@ -14,6 +14,7 @@ from timlet.errors import TimletError
 from timlet.support.arrays import Samples, mapped, shortest
 from timlet.support.messages import counted
 from timlet.support.names import positions_in, some_of
+from timlet.support.spelling import option
 
 PlaceIn: TypeAlias = Callable[[str], Place]  # takes a column's name
 
@@ -58,7 +59,7 @@ def survey(
         else:
             cells.numbers(place_in(name))  # refuses what is not a number
             columns.append(Column(name))
-    notes = [f"left out the column {name}, which looks like a row id; --keep uses it" for name in ids]
+    notes = [f"left out the column {name}, which looks like a row id; {option('keep')} uses it" for name in ids]
     if named := [name for name in empty if not name.startswith("Unnamed: ")]:
         notes.append(f"left out the empty columns: {some_of(named)}")
     if worded := [f"{column.name} ({len(column.categories)})" for column in columns if column.categories]:
@@ -71,7 +72,7 @@ def _categorical(name: str, cells: Cells) -> Column:
     if len(categories) > MAX_CATEGORIES:
         raise TimletError(
             f"the column {name} has {len(categories):,} different values, and the limit for categories is "
-            f"{MAX_CATEGORIES:,}; leave it out with --ignore"
+            f"{MAX_CATEGORIES:,}; leave it out with {option('ignore')}"
         )
     return Column(name, categories=categories)
 

@@ -19,8 +19,9 @@ from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import guard_mapping
 from timlet.support.names import positions_in
+from timlet.support.spelling import option
 
-_TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with --cost reconstruction'
+_TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with {}'
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ class Encoder:
         x, codec = split.x, self.codec
         if split.y is None:
             may_reconstruct = isinstance(target, Numbers) and codec.is_plain and target.shape == codec.input.shape
-            raise TimletError(_why_no_labels(x) + (_TO_RECONSTRUCT if may_reconstruct else ""))
+            advice = _TO_RECONSTRUCT.format(option("cost", "reconstruction")) if may_reconstruct else ""
+            raise TimletError(_why_no_labels(x) + advice)
         if isinstance(x, Table) and (learned := codec.known.encoding.columns):
             x.check_has_inputs(learned)
         is_from_folders = isinstance(x, Encodable) and x.are_pixels and split.names
@@ -157,5 +159,6 @@ def _why_no_labels(x: Any) -> str:
     if isinstance(x, Encodable):
         return "the images have no labels; put those of each class in a folder of their own"
     return (
-        "the samples have no labels, which only an auto-encoder can do without; --label names their array or .npy file"
+        "the samples have no labels, which only an auto-encoder can do without; "
+        f"{option('label')} names their array or .npy file"
     )

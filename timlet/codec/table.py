@@ -17,6 +17,7 @@ from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples
 from timlet.support.messages import counted, say, shape_text
 from timlet.support.names import NamePositions, positions_in, some_of, tidy
+from timlet.support.spelling import option
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,12 +149,12 @@ class Table(Encodable):
             if not encoding.columns and (text := [column.name for column in used if column.categories]):
                 raise TimletError(  # nothing may be learned for a network that was not trained on a table
                     f"the column {text[0]} holds text, but the network records no categories for it; "
-                    "if it holds the labels, say so with --label"
+                    f"if it holds the labels, say so with {option('label')}"
                 )
             table = self.aligned(columns)
             replace(table, labels=()).check_has_inputs(columns)
             if width_of(used) != prod(input_shape):
-                hint = "" if table.labels else "; if one holds the labels, say so with --label"
+                hint = "" if table.labels else f"; if one holds the labels, say so with {option('label')}"
                 raise TimletError(
                     f"its columns give {counted(width_of(used), 'input')}, but the network's input_shape is "
                     f"{shape_text(input_shape)}{hint}"
@@ -248,7 +249,7 @@ class Table(Encodable):
         if self.labels:
             return f"the label column {some_of(self.empty_among(self.labels) or self.labels)} is empty"
         choices = f"one of {some_of(self.columns)}" if self.has_header else "its position, from 0, or -1 for the last"
-        return f"say which column holds the labels: --label and {choices}"
+        return f"say which column holds the labels: {option('label')} and {choices}"
 
     def labelled_rows(self) -> "Table | None":
         """The rows that have all their labels, with a note on the others. None if a label column is absent or empty."""

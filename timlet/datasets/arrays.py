@@ -24,6 +24,7 @@ from timlet.support.arrays import Samples
 from timlet.support.mapped_files import NpyHeader
 from timlet.support.messages import say
 from timlet.support.names import as_text, some_of
+from timlet.support.spelling import option
 
 _CLASS_LISTS = "classes", "class_names", "label_names", "target_names", "list_classes"
 _NUMPYS_NAMES = {"arr_0": "x", "arr_1": "y"}
@@ -52,7 +53,7 @@ def from_named_arrays(
         example = "an array such as x_train or data" if is_lone else f"arrays called {some_of(schema.inputs)}"
         raise TimletError(
             f"expected samples in {example}, but it holds {some_of(names) or 'nothing'}; "
-            "name the arrays with --samples and --label"
+            f"name the arrays with {option('samples')} and {option('label')}"
         )
     splits = {}
     for split in samples | labels:
@@ -94,8 +95,8 @@ def _find(names: Sequence[str], part: str, asked: Sequence[object], wanted: Coll
     for key, splits in candidates.items():
         for name, split in splits.items():
             if (first := found.setdefault(split, {}).setdefault(_LONE if is_lone else key, name)) != name:
-                option = "--label" if part == "labels" else "--samples"
-                raise TimletError(f"both {first} and {name} could be the {part}; choose with {option}")
+                keyword = option("label" if part == "labels" else "samples")
+                raise TimletError(f"both {first} and {name} could be the {part}; choose with {keyword}")
     return found
 
 
@@ -158,13 +159,13 @@ def read_npy(path: Path, options: DataSettings) -> Dataset:
     if "label" in options.paths():
         beside = [Path(str(options.label)).expanduser()]
     elif options.label is not None:
-        raise TimletError(f"{path}: an .npy file holds one array, so --label must name another .npy file")
+        raise TimletError(f"{path}: an .npy file holds one array, so {option('label')} must name another .npy file")
     else:
         wanted = role._replace(part="labels") if role.part != "labels" else None
         beside = [file for file in files_in(path.parent, ".npy") if role_of(file.stem) == wanted and role.part]
     if len(beside) > 1:
         raise TimletError(
-            f"{path}: both {beside[0].name} and {beside[1].name} could be its labels; choose with --label"
+            f"{path}: both {beside[0].name} and {beside[1].name} could be its labels; choose with {option('label')}"
         )
     y = _array(beside[0]) if beside else None
     with at(f"{path} and {beside[0].name}" if beside else path):

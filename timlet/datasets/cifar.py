@@ -12,6 +12,7 @@ from timlet.codec.dataset import Dataset, Split
 from timlet.datasets.naming import files_in
 from timlet.errors import TimletError, at
 from timlet.support.names import as_text
+from timlet.support.spelling import option
 
 _PIXELS = 3 * 32 * 32
 _SPLIT_FILES = {"train": r"data_batch_\d\.bin|train\.bin", "test": r"test_batch\.bin|test\.bin"}
@@ -75,7 +76,7 @@ def _dataset(files: Mapping[str, bytes], label: object) -> Dataset:
     has_two_labels = "batch" not in first if first else len(files[first]) % (_PIXELS + 2) == 0
     kind = str(label or "fine").lower() if has_two_labels else None
     if kind not in _CLASSES or (kind is None and label is not None):
-        raise TimletError(f"--label can't be {label!r}: only CIFAR-100 has a choice, of fine or coarse")
+        raise TimletError(f"{option('label')} can't be {label!r}: only CIFAR-100 has a choice, of fine or coarse")
     train, test = (_split({name: files[name] for name in names}, kind) if names else None for names in parts.values())
     classes = tuple(map(as_text, files.get(_NAME_FILES[kind], b"").split()))
     return Dataset(train, None, test, classes or None)

@@ -12,6 +12,7 @@ from timlet.codec.dataset import NAMED_SETS, Dataset, Split
 from timlet.datasets import cifar, idx
 from timlet.errors import TimletError
 from timlet.support.messages import say
+from timlet.support.spelling import option
 
 _DIGIT_NAMES = tuple("0123456789")
 
@@ -95,5 +96,5 @@ NAMES: Mapping[str, Callable[..., Dataset]] = dict(
 
 def read(name: str, label: object) -> Dataset:
     if label is not None and name != "cifar100":
-        raise TimletError(f"{name}: it has one set of labels, so there is none to choose with --label")
+        raise TimletError(f"{name}: it has one set of labels, so there is none to choose with {option('label')}")
     return NAMES[name]() if label is None else NAMES[name](label)

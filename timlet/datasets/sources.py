@@ -18,6 +18,7 @@ from timlet.support.arrays import Samples, is_frame
 from timlet.support.messages import say
 from timlet.support.names import number_of_name, positions_in
 from timlet.support.paths import PathLike
+from timlet.support.spelling import option
 
 Data: TypeAlias = Dataset | Split | DataSettings | PathLike
 
@@ -57,7 +58,8 @@ def load_for(schema: Schema, source: Any, options: DataSettings) -> Dataset:
     for split in ("validation", "test"):
         if other := getattr(options, split):
             if 0 < (number_of_name(other) or 0) < 1 and not Path(other).exists():
-                raise TimletError(f"--{split} takes a file or a folder; to validate on a share, use --hold-out {other}")
+                share = option("hold_out", number_of_name(other))
+                raise TimletError(f"{option(split)} takes a file or a folder; to validate on a share, use {share}")
             beside = replace(options, label=None) if "label" in options.paths() else options
             data = data.with_split(split, _read(other, beside, schema))
     tables = {name: split.x for name, split in data.splits.items() if isinstance(split.x, Table)}
@@ -137,7 +139,7 @@ def _with_source(source: Any, options: DataSettings) -> tuple[Any, DataSettings]
     if isinstance(source, DataSettings):
         options = options.over(source)
         if (source := options.source) is None:
-            raise TimletError("say where the data is: --data, or `source`")
+            raise TimletError(f"say where the data is: {option('source')}")
     if not isinstance(source, str | os.PathLike):
         return source, options
     return source, replace(options, source=name_of(source) or as_source(source))

@@ -7,7 +7,6 @@ import contextlib
 import ctypes
 import errno
 import functools
-import logging  # noqa: F401, so that its lock is taken after ours: a thread that we wait for may need it
 import math
 import mmap
 import os
@@ -141,6 +140,8 @@ def in_each_child(owner: T, action: Callable[[T], None]) -> None:
 
 def lock_that_forks_wait_for() -> AbstractContextManager[Any]:
     """A lock for work that a child could neither finish nor start again. It lasts as long as the process."""
+    import logging  # noqa: F401, so that its lock is taken after ours: a thread that we wait for may need it
+
     lock = threading.RLock()
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock

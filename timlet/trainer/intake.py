@@ -25,6 +25,7 @@ from timlet.network.manifest import NetworkSettings, parse
 from timlet.settings import checked, spelled
 from timlet.support.arrays import is_frame
 from timlet.support.paths import PathLike
+from timlet.support.spelling import either, option
 from timlet.trainer.changes import DataChanges
 from timlet.trainer.feed import Feed
 
@@ -43,7 +44,7 @@ def recipe_data(
     if data is None or isinstance(data, _SOURCES):
         data = DataChanges(_as_settings(data)).applied_to(written)
         if not data.source:
-            raise TimletError(f"{recipe}: say what to train on: --data, or `source` in [data]")
+            raise TimletError(f"{recipe}: say what to train on: {option('data')}, or `source` in [data]")
     table = manifest.get("network", {})
     if not isinstance(table, dict) or not (open_inputs := _without_shape(table)):
         return manifest, data
@@ -157,13 +158,15 @@ def _with_earlier(
             earlier = changes.applied_to(earlier)
             for key, path in earlier.paths().items():
                 if getattr(settings, key) is None and not Path(path).exists():
-                    option = "--data" if key == "source" else f"--{key}"
-                    raise TimletError(f"{run}: its data is no longer at {path}; say where it is now with {option}")
+                    keyword = option("data" if key == "source" else key)
+                    raise TimletError(f"{run}: its data is no longer at {path}; say where it is now with {keyword}")
             return settings.over(earlier)
     if settings.source:
         return settings
     place = f"{loaded_from}: it doesn't record where its data is, so " if loaded_from else ""
-    raise TimletError(f"{place}say what to train on: --data, or the first argument of fit")
+    raise TimletError(
+        f"{place}say what to train on: {either(python='the first argument of fit', shell=option('data'))}"
+    )
 
 
 def _in_memory(data: Any, y: Any, network: Network) -> Dataset:
