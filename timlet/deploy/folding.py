@@ -6,7 +6,7 @@ import numpy as np
 
 from timlet.layers import AvgPool, DepthwiseConv2D, Flatten, Reshape, ZeroPad
 from timlet.layers.base import Shape
-from timlet.layers.weighted import Weighted
+from timlet.layers.dense import Weighted
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, Draft, arrays_of, readers_of, scaling_of
 from timlet.network.graph import Node

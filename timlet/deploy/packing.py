@@ -6,6 +6,7 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.errors import TimletError
+from timlet.layers.dense import Weighted
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.packed import (
     PackBits,
@@ -15,7 +16,6 @@ from timlet.layers.integer.packed import (
     PackedDepthwiseConv2D,
     pack_weights,
 )
-from timlet.layers.weighted import Weighted
 from timlet.network import Network
 from timlet.network.editor import Array, Draft
 from timlet.network.graph import INPUT

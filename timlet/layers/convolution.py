@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
-from timlet.layers.weighted import Weighted
+from timlet.layers.dense import Weighted
 from timlet.layers.windows import Padding, Pair, as_images, output_shape, window_over
 from timlet.settings import Count, Finite
 

@@ -1,32 +1,144 @@
-"""The gradients of one batch: in one pass, or shard by shard."""
+"""A batch that runs in one pass, and its trace of bounded size, which is made in about the memory of a step.
+
+The whole batch runs, since batch norm and the parameters' gradients depend on all of it. But only the first samples'
+arrays are kept, and the pass writes those to a temporary file as it goes. A large gradient is made as it is saved.
+"""
 
 import contextlib
+import os
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from itertools import accumulate
+from functools import lru_cache, partial
+from itertools import accumulate, pairwise
+from math import prod
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
-import xxhash
 from numpy.typing import NDArray
 
-from timlet.errors import at
+from timlet.errors import TimletError, at
 from timlet.io import Record
-from timlet.kernels.operands import WEIGHT
+from timlet.io.snapshot import StreamedRecord
+from timlet.kernels.matmul.product import Product, by_rows
 from timlet.kernels.ops import Ops
-from timlet.kernels.runtime.buffers import CACHE_LINE, buffer, ceil_div, cut
+from timlet.kernels.passes.moves import DESCRIPTOR, FAILED, FILE_WORDS, write_rows
+from timlet.kernels.runtime.buffers import blocks, buffer
+from timlet.kernels.runtime.vectors import copy_values
 from timlet.kernels.schedule.timing import Timer
-from timlet.layers.base import CostLayer
 from timlet.network import Network
-from timlet.network.graph import TRAINER
 from timlet.network.plan import Arrays, Plan
 from timlet.network.recording import Recording
-from timlet.ranks import Communicator
-from timlet.trainer.bounded_trace import TraceFile, TracingPass, row_bytes, zeroed_file
-from timlet.trainer.tree_sum import TreeSum
+
+TRACE_BYTES = 16_000_000  # of the arrays that are cut to the first samples
+_PIECE_BYTES = 1 << 20
+
+
+def zeroed_file(size: int, folder: Path | None = None) -> IO[bytes]:
+    """A temporary file with no name. It is filled at once, so that a full disk shows here and not in a kernel."""
+    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    try:
+        file.writelines(bytes(block.stop - block.start) for block in blocks(size, _PIECE_BYTES))
+        file.flush()
+    except BaseException:
+        _discard(file)
+        raise
+    return file
+
+
+def _discard(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):  # nothing in it is wanted any more
+        file.close()
+
+
+def row_bytes(records: Mapping[str, Record]) -> dict[str, int]:
+    """What one sample takes in each of the arrays that go by sample."""
+    return {name: prod(r.shape[1:]) * r.dtype.itemsize for name, r in records.items() if r.axes[:1] == ("samples",)}
+
+
+class TraceFile:
+    """The arrays of a trace that go by sample, back to back in a temporary file in `folder`.
+
+    The batch itself and the cost layers' records have all their `rows`, and the others as many as fit in `TRACE_BYTES`.
+    """
+
+    def __init__(self, plan: Plan, rows: int, folder: Path) -> None:
+        self.rows, self._like = rows, dict(plan.trace(0, 0))
+        self._row_bytes = sizes = row_bytes(self._like)
+        whole = {f"{name}/raw" for name in plan.raw} | {name for name in sizes if name.rpartition("/")[0] in plan.costs}
+        fitting = TRACE_BYTES // sum(size for name, size in sizes.items() if name not in whole)
+        self._rows = {name: rows if name in whole else min(rows, max(1, fitting)) for name in sizes}
+        starts = list(accumulate((self._rows[name] * size for name, size in sizes.items()), initial=0))
+        self.places = {name: slice(*ends) for name, ends in zip(sizes, pairwise(starts), strict=True)}
+        with at(folder):
+            file = zeroed_file(starts[-1], folder)
+        weakref.finalize(self, _discard, file)
+        self.descriptor = file.fileno()
+
+    def records(self, gradient_scales: NDArray[np.float32] | None = None) -> dict[str, Record]:
+        """The whole trace, in order. Each sample's gradients are multiplied by its scale as they are read."""
+        records = dict(self._like)
+        for name, rows in self._rows.items():
+            like, scales = records[name], gradient_scales if name.endswith("/gradient") else None
+            pieces = partial(self._pieces, name, scales)
+            records[name] = StreamedRecord((rows, *like.shape[1:]), like.dtype, 3, like.axes, pieces)
+        return records
+
+    def _pieces(self, name: str, scales: NDArray[np.float32] | None) -> Iterator[NDArray[Any]]:
+        place = self.places[name]
+        size = place.stop - place.start if scales is None else self._row_bytes[name]
+        for row, start in enumerate(range(place.start, place.stop, size)):
+            for block in blocks(size, _PIECE_BYTES):
+                content = os.pread(self.descriptor, block.stop - block.start, start + block.start)
+                values = np.frombuffer(content, self._like[name].dtype)
+                yield values if scales is None else values * scales[row]
+
+
+class TracingPass:
+    """The forward and backward pass on a plan's first `samples`, which fills a `TraceFile` that has these `places`.
+
+    With `fused_update`, it leaves the large gradients out of the plan, and `gradients` has them instead.
+    """
+
+    def __init__(self, plan: Plan, samples: int, places: Mapping[str, slice], fused_update: bool) -> None:
+        self._file = file = buffer(FILE_WORDS, dtype=np.int64)
+        recording = Recording(
+            plan, samples, (), tap=lambda ops, name, batch: write_rows(ops, batch, plan.clock, file, places[name])
+        )
+        recording.forward(scored=True).backward(to_input=True)
+        self.gradients = dict(_deferred_gradients(recording.ops, plan)) if fused_update else {}
+        self._run = recording.finish()
+
+    def __call__(self, file: TraceFile) -> None:
+        self._file[DESCRIPTOR], self._file[FAILED] = file.descriptor, 0
+        self._run()
+        if self._file[FAILED]:
+            raise TimletError("the trace could not be written to its temporary file; the disk may be full")
+
+
+def _deferred_gradients(ops: Ops, plan: Plan) -> Iterator[tuple[str, Record]]:
+    """Keep the two factors of each large gradient, which take less memory than their product."""
+    names = {view.ctypes.data: name for name, view in plan.gradients.views.items()}
+    for product, _ in ops.withdraw_products():
+        a, b = buffer(*product.a.shape), buffer(*product.b.shape)
+        ops.defer([[copy_values(product.a, a)], [copy_values(product.b, b)]])
+        name = names[product.c.ctypes.data]
+        like, pieces = plan.gradients.record(name, 3), partial(_rows_of, replace(product, a=a, b=b))
+        yield f"{name}_gradient", StreamedRecord(like.shape, like.dtype, 3, like.axes, pieces)
+
+
+def _rows_of(product: Product) -> Iterator[NDArray[np.float32]]:
+    width = product.bias.size
+    height = max(1, _PIECE_BYTES // (4 * width))
+    room = buffer(height * width)
+    for rows in blocks(len(product.a_rows), height):
+        count, ops = rows.stop - rows.start, Ops(1, 1)
+        ops.parallel_stage(by_rows(ops, replace(product.rows(rows), c=room, c_rows=product.c_rows[:count])))
+        ops.finish()()
+        yield room[: count * width]
+
 
 _PROGRAMS_KEPT = 8  # one is recorded for each batch size
 _LARGE_PASS = 8_000_000  # bytes of parameters and trace: the scratch memory of a second pass would then be felt
@@ -105,135 +217,3 @@ class WholeBatch:
         self._program.cache_clear()
         self._tracing_passes.clear()
         self.plan.renew()
-
-
-class ShardedBatch:
-    """The same, with the memory of one shard. The ranks share out a step's shards, but each can trace alone."""
-
-    def __init__(self, parts: StepParts, capacity: int, shards: int, world: Communicator) -> None:
-        self.capacity, self._shards, self._world = capacity, shards, world
-        self._shard = WholeBatch(replace(parts, record_update=lambda *_: None), ceil_div(capacity, shards))
-        self.plan = plan = self._shard.plan
-        self._batch = {name: buffer(capacity, *room.shape[1:], dtype=room.dtype) for name, room in plan.batch.items()}
-        self._costs = {node.name: node.layer for node in plan.nodes if isinstance(node.layer, CostLayer)}
-        self._batch_weight = 0.0
-        self._fetch: Fetch | None = None  # where the batch is not held here
-        self._digest = ""
-        self._tree_sum = TreeSum([plan.gradients.flat, plan.next_statistics.flat], plan.totals.size + 1)
-
-        @cache
-        def update() -> Callable[[], None]:
-            ops = Ops(1, 1, parts.timer)
-            ops.label = TRAINER, "update"
-            parts.record_update(ops, plan, False)
-            return ops.finish()
-
-        self._update = update
-
-    def load(self, batch: Arrays) -> None:
-        self._fetch, digest = None, xxhash.xxh3_64()
-        for name, values in batch.items():
-            self._batch[name][: len(values)] = values
-            if self._world.size > 1:  # ranks that were given different batches would each drop most of theirs
-                digest.update(self._batch[name][: len(values)].data)
-        self._digest = digest.hexdigest() if self._world.size > 1 else ""
-
-    def load_from(self, fetch: Fetch, samples: int) -> None:
-        """Of several ranks, each fetches only the shards that it runs, unless several heads need all the labels."""
-        self._fetch, self._digest = fetch, ""
-        if self._world.size == 1 or len(self._costs) > 1:
-            self._fetch = None
-            fetch(slice(0, samples), self._batch)
-
-    def load_and_run(self, batch: Arrays, run: Callable[[], None]) -> None:
-        self.load(batch)
-        run()
-
-    def step(self, samples: int, fused_update: bool = False) -> None:
-        """The shards' gradients must be added up, so none is ever late."""
-        self._combine(self._world, samples, lambda rows: self._shard.step(rows.stop - rows.start))
-        self._update()()
-
-    def trace(self, samples: int, padded_to: int) -> dict[str, Record]:
-        whole = _room_for(self._shard.trace(0, 0), padded_to)
-
-        def trace_shard(rows: slice) -> None:
-            count = rows.stop - rows.start
-            for name, record in self._shard.trace(count, count).items():
-                if record.axes[:1] == ("samples",):
-                    whole[name].values[rows] = record.values
-
-        scales = self._trace_shards(samples, padded_to, trace_shard)
-        for name, record in whole.items():
-            if name.endswith("/gradient"):
-                record.values.reshape(padded_to, -1)[...] *= scales[:, None]
-        return whole
-
-    def bounded_trace(self, samples: int, padded_to: int, folder: Path) -> dict[str, Record]:
-        with self._shard.in_place_of_steps():
-            file = TraceFile(self.plan, padded_to, folder)
-
-            def trace_shard(rows: slice) -> None:
-                self._shard.trace_into(file, rows.stop - rows.start, fused_update=False)
-
-            return file.records(self._trace_shards(samples, padded_to, trace_shard))
-
-    def _trace_shards(self, samples: int, padded_to: int, trace_shard: Callable[[slice], None]) -> NDArray[np.float32]:
-        """Gives, for each sample, what turns a gradient of its shard's mean cost into one of the batch's."""
-        weights = np.zeros(padded_to)
-
-        def run(rows: slice) -> None:
-            trace_shard(rows)
-            weights[rows] = self._weight_of_shard(rows)
-
-        if samples:
-            self._combine(Communicator(), samples, run)
-        return (weights / (self._batch_weight or 1)).astype(np.float32)
-
-    def _held(self, rows: slice, into: Arrays) -> None:
-        for name, room in into.items():
-            room[: rows.stop - rows.start] = self._batch[name][rows]
-
-    def _combine(self, world: Communicator, samples: int, run: Callable[[slice], None]) -> None:
-        plan, cuts = self.plan, cut(samples, min(self._shards, samples))
-        in_batch = self._mean_label_weights(slice(0, samples))
-
-        def run_shard(number: int) -> tuple[NDArray[np.float64], int]:
-            rows = cuts[number]
-            self._shard.load_from(self._fetch or self._held, rows.stop - rows.start, rows.start)
-            plan.clock[1] = rows.start
-            for name, weight in self._mean_label_weights(rows).items():
-                share = weight / in_batch[name] if weight else 0
-                plan.head_weights[plan.costs.index(name)] = self._costs[name].weight * share
-            run(rows)
-            return np.append(plan.totals, self._weight_of_shard(rows)), rows.stop - rows.start
-
-        purpose = f"step {plan.clock[0] + 1}" + (self._digest and f", with the batch {self._digest}")
-        totals = self._tree_sum(world, len(cuts), samples, run_shard, purpose)
-        plan.totals[...], self._batch_weight = totals[:-1].reshape(plan.totals.shape), totals[-1]
-
-    def _weight_of_shard(self, rows: slice) -> float:
-        """What the last shard's gradient counts for. With several heads, their own weights allow for their labels."""
-        return self.plan.totals[0, WEIGHT] if len(self._costs) == 1 else rows.stop - rows.start
-
-    def _mean_label_weights(self, rows: slice) -> dict[str, float]:
-        """Of several heads: what a sample counts for in each, which class weights and ignored labels change."""
-        labelled = self._costs.keys() & self._batch.keys() if len(self._costs) > 1 else ()
-        count = rows.stop - rows.start
-        return {name: self._costs[name].total_weight(self._batch[name][rows]) / count for name in labelled}
-
-
-def _room_for(records: dict[str, Record], rows: int) -> dict[str, Record]:
-    """The records, with zeros for `rows` samples in those that go by sample.
-
-    Those lie in a temporary file, since shards are for batches whose feature maps would not fit in memory.
-    """
-    sizes = {name: rows * size for name, size in row_bytes(records).items()}
-    starts = list(accumulate((ceil_div(size, CACHE_LINE) * CACHE_LINE for size in sizes.values()), initial=0))
-    with at(tempfile.gettempdir()), zeroed_file(starts[-1]) as file:
-        room = np.asarray(np.memmap(file, np.uint8, "r+"))
-    for (name, size), start in zip(sizes.items(), starts, strict=False):
-        like = records[name].values
-        values = room[start : start + size].view(like.dtype).reshape(rows, *like.shape[1:])
-        records[name] = replace(records[name], values=values)
-    return records

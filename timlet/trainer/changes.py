@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,26 +16,12 @@ from timlet.network.manifest import parse
 from timlet.network.parameters import level2_of
 from timlet.settings import Settings, spelled
 from timlet.support.spelling import command, either, option
+from timlet.trainer.feed import DataChanges
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
 
 _TRAINING_KEYS = [each.name for each in fields(TrainingSettings)]
-
-
-@dataclass(frozen=True)
-class DataChanges:
-    """Changes to [data]: the keys that are `given` a value, and those that are `removed`."""
-
-    given: DataSettings = field(default_factory=DataSettings)
-    removed: tuple[str, ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.given.table() or self.removed)
-
-    def applied_to(self, settings: DataSettings) -> DataSettings:
-        is_stale = self.given.source and "label" in settings.paths()  # that file has the labels of other samples
-        return self.given.over(settings.without([*self.removed, *(["label"] if is_stale else [])]))
 
 
 def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io.Snapshot, DataChanges]:

@@ -18,7 +18,7 @@ from timlet.settings import checked, spelled
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
 from timlet.support.spelling import command, either, in_recipe, option
-from timlet.trainer import intake
+from timlet.trainer.feed import recipe_data
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.fit import FitResult
 from timlet.trainer.settings import TrainingSettings
@@ -48,7 +48,7 @@ def train(
         source = written_start if start_from is None else start_from
         start = None if source is None else source_snapshot(source)
         learned = None if start is None else settings_of(start)
-    manifest, data = intake.recipe_data(recipe, manifest, data, learned)
+    manifest, data = recipe_data(recipe, manifest, data, learned)
     with at(recipe):
         network = Network.from_manifest(manifest)
         if epochs is None and settings.epochs is None:

@@ -17,8 +17,8 @@ from timlet.io.snapshot import EARLY_STOPPING, best_name
 from timlet.network import Network
 from timlet.support.messages import abridged, counted
 from timlet.support.spelling import command, option
-from timlet.trainer.changes import DataChanges, apply_changes, note_changes
-from timlet.trainer.feed import Feed
+from timlet.trainer.changes import apply_changes, note_changes
+from timlet.trainer.feed import DataChanges, Feed
 from timlet.trainer.progress import Progress
 from timlet.trainer.resume_rules import Asked, Decision, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings

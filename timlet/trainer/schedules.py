@@ -1,6 +1,7 @@
-"""The learning rate as a function of the step.
+"""What steers a run: the learning rate as a function of the step, and the rules for a score that stops improving.
 
-Only +, -, * and / are used, which give the same bits on every system. libm's cos and pow don't.
+Only +, -, * and / are used, which give the same bits on every system. libm's cos and pow don't. To the rules, a lower
+score is a better one.
 """
 
 import math
@@ -121,9 +122,6 @@ def _cosine(angle: float) -> float:
     for coefficient in _COSINE_SERIES:
         result = result * square + coefficient
     return result
-
-
-# JOINED What to do when the validation score stops getting better. Here a lower score is a better one.
 
 
 _Epochs: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a whole number of epochs, from 0")]

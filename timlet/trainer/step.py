@@ -18,8 +18,9 @@ from timlet.network.graph import check_can_learn
 from timlet.network.parameters import FlatArrays
 from timlet.network.plan import Plan
 from timlet.ranks import Communicator
-from timlet.trainer.batches import Fetch, ShardedBatch, StepParts, WholeBatch
+from timlet.trainer.batches import Fetch, StepParts, WholeBatch
 from timlet.trainer.optimizers import Optimizer
+from timlet.trainer.shards import ShardedBatch
 
 
 def traced_batch(network: Network, snapshot: Snapshot, needs_labels: bool = True) -> Batch:
@@ -134,7 +135,7 @@ class Stepper:
     def replay(self, folder: Path | None = None) -> dict[str, Record]:
         """The trace of the current batch, valid until the next pass. Making it changes no lasting state.
 
-        Given a `folder` for a temporary file, it is of bounded size: see `bounded_trace`.
+        Given a `folder` for a temporary file, it is of bounded size.
         """
         batch, rows = self._batch, max(self.samples, self._batch_size)
         batch.plan.clock[0] = self._control[STEP]

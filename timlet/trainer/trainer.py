@@ -17,11 +17,9 @@ from timlet.settings import Count, checked
 from timlet.support.messages import say
 from timlet.support.paths import PathLike
 from timlet.support.spelling import option
-from timlet.trainer import intake
 from timlet.trainer.callbacks import Callback
-from timlet.trainer.changes import DataChanges
 from timlet.trainer.failures import explain_divergence
-from timlet.trainer.feed import Feed
+from timlet.trainer.feed import DataChanges, Feed, feed_for
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
 from timlet.trainer.fit import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
@@ -235,7 +233,7 @@ class Trainer:
         heads = self.transfer.heads if self.transfer else {}
         if self.steps:  # by now the weights have been trained with the target scaling as it is
             heads = {name: replace(head, target_scaling=None) for name, head in heads.items()}
-        return intake.feed_for(
+        return feed_for(
             self.network,
             data,
             y,

@@ -8,7 +8,7 @@ from tests.support import assert_same_end, newest, small_network
 from timlet import dumps
 from timlet.cli import main
 from timlet.deploy.comparison.comparing import compare
-from timlet.trainer import bounded_trace
+from timlet.trainer import batches
 
 BATCH, SHOWN = 40, 7
 X, Y = np.random.default_rng(0).normal(size=(80, 8, 8, 1)), np.arange(80) % 10
@@ -17,7 +17,7 @@ X, Y = np.random.default_rng(0).normal(size=(80, 8, 8, 1)), np.arange(80) % 10
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch, tmp_path):
     values = 2 * (64 + 384 + 384 + 96 + 96 + 10) + 96  # the maps, their gradients, and the pool's winners
-    monkeypatch.setattr(bounded_trace, "TRACE_BYTES", SHOWN * 4 * values)
+    monkeypatch.setattr(batches, "TRACE_BYTES", SHOWN * 4 * values)
     monkeypatch.chdir(tmp_path)
 
 

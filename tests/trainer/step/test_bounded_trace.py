@@ -7,7 +7,7 @@ import timlet
 from tests.random_networks import large_network, random_network
 from timlet import layers as L
 from timlet.io.snapshot import StreamedRecord
-from timlet.trainer import batches, bounded_trace
+from timlet.trainer import batches
 from timlet.trainer.step import Stepper
 
 
@@ -32,7 +32,7 @@ def assert_is_start_of_whole_trace(stepper, last, folder):
 def test_random_networks(seed, make, monkeypatch, tmp_path):
     random = np.random.default_rng(seed)
     network, x, y = make(random)
-    monkeypatch.setattr(bounded_trace, "TRACE_BYTES", int(10 ** random.uniform(4, 7)))
+    monkeypatch.setattr(batches, "TRACE_BYTES", int(10 ** random.uniform(4, 7)))
     monkeypatch.setattr(batches, "_LARGE_PASS", [0, 1 << 60][seed % 2])
     frozen = [node.name for node in network.nodes if node.spec.parameters][: seed % 2 * -1]
     stepper = Stepper(network, timlet.SGD(0.001), len(x), int(random.choice([1, 1, 2, 3])), frozen)
@@ -46,7 +46,7 @@ def test_random_networks(seed, make, monkeypatch, tmp_path):
 @pytest.mark.parametrize(("budget", "rows"), [(1, 1), (5 * 8 * (2 + 7) + 7, 5), (10**6, 12)])
 def test_it_keeps_as_many_samples_as_fit_and_at_least_one(budget, rows, shards, monkeypatch, tmp_path):
     """A sample has 2 inputs and 7 logits, each with its gradient."""
-    monkeypatch.setattr(bounded_trace, "TRACE_BYTES", budget)
+    monkeypatch.setattr(batches, "TRACE_BYTES", budget)
     cost = L.SoftmaxCost(class_weights=(1, 2, 3, 4, 5, 6, 7), name="cost")
     stepper = Stepper(timlet.Network([L.Dense(7), cost], (2,)), timlet.SGD(), 12, shards)
     stepper.load(stepper._network.codec.batch(np.random.default_rng(0).normal(size=(11, 2)), np.arange(11) % 7))
@@ -65,7 +65,7 @@ def test_a_large_gradient_is_made_in_pieces(tmp_path):
 
 def test_a_write_that_fails_inside_the_pass_is_an_error(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
-    monkeypatch.setattr(bounded_trace, "zeroed_file", lambda *_: (tmp_path / "file").open("rb"))
+    monkeypatch.setattr(batches, "zeroed_file", lambda *_: (tmp_path / "file").open("rb"))
     stepper = Stepper(timlet.Network([L.Dense(2), L.SoftmaxCost()], (2,)), timlet.SGD(), 2)
     stepper.load(stepper._network.codec.batch(np.eye(2), np.arange(2)))
     with pytest.raises(timlet.TimletError, match="could not be written"):

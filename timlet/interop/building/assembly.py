@@ -15,7 +15,7 @@ from timlet.interop.building.layouts import absorb_permutes, lay_out_as
 from timlet.interop.building.steps import Array, Imported, ImportedHead, ImportedInput, Step
 from timlet.interop.choices import named, plain_name
 from timlet.layers.base import CostLayer, Layer
-from timlet.layers.weighted import Weighted
+from timlet.layers.dense import Weighted
 from timlet.network import Network
 from timlet.network.editor import Draft
 from timlet.network.graph import INPUT, TRAINER

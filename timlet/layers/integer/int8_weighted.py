@@ -10,9 +10,8 @@ from timlet.errors import TimletError
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.convolution import BaseConv2D, BaseDepthwiseConv2D, Conv2D, DepthwiseConv2D
-from timlet.layers.dense import BaseDense, Dense
+from timlet.layers.dense import BaseDense, Dense, Weighted
 from timlet.layers.integer.base import Dec, Decs, Int8Layer, check_per_filter, fixed
-from timlet.layers.weighted import Weighted
 from timlet.layers.windows import as_images
 
 MAX_SHIFT = 23  # an int8 bias then stays inside int32

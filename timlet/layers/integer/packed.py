@@ -12,9 +12,8 @@ from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import constant
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, axes_of, recorded
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
-from timlet.layers.dense import Dense
+from timlet.layers.dense import Dense, Weighted
 from timlet.layers.integer.base import fixed
-from timlet.layers.weighted import Weighted
 from timlet.layers.windows import as_images
 from timlet.settings import Count
 from timlet.support.messages import shape_text

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from timlet.layers.base import Frame, Layer, Shape, Spec, recorded
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
-from timlet.layers.dense import Dense
+from timlet.layers.dense import Dense, Weighted
 from timlet.layers.integer.base import Dec, Decs, Rounding, check_per_filter
-from timlet.layers.weighted import Weighted
 
 
 class RoundToFormat(Layer, type="round_to_format"):
