@@ -188,6 +188,17 @@ class Classes(Choice):
         numbers = super()._numbers_of(names)
         return np.where(numbers < 0, positions_in(self.classes, names), numbers)
 
+    def encode(self, labels: Labels, samples: int) -> Samples:
+        y = labels.y
+        is_plain = (
+            type(y) is np.ndarray and y.dtype.kind in "iu" and not (labels.names or labels.classes or self.values)
+        )
+        if is_plain and y.shape == (samples, *self.shape[:-1]) and 0 < y.size <= _VALUES_IN_MEMORY:
+            copy = y.astype(np.uint64)  # in which a negative label is huge, so that one test serves a small step
+            if copy.max() < self.shape[-1]:
+                return copy.astype(np.int32)
+        return super().encode(labels, samples)
+
     def _is_one_hot(self, y: Samples) -> bool:
         shape = y.shape[1:]
         return shape[-1:] == self.shape[-1:] and squeezed(shape) == squeezed(self.shape)

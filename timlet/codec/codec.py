@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
+import numpy as np
 from msgspec import Meta
 
 from timlet.codec.dataset import is_by_name
@@ -29,6 +30,10 @@ class Batch(dict[str, Samples]):
     @property
     def size(self) -> int:
         return len(next(iter(self.values())))
+
+    @property
+    def is_in_memory(self) -> bool:
+        return set(map(type, self.values())) == {np.ndarray}
 
     def take(self, rows: Any) -> "Batch":
         """Some of the samples, as arrays."""
@@ -148,9 +153,11 @@ class Codec:
 
     def samples(self, x: Any) -> Batch:
         """The samples as the inputs take them. `x` is one input's, a dictionary of them, or a table."""
-        if self.is_plain and not is_by_name(x):
-            return Batch({name: each.encode_given(x) for name, each in self.inputs.items()})
         batch = Batch()
+        if self.is_plain and (type(x) is np.ndarray or not is_by_name(x)):
+            for name, each in self.inputs.items():
+                batch[name] = each.encode_given(x)
+            return batch
         for name, given in samples_by_input(self.known, as_stored(x) if is_frame(x) else x).items():
             with self.naming(name):
                 batch[name] = self.inputs[name].encode_given(given)
@@ -184,6 +191,8 @@ class Codec:
             return {}
         if y is None:
             raise TimletError("the samples have no labels, which only an auto-encoder can do without")
+        if type(y) is np.ndarray and len(self.labelled) == 1:
+            return dict.fromkeys(self.labelled, y)
         return by_name(dict(y.items()) if is_frame(y) and len(self.labelled) > 1 else y, self.labelled, "head")
 
 

@@ -25,6 +25,7 @@ InputShape: TypeAlias = Annotated[
 ColumnNames: TypeAlias = Annotated[tuple[str, ...], Meta(description='a list of column names, such as ["age"]')]
 
 _MOST_COLOURS = 4
+_DTYPES = {name: np.dtype(name) for name in ("float32", "int32")}
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -83,6 +84,8 @@ class Input(Settings):
 
     def encode_given(self, x: Any) -> Samples:
         """Samples that come without a data set, as for `predict`. An array of the input's shape stays as it is."""
+        if type(x) is np.ndarray and x.dtype == _DTYPES[self.dtype] and x.shape[1:] == self.shape:
+            return guard_mapping(x)  # the short way matters, since a small network takes only microseconds
         if self.encoding and self.encoding.columns and is_frame(x):
             x = as_stored(x)
         values = self.as_numbers(x)

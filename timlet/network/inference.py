@@ -35,6 +35,7 @@ class Inference:
         self._program: Callable[[int, bool, tuple[str, ...]], Callable[[], None]] = functools.lru_cache(32)(
             lambda samples, scored, names: Recording(plan, samples, names).forward(scored).finish()
         )
+        self._outputs = [plan.maps[name] for name in plan.heads]
         self._lock = threading.Lock()  # callers share the plan's buffers
         system.in_each_child(self, Inference._forget_callers)
 
@@ -44,13 +45,20 @@ class Inference:
         for shift in self._plan.shifts.values():
             shift[0] = 0
 
+    def outputs(self, batch: Batch) -> list[NDArray[Any]]:
+        """The heads' feature maps."""
+        plan = self._plan
+        for x in batch.values():
+            if type(x) is not np.ndarray or not 0 < (size := len(x)) <= plan.capacity:
+                return self.feature_maps(batch, plan.heads)
+        with self._lock:  # the short way matters, since a small network takes only microseconds
+            plan.run_on(batch, self._program(size, False, ()))
+            return [values[:size].copy() for values in self._outputs]
+
     def feature_maps(self, batch: Batch, names: Sequence[str]) -> list[NDArray[Any]]:
         plan, size = self._plan, batch.size
         maps, kept = [plan.maps[name] for name in names], tuple(name for name in names if name not in plan.heads)
         with self._lock:
-            if 0 < size <= plan.capacity:  # the short way matters, since a small network takes only microseconds
-                plan.run_on({name: x[:] for name, x in batch.items()}, self._program(size, False, kept))
-                return [values[:size].copy() for values in maps]
             results = [np.empty((size, *values.shape[1:]), values.dtype) for values in maps]
             for chunk in blocks(size, plan.capacity):
                 samples = chunk.stop - chunk.start

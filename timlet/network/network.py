@@ -114,7 +114,7 @@ class Network:
         are given, and several heads come back, as a dictionary.
         """
         codec = self.storage.codec
-        outputs = self._inference.feature_maps(codec.samples(x), list(codec.heads))
+        outputs = self._inference.outputs(codec.samples(x))
         return outputs[0] if len(outputs) == 1 else dict(zip(codec.heads, outputs, strict=True))
 
     def feature_maps(self, x: Any, names: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:

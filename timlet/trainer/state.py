@@ -85,7 +85,7 @@ class TrainingState:
     def step_on(self, batch: Batch) -> None:
         """One update outside `fit`, on a batch that the codec has made."""
         self.stepper.learning_rate = self.next_rate(self.curve())
-        self.stepper.step_on(batch.take(slice(None)))
+        self.stepper.step_on(batch if batch.is_in_memory else batch.take(slice(None)))
 
     def keep_best_weights(self) -> None:
         self.best_weights = self._copy_of_weights()
