@@ -10,7 +10,7 @@ import timlet
 from tests.support import python
 from timlet.cli import AREAS, main
 from timlet.cli.spelling import CommandLine
-from timlet.support.spelling import command, either, in_recipe, option, spelled_by
+from timlet.support.messages import command, either, in_recipe, option, spelled_by
 
 PACKAGE = Path(timlet.__file__).parent
 COMMANDS = "|".join(name for names in AREAS.values() for name in names)

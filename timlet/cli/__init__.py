@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from timlet.cli.arguments import Commands, import_module
 from timlet.cli.spelling import CommandLine
 from timlet.errors import DamageError, TimletError, is_echo
-from timlet.support.messages import STDERR, flush_or_discard, printable
-from timlet.support.spelling import spelled_by
+from timlet.support.messages import STDERR, flush_or_discard, printable, spelled_by
 from timlet.support.threads import set_threads
 
 # Each module of commands, and the commands that it adds. Only the one that is needed is imported.

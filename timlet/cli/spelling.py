@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping
 
-from timlet.support.spelling import Spelling
+from timlet.support.messages import Spelling
 
 # Those whose names are not Python's.
 _COMMANDS = {"import_model": "import", "evaluate": "eval"}

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
+from timlet.support.messages import option
 from timlet.support.names import fold_name, in_order, name_of_number, positions_in, tidy
-from timlet.support.spelling import option
 
 if TYPE_CHECKING:
     import pandas as pd

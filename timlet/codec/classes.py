@@ -12,9 +12,8 @@ from timlet.codec.scores import ClassTally, Tally
 from timlet.codec.targets import Labels, MultiLabel, Target, check_each, text_is_refused
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, chunks, mapped
-from timlet.support.messages import counted, say, shape_text
+from timlet.support.messages import counted, option, say, shape_text
 from timlet.support.names import name_of_number, names_behind, number_of_name, positions_in, some_of
-from timlet.support.spelling import option
 
 _VALUES_IN_MEMORY = 1 << 24
 _OTHER_HEAD = (

@@ -18,8 +18,8 @@ from timlet.codec.targets import Target
 from timlet.errors import TimletError, at
 from timlet.settings import Settings
 from timlet.support.arrays import Samples, is_frame
+from timlet.support.messages import option
 from timlet.support.names import some_of
-from timlet.support.spelling import option
 
 _UNNAMED = nullcontext()
 

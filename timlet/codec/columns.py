@@ -12,9 +12,8 @@ from timlet.codec.cells import Cells, Place
 from timlet.codec.encoding import Column
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, mapped, shortest
-from timlet.support.messages import counted
+from timlet.support.messages import counted, option
 from timlet.support.names import positions_in, some_of
-from timlet.support.spelling import option
 
 PlaceIn: TypeAlias = Callable[[str], Place]  # takes a column's name
 

@@ -18,8 +18,8 @@ from timlet.codec.targets import Labels, MultiLabel, Numbers, Target
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import guard_mapping
+from timlet.support.messages import option
 from timlet.support.names import positions_in
-from timlet.support.spelling import option
 
 _TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with {}'
 

@@ -15,9 +15,8 @@ from timlet.codec.columns import Survey, encode, inputs_among, survey, width_of,
 from timlet.codec.encoding import Column, Encodable, Encoding
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples
-from timlet.support.messages import counted, say, shape_text
+from timlet.support.messages import counted, option, say, shape_text
 from timlet.support.names import NamePositions, positions_in, some_of, tidy
-from timlet.support.spelling import option
 
 if TYPE_CHECKING:
     import pandas as pd

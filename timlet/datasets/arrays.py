@@ -22,9 +22,8 @@ from timlet.settings import spelled
 from timlet.support import mapped_files
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import NpyHeader
-from timlet.support.messages import say
+from timlet.support.messages import option, say
 from timlet.support.names import as_text, some_of
-from timlet.support.spelling import option
 
 _CLASS_LISTS = "classes", "class_names", "label_names", "target_names", "list_classes"
 _NUMPYS_NAMES = {"arr_0": "x", "arr_1": "y"}

@@ -11,8 +11,8 @@ import numpy as np
 from timlet.codec.dataset import Dataset, Split
 from timlet.datasets.naming import files_in
 from timlet.errors import TimletError, at
+from timlet.support.messages import option
 from timlet.support.names import as_text
-from timlet.support.spelling import option
 
 _PIXELS = 3 * 32 * 32
 _SPLIT_FILES = {"train": r"data_batch_\d\.bin|train\.bin", "test": r"test_batch\.bin|test\.bin"}

@@ -11,8 +11,7 @@ import platformdirs
 from timlet.codec.dataset import NAMED_SETS, Dataset, Split
 from timlet.datasets import cifar, idx
 from timlet.errors import TimletError
-from timlet.support.messages import say
-from timlet.support.spelling import option
+from timlet.support.messages import option, say
 
 _DIGIT_NAMES = tuple("0123456789")
 

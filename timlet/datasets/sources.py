@@ -15,10 +15,9 @@ from timlet.datasets import arrays, cifar, idx, images, named, own, text_files
 from timlet.datasets.naming import files_in, folders_in, role_of
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples, is_frame
-from timlet.support.messages import say
+from timlet.support.messages import option, say
 from timlet.support.names import number_of_name, positions_in
 from timlet.support.paths import PathLike
-from timlet.support.spelling import option
 
 Data: TypeAlias = Dataset | Split | DataSettings | PathLike
 

@@ -26,9 +26,8 @@ from timlet.network import Network
 from timlet.network.loading import load_with_path
 from timlet.settings import Count, checked
 from timlet.support import randomness
-from timlet.support.messages import say
+from timlet.support.messages import command, option, say
 from timlet.support.paths import PathLike
-from timlet.support.spelling import command, option
 from timlet.tools.scoring import evaluate
 from timlet.trainer.optimizers import Adam
 from timlet.trainer.trainer import Trainer

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from timlet.dumps.arrays import ArraySummary, largest_by_sample, summarise
 from timlet.dumps.graph import in_order_of_execution, inputs_of, phase_of
 from timlet.io.snapshot import ArrayView, Snapshot
-from timlet.support.messages import counted
-from timlet.support.spelling import command
+from timlet.support.messages import command, counted
 
 _OUTLYING = 1e3  # times the other samples' values
 _LARGEST_GRADIENT = 2.0**63  # the trainer refuses a larger one, since its square is not finite

@@ -16,9 +16,8 @@ from timlet.io.level1 import TextWriter
 from timlet.io.outputs import OutputKind, Sources, check_output
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Source, open_snapshot
-from timlet.support.messages import inert_cell, shape_text
+from timlet.support.messages import command, inert_cell, shape_text
 from timlet.support.paths import PathLike
-from timlet.support.spelling import command
 
 FORMS = {"npy": ".npy", "raw": ".bin", "raw-chw": ".bin", "text": ".txt", "tidl": ".bin"}
 _PLANAR_FORMS = ("raw-chw", "tidl")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from timlet.errors import TimletError, suggest
-from timlet.support.messages import abridged
-from timlet.support.spelling import either, option
+from timlet.support.messages import abridged, either, option
 
 _OF_HEADS = ("classes", "cost")
 

@@ -22,8 +22,8 @@ from timlet.io.sources import Which
 from timlet.network import Network
 from timlet.network.loading import load_trained
 from timlet.settings import spelled
+from timlet.support.messages import option
 from timlet.support.paths import PathLike
-from timlet.support.spelling import option
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from timlet.errors import TimletError
-from timlet.support.messages import abridged
-from timlet.support.spelling import option
+from timlet.support.messages import abridged, option
 
 _NAMES_SHOWN = 5
 _SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)

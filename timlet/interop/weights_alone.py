@@ -25,9 +25,8 @@ from timlet.network import Network
 from timlet.network.graph import Node, own_arrays
 from timlet.network.manifest import NetworkSettings, build, parse
 from timlet.settings import known_keys, spelled
-from timlet.support.messages import say, shape_text
+from timlet.support.messages import option, say, shape_text
 from timlet.support.paths import PathLike
-from timlet.support.spelling import option
 
 MANIFEST_KEY = "timlet"
 _EPSILON = 1e-5  # of batch norm, in both PyTorch and Caffe

@@ -20,7 +20,7 @@ from timlet.io.level1 import IndexEntry, parse_level1
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Record, Snapshot, manifest_of
 from timlet.io.untrusted_hdf5 import check_is_inside, datasets_among, hdf5_items
-from timlet.support.spelling import command
+from timlet.support.messages import command
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LEVEL1 = "@level1"  # no layer's group can have this name

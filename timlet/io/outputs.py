@@ -17,9 +17,8 @@ from timlet.io.checkpoint import FILE_NAMES, is_checkpoint, read_tables, write_c
 from timlet.io.level1 import TextWriter
 from timlet.io.runs import is_logged_run, is_reserved, recorded_data
 from timlet.io.snapshot import Manifest, Snapshot, file_name
-from timlet.support.messages import abridged
+from timlet.support.messages import abridged, option
 from timlet.support.paths import PathLike
-from timlet.support.spelling import option
 
 Sources: TypeAlias = Iterable[PathLike | None]
 

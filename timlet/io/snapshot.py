@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import DamageError, TimletError, at
-from timlet.support.spelling import option
+from timlet.support.messages import option
 
 Manifest: TypeAlias = dict[str, Any]  # the tables of level 1
 

@@ -13,9 +13,8 @@ from timlet.io.checkpoint import ATTEMPTS, VanishedError, is_checkpoint, open_ch
 from timlet.io.hdf5 import is_hdf5, open_hdf5
 from timlet.io.runs import FAILED_STEP, checkpoints_of, has_run_log, is_run
 from timlet.io.snapshot import Snapshot, checked_level, ended_by_early_stopping, file_name
-from timlet.support.messages import say
+from timlet.support.messages import command, say
 from timlet.support.paths import PathLike
-from timlet.support.spelling import command
 
 Source: TypeAlias = PathLike | Snapshot
 Which: TypeAlias = Literal["best", "last"] | None

@@ -18,8 +18,8 @@ from timlet.codec.targets import OutputRange, Target
 from timlet.errors import TimletError, suggest
 from timlet.kernels.operands import Epilogue
 from timlet.settings import Name, Rate, TypedSettings, checked
+from timlet.support.messages import either, option
 from timlet.support.randomness import Draws
-from timlet.support.spelling import either, option
 
 if TYPE_CHECKING:
     from timlet.kernels.ops import Ops

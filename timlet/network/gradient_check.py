@@ -71,7 +71,7 @@ class _Rig:
     """The layer alone in a network. Its objective is the cost, or else a fixed random mix of its outputs."""
 
     def __init__(self, layer: Layer, shapes: list[Shape]) -> None:
-        from timlet.network.plan import Plan  # loads LLVM
+        from timlet.network.plan import Plan
         from timlet.network.recording import Recording
 
         self.shapes = shapes

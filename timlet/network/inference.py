@@ -14,8 +14,7 @@ from timlet.codec.codec import Batch
 from timlet.codec.scores import Evaluation
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
-from timlet.network.parameters import Storage
-from timlet.network.plan import Plan
+from timlet.network.plan import Plan, Storage
 from timlet.network.recording import Recording
 from timlet.ranks import Communicator
 from timlet.support import system

@@ -21,7 +21,7 @@ from timlet.layers import blocks
 from timlet.layers.base import CostLayer, Shape
 from timlet.network.graph import Node
 from timlet.network.manifest import NetworkSettings, build, codec_of, describe, parse
-from timlet.network.parameters import Storage, level2_of
+from timlet.network.plan import Storage, level2_of
 from timlet.network.summary import Summary, summarise
 from timlet.support.messages import shape_text
 from timlet.support.paths import PathLike

@@ -64,7 +64,7 @@ def dump(
 
 def traced(network: Network, batch: Batch, manifest: dict[str, Any]) -> dict[str, io.Record]:
     """The arrays of one pass, in the mode and at the step that the manifest's [trace] gives."""
-    from timlet.network.plan import Plan  # loads LLVM, which only running needs
+    from timlet.network.plan import Plan
     from timlet.network.recording import Recording
 
     mode, codec = manifest["trace"]["mode"], network.codec

@@ -12,7 +12,7 @@ from timlet.io import Record, Snapshot
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.settings import Rate, TypedSettings, checked
-from timlet.support.spelling import either, option
+from timlet.support.messages import either, option
 from timlet.trainer.progress import Epoch, Progress
 
 States: TypeAlias = dict[str, dict[str, Any]]  # by the callback's key

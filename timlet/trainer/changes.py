@@ -13,9 +13,9 @@ from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import EARLY_STOPPING, Manifest
 from timlet.network.graph import connect
 from timlet.network.manifest import parse
-from timlet.network.parameters import level2_of
+from timlet.network.plan import level2_of
 from timlet.settings import Settings, spelled
-from timlet.support.spelling import command, either, option
+from timlet.support.messages import command, either, option
 from timlet.trainer.feed import DataChanges
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings

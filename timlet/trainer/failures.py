@@ -11,8 +11,7 @@ from timlet.dumps.faults import Fault, fault_of
 from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
 from timlet.io.runs import FAILED_STEP, checkpoints_of, is_run
-from timlet.support.messages import abridged
-from timlet.support.spelling import command
+from timlet.support.messages import abridged, command
 
 _HARM = ("non_finite", "huge_values", "diverging")
 

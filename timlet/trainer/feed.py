@@ -32,9 +32,8 @@ from timlet.network.manifest import NetworkSettings, parse
 from timlet.settings import checked, spelled
 from timlet.support import randomness
 from timlet.support.arrays import digest_of, is_frame
-from timlet.support.messages import say
+from timlet.support.messages import either, option, say
 from timlet.support.paths import PathLike
-from timlet.support.spelling import either, option
 
 if TYPE_CHECKING:
     from timlet.datasets.loader import Seal

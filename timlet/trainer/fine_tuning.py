@@ -17,8 +17,7 @@ from timlet.errors import TimletError, at
 from timlet.network import Network, Scaling
 from timlet.network.graph import leading_to
 from timlet.network.manifest import NetworkSettings
-from timlet.support.messages import abridged, counted, say, shape_text
-from timlet.support.spelling import option
+from timlet.support.messages import abridged, counted, option, say, shape_text
 
 _some = partial(abridged, most=8)
 T = TypeVar("T")

@@ -15,9 +15,8 @@ from timlet.io.snapshot import file_name
 from timlet.io.sources import Which, is_recipe
 from timlet.network import Network
 from timlet.settings import checked, spelled
-from timlet.support.messages import say
+from timlet.support.messages import command, either, in_recipe, option, say
 from timlet.support.paths import PathLike
-from timlet.support.spelling import command, either, in_recipe, option
 from timlet.trainer.feed import recipe_data
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.fit import FitResult

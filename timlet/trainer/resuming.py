@@ -15,8 +15,7 @@ from timlet.io.run_folder import RunFolder
 from timlet.io.runs import is_run
 from timlet.io.snapshot import EARLY_STOPPING, best_name
 from timlet.network import Network
-from timlet.support.messages import abridged, counted
-from timlet.support.spelling import command, option
+from timlet.support.messages import abridged, command, counted, option
 from timlet.trainer.changes import apply_changes, note_changes
 from timlet.trainer.feed import DataChanges, Feed
 from timlet.trainer.progress import Progress

@@ -15,8 +15,7 @@ from timlet.kernels.passes.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP
 from timlet.kernels.schedule.timing import Timer
 from timlet.network import Network
 from timlet.network.graph import check_can_learn
-from timlet.network.parameters import FlatArrays
-from timlet.network.plan import Plan
+from timlet.network.plan import FlatArrays, Plan
 from timlet.ranks import Communicator
 from timlet.trainer.batches import Fetch, StepParts, WholeBatch
 from timlet.trainer.optimizers import Optimizer

@@ -14,9 +14,8 @@ from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import checked_level
 from timlet.network import Network
 from timlet.settings import Count, checked
-from timlet.support.messages import say
+from timlet.support.messages import option, say
 from timlet.support.paths import PathLike
-from timlet.support.spelling import option
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import DataChanges, Feed, feed_for

@@ -15,8 +15,8 @@ from timlet.deploy.freezing import freeze, is_simulated
 from timlet.errors import TimletError
 from timlet.network import Network
 from timlet.network.editor import Array
+from timlet.support.messages import command
 from timlet.support.paths import PathLike
-from timlet.support.spelling import command
 
 UNKNOWN = "unknown"
 _PLAIN_NOISE = 1e-5  # float32 sums in another order; no mistake is looked for below this

@@ -23,8 +23,8 @@ from timlet.network import Network, Scaling
 from timlet.network.editor import Array, scaling_of
 from timlet.network.loading import load_with_path
 from timlet.support import randomness
+from timlet.support.messages import command
 from timlet.support.paths import PathLike
-from timlet.support.spelling import command
 from timlet.version import __version__
 
 _EARLIER_HEADER = OutputKind.starting_with("a header that timlet exported", rb"/\*[^\n]* written by timlet ")

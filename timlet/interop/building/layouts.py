@@ -14,8 +14,7 @@ from timlet.errors import TimletError, at
 from timlet.interop.building.steps import Array, Imported, ImportedHead, ImportedInput, Step
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.choices import Choices
-from timlet.support.messages import shape_text
-from timlet.support.spelling import option
+from timlet.support.messages import option, shape_text
 
 Declared: TypeAlias = Sequence[int | None]  # a file's shape for one sample, with None for a free size
 Convert: TypeAlias = Callable[[dict[str, Tensor]], dict[str, Tensor]]  # from inputs to outputs, by name

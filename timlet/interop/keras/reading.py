@@ -15,9 +15,8 @@ from timlet.interop.choices import Choices
 from timlet.interop.containers import Hdf5, open_hdf5
 from timlet.interop.keras import config, weights
 from timlet.interop.keras.graph import Conversion
-from timlet.support.messages import abridged, say
+from timlet.support.messages import abridged, option, say
 from timlet.support.paths import PathLike
-from timlet.support.spelling import option
 
 _MOST_BYTES = 64 << 20
 _PLAIN_WORDS = {"architecture", "config", "model", "weight", "weights"}

@@ -21,8 +21,7 @@ from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
 from timlet.interop.onnx.scikit_learn import find_estimator, lower_ml_operators
 from timlet.interop.refusals import UnsupportedError
 from timlet.network.graph import MAX_LAYERS
-from timlet.support.messages import abridged, say
-from timlet.support.spelling import option
+from timlet.support.messages import abridged, option, say
 
 MAX_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_NODES = 4 * MAX_LAYERS

@@ -18,8 +18,7 @@ from timlet.io import commit
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT
 from timlet.support import randomness
-from timlet.support.messages import say
-from timlet.support.spelling import option
+from timlet.support.messages import option, say
 from timlet.version import __version__
 
 OPSET = 17  # the older it is, the more runtimes read the file
