@@ -25,7 +25,10 @@ _UNNAMED = nullcontext()
 
 
 class Batch(dict[str, Samples]):
-    """Encoded samples by the name of their input, and then any labels by the name of their head."""
+    """Encoded samples by the name of their input, and then any labels by the name of their head.
+
+    `size` counts the samples. `len` counts the names, as in any dictionary.
+    """
 
     @property
     def size(self) -> int:

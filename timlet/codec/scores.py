@@ -134,12 +134,12 @@ class MultiLabelTally(_ByClass):
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
         predicted, labelled = outputs > 0.5, labels > 0.5
         right = (predicted == labelled) & ~np.isnan(outputs)
-        for counts, flags in (
+        for counts, marked in (
             (self._labelled, labelled),
             (self._predicted, predicted),
             (self._found, right & labelled),
         ):
-            counts += flags.reshape(-1, len(counts)).sum(0)
+            counts += marked.reshape(-1, len(counts)).sum(0)
         self._right, self._judged = self._right + int(right.sum()), self._judged + labels.size
 
 

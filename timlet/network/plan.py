@@ -29,17 +29,17 @@ _VALUES_DRAWN_AT_ONCE = 1 << 15  # drawing takes several times their memory
 
 
 class FlatArrays:
-    """Zeros at first. `views` names each array as `<layer>/<slot>`; each starts on a cache line."""
+    """Arrays that lie in one `flat` array of zeros, each from a cache line on. `views` has them by `<layer>/<slot>`."""
 
     def __init__(self, declared: Mapping[str, Parameter]) -> None:
         self._declared = declared
         sizes = [prod(parameter.shape) for parameter in declared.values()]
         starts = np.cumsum([0, *(size + -size % (CACHE_LINE // 4) for size in sizes)]).tolist()
         self.flat: NDArray[np.float32] = buffer(starts[-1])
-        self.runs = {name: slice(*ends) for name, ends in zip(declared, pairwise(starts), strict=True)}
+        self.slices = {name: slice(*ends) for name, ends in zip(declared, pairwise(starts), strict=True)}
         self.views: dict[str, NDArray[np.float32]] = {
-            name: self.flat[run][:size].reshape(declared[name].shape)
-            for (name, run), size in zip(self.runs.items(), sizes, strict=True)
+            name: self.flat[place][:size].reshape(declared[name].shape)
+            for (name, place), size in zip(self.slices.items(), sizes, strict=True)
         }
 
     def zeros_like(self) -> Self:
@@ -48,12 +48,13 @@ class FlatArrays:
     def record(self, name: str, level: int) -> Record:
         return _record(self.views[name], self._declared[name], level)
 
-    def runs_where(self, is_wanted: Callable[[str], bool]) -> list[slice]:
-        """The runs of `flat` that hold the arrays of the wanted layers, with neighbours joined."""
+    def slices_where(self, is_wanted: Callable[[str], bool]) -> list[slice]:
+        """The slices of `flat` that hold the arrays of the wanted layers, with neighbours joined."""
         found: list[slice] = []
-        for name, run in self.runs.items():
+        for name, place in self.slices.items():
             if is_wanted(name.rpartition("/")[0]):
-                found.append(slice(found.pop().start, run.stop) if found and found[-1].stop == run.start else run)
+                start = found.pop().start if found and found[-1].stop == place.start else place.start
+                found.append(slice(start, place.stop))
         return found
 
 

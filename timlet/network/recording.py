@@ -19,7 +19,7 @@ from timlet.network.graph import TRAINER, Node, leading_to
 from timlet.network.plan import Plan
 from timlet.support.randomness import Draws
 
-_LEAST_BYTES_REMADE = 1 << 19  # a smaller feature map is still in the cache when the backward pass needs it
+_LEAST_BYTES_RECOMPUTED = 1 << 19  # a smaller feature map is still in the cache when the backward pass needs it
 
 Tap: TypeAlias = Callable[[Ops, str, NDArray[Any]], None]
 
@@ -67,7 +67,7 @@ class Recording:
             if scored and isinstance(node.layer, CostLayer):
                 self._score(node, node.layer)
             self._show(last, feature_map=plan.maps[last], **plan.kept[last])
-            is_large = plan.maps[last][: ops.samples].nbytes >= _LEAST_BYTES_REMADE
+            is_large = plan.maps[last][: ops.samples].nbytes >= _LEAST_BYTES_RECOMPUTED
             if followers and is_large and last in readers and is_recorded(readers[last].layer.backward):
                 self._recomputed.add(last)
         return self
@@ -230,9 +230,10 @@ def fused_runs(nodes: Sequence[Node], training: bool, keeping: Collection[str]) 
 
 
 class PythonPass:
-    """What it is to write starts as zeros, and each statistic's next value as its present one.
+    """A layer's pass that is written in NumPy, as a call that a recorded program can make.
 
-    What it only reads is read-only, since other layers read the same memory.
+    What it is to write starts as zeros, and each statistic's next value as its present one. What it only reads is
+    read-only, since other layers read the same memory.
     """
 
     def __init__(self, node: Node, method: Callable[[Frame], object], values: Mapping[str, Any]) -> None:

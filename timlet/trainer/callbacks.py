@@ -74,7 +74,7 @@ def _refuse_attribute(callback: Callback, name: str, _: object) -> None:
     )
 
 
-def keyed(callbacks: Iterable[Callback]) -> dict[str, Callback]:
+def by_key(callbacks: Iterable[Callback]) -> dict[str, Callback]:
     """Each under its type, with a number from the second of a type on."""
     seen: Counter[str] = Counter()
     result = {}
@@ -90,12 +90,12 @@ def hooks(
     """The methods of this name that do something, each with its argument."""
     return [
         (getattr(callback, name), RunView(network, states.setdefault(key, {}), key, progress))
-        for key, callback in keyed(callbacks).items()
+        for key, callback in by_key(callbacks).items()
         if callback.overrides(name)
     ]
 
 
-def stored(states: States) -> tuple[States, dict[str, Record]]:
+def store_states(states: States) -> tuple[States, dict[str, Record]]:
     """The plain values, for level 1, and NumPy's, for level 3, each named by its keys, as `trainer/ema:means:0`."""
     tables: States = {}
     records: dict[str, Record] = {}
@@ -113,9 +113,9 @@ def stored(states: States) -> tuple[States, dict[str, Record]]:
     return tables, records
 
 
-def restored(callbacks: Iterable[Callback], tables: States, snapshot: Snapshot) -> States:
+def restore_states(callbacks: Iterable[Callback], tables: States, snapshot: Snapshot) -> States:
     states = {}
-    for key in keyed(callbacks):
+    for key in by_key(callbacks):
         start = f"{_prefix(key)}:"
         arrays = {name: r.values.copy()[()] for name, r in snapshot.records.items() if name.startswith(start)}
         states[key] = _with_arrays(tables.get(key, {}), _prefix(key), arrays)

@@ -94,7 +94,7 @@ class Fit:
         writer = RunWriter(self.run, state, start, self.keeping)
         asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
         asked |= {"threads": thread_count(), "ranks": state.world.size}
-        stack.enter_context(writer.begun(**asked, version=__version__, numerics=NUMERICS))
+        stack.enter_context(writer.begin(**asked, version=__version__, numerics=NUMERICS))
         if state.unsaved_changes and not is_done:
             writer.note_changes()
         return writer

@@ -76,7 +76,8 @@ class RunWriter:
         self._disk_has_failed = False
 
     @contextlib.contextmanager
-    def begun(self, **asked: object) -> Iterator[Self]:
+    def begin(self, **asked: object) -> Iterator[Self]:
+        """Tidy the run folder and log the start. TensorBoard's file is open while the context lasts."""
         state, step = self._state, self._state.stepper.steps
         if not step and (reached := self._retention.furthest_step()):
             say(f"{self.run.path} had reached step {reached:,}, but has no checkpoint. It starts anew.")

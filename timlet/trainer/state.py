@@ -157,7 +157,7 @@ class TrainingState:
 
     def _level3(self, trace: dict[str, io.Record], origin: str) -> io.Snapshot:
         progress, stepper = self.progress, self.stepper
-        plain_values, callbacks_arrays = callbacks.stored(progress.callbacks)
+        plain_values, callbacks_arrays = callbacks.store_states(progress.callbacks)
         table = progress.table(stepper.steps, self.columns, origin_digest=origin, callbacks=plain_values)
         records = self.network.storage.records | trace | stepper.moment_records()
         if progress.best:
@@ -169,7 +169,7 @@ class TrainingState:
     def restore(self, snapshot: io.Snapshot) -> None:
         """Become a level-3 checkpoint of the same layers and settings."""
         progress, manifest = Progress.from_snapshot(snapshot), snapshot.manifest
-        progress.callbacks = callbacks.restored(self.settings.callbacks, progress.callbacks, snapshot)
+        progress.callbacks = callbacks.restore_states(self.settings.callbacks, progress.callbacks, snapshot)
         with at(snapshot.place):
             self.network.adopt(NetworkSettings.from_table(manifest["network"]))
             # A path belongs in the run's log, so a checkpoint is not believed about one.

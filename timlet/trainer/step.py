@@ -196,7 +196,7 @@ class _Updating:
     def __call__(self, ops: Ops, plan: Plan, fused_update: bool) -> None:
         storage = plan.storage
         parameters, statistics = storage.parameters, storage.statistics
-        limits = [(run, limit) for name, run in parameters.runs.items() if (limit := storage.declared[name].limit)]
+        limits = [(at, limit) for name, at in parameters.slices.items() if (limit := storage.declared[name].limit)]
         update = Update(
             parameters=parameters.flat,
             gradients=plan.gradients.flat,
@@ -204,8 +204,8 @@ class _Updating:
             next_statistics=plan.next_statistics.flat,
             totals=plan.totals,
             control=self.control,
-            trained=parameters.runs_where(lambda layer: layer not in plan.frozen),
-            moving=statistics.runs_where(lambda layer: layer not in plan.frozen),
+            trained=parameters.slices_where(lambda layer: layer not in plan.frozen),
+            moving=statistics.slices_where(lambda layer: layer not in plan.frozen),
             limits=limits,
             clip_norm=self.optimizer.clip_norm,
             may_fuse=fused_update,
