@@ -211,11 +211,13 @@ class Display:
         line = f"Epoch {epoch.epoch}/{self._epochs}: {scores_text(epoch.train_cost, epoch.train_accuracy)}"
         if epoch.validation_cost is not None:
             line += f"; validation {scores_text(epoch.validation_cost, epoch.validation_accuracy)}"
-        if metrics := self._state.network.codec.head_metrics:
+        codec = self._state.network.codec
+        if metrics := codec.head_metrics:
             split = "train" if epoch.validation_cost is None else "validation"
             line += ", " + ", ".join(
                 f"{head} {figure} {getattr(epoch, f'{split}_{metric}'):.4f}"
                 for metric, (head, figure) in metrics.items()
+                if (head, figure) != (codec.classifier, "accuracy")  # the network's, which the line has already
             )
         if epoch.learning_rate != self._state.settings.optimizer.learning_rate:
             line += f"; rate {epoch.learning_rate:.3g}"
