@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.samples import SampleError, Shape, first_unsound, squeezed
 from timlet.codec.scores import ClassTally, Tally
-from timlet.codec.targets import Labels, MultiLabel, Target, check_each, text_is_refused
+from timlet.codec.targets import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, chunks, mapped
 from timlet.support.messages import counted, option, say, shape_text
@@ -48,7 +48,7 @@ class Choice(Target):
         values = self.values or (self._names_in(labels) if labels.names else self._values_in(labels.y))
         classes = self.classes
         if not classes and labels.classes and not labels.names:
-            classes = (*labels.classes, *map(str, range(len(labels.classes), self.count)))[: self.count]
+            classes = fill_names(labels.classes, self.count)
         classes = (classes or values)[-outputs:]
         is_implied = values == classes and all(number_of_name(value) is None for value in values)
         return replace(self, classes=classes, values=() if is_implied else values)

@@ -69,6 +69,11 @@ class Target:
         """The label that counts for nothing."""
         return None
 
+    @property
+    def reconstructs(self) -> str | None:
+        """The input whose samples are its labels."""
+        return None
+
     def bound_to(self, inputs: Mapping[str, Input]) -> Self:
         """This target in a network with these inputs. It refuses settings that don't fit."""
         if self.classes and len(self.classes) != self.shape[-1]:
@@ -87,8 +92,7 @@ class Target:
         """With the names that it lacks taken from the training labels. `inherited` came with loaded weights."""
         if self.classes or labels.names or not labels.classes:
             return self
-        outputs = self.shape[-1]
-        return replace(self, classes=(*labels.classes, *map(str, range(len(labels.classes), outputs)))[:outputs])
+        return replace(self, classes=fill_names(labels.classes, self.shape[-1]))
 
     def learn_scaling(self, name: str, batch: Mapping[str, Samples], is_inherited: bool = False) -> Self:
         """With a scaling from the encoded training samples, if it needs and lacks one. `name` is its head's."""
@@ -229,6 +233,10 @@ class SameAs(Numbers):
     needs_labels = False
 
     @property
+    def reconstructs(self) -> str:
+        return self.source
+
+    @property
     def _scaled_shape(self) -> Shape:
         return self.input.shape
 
@@ -261,6 +269,11 @@ def check_each(y: Samples, is_sound: Callable[[NDArray[Any]], Any], rule: str) -
     """Refuse the first label that breaks a rule."""
     if found := first_unsound(y, is_sound):
         raise SampleError(found[0], f"has the label {found[2]}, but {rule}")
+
+
+def fill_names(names: tuple[str, ...], count: int) -> tuple[str, ...]:
+    """Just `count` names. Where there are too few, the rest are numbers."""
+    return (*names, *map(str, range(len(names), count)))[:count]
 
 
 def text_is_refused(labels: Labels) -> str:

@@ -26,11 +26,7 @@ def load(source: io.Source) -> Network:
 
 def load_trained(source: io.Source | Network, purpose: str) -> Network:
     """As `load`, but a bare level 1 is refused, since `purpose` needs weights."""
-    if isinstance(source, Network):
-        return source
-    snapshot = io.read(source, level=2)
-    snapshot.require_level(2, purpose)
-    return load(snapshot)
+    return load_with_path(source, purpose)[0]
 
 
 def load_with_path(source: io.Source | Network, purpose: str) -> tuple[Network, Path | None]:
@@ -38,7 +34,8 @@ def load_with_path(source: io.Source | Network, purpose: str) -> tuple[Network, 
     if isinstance(source, Network):
         return source, None
     snapshot = io.read(source, level=2)
-    return load_trained(snapshot, purpose), snapshot.path
+    snapshot.require_level(2, purpose)
+    return load(snapshot), snapshot.path
 
 
 def summarise_recipe(path: PathLike) -> Summary:

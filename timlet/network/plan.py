@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Codec
-from timlet.codec.targets import SameAs
 from timlet.io import Record
 from timlet.kernels.operands import TOTALS
 from timlet.kernels.runtime.buffers import CACHE_LINE, blocks, buffer, constant
@@ -149,8 +148,7 @@ class Plan:
         self.kept: dict[str, Arrays] = {}
         self.renew()
         self.batch = self.raw | {name: self.kept[name]["label"] for name in codec.labelled}
-        targets = {name: head.target for name, head in codec.heads.items()}
-        self.reconstructs = {name: target.source for name, target in targets.items() if isinstance(target, SameAs)}
+        self.reconstructs = {name: head.target.reconstructs for name, head in codec.heads.items()}
 
     def renew(self) -> None:
         """Give back the memory that passes have touched, but keep the batch. Earlier recordings are then void."""
