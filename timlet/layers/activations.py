@@ -22,11 +22,11 @@ class _Activation(Layer):
     """A function of each value that has a kernel of its own."""
 
     elementwise = True
-    gradient_takes: ClassVar[str] = "y"  # the array, "x" or "y", from which the kernel works out the slope
+    gradient_takes: ClassVar[str] = "x"  # or "y", where the kernel works out the slope from the output
 
     @property
     def function(self) -> str:
-        """Its name in `kernels.activations`."""
+        """Its name in `kernels.passes.activations`."""
         return self.type
 
     @property
@@ -52,6 +52,7 @@ class ReLU(_Activation, type="relu"):
     ceiling: Positive | None = None
 
     output_range = "bounded"
+    gradient_takes = "y"
 
     @property
     def keeps_scale(self) -> bool:  # type: ignore[override]
@@ -68,7 +69,6 @@ class LeakyReLU(_Activation, type="leaky_relu"):
     slope: Finite = 0.01
 
     keeps_scale = True
-    gradient_takes = "x"
 
     @property
     def setting(self) -> float:
@@ -79,26 +79,24 @@ class Sigmoid(_Activation, type="sigmoid"):
     """y = 1 / (1 + e^-x)"""
 
     output_range = "bounded"
+    gradient_takes = "y"
 
 
 class Tanh(_Activation, type="tanh"):
     """y = tanh x"""
 
     output_range = "bounded"
+    gradient_takes = "y"
 
 
 class HardSwish(_Activation, type="hard_swish"):
     """y = x * min(max(x + 3, 0), 6) / 6 (Howard et al., 2019)"""
-
-    gradient_takes = "x"
 
 
 class ELU(_Activation, type="elu"):
     """y = x if x > 0, else alpha * (e^x - 1)"""
 
     alpha: Finite = 1.0
-
-    gradient_takes = "x"
 
     @property
     def setting(self) -> float:
@@ -109,8 +107,6 @@ class GELU(_Activation, type="gelu"):
     """y = x * the normal distribution's mass below x, or its tanh form if `approximate` (Hendrycks and Gimpel, 2016)"""
 
     approximate: bool = False
-
-    gradient_takes = "x"
 
     @property
     def function(self) -> str:

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 
 from timlet.interop.building.steps import Array
 from timlet.interop.onnx.fusing import GELU_CUBE_FACTOR
+from timlet.layers import CostLayer
 from timlet.layers.base import Shape
 from timlet.network import Network
 from timlet.network.graph import Node
@@ -311,4 +312,8 @@ def emitter_of(layer: Any) -> Callable[..., Value] | None:
     """A built-in layer's entry in the table, or the `to_onnx` method of a user's."""
     if hasattr(layer, "to_onnx"):
         return lambda graph, layer, *inputs: layer.to_onnx(graph, *inputs)
+    if isinstance(layer, CostLayer):  # only its output is exported, which a subclass with the same `forward` shares
+        bases = (base for base in type(layer).__mro__ if issubclass(base, CostLayer))
+        kinds = [base.type for base in bases if base.forward is type(layer).forward]
+        return next((EMITTERS[kind] for kind in kinds if kind in EMITTERS), None)
     return EMITTERS.get(layer.type)
