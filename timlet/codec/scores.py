@@ -14,7 +14,7 @@ _MOST_CLASSES_IN_CONFUSION = 100
 
 @dataclass(frozen=True)
 class ClassScore:
-    """`recall` is None for a class that has no samples, and `precision` for one that was never predicted."""
+    """One class's scores. `recall` is None if it has no samples, and `precision` if it was never predicted."""
 
     name: str
     count: int
@@ -24,8 +24,9 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`accuracy` runs from 0 to 1. With a label for each pixel, it and the classes' figures count pixels.
+    """A network's scores on labelled samples.
 
+    `accuracy` runs from 0 to 1. With a label for each pixel, it and the classes' figures count pixels.
     A network that gives numbers has no accuracy, but the two errors, which are in the user's units. `confusion` has a
     row for each label and a column for each prediction, for a network with up to 100 classes.
 
@@ -92,6 +93,8 @@ class _ByClass(Tally):
 
 
 class ClassTally(_ByClass):
+    """A tally for outputs that choose one class."""
+
     def __init__(self, classes: Sequence[str], ignored: int | None) -> None:
         super().__init__(classes)
         self._ignored = ignored
@@ -119,7 +122,7 @@ class ClassTally(_ByClass):
 
 
 class MultiLabelTally(_ByClass):
-    """Each output is a class of its own, which is there where it is over a half."""
+    """A tally for outputs that each stand for a class, which is there where its output is over a half."""
 
     def result(self) -> Evaluation:
         """A lone output has the two classes no and yes."""
@@ -144,6 +147,8 @@ class MultiLabelTally(_ByClass):
 
 
 class ErrorTally(Tally):
+    """A tally for regression, in the user's units."""
+
     def __init__(self) -> None:
         super().__init__()
         self._sums: list[tuple[float, float, int]] = []

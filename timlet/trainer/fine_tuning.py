@@ -26,8 +26,9 @@ _Layers = dict[str, dict[str, NDArray[Any]]]
 
 @dataclass(frozen=True)
 class Transfer:
-    """Of the layers that have parameters: those `loaded`, those left `fresh` and why, and the source's `unused` ones.
+    """What `load_parameters` did.
 
+    Of the layers that have parameters, it has those `loaded`, those left `fresh` and why, and the source's `unused`.
     `heads` has the source's settings for each head whose last layer was loaded: they say what its outputs stand for.
     """
 

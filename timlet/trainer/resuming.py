@@ -38,9 +38,9 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Start:
-    """`source` is the checkpoint that the state has come from, and `saved_step` the run's newest.
+    """Where a `fit` starts: `source` is the checkpoint that the state has come from.
 
-    That one `is_makeshift` if an error left it unfinished, or without a trace.
+    `saved_step` is the run's newest. That one `is_makeshift` if an error left it unfinished, or without a trace.
     """
 
     source: str | None

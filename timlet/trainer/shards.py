@@ -30,7 +30,7 @@ from timlet.trainer.batches import Fetch, StepParts, TraceFile, WholeBatch, row_
 
 
 class ShardedBatch:
-    """The same, with the memory of one shard. The ranks share out a step's shards, but each can trace alone."""
+    """A batch that needs only one shard's memory. The ranks share out a step's shards, but each can trace alone."""
 
     def __init__(self, parts: StepParts, capacity: int, shards: int, world: Communicator) -> None:
         self.capacity, self._shards, self._world = capacity, shards, world
@@ -72,7 +72,7 @@ class ShardedBatch:
         run()
 
     def step(self, samples: int, fused_update: bool = False) -> None:
-        """The shards' gradients must be added up, so none is ever late."""
+        """The shards' gradients must be added up, so the update is never fused."""
         self._combine(self._world, samples, lambda rows: self._shard.step(rows.stop - rows.start))
         self._update()()
 
@@ -182,8 +182,9 @@ def _fold(shards: range, known: dict[range, T], add: Callable[[T, T], T]) -> T:
 
 
 class TreeSum:
-    """After each shard's pass, `results` hold its gradients and its running statistics. In the end they hold the mean.
+    """The weighted mean of the shards' results, added up in one fixed order.
 
+    After each shard's pass, `results` hold its gradients and its running statistics. In the end they hold the mean.
     A shard also has so many `totals`. Its gradients count by the last of those, and its statistics by its samples.
     """
 

@@ -122,8 +122,8 @@ class TrainingState:
 
     def digest(self) -> str:
         storage = self.network.storage
-        roles = storage.parameters, storage.statistics, *self.stepper.moments.values()
-        arrays = [view.ravel() for role in roles for view in role.views.values()]
+        kinds = storage.parameters, storage.statistics, *self.stepper.moments.values()
+        arrays = [view.ravel() for kind in kinds for view in kind.views.values()]
         return digest_of([np.array(divmod(self.stepper.steps, 1 << 24)), *arrays])
 
     def check_ranks_agree(self, **more: object) -> None:
