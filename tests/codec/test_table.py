@@ -292,3 +292,20 @@ def test_a_frame_in_place_of_an_array_trains_as_the_array_and_then_matches_by_na
     assert by_name.evaluate(shuffled, y).cost == cost
     with pytest.raises(timlet.TimletError, match="lacks these columns, which the network was trained on: size"):
         by_name.predict(frame.rename(columns={"size": "weight"}))
+
+
+@pytest.mark.parametrize("taught_by", ["file", "frame", "inputs"])
+@pytest.mark.parametrize("dtype", [bool, "boolean", "category", object])
+def test_true_and_false_mean_the_same_in_a_frame_and_in_a_file(taught_by, dtype):
+    inputs = pd.DataFrame({"a": np.arange(20) / 7, "flag": np.arange(20) % 3 == 0}).astype({"flag": dtype})
+    if dtype is not bool:
+        inputs.loc[4, "flag"] = None
+    table = inputs.assign(label=np.arange(20) % 2)
+    table.to_csv("flags.csv", index=False)
+    sources = {"file": "flags.csv", "frame": table}
+    data = datasets.load(sources[taught_by]) if taught_by in sources else datasets.Dataset((inputs, table.label))
+    network = trained(data, 2)
+    from_file = network.predict(datasets.load_samples("flags.csv"))
+    assert np.array_equal(network.predict(inputs), from_file)
+    assert np.array_equal(network.predict(inputs[:1]), from_file[:1])
+    assert not np.array_equal(network.predict(inputs[:1].assign(flag=False)), from_file[:1])

@@ -1,19 +1,19 @@
 """A table's columns as a network's input: which are used, with what categories and fill values, and their encoding."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from timlet.codec.cells import Cells, Place
+from timlet.codec.cells import Cells, Place, is_missing
 from timlet.codec.encoding import Column
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, mapped, shortest
 from timlet.support.messages import counted, option
-from timlet.support.names import positions_in, some_of
+from timlet.support.names import fold_name, positions_in, some_of
 
 PlaceIn: TypeAlias = Callable[[str], Place]  # takes a column's name
 
@@ -21,6 +21,7 @@ MAX_CATEGORIES = 1000
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row[ _.-]?(id|names?|n(o|um|umber))?|no\.?|#|unnamed: 0)|.*[a-z]I[dD]"
 )
+_FLAGS = {"0": "false", "1": "true"}
 _FEWEST_ROWS_TO_JUDGE = 10
 _VALUES_AT_ONCE = 1 << 20
 
@@ -133,8 +134,14 @@ def encode(table: Mapping[str, Cells], place_in: PlaceIn, used: Sequence[Column]
     return mapped(compact, _OneHot(used)) if any(column.categories for column in used) else compact, notes
 
 
+def _are_flags(words: Iterable[str]) -> bool:
+    """True and False are words in a file, but 1 and 0 in a frame of inputs. A network takes either for the other."""
+    return all(fold_name(word) in _FLAGS.values() for word in words)
+
+
 def _numbers(column: Column, cells: Cells, place: Place) -> NDArray[Any]:
-    values = cells.numbers(place)
+    words = (word for word in cells.words or () if not is_missing(word))
+    values = (cells.as_binary() if _are_flags(words) else cells).numbers(place)
     if not cells.missing.any():
         return values
     if column.fill is None:
@@ -145,6 +152,8 @@ def _numbers(column: Column, cells: Cells, place: Place) -> NDArray[Any]:
 def _positions(column: Column, cells: Cells, place: Place, notes: list[str]) -> NDArray[np.int32]:
     """Each cell's position among the column's categories, or -1 if it is missing or unknown."""
     positions, names = cells.categories()
+    if _are_flags(column.categories or ()):
+        names = tuple(_FLAGS.get(name, name) for name in names)
     found = np.append(positions_in(column.categories or (), names), np.int32(-1))[positions]
     if (unknown := (found < 0) & (positions >= 0)).any():
         row = int(unknown.argmax())

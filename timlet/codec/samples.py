@@ -143,7 +143,8 @@ def _may_be_channels_first(x: Any) -> bool:
 def as_stored(x: Any) -> Samples:
     """Samples as a split holds them. In a data frame each column is an input, and True and False are numbers."""
     if is_frame(x) and all(isinstance(name, str) for name in x.columns):
-        numeric = x.astype(dict.fromkeys(x.select_dtypes(bool), np.uint8))
+        flags = x.select_dtypes(bool).dtypes.items()  # pandas's own type for them allows gaps
+        numeric = x.astype({name: "uint8" if isinstance(dtype, np.dtype) else "UInt8" for name, dtype in flags})
         return Table.from_frame(numeric, Choices(keep=tuple(range(x.shape[1]))))
     return x if isinstance(x, Rows | Encodable) else as_numbers(x, "the samples")
 
