@@ -181,3 +181,15 @@ def test_mistakes_are_named(call, words):
     with pytest.raises(timlet.TimletError) as caught:
         call(two_by_two())
     assert words in str(caught.value)
+
+
+def test_inputs_that_enter_the_same_weights_are_scaled_alike():
+    towers = L.Shared([L.Flatten(), L.Dense(4)], ["left", "right"], L.Multiply(name="pair"))
+    layers = [towers, L.Concat(inputs=["pair", "other"]), L.Dense(1), L.SigmoidCost()]
+    network = timlet.Network(layers, inputs=dict.fromkeys(["left", "right", "other"], (5,)))
+    random = np.random.default_rng(0)
+    x = {name: random.normal(3 * n, 1 + n, (40, 5)) for n, name in enumerate(network.inputs)}
+    timlet.Trainer(network, timlet.Adam()).fit(x, np.arange(40) % 2, epochs=1)
+    swapped = x | {"left": x["right"], "right": x["left"]}
+    assert np.array_equal(network.predict(swapped), network.predict(x))
+    assert network.inputs["other"].scaling.mean == pytest.approx(x["other"].mean(0), rel=1e-5)

@@ -42,9 +42,16 @@ class Prepared:
 
 
 def prepare(
-    codec: Codec, data: Dataset, needs_validation: bool = False, inherited: Mapping[str, HeadSettings] | None = None
+    codec: Codec,
+    data: Dataset,
+    needs_validation: bool = False,
+    inherited: Mapping[str, HeadSettings] | None = None,
+    twins: Mapping[str, str] | None = None,
 ) -> Prepared:
-    """Learn from a data set. `inherited` has the settings that came with the loaded weights of some heads."""
+    """Learn from a data set. `inherited` has the settings that came with the loaded weights of some heads.
+
+    `twins` names, for some inputs, an earlier one whose scaling they take.
+    """
     if not data.train:
         hint = "; to train on its test images, name that file" if data.test and data.source else ""
         raise TimletError(f"{data.source or 'the data'}: there are no training samples{hint}")
@@ -67,7 +74,7 @@ def prepare(
     if data.validation:
         validation = encoder.batch("validation")
     test = encoder.batch("test") if has_test else None
-    codec = _learn_scalings(replace(encoder.codec, held_out=record), train, inherited)
+    codec = _learn_scalings(replace(encoder.codec, held_out=record), train, inherited, twins or {})
     return Prepared(train, validation, test, codec, source, held)
 
 
@@ -89,13 +96,20 @@ def _learn_samples(encoder: Encoder, rows: NDArray[np.intp]) -> Encoder:
     return encoder.with_codec(inputs=inputs)
 
 
-def _learn_scalings(codec: Codec, train: Batch, inherited: Mapping[str, HeadSettings]) -> Codec:
+def _learn_scalings(
+    codec: Codec, train: Batch, inherited: Mapping[str, HeadSettings], twins: Mapping[str, str]
+) -> Codec:
     """The targets come first, since an auto-encoder's asks whether the user chose its input's scaling."""
     targets = {}
     for name, head in codec.heads.items():
         is_inherited = name in inherited and inherited[name].target_scaling is not None
         targets[name] = head.target.learn_scaling(name, train, is_inherited)
-    inputs = {name: each.learn_scaling(train[name]) for name, each in codec.inputs.items()}
+    inputs = dict(codec.inputs)
+    for name, each in codec.inputs.items():
+        if name in twins and each.scaling == "standardize":
+            inputs[name] = replace(each, scaling=inputs[twins[name]].scaling)
+        else:
+            inputs[name] = each.learn_scaling(train[name])
     return replace(codec.with_targets(targets), inputs=inputs)
 
 

@@ -50,6 +50,23 @@ class Node:
         return {"name": self.name, **config, "inputs": inputs, "output_shape": self.spec.output}
 
 
+def twin_inputs(nodes: Sequence[Node], inputs: Mapping[str, Input]) -> dict[str, str]:
+    """For each input that enters the same weights as an earlier one, that one. Equal samples must reach them equal."""
+    origins = {name: {name} for name in inputs}  # the inputs that reach a layer's output through no weights
+    families = {name: {name} for name in inputs}
+    first_users: dict[tuple[str, int], str] = {}
+    for node in nodes:
+        read = {name for source in node.sources for name in origins[source]}
+        origins[node.name] = set() if node.spec.parameters else read
+        if node.spec.parameters and len(read) == 1:
+            (name,) = read
+            first = first_users.setdefault((node.owner, inputs[name].shape[-1]), name)
+            family = families[name] | families[first]
+            families.update(dict.fromkeys(family, family))
+    eldest = {name: next(other for other in inputs if other in family) for name, family in families.items()}
+    return {name: other for name, other in eldest.items() if other != name}
+
+
 def connect(layers: Path, inputs: Mapping[str, Input], heads: Collection[str] = ()) -> tuple[Node, ...]:
     """The layers in order of execution. Each must lead to a cost layer, to one of the `heads`, or to the last."""
     for name, each in inputs.items():

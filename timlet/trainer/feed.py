@@ -27,7 +27,7 @@ from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import CostLayer
 from timlet.network import Network
-from timlet.network.graph import INPUT, layer_names
+from timlet.network.graph import INPUT, layer_names, twin_inputs
 from timlet.network.manifest import NetworkSettings, parse
 from timlet.settings import checked, spelled
 from timlet.support import randomness
@@ -57,7 +57,7 @@ class Feed:
     ) -> None:
         from timlet.datasets.loader import Loader  # loads LLVM
 
-        prepared = prepare(network.codec, data, needs_validation, inherited)
+        prepared = prepare(network.codec, data, needs_validation, inherited, twin_inputs(network.nodes, network.inputs))
         self.train, self.validation, self.test = prepared.train, prepared.validation, prepared.test
         self.network_settings = network.settings.with_codec(codec := prepared.codec)
         self._held, self._source = prepared.held, prepared.source
