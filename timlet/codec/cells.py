@@ -95,7 +95,10 @@ class Cells:
             positions, words = series.cat.codes.to_numpy(), series.cat.categories
         else:
             positions, words = series.factorize()
-        return cls(positions.astype(np.int32), list(map(str, words.tolist())), decimal)
+        words = words.tolist()
+        if not any(isinstance(word, str) and is_number(word) for word in words):
+            decimal = "."  # any numbers are Python's own, and so is their text
+        return cls(positions.astype(np.int32), list(map(str, words)), decimal)
 
     def __getitem__(self, rows: Any) -> "Cells":
         return replace(self, values=self.values[rows])
