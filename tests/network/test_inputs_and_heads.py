@@ -193,3 +193,15 @@ def test_inputs_that_enter_the_same_weights_are_scaled_alike():
     swapped = x | {"left": x["right"], "right": x["left"]}
     assert np.array_equal(network.predict(swapped), network.predict(x))
     assert network.inputs["other"].scaling.mean == pytest.approx(x["other"].mean(0), rel=1e-5)
+
+
+def test_text_columns_that_enter_the_same_weights_need_the_same_categories():
+    def fit(right):
+        layers = [L.Shared([L.Dense(4)], ["left", "right"], L.Multiply()), L.Dense(1), L.SigmoidCost()]
+        network = timlet.Network(layers, inputs={"left": (2,), "right": (2,)})
+        table = pd.DataFrame({"left_kind": list("ab" * 10), "right_kind": list(right * 10)})
+        timlet.Trainer(network, timlet.Adam()).fit(table, np.arange(20) % 2, epochs=1)
+
+    fit("ba")
+    with pytest.raises(timlet.TimletError, match="left_kind and right_kind enter the same weights"):
+        fit("bc")

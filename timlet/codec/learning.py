@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch, Codec, HeadSettings
+from timlet.codec.columns import inputs_among
 from timlet.codec.dataset import SPLITS, Dataset
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import HeldOut
@@ -69,6 +70,7 @@ def prepare(
     if needs_validation and not data.validation and not held.any():
         raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
     encoder = _learn_samples(encoder, np.flatnonzero(~held))
+    _check_twins(encoder.codec, twins or {})
     train, validation = _divide(Batch(encoder.samples("train") | labels), held)
     record = HeldOut(len(source), count, seed, digest_of(validation.values())) if validation else None
     if data.validation:
@@ -94,6 +96,20 @@ def _learn_samples(encoder: Encoder, rows: NDArray[np.intp]) -> Encoder:
     samples, channels_first = encoder.routed("train").samples, encoder.options.channels_first
     inputs = {name: each.learn(samples[name], rows, channels_first) for name, each in encoder.codec.inputs.items()}
     return encoder.with_codec(inputs=inputs)
+
+
+def _check_twins(codec: Codec, twins: Mapping[str, str]) -> None:
+    """One weight can't stand for a category on one side, and for another on the other."""
+    for pair in twins.items():
+        encodings = (codec.inputs[name].encoding for name in pair)
+        ours, theirs = (inputs_among(each.columns or ()) if each else () for each in encodings)
+        for own, other in zip(ours, theirs, strict=False):
+            mine, others = own.categories or (), other.categories or ()
+            if positions_in(others, mine).tolist() != list(range(len(others))):
+                raise TimletError(
+                    f"the columns {other.name} and {own.name} enter the same weights, so they need the same "
+                    f"categories, but have [{some_of(others)}] and [{some_of(mine)}]; give them as columns of 0 and 1"
+                )
 
 
 def _learn_scalings(
