@@ -1,6 +1,8 @@
 """The bits of runs are pinned, and long sums keep their digits."""
 
 import ast
+import importlib
+import inspect
 from pathlib import Path
 
 import numpy as np
@@ -110,12 +112,15 @@ def test_a_compiled_constant_moves_a_digest(name, tmp_path):
 
 
 def test_the_kernel_cache_is_keyed_on_every_constant_that_kernels_import():
-    sources = compiled_sources()
-    for source in sources:
+    for source in Path(numerics.__file__).parent.rglob("*.py"):
+        keyed = compiled_sources(source)
         for node in ast.walk(ast.parse(source.read_text())):
-            is_ours = isinstance(node, ast.ImportFrom) and node.module.startswith("timlet.")
-            if is_ours and {alias.name for alias in node.names if alias.name.isupper()} - {"MAX_THREADS"}:
-                assert Path(__import__(node.module, fromlist=["_"]).__file__) in sources, (source, node.module)
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("timlet."):
+                package = importlib.import_module(node.module)
+                for name in {alias.name for alias in node.names} - {"MAX_THREADS"}:
+                    module = getattr(package, name) if inspect.ismodule(getattr(package, name, None)) else package
+                    if name.isupper() or module.__name__.startswith("timlet.kernels"):
+                        assert Path(module.__file__) in keyed, (source, name)
 
 
 def test_training_takes_winograds_tiles_and_inference_the_plain_sum(digits):

@@ -1,11 +1,12 @@
 """Load each kernel's machine code, from the user's cache where it can.
 
 numba's own cache needs numba imported, misses edits in other files, and raises where it can't write.
-This one is keyed on all the kernel sources and the processor, and a file that fails its checksum is compiled again.
+This one is keyed on the processor and on all that a kernel imports. A file that fails its checksum is compiled again.
 """
 
 import contextlib
 import functools
+import re
 import secrets
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from timlet.support import randomness, system
 from timlet.support.messages import say
 
 _CHECKSUM_BYTES = 16
+_PACKAGE = Path(__file__).parents[2]
+_IMPORT = re.compile(r"from timlet\.([\w.]+) import (\([^)]*|.*)")
 _lock = system.lock_that_forks_wait_for()  # within it, LLVM and numba hold locks of their own
 _addresses: dict[Kernel[...], int] = {}
 
@@ -34,17 +37,41 @@ def address_of(kernel: Kernel[...]) -> int:
     return _addresses[kernel]
 
 
-def compiled_sources() -> list[Path]:
-    """The files whose code or constants may end up in machine code."""
-    return [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(randomness.__file__)]
+def compiled_sources(module: Path) -> set[Path]:
+    """The files whose code or constants may end up in a module's kernels: itself, the compiler, and their imports."""
+    found, waiting = set(), [module, Path(__file__).with_name("compiler.py")]
+    while waiting:
+        if (source := waiting.pop()) not in found:
+            found.add(source)
+            waiting += _imported_by(source)
+    return found
+
+
+@functools.cache
+def _imported_by(source: Path) -> list[Path]:
+    """Those of timlet's modules that can be compiled. Parsing every file would slow a warm start."""
+    modules = []
+    for package, names in _IMPORT.findall(source.read_text("utf-8")):
+        modules += package, *(f"{package}.{name}" for name in re.findall(r"\b[a-z_]\w*", names))
+    return [_compilable()[module] for module in modules if module in _compilable()]
+
+
+@functools.cache
+def _compilable() -> dict[str, Path]:
+    paths = *(_PACKAGE / "kernels").rglob("*.py"), Path(randomness.__file__)
+    return {".".join(path.relative_to(_PACKAGE).with_suffix("").parts): path for path in paths}
+
+
+@functools.cache
+def _digest_of_sources(module: Path) -> str:
+    contents = sorted(source.read_bytes() for source in compiled_sources(module))
+    return xxhash.xxh3_64_hexdigest(b"".join(contents))
 
 
 @functools.cache
 def cache_folder() -> Path:
-    key = xxhash.xxh3_64(f"{llvmlite.__version__} {target.TRIPLE} {target.CPU_NAME} {target.CPU_FEATURES}".encode())
-    for source in compiled_sources():
-        key.update(source.read_bytes())
-    return platformdirs.user_cache_path("timlet") / "kernels" / key.hexdigest()
+    key = f"{llvmlite.__version__} {target.TRIPLE} {target.CPU_NAME} {target.CPU_FEATURES}"
+    return platformdirs.user_cache_path("timlet") / "kernels" / xxhash.xxh3_64_hexdigest(key.encode())
 
 
 @functools.cache
@@ -58,8 +85,8 @@ def _announce_compiling() -> None:
 
 
 def _object_code(kernel: Kernel[...]) -> bytes:
-    own_source = Path(kernel.function.__code__.co_filename).read_bytes()  # it may lie outside this package
-    path = cache_folder() / f"{kernel.name}-{xxhash.xxh3_64_hexdigest(own_source)}"
+    module = Path(kernel.function.__code__.co_filename)  # it may lie outside this package
+    path = cache_folder() / f"{kernel.name}-{_digest_of_sources(module)}"
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_CHECKSUM_BYTES] == xxhash.xxh3_128_digest(code := stored[_CHECKSUM_BYTES:]):
