@@ -11,7 +11,7 @@ from timlet.codec.samples import SampleError, Shape, first_unsound, squeezed
 from timlet.codec.scores import ClassTally, Tally
 from timlet.codec.targets import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
 from timlet.errors import TimletError
-from timlet.support.arrays import Samples, chunks, mapped
+from timlet.support.arrays import Samples, chunks, map_rows
 from timlet.support.messages import counted, option, say, shape_text
 from timlet.support.names import name_of_number, names_behind, number_of_name, positions_in, some_of
 
@@ -251,7 +251,7 @@ class Classes(Choice):
             f"the network has {count} outputs, so a label must be a whole number from 0 to {count - 1}, "
             f"unless training finds just {count} different labels",
         )
-        return mapped(y, self._checked_copy) if stays else y.astype(np.int32, copy=False)
+        return map_rows(y, self._checked_copy) if stays else y.astype(np.int32, copy=False)
 
     def _are_sound(self, values: NDArray[Any]) -> NDArray[np.bool_]:
         sound = _are_class_numbers(values, self.count)
@@ -302,4 +302,4 @@ def _is_one_of_many(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _converted(y: Samples, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Samples:
     """`change(y)`: at once, unless there are so many labels, as masks have, that they should stay where they are."""
-    return change(y[:]) if y.size <= _VALUES_IN_MEMORY else mapped(y, change)
+    return change(y[:]) if y.size <= _VALUES_IN_MEMORY else map_rows(y, change)

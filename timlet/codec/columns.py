@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from timlet.codec.cells import Cells, Place, is_missing
 from timlet.codec.encoding import Column
 from timlet.errors import TimletError
-from timlet.support.arrays import Samples, mapped, shortest
+from timlet.support.arrays import Samples, map_rows, shortest
 from timlet.support.messages import counted, option
 from timlet.support.names import fold_name, positions_in, some_of
 
@@ -131,7 +131,7 @@ def encode(table: Mapping[str, Cells], place_in: PlaceIn, used: Sequence[Column]
         where = some_of(f"{count:,} in {name}" for name, count in gaps.items() if count)
         notes.append(f"filled {counted(total, 'missing cell')}: {where}")
     compact = _side_by_side(values)
-    return mapped(compact, _OneHot(used)) if any(column.categories for column in used) else compact, notes
+    return map_rows(compact, _OneHot(used)) if any(column.categories for column in used) else compact, notes
 
 
 def _are_flags(words: Iterable[str]) -> bool:

@@ -13,7 +13,7 @@ from timlet.codec.encoding import Encodable, Encoding, Scaling, ScalingRule
 from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
-from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, mapped, reshape_samples
+from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, map_rows, reshape_samples
 from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import say, shape_text
 
@@ -127,7 +127,7 @@ class Input(Settings):
             return x
         if found := first_unsound(x, lambda v: (v >= -(2**31)) & (v <= 2**31 - 1) & (v == np.floor(v))):
             raise SampleError(found[0], f"holds {found[2]} at {found[1]}, which is not an int32")
-        return mapped(x, lambda values: values.astype(np.int32))
+        return map_rows(x, lambda values: values.astype(np.int32))
 
     @property
     def _is_for_unit_range(self) -> bool:
@@ -201,7 +201,7 @@ def channels_last(x: Samples, input_shape: Shape) -> Samples:
         return x
     planes = as_samples(x, (input_shape[-1], *input_shape[:-1]))
     axes = 0, *range(2, planes.ndim), 1
-    return mapped(planes, lambda batch: batch.transpose(axes))
+    return map_rows(planes, lambda batch: batch.transpose(axes))
 
 
 def first_unsound(array: Samples, is_sound: Callable[[NDArray[Any]], Any]) -> tuple[int, list[int], Any] | None:

@@ -95,7 +95,7 @@ def select_rows(samples: Samples, positions: NDArray[np.intp]) -> Rows:
     return Rows(len(positions), lambda chosen: samples[positions[chosen]])
 
 
-def mapped(samples: Samples, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Rows:
+def map_rows(samples: Samples, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Rows:
     """`change(samples)`, made a batch at a time."""
     return Rows(len(samples), lambda chosen: change(samples[chosen]))
 
@@ -106,4 +106,4 @@ def reshape_samples(samples: Samples, shape: tuple[int, ...]) -> Samples:
         return samples
     if isinstance(samples, np.ndarray) and samples.flags.c_contiguous:
         return samples.reshape(len(samples), *shape)
-    return mapped(samples, lambda batch: batch.reshape(len(batch), *shape))
+    return map_rows(samples, lambda batch: batch.reshape(len(batch), *shape))
