@@ -1,7 +1,7 @@
 """A network's inputs and heads. `fit`, `step`, `evaluate` and `predict` all make their batches through them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +17,7 @@ from timlet.codec.samples import ColumnNames, Input, as_stored
 from timlet.codec.targets import Target
 from timlet.errors import TimletError, at
 from timlet.settings import Settings
-from timlet.support.arrays import Samples, is_frame
+from timlet.support.arrays import Samples, digest_of, is_frame, map_rows
 from timlet.support.messages import option
 from timlet.support.names import some_of
 
@@ -187,6 +187,11 @@ class Codec:
         for name in self.labelled.keys() & batch.keys():
             result[name] = self.heads[name].target.checked(batch[name], result.size)
         return result
+
+    def digest(self, arrays: Iterable[tuple[str, Samples]]) -> str:
+        """A hash of encoded samples and labels, each given with its name. It sees every digit of an int32 input."""
+        whole = {name for name, each in self.inputs.items() if each.dtype == "int32"}
+        return digest_of(map_rows(x, lambda ids: ids.view(np.float32)) if name in whole else x for name, x in arrays)
 
     def by_head(self, y: Any) -> dict[str, Any]:
         """The labels of each head that needs some. An auto-encoder passes over what it is given."""

@@ -19,7 +19,7 @@ from timlet.codec.routing import say_columns
 from timlet.codec.table import Table
 from timlet.errors import TimletError
 from timlet.support import randomness
-from timlet.support.arrays import digest_of, select_rows
+from timlet.support.arrays import select_rows
 from timlet.support.messages import counted, say
 from timlet.support.names import positions_in, some_of
 
@@ -72,7 +72,7 @@ def prepare(
     encoder = _learn_samples(encoder, np.flatnonzero(~held))
     _check_twins(encoder.codec, twins or {})
     train, validation = _divide(Batch(encoder.samples("train") | labels), held)
-    record = HeldOut(len(source), count, seed, digest_of(validation.values())) if validation else None
+    record = HeldOut(len(source), count, seed, encoder.codec.digest(validation.items())) if validation else None
     if data.validation:
         validation = encoder.batch("validation")
     test = encoder.batch("test") if has_test else None
@@ -249,7 +249,7 @@ def _as_in_training(encoder: Encoder, name: str, samples_of: Any) -> Selection |
         labels, count = encoder.labels("train"), int(np.clip(record.count, 0, record.samples))
         held = _held_rows(encoder.codec, labels, record.samples, count, record.seed)
         train, validation = _divide(Batch(samples_of("train") | labels), held)
-        if validation and digest_of(validation.values()) == record.digest:
+        if validation and encoder.codec.digest(validation.items()) == record.digest:
             whole = counted(record.samples, "sample")
             if name == "train":
                 return Selection(name, f"the train split, which is what was not held out of the {whole}", train, True)

@@ -48,7 +48,7 @@ def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     return ((start, array[start : start + rows]) for start in range(0, len(array), rows))
 
 
-def digest_of(arrays: Iterable[NDArray[Any]]) -> str:
+def digest_of(arrays: Iterable[Samples]) -> str:
     """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
     digest = xxhash.xxh3_64()
     for array in arrays:

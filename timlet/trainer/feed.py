@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ from timlet.network.graph import INPUT, layer_names, twin_inputs
 from timlet.network.manifest import NetworkSettings, parse
 from timlet.settings import checked, spelled
 from timlet.support import randomness
-from timlet.support.arrays import digest_of, is_frame
+from timlet.support.arrays import is_frame
 from timlet.support.messages import either, option, say
 from timlet.support.paths import PathLike
 
@@ -119,7 +118,7 @@ class Claims:
             else:
                 dtype = codec.heads[key].target.label_dtype
                 seals[key] = Seal(values, partial(self._changed, name, "the label of sample"), dtype)
-        self.digests[name] = digest_of(chain.from_iterable(seal.taking() for seal in seals.values()))
+        self.digests[name] = codec.digest((key, chunk) for key, seal in seals.items() for chunk in seal.taking())
         return seals
 
     def _changed(self, name: str, what: str, row: int) -> None:
