@@ -50,7 +50,7 @@ def compiled_sources(module: Path) -> set[Path]:
 @functools.cache
 def _imported_by(source: Path) -> list[Path]:
     """Those of timlet's modules that can be compiled. Parsing every file would slow a warm start."""
-    modules = []
+    modules: list[str] = []
     for package, names in _IMPORT.findall(source.read_text("utf-8")):
         modules += package, *(f"{package}.{name}" for name in re.findall(r"\b[a-z_]\w*", names))
     return [_compilable()[module] for module in modules if module in _compilable()]
