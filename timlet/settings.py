@@ -5,7 +5,8 @@ import functools
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from types import UnionType
+from fnmatch import fnmatchcase
+from types import CodeType, FunctionType, UnionType
 from typing import (
     Annotated,
     Any,
@@ -125,12 +126,16 @@ class TypedSettings(Settings):
 
     type: ClassVar[str] = ""
     _family: ClassVar[dict[str, Any]]
+    # Patterns for the names of methods that a user may expect timlet to call, each with what to write in its place.
+    _never_called: ClassVar[Mapping[str, str]] = {}
 
     def __init_subclass__(cls, type: str = "") -> None:
         super().__init_subclass__()
         if TypedSettings in cls.__bases__:
             cls._family = {}
         cls.type = type
+        if not _is_built_in(cls):
+            _check_methods_are_called(cls)
         if type:
             # A class may be defined anew, as in a notebook. But a built-in type must mean the same everywhere.
             if type in cls._family and _is_built_in(cls._family[type]) and not _is_built_in(cls):
@@ -163,8 +168,31 @@ class TypedSettings(Settings):
             raise TimletError(f"unknown type {table[key]!r}; {hint}")
         return cls._family[name]._from_values({k: v for k, v in table.items() if k != key})
 
+    def own_code(self) -> dict[str, Callable[..., Any]]:
+        """The user's classes and functions in it, by name. A run records a digest of each."""
+        return {} if _is_built_in(type(self)) else {self.type: type(self)}
+
     def table(self) -> dict[str, Any]:
         return {"type": self.type, **super().table()}
+
+
+def _check_methods_are_called(cls: type[TypedSettings]) -> None:
+    """A method passes if the class's own code calls it."""
+    ours = {name for base in cls.__mro__ if _is_built_in(base) for name in vars(base)}
+    members = {
+        name: member for base in cls.__mro__[::-1] if not _is_built_in(base) for name, member in vars(base).items()
+    }
+    methods = {name: member for name, member in members.items() if isinstance(member, FunctionType)}
+    for name in methods:
+        if any(name in _names_in(method.__code__) for other, method in methods.items() if other != name):
+            continue
+        for pattern, advice in cls._never_called.items():
+            if name == pattern or (name not in ours and fnmatchcase(name, pattern)):
+                raise TimletError(f"{cls.__name__}.{name} would never be called: {advice}")
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 def _as_table(value: Any) -> Any:

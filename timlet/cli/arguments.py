@@ -41,7 +41,7 @@ class Commands:
             metavar="MODULE",
             action="append",
             default=[],
-            help="a module or a .py file that defines layers or callbacks of your own",
+            help="a module or a .py file that defines classes or functions of your own",
         )
         if runs_network:
             general.add_argument("--threads", metavar="N", type=int, help="default: all cores; it changes no result")
@@ -86,6 +86,8 @@ def announce(found: Snapshot, path: str) -> None:
 
 def import_module(name: str) -> None:
     """Import what --import names: a .py file, or a module that is installed or lies in the current folder."""
+    from timlet.support.own_code import offer_functions  # few commands need it
+
     folder, module, file = Path.cwd(), name, None
     if name.endswith(".py"):
         file = Path(name).expanduser()
@@ -100,3 +102,4 @@ def import_module(name: str) -> None:
         raise TimletError(f"--import {name}: {type(error).__name__}: {error}") from error
     if file and not file.samefile(getattr(found, "__file__", None) or folder):
         raise TimletError(f"--import {name}: another module is called {module} already, so rename the file")
+    offer_functions(found)

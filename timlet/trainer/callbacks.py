@@ -48,6 +48,10 @@ class RunView:
 class Callback(TypedSettings):
     """Its annotated fields are settings, which level 1 records. What must outlast a resume goes into `run.state`."""
 
+    _never_called = dict.fromkeys(
+        ("on_*", "before_*", "after_*"), "fit calls after_step(self, run) and after_epoch(self, run)"
+    )
+
     @staticmethod
     def _if_unknown() -> str:
         how = either(python="import its module", shell=f"name its module with {option('modules')}")

@@ -10,6 +10,7 @@ from timlet.errors import at
 from timlet.io.differences import differences
 from timlet.io.snapshot import Manifest
 from timlet.network.manifest import build, describe, parse
+from timlet.support.own_code import are_comparable
 from timlet.trainer.settings import TrainingSettings
 
 OTHER_START = "it started from other weights, or they have been changed outside fit, as step does"
@@ -31,6 +32,7 @@ class Saved:
     epochs: int | None = None
     stretching_schedule: str = ""  # the type of a schedule under way whose course depends on `epochs`
     numerics: int = 1
+    code: dict[str, str] = field(default_factory=dict)  # the digests of the user's own classes and functions
     is_torn: bool = False  # an error left the states of the callbacks halfway through a step
 
 
@@ -45,6 +47,7 @@ class Asked:
     validation: str = ""
     epochs: int | None = None
     numerics: int = 1
+    code: dict[str, str] = field(default_factory=dict)
     has_steps_left: bool = True
     may_change_settings: bool = False
     may_change_data: bool = False
@@ -123,4 +126,15 @@ def _differences_in_the_steps(saved: Saved, asked: Asked) -> list[str]:
         found.append(f"this timlet rounds differently, with numerics version {asked.numerics} for {saved.numerics}")
     if saved.is_torn:
         found.append(_TORN)
-    return found
+    return found + code_differences(saved.code, asked.code)
+
+
+def code_differences(saved: dict[str, str], asked: dict[str, str]) -> list[str]:
+    """Changed code is never refused, since mending a bug in it is a common reason to resume."""
+    return [
+        f"the code of the {name} has changed"
+        if are_comparable(saved[name], digest)
+        else f"the code of the {name} may have changed: it was saved under another release of Python"
+        for name, digest in asked.items()
+        if saved.get(name, digest) != digest
+    ]
