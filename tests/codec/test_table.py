@@ -122,7 +122,7 @@ def test_what_is_left_out_is_said_aloud(frame, capsys):
 def test_only_what_counts_rows_or_is_named_so_is_an_id():
     rows = np.arange(50)
     table = pd.DataFrame(
-        {"year": 1970 + rows, "shop_id": rows % 5, "n": rows[::-1], "valid": rows * 3, "label": rows % 2}
+        {"year": 1970 + rows // 7, "shop_id": rows % 5, "n": rows[::-1], "valid": rows**2, "label": rows % 2}
     )
     assert [c.name for c in datasets.load(table).train.x.survey.columns if c.role == "unused"] == ["n"]
     assert datasets.load(table[["n", "label"]]).input_shape == (1,)
@@ -252,7 +252,7 @@ def test_outputs_that_are_named_after_label_columns_get_those():
 
 @pytest.mark.parametrize(("label", "header"), [("y", True), (-1, True), (-1, False), (0, False)])
 def test_a_test_table_may_lack_the_label_however_that_is_named(label, header):
-    table = pd.DataFrame({"class": np.arange(20) % 3 + 0.5, "b": np.arange(20) / 7, "y": np.arange(20) % 2})
+    table = pd.DataFrame({"class": np.arange(20) % 3 + 0.5, "b": np.sqrt(np.arange(20)) / 7, "y": np.arange(20) % 2})
     table = table[["y", "class", "b"]] if label == 0 else table
     Path("set").mkdir()
     table.to_csv("set/train.csv", index=False, header=header)

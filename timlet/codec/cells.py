@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec import dates
 from timlet.errors import TimletError
 from timlet.support.messages import option
 from timlet.support.names import fold_name, in_order, name_of_number, positions_in, tidy
@@ -26,6 +27,8 @@ _AS_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {code + 0xFEE0: chr(code) for code in
 Place: TypeAlias = Callable[[int], str]  # where a row's cell is, for a message
 _LARGEST = float(np.finfo(np.float32).max)
 _CELLS_TO_JUDGE_BY = 2000
+_DATES_TO_JUDGE_BY = 20
+_MOST_TIMES_AS_CATEGORIES = 48
 _YES_AND_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -122,10 +125,74 @@ class Cells:
         filled = sum(count for word, count in counts.items() if not self._is_missing(word))
         return filled > 2 * numbers
 
+    @cached_property
+    def filled(self) -> int:
+        return len(self.values) - int(np.count_nonzero(self.missing))
+
+    @cached_property
     def distinct(self) -> int:
+        values = self.values[~self.missing]
+        if self.words is not None:
+            return int(np.count_nonzero(np.bincount(values)))
+        values.sort()
+        return int(np.count_nonzero(values[1:] != values[:-1])) + bool(len(values))
+
+    def some_words(self, count: int) -> list[str]:
+        """The words of up to so many filled cells, from all over the column."""
+        values = self.values[~self.missing]
+        return [self.words[i] for i in values[:: 1 + len(values) // count].tolist()] if self.words else []
+
+    @cached_property
+    def are_dates(self) -> bool:
+        """Whether it holds dates, or more times of day than would do as categories."""
+        words = self.some_words(_DATES_TO_JUDGE_BY) if self.words else []
+        if not words or not all(map(dates.is_date, words)):
+            return False
+        if dates.is_time_of_day(words[0]) and self.distinct <= _MOST_TIMES_AS_CATEGORIES:
+            return False
+        return not np.isnan(self.seconds[~self.missing]).any()
+
+    @property
+    def has_days(self) -> bool:
+        return self.are_dates and not dates.is_time_of_day(self.some_words(1)[0])
+
+    @property
+    def seconds(self) -> NDArray[np.float64]:
+        return self.seconds_if(self.date_order)
+
+    @cached_property
+    def date_order(self) -> dates.Order:
+        """The order in which more cells are dates, or else in which they jump back less, or else the usual one."""
+        first = self.some_words(1)[0].strip()
+        if not re.match(r"\d\d?[-/.]\d", first):
+            return "month first"
+
+        def faults(order: dates.Order) -> tuple[int, int, bool]:
+            seconds = self.seconds_if(order)
+            is_usual = (order == "month first") == ("/" in first)
+            return int(np.isnan(seconds).sum()), int((np.diff(seconds) < 0).sum()), not is_usual
+
+        return "day first" if faults("day first") < faults("month first") else "month first"
+
+    def seconds_if(self, order: dates.Order) -> NDArray[np.float64]:
+        """The cells as seconds since 1970, with NaN for one that is no date."""
         if self.words is None:
-            return len(np.unique(self.values[~self.missing]))
-        return int(np.count_nonzero(np.bincount(self.values[self.values >= 0])))
+            return np.full(len(self.values), np.nan)
+        if order not in self._seconds:
+            self._seconds[order] = np.append(dates.seconds_of(self.words, order), np.nan)
+        return self._seconds[order][self.values]
+
+    @cached_property
+    def _seconds(self) -> dict[dates.Order, NDArray[np.float64]]:
+        return {}
+
+    @cached_property
+    def readable_numbers(self) -> NDArray[Any]:
+        """The cells as numbers, or all NaN if `numbers` would refuse one."""
+        try:
+            return self.values if self.words is None else self.numbers(str)
+        except TimletError:
+            return np.full(len(self.values), np.nan)
 
     def numbers(self, place: Place) -> NDArray[Any]:
         """The cells as numbers, with NaN for a missing one."""

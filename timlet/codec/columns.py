@@ -1,6 +1,5 @@
 """A table's columns as a network's input: which are used, with what categories and fill values, and their encoding."""
 
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,6 +7,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from timlet.codec.bookkeeping import Kind
 from timlet.codec.cells import Cells, Place, is_missing
 from timlet.codec.encoding import Column
 from timlet.errors import TimletError
@@ -18,11 +18,7 @@ from timlet.support.names import fold_name, positions_in, some_of
 PlaceIn: TypeAlias = Callable[[str], Place]  # takes a column's name
 
 MAX_CATEGORIES = 1000
-_ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|uuid|index|idx)|row[ _.-]?(id|names?|n(o|um|umber))?|no\.?|#|unnamed: 0)|.*[a-z]I[dD]"
-)
 _FLAGS = {"0": "false", "1": "true"}
-_FEWEST_ROWS_TO_JUDGE = 10
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -38,13 +34,13 @@ def survey(
     place_in: PlaceIn,
     labels: Collection[str],
     ignored: Collection[str],
-    kept: Collection[str],
+    bookkeeping: Mapping[str, Kind],
     text: Collection[str],
 ) -> Survey:
-    """Give each column its role. `ignored`, `kept` and `text` are the user's own choices."""
+    """Give each column its role. `ignored` and `text` are the user's own choices."""
     offered = {name: cells for name, cells in table.items() if name not in ignored and name not in labels}
     empty = [name for name, cells in offered.items() if cells.missing.all()]
-    ids = [name for name in offered if name not in kept and name not in empty and _is_row_id(name, offered[name])]
+    ids = [name for name in offered if name in bookkeeping and name not in empty]
     if len(ids) + len(empty) == len(offered):  # then numbers that count the rows are all there is to learn from
         ids = [name for name in ids if offered[name].is_text]
     used = offered.keys() - {*empty, *ids}
@@ -59,7 +55,9 @@ def survey(
         else:
             cells.numbers(place_in(name))  # refuses what is not a number
             columns.append(Column(name))
-    notes = [f"left out the column {name}, which looks like a row id; {option('keep')} uses it" for name in ids]
+    notes = [
+        f"left out the column {name}, which looks like {bookkeeping[name]}; {option('keep')} uses it" for name in ids
+    ]
     if named := [name for name in empty if not name.startswith("Unnamed: ")]:
         notes.append(f"left out the empty columns: {some_of(named)}")
     if worded := [f"{column.name} ({len(column.categories)})" for column in columns if column.categories]:
@@ -75,21 +73,6 @@ def _categorical(name: str, cells: Cells) -> Column:
             f"{MAX_CATEGORIES:,}; leave it out with {option('ignore')}"
         )
     return Column(name, categories=categories)
-
-
-def _is_row_id(name: str, cells: Cells) -> bool:
-    """Whether it is text or whole numbers that differ in every row. Numbers must be named so, or count the rows."""
-    values, is_named = cells.values, bool(_ID_NAME.fullmatch(name))
-    rows, fewest = len(values), 2 if is_named else _FEWEST_ROWS_TO_JUDGE
-    if rows < fewest:
-        return False
-    if cells.words is not None:
-        may_be = len(cells.words) >= fewest and (is_named or cells.is_text)
-        return may_be and cells.distinct() > 0.9 * int((values >= 0).sum())
-    if not is_named and not (np.floor(values[:100]) == values[:100]).all():
-        return False
-    counts_rows = values.min() in (0, 1) and rows - 1 <= values.max() <= 1.1 * rows
-    return bool((is_named or counts_rows) and (np.floor(values) == values).all() and cells.distinct() == rows)
 
 
 def with_fill(column: Column, cells: Cells, place: Place, rows: NDArray[Any] | None) -> Column:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from timlet.codec.bookkeeping import Kind, group_among, kind_of, times_of
 from timlet.codec.cells import Cells, Place
 from timlet.codec.columns import Survey, encode, inputs_among, survey, width_of, with_fill, with_labels
 from timlet.codec.encoding import Column, Encodable, Encoding
@@ -33,6 +34,14 @@ class Choices(NamedTuple):
     ignore: ColumnKeys = ()
     keep: ColumnKeys = ()
     text: ColumnKeys = ()
+    group: ColumnKeys = ()
+
+
+class Clock(NamedTuple):
+    """The column that says when each row was recorded. Dates are in seconds."""
+
+    name: str
+    times: NDArray[np.float64]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -112,17 +121,51 @@ class Table(Encodable):
 
     def only(self, names: Sequence[str]) -> Self:
         """These columns, with no labels. The user's choices follow them."""
-        ignore, keep, text = (tuple(n for n in self.names_of(keys) if n in names) for keys in self.choices[1:])
+        chosen = (tuple(n for n in self.names_of(keys) if n in names) for keys in self.choices[1:])
         columns = {name: self.columns[name] for name in names}
-        return replace(self, columns=columns, labels=(), choices=Choices((), ignore, keep, text))
+        return replace(self, columns=columns, labels=(), choices=Choices((), *chosen))
+
+    # Whose each row is, and when
+
+    @cached_property
+    def group_columns(self) -> tuple[str, ...]:
+        """The user's choice, or else a column that plainly is a person, a visit or a recording."""
+        with at(self.origin):
+            if self.choices.group:
+                return self.names_of(self.choices.group)
+            found = group_among(self._undecided)
+        return (found,) if found else ()
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """Of several clocks, dates come before times of day and numbers, and then the finest."""
+        clocks = {name: self.columns[name] for name, kind in self._kinds.items() if kind == "a clock"}
+        if not clocks:
+            return None
+        name = max(clocks, key=lambda name: (clocks[name].has_days, clocks[name].distinct))
+        return Clock(name, times_of(clocks[name]))
+
+    @cached_property
+    def _undecided(self) -> dict[str, Cells]:
+        """The columns that are neither labels, nor empty, nor inputs by the user's word."""
+        decided = {*self.labels, *self.names_of(self.choices.keep), *self.names_of(self.choices.text)}
+        return {name: cells for name, cells in self.columns.items() if name not in decided and cells.filled}
+
+    @cached_property
+    def _kinds(self) -> dict[str, Kind]:
+        with at(self.origin):
+            return {name: kind for name, cells in self._undecided.items() if (kind := kind_of(name, cells))}
 
     # The inputs
 
     @cached_property
     def survey(self) -> Survey:
+        bookkeeping: dict[str, Kind] = dict.fromkeys(self.group_columns, "an id")
+        bookkeeping |= self._kinds
         with at(self.origin):
-            ignored, kept, text = (set(self.names_of(keys)) for keys in self.choices[1:])
-            return survey(self.columns, self.place_in, self.labels, ignored, kept, text)
+            ignored, kept, text = (set(self.names_of(keys)) for keys in self.choices[1:4])
+            bookkeeping = {name: kind for name, kind in bookkeeping.items() if name not in kept}
+            return survey(self.columns, self.place_in, self.labels, ignored, bookkeeping, text)
 
     def input_shape(self) -> tuple[int, ...]:
         return (width_of(self.survey.columns),)
@@ -204,7 +247,7 @@ class Table(Encodable):
         def named_by(keys: ColumnKeys) -> list[Column]:
             return [learned[n] for n in positions_in(names, [key for key in keys if isinstance(key, str)]) if n >= 0]
 
-        ignored, kept, text = map(named_by, self.choices[1:])
+        ignored, kept, text = map(named_by, self.choices[1:4])
         filled = [c for c in kept if c.name in self.columns and not self.columns[c.name].missing.all()]
         unmet = [f"leave out the column {c.name}" for c in inputs_among(ignored)]
         unmet += [f"use the column {c.name}" for c in filled if c.role == "unused" and c not in ignored]

@@ -1,0 +1,137 @@
+"""The columns that say which row this is, and not what was measured: ids, groups, counters, clocks and free text."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.codec.cells import Cells
+
+Kind: TypeAlias = Literal["a row id", "an id", "a counter", "a clock", "free text"]
+
+_NUMBERED = r"( ?(id|no|nr|num|number|code|name|#))?"
+_ID = re.compile(r"(.* )?(id|uuid|guid)|index|idx|row ?(id|index|names?|n(o|um|umber))?|no|#|unnamed: 0")
+_ROW_ID = re.compile(r".* (index|idx)")  # a body mass index is none, so every value must differ
+_PERSON = re.compile(
+    r"(patient|subject|subj|person|participant|individual|volunteer|user|customer|speaker|writer|animal)" + _NUMBERED
+)
+_OCCASION = re.compile(r"(recording|session|encounter)" + _NUMBERED + r"|(visit|trial|run|record) ?id")
+_PERSONAL = re.compile(r"(.* )?(e ?mail|phone|address|surname|ssn)( (no|number))?|((first|last|full) ?)?name")
+_COUNTER = re.compile(r"(sample|record|case|obs|observation|seq|sequence|serial|frame|line|counter)" + _NUMBERED)
+_UNIT = r"( ?[(\[]?(s|secs?|seconds|ms|millis|us|µs|ns|min|h|utc)[)\]]?)?"
+_STAMP = re.compile(r"(.* )?(time ?stamp|date ?time|unix ?time)" + _UNIT)
+_CLOCK = re.compile(r"(t|ts|time|date|clock|epoch|elapsed( time)?|uptime|ticks?|millis|micros|seconds)" + _UNIT)
+_REMARK = re.compile(r"(.* )?(comment|note|remark|description)s?")
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
+
+_FEWEST_TO_JUDGE = 10  # rows, or different values
+_FEWEST_GROUPS = 3
+_MOST_RESTARTS = 0.05  # of the steps from row to row, as where a log holds several recordings
+_WORDS_TO_JUDGE_BY = 200
+
+
+def kind_of(name: str, cells: Cells) -> Kind | None:
+    """What a column is, if it is nothing to learn from. Groups are found apart, by `group_among`."""
+    name = _spaced(name)
+    if cells.are_dates:
+        return "a clock" if _is_clock(name, cells) else None
+    if cells.is_text:
+        return _kind_of_words(name, cells)
+    values = cells.readable_numbers
+    if _is_clock(name, cells):
+        return "a clock"
+    is_named = bool(_ID.fullmatch(name))
+    if (is_named or _ROW_ID.fullmatch(name)) and _are_whole(values) and cells.distinct == len(values) > 1:
+        return "a row id"
+    if (is_named or _PERSONAL.fullmatch(name)) and _are_whole(values) and _has_many_values(cells):
+        return "an id"
+    if len(values) < _FEWEST_TO_JUDGE:
+        return None
+    if _numbers_the_rows(cells):
+        return "a row id"
+    is_counter = _COUNTER.fullmatch(name) and _are_whole(values) and _runs_forward(cells, values)
+    return "a counter" if is_counter or _steps_evenly(values) else None
+
+
+def group_among(table: Mapping[str, Cells]) -> str | None:
+    """The column that plainly is a person, or else a recording, or else another id that several rows share."""
+    for pattern in _PERSON, _OCCASION, _ID:
+        for name, cells in table.items():
+            if not pattern.fullmatch(_spaced(name)) or not (cells.is_text or _are_whole(cells.readable_numbers)):
+                continue
+            is_shared = _FEWEST_GROUPS <= cells.distinct < cells.filled
+            if is_shared and (pattern is not _ID or _has_many_values(cells)):
+                return name
+    return None
+
+
+def times_of(cells: Cells) -> NDArray[np.float64]:
+    """A clock's times, in seconds if they are dates. A row that lacks one has that of the row before."""
+    times = np.asarray(cells.seconds if cells.are_dates else cells.readable_numbers, np.float64)
+    if (is_known := ~np.isnan(times)).all():
+        return times
+    return times[np.maximum.accumulate(np.where(is_known, np.arange(len(times)), is_known.argmax()))]
+
+
+def _spaced(name: str) -> str:
+    """In lower case, with a space between its words."""
+    return re.sub(r"[\s_.-]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+
+
+def _kind_of_words(name: str, cells: Cells) -> Kind | None:
+    words = cells.some_words(_WORDS_TO_JUDGE_BY)
+    is_prose = sum(len(word.split()) for word in words) >= 4 * len(words)
+    is_named = any(pattern.fullmatch(name) for pattern in (_ID, _PERSON, _OCCASION, _PERSONAL))
+    all_differ = cells.distinct > 0.9 * cells.filled and cells.filled >= (2 if is_named else _FEWEST_TO_JUDGE)
+    most_differ = cells.distinct >= 50 and cells.distinct > 0.3 * cells.filled
+    if is_prose and (all_differ or most_differ or _REMARK.fullmatch(name)):
+        return "free text"
+    if all_differ:
+        return "a row id"
+    is_personal = _PERSONAL.fullmatch(name) and cells.distinct >= _FEWEST_TO_JUDGE
+    are_addresses = 2 * sum(bool(_EMAIL.fullmatch(word.strip())) for word in words) > len(words)
+    return "an id" if most_differ or is_personal or are_addresses or (is_named and _has_many_values(cells)) else None
+
+
+def _is_clock(name: str, cells: Cells) -> bool:
+    if _STAMP.fullmatch(name):
+        return cells.distinct >= _FEWEST_TO_JUDGE
+    if cells.are_dates:  # an export may have the newest first
+        return _runs_forward(cells, cells.seconds) or _runs_forward(cells, -cells.seconds)
+    return bool(_CLOCK.fullmatch(name)) and _runs_forward(cells, cells.readable_numbers)
+
+
+def _runs_forward(cells: Cells, values: NDArray[Any]) -> bool:
+    values = values[~np.isnan(values)]
+    falls, rises = np.count_nonzero(values[1:] < values[:-1]), np.count_nonzero(values[1:] > values[:-1])
+    return bool(falls <= _MOST_RESTARTS * rises and cells.distinct >= _FEWEST_TO_JUDGE)
+
+
+def _steps_evenly(values: NDArray[Any]) -> bool:
+    for some in values[:_FEWEST_TO_JUDGE], values:  # the first rows settle it for nearly every column
+        steps = np.diff(some.astype(np.float64))
+        if not steps[0] or not (np.abs(steps - steps[0]) <= 1e-3 * abs(steps[0])).all():
+            return False
+    return True
+
+
+def _numbers_the_rows(cells: Cells) -> bool:
+    """In any order, and perhaps with a few rows deleted."""
+    values = cells.readable_numbers
+    rows = len(values)
+    if not _are_whole(values[:100]) or len(np.unique(values[:100])) < min(rows, 100):
+        return False
+    return bool(
+        values.min() in (0, 1) and rows - 1 <= values.max() <= 1.1 * rows and _are_whole(values)
+    ) and cells.distinct == len(values)
+
+
+def _are_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "iu" or not (np.floor(values) < values).any()
+
+
+def _has_many_values(cells: Cells) -> bool:
+    """Too many for categories. A store_id with a few values is one of those."""
+    return cells.distinct >= _FEWEST_TO_JUDGE and cells.distinct > min(cells.filled / 20, 1000)
