@@ -26,6 +26,7 @@ CASES = [
     (L.Conv2D(4, 1, stride=2), (3, 3, 19)),
     (L.Conv2D(3, 3, stride=(1, 2), padding="same", dilation=2, bias=False), (6, 7, 2)),
     (L.Conv2D(4, 5, stride=2, padding=(3, 1)), (11, 3)),
+    (L.Conv1D(4, 3, padding=(4, 0), dilation=2), (11, 3)),
     (L.DepthwiseConv2D(3, padding="same"), (5, 4, 19)),
     (L.DepthwiseConv2D((3, 2), stride=2, dilation=(2, 1), multiplier=3), (8, 5, 2)),
     (L.DepthwiseConv2D(2, stride=3, bias=False), (9, 35)),

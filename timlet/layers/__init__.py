@@ -16,7 +16,7 @@ from timlet.layers.activations import (
 )
 from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.layers.blocks import Branches, Residual, Shared
-from timlet.layers.convolution import Conv2D, DepthwiseConv2D
+from timlet.layers.convolution import Conv1D, Conv2D, DepthwiseConv2D
 from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
 from timlet.layers.dropout import Dropout
@@ -35,6 +35,7 @@ __all__ = [
     "Binarize",
     "Branches",
     "Concat",
+    "Conv1D",
     "Conv2D",
     "CostLayer",
     "Dense",

@@ -1,14 +1,16 @@
 """Convolutions. Each `Base` class has the settings and shapes that the float layer shares with its int8 form."""
 
-from dataclasses import field, replace
+from dataclasses import field, fields, replace
 from math import prod
 from typing import Any, Self
 
+from timlet.errors import TimletError
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.dense import Weighted
 from timlet.layers.windows import Padding, Pair, as_images, output_shape, window_over
 from timlet.settings import Count, Finite
+from timlet.support.messages import shape_text
 
 
 def _window(layer: "BaseConv2D | BaseDepthwiseConv2D", x: Shape) -> Window:
@@ -70,6 +72,18 @@ class Conv2D(BaseConv2D, type="conv2d"):
         """Whether to use Winograd's tiles. They round differently, and inference and binary weights can't have that."""
         may_round = self.may_tile and f.training and not self.binary
         return may_round and f.ops.tiling_pays(as_images(f.x), as_images(f.y), self.window(f.x.shape[1:]))
+
+
+class Conv1D(Conv2D, type="conv1d"):
+    """A convolution along a signal. It is shorthand: a network holds it, and stores it, as the `Conv2D` that it is."""
+
+    def declare(self, x: Shape) -> Spec:
+        if len(x) != 2:
+            raise TimletError(f"needs an input of length x channels, but gets {shape_text(x)}")
+        return super().declare(x)
+
+    def written_out(self, x: Shape) -> Any:
+        return Conv2D(**{key.name: getattr(self, key.name) for key in fields(self)}).written_out(x)
 
 
 class BaseDepthwiseConv2D(Weighted):
