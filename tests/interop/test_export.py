@@ -181,7 +181,7 @@ def test_the_check_allows_for_large_outputs():
 def test_every_built_in_layer_can_be_exported():
     kinds = (getattr(L, name) for name in L.__all__)
     types = {kind.type for kind in kinds if isinstance(kind, type) and issubclass(kind, L.Layer)}
-    assert types - {""} <= set(EMITTERS)
+    assert types - {"", "conv1d"} <= set(EMITTERS)  # a network holds that as a conv2d
 
 
 def test_names_scaling_and_classes_come_back():
