@@ -35,6 +35,7 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(command)
     add_data_options(command)
     command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
+    command.add_argument("--metric", metavar="NAME", action="append", help="such as auc (default: the training's)")
 
     command = commands.add("predict", predict, "print each sample's likeliest class, or its outputs", runs_network=True)
     add_checkpoint(command)
@@ -46,7 +47,7 @@ def add_commands(commands: Commands) -> None:
 
 def evaluate(a: Namespace) -> int:
     snapshot = read_chosen(a, level=2)
-    found = scoring.score(snapshot, data_from(a), a.split)
+    found = scoring.score(snapshot, data_from(a), a.split, a.metric)
     scores = found.evaluation
     if a.json:
         print_json({"checkpoint": snapshot.place, "split": found.split, "scored": found.description, **vars(scores)})
@@ -70,6 +71,7 @@ def evaluate(a: Namespace) -> int:
 
 def _figures(scores: Evaluation) -> str:
     values = {name: getattr(scores, name) for name in ("accuracy", "mean_squared_error", "mean_absolute_error", "cost")}
+    values |= scores.metrics | {"threshold": scores.threshold}
     return ", ".join(f"{key.replace('_', ' ')} {_figure(value)}" for key, value in values.items() if value is not None)
 
 
@@ -90,10 +92,10 @@ def predict(a: Namespace) -> int:
 
 
 def _answer_text(answer: Answer) -> str:
-    head, chosen, outputs = answer
+    head, chosen, outputs, says_no = answer
     title = f"{head}: " if head else ""
     if chosen is not None:  # a lone output is the probability of yes
-        return f"{title}{chosen}  {max(outputs if len(outputs) > 1 else (outputs[0], 1 - outputs[0])):.4f}"
+        return f"{title}{chosen}  {max(outputs) if len(outputs) > 1 else abs(says_no - outputs[0]):.4f}"
     more = ["..."] if len(outputs) > _MOST_OUTPUTS_IN_LINE else []
     return title + "  ".join([*(f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]), *more])
 
@@ -117,7 +119,7 @@ def _print_confusion(matrix: list[list[int]], names: list[str]) -> None:
 
 
 def _figure(value: float | None) -> str | None:
-    return None if value is None else f"{value:.4f}" if value == 0 or 1e-3 <= value < 1e6 else f"{value:.4g}"
+    return None if value is None else f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.4g}"
 
 
 def _printed_as_json(pieces: Iterator[Piece], checkpoint: str) -> Iterator[Piece]:

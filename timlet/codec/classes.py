@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.metrics import ThresholdRule
 from timlet.codec.samples import SampleError, Shape, first_unsound, squeezed
-from timlet.codec.scores import ClassTally, Tally
+from timlet.codec.scores import ClassTally, MultiLabelTally, Tally
 from timlet.codec.targets import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, chunks, map_rows
@@ -127,7 +128,13 @@ class Choice(Target):
 
 @dataclass(frozen=True)
 class YesOrNo(Choice, MultiLabel):
-    """A lone sigmoid output. It is named after the class that it says yes to."""
+    """A lone sigmoid output. It is named after the class that it says yes to.
+
+    It says yes above its `threshold`, or else above a half. With a `threshold_rule`, each validation chooses that anew.
+    """
+
+    threshold: float | None = None
+    threshold_rule: ThresholdRule | None = None
 
     @property
     def count(self) -> int:
@@ -145,8 +152,12 @@ class YesOrNo(Choice, MultiLabel):
             raise _miscounted(found, "a lone sigmoid_cost output takes 2")
         return found[::-1] if self.classes == found[:1] else found
 
+    def tally(self) -> Tally:
+        return MultiLabelTally(self.names, self.threshold)
+
     def decode(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
-        return np.array(self.no_and_yes, object)[(outputs[..., 0] > 0.5).astype(int)]
+        says_yes = outputs[..., 0] > (0.5 if self.threshold is None else self.threshold)
+        return np.array(self.no_and_yes, object)[says_yes.astype(int)]
 
 
 @dataclass(frozen=True)
@@ -156,6 +167,7 @@ class Classes(Choice):
     ignore_label: int | None = None
 
     label_dtype = np.int32
+    kind = "classes"
 
     @property
     def label_shape(self) -> Shape:

@@ -1,7 +1,6 @@
 """A network's inputs and heads. `fit`, `step`, `evaluate` and `predict` all make their batches through them."""
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +9,10 @@ from typing import Annotated, Any, Self
 import numpy as np
 from msgspec import Meta
 
+from timlet.codec.classes import YesOrNo
 from timlet.codec.dataset import is_by_name
 from timlet.codec.encoding import HeldOut, Schema, TargetScaling
+from timlet.codec.metrics import Metric, ThresholdRule
 from timlet.codec.routing import by_name, samples_by_input
 from timlet.codec.samples import ColumnNames, Input, as_stored
 from timlet.codec.targets import Target
@@ -19,7 +20,7 @@ from timlet.errors import TimletError, at
 from timlet.settings import Settings
 from timlet.support.arrays import Samples, digest_of, is_frame, map_rows
 from timlet.support.messages import option
-from timlet.support.names import some_of
+from timlet.support.names import column_stems, some_of
 
 _UNNAMED = nullcontext()
 
@@ -129,10 +130,30 @@ class Codec:
     def head_metrics(self) -> dict[str, tuple[str, str]]:
         """Of several heads, the figures that a history has: for each name there, the head and its figure."""
         return {
-            re.sub(r"\W", "_", f"{name}_{figure}"): (name, figure)
+            self.column(name, figure): (name, figure)
             for name, head in (self.scored.items() if len(self.scored) > 1 else ())
             for figure in ("cost", "accuracy")[: 1 + head.target.has_accuracy]
         }
+
+    @cached_property
+    def threshold_rules(self) -> dict[str, ThresholdRule]:
+        """For the heads that choose their threshold on the validation split."""
+        targets = {name: head.target for name, head in self.heads.items()}
+        return {name: t.threshold_rule for name, t in targets.items() if isinstance(t, YesOrNo) and t.threshold_rule}
+
+    def column(self, head: str, figure: str) -> str:
+        """What the history calls a head's figure, after the split's name."""
+        return f"{column_stems(list(self.scored))[head]}_{figure}" if len(self.scored) > 1 else figure
+
+    def metrics_by_head(self, metrics: Sequence[Metric]) -> dict[str, list[Metric]]:
+        """Each metric goes to every head that it suits."""
+        found = {name: [m for m in metrics if head.target.kind in m.kinds] for name, head in self.scored.items()}
+        for metric in metrics:
+            if not any(metric in own for own in found.values()):
+                needs = {"classes": "softmax_cost", "multi_label": "sigmoid_cost", "numbers": "a regression cost"}
+                wanted = " or ".join(needs[kind] for kind in metric.kinds)
+                raise TimletError(f"the metric {metric.name} is for a head with {wanted}, and this network has none")
+        return found
 
     def naming(self, name: str) -> AbstractContextManager[None]:
         """A context that puts an input's or a head's name before a message, where there are several."""

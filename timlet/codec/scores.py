@@ -1,5 +1,6 @@
 """How well a network does on labelled samples."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.metrics import Counts, Metric, Outcomes, ThresholdRule, best_threshold
 from timlet.kernels.operands import COST, TOTALS, WEIGHT
 
 _MOST_CLASSES_IN_CONFUSION = 100
@@ -32,6 +34,9 @@ class Evaluation:
 
     Of several heads, `heads` has each one's figures. `cost` is then their weighted sum, and `accuracy` is that of the
     one head that has any.
+
+    `metrics` has those that were asked for, each None where the samples leave it undefined. `threshold` is that of a
+    yes-or-no head that has its own.
     """
 
     samples: int
@@ -42,26 +47,60 @@ class Evaluation:
     mean_absolute_error: float | None = None
     confusion: list[list[int]] | None = None
     heads: dict[str, "Evaluation"] = field(default_factory=dict)
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    threshold: float | None = None
+
+    def figure(self, name: str) -> float | None:
+        """The cost, the accuracy, the threshold or a metric."""
+        return self.metrics[name] if name in self.metrics else getattr(self, name)
 
 
 class Tally:
-    """Counts batches up to an `Evaluation`."""
+    """Counts batches up to an `Evaluation`. It `keeps_outputs` and labels for the metrics that need them all."""
 
     def __init__(self) -> None:
+        self.keeps_outputs = False
+        self._kept: list[tuple[NDArray[np.float32], NDArray[Any]]] = []
         self._samples = 0
         self._totals = [np.zeros(TOTALS)]  # each batch's, so that they add up alike however the batches were shared out
 
     def add(self, outputs: NDArray[np.float32], labels: NDArray[Any], totals: NDArray[np.float64]) -> None:
         self._samples += len(labels)
         self._totals.append(totals.copy())
-        self._count(outputs, labels)
+        if self.keeps_outputs:  # they are counted at the end, all at once
+            self._kept.append((outputs.copy(), labels.copy()))
+        else:
+            self._count(outputs, labels)
 
     def extend(self, later: Self) -> None:
         """Add the tally of the batches that follow these, as another process counted them."""
         self._samples += later._samples
         self._totals += later._totals
+        self._kept += later._kept
 
-    def result(self) -> Evaluation:
+    def result(self, metrics: Sequence[Metric] = ()) -> Evaluation:
+        """Call it once, after the last batch."""
+        outputs, labels = self._all_kept()
+        self._count_kept(outputs, labels)
+        evaluation = self._evaluation()
+        outcomes = self._outcomes(outputs, labels, evaluation)
+        values = {metric.name: metric.measure(outcomes) for metric in metrics}
+        return replace(evaluation, metrics={name: None if math.isnan(x) else x for name, x in values.items()})
+
+    def _all_kept(self) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        if not self._kept:
+            return np.empty(0, np.float32), np.empty(0)
+        outputs, labels = map(np.concatenate, zip(*self._kept, strict=True))
+        return outputs, labels
+
+    def _count_kept(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        if len(labels):
+            self._count(outputs, labels)
+
+    def _outcomes(self, outputs: NDArray[np.float32], labels: NDArray[Any], scores: Evaluation) -> Outcomes:
+        raise NotImplementedError
+
+    def _evaluation(self) -> Evaluation:
         cost, weight = np.cumsum(self._totals, 0)[-1, [COST, WEIGHT]].tolist()
         return Evaluation(self._samples, None, cost / weight if weight else 0.0)
 
@@ -83,13 +122,17 @@ class _ByClass(Tally):
         self._found += later._found
         self._right, self._judged = self._right + later._right, self._judged + later._judged
 
-    def result(self) -> Evaluation:
+    @property
+    def _counts(self) -> Counts:
+        return Counts(self._labelled, self._predicted, self._found)
+
+    def _evaluation(self) -> Evaluation:
         rows = zip(self._names, self._labelled.tolist(), self._predicted.tolist(), self._found.tolist(), strict=True)
         classes = [
             ClassScore(name, count, found / count if count else None, found / predicted if predicted else None)
             for name, count, predicted, found in rows
         ]
-        return replace(super().result(), accuracy=self._right / max(self._judged, 1), classes=classes)
+        return replace(super()._evaluation(), accuracy=self._right / max(self._judged, 1), classes=classes)
 
 
 class ClassTally(_ByClass):
@@ -105,9 +148,12 @@ class ClassTally(_ByClass):
         if self._pairs is not None and later._pairs is not None:
             self._pairs += later._pairs
 
-    def result(self) -> Evaluation:
+    def _outcomes(self, outputs: NDArray[np.float32], labels: NDArray[Any], scores: Evaluation) -> Outcomes:
+        return Outcomes("classes", outputs, labels, self._ignored, self._counts, self._judged)
+
+    def _evaluation(self) -> Evaluation:
         confusion = None if self._pairs is None else self._pairs.reshape(len(self._names), -1).tolist()
-        return replace(super().result(), confusion=confusion)
+        return replace(super()._evaluation(), confusion=confusion)
 
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
         if self._ignored is not None:
@@ -122,20 +168,31 @@ class ClassTally(_ByClass):
 
 
 class MultiLabelTally(_ByClass):
-    """A tally for outputs that each stand for a class, which is there where its output is over a half."""
+    """A tally for outputs that each stand for a class, which is there where its output is over a half or the threshold."""
 
-    def result(self) -> Evaluation:
+    def __init__(self, classes: Sequence[str], threshold: float | None = None) -> None:
+        super().__init__(classes)
+        self._threshold = threshold
+
+    def choose_threshold(self, rule: ThresholdRule) -> float:
+        """Go by the threshold that does best on the outputs, which it must have kept."""
+        self._threshold = best_threshold(rule, *self._all_kept())
+        return self._threshold
+
+    def _outcomes(self, outputs: NDArray[np.float32], labels: NDArray[Any], scores: Evaluation) -> Outcomes:
+        return Outcomes("multi_label", outputs, labels, None, self._counts, self._judged // len(self._names))
+
+    def _evaluation(self) -> Evaluation:
         """A lone output has the two classes no and yes."""
         if len(self._names) > 1:
-            return super().result()
+            return super()._evaluation()
         found = int(self._found[0])
         missed, mistaken = int(self._labelled[0]) - found, int(self._predicted[0]) - found
-        return replace(
-            super().result(), confusion=[[self._judged - found - missed - mistaken, mistaken], [missed, found]]
-        )
+        confusion = [[self._judged - found - missed - mistaken, mistaken], [missed, found]]
+        return replace(super()._evaluation(), confusion=confusion, threshold=self._threshold)
 
     def _count(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
-        predicted, labelled = outputs > 0.5, labels > 0.5
+        predicted, labelled = outputs > (0.5 if self._threshold is None else self._threshold), labels > 0.5
         right = (predicted == labelled) & ~np.isnan(outputs)
         for counts, marked in (
             (self._labelled, labelled),
@@ -161,6 +218,16 @@ class ErrorTally(Tally):
         errors = np.subtract(outputs, labels, dtype=np.float64)
         self._sums.append((float(np.square(errors).sum()), float(np.abs(errors).sum()), errors.size))
 
-    def result(self) -> Evaluation:
+    def _count_kept(self, outputs: NDArray[np.float32], labels: NDArray[Any]) -> None:
+        for batch in self._kept:  # one by one, so that the sums have the same bits whichever metrics are asked for
+            self._count(*batch)
+
+    def _outcomes(self, outputs: NDArray[np.float32], labels: NDArray[Any], scores: Evaluation) -> Outcomes:
+        errors = scores.mean_squared_error or 0.0, scores.mean_absolute_error or 0.0
+        return Outcomes("numbers", outputs, labels, errors=errors)
+
+    def _evaluation(self) -> Evaluation:
         squared, absolute, values = np.cumsum(self._sums, 0)[-1].tolist()
-        return replace(super().result(), mean_squared_error=squared / values, mean_absolute_error=absolute / values)
+        return replace(
+            super()._evaluation(), mean_squared_error=squared / values, mean_absolute_error=absolute / values
+        )

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.encoding import Scaling, TargetScaling
+from timlet.codec.metrics import Kind
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
 from timlet.codec.scores import ErrorTally, MultiLabelTally, Tally
 from timlet.errors import TimletError, suggest
@@ -53,6 +54,7 @@ class Target:
     is_scored: ClassVar[bool] = True  # false for an output with no cost layer
     needs_labels: ClassVar[bool] = True
     has_accuracy: ClassVar[bool] = False
+    kind: ClassVar[Kind] = "numbers"  # says which metrics suit it
     label_dtype: ClassVar[type[np.generic]] = np.float32
 
     @property
@@ -171,6 +173,7 @@ class MultiLabel(Target):
     """A label from 0 to 1 for each output."""
 
     has_accuracy = True
+    kind = "multi_label"
 
     def check_range(self, y: Samples) -> None:
         check_each(y, lambda values: (values >= 0) & (values <= 1), "sigmoid_cost takes labels from 0 to 1")

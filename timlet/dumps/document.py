@@ -33,7 +33,7 @@ def render(stored: Snapshot) -> str:
     resumes = sorted({event["step"] for event in events_of(stored.run, "resume")})
     marks, best = _epochs_at(resumes, epochs), _epoch_ended_on(stored, epochs)
     heads = heads_of(stored)
-    overall = _METRICS if len(heads) == 1 else ("cost",)  # of several, each head shows its own accuracy
+    overall = _metrics_of(stored) if len(heads) == 1 else ("cost",)  # of several, each head shows its own accuracy
     scored_epoch = best or (epochs[-1] if epochs else {})
     boxes, edges = _diagram(inputs_of(found.network), found.layers)
     environment = jinja2.Environment(
@@ -64,22 +64,29 @@ def _epoch_ended_on(stored: Snapshot, epochs: Sequence[Epoch]) -> Epoch | None:
     return next((epoch for epoch in epochs if epoch.get("step") == step), None)
 
 
+def _metrics_of(stored: Snapshot) -> list[str]:
+    """The figures that a head may have in the history."""
+    asked = stored.manifest.get("training", {}).get("metrics")
+    entries = asked if isinstance(asked, list) else []
+    return [*_METRICS, *(str(each.get("function") if isinstance(each, dict) else each) for each in entries)]
+
+
 def _overall(split: str, metric: str) -> str:
     return f"{split}_{metric}"
 
 
-def _scores(epoch: Epoch, test: dict[str, Any], column: Column, metrics: Sequence[str] = _METRICS) -> dict[str, float]:
+def _scores(epoch: Epoch, test: dict[str, Any], column: Column, metrics: Sequence[str]) -> dict[str, float]:
     """The epoch's scores, and the test split's once `fit` has ended."""
     scores = {}
+    if isinstance(test.get("metrics"), dict):
+        test = test | test["metrics"]
     for metric in reversed(metrics):
         scores[f"test {metric}"] = test.get(metric)
         scores |= {f"{split} {metric}": epoch.get(column(split, metric)) for split in ("validation", "train")}
     return {name: value for name, value in scores.items() if isinstance(value, float)}
 
 
-def _curves(
-    epochs: Sequence[Epoch], marks: Sequence[float], column: Column, metrics: Sequence[str] = _METRICS
-) -> dict[str, str]:
+def _curves(epochs: Sequence[Epoch], marks: Sequence[float], column: Column, metrics: Sequence[str]) -> dict[str, str]:
     curves = {}
     for metric in metrics:
         if url := charts.curve(epochs, {split: column(split, metric) for split in ("train", "validation")}, marks):
@@ -93,14 +100,14 @@ def _head(
     """What the page shows of one head. A lone head's scores and curves are the network's, which it shows already."""
     worst, confusion = worst_samples(stored, head, _WORST_SAMPLES), confusion_of(stored, head)
     pictures = charts.sample_pictures(stored, head.name, [score.sample for score in worst])
-    heat_map = None
+    heat_map, metrics = None, _metrics_of(stored)
     if confusion and len(confusion.classes) > _CLASSES_IN_TABLE:
         shares = confusion.counts / np.maximum(1, confusion.counts.sum(axis=1, keepdims=True))
         heat_map = charts.picture(shares, (0, 1), "Blues", longest_side=len(shares))
     return {
         "name": head.name,
-        "scores": {} if head.is_alone else _scores(epoch, scores_on_test(stored, head), head.column),
-        "curves": {} if head.is_alone else _curves(epochs, marks, head.column),
+        "scores": {} if head.is_alone else _scores(epoch, scores_on_test(stored, head), head.column, metrics),
+        "curves": {} if head.is_alone else _curves(epochs, marks, head.column, metrics),
         "confusion": confusion,
         "heat_map": heat_map,
         "worst": list(zip(worst, pictures, strict=True)),

@@ -1,11 +1,11 @@
 """A checkpoint's graph, from its tables alone: its inputs and heads, its paths, and the order of a step's arrays."""
 
-import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from timlet.io.snapshot import ArrayView, Snapshot
+from timlet.support.names import column_stems
 
 PHASES = ("parameters", "input", "forward", "backward", "state")
 _COSTS = ("softmax_cost", "sigmoid_cost", "mean_squared_error")  # a user's own is known by its traced cost
@@ -18,10 +18,11 @@ class Head:
     name: str
     classes: Any  # as level 1 has them, unchecked
     is_alone: bool
+    stem: str = ""  # what stands for it in the history's columns
 
     def column(self, split: str, metric: str) -> str:
         """The name of one of its metrics in the run's history."""
-        own = "" if self.is_alone else re.sub(r"\W", "_", self.name) + "_"
+        own = "" if self.is_alone else f"{self.stem}_"
         return f"{split}_{own}{metric}"
 
 
@@ -34,9 +35,9 @@ def inputs_of(network: dict[str, Any]) -> dict[str, dict[str, Any]]:
 def heads_of(stored: Snapshot) -> list[Head]:
     network, layers = stored.manifest["network"], stored.manifest["layer"]
     names = [t["name"] for t in layers if t["type"] in _COSTS or f"{t['name']}/cost" in stored.views]
-    tables = network.get("heads", {})
+    tables, stems = network.get("heads", {}), column_stems(names)
     return [
-        Head(name, tables.get(name, network).get("classes"), is_alone=len(names) < 2)
+        Head(name, tables.get(name, network).get("classes"), len(names) < 2, stems.get(name, ""))
         for name in names or [layers[-1]["name"]]
     ]
 

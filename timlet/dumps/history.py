@@ -14,14 +14,15 @@ def epochs_of(stored: Snapshot) -> list[Epoch]:
     """A run's metrics.csv may be ahead of its checkpoints, so it comes first. A damaged one is passed over."""
     if stored.run and (epochs := read_metrics(stored.run)):
         return epochs
-    history, columns = stored.views.get("trainer/history"), stored.manifest.get("state", {}).get("metrics")
+    state = stored.manifest.get("state", {})
+    history, columns, empty = stored.views.get("trainer/history"), state.get("metrics"), state.get("empty_cell", _EMPTY)
     if history is None or not isinstance(columns, list):
         return []
     if history.shape[1:] != (len(columns),):
         with at(stored.place):
             raise DamageError("trainer/history doesn't have the columns that [state] names")
     return [
-        {str(column): value for column, value in zip(columns, row, strict=True) if value != _EMPTY}
+        {str(column): value for column, value in zip(columns, row, strict=True) if value != empty}
         for row in history.read().tolist()
     ]
 

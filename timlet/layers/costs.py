@@ -9,14 +9,19 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.codec.classes import Classes, YesOrNo
+from timlet.codec.metrics import ThresholdRule
 from timlet.codec.targets import MultiLabel, Numbers, SameAs, Target
 from timlet.errors import TimletError
 from timlet.kernels.operands import Targets
-from timlet.layers.base import CostLayer, Frame, Kept, Shape, Spec, axes_of, recorded
+from timlet.layers.base import CostLayer, Frame, Kept, Parameter, Shape, Spec, axes_of, recorded
 from timlet.settings import Name, Share
 from timlet.support.messages import shape_text
 
 _Weight = Annotated[float, Meta(ge=0, le=1e30)]
+_Threshold = Annotated[
+    Annotated[float, Meta(ge=0, le=1)] | ThresholdRule,
+    Meta(description='a number from 0 to 1, or what it is chosen for: "f1", "balanced_accuracy" or "accuracy"'),
+]
 _INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")
 
 
@@ -77,13 +82,26 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
 
 
 class SigmoidCost(CostLayer, type="sigmoid_cost"):
-    """A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each."""
+    """A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each.
+
+    A lone output says yes above its `threshold`. Given a metric's name there, each validation chooses the threshold
+    that does best by it, and that is kept with the weights.
+    """
+
+    threshold: _Threshold | None = None
 
     def target_for(self, x: Shape) -> Target:
-        return YesOrNo(x) if x[-1] == 1 else MultiLabel(x)
+        if x[-1] > 1:
+            return MultiLabel(x)
+        if isinstance(self.threshold, str):
+            return YesOrNo(x, threshold_rule=self.threshold)
+        return YesOrNo(x, threshold=self.threshold)
 
     def declare(self, x: Shape) -> Spec:
-        return Spec(output=x, kept={"cost": Kept(()), "label": Kept(x)})
+        if self.threshold is not None and x[-1] > 1:
+            raise TimletError(f"threshold is for one output that says yes or no, but it has {x[-1]}")
+        chosen = {"threshold": Parameter((1,), 0.5, dtype=np.float64)} if isinstance(self.threshold, str) else {}
+        return Spec(output=x, statistics=chosen, kept={"cost": Kept(()), "label": Kept(x)})
 
     @recorded
     def forward(self, f: Frame) -> None:

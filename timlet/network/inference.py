@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
-from timlet.codec.scores import Evaluation
+from timlet.codec.metrics import Metric
+from timlet.codec.scores import Evaluation, MultiLabelTally
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
 from timlet.network.plan import Plan, Storage
@@ -66,11 +67,14 @@ class Inference:
                     result[chunk] = values[:samples]
         return results
 
-    def evaluate(self, batch: Batch, world: Communicator) -> Evaluation:
-        """Each rank scores a run of the chunks."""
+    def evaluate(self, batch: Batch, world: Communicator, metrics: Sequence[Metric], chooses: bool) -> Evaluation:
+        """Each rank scores a run of the chunks. If it `chooses`, the heads that have a rule take a new threshold."""
         plan, codec = self._plan, self._plan.storage.codec
         chunks = blocks(batch.size, plan.capacity)
-        tallies = {name: head.target.tally() for name, head in codec.scored.items()}
+        asked, rules = codec.metrics_by_head(metrics), codec.threshold_rules if chooses else {}
+        tallies = {name: plan.storage.target(name).tally() for name in codec.scored}
+        for name, tally in tallies.items():
+            tally.keeps_outputs = name in rules or any(metric.needs_outputs for metric in asked[name])
         with self._lock:
             for chunk in chunks[cut(len(chunks), world.size)[world.rank]]:
                 samples = chunk.stop - chunk.start
@@ -82,7 +86,10 @@ class Inference:
         for other in others:
             for name, tally in tallies.items():
                 tally.extend(other[name])
-        heads = {name: tally.result() for name, tally in tallies.items()}
+        for name, tally in tallies.items():
+            if name in rules and isinstance(tally, MultiLabelTally):
+                plan.storage.threshold(name)[0] = tally.choose_threshold(rules[name])
+        heads = {name: tally.result(asked[name]) for name, tally in tallies.items()}
         cost = sum(codec.heads[name].weight * scores.cost for name, scores in heads.items())
         if len(heads) == 1:
             return replace(heads[plan.costs[0]], cost=cost)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from timlet import io, ranks
 from timlet.codec.codec import Batch, Codec, Head
 from timlet.codec.encoding import Encoding, Scaling, ScalingRule
+from timlet.codec.metrics import Metric, as_metrics
 from timlet.codec.samples import Input, check_finite
 from timlet.codec.scores import Evaluation
 from timlet.errors import TimletError, at, suggest
@@ -130,17 +131,23 @@ class Network:
         """As `feature_maps`, for samples that the codec has encoded."""
         return dict(zip(names, self._inference.feature_maps(batch, names), strict=True))
 
-    def evaluate(self, x: Any, y: Any = None) -> Evaluation:
-        """The cost and the scores on labelled samples."""
+    def evaluate(self, x: Any, y: Any = None, metrics: Any = ()) -> Evaluation:
+        """The cost and the scores on labelled samples. `metrics` are names or functions, as for a `Trainer`."""
         batch = self.codec.batch(x, y)
         for name in self.inputs:
             with self.codec.naming(name):
                 check_finite(batch[name])
-        return self.evaluate_batch(batch)
+        return self.evaluate_batch(batch, metrics=as_metrics(metrics))
 
-    def evaluate_batch(self, batch: Batch, world: ranks.Communicator | None = None) -> Evaluation:
+    def evaluate_batch(
+        self,
+        batch: Batch,
+        world: ranks.Communicator | None = None,
+        metrics: Sequence[Metric] = (),
+        chooses_thresholds: bool = False,
+    ) -> Evaluation:
         """For a batch that the codec has made. The kernels index by label, so any other is unsafe."""
-        return self._inference.evaluate(batch, world or ranks.Communicator())
+        return self._inference.evaluate(batch, world or ranks.Communicator(), metrics, chooses_thresholds)
 
     def summary(self) -> Summary:
         """Each layer's output shape, parameters, multiply-adds and activation bytes. Print it for a table."""

@@ -5,6 +5,7 @@ The lasting arrays of each kind lie in one flat array, so that an update is one 
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from math import prod
@@ -13,7 +14,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Codec
+from timlet.codec.targets import Target
 from timlet.io import Record
 from timlet.kernels.operands import TOTALS
 from timlet.kernels.runtime.buffers import CACHE_LINE, blocks, buffer, constant
@@ -87,6 +90,16 @@ class Storage:
         for name, head in codec.scored.items():
             self.target_scaling[name][...] = head.target.scaling_arrays()
         self.codec = codec
+
+    def target(self, head: str) -> Target:
+        """A head's target, with any threshold that was chosen for these weights."""
+        target = self.codec.heads[head].target
+        if isinstance(target, YesOrNo) and target.threshold_rule:
+            return replace(target, threshold=self.threshold(head).item())
+        return target
+
+    def threshold(self, head: str) -> NDArray[np.float64]:
+        return self.records[f"{head}/threshold"].values
 
     def initialise(self) -> None:
         """An array's start depends on the seed and its own name alone, not on the other layers."""

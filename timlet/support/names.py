@@ -16,6 +16,20 @@ from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import abridged
 
 
+def column_stems(heads: Sequence[str]) -> dict[str, str]:
+    """What stands for each head in the history's columns: letters, digits and _, and a number where two would clash."""
+    stems, taken = {}, set(heads)
+    for head in heads:
+        stem = plain = re.sub(r"\W", "_", head)
+        number = 1
+        while stem != head and stem in taken:
+            number += 1
+            stem = f"{plain}_{number}"
+        stems[head] = stem
+        taken.add(stem)
+    return stems
+
+
 def tidy(name: str) -> str:
     """Without the differences that nobody can see."""
     return unicodedata.normalize("NFC", " ".join(name.split()))

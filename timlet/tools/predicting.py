@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
+from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Batch
 from timlet.codec.encoder import Encoder
 from timlet.datasets import Dataset, DataSettings, Split
@@ -42,6 +43,7 @@ class Prediction:
     outputs: Any
     output_names: Any = field(default_factory=list)
     files: list[str] | None = None
+    noes: dict[str, str] = field(default_factory=dict, repr=False)  # what each yes-or-no head calls a no
 
 
 class Piece(NamedTuple):
@@ -57,6 +59,7 @@ class Answer(NamedTuple):
     head: str
     chosen: str | None
     outputs: list[np.float32]
+    says_no: bool = False  # of a lone output, which is the probability of yes
 
 
 def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
@@ -87,12 +90,13 @@ def _encoded(network: Network, given: Any, settings: DataSettings) -> tuple[str,
 
 def _prediction(network: Network, name: str, batch: Batch, files: list[str] | None) -> Prediction:
     outputs = network.run_batch(batch, list(network.heads))
-    classes = {key: head.target.decode(outputs[key]) for key, head in network.heads.items()}
+    classes = {key: network.storage.target(key).decode(outputs[key]) for key in network.heads}
     names = {key: head.target.names for key, head in network.heads.items()}
+    noes = {key: head.target.no_and_yes[0] for key, head in network.heads.items() if isinstance(head.target, YesOrNo)}
     if len(outputs) > 1:
-        return Prediction(name, classes, outputs, names, files)
+        return Prediction(name, classes, outputs, names, files, noes)
     (head,) = outputs
-    return Prediction(name, classes[head], outputs[head], names[head], files)
+    return Prediction(name, classes[head], outputs[head], names[head], files, {"": noes[head]} if noes else {})
 
 
 def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], list[Answer]]]:
@@ -102,10 +106,10 @@ def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], list[Answer]]]
     for index in np.ndindex(outputs.shape[:1] if classes is None else classes.shape):
         file = prediction.files[index[0]] if prediction.files else prediction.input
         place = index[1:] if prediction.files else (piece.start + index[0], *index[1:])
-        answers = [
-            Answer(head, None if chosen is None else str(chosen[index]), list(values[index].flat))
-            for head, (chosen, values, _) in heads.items()
-        ]
+        answers = []
+        for head, (chosen, values, _) in heads.items():
+            name = None if chosen is None else str(chosen[index])
+            answers.append(Answer(head, name, list(values[index].flat), name == prediction.noes.get(head)))
         yield file, place, answers
 
 
@@ -130,7 +134,7 @@ def write_csv(pieces: Iterable[Piece], path: PathLike, sources: Sources, force: 
                     writer.writerow(["input", "sample", *map(_cell, _columns(piece.prediction))])
                 for name, place, answers in rows_of(piece):
                     row: list[object] = [_cell(name), " ".join(map(str, place))]
-                    for _, chosen, outputs in answers:
+                    for _, chosen, outputs, _ in answers:
                         row += outputs if chosen is None else [_cell(chosen), *outputs]
                     writer.writerow(row)
                     count += 1

@@ -6,12 +6,15 @@ from typing import Any
 from timlet import io
 from timlet.codec.classes import YesOrNo
 from timlet.codec.learning import select
+from timlet.codec.metrics import Metric, as_metrics
 from timlet.datasets import Dataset, DataSettings
 from timlet.datasets.sources import load_for
+from timlet.errors import TimletError
 from timlet.layers import Softmax, SoftmaxCost
 from timlet.network import Evaluation, Network
 from timlet.network.editor import Draft
 from timlet.network.loading import load_trained
+from timlet.support.messages import say
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,17 @@ class Score:
     labels: dict[str, list[str]]
 
 
-def score(source: io.Source | Network, data: Any, split: str | None = None, **options: Any) -> Score:
+def score(
+    source: io.Source | Network, data: Any, split: str | None = None, metrics: Any = None, **options: Any
+) -> Score:
     """As `evaluate`, and it also says which samples those were."""
-    network = _with_cost(load_trained(source, "evaluating"))
+    stored = source if isinstance(source, Network) else io.read(source, level=2)
+    network = _with_cost(load_trained(stored, "evaluating"))
+    metrics = _metrics_of_training(stored) if metrics is None else as_metrics(metrics)
     if options or not isinstance(data, Dataset):
         data = load_for(network.codec.known, data, DataSettings.from_table(options))
     found = select(network.codec, data, split, labels="required")
-    evaluation, labels = network.evaluate_batch(found.batch), {}
+    evaluation, labels = network.evaluate_batch(found.batch, metrics=metrics), {}
     for name, head in network.codec.scored.items():
         labels[name] = head.target.names
         if isinstance(head.target, YesOrNo):  # its one class is called as the data calls a yes
@@ -41,14 +48,26 @@ def score(source: io.Source | Network, data: Any, split: str | None = None, **op
 
 
 def evaluate(
-    source: io.Source | Network, data: Any, split: str | None = None, **options: Any
+    source: io.Source | Network, data: Any, split: str | None = None, metrics: Any = None, **options: Any
 ) -> tuple[str, Evaluation]:
     """Score a checkpoint on one split: by default test, or else the validation split or the held-out samples.
 
-    Also returns the split's name. The options are the keys of [data].
+    Also returns the split's name. `metrics` are by default those that it was trained with. The options
+    are the keys of [data].
     """
-    found = score(source, data, split, **options)
+    found = score(source, data, split, metrics, **options)
     return found.split, found.evaluation
+
+
+def _metrics_of_training(stored: io.Snapshot | Network) -> list[Metric]:
+    """A function that is not defined here is left out, since the other scores don't need it."""
+    found: list[Metric] = []
+    for entry in () if isinstance(stored, Network) else stored.manifest.get("training", {}).get("metrics", ()):
+        try:
+            found += as_metrics([entry])
+        except TimletError as error:
+            say(f"A metric is left out: {error}")
+    return found
 
 
 def _with_cost(network: Network) -> Network:

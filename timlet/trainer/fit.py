@@ -156,9 +156,9 @@ class Fit:
     def _test(self, writer: RunWriter | None) -> Evaluation | None:
         if not self.feed.test:
             return None
-        test = self.state.network.evaluate_batch(self.feed.test, self.state.world)
+        test = self.state.network.evaluate_batch(self.feed.test, self.state.world, self.state.settings.metrics)
         if self.show_progress:
-            say(f"Test: {scores_text(test.cost, test.accuracy)}", is_progress=True)
+            say(f"Test: {scores_text(test.cost, test.accuracy, test.metrics)}", is_progress=True)
         if writer:
             heads = {name: _logged(scores) for name, scores in test.heads.items()}
             writer.log("test", **_logged(test), **({"heads": heads} if heads else {}))
@@ -177,10 +177,9 @@ def _saved_on_error(writer: RunWriter | None, requests: "StopRequests") -> Itera
         raise
 
 
-def scores_text(cost: float | None, accuracy: float | None) -> str:
-    return ", ".join(
-        f"{name} {value:.4f}" for name, value in (("cost", cost), ("accuracy", accuracy)) if value is not None
-    )
+def scores_text(cost: float | None, accuracy: float | None, metrics: dict[str, float | None] | None = None) -> str:
+    figures = {"cost": cost, "accuracy": accuracy, **(metrics or {})}
+    return ", ".join(f"{name} {value:.4f}" for name, value in figures.items() if value is not None)
 
 
 class Display:
@@ -211,21 +210,19 @@ class Display:
         line = f"Epoch {epoch.epoch}/{self._epochs}: {scores_text(epoch.train_cost, epoch.train_accuracy)}"
         if epoch.validation_cost is not None:
             line += f"; validation {scores_text(epoch.validation_cost, epoch.validation_accuracy)}"
-        codec = self._state.network.codec
-        if metrics := codec.head_metrics:
-            split = "train" if epoch.validation_cost is None else "validation"
-            line += ", " + ", ".join(
-                f"{head} {figure} {getattr(epoch, f'{split}_{metric}'):.4f}"
-                for metric, (head, figure) in metrics.items()
-                if (head, figure) != (codec.classifier, "accuracy")  # the network's, which the line has already
-            )
+        codec, split = self._state.network.codec, "train" if epoch.validation_cost is None else "validation"
+        for key, (head, figure) in self._state.scoreboard.figures.items():
+            value = getattr(epoch, f"{split}_{key}", None)
+            if value is not None and (head, figure) != (codec.classifier, "accuracy"):  # which the line has already
+                line += f", {head} {figure} {value:.4f}" if len(codec.scored) > 1 else f", {figure} {value:.4f}"
         if epoch.learning_rate != self._state.settings.optimizer.learning_rate:
             line += f"; rate {epoch.learning_rate:.3g}"
         say(f"{line} ({seconds:.2f} s)", is_progress=True)
 
 
 def _logged(scores: Evaluation) -> dict[str, object]:
-    return {"accuracy": scores.accuracy, "cost": scores.cost, "confusion": scores.confusion}
+    metrics = {"metrics": scores.metrics} if scores.metrics else {}
+    return {"accuracy": scores.accuracy, "cost": scores.cost, "confusion": scores.confusion, **metrics}
 
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)

@@ -139,7 +139,9 @@ class Loop:
 
     def _end_epoch(self, step: Unfinished) -> Epoch:
         state, progress, validation = self._state, self._progress, self._feed.validation
-        scores = state.network.evaluate_batch(validation, state.world) if validation else None
+        metrics, scores = self._settings.metrics, None
+        if validation:
+            scores = state.network.evaluate_batch(validation, state.world, metrics, chooses_thresholds=True)
         row = {
             "epoch": progress.epoch + 1,
             "step": self._stepper.steps,
@@ -149,9 +151,7 @@ class Loop:
         }
         row |= {f"train_{metric}": total / progress.position for metric, total in progress.metric_sums.items()}
         if scores:
-            row |= {"validation_cost": scores.cost, "validation_accuracy": scores.accuracy}
-            for metric, (head, figure) in state.network.codec.head_metrics.items():
-                row[f"validation_{metric}"] = getattr(scores.heads[head], figure)
+            row |= state.scoreboard.validation_row(scores)
         epoch = Epoch(map(row.get, state.columns), state.columns)
         progress.add_epoch(epoch)
         if scores:
@@ -166,8 +166,9 @@ class Loop:
 
     def _judge(self, epoch: Epoch) -> None:
         progress, settings = self._progress, self._settings
-        sign = -1 if settings.monitor.endswith("_accuracy") else 1
-        score = getattr(epoch, settings.monitor)
+        sign, score = self._state.scoreboard.sign, getattr(epoch, settings.monitor)
+        if score is None:  # undefined, which is no improvement
+            score = math.nan
         if math.isfinite(score) and (not progress.best or sign * score < sign * progress.best.score):
             self._state.keep_best_weights()
             progress.best = Best(epoch.epoch, epoch.step, score)

@@ -1,6 +1,7 @@
 """Where a run stands in its data, what each finished epoch scored, and what has come of the scores."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, count
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -15,14 +16,14 @@ from timlet.trainer.schedules import Wait
 from timlet.version import NUMERICS
 
 _HISTORY = f"{TRAINER}/history"
-_EMPTY = -1  # in the history. NaN would look like a fault to whoever scans a dump for one.
+_EMPTY = -1  # in the history, unless a figure is that. NaN would look like a fault to whoever scans a dump for one.
 
 
 COLUMNS = "epoch", "step", "train_cost", "train_accuracy", "validation_cost", "validation_accuracy", "learning_rate"
 
 
 class Epoch(tuple[Any, ...]):
-    """One row of metrics.csv, as a named tuple. Every run has the `COLUMNS`, and several heads add theirs.
+    """One row of metrics.csv, as a named tuple. Every run has the `COLUMNS`, and heads and metrics add theirs.
 
     The training figures are means over the epoch's steps, and the rate is its last step's.
     """
@@ -58,6 +59,7 @@ class _Counts(msgspec.Struct):
     step: Counter
     epoch: Counter
     metrics: list[str]  # the columns of the history
+    empty_cell: float = _EMPTY
 
 
 class Unfinished(msgspec.Struct):
@@ -110,6 +112,12 @@ class Progress(msgspec.Struct):
         self.history.append(epoch)
         self.position, self.cost_sum, self.accuracy_sum, self.metric_sums = 0, 0.0, 0.0, {}
 
+    def widen_history(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """Give each epoch these columns, and then any of metrics that are no longer asked for. Returns them all."""
+        names = tuple(dict.fromkeys([*columns, *(self.history[0]._fields if self.history else ())]))
+        self.history = [Epoch(map(row._asdict().get, names), names) for row in self.history]
+        return names
+
     def forget_scores(self) -> None:
         """For when later scores can't be compared with those so far."""
         self.best = self.plateau = self.early_stopping = None
@@ -117,12 +125,19 @@ class Progress(msgspec.Struct):
     def table(self, step: int, columns: Sequence[str], **instead: Any) -> dict[str, Any]:
         keys = msgspec.to_builtins(msgspec.structs.replace(self, history=[], **instead))
         keys = {key: value for key, value in keys.items() if value not in (None, "", [], {}) or key.endswith("digest")}
+        if (empty := self._empty_cell()) != _EMPTY:
+            keys["empty_cell"] = empty
         return {"step": step, "epoch": self.epoch, **keys, "metrics": list(columns)}
 
     def records(self, columns: Sequence[str]) -> dict[str, Record]:
-        rows = [[_EMPTY if value is None else value for value in row] for row in self.history]
+        empty = self._empty_cell()
+        rows = [[empty if value is None else value for value in row] for row in self.history]
         history = np.array(rows, np.float64).reshape(self.epoch, len(columns))
         return {_HISTORY: Record(history, 3, ("epochs", "metrics"))}
+
+    def _empty_cell(self) -> int:
+        taken = set(chain.from_iterable(self.history))
+        return next(mark for mark in count(_EMPTY, -1) if mark not in taken)
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot) -> Self:
@@ -136,15 +151,15 @@ class Progress(msgspec.Struct):
         if not set(COLUMNS[:3]) <= set(counts.metrics):
             raise TimletError(f"{snapshot.place}: [state]: metrics must include {', '.join(COLUMNS[:3])}")
         rows = snapshot.array(_HISTORY, (counts.epoch, len(counts.metrics)))
-        progress.history = _history(dict(zip(counts.metrics, rows.T, strict=True)), snapshot)
+        progress.history = _history(dict(zip(counts.metrics, rows.T, strict=True)), counts.empty_cell, snapshot)
         return progress
 
 
-def _history(stored: dict[str, NDArray[Any]], snapshot: Snapshot) -> list[Epoch]:
+def _history(stored: dict[str, NDArray[Any]], empty: float, snapshot: Snapshot) -> list[Epoch]:
     counts = np.array([stored["epoch"], stored["step"]])
     if not (np.abs(counts) <= 2**53).all():
         raise TimletError(f"{snapshot.place}: {_HISTORY} holds an epoch or a step that is not a whole number")
     names = (*COLUMNS, *(name for name in stored if name not in COLUMNS))
-    figures = np.array([stored.get(name, np.full(counts.shape[1], _EMPTY)) for name in names[2:]])
-    columns = counts.astype(np.int64).tolist() + np.where(figures == _EMPTY, None, figures).tolist()  # type: ignore[call-overload]
+    figures = np.array([stored.get(name, np.full(counts.shape[1], empty)) for name in names[2:]])
+    columns = counts.astype(np.int64).tolist() + np.where(figures == empty, None, figures).tolist()  # type: ignore[call-overload]
     return [Epoch(row, names) for row in zip(*columns, strict=True)]

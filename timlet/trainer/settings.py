@@ -2,11 +2,13 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from timlet.codec.metrics import as_metrics
 from timlet.datasets import Augment
 from timlet.errors import TimletError, at, suggest
 from timlet.settings import Count, Name, Settings
@@ -36,6 +38,7 @@ class TrainingSettings(Settings):
     augment: Augment | None = None
     callbacks: Sequence[Any] = ()  # each a Callback
     trace: Annotated[Literal["all"] | None, Meta(description='"all", or left out')] = None
+    metrics: Sequence[Any] = field(default=(), kw_only=True)  # each a Metric
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -44,7 +47,10 @@ class TrainingSettings(Settings):
                 values[key] = _spelled_out(values[key], kind)
         callbacks, values["callbacks"] = _listed(self.callbacks), ()
         values["frozen"] = _listed(self.frozen)
+        metrics, values["metrics"] = self.metrics, ()
         super().__post_init__()
+        with at("metrics"):
+            values["metrics"] = as_metrics(metrics)
         with at("callbacks"):
             values["callbacks"] = tuple(map(_callback, callbacks))
         values["frozen"] = tuple(self.frozen)
@@ -55,11 +61,15 @@ class TrainingSettings(Settings):
 
     @property
     def needs_validation(self) -> bool:
-        """Whether the validation score steers the run."""
-        return bool(self.plateau or self.early_stopping)
+        """Whether the validation split steers the run, or has metrics to give."""
+        return bool(self.plateau or self.early_stopping or self.metrics)
 
     def table(self) -> dict[str, Any]:
-        return super().table() | {"frozen": list(self.frozen), "callbacks": [each.table() for each in self.callbacks]}
+        table = Settings.table(replace(self, metrics=())) if self.metrics else super().table()
+        del table["metrics"]
+        if self.metrics:
+            table["metrics"] = [metric.table() for metric in self.metrics]
+        return table | {"frozen": list(self.frozen), "callbacks": [each.table() for each in self.callbacks]}
 
     def frozen_among(self, layers: Sequence[str]) -> tuple[str, ...]:
         """The layers that `frozen` names, or matches as the shell would."""

@@ -10,15 +10,16 @@ import numpy as np
 from timlet import io, ranks
 from timlet.codec.codec import Batch
 from timlet.datasets import DataSettings
-from timlet.errors import TimletError, at, suggest
+from timlet.errors import at
 from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
 from timlet.support.arrays import digest_of
 from timlet.trainer import callbacks
-from timlet.trainer.progress import Progress, columns_with
+from timlet.trainer.progress import Progress
 from timlet.trainer.schedules import Curve
+from timlet.trainer.scoreboard import Scoreboard
 from timlet.trainer.settings import TrainingSettings
 from timlet.version import NUMERICS, __version__
 
@@ -31,10 +32,10 @@ class TrainingState:
         codec = network.codec
         codec.check_is_scored()
         self.network, self.settings = network, settings
-        self.has_accuracy, self.columns = codec.classifier is not None, columns_with(codec.head_metrics)
+        self.scoreboard = Scoreboard(codec, settings.metrics, settings.monitor)
+        self.has_accuracy, self.columns = codec.classifier is not None, self.scoreboard.columns
         owners = {node.name: node.owner for node in network.nodes}
         self.frozen = tuple(owners[name] for name in settings.frozen_among(list(owners)))
-        self._check_monitor()
         self.world = ranks.world()
         self.progress = Progress.start()
         self.data = DataSettings()
@@ -43,16 +44,6 @@ class TrainingState:
         self.unsaved_changes: list[str] = []
         self._last_weights: dict[str, io.Record] = {}  # while the network has the best ones
         self._left_by_fit = ""
-
-    def _check_monitor(self) -> None:
-        monitor, heads = self.settings.monitor, list(self.network.codec.scored)
-        choices = [column for column in self.columns if column.startswith("validation_")]
-        if not self.has_accuracy:
-            choices.remove("validation_accuracy")
-            if monitor == "validation_accuracy" and len(heads) == 1:
-                raise TimletError(f'monitor: {heads[0]} gives no accuracy, so monitor "validation_cost"')
-        if monitor not in choices:
-            raise TimletError(f"monitor: this network gives no {monitor!r}; {suggest(monitor, choices)}")
 
     @cached_property
     def stepper(self) -> "Stepper":
@@ -182,6 +173,7 @@ class TrainingState:
             for name, record in self.best_weights.items():
                 snapshot.copy_into(best_name(name), record.values)
         self.progress, self.confusion = progress, {}
+        self.columns = progress.widen_history(self.scoreboard.columns)
         for name in (f"{owner}/confusion" for owner in (TRAINER, *self.network.heads)):
             if kept := snapshot.records.get(name):
                 self.confusion[name] = io.Record(kept.values, 3, kept.axes)

@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -49,6 +49,7 @@ class Trainer:
         shards: int = 1,
         frozen: Sequence[str] | None = None,
         schedule: Schedule | None = None,
+        metrics: Sequence[str | Callable[..., Any]] = (),
         monitor: str = "validation_cost",
         plateau: ReduceOnPlateau | None = None,
         early_stopping: EarlyStopping | None = None,
@@ -62,7 +63,9 @@ class Trainer:
         if not isinstance(network, Network):
             raise TimletError(f"Trainer takes a Network, not {network!r}; to go on from a checkpoint, use Trainer.load")
         steering = schedule, monitor, plateau, early_stopping, augment, callbacks
-        settings = TrainingSettings(batch_size, epochs, optimizer, shards, frozen or (), *steering, trace)
+        settings = TrainingSettings(
+            batch_size, epochs, optimizer, shards, frozen or (), *steering, trace, metrics=metrics
+        )
         self._state = TrainingState(network, settings)
         self.run_dir, self.save_every, self.keep_last = run_dir, save_every, keep_last
         self._loaded: Loaded | None = None
@@ -237,7 +240,7 @@ class Trainer:
             data,
             y,
             validation,
-            needs_validation=state.settings.needs_validation,
+            needs_validation=state.settings.needs_validation or bool(self.network.codec.threshold_rules),
             augment=state.settings.augment,
             inherited=heads,
             recorded=state.data,

@@ -33,6 +33,8 @@ def metadata_of(network: Network, outputs: Mapping[str, str]) -> dict[str, str]:
         heads[outputs[name]] = _only(head.settings().table(), "classes", "label_values", "columns")
         if isinstance(cost := layers[name], CostLayer):
             heads[outputs[name]]["cost"] = {key: value for key, value in cost.table().items() if key != "inputs"}
+        if name in network.codec.threshold_rules:
+            heads[outputs[name]]["cost"]["threshold"] = network.storage.threshold(name).item()
     entries = {
         "classes": settings.classes,
         "cost": _regression_cost(network),
