@@ -82,7 +82,7 @@ def test_curves():
 
 def test_a_metric_steers_a_run_and_shows_everywhere(tmp_path):
     keys = {"metrics": ["accuracy", "auc", recall_at_half], "monitor": "validation_auc"}
-    trainer = timlet.Trainer(yes_or_no(), timlet.Adam(0.02), run_dir=tmp_path / "run", **keys)
+    trainer = timlet.Trainer(yes_or_no(), timlet.Adam(0.1), run_dir=tmp_path / "run", **keys)
     result = trainer.fit(X, RARE, epochs=4)
     assert result.best.score == max(epoch.validation_auc for epoch in result.history) > result.history[0].validation_auc
     last = read_metrics(tmp_path / "run")[-1]

@@ -212,10 +212,10 @@ def best_threshold(rule: ThresholdRule, scores: NDArray[np.float32], labels: NDA
     curve = ranking.curve()
     found, mistaken = curve.true_positives, curve.false_positives
     merits = {
-        "f1": lambda: found / (found + mistaken + found[-1]),
-        "balanced_accuracy": lambda: found * mistaken[-1] - mistaken * found[-1],
-        "accuracy": lambda: found - mistaken,
-    }[rule]()
+        "f1": found / (found + mistaken + found[-1]),
+        "balanced_accuracy": found * mistaken[-1] - mistaken * found[-1],
+        "accuracy": found - mistaken,
+    }[rule]
     if rule == "accuracy" and merits.max() < 0:  # it is best never to say yes
         return 1.0
     lowest_yes, highest_no = np.append(curve.thresholds, np.float32(0))[merits.argmax() :][:2]

@@ -168,7 +168,7 @@ class ClassTally(_ByClass):
 
 
 class MultiLabelTally(_ByClass):
-    """A tally for outputs that each stand for a class, which is there where its output is over a half or the threshold."""
+    """A tally for outputs that each stand for a class, which is there above the threshold: by default a half."""
 
     def __init__(self, classes: Sequence[str], threshold: float | None = None) -> None:
         super().__init__(classes)
