@@ -14,6 +14,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from timlet.codec import dates
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
 from timlet.support.arrays import chunks
@@ -24,21 +25,33 @@ _Std: TypeAlias = Annotated[float, Meta(ge=1e-30, le=3e38)]
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A column of the training table. Text has one input for each category; `fill` stands for a missing number."""
+    """A column of the training table. `fill` stands for a missing number, and `codes` are numbers that mean none.
+
+    Text has one input for each category, and where it is `pooled`, the last is for all other words. A date has its
+    `parts`. `offset` is taken off before float32. A `constant` column is always given its fill, or its one category.
+    """
 
     name: str
     role: Literal["input", "label", "unused"] = "input"
     fill: Annotated[float, Meta(ge=-3.5e38, le=3.5e38)] | None = None
     categories: tuple[str, ...] | None = None
+    pooled: bool = False
+    offset: _Mean = 0.0
+    codes: tuple[float, ...] = ()
+    unit: str = ""
+    constant: bool = False
+    parts: tuple[dates.Part, ...] = ()
+    date_order: dates.Order = "month first"
 
 
 class ImageForm(Settings):
-    """What every picture is brought to."""
+    """What every picture is brought to. A `deep` one keeps all its bits, as float32."""
 
     height: Count
     width: Count
     mode: Literal["L", "LA", "RGB", "RGBA"]
     resize: Resize = "stretch"
+    deep: bool | None = None
 
 
 class HeldOut(Settings):
@@ -55,6 +68,8 @@ class Encoding(Settings):
 
     `label_values` has the user's own label for each class number. Samples whose stored shape is `channels_first` are
     transposed. `label_order` has the label columns in the outputs' order, where that is not the table's.
+    `missing` has the user's words for a missing cell. `reading` is the version of the rules for a table's text, which
+    0.2.0 didn't record.
     """
 
     columns: tuple[Column, ...] | None = None
@@ -63,6 +78,8 @@ class Encoding(Settings):
     label_values: tuple[str, ...] | None = None
     held_out: HeldOut | None = None
     label_order: tuple[str, ...] | None = None
+    missing: tuple[str, ...] | None = None
+    reading: Literal[2] | None = None
 
     def table(self) -> dict[str, Any]:
         """As a list, the columns get a line each in level 1."""
@@ -71,6 +88,10 @@ class Encoding(Settings):
     def of_input(self) -> Self:
         """What a network inherits that goes on to learn from other data."""
         return replace(self, label_values=None, held_out=None)
+
+    @property
+    def has_first_reading(self) -> bool:
+        return bool(self.columns) and self.reading is None
 
     @property
     def label_columns(self) -> tuple[str, ...]:
