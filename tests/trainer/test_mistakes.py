@@ -75,16 +75,21 @@ def test_a_change_to_the_parameters_points_to_fine_tuning(digits, change, array)
 
 
 def test_callbacks_in_the_style_of_other_frameworks_are_explained(digits):
-    class Misnamed(timlet.Callback):
-        def on_epoch_end(self, run):
-            pass
+    with pytest.raises(timlet.TimletError, match="on_epoch_end would never be called"):
+
+        class Misnamed(timlet.Callback):
+            def on_epoch_end(self, run):
+                pass
+
+    class Idle(timlet.Callback):
+        pass
 
     class Forgetful(timlet.Callback):
         def after_step(self, run):
             self.count = 1
 
-    with pytest.raises(TimletError, match="Misnamed would never be called"):
-        trainer_with(callbacks=[Misnamed()])
+    with pytest.raises(TimletError, match="Idle would never be called"):
+        trainer_with(callbacks=[Idle()])
     with pytest.raises(TimletError, match="give it as early_stopping="):
         trainer_with(callbacks=[timlet.EarlyStopping()])
     with pytest.raises(TimletError, match=r"Keep what changes in run\.state\['count'\]"):

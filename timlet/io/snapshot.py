@@ -227,6 +227,15 @@ class Snapshot:
             records[name] = kept.with_level(2)
         return replace(weights, records=records, best_step=step)
 
+    def averaged(self) -> Self:
+        """Level 2 with the moving average of the weights, which a run keeps in level 3."""
+        weights = self.up_to(2)
+        records = {
+            name: self.record(average_name(name), live.shape).with_level(2) if live.dtype == np.float32 else live
+            for name, live in weights.records.items()
+        }
+        return replace(weights, records=records)
+
     def checked(self) -> Self:
         """Read every array once, and keep none. That raises any damage."""
         for record in self.records.values():
@@ -300,6 +309,18 @@ def manifest_of(tables: Manifest, level: int) -> Manifest:
 def best_name(name: str) -> str:
     """What level 3 calls the best value of an array of level 2."""
     return f"{name}_best"
+
+
+def average_name(name: str) -> str:
+    """What level 3 calls the moving average of an array of level 2."""
+    return f"{name}_average"
+
+
+def has_average(manifest: Manifest) -> bool:
+    optimizer = manifest.get("training", {}).get("optimizer")
+    return (
+        isinstance(optimizer, dict) and bool(optimizer.get("average")) and bool(manifest.get("state", {}).get("step"))
+    )
 
 
 def ended_by_early_stopping(manifest: Manifest) -> bool:

@@ -12,7 +12,7 @@ from timlet.io import commit
 from timlet.io.checkpoint import ATTEMPTS, VanishedError, is_checkpoint, open_checkpoint
 from timlet.io.hdf5 import is_hdf5, open_hdf5
 from timlet.io.runs import FAILED_STEP, checkpoints_of, has_run_log, is_run
-from timlet.io.snapshot import Snapshot, checked_level, ended_by_early_stopping, file_name
+from timlet.io.snapshot import Snapshot, checked_level, ended_by_early_stopping, file_name, has_average
 from timlet.support.messages import command, say
 from timlet.support.paths import PathLike
 
@@ -26,7 +26,7 @@ def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
     """Read and check a checkpoint, or a run's newest sound one. It is read only up to `level`.
 
     `which="best"` gives the best weights that it kept, as level 2. So does a run that early stopping ended, unless
-    `which="last"`.
+    `which="last"`. Read up to level 2, any other run that keeps a moving average of its weights gives that.
     """
     return _open(source, checked_level(level), which, Snapshot.loaded)
 
@@ -101,6 +101,8 @@ def _open(source: Source, level: int, which: Which, finish: Callable[[Snapshot],
     def open_wanted(path: Path) -> Snapshot:
         snapshot = open_one(path, 3 if may_be_best else level)  # the best weights lie in level 3
         is_best = which == "best" or (may_be_best and ended_by_early_stopping(snapshot.manifest))
+        if may_be_best and not is_best and level == 2 and has_average(snapshot.manifest):
+            return finish(snapshot.averaged())
         return finish(snapshot.best() if is_best else snapshot.up_to(level))
 
     if not is_from_run:

@@ -54,8 +54,9 @@ def offer_functions(module: ModuleType) -> None:
 
 def find_function(name: str) -> Callable[..., Any]:
     """The function that a checkpoint or a recipe names. A file can import nothing, and reach no library's function."""
-    if name in _functions_by_name:
-        return _functions_by_name[name]
+    if known := _functions_by_name.get(name):
+        is_global = isinstance(known, FunctionType) and known.__qualname__ == name
+        return known.__globals__.get(name, known) if is_global else known  # a notebook may have defined it anew
     own = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType) and _is_own(module)]
     for modules in (_imported, [sys.modules["__main__"]], own):
         found = {module.__name__: vars(module).get(name) for module in modules}

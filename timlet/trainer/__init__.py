@@ -4,12 +4,13 @@ from timlet.trainer.callbacks import Callback
 from timlet.trainer.fine_tuning import load_parameters
 from timlet.trainer.fit import FitResult
 from timlet.trainer.jobs import resume, train
-from timlet.trainer.optimizers import SGD, Adam, AdamW, Optimizer, RMSprop
+from timlet.trainer.optimizers import SGD, Adam, AdamW, Group, Optimizer, RMSprop
 from timlet.trainer.schedules import (
     ConstantSchedule,
     CosineSchedule,
     EarlyStopping,
     ExponentialSchedule,
+    FunctionSchedule,
     ReduceOnPlateau,
     Schedule,
     StepSchedule,
@@ -26,6 +27,8 @@ __all__ = [
     "EarlyStopping",
     "ExponentialSchedule",
     "FitResult",
+    "FunctionSchedule",
+    "Group",
     "Optimizer",
     "RMSprop",
     "ReduceOnPlateau",

@@ -10,7 +10,7 @@ import numpy as np
 from timlet import io
 from timlet.datasets import DataSettings
 from timlet.errors import TimletError, at, suggest
-from timlet.io.snapshot import EARLY_STOPPING, Manifest
+from timlet.io.snapshot import EARLY_STOPPING, Manifest, average_name
 from timlet.network.graph import connect
 from timlet.network.manifest import parse
 from timlet.network.plan import level2_of
@@ -43,7 +43,13 @@ def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io
         for moment in training.optimizer.moment_names()
         if record.level == 2 and f"{name}_{moment}" not in snapshot.records
     }
-    return replace(snapshot, manifest=manifest, records=snapshot.records | fresh_moments), DataChanges(data, removed)
+    fresh_averages = {
+        average_name(name): record.with_level(3)
+        for name, record in snapshot.records.items()
+        if training.optimizer.average and record.level == 2 and average_name(name) not in snapshot.records
+    }
+    records = snapshot.records | fresh_moments | fresh_averages
+    return replace(snapshot, manifest=manifest, records=records), DataChanges(data, removed)
 
 
 def note_changes(state: TrainingState, before: Manifest) -> None:
@@ -125,7 +131,7 @@ def _set(manifest: Manifest, path: list[str], value: Any) -> None:
             raise TimletError(f"{part} is not a table, so give its whole value")
     key = spelled(path[-1], table) or path[-1]
     if key == "type" and path[0] == "training" and not spelled(value, [table.get(key)]):  # another type has other keys
-        for other in set(table) - {"learning_rate", "warmup", "unit"}:
+        for other in set(table) - {"learning_rate", "groups", "average", "warmup", "unit"}:
             del table[other]
     if value is None and path[0] != "data":  # there None stays, since the key may be in the run's log
         table.pop(key, None)

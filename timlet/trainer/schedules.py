@@ -4,11 +4,13 @@ Only +, -, * and / are used, which give the same bits on every system. libm's co
 score is a better one.
 """
 
+import inspect
 import math
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import field
-from typing import Annotated, Literal, TypeAlias
+from numbers import Real
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta
@@ -16,7 +18,8 @@ from msgspec import Meta
 from timlet.errors import TimletError
 from timlet.io.level1 import Counter
 from timlet.kernels.runtime.language import power
-from timlet.settings import MAX_COUNT, Count, Rate, Settings, TypedSettings
+from timlet.settings import MAX_COUNT, Count, Name, Rate, Settings, TypedSettings, checked
+from timlet.support.own_code import find_function, name_of
 
 Curve: TypeAlias = Callable[[int], float]  # from the number of steps taken to the next one's rate
 
@@ -33,6 +36,8 @@ class Schedule(TypedSettings):
     unit: Annotated[Literal["epochs", "steps"], Meta(description='"epochs" or "steps"')] = field(
         default="epochs", kw_only=True
     )
+
+    _never_called: ClassVar[Mapping[str, str]] = {"__call__": "give the function itself as the schedule"}
 
     @property
     def stretches(self) -> bool:
@@ -112,6 +117,38 @@ class CosineSchedule(Schedule, type="cosine"):
                 return final
             half = _cosine(math.pi / 2 * (max(0, step - warmup) / span))  # (1 + cos 2a) / 2 is cos a, squared
             return final + height * (half * half)
+
+        return decay
+
+
+class FunctionSchedule(Schedule, type="function"):
+    """The rate is multiplied by `function(units done)`, as by PyTorch's LambdaLR. Level 1 records its name."""
+
+    function: Any
+
+    def __post_init__(self) -> None:
+        if callable(given := self.function):
+            try:
+                inspect.signature(given).bind(0)
+            except TypeError:
+                raise TimletError(
+                    "a schedule takes one argument, the epochs or steps done, and gives a factor for the learning rate"
+                ) from None
+            vars(self).update(function=name_of(given), _given=given)
+        checked("function", self.function, Name)
+        super().__post_init__()
+
+    def own_code(self) -> dict[str, Callable[..., Any]]:
+        return {self.function: vars(self).get("_given") or find_function(self.function)}
+
+    def _decay(self, rate: float, steps_per_unit: int, warmup: int, total: int) -> Curve:
+        function = self.own_code()[self.function]
+
+        def decay(step: int) -> float:
+            factor = function(done := step // steps_per_unit)
+            if not isinstance(factor, Real) or not 0 <= float(factor) < math.inf:
+                raise TimletError(f"the schedule {self.function}({done}) gave {factor!r}, not a finite number from 0")
+            return rate * float(factor)
 
         return decay
 

@@ -1,7 +1,6 @@
 """One update on one batch, and the replay of it that level 3 stores."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +9,16 @@ from numpy.typing import NDArray
 from timlet.codec.codec import Batch
 from timlet.errors import DivergedError, OutOfMemoryError, TimletError
 from timlet.io import Record, Snapshot
-from timlet.kernels.ops import Ops
-from timlet.kernels.passes.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP, Update
+from timlet.io.snapshot import average_name
+from timlet.kernels.passes.updates import APPLIED, CONTROLS, LEARNING_RATE, STEP
 from timlet.kernels.schedule.timing import Timer
 from timlet.network import Network
 from timlet.network.graph import check_can_learn
-from timlet.network.plan import FlatArrays, Plan
 from timlet.ranks import Communicator
 from timlet.trainer.batches import Fetch, StepParts, WholeBatch
 from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.shards import ShardedBatch
+from timlet.trainer.updating import Updating
 
 
 def traced_batch(network: Network, snapshot: Snapshot, needs_labels: bool = True) -> Batch:
@@ -60,6 +59,10 @@ class Stepper:
         self._network, self._optimizer, self._batch_size = network, optimizer, batch_size
         self._shards, self._frozen = shards, frozenset(frozen)
         self.moments = {name: network.storage.parameters.zeros_like() for name in optimizer.moment_names()}
+        kinds = network.storage.parameters, network.storage.statistics
+        self._averages = tuple(kind.zeros_like() for kind in kinds) if optimizer.average else ()
+        self.averages = {name: kind.record(name, 3) for kind in self._averages for name in kind.views}
+        optimizer.rules_for(list(kinds[0].views))  # refuses a group that matches nothing
         self._head_weights = [head.weight for head in network.codec.scored.values()]
         self._control = np.zeros(CONTROLS)
         self.learning_rate = optimizer.learning_rate
@@ -115,9 +118,16 @@ class Stepper:
         self.samples = samples
         self._batch.load_from(fetch, samples)
 
-    def step(self) -> None:
+    @property
+    def gradients(self) -> dict[str, NDArray[np.float32]]:
+        """The trained parameters', from the last pass. They are whole only after a step that `keeps_gradients`."""
+        views = self._batch.plan.gradients.views
+        return {name: view for name, view in views.items() if name.rpartition("/")[0] not in self._frozen}
+
+    def step(self, keeps_gradients: bool = False) -> None:
         self._batch.plan.clock[0] = self._control[STEP]
-        for fused_update in (True, False):  # the first way is faster, but refuses a few steps that are sound
+        # A fused update is faster, but refuses a few steps that are sound.
+        for fused_update in (False,) if keeps_gradients else (True, False):
             try:
                 self._batch.step(self.samples, fused_update)
             except MemoryError as error:
@@ -144,17 +154,17 @@ class Stepper:
             raise self._out_of_memory(rows) from error
 
     def moment_records(self) -> dict[str, Record]:
-        return {
+        moments = {
             f"{name}_{moment}": arrays.record(name, 3)
             for moment, arrays in self.moments.items()
             for name in arrays.views
         }
+        return moments | {average_name(name): record for name, record in self.averages.items()}
 
     def restore(self, snapshot: Snapshot, steps: int) -> None:
         """Take up a checkpoint's moments, and the batch that it traced."""
-        for moment, arrays in self.moments.items():
-            for name, view in arrays.views.items():
-                snapshot.copy_into(f"{name}_{moment}", view)
+        for name, record in self.moment_records().items():
+            snapshot.copy_into(name, record.values)
         self._control[STEP] = steps
         self.samples = 0
         if snapshot.traced_samples:
@@ -166,7 +176,7 @@ class Stepper:
         self.samples = samples
 
     def _make_room(self, capacity: int) -> None:
-        updating, shards = _Updating(self._optimizer, self.moments, self._control), self._shards
+        updating, shards = Updating(self._optimizer, self.moments, self._control, self._averages), self._shards
         parts = StepParts(self._network, self._frozen, updating, self._timer)
         try:
             self._batch = (
@@ -183,31 +193,3 @@ class Stepper:
         return OutOfMemoryError(
             f"out of memory: a batch of {samples:,} doesn't fit in memory. Use a smaller batch_size{cure}"
         )
-
-
-@dataclass(frozen=True)
-class _Updating:
-    """Records the optimizer's update. It stands apart from the stepper, so that no pass refers back to that."""
-
-    optimizer: Optimizer
-    moments: Mapping[str, FlatArrays]
-    control: NDArray[np.float64]
-
-    def __call__(self, ops: Ops, plan: Plan, fused_update: bool) -> None:
-        storage = plan.storage
-        parameters, statistics = storage.parameters, storage.statistics
-        limits = [(at, limit) for name, at in parameters.slices.items() if (limit := storage.declared[name].limit)]
-        update = Update(
-            parameters=parameters.flat,
-            gradients=plan.gradients.flat,
-            statistics=statistics.flat,
-            next_statistics=plan.next_statistics.flat,
-            totals=plan.totals,
-            control=self.control,
-            trained=parameters.slices_where(lambda layer: layer not in plan.frozen),
-            moving=statistics.slices_where(lambda layer: layer not in plan.frozen),
-            limits=limits,
-            clip_norm=self.optimizer.clip_norm,
-            may_fuse=fused_update,
-        )
-        self.optimizer.record(ops, update, {name: arrays.flat for name, arrays in self.moments.items()})

@@ -35,6 +35,16 @@ _Apply: TypeAlias = Callable[[slice, Floats], list[Call]]  # updates a slice of 
 
 
 @dataclass(frozen=True, slots=True)
+class GroupSpan:
+    """A slice of the parameters with its own rate and decay. Its `control` gets a copy of the step's, at that rate."""
+
+    span: slice
+    rate_factor: float
+    decay: float
+    control: Doubles
+
+
+@dataclass(frozen=True, slots=True)
 class Update:
     """What every optimizer works on. Only the `trained` slices of parameters and `moving` ones of statistics change.
 
@@ -53,6 +63,7 @@ class Update:
     limits: Sequence[tuple[slice, float]]
     clip_norm: float | None
     may_fuse: bool
+    groups: Sequence[GroupSpan] = ()  # none, or else they cover all the parameters
 
 
 @kernel
@@ -91,6 +102,13 @@ def _decide(
 
 
 @kernel
+def _copy_control(control: Doubles, rate_factor: Doubles, own: Doubles) -> None:
+    for i in range(CONTROLS):
+        own[i] = control[i]
+    own[LEARNING_RATE] *= rate_factor[0]
+
+
+@kernel
 def _take_statistics(statistics: Floats, next_statistics: Floats, control: Doubles) -> None:
     if control[APPLIED]:
         for i in range(len(statistics)):
@@ -108,24 +126,38 @@ def record_update(ops: Recorder, u: Update, decay: float, optimizer: Callable[..
     """Record the check of a step and its update. Float32 arrays in `settings` are moments, sliced for each task."""
 
     def apply(piece: slice, gradients: Floats) -> list[Call]:
-        own = [s[piece] if getattr(s, "dtype", None) == np.float32 else s for s in settings]
+        calls = []
+        for group in u.groups or [GroupSpan(piece, 1.0, decay, u.control)]:
+            start, stop = max(group.span.start, piece.start), min(group.span.stop, piece.stop)
+            if start < stop:
+                own = [s[start:stop] if getattr(s, "dtype", None) == np.float32 else s for s in settings]
+                theirs = gradients[start - piece.start : stop - piece.start]
+                calls.append(optimizer(u.parameters[start:stop], theirs, group.control, group.decay, *own))
         limited = [(slice(max(span.start, piece.start), min(span.stop, piece.stop)), limit) for span, limit in u.limits]
         limits = [_limit(u.parameters[span], limit, u.control) for span, limit in limited if span.start < span.stop]
-        return [optimizer(u.parameters[piece], gradients, u.control, decay, *own), *limits]
+        return calls + limits
 
     fused = ops.withdraw_products() if u.may_fuse and not u.clip_norm else []
     ops.settle()
     spans = [_slice_of(product.c, u.gradients) for product, _ in fused]
-    size = max(numerics.UPDATE_VALUES_IN_TASK, ceil_div(len(u.parameters), numerics.UPDATE_MOST_TASKS * 16) * 16)
-    pieces = [
-        _within(span, block) for span in _without(u.trained, spans) for block in blocks(span.stop - span.start, size)
-    ]
+    pieces = _pieces(u, _without(u.trained, spans))
     _record_check(ops, u, pieces, [product for product, _ in fused])
 
     tasks = {piece.start: apply(piece, u.gradients[piece]) for piece in pieces}
     for (product, label), span in zip(fused, spans, strict=True):
         tasks |= _fused_tasks(ops, product, label, span, apply)
     ops.parallel_stage([tasks[start] for start in sorted(tasks)])
+
+
+def record_check(ops: Recorder, u: Update) -> None:
+    """Record the check of a step alone, for an update that is made in Python."""
+    ops.settle()
+    _record_check(ops, u, _pieces(u, u.trained), [])
+
+
+def _pieces(u: Update, spans: Sequence[slice]) -> list[slice]:
+    size = max(numerics.UPDATE_VALUES_IN_TASK, ceil_div(len(u.parameters), numerics.UPDATE_MOST_TASKS * 16) * 16)
+    return [_within(span, block) for span in spans for block in blocks(span.stop - span.start, size)]
 
 
 def _record_check(ops: Recorder, u: Update, pieces: Sequence[slice], fused: Sequence[Product]) -> None:
@@ -141,9 +173,9 @@ def _record_check(ops: Recorder, u: Update, pieces: Sequence[slice], fused: Sequ
 
     ops.parallel_stage([check(index, *what) for index, what in enumerate(checked)])
     decide = _decide(faults, squares, u.clip_norm or math.inf, u.totals, u.next_statistics, u.control)
-    ops.parallel_stage(
-        [[decide, *(_take_statistics(u.statistics[r], u.next_statistics[r], u.control) for r in u.moving)]]
-    )
+    controls = [_copy_control(u.control, np.array([group.rate_factor]), group.control) for group in u.groups]
+    statistics = [_take_statistics(u.statistics[r], u.next_statistics[r], u.control) for r in u.moving]
+    ops.parallel_stage([[decide, *controls, *statistics]])
 
 
 def _fused_tasks(
