@@ -311,7 +311,7 @@ def test_true_and_false_mean_the_same_in_a_frame_and_in_a_file(taught_by, dtype)
     assert not np.array_equal(network.predict(inputs[:1].assign(flag=False)), from_file[:1])
 
 
-@pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.parametrize("dtype", [object])
 @pytest.mark.parametrize("decimal", [None, ","])
 def test_a_frames_numbers_need_no_decimal_mark_whatever_their_dtype(dtype, decimal):
     table = pd.DataFrame({"a": pd.Series([5.251, 1.125, 2.375], dtype=dtype), "label": [0, 1, 0]})

@@ -152,7 +152,7 @@ def test_a_damaged_image_is_named_and_nothing_is_cached(name, damage, message, a
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(TimletError, match=f"^{path}: {message}"):
         whole("set", SHAPE, 3)
-    assert not list(array_cache.iterdir())
+    assert not list(array_cache.glob("*"))
 
 
 def test_a_list_of_paths_and_labels():

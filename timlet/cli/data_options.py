@@ -11,6 +11,9 @@ _READING: dict[str, dict[str, Any]] = {
     "samples": {"metavar": "ARRAY", "action": "append", "help": "the samples' array; repeat it for several inputs"},
     "header": {"action": BooleanOptionalAction, "help": "whether a table's first row names its columns"},
     "decimal": {"choices": [".", ","], "metavar": "MARK", "help": "a table's decimal mark, . or ,"},
+    "separator": {"metavar": "C", "help": "what stands between a table's cells: a character, tab or space"},
+    "charset": {"metavar": "NAME", "help": "a table's code page, such as cp1251, if it is not Unicode"},
+    "missing": {"metavar": "VALUE", "action": "append", "help": "a value that means no value, such as -200"},
     "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
 }
 _LEARNING: dict[str, dict[str, Any]] = {
@@ -19,7 +22,7 @@ _LEARNING: dict[str, dict[str, Any]] = {
     "hold_out": {"metavar": "SHARE", "type": float, "help": "the share of the training data to validate on, or 0"},
     "split_seed": {"metavar": "N", "type": int, "help": "chooses which samples are held out"},
     "ignore": _COLUMNS | {"help": "leave a column out"},
-    "keep": _COLUMNS | {"help": "use a column although it looks like a row id"},
+    "keep": _COLUMNS | {"help": "use a column as it is, although it looks like an id or a clock"},
     "text": _COLUMNS | {"help": "take a column's values as categories, not as numbers"},
     "resize": {"choices": ["stretch", "crop", "pad"], "help": "how images get the input's size (default: stretch)"},
 }

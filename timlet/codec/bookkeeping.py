@@ -37,6 +37,8 @@ def kind_of(name: str, cells: Cells) -> Kind | None:
     name = _spaced(name)
     if cells.are_dates:
         return "a clock" if _is_clock(name, cells) else None
+    if cells.is_categorical and not _PERSONAL.fullmatch(name):
+        return "a row id" if cells.distinct > 0.9 * cells.filled >= _FEWEST_TO_JUDGE else None
     if cells.is_text:
         return _kind_of_words(name, cells)
     values = cells.readable_numbers

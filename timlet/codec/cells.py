@@ -1,8 +1,7 @@
 """The cells of a table's column. Each is missing, a number as people write it, or a word."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -11,68 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec import dates
+from timlet.codec.numerals import (
+    LONGEST_MISSING,
+    is_missing,
+    is_number,
+    marks_that_fit,
+    number,
+    proven_mark,
+    without_brackets,
+    without_unit,
+)
 from timlet.errors import TimletError
 from timlet.support.messages import option
-from timlet.support.names import fold_name, in_order, name_of_number, positions_in, tidy
+from timlet.support.names import fold_name, in_order, name_of_number, number_of_name, positions_in, tidy
 
 if TYPE_CHECKING:
     import pandas as pd
-
-MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "?", "-", "–", "—")  # noqa: RUF001
-_MISSING = {word.casefold() for word in MISSING} - {"na"} | {"n.a.", "."}  # "Na" is sodium
-_DECORATION = re.compile(r"^[$€£¥] ?| ?[%$€£¥]$|(?<=^[-+])[$€£¥]|(?<=\d)[ '’](?=\d{3}(?!\d))")  # noqa: RUF001
-_AS_ASCII = {ord("\N{MINUS SIGN}"): "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # full-width forms
-
 
 Place: TypeAlias = Callable[[int], str]  # where a row's cell is, for a message
 _LARGEST = float(np.finfo(np.float32).max)
 _CELLS_TO_JUDGE_BY = 2000
 _DATES_TO_JUDGE_BY = 20
 _MOST_TIMES_AS_CATEGORIES = 48
+_MOST_LEVELS = 10  # so few doses or sizes, such as "5 mg", are categories
+_SHORT_WORDS = {"no", "ok", "on"}
 _YES_AND_NO = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-
-
-def _number_with(mark: str, grouping: str) -> re.Pattern[str]:
-    plain = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
-    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}]\d{{3}})+(?:[{mark}]\d*)?"
-    return re.compile(rf"[-+]?(?:{plain}|{grouped}|inf|infinity)", re.I | re.A)
-
-
-_NUMBER = {".": _number_with(".", ","), ",": _number_with(",", ".")}
-
-
-def is_missing(cell: str) -> bool:
-    cell = cell.strip()
-    return cell in MISSING or cell.casefold() in _MISSING
-
-
-def marks_that_fit(cell: str) -> str:
-    """The decimal marks with which it is a number. Both fit 12 and 1,234, and none fits a word."""
-    return _marks_of(cell) or _marks_of(_bare(cell))
-
-
-def is_number(cell: str) -> bool:
-    return bool(marks_that_fit(cell))
-
-
-def number(cell: str, mark: str) -> float:
-    return float(_bare(cell).replace("," if mark == "." else ".", "").replace(",", "."))
-
-
-def proven_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that most of the cells that allow only one agree on."""
-    fits = [marks_that_fit(cell) for cell in cells]
-    points, commas = fits.count("."), fits.count(",")
-    return None if points == commas == 0 else "," if commas > points else "."
-
-
-def _marks_of(text: str) -> str:
-    return "".join([mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)])
-
-
-def _bare(cell: str) -> str:
-    """A number's text without currency and percent signs, and without spaces between thousands."""
-    return _DECORATION.sub("", " ".join(cell.translate(_AS_ASCII).split()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,28 +42,34 @@ class Cells:
     """One column, which can be read as numbers or as categories.
 
     `values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none.
-    With `has_signs`, a minus sign is a word like any other, and not a missing cell.
+    With `has_signs`, a minus sign is a word like any other, and not a missing cell. With `is_categorical`, the source
+    says that these are categories, whatever they look like.
     """
 
     values: NDArray[Any]
     words: list[str] | None = field(default=None, repr=False)
     decimal: str | None = None
     has_signs: bool = False
+    is_categorical: bool = False
 
     @classmethod
     def from_series(cls, series: "pd.Series[Any]", decimal: str | None) -> Self:
         if series.dtype.kind in "iuf":
             is_numpys = isinstance(series.dtype, np.dtype)
             return cls(series.to_numpy() if is_numpys else series.to_numpy(float, na_value=np.nan))
+        if series.dtype.kind == "m":
+            return cls(series.dt.total_seconds().to_numpy())
         words: Any
         if series.dtype.name == "category":
             positions, words = series.cat.codes.to_numpy(), series.cat.categories
         else:
             positions, words = series.factorize()
-        words = words.tolist()
-        if not any(isinstance(word, str) and is_number(word) for word in words):
-            decimal = "."  # any numbers are Python's own, and so is their text
-        return cls(positions.astype(np.int32), list(map(str, words)), decimal)
+        words = (words.astype(str) if series.dtype.kind == "M" else words).tolist()
+        if set(map(type, words)) != {str}:
+            if not any(isinstance(word, str) and is_number(word) for word in words):
+                decimal = "."  # any numbers are Python's own, and so is their text
+            words = list(map(str, words))
+        return cls(positions.astype(np.int32), words, decimal)
 
     def __getitem__(self, rows: Any) -> "Cells":
         return replace(self, values=self.values[rows])
@@ -110,20 +78,55 @@ class Cells:
     def missing(self) -> NDArray[np.bool_]:
         if self.words is None:
             return np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self.values), bool)
-        return np.array([*map(self._is_missing, self.words), True])[self.values]
+        gaps = [len(word.strip()) <= LONGEST_MISSING and self._is_missing(word) for word in self.words]
+        return np.array([*gaps, True])[self.values]
+
+    def without(self, codes: Collection[str]) -> "Cells":
+        """The cells with these values missing, however a number among them is spelt."""
+        numbers = [value for code in codes if (value := number_of_name(code.replace(",", "."))) is not None]
+        if self.words is None:
+            is_code = np.isin(
+                self.values, np.array(numbers, self.values.dtype if self.values.dtype.kind == "f" else float)
+            )
+            return replace(self, values=np.where(is_code, np.nan, self.values)) if is_code.any() else self
+        folded, mark = set(map(fold_name, codes)), self.decimal or "."
+
+        def is_coded(word: str) -> bool:
+            bare = without_unit(word)[0]
+            return fold_name(word) in folded or (mark in marks_that_fit(bare) and number(bare, mark) in numbers)
+
+        return replace(self, words=["" if is_coded(word) else word for word in self.words])
 
     @cached_property
     def is_text(self) -> bool:
         """Whether it holds mostly words. A few words among numbers are mistakes."""
         if self.words is None:
             return False
-        sample = self.values[:: 1 + len(self.values) // _CELLS_TO_JUDGE_BY]
-        if not (sample >= 0).any():
-            sample = self.values[self.values >= 0][:_CELLS_TO_JUDGE_BY]
-        counts = Counter(self.words[position] for position in sample[sample >= 0].tolist())
-        numbers = sum(count for word, count in counts.items() if is_number(word))
-        filled = sum(count for word, count in counts.items() if not self._is_missing(word))
-        return filled > 2 * numbers
+        if self.is_categorical:
+            return True
+        words = self._some_counts
+        shown = Counter({word: count for word, count in words.items() if is_number(word)})
+        if shown or len(words) > _MOST_LEVELS:
+            shown = Counter({word: count for word, count in words.items() if is_number(self._bare(word))})
+        return words.total() > 2 * shown.total()
+
+    @cached_property
+    def unit(self) -> str:
+        """The unit that most of its numbers have. Codes such as 12A and 14B have none."""
+        units = Counter(without_unit(word)[1] for word in self._some_counts)
+        is_spaced = all(" " in word.strip() for word in self._some_counts)
+        unit, count = units.most_common(1)[0] if units else ("", 0)
+        return unit if count > (0.5 if is_spaced else 0.9) * units.total() else ""
+
+    @cached_property
+    def _some_counts(self) -> Counter[str]:
+        return Counter(self.some_words(_CELLS_TO_JUDGE_BY))
+
+    def _bare(self, word: str) -> str:
+        """Without the column's unit, and with a minus sign for brackets."""
+        if self.unit and (parts := without_unit(word))[1] == self.unit:
+            return parts[0]
+        return without_brackets(word) if ")" in word else word
 
     @cached_property
     def filled(self) -> int:
@@ -139,13 +142,15 @@ class Cells:
 
     def some_words(self, count: int) -> list[str]:
         """The words of up to so many filled cells, from all over the column."""
+        if not self.words:
+            return []
         values = self.values[~self.missing]
-        return [self.words[i] for i in values[:: 1 + len(values) // count].tolist()] if self.words else []
+        return [self.words[i] for i in values[:: 1 + len(values) // count].tolist()]
 
     @cached_property
     def are_dates(self) -> bool:
         """Whether it holds dates, or more times of day than would do as categories."""
-        words = self.some_words(_DATES_TO_JUDGE_BY) if self.words else []
+        words = [] if self.is_categorical else self.some_words(_DATES_TO_JUDGE_BY)
         if not words or not all(map(dates.is_date, words)):
             return False
         if dates.is_time_of_day(words[0]) and self.distinct <= _MOST_TIMES_AS_CATEGORIES:
@@ -164,7 +169,7 @@ class Cells:
     def date_order(self) -> dates.Order:
         """The order in which more cells are dates, or else in which they jump back less, or else the usual one."""
         first = self.some_words(1)[0].strip()
-        if not re.match(r"\d\d?[-/.]\d", first):
+        if not dates.has_order(first):
             return "month first"
 
         def faults(order: dates.Order) -> tuple[int, int, bool]:
@@ -201,28 +206,34 @@ class Cells:
             raise TimletError(f"{place(int(huge.argmax()))}: {values[huge.argmax()]} is not a finite float32")
         return values
 
+    def spellings(self) -> tuple[NDArray[Any], list[str]]:
+        """Each cell's position among some words, or -1, and those words."""
+        if self.words is not None:
+            return np.where(self.missing, -1, self.values), [tidy(word) for word in self.words]
+        numbers, positions = np.unique(self.values, return_inverse=True)
+        return np.where(self.missing, -1, positions), [name_of_number(number) for number in numbers]
+
     def categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
         """Each cell's position among the names, or -1, and the names. A word has its commonest spelling."""
-        if self.words is None:
-            numbers, positions = np.unique(self.values, return_inverse=True)
-            words = [name_of_number(number) for number in numbers]
-        else:
-            words, positions = self.words, self.values
+        positions, words = self.spellings()
         counts: Counter[str] = Counter()
-        spellings = [tidy(word) for word in words]
-        uses = np.bincount(positions + 1, minlength=len(words) + 1)[1:]
-        for word, count in zip(spellings, uses.tolist(), strict=True):
-            if count and not self._is_missing(word):
+        for word, count in zip(words, np.bincount(positions + 1, minlength=len(words) + 1)[1:].tolist(), strict=True):
+            if count:
                 counts[word] += count
-        rarest_first = sorted(counts, key=lambda word: (counts[word], -len(word), word))
-        commonest = {_caseless(word): word for word in rarest_first}
-        names = in_order(commonest.values())
-        found = positions_in(names, [commonest.get(_caseless(word), "") for word in spellings])
+        alike: dict[str, list[str]] = {}
+        for word in sorted(counts, key=lambda word: (counts[word], -len(word), word)):
+            alike.setdefault(fold_name(word), []).append(word)
+        name_of: dict[str, str] = {}
+        for rarest_first in alike.values():
+            are_apart = _case_tells_apart(rarest_first)
+            name_of |= {word: word if are_apart else rarest_first[-1] for word in rarest_first}
+        names = in_order(name_of.values())
+        found = positions_in(names, [name_of.get(word, "") for word in words])
         return np.append(found, np.int32(-1))[positions], names
 
     def as_labels(self) -> "Cells":
-        """The cells as labels, where "-" is a class if "+" is one."""
-        return replace(self, has_signs="+" in map(str.strip, self.words or ()))
+        """The cells as labels, where "-" is a class if "+" is one, and the cost layer says what numbers are."""
+        return replace(self, has_signs="+" in map(str.strip, self.words or ()), is_categorical=False)
 
     def as_binary(self) -> "Cells":
         """The cells with 1 and 0 for true and false, as pandas and spreadsheets write one-hot columns."""
@@ -232,13 +243,15 @@ class Cells:
         return is_missing(word) and not (self.has_signs and word.strip() == "-")
 
     def _parsed(self, words: list[str], place: Place) -> NDArray[np.float64]:
-        used = {i: words[i] for i in np.unique(self.values[~self.missing]).tolist()}
+        used = {i: self._bare(words[i]) for i in np.unique(self.values[~self.missing]).tolist()}
         mark = proven_mark(used.values()) or self.decimal
         is_sure = mark is not None and self.decimal in (None, mark)
         numbers, faults = np.full(len(words) + 1, np.nan), {}
         for position, word in used.items():
             fits = marks_that_fit(word)
-            if not fits:
+            if not fits and self.unit and without_unit(word)[1]:
+                faults[position] = f"is not in {self.unit}, as the rest of the column is"
+            elif not fits:
                 faults[position] = (
                     f"is not a number; correct it, or name the column with {option('text')} or {option('ignore')}"
                 )
@@ -256,5 +269,10 @@ class Cells:
         return numbers[self.values]
 
 
-def _caseless(word: str) -> str:
-    return fold_name(word) if len(word) > 1 else word  # single letters, as classes of handwriting, differ by case
+def _case_tells_apart(spellings: Sequence[str]) -> bool:
+    """As in the genotypes Aa and aa, or AaBb and AaBB. Male, male and MALE are one word, typed in the usual ways."""
+    word = spellings[0]
+    if len(spellings) == 1 or len({spelling.casefold() for spelling in spellings}) > 1:
+        return False
+    unusual = [each for each in spellings if each not in (word.lower(), word.upper(), word.title(), word.capitalize())]
+    return len(unusual) > 1 or (len(word) <= 2 and word.lower() not in _SHORT_WORDS)

@@ -1,87 +1,25 @@
-"""A table's columns as a network's input: which are used, with what categories and fill values, and their encoding."""
+"""A table's columns as a network's input, encoded as training recorded them."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from timlet.codec.bookkeeping import Kind
-from timlet.codec.cells import Cells, Place, is_missing
+from timlet.codec import dates
+from timlet.codec.cells import Cells, Place
 from timlet.codec.encoding import Column
+from timlet.codec.numerals import is_missing
 from timlet.errors import TimletError
-from timlet.support.arrays import Samples, map_rows, shortest
-from timlet.support.messages import counted, option
+from timlet.support.arrays import Samples, map_rows
+from timlet.support.messages import counted
 from timlet.support.names import fold_name, positions_in, some_of
 
 PlaceIn: TypeAlias = Callable[[str], Place]  # takes a column's name
 
-MAX_CATEGORIES = 1000
 _FLAGS = {"0": "false", "1": "true"}
 _VALUES_AT_ONCE = 1 << 20
-
-
-class Survey(NamedTuple):
-    """The columns as a new network would take them, and notes on the choices that were made for the user."""
-
-    columns: tuple[Column, ...]
-    notes: list[str]
-
-
-def survey(
-    table: Mapping[str, Cells],
-    place_in: PlaceIn,
-    labels: Collection[str],
-    ignored: Collection[str],
-    bookkeeping: Mapping[str, Kind],
-    text: Collection[str],
-) -> Survey:
-    """Give each column its role. `ignored` and `text` are the user's own choices."""
-    offered = {name: cells for name, cells in table.items() if name not in ignored and name not in labels}
-    empty = [name for name, cells in offered.items() if cells.missing.all()]
-    ids = [name for name in offered if name in bookkeeping and name not in empty]
-    if len(ids) + len(empty) == len(offered):  # then numbers that count the rows are all there is to learn from
-        ids = [name for name in ids if offered[name].is_text]
-    used = offered.keys() - {*empty, *ids}
-    if not used:
-        raise TimletError(f"no column is left to learn from, among {some_of(table)}")
-    columns = []
-    for name, cells in table.items():
-        if name not in used:
-            columns.append(Column(name, "label" if name in labels else "unused"))
-        elif name in text or cells.is_text:
-            columns.append(_categorical(name, cells))
-        else:
-            cells.numbers(place_in(name))  # refuses what is not a number
-            columns.append(Column(name))
-    notes = [
-        f"left out the column {name}, which looks like {bookkeeping[name]}; {option('keep')} uses it" for name in ids
-    ]
-    if named := [name for name in empty if not name.startswith("Unnamed: ")]:
-        notes.append(f"left out the empty columns: {some_of(named)}")
-    if worded := [f"{column.name} ({len(column.categories)})" for column in columns if column.categories]:
-        notes.append(f"text columns, with an input for each category: {some_of(worded)}")
-    return Survey(tuple(columns), notes)
-
-
-def _categorical(name: str, cells: Cells) -> Column:
-    categories = cells.categories()[1]
-    if len(categories) > MAX_CATEGORIES:
-        raise TimletError(
-            f"the column {name} has {len(categories):,} different values, and the limit for categories is "
-            f"{MAX_CATEGORIES:,}; leave it out with {option('ignore')}"
-        )
-    return Column(name, categories=categories)
-
-
-def with_fill(column: Column, cells: Cells, place: Place, rows: NDArray[Any] | None) -> Column:
-    """A column of numbers with the median of these rows as its fill, also if only a later table has gaps."""
-    if column.role != "input" or column.categories:
-        return column
-    values = cells.numbers(place)[slice(None) if rows is None else rows]
-    values = values[~np.isnan(values)]
-    return structs.replace(column, fill=shortest(np.median(values)) if len(values) else 0.0)
 
 
 def with_labels(columns: tuple[Column, ...], labels: tuple[str, ...]) -> tuple[Column, ...]:
@@ -97,19 +35,61 @@ def inputs_among(columns: Sequence[Column]) -> list[Column]:
     return [column for column in columns if column.role == "input"]
 
 
+def like_twins(columns: Sequence[Column], twins: Sequence[Column]) -> tuple[Column, ...]:
+    """Columns that enter the same weights as `twins` do, with the same fill values and offsets."""
+    shared = {
+        own.name: structs.replace(own, fill=other.fill, offset=other.offset, constant=own.constant and other.constant)
+        for own, other in zip(inputs_among(columns), inputs_among(twins), strict=False)
+        if not (own.categories or other.categories) and own.parts == other.parts
+    }
+    return tuple(shared.get(column.name, column) for column in columns)
+
+
 def width_of(columns: Sequence[Column]) -> int:
-    """How many values a row gives: one for each column of numbers, and one for each category."""
-    return sum(len(column.categories) if column.categories else 1 for column in inputs_among(columns))
+    """How many values a row gives: one for each column of numbers, one for each category, and a few for a date."""
+    return sum(len(column.categories or ()) or dates.width_of(column.parts) or 1 for column in inputs_among(columns))
+
+
+def offsets_of(columns: Sequence[Column]) -> NDArray[np.float64]:
+    """What is taken off each of a row's values, where those are given as numbers."""
+    used = inputs_among(columns)
+    return np.repeat([0.0 if c.parts else c.offset for c in used], [width_of([column]) for column in used])
+
+
+def explain(columns: Sequence[Column]) -> list[str]:
+    """What a program that feeds an exported network must do to a row, besides filling its gaps."""
+    used, lines = inputs_among(columns), []
+    if offsets := [f"{c.offset:.17g} from {c.name}" for c in used if c.offset and not c.parts]:
+        lines.append(f"Before a row becomes float32, subtract {', '.join(offsets)}.")
+    if constants := [f"{c.fill:.17g} for {c.name}" for c in used if c.constant and c.fill is not None]:
+        lines.append(f"Some columns were constant in training, so always give {some_of(constants)}.")
+    if coded := [c.name for c in used if c.codes]:
+        lines.append(f"Give the recorded fill value in place of the recorded codes of {some_of(coded)}.")
+    if dated := [f"{c.name} ({', '.join(c.parts)})" for c in used if c.parts]:
+        lines.append(f"A date is given as its parts, which the page on tables defines: {some_of(dated)}.")
+    return lines
 
 
 def encode(table: Mapping[str, Cells], place_in: PlaceIn, used: Sequence[Column]) -> tuple[Samples, list[str]]:
     """The rows as numbers, and notes. Bytes stay bytes, and categories stay numbers, until a batch is asked for."""
     notes: list[str] = []
-    values, gaps = [], {}
+    values: list[NDArray[Any]] = []
+    gaps = {}
     for column in used:
         cells, place = table[column.name], place_in(column.name)
-        values.append(_positions(column, cells, place, notes) if column.categories else _numbers(column, cells, place))
-        gaps[column.name] = int(np.count_nonzero(cells.missing))
+        gaps[column.name] = len(cells.values) - cells.filled
+        if column.categories:
+            values.append(_positions(column, cells, place, notes))
+        elif column.parts:
+            values += dates.as_numbers(
+                _filled(column, _seconds(column, cells, place), place), column.parts, column.offset
+            )
+        else:
+            numbers = numbers_of(column, cells, place)
+            if column.codes:
+                gaps[column.name] = int(np.isnan(numbers).sum())
+            numbers = _filled(column, numbers, place) if gaps[column.name] or column.constant else numbers
+            values.append(numbers.astype(np.float64) - column.offset if column.offset else numbers)
     if total := sum(gaps.values()):
         where = some_of(f"{count:,} in {name}" for name, count in gaps.items() if count)
         notes.append(f"filled {counted(total, 'missing cell')}: {where}")
@@ -122,27 +102,62 @@ def _are_flags(words: Iterable[str]) -> bool:
     return all(fold_name(word) in _FLAGS.values() for word in words)
 
 
-def _numbers(column: Column, cells: Cells, place: Place) -> NDArray[Any]:
+def numbers_of(column: Column, cells: Cells, place: Place) -> NDArray[Any]:
+    """With NaN for a missing cell, and for one of the column's codes."""
+    if column.unit and cells.unit not in ("", column.unit):
+        raise TimletError(
+            f"{place(int(cells.missing.argmin()))}: it is in {cells.unit}, but training had {column.unit}"
+        )
     words = (word for word in cells.words or () if not is_missing(word))
-    values = (cells.as_binary() if _are_flags(words) else cells).numbers(place)
-    if not cells.missing.any():
+    values = (cells.as_binary() if cells.words and _are_flags(words) else cells).numbers(place)
+    return np.where(np.isin(values, column.codes), np.nan, values) if column.codes else values
+
+
+def _seconds(column: Column, cells: Cells, place: Place) -> NDArray[np.float64]:
+    seconds = cells.seconds_if(column.date_order)
+    if (unread := np.isnan(seconds) & ~cells.missing).any():
+        positions, words = cells[unread].spellings()
+        raise TimletError(
+            f"{place(int(unread.argmax()))}: {words[positions[0]][:60]!r} is not a date, "
+            f"with the year or the {column.date_order} as in training"
+        )
+    return seconds
+
+
+def _filled(column: Column, values: NDArray[Any], place: Place) -> NDArray[Any]:
+    if column.constant and column.fill is not None and (values != column.fill).any():
+        return np.full(len(values), column.fill)
+    if not (gaps := np.isnan(values)).any():
         return values
     if column.fill is None:
-        raise TimletError(f"{place(int(cells.missing.argmax()))}: it is empty, and the network records no fill value")
-    return np.where(cells.missing, column.fill, values)
+        raise TimletError(f"{place(int(gaps.argmax()))}: it is empty, and the network records no fill value")
+    return np.where(gaps, column.fill, values)
 
 
 def _positions(column: Column, cells: Cells, place: Place, notes: list[str]) -> NDArray[np.int32]:
-    """Each cell's position among the column's categories, or -1 if it is missing or unknown."""
-    positions, names = cells.categories()
-    if _are_flags(column.categories or ()):
-        names = tuple(_FLAGS.get(name, name) for name in names)
-    found = np.append(positions_in(column.categories or (), names), np.int32(-1))[positions]
-    if (unknown := (found < 0) & (positions >= 0)).any():
+    """Each cell's position among the column's categories, or -1 if it is missing, or unknown and not pooled."""
+    positions, words = cells.spellings()
+    if column.constant:
+        return np.zeros(len(positions), np.int32)
+    known = column.categories or ()
+    if _are_flags(known):
+        words = [_FLAGS.get(word, word) for word in words]
+    places = positions_in(known, words)
+    if (places < 0).any() and dates.is_date(known[0]):  # a data frame spells them otherwise than a file
+        theirs = Cells(np.arange(len(known)), list(known)).seconds.tolist()
+        by_time = {time: position for position, time in enumerate(theirs)}
+        places = np.where(
+            places < 0, [by_time.get(t, -1) for t in dates.seconds_of(words, "month first").tolist()], places
+        )
+    found = np.append(places, -1).astype(np.int32)[positions]
+    unknown = (found < 0) & (positions >= 0)
+    if column.pooled:
+        found[unknown] = len(known) - 1
+    elif unknown.any():
         row = int(unknown.argmax())
         notes.append(
             f"{counted(int(unknown.sum()), 'cell')} of the column {column.name} counted as missing, "
-            f"since training had no such category: first {names[positions[row]][:60]!r} at {place(row)}"
+            f"since training had no such category: first {words[positions[row]][:60]!r} at {place(row)}"
         )
     return found
 
@@ -161,9 +176,14 @@ class _OneHot:
     """Widens rows, so that each category has a value of its own, which is 1 where a row has it."""
 
     def __init__(self, used: Sequence[Column]) -> None:
-        self._source = np.repeat(np.arange(len(used)), [width_of([column]) for column in used])
-        self._is_category = np.array([bool(column.categories) for column in used])[self._source]
-        self._category = np.concatenate([np.arange(width_of([column]), dtype=np.float32) for column in used])
+        widths, is_category = [], []  # for each column of the compact rows
+        for column in used:
+            slots = 1 if column.categories else width_of([column])
+            widths += [len(column.categories or ()) or 1] * slots
+            is_category += [bool(column.categories)] * slots
+        self._source = np.repeat(np.arange(len(widths)), widths)
+        self._is_category = np.array(is_category)[self._source]
+        self._category = np.concatenate([np.arange(width, dtype=np.float32) for width in widths])
 
     def __call__(self, compact: NDArray[Any]) -> NDArray[np.float32]:
         wide = compact.take(self._source, axis=1).astype(np.float32, copy=False)

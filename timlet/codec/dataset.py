@@ -25,6 +25,12 @@ _Columns: TypeAlias = Annotated[
     str | int | tuple[str | int, ...], Meta(description="a column's name or its position from 0, or a list of them")
 ]
 _Arrays: TypeAlias = Annotated[str | tuple[str, ...], Meta(description="an array's name, or a list of them")]
+_Separator: TypeAlias = Annotated[
+    str, Meta(pattern=r"^([\t !#-~]|tab|\\t|space)$", description='one character, such as ";", or "tab" or "space"')
+]
+_Values: TypeAlias = Annotated[
+    str | int | float | tuple[str | int | float, ...], Meta(description="a number or a word, or a list of them")
+]
 _Source: TypeAlias = Annotated[str, Meta(description="a file or a folder; for a share of the data, use hold_out")]
 
 
@@ -45,11 +51,19 @@ class DataSettings(Settings):
     text: _Columns | None = None
     channels_first: bool | None = None
     resize: Annotated[Resize, Meta(description='"stretch", "crop" or "pad"')] | None = None
+    separator: _Separator | None = None
+    charset: str | None = None
+    missing: _Values | None = None
 
     @property
     def choices(self) -> Choices:
         label = None if self.label is None else listed(self.label)
         return Choices(label, listed(self.ignore), listed(self.keep), listed(self.text))
+
+    @property
+    def missing_words(self) -> tuple[str, ...]:
+        values = self.missing if isinstance(self.missing, tuple) else () if self.missing is None else (self.missing,)
+        return tuple(map(str, values))
 
     def over(self, defaults: Self) -> Self:
         """These settings, with what they leave open taken from `defaults`."""

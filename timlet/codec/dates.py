@@ -31,6 +31,11 @@ def is_time_of_day(word: str) -> bool:
     return bool(re.fullmatch(_TIME, word.strip(), re.I))
 
 
+def has_order(word: str) -> bool:
+    """Whether a date starts with a number that may be its day or its month."""
+    return bool(re.match(r"\s*\d\d?[-/.]\d", word))
+
+
 def seconds_of(words: Sequence[str], order: Order) -> NDArray[np.float64]:
     """Seconds since 1970, with NaN for a word that is no date. A time with a zone counts as its UTC."""
     import pandas as pd  # slow to import

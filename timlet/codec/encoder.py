@@ -65,7 +65,8 @@ class Encoder:
         if split.y is None and isinstance(x, Table) and not x.labels:  # then they are those of the training table
             split = Split.of_table(x.with_label_columns(codec.known.encoding, needed=False))
         split = _in_order_of_outputs(split, codec.head.target.classes, codec.known.encoding.label_columns)
-        return Routed(dict.fromkeys(codec.inputs, split.x), dict.fromkeys(codec.labelled, split))
+        files = split.x.files_for(codec.input.encoding, codec.input.shape) if isinstance(split.x, Table) else None
+        return Routed(dict.fromkeys(codec.inputs, files or split.x), dict.fromkeys(codec.labelled, split))
 
     def samples(self, name: str, may_be_single: bool = False) -> Batch:
         batch = Batch()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch, Codec, HeadSettings
-from timlet.codec.columns import inputs_among
+from timlet.codec.columns import inputs_among, like_twins
 from timlet.codec.dataset import SPLITS, Dataset
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import HeldOut
@@ -69,7 +69,7 @@ def prepare(
     held = _held_rows(encoder.codec, labels, len(source), count, seed)
     if needs_validation and not data.validation and not held.any():
         raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
-    encoder = _learn_samples(encoder, np.flatnonzero(~held))
+    encoder = _like_twins(_learn_samples(encoder, np.flatnonzero(~held)), twins or {})
     _check_twins(encoder.codec, twins or {})
     train, validation = _divide(Batch(encoder.samples("train") | labels), held)
     record = HeldOut(len(source), count, seed, encoder.codec.digest(validation.items())) if validation else None
@@ -95,6 +95,18 @@ def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> En
 def _learn_samples(encoder: Encoder, rows: NDArray[np.intp]) -> Encoder:
     samples, channels_first = encoder.routed("train").samples, encoder.options.channels_first
     inputs = {name: each.learn(samples[name], rows, channels_first) for name, each in encoder.codec.inputs.items()}
+    return encoder.with_codec(inputs=inputs)
+
+
+def _like_twins(encoder: Encoder, twins: Mapping[str, str]) -> Encoder:
+    """Inputs that share weights must give one value for one cell, so the later takes the earlier's fill values."""
+    inputs = dict(encoder.codec.inputs)
+    for name, twin in twins.items():
+        ours, theirs = inputs[name].encoding, inputs[twin].encoding
+        if ours and theirs and ours.columns and theirs.columns:
+            inputs[name] = replace(
+                inputs[name], encoding=replace(ours, columns=like_twins(ours.columns, theirs.columns))
+            )
     return encoder.with_codec(inputs=inputs)
 
 

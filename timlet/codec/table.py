@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from timlet.codec.bookkeeping import Kind, group_among, kind_of, times_of
 from timlet.codec.cells import Cells, Place
-from timlet.codec.columns import Survey, encode, inputs_among, survey, width_of, with_fill, with_labels
+from timlet.codec.columns import encode, inputs_among, width_of, with_labels
 from timlet.codec.encoding import Column, Encodable, Encoding
+from timlet.codec.survey import Survey, give_away, learn_columns, survey, unless_varying
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples
 from timlet.support.messages import counted, option, say, shape_text
@@ -49,7 +50,7 @@ class Table(Encodable):
     """Rows of a file or a data frame. `columns` holds the `labels` too.
 
     `rows` says which of the file's rows these are, and `row_name` where one of those is. `files_in` gives the samples
-    whose paths a column holds, if it holds such.
+    whose paths a column holds, if it holds such. `missing` has the user's words for a missing cell.
     """
 
     origin: str
@@ -61,6 +62,8 @@ class Table(Encodable):
     is_aligned: bool = False  # with the columns of a network
     row_name: Callable[[int], str] = "row {}".format
     files_in: Callable[["Table", str], Encodable | None] | None = None
+    missing: tuple[str, ...] = ()
+    is_as_first_read: bool = True  # so a network that `has_first_reading` would read its file alike
 
     @classmethod
     def of(cls, origin: str, names: Sequence[str] | None, columns: Sequence[Cells], choices: Choices) -> Self:
@@ -76,7 +79,10 @@ class Table(Encodable):
 
     @classmethod
     def from_frame(cls, frame: "pd.DataFrame", choices: Choices, decimal: str | None = None) -> Self:
-        columns = [Cells.from_series(series, decimal) for _, series in frame.items()]
+        columns = [
+            replace(Cells.from_series(series, decimal), is_categorical=series.dtype.name == "category")
+            for _, series in frame.items()
+        ]
         with at("the data frame"):
             return cls.of("the data frame", [tidy(str(name)) for name in frame], columns, choices)
 
@@ -125,6 +131,34 @@ class Table(Encodable):
         columns = {name: self.columns[name] for name in names}
         return replace(self, columns=columns, labels=(), choices=Choices((), *chosen))
 
+    def with_missing(self, codes: Sequence[str]) -> Self:
+        """The table in which these values are missing cells too."""
+        if not (new := [code for code in codes if code not in self.missing]):
+            return self
+        columns = {name: cells.without(new) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, missing=(*self.missing, *new))
+
+    def files_for(self, known: Encoding | None, input_shape: tuple[int, ...]) -> Encodable | None:
+        """The images that a column lists, if it is those that such an input takes, and not the table's numbers."""
+        if not self.files_in or (known and known.columns):
+            return None
+        others = [name for name in self.columns if name not in self.labels]
+        numbers = sum(self.columns[name].words is None and self.columns[name].filled > 0 for name in others)
+        takes_pixels = (known and known.image) or not numbers or (len(input_shape) > 1 and numbers < prod(input_shape))
+        if not takes_pixels:
+            return None
+        with at(self.origin):
+            files = next(filter(None, (self.files_in(self, name) for name in others)), None)
+        is_for_words = files and len(input_shape) == 1 and prod(input_shape) == self._width_without_files
+        return None if is_for_words else files
+
+    @property
+    def _width_without_files(self) -> int:
+        try:
+            return self.input_shape()[0]
+        except TimletError:
+            return 0
+
     # Whose each row is, and when
 
     @cached_property
@@ -165,20 +199,26 @@ class Table(Encodable):
         with at(self.origin):
             ignored, kept, text = (set(self.names_of(keys)) for keys in self.choices[1:4])
             bookkeeping = {name: kind for name, kind in bookkeeping.items() if name not in kept}
-            return survey(self.columns, self.place_in, self.labels, ignored, bookkeeping, text)
+            return survey(self.columns, self.place_in, self.labels, ignored, kept, text, bookkeeping)
 
     def input_shape(self) -> tuple[int, ...]:
         return (width_of(self.survey.columns),)
 
     def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: NDArray[Any] | None = None) -> Encoding:
+        if (table := self.with_missing(known.missing or ())) is not self:
+            return table.learn(known, input_shape, rows)
+        known = replace(known, missing=self.missing or None)
+        training = slice(None) if rows is None else rows
         if known.columns:
             self._check_choices(known.columns)
-            columns = with_labels(known.columns, self.labels)
+            with at(self.origin):
+                columns = unless_varying(known.columns, self.aligned(known.columns).columns, training)
+            columns = with_labels(columns, self.labels)
         else:
-            self._say(self.survey.notes)
-            columns = tuple(
-                with_fill(c, self.columns[c.name], self.place_in(c.name), rows) for c in self.survey.columns
-            )
+            kept = self.names_of(self.choices.keep)
+            columns, notes = learn_columns(self.survey.columns, self.columns, training, kept, len(input_shape) == 1)
+            self._say([*self.survey.notes, *notes, *give_away(columns, self.columns, self.labels)])
+            known = replace(known, reading=2)
         if not self.labels:
             return replace(known, columns=columns)
         learned = replace(known, columns=columns, label_order=None)
@@ -188,12 +228,12 @@ class Table(Encodable):
         columns = encoding.columns or self.survey.columns
         used = inputs_among(columns)
         with at(self.origin):
-            if not encoding.columns and (text := [column.name for column in used if column.categories]):
+            if not encoding.columns and (text := [column.name for column in used if column.categories or column.parts]):
                 raise TimletError(  # nothing may be learned for a network that was not trained on a table
                     f"the column {text[0]} holds text, but the network records no categories for it; "
                     f"if it holds the labels, say so with {option('label')}"
                 )
-            table = self.aligned(columns)
+            table = self.aligned(columns).with_missing(encoding.missing or ())
             replace(table, labels=()).check_has_inputs(columns)
             if width_of(used) != prod(input_shape):
                 hint = "" if table.labels else f"; if one holds the labels, say so with {option('label')}"
@@ -278,7 +318,7 @@ class Table(Encodable):
                     if needed:
                         raise
             if known.columns:
-                table, names = self.aligned(known.columns), known.label_columns
+                table, names = self.aligned(known.columns).with_missing(known.missing or ()), known.label_columns
                 return replace(table, labels=names if all(name in table.columns for name in names) else ())
         own = list(self.columns)
         called_so = [own[position] for position in positions_in(own, LABEL_WORDS) if position >= 0]

@@ -30,6 +30,7 @@ _ENDINGS = (
 )  # fmt: skip
 _MODES: dict[int, Literal["L", "LA", "RGB", "RGBA"]] = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _DECODER_VERSION = 1  # raise it when `decode` gives other bytes, so that no cache is trusted
+_IMAGES_TO_JUDGE_BY = 100
 _FEW_IMAGES = 16  # these are quicker to decode than to cache
 _BYTES_AT_ONCE = 16 << 20
 _LONGEST_LINE = 1024
@@ -71,7 +72,15 @@ class ImageFiles(Encodable):
     def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: NDArray[Any] | None = None) -> Encoding:
         resize = self.resize or (known.image.resize if known.image else "stretch")
         height, width, channels = self._extents(known.image, input_shape)
-        return replace(known, image=ImageForm(height, width, _MODES[channels], resize))
+        deep = known.image.deep if known.image else (rows is not None and self._are_deep()) or None
+        return replace(known, image=ImageForm(height, width, _MODES[channels], resize, deep))
+
+    def _are_deep(self) -> bool:
+        from timlet.datasets.image_decoding import is_deep  # loads Pillow
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")
+            return any(map(is_deep, self.paths[:: 1 + len(self) // _IMAGES_TO_JUDGE_BY]))
 
     def encoded(self, encoding: Encoding, input_shape: tuple[int, ...]) -> Samples:
         import PIL
@@ -83,7 +92,7 @@ class ImageFiles(Encodable):
         identity = f"{os.path.abspath(self.origin)} {form}"  # noqa: PTH100
         state = f"{cache.state_of(map(os.path.abspath, self.paths))}-{PIL.__version__}-{_DECODER_VERSION}"
         shape = len(self), form.height, form.width, len(form.mode)
-        return cache.cached(identity, state, shape, np.uint8, lambda: self._decoded(form))
+        return cache.cached(identity, state, shape, np.float32 if form.deep else np.uint8, lambda: self._decoded(form))
 
     def _extents(self, known: ImageForm | None, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         """Height, width and channels. A flat input says too little, so there the first image must fit as it is."""
@@ -103,10 +112,10 @@ class ImageFiles(Encodable):
             )
         return extents
 
-    def _decoded(self, form: ImageForm) -> Iterator[NDArray[np.uint8]]:
+    def _decoded(self, form: ImageForm) -> Iterator[NDArray[Any]]:
         from timlet.datasets.image_decoding import decode  # loads Pillow
 
-        def decode_all(paths: Sequence[str]) -> NDArray[np.uint8]:
+        def decode_all(paths: Sequence[str]) -> NDArray[Any]:
             return np.stack([decode(path, form) for path in paths])
 
         threads = thread_count()

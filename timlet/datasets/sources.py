@@ -41,7 +41,8 @@ def load(source: Any, **options: Any) -> Dataset:
     if data.train and isinstance(table := data.train.x, Table):
         if table.labels and data.train.y is None:
             raise TimletError(f"{table.origin}: {table.why_no_labels()}")
-        table.input_shape()  # refuses a bad cell now, and not at the first fit
+        if not _names_images(data.train):
+            table.input_shape()  # refuses a bad cell now, and not at the first fit
     return data
 
 
@@ -120,7 +121,7 @@ def _like_training(table: Table, training: Table, needed: bool) -> Table:
 def _unused(options: DataSettings, data: Dataset) -> list[str]:
     """The options that were given, but are for other kinds of data."""
     kinds = {type(split.x) for split in data.splits.values()}
-    keys = [] if Table in kinds else ["header", "decimal", "ignore", "keep", "text"]
+    keys = [] if Table in kinds else ["header", "decimal", "separator", "missing", "ignore", "keep", "text"]
     if options.resize and images.ImageFiles not in kinds and not any(map(_names_images, data.splits.values())):
         keys.append("resize")
     keys += ["samples"] if kinds <= {Table, images.ImageFiles} else []
@@ -153,7 +154,7 @@ def _read(source: Any, options: DataSettings, schema: Schema) -> Dataset:
         reader = _reader_of(path, options, schema)
         return reader() if reader else images.read_folder(path, options)
     if is_frame(source):
-        return _of_table(Table.from_frame(source, options.choices, options.decimal), options)
+        return _of_table(Table.from_frame(source, options.choices, options.decimal), options, schema)
     if isinstance(source, Dataset):
         return source
     with at("the data"):
@@ -195,7 +196,13 @@ def _read_file(path: Path, options: DataSettings, schema: Schema) -> Dataset:
         return cifar.read(path, options.label)
     if idx.MAGIC.match(start):
         return Dataset(idx.read_pair(path))
-    text = text_files.Text(path)
+    return _read_text(path, options, schema)
+
+
+def _read_text(path: Path, options: DataSettings, schema: Schema) -> Dataset:
+    """A table or a list of images, from a text file or a workbook."""
+    is_first_reading = schema.encoding.has_first_reading
+    text, table_options = text_files.Text(path, options.charset, "cp1252" if is_first_reading else None), options
     if text.head and re.fullmatch(r"[^,;\t]*\.(h5|hdf5)\s*", text.head[0]):
         raise TimletError(f"{path}: it is a list of HDF5 files; name the one that holds the data, or join them first")
     if images.is_list(text.head):
@@ -204,10 +211,12 @@ def _read_file(path: Path, options: DataSettings, schema: Schema) -> Dataset:
 
     names = schema.columns or listed(options.label)
     expected = [name for name in names if isinstance(name, str) and not name.removeprefix("-").isdecimal()]
-    return _of_table(parse(text, options, expected), options)
+    return _of_table(parse(text, table_options, expected, is_first_reading), options, schema)
 
 
-def _of_table(table: Table, options: DataSettings) -> Dataset:
+def _of_table(table: Table, options: DataSettings, schema: Schema) -> Dataset:
+    learned = (word for encoding in schema.learned.values() for word in encoding.missing or ())
+    table = table.with_missing(list(dict.fromkeys([*learned, *options.missing_words])))
     return Dataset(Split(replace(table, files_in=partial(images.in_column, resize=options.resize))))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from timlet.codec import cells
+from timlet.codec import numerals
 from timlet.codec.table import LABEL_WORDS
 from timlet.errors import TimletError
 from timlet.support.messages import counted
@@ -82,9 +82,9 @@ class Layout:
     has_signs: bool
 
 
-def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) -> Layout:
+def layout_of(lines: list[str], header: bool | None, expected: Collection[str], separator: str | None) -> Layout:
     """The layout of a table that starts so. `header` says whether it has one, and `expected` names in it, if known."""
-    separator = _separator(lines)
+    separator = separator or _separator(lines)
     rows = list(rows_of((f"{untabbed(line, separator)}\n" for line in lines), separator))
     if not rows:
         raise TimletError("it is empty, or its first lines are empty or over 4 MiB long")
@@ -108,7 +108,7 @@ def layout_of(lines: list[str], header: bool | None, expected: Collection[str]) 
     columns = _columns(data, width)
     numeric = _numeric(columns)
     names = _names_in(rows[top], width, columns) if header else None
-    decimal = cells.proven_mark(cell for i in numeric for cell in columns[i])
+    decimal = numerals.proven_mark(cell for i in numeric for cell in columns[i])
     others = set(range(width)) - set(numeric)
     wordy = [i for i in others if 2 * len(set(columns[i])) <= len(columns[i]) > 0]
     doubtful = [i for i in numeric if "." in "".join(columns[i])] if separator == ";" and not decimal else []
@@ -122,7 +122,7 @@ def _separator(lines: list[str]) -> str:
     bare = re.sub(r'"[^"]*"', "", "\n".join(line.strip(" ") for line in lines if line.strip())).split("\n")
     holding = {separator: sum(separator in line for line in bare) for separator in "\t;|,"}
     best = max(holding, key=holding.__getitem__)
-    if 2 * holding[best] < len(bare) and any(map(cells.is_number, bare[-1].split())) and " " in bare[-1]:
+    if 2 * holding[best] < len(bare) and any(map(numerals.is_number, bare[-1].split())) and " " in bare[-1]:
         return " "
     if best == "\t" and all(_ALIGNED_NUMBERS.search(line) for line in bare[-3:]):  # with a tab among the spaces
         return " "
@@ -147,15 +147,15 @@ def _top_row(rows: list[Row], width: int, numeric: list[int]) -> int:
 
 
 def _could_be_data(row: Row, width: int) -> bool:
-    is_like_the_rest = len(row.cells) == width or any(map(cells.is_number, row.filled))
+    is_like_the_rest = len(row.cells) == width or any(map(numerals.is_number, row.filled))
     return len(row.filled) > 1 and not row.is_comment and is_like_the_rest
 
 
 def _numbers_in(row: Row, numeric: list[int]) -> int:
     """How many of the columns of numbers have one here, or nothing."""
     found = [row.cells[i] for i in numeric if i < len(row.cells)]
-    numbers = sum(map(cells.is_number, found))
-    return numbers + sum(cells.is_missing(cell) and bool(numbers or cell.strip()) for cell in found)
+    numbers = sum(map(numerals.is_number, found))
+    return numbers + sum(numerals.is_missing(cell) and bool(numbers or cell.strip()) for cell in found)
 
 
 def _is_header(row: Row, below: list[Row], numeric: list[int], expected: set[str]) -> bool:
@@ -168,7 +168,7 @@ def _is_header(row: Row, below: list[Row], numeric: list[int], expected: set[str
         return True
     if not numeric:
         return 2 * repeated < len(row.cells) and not (len(expected) > 1 and not below)
-    numbers = [cell.strip() for cell in row.cells if cells.is_number(cell)]
+    numbers = [cell.strip() for cell in row.cells if numerals.is_number(cell)]
     has_word = any(row.cells[i].strip() for i in numeric if i < len(row.cells)) or not repeated
     counts_up = len(numbers) >= 3 and numbers == list(map(str, range(len(numbers))))  # as pandas names columns
     if counts_up and not _could_be_answers(below):
@@ -178,14 +178,14 @@ def _is_header(row: Row, below: list[Row], numeric: list[int], expected: set[str
 
 def _could_be_answers(below: list[Row]) -> bool:
     """Whether the other rows hold only such small whole numbers as well, as answers to a questionnaire do."""
-    numbers = [cell.strip() for row in below[:20] for cell in row.cells if cells.is_number(cell)]
+    numbers = [cell.strip() for row in below[:20] for cell in row.cells if numerals.is_number(cell)]
     return all(cell.isdecimal() and len(cell) < 6 and int(cell) < len(below[0].cells) <= 10 for cell in numbers)
 
 
 def _names_in(header: Row, width: int, columns: list[list[str]]) -> list[str]:
     names = [tidy(cell) for cell in header.cells[:width]]
     if len(names) == width - 1:  # rows that end with a separator, or that start with a name of their own, as R's do
-        has_row_names = len(set(columns[0])) == len(columns[0]) and not cells.proven_mark(columns[0])
+        has_row_names = len(set(columns[0])) == len(columns[0]) and not numerals.proven_mark(columns[0])
         if not columns[-1]:
             names.append("")
         elif has_row_names:
@@ -199,8 +199,8 @@ def _names_in(header: Row, width: int, columns: list[list[str]]) -> list[str]:
 def _columns(rows: list[Row], width: int) -> list[list[str]]:
     """The cells of some of the whole rows, without the missing ones."""
     whole = [row.cells for row in rows if len(row.cells) == width][: max(3, _HEAD_CELLS // width)]
-    return [[cell for cell in column if not cells.is_missing(cell)] for column in zip(*whole, strict=True)]
+    return [[cell for cell in column if not numerals.is_missing(cell)] for column in zip(*whole, strict=True)]
 
 
 def _numeric(columns: list[list[str]]) -> list[int]:
-    return [i for i, column in enumerate(columns) if 2 * sum(map(cells.is_number, column)) > len(column)]
+    return [i for i, column in enumerate(columns) if 2 * sum(map(numerals.is_number, column)) > len(column)]

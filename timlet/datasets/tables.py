@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from timlet.codec import cells
+from timlet.codec import numerals
 from timlet.codec.cells import Cells
 from timlet.codec.dataset import DataSettings
 from timlet.codec.table import Table
@@ -23,6 +23,7 @@ from timlet.errors import TimletError, at
 from timlet.support.messages import counted, say
 from timlet.support.names import fold_name
 
+_SEPARATORS: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 _TOTALS = "total", "totals", "grand total", "sum", "summe", "gesamt"
 
 # Before 3.1, pandas reads only a number's first 17 digits, leading zeros included. From 3.1 on it deprecates the cure.
@@ -30,41 +31,60 @@ _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EVERY_DIGIT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
-def parse(text: Text, options: DataSettings, expected: Collection[str]) -> Table:
-    """The table in a text. `expected` has names that its header would hold."""
-    head = text.head
+def parse(text: Text, options: DataSettings, expected: Collection[str], is_first_reading: bool = False) -> Table:
+    """The table in a text. `expected` has names that its header would hold.
+
+    The first reading is that of 0.2.0, which its runs keep: with pandas' own precision, and any unlabelled sums.
+    """
+    head, precision = text.head, {} if is_first_reading else _EVERY_DIGIT
     with at(text.name):
-        layout = layout_of(head, options.header, expected)
+        layout = layout_of(head, options.header, expected, _SEPARATORS.get(options.separator, options.separator))
         layout = replace(layout, decimal=options.decimal or layout.decimal)
-        columns = _straight_from_file(text, layout) if text.is_plain else None
+        columns = _straight_from_file(text, layout, precision) if text.is_plain else None
     body = b"" if columns else _body(text, layout)
     with at(text.name):
-        table = Table.of(text.name, layout.names, columns or _checked_columns(body, layout), options.choices)
+        columns = columns or _checked_columns(body, layout, precision)
+        table = Table.of(text.name, layout.names, columns, options.choices)
     if layout.title:
         lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
         say(f"{text.name}: skipped {lines} above the table: {start!r}")
-    return _without_totals(replace(table, row_name=partial(_line_of, text.path, layout)))
+    table = replace(table, row_name=partial(_line_of, text.afresh(), layout), is_as_first_read=not precision)
+    if word := _word_for_totals(table):
+        say(f"{table.origin}: left out the last row, {word!r}, which is not a sample")
+        return table[:-1]
+    if not is_first_reading and _ends_with_sums(table):
+        say(f"{table.origin}: left out the last row, {table.place(-1)}, which holds the sums of the others")
+        return replace(table[:-1], is_as_first_read=False)
+    return table
 
 
-def _without_totals(table: Table) -> Table:
-    """The table without a spreadsheet's last row of sums, which would pass for one huge sample."""
+def _word_for_totals(table: Table) -> str | None:
+    """What marks a spreadsheet's last row of sums, which would pass for one huge sample."""
     first = next((column for column in table.columns.values() if column.words and column.values[-1] >= 0), None)
     if first is None or not first.words or len(table) < 3:
-        return table
+        return None
     word = first.words[first.values[-1]]
-    if fold_name(word).rstrip(": ") not in _TOTALS or (first.values[:-1] == first.values[-1]).any():
-        return table
-    say(f"{table.origin}: left out the last row, {word!r}, which is not a sample")
-    return table[:-1]
+    return word if fold_name(word).rstrip(": ") in _TOTALS and first.values[-1] not in first.values[:-1] else None
 
 
-def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
+def _ends_with_sums(table: Table) -> bool:
+    """Whether most numbers in the last row are the sums of those above, but for a spreadsheet's rounding."""
+    numeric = [cells for cells in table.columns.values() if not cells.missing[-1] and not cells.is_text]
+    sums = 0
+    for values in (cells.readable_numbers for cells in numeric):
+        if np.count_nonzero(values[:100]) > 4 and values[-1] not in values[:-1][:100]:
+            with np.errstate(all="ignore"):
+                sums += bool(abs(np.nansum(values[:-1], dtype=float) - values[-1]) < 1e-4 * abs(float(values[-1])))
+    return 2 * sums > len(numeric) or (sums > 1 and 2 * sums == len(numeric))
+
+
+def _straight_from_file(text: Text, layout: Layout, precision: dict[str, Any]) -> list[Cells] | None:
     """The columns, read by pandas from the path, which is quickest. None if anything needs a closer look."""
     if layout.title or layout.first_line > 2 or layout.separator == " ":
         return None
     kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
     try:
-        frame = _read(text.path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None)
+        frame = _read(text.path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None, **precision)
     except (ValueError, TypeError, OverflowError):
         return None
     if any(_is_mixed(column) for _, column in frame.items()):
@@ -76,9 +96,9 @@ def _straight_from_file(text: Text, layout: Layout) -> list[Cells] | None:
     return None if has_empty_row or _may_be_ragged(separators, layout, columns) else columns
 
 
-def _checked_columns(body: bytes, layout: Layout) -> list[Cells]:
+def _checked_columns(body: bytes, layout: Layout, precision: dict[str, Any]) -> list[Cells]:
     try:
-        series = dict(_read(io.BytesIO(body), layout, dtype=dict.fromkeys(layout.doubtful, str)).items())
+        series = dict(_read(io.BytesIO(body), layout, dtype=dict.fromkeys(layout.doubtful, str), **precision).items())
     except (ValueError, OverflowError) as error:
         _check_rows(body, layout)
         raise TimletError(f"not a readable table ({error})") from error
@@ -102,9 +122,9 @@ def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
     return rows_of(lines, layout.separator, layout.first_line, strict)
 
 
-def _line_of(path: Path, layout: Layout, row: int) -> str:
+def _line_of(text: Text, layout: Layout, row: int) -> str:
     """Where a row is in the file. Only a message needs that, so the file is read again."""
-    found = next(islice(_rows(_body(Text(path), layout), layout), row, None), None) if path.is_file() else None
+    found = next(islice(_rows(_body(text.afresh(), layout), layout), row, None), None) if text.path.is_file() else None
     return f"line {found.line}" if found else f"row {row}"
 
 
@@ -119,8 +139,7 @@ def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataF
             names=range(layout.width),
             skipinitialspace=layout.has_spaces or not isinstance(source, Path),  # it slows pandas by a third
             keep_default_na=False,
-            na_values=[word for word in cells.MISSING if word != "-" or not layout.has_signs],
-            **_EVERY_DIGIT,
+            na_values=[word for word in numerals.MISSING if word != "-" or not layout.has_signs],
             **options,
         )
 

@@ -7,10 +7,12 @@ import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from timlet.errors import TimletError, at
+from timlet.support.messages import option
 
 MAX_BYTES = 4 << 30
 _ALWAYS_UNPACKED = 128 << 20
@@ -21,21 +23,23 @@ _GZIP = b"\x1f\x8b"
 
 
 class Text:
-    """A file's text, with any line end as a line feed. Most tables never need more of it than the `head`."""
+    """A file's text, with any line end as a line feed. Most tables never need more of it than the `head`.
 
-    def __init__(self, path: Path) -> None:
+    `charset` is the user's word. Without it, `usual_charset` serves for what is not Unicode, if there is one.
+    """
+
+    def __init__(self, path: Path, charset: str | None = None, usual_charset: str | None = None) -> None:
         self.name, self.path = str(path), path.absolute()
+        self._charset, self._usual_charset = charset, usual_charset
+
+    def afresh(self) -> Self:
+        """The same file, with none of its text in memory."""
+        return type(self)(self.path, self._charset, self._usual_charset)
 
     @cached_property
     def whole(self) -> str:
         with at(self.name):
-            size = self.path.stat().st_size
-            limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
-            with unpacked(self.path) as file:
-                content = b"" if size > limit else bytes(read_up_to(file, limit + 1))
-            if max(size, len(content)) > limit:
-                raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
-            text = _with_line_feeds(_decoded(content))
+            text = _with_line_feeds(self._decoded())
             if (zero := text.find("\0")) >= 0:
                 line = text.count("\n", 0, zero) + 1
                 raise TimletError(
@@ -43,17 +47,31 @@ class Text:
                 )
         return text
 
+    def _decoded(self) -> str:
+        size = self.path.stat().st_size
+        limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
+        with unpacked(self.path) as file:
+            content = b"" if size > limit else bytes(read_up_to(file, limit + 1))
+        if max(size, len(content)) > limit:
+            raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
+        if self._charset:
+            return _in_charset(content, self._charset)
+        try:
+            return content.decode()
+        except UnicodeError:
+            return _guessed(content, self._usual_charset)
+
     @cached_property
     def head(self) -> list[str]:
         """The first whole lines."""
-        start = self.whole[:_HEAD_BYTES] if self._plain_start is None else self._plain_start
+        start = (self.is_plain and self._plain_start) or self.whole[:_HEAD_BYTES]
         lines = start.split("\n", _HEAD_LINES)
         return lines[:-1] if len(lines) > _HEAD_LINES or len(start) >= _HEAD_BYTES else lines
 
     @property
     def is_plain(self) -> bool:
         """Whether another library can be left to read it as UTF-8."""
-        return self._plain_start is not None
+        return self._charset is None and self._plain_start is not None
 
     @cached_property
     def _plain_start(self) -> str | None:
@@ -94,13 +112,31 @@ def read_up_to(file: io.BufferedIOBase, count: int) -> bytearray:
     return content
 
 
-def _decoded(content: bytes) -> str:
-    import ftfy  # slow to import
-
+def _in_charset(content: bytes, charset: str) -> str:
     try:
-        return ftfy.guess_bytes(content)[0]
+        return content.decode(charset)
+    except LookupError as error:
+        raise TimletError(f"{option('charset')} takes a name such as utf-8 or cp1252, not {charset!r}") from error
     except UnicodeError as error:
-        raise TimletError(f"its text is cut short or damaged ({error})") from error
+        raise TimletError(f"its text is not in {charset} ({error}); give another {option('charset')}") from error
+
+
+def _guessed(content: bytes, usual: str | None) -> str:
+    """A table has too few words to tell code pages apart, so a guess stands only if it is Unicode or Western."""
+    import charset_normalizer  # slow to import
+
+    guess = charset_normalizer.from_bytes(content).best()
+    if guess and guess.encoding.startswith("utf"):
+        return str(guess)
+    western = content.decode(usual or "cp1252", "replace")
+    if usual or "\0" in western or (guess and str(guess) == western):
+        return western
+    place = next(position for position, byte in enumerate(content) if byte > 127)
+    line, likely = content.count(b"\n", 0, place) + 1, f", perhaps {guess.encoding}" if guess else ""
+    raise TimletError(
+        f"its text, as in line {line}, is not UTF-8, and could be in several code pages{likely}; "
+        f"say which with {option('charset')}, such as cp1252 (Western), cp1250, cp1251 or shift_jis"
+    )
 
 
 def _with_line_feeds(text: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from timlet import io
+from timlet.codec.columns import explain
 from timlet.errors import TimletError, at, needs_extra, suggest
 from timlet.interop.building.steps import Array
 from timlet.io import commit
@@ -21,8 +22,9 @@ from timlet.io.snapshot import checked_level
 from timlet.io.sources import Which
 from timlet.network import Network
 from timlet.network.loading import load_trained
+from timlet.network.manifest import NetworkSettings
 from timlet.settings import spelled
-from timlet.support.messages import option
+from timlet.support.messages import option, say
 from timlet.support.paths import PathLike
 
 
@@ -68,6 +70,9 @@ def export(
     snapshot = source.snapshot(level) if isinstance(source, Network) else io.read(source, level, which)
     snapshot.require_level(level, f"exporting to {name}")
     details = FORMATS[name].write(snapshot, target, level, force)
+    for each in NetworkSettings.from_table(snapshot.manifest["network"]).named_inputs().values():
+        for line in explain(each.encoding.columns or ()) if each.encoding else ():
+            say(line)
     return Export(target, name, level, None if isinstance(details, Path) else details)
 
 

@@ -18,7 +18,18 @@ Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
 _VALUES_AT_ONCE = 1 << 17
 
 
+def is_masked(values: object) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(values, np.ma.MaskedArray) and bool(np.ma.is_masked(values))
+
+
+def check_unmasked(values: object, what: str) -> None:
+    """A plain array would show what lies under the mask."""
+    if is_masked(values):
+        raise TimletError(f"some values of {what} are masked; fill them, or leave those samples out")
+
+
 def as_numbers(values: ArrayLike, what: str) -> NDArray[Any]:
+    check_unmasked(values, what)
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.support.arrays import as_numbers
+from timlet.support.arrays import as_numbers, check_unmasked
 from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import abridged
 
@@ -98,6 +98,7 @@ def names_behind(labels: Any) -> tuple[str, ...] | None:
 
 def number_labels(labels: Any) -> tuple[NDArray[Any], tuple[str, ...] | None]:
     """Labels as numbers. If they were text, also the names that the numbers stand for."""
+    check_unmasked(labels, "the labels")
     try:
         array = np.asarray(labels)
     except ValueError as error:
