@@ -12,8 +12,8 @@ from timlet.codec.cells import Cells
 Kind: TypeAlias = Literal["a row id", "an id", "a counter", "a clock", "free text"]
 
 _NUMBERED = r"( ?(id|no|nr|num|number|code|name|#))?"
-_ID = re.compile(r"(.* )?(id|uuid|guid)|index|idx|row ?(id|index|names?|n(o|um|umber))?|no|#|unnamed: 0")
-_ROW_ID = re.compile(r".* (index|idx)")  # a body mass index is none, so every value must differ
+_ID = re.compile(r"(.* )?(id|uuid|guid)|row ?(id|index|names?|n(o|um|umber))|unnamed: 0")
+_ROW_ID = re.compile(r"(.* )?(index|idx)|row|no|#")  # a body mass index is none, so every value must differ
 _PERSON = re.compile(
     r"(patient|subject|subj|person|participant|individual|volunteer|user|customer|speaker|writer|animal)" + _NUMBERED
 )
@@ -22,13 +22,14 @@ _PERSONAL = re.compile(r"(.* )?(e ?mail|phone|address|surname|ssn)( (no|number))
 _COUNTER = re.compile(r"(sample|record|case|obs|observation|seq|sequence|serial|frame|line|counter)" + _NUMBERED)
 _UNIT = r"( ?[(\[]?(s|secs?|seconds|ms|millis|us|µs|ns|min|h|utc)[)\]]?)?"
 _STAMP = re.compile(r"(.* )?(time ?stamp|date ?time|unix ?time)" + _UNIT)
-_CLOCK = re.compile(r"(t|ts|time|date|clock|epoch|elapsed( time)?|uptime|ticks?|millis|micros|seconds)" + _UNIT)
+_CLOCK = re.compile(r"(t|ts|time|date|clock|epoch|elapsed( time)?|uptime|ticks?|millis|micros|seconds|year|week|day)" + _UNIT)
 _REMARK = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 
 _FEWEST_TO_JUDGE = 10  # rows, or different values
 _FEWEST_GROUPS = 3
 _MOST_RESTARTS = 0.05  # of the steps from row to row, as where a log holds several recordings
+_LONGEST_CYCLE = 60  # so few values that come round, as hours and weeks do, are worth learning from
 _WORDS_TO_JUDGE_BY = 200
 
 
@@ -85,7 +86,7 @@ def _spaced(name: str) -> str:
 def _kind_of_words(name: str, cells: Cells) -> Kind | None:
     words = cells.some_words(_WORDS_TO_JUDGE_BY)
     is_prose = sum(len(word.split()) for word in words) >= 4 * len(words)
-    is_named = any(pattern.fullmatch(name) for pattern in (_ID, _PERSON, _OCCASION, _PERSONAL))
+    is_named = any(pattern.fullmatch(name) for pattern in (_ID, _ROW_ID, _PERSON, _OCCASION, _PERSONAL))
     all_differ = cells.distinct > 0.9 * cells.filled and cells.filled >= (2 if is_named else _FEWEST_TO_JUDGE)
     most_differ = cells.distinct >= 50 and cells.distinct > 0.3 * cells.filled
     if is_prose and (all_differ or most_differ or _REMARK.fullmatch(name)):
@@ -108,7 +109,9 @@ def _is_clock(name: str, cells: Cells) -> bool:
 def _runs_forward(cells: Cells, values: NDArray[Any]) -> bool:
     values = values[~np.isnan(values)]
     falls, rises = np.count_nonzero(values[1:] < values[:-1]), np.count_nonzero(values[1:] > values[:-1])
-    return bool(falls <= _MOST_RESTARTS * rises and cells.distinct >= _FEWEST_TO_JUDGE)
+    if falls:
+        return bool(falls <= _MOST_RESTARTS * rises and cells.distinct > _LONGEST_CYCLE)
+    return cells.distinct >= _FEWEST_TO_JUDGE
 
 
 def _steps_evenly(values: NDArray[Any]) -> bool:

@@ -78,6 +78,8 @@ class Cells:
     def missing(self) -> NDArray[np.bool_]:
         if self.words is None:
             return np.isnan(self.values) if self.values.dtype.kind == "f" else np.zeros(len(self.values), bool)
+        if min(map(len, map(str.strip, self.words)), default=0) > LONGEST_MISSING:  # quick for a million timestamps
+            return self.values < 0
         gaps = [len(word.strip()) <= LONGEST_MISSING and self._is_missing(word) for word in self.words]
         return np.array([*gaps, True])[self.values]
 
