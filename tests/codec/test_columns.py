@@ -187,7 +187,7 @@ def test_a_frames_dtypes_are_obeyed():
 
 
 def test_inputs_that_share_weights_share_their_fill_values():
-    layers = [L.Dense(2, inputs=["left"], name="one"), L.Dense(2, inputs=["right"], name="two", shares="one")]
+    layers = [L.Dense(2, inputs=["left"], name="one"), L.Dense(2, inputs=["right"], name="two", weights_of="one")]
     layers += [L.Concat(inputs=["one", "two"]), L.Dense(3), L.SoftmaxCost()]
     network = timlet.Network(layers, inputs={"left": (1,), "right": (1,)})
     timlet.Trainer(network, timlet.Adam()).fit(saved(left=NOISE, right=NOISE + 9), epochs=1, progress=False)

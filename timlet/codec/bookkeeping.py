@@ -22,7 +22,9 @@ _PERSONAL = re.compile(r"(.* )?(e ?mail|phone|address|surname|ssn)( (no|number))
 _COUNTER = re.compile(r"(sample|record|case|obs|observation|seq|sequence|serial|frame|line|counter)" + _NUMBERED)
 _UNIT = r"( ?[(\[]?(s|secs?|seconds|ms|millis|us|µs|ns|min|h|utc)[)\]]?)?"
 _STAMP = re.compile(r"(.* )?(time ?stamp|date ?time|unix ?time)" + _UNIT)
-_CLOCK = re.compile(r"(t|ts|time|date|clock|epoch|elapsed( time)?|uptime|ticks?|millis|micros|seconds|year|week|day)" + _UNIT)
+_CLOCK = re.compile(
+    r"(t|ts|time|date|clock|epoch|elapsed( time)?|uptime|ticks?|millis|micros|seconds|year|week|day)" + _UNIT
+)
 _REMARK = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 
