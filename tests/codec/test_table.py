@@ -13,8 +13,7 @@ from tests.datasets.support import dense_network, trained, write_recipe
 from tests.support import assert_same_end, newest
 from timlet import TimletError, datasets
 from timlet import layers as L
-from timlet.codec.learning import select
-from timlet.datasets.sources import load_for
+from timlet.trainer.feed import Feed
 
 
 @pytest.fixture
@@ -39,23 +38,17 @@ def test_penguins_reach_95_percent_on_the_held_out_rows(command, real_files):
     Path("penguins.csv").symlink_to(real_files / "data" / "penguins.csv")
     assert "filled 19 missing cells" in command("train r.toml --data penguins.csv --label species").err
     scores = json.loads(command("eval runs/r --data penguins.csv --json").out)
-    assert (scores["split"], scores["samples"]) == ("validation", 69)
+    assert (scores["split"], scores["samples"]) == ("validation", 74)
     assert scores["accuracy"] >= 0.95
 
 
-def test_fills_and_scaling_come_from_the_training_rows_alone(frame, network):
-    kept = np.isin(
-        frame["size"].astype(np.float32),
-        select(
-            network.codec, load_for(network.codec.known, "fruit.csv", timlet.datasets.DataSettings()), "train"
-        ).batch["input"][:][:, 0],
-    )
-    held = frame[~kept & frame["size"].notna()]
-    assert 20 < len(held) <= 40
-    frame.loc[held.index, "size"] += 1000
-    moved = trained(datasets.load(frame, label="kind", ignore="price"), 3, epochs=5)
-    assert (moved.scaling, moved.settings.encoding.columns) == (network.scaling, network.settings.encoding.columns)
-    assert np.array_equal(moved.parameters["dense1/weights"], network.parameters["dense1/weights"])
+def test_fills_and_scaling_come_from_the_training_rows_alone(frame):
+    data = datasets.load(frame, label="kind", ignore="price")
+    network, held = trained(data, 3), Feed(data, dense_network(data.input_shape, 3)).sides.held
+    alone = trained(datasets.load(frame[~held], label="kind", ignore="price", hold_out=0), 3)
+    assert 20 < held.sum() <= 50
+    assert (alone.scaling, alone.settings.encoding.columns) == (network.scaling, network.settings.encoding.columns)
+    assert np.array_equal(alone.parameters["dense1/weights"], network.parameters["dense1/weights"])
 
 
 def test_a_new_table_is_encoded_as_training_was(network, capsys):
@@ -95,13 +88,13 @@ def test_a_new_table_that_doesnt_fit_is_refused(network, frame):
 def test_eval_says_which_rows_it_scored(command, network, frame):
     network.save("saved")
     assert (
-        "on 40 samples of the validation split, which training held out of the 200"
+        "on 34 samples of the validation split, which training held out of the 200"
         in command("eval saved --data fruit.csv").out
     )
-    assert "on 160 samples of the train split" in command("eval saved --data fruit.csv --split train").out
+    assert "on 166 samples of the train split" in command("eval saved --data fruit.csv --split train").out
     frame.assign(size=frame["size"] + 0.01).to_csv("other.csv")
     assert "on 200 samples: all of " in command("eval saved --data other.csv").out
-    assert timlet.evaluate(network, datasets.load(frame))[1].samples == 40
+    assert timlet.evaluate(network, datasets.load(frame))[1].samples == 34
 
 
 def test_what_is_left_out_is_said_aloud(frame, capsys):

@@ -44,7 +44,7 @@ def test_the_file_format_changes_no_bit(digits, monkeypatch):
     own = datasets.load(list(zip(x, y, strict=True)))
     sources = ["idx", "d.npz", "x.npy", "caffe.h5", "packed.hdf5", "d.csv", own]
     for run, source in enumerate(sources):
-        assert small_trainer(f"run{run}").fit(source, epochs=2).step == 22
+        assert small_trainer(f"run{run}").fit(source, epochs=2).step == 20
     assert len({(newest(f"run{run}") / "level2.bin").read_bytes() for run in range(len(sources))}) == 1
 
 

@@ -156,7 +156,7 @@ def test_a_table_is_read_as_the_sources_was(command, network):
     assert "dense1 starts anew" in command("train r.toml --data part.csv --label kind --start-from source").err
 
 
-def test_a_new_head_has_held_no_samples_out():
+def test_a_new_head_remembers_what_the_layers_below_were_trained_on():
     source = trained(timlet.datasets.load((X, NUMBERS)), 3)
     assert source.settings.encoding.held_out.count == 12
-    assert timlet.with_head(source, [L.Dense(2), L.SoftmaxCost()]).codec.held_out is None
+    assert timlet.with_head(source, [L.Dense(2), L.SoftmaxCost()]).codec.held_out == source.codec.held_out

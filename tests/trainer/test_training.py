@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,7 @@ def test_fit_is_a_loop_of_steps_and_reports_their_mean(digits):
     (epoch,) = fitted.fit(*digits.train, epochs=1).history
     batches = np.split(permutation(1261, 0, "sample order", 0), range(100, 1261, 100))
     costs = [stepped.step(digits.train.x[batch], digits.train.y[batch]) * len(batch) for batch in batches]
+    fitted.network.adopt(replace(fitted.network.settings, encoding=None))  # only fit records what it trained on
     assert_same_files(fitted.network.save("fitted"), stepped.network.save("stepped"))
     assert epoch.train_cost == pytest.approx(sum(costs) / 1261)
 

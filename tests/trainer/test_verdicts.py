@@ -186,15 +186,17 @@ def test_held_out_samples_stay_so_without_the_rule_that_needed_them(digits):
     run_with_a_test_split(digits, early_stopping=timlet.EarlyStopping())
     timlet.resume("run", changes={"early_stopping": None}, epochs=2)
     result = timlet.resume("run", epochs=3)
-    assert result.step == 3 * 80 // 20
+    assert (result.step, timlet.load("run").codec.held_out.count) == (3 * 5, 19)
     assert timlet.evaluate("run", "data.npz", "validation")[1].cost == result.history[-1].validation_cost
 
 
 def test_a_rule_that_is_added_says_how_to_get_validation_samples(digits, command):
     run_with_a_test_split(digits)
     line = "resume run --epochs 2 --set early_stopping=true"
-    assert "trained on all 100 samples" in command(line, 2).err
-    assert "2 epochs and 9 steps" in command(f"{line} --set data.hold_out=0.2").out
+    assert "none is left to validate on. Give other samples with --validation" in command(line, 2).err
+    assert "none is left to validate on" in command(f"{line} --set data.hold_out=0.2", 2).err
+    np.savez("more.npz", x=digits.validation.x, y=digits.validation.y)
+    assert "2 epochs and 10 steps" in command(f"{line} --validation more.npz").out
 
 
 @pytest.fixture
@@ -211,10 +213,10 @@ def test_none_takes_a_key_of_the_data_away(files_run, command):
     Path("test.npz").unlink()
     assert "is exact" in command("resume run --epochs 2 --set data.test=none").err
     assert "validation data is missing" in command("resume run --epochs 3 --set data.Validation=none").err
-    command("resume run --epochs 4 --set data.hold_out=0.4")
-    command("resume run --epochs 5 --set data.hold-out=none")
+    command("resume run --epochs 4 --set data.split_seed=4")
+    command("resume run --epochs 5 --set data.split-seed=none")
     result = timlet.resume("run", epochs=6)
-    assert [epoch.step for epoch in result.history] == [5, 10, 15, 18, 22, 26]
+    assert [epoch.step for epoch in result.history] == [5, 10, 15, 20, 25, 30]
     assert (result.test, result.history[2].validation_cost) == (None, None)
     assert "unknown key" in command("resume run --set data.tset=none", 2).err
 
@@ -234,5 +236,5 @@ def test_a_copy_of_a_checkpoint_asks_for_its_validation_data(files_run, command,
     trainer.fit("train.npz", validation="val.npz", epochs=1)
     trainer.save("copy")
     line = "resume copy --out again --data train.npz --epochs 2"
-    assert "say where it is with --validation" in command(line, 2).err
+    assert " with --validation" in command(line, 2).err
     assert "is exact" in command(f"{line} --validation val.npz").err

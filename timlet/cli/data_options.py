@@ -1,9 +1,19 @@
 """The options that say what data a command takes. Commands that take none don't import the readers."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from typing import Any
 
 from timlet.datasets import NAMES, DataSettings
+
+
+class _Once(Action):
+    """For a source. A second one would replace the first, where the user surely means both."""
+
+    def __call__(self, parser: ArgumentParser, found: Namespace, value: Any, spelling: str | None = None) -> None:
+        if (first := getattr(found, self.dest)) not in (None, value):
+            parser.error(f"{spelling} takes one source, but got both {first} and {value}; join them first")
+        setattr(found, self.dest, value)
+
 
 _COLUMNS = {"metavar": "COLUMN", "action": "append"}
 _READING: dict[str, dict[str, Any]] = {
@@ -17,10 +27,12 @@ _READING: dict[str, dict[str, Any]] = {
     "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
 }
 _LEARNING: dict[str, dict[str, Any]] = {
-    "validation": {"metavar": "SRC", "help": "validation data of its own"},
-    "test": {"metavar": "SRC", "help": "test data of its own"},
+    "validation": {"metavar": "SRC", "action": _Once, "help": "validation data of its own"},
+    "test": {"metavar": "SRC", "action": _Once, "help": "test data of its own"},
     "hold_out": {"metavar": "SHARE", "type": float, "help": "the share of the training data to validate on, or 0"},
     "split_seed": {"metavar": "N", "type": int, "help": "chooses which samples are held out"},
+    "group": _COLUMNS | {"help": "the column that names a row's person or recording, whose rows stay on one side"},
+    "split_by": {"choices": ["group", "time", "sample"], "help": "what is held out (default: the first that applies)"},
     "ignore": _COLUMNS | {"help": "leave a column out"},
     "keep": _COLUMNS | {"help": "use a column as it is, although it looks like an id or a clock"},
     "text": _COLUMNS | {"help": "take a column's values as categories, not as numbers"},
@@ -32,7 +44,7 @@ def add_data_options(command: ArgumentParser, default: str | None = None, *, tra
     """`default` says in words what serves without `--data`. With none, the option is required."""
     sources = f"a table, a folder of images, a file of arrays, or one of {', '.join(NAMES)}"
     sources += f" (default: {default})" if default else ""
-    command.add_argument("--data", metavar="SRC", required=default is None, help=sources)
+    command.add_argument("--data", metavar="SRC", action=_Once, required=default is None, help=sources)
     add_reading_options(command, training=training)
 
 

@@ -11,10 +11,11 @@ from msgspec import Meta
 
 from timlet.codec.classes import YesOrNo
 from timlet.codec.dataset import is_by_name
-from timlet.codec.encoding import HeldOut, Schema, TargetScaling
+from timlet.codec.encoding import Schema, TargetScaling
 from timlet.codec.metrics import Metric, ThresholdRule
 from timlet.codec.routing import by_name, samples_by_input
 from timlet.codec.samples import ColumnNames, Input, as_stored
+from timlet.codec.splits.record import HeldOut
 from timlet.codec.targets import Target
 from timlet.errors import TimletError, at
 from timlet.settings import Settings

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from timlet.codec.encoding import Resize
 from timlet.codec.samples import as_stored, input_shape_for
+from timlet.codec.splits.record import SplitBy
 from timlet.codec.table import Choices, ColumnKeys, Table
 from timlet.errors import TimletError
 from timlet.settings import Settings, spelled
@@ -54,11 +55,13 @@ class DataSettings(Settings):
     separator: _Separator | None = None
     charset: str | None = None
     missing: _Values | None = None
+    group: _Columns | None = None
+    split_by: SplitBy | None = None
 
     @property
     def choices(self) -> Choices:
         label = None if self.label is None else listed(self.label)
-        return Choices(label, listed(self.ignore), listed(self.keep), listed(self.text))
+        return Choices(label, listed(self.ignore), listed(self.keep), listed(self.text), listed(self.group))
 
     @property
     def missing_words(self) -> tuple[str, ...]:

@@ -68,10 +68,11 @@ class Encoder:
         files = split.x.files_for(codec.input.encoding, codec.input.shape) if isinstance(split.x, Table) else None
         return Routed(dict.fromkeys(codec.inputs, files or split.x), dict.fromkeys(codec.labelled, split))
 
-    def samples(self, name: str, may_be_single: bool = False) -> Batch:
-        batch = Batch()
-        for input_name, x in self.routed(name).samples.items():
-            network_input = self.codec.inputs[input_name]
+    def samples(self, name: str, may_be_single: bool = False, only: Sequence[str] | None = None) -> Batch:
+        """Of every input, or of `only` these."""
+        batch, samples = Batch(), self.routed(name).samples
+        for input_name in samples if only is None else only:
+            x, network_input = samples[input_name], self.codec.inputs[input_name]
             values = network_input.as_numbers(x)
             with self.placing(name, x), self.codec.naming(input_name):
                 batch[input_name] = network_input.shaped(x, values, self.options.channels_first, may_be_single)

@@ -15,6 +15,8 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.codec import dates
+from timlet.codec.splits.pool import Origins
+from timlet.codec.splits.record import HeldOut
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
 from timlet.support.arrays import chunks
@@ -52,15 +54,6 @@ class ImageForm(Settings):
     mode: Literal["L", "LA", "RGB", "RGBA"]
     resize: Resize = "stretch"
     deep: bool | None = None
-
-
-class HeldOut(Settings):
-    """Which of a source's `samples` were kept for validation. The digest tells whether data is that source again."""
-
-    samples: int
-    count: int
-    seed: int
-    digest: str
 
 
 class Encoding(Settings):
@@ -190,6 +183,10 @@ class Encodable(ABC):
     @abstractmethod
     def place(self, row: int) -> str:
         """Where a sample is, for a message."""
+
+    def origins(self) -> Origins | None:
+        """Each sample's group and time, for the split, if the source knows them."""
+        return None
 
     @abstractmethod
     def input_shape(self) -> tuple[int, ...]:

@@ -1,12 +1,13 @@
 """What a codec learns from training data, which samples are held out of that, and how they are found again."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from timlet.codec.classes import Classes
@@ -14,24 +15,23 @@ from timlet.codec.codec import Batch, Codec, HeadSettings
 from timlet.codec.columns import inputs_among, like_twins
 from timlet.codec.dataset import SPLITS, Dataset
 from timlet.codec.encoder import Encoder
-from timlet.codec.encoding import HeldOut
 from timlet.codec.routing import say_columns
+from timlet.codec.splits.finding import Finder
+from timlet.codec.splits.holding_out import part, say_what_is_shared, sides_in_training
+from timlet.codec.splits.pool import Sides
+from timlet.codec.splits.rules import by_position
 from timlet.codec.table import Table
 from timlet.errors import TimletError
-from timlet.support import randomness
 from timlet.support.arrays import select_rows
 from timlet.support.messages import counted, say
 from timlet.support.names import positions_in, some_of
-
-DEFAULT_SHARE = 0.2
-MOST_BY_DEFAULT = 10_000
 
 
 @dataclass(frozen=True)
 class Prepared:
     """A data set's splits, encoded and checked, and the codec with all that it left open filled in.
 
-    `source` has the first input's samples as the data's train split has them, and `held` marks those not in `train`.
+    `source` has the first input's samples as the data's train split has them, and `sides` says where each went.
     """
 
     train: Batch
@@ -39,7 +39,7 @@ class Prepared:
     test: Batch | None
     codec: Codec
     source: Any
-    held: NDArray[np.bool_]
+    sides: Sides
 
 
 def prepare(
@@ -65,19 +65,28 @@ def prepare(
     if data.test and not has_test:
         say(f"{data.source or 'the data'}: the test split has no labels, so it is not scored")
 
-    count, seed = _count_to_hold(encoder, len(source), has_test, needs_validation), encoder.options.split_seed or 0
-    held = _held_rows(encoder.codec, labels, len(source), count, seed)
-    if needs_validation and not data.validation and not held.any():
+    tables = [name for name, x in encoder.routed("train").samples.items() if isinstance(x, Table)]
+    others = [name for name in codec.inputs if name not in tables]
+    encoder = _learn_samples(encoder, others, np.arange(len(source)))  # they learn only their form
+    finder = Finder(encoder, "train", encoder.samples("train", only=others) | labels)
+    sides, record, note = part(finder, has_test, needs_validation)
+    if needs_validation and not data.validation and not record.count:
         raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
-    encoder = _like_twins(_learn_samples(encoder, np.flatnonzero(~held)), twins or {})
+    encoder = _like_twins(_learn_samples(encoder, tables, np.flatnonzero(sides.train)), twins or {})
     _check_twins(encoder.codec, twins or {})
-    train, validation = _divide(Batch(encoder.samples("train") | labels), held)
-    record = HeldOut(len(source), count, seed, encoder.codec.digest(validation.items())) if validation else None
+    encoded = {**finder.encoded, **encoder.samples("train", only=tables)}
+    train, validation = _divide(Batch({name: encoded[name] for name in (*codec.inputs, *labels)}), sides)
+    if note:
+        say(note)
+    if record.is_by_position and validation:
+        record = structs.replace(record, digest=encoder.codec.digest(validation.items()))
     if data.validation:
         validation = encoder.batch("validation")
-    test = encoder.batch("test") if has_test else None
+        say_what_is_shared(finder, Finder(encoder, "validation", validation))
+    if test := encoder.batch("test") if has_test else None:
+        say_what_is_shared(finder, Finder(encoder, "test", test))
     codec = _learn_scalings(replace(encoder.codec, held_out=record), train, inherited, twins or {})
-    return Prepared(train, validation, test, codec, source, held)
+    return Prepared(train, validation, test, codec, source, sides)
 
 
 def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> Encoder:
@@ -92,9 +101,10 @@ def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> En
     return encoder.with_codec(heads=heads)
 
 
-def _learn_samples(encoder: Encoder, rows: NDArray[np.intp]) -> Encoder:
-    samples, channels_first = encoder.routed("train").samples, encoder.options.channels_first
-    inputs = {name: each.learn(samples[name], rows, channels_first) for name, each in encoder.codec.inputs.items()}
+def _learn_samples(encoder: Encoder, names: list[str], rows: NDArray[np.intp]) -> Encoder:
+    samples, inputs = encoder.routed("train").samples, dict(encoder.codec.inputs)
+    for name in names:
+        inputs[name] = inputs[name].learn(samples[name], rows, encoder.options.channels_first)
     return encoder.with_codec(inputs=inputs)
 
 
@@ -141,51 +151,12 @@ def _learn_scalings(
     return replace(codec.with_targets(targets), inputs=inputs)
 
 
-def _count_to_hold(encoder: Encoder, samples: int, has_test: bool, needs_validation: bool) -> int:
-    data, share = encoder.data, encoder.options.hold_out
-    if data.validation:
-        if share:
-            say(f"{data.source or 'the data'}: it has a validation split, so no samples are held out")
-        return 0
-    before = encoder.codec.held_out  # samples that a run has held out stay so, also once no rule needs them
-    was_divided = before is not None and before.samples == samples
-    if share is None and not needs_validation and not (data.may_hold_out and (was_divided or not has_test)):
-        return 0
-    count = min(round(samples * DEFAULT_SHARE), MOST_BY_DEFAULT) if share is None else round(samples * share)
-    return min(max(count, 1 if share else 0), samples - 1)
-
-
-def _held_rows(codec: Codec, labels: Batch, samples: int, count: int, seed: int) -> NDArray[np.bool_]:
-    if not count:
-        return np.zeros(samples, bool)
-    strata = (codec.heads[name].target.strata(y) for name, y in labels.items())
-    return held_out(samples, count, seed, next((each for each in strata if each is not None), None))
-
-
-def held_out(samples: int, count: int, seed: int, classes: NDArray[Any] | None) -> NDArray[np.bool_]:
-    """Which samples are held out: `count` of them, with each class in its proportion.
-
-    A class keeps at least one sample for training, even if fewer are then held out.
-    """
-    order = randomness.permutation(samples, seed, "held-out samples", 0)
-    if classes is not None:
-        order = order[np.argsort(classes[order], kind="stable")]
-    chosen = order[(2 * np.arange(count) + 1) * samples // (2 * max(count, 1))]  # evenly along the classes
-    held = np.zeros(samples, bool)
-    held[chosen] = True
-    if classes is not None:
-        present, first = np.unique(classes[chosen], return_index=True)
-        held[chosen[first[~np.isin(present, classes[~held])]]] = False
-    return held
-
-
-def _divide(whole: Batch, held: NDArray[np.bool_]) -> tuple[Batch, Batch | None]:
+def _divide(whole: Batch, sides: Sides) -> tuple[Batch, Batch | None]:
     """The samples for training, and those held out."""
-    if not held.any():
+    if sides.train.all():
         return whole, None
     train, validation = (
-        Batch({name: select_rows(values, rows) for name, values in whole.items()})
-        for rows in (np.flatnonzero(~held), np.flatnonzero(held))
+        Batch({name: select_rows(values, np.flatnonzero(side)) for name, values in whole.items()}) for side in sides
     )
     return train, validation
 
@@ -210,10 +181,12 @@ def select(
 ) -> Selection:
     """A trained network's samples. With no split named: the first there is of test, validation, train, or the reverse.
 
-    Where the data is what the network was trained on, the samples that were held out are its validation split.
+    Where the data has what the network was trained on, the side that is held out is its validation split. The split
+    "all" is the one that the data would report, with no regard to that.
     """
     encoder = Encoder(codec, data)
     samples_of = cache(lambda name: encoder.samples(name, may_be_single=data.splits[name].y is None))
+    is_whole, split = split == "all", None if split == "all" else split
     wanted = [split] if split else list(SPLITS if prefer == "train" else SPLITS[::-1])
     if labels == "required":
         codec.check_is_scored()
@@ -221,10 +194,22 @@ def select(
         if not split and len(unlabelled) < len(data.splits):
             wanted = [name for name in wanted if name not in unlabelled]
     is_scored = bool(codec.scored) and labels != "unused"
+    sides_of = cache(lambda: _sides_in_training(encoder, samples_of) if data.train and not is_whole else None)
     for name in wanted:
-        if name != "test" and not data.validation and (found := _as_in_training(encoder, name, samples_of)):
-            samples = Batch({key: found.batch[key] for key in codec.inputs})
-            return found if is_scored else replace(found, batch=samples, is_scored=False)
+        sides = sides_of() if name != "test" and not data.validation else None
+        if sides and sides.held.any():
+            batch = samples_of("train")
+            if is_scored := is_scored and (labels == "required" or encoder.routed("train").is_labelled):
+                batch = Batch(batch | encoder.labels("train", checks_names=True))
+            train, validation = _divide(batch, sides)
+            whole = counted(len(sides.held), "sample")
+            if name == "train" or not validation:
+                return Selection(
+                    name, f"the train split, which is what was not held out of the {whole}", train, is_scored
+                )
+            return Selection(
+                name, f"the validation split, which training held out of the {whole}", validation, is_scored
+            )
         if not data.splits.get(name):
             continue
         batch = samples_of(name)
@@ -232,7 +217,8 @@ def select(
             batch = Batch(batch | _with_names_in_order(encoder, name).labels(name, checks_names=True))
         if split or len(data.splits) > 1:
             return Selection(name, f"the {name} split", batch, is_scored)
-        return Selection("only", f"all of {data.source or 'the data'}", batch, is_scored)
+        seen = ", which the network was trained on" if sides else ""
+        return Selection("only", f"all of {data.source or 'the data'}{seen}", batch, is_scored)
     raise TimletError(f"{data.source or 'the data'}: there are no {f'{split} ' if split else ''}samples")
 
 
@@ -250,20 +236,18 @@ def _with_names_in_order(encoder: Encoder, name: str) -> Encoder:
     return replace(encoder, codec=encoder.codec.with_targets(targets))
 
 
-def _as_in_training(encoder: Encoder, name: str, samples_of: Any) -> Selection | None:
-    """The train or the validation split as `fit` divided them, if this is the very data that it divided."""
-    record = encoder.codec.held_out
-    if not record or not encoder.data.train:
+def _sides_in_training(encoder: Encoder, samples_of: Callable[[str], Batch]) -> Sides | None:
+    """The sides of the train split as `fit` made them, if the network was trained on this data."""
+    if not (record := encoder.codec.held_out):
         return None
-    with contextlib.suppress(TimletError):  # then it is other data, and a caller that needs it meets the error again
-        if len(encoder.routed("train").first) != record.samples:
-            return None
-        labels, count = encoder.labels("train"), int(np.clip(record.count, 0, record.samples))
-        held = _held_rows(encoder.codec, labels, record.samples, count, record.seed)
-        train, validation = _divide(Batch(samples_of("train") | labels), held)
-        if validation and encoder.codec.digest(validation.items()) == record.digest:
-            whole = counted(record.samples, "sample")
-            if name == "train":
-                return Selection(name, f"the train split, which is what was not held out of the {whole}", train, True)
-            return Selection(name, f"the validation split, which training held out of the {whole}", validation, True)
-    return None
+    samples, labels = samples_of("train"), Batch()
+    with contextlib.suppress(TimletError):  # a caller that needs the labels meets the error again
+        labels = encoder.labels("train")
+    finder = Finder(encoder, "train", samples | labels)
+    if not record.is_by_position:
+        return sides_in_training(finder)
+    if samples.size != record.samples:
+        return None
+    sides = by_position(min(record.count, record.samples), record.seed, record.samples, finder.classes)
+    validation = _divide(Batch(samples | labels), sides)[1]
+    return sides if validation and encoder.codec.digest(validation.items()) == record.digest else None

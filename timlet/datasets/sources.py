@@ -121,7 +121,7 @@ def _like_training(table: Table, training: Table, needed: bool) -> Table:
 def _unused(options: DataSettings, data: Dataset) -> list[str]:
     """The options that were given, but are for other kinds of data."""
     kinds = {type(split.x) for split in data.splits.values()}
-    keys = [] if Table in kinds else ["header", "decimal", "separator", "missing", "ignore", "keep", "text"]
+    keys = [] if Table in kinds else ["header", "decimal", "separator", "missing", "ignore", "keep", "text", "group"]
     if options.resize and images.ImageFiles not in kinds and not any(map(_names_images, data.splits.values())):
         keys.append("resize")
     keys += ["samples"] if kinds <= {Table, images.ImageFiles} else []

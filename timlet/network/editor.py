@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
-from timlet.codec.encoding import Scaling
+from timlet.codec.encoding import Encoding, Scaling
 from timlet.codec.samples import Input
 from timlet.errors import TimletError, suggest
 from timlet.layers.base import Layer, Shape
@@ -175,7 +175,8 @@ def with_head(
     inputs = {name: given for name, given in network.inputs.items() if name in needed}
     frozen = [name for name in old.frozen or () if name in needed]
     kept = {"name": old.name, "seed": old.seed, "inputs": inputs, "frozen": frozen or None}
-    draft.settings = NetworkSettings.from_table(kept | {"classes": classes})
+    trained_on = Encoding(held_out=network.codec.held_out)
+    draft.settings = NetworkSettings.from_table(kept | {"classes": classes, "encoding": trained_on})
     return draft.network(then=layers)
 
 

@@ -180,7 +180,8 @@ class Network:
     def from_manifest(cls, manifest: Manifest) -> Self:
         """An untrained network from the tables of a recipe."""
         settings, layers = parse(manifest)
-        return cls(layers, **vars(replace(settings, frozen=None, imported=None)))
+        encoding = settings.encoding and replace(settings.encoding, held_out=None)  # new weights have seen no data
+        return cls(layers, **vars(replace(settings, encoding=encoding, frozen=None, imported=None)))
 
     @classmethod
     def from_snapshot(cls, snapshot: io.Snapshot) -> Self:

@@ -21,9 +21,13 @@ def _key(seed: int, name: str, round_: int) -> int:
 def random_bits(count: int, seed: int, name: str, round_: int = 0, first: int = 0) -> NDArray[np.uint64]:
     """`count` words, all different, from position `first` of the stream."""
     positions = np.arange(first + 1, first + count + 1, dtype=np.uint64)
-    bits = positions * np.uint64(GOLDEN) + np.uint64(_key(seed, name, round_))
+    return mixed(positions * np.uint64(GOLDEN) + np.uint64(_key(seed, name, round_)))
+
+
+def mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """For each word another, which looks random. Different words stay different."""
     for shift, multiplier in MIXING:
-        bits ^= bits >> np.uint64(shift)
+        bits = bits ^ bits >> np.uint64(shift)
         bits *= multiplier
     return bits ^ bits >> np.uint64(31)
 

@@ -119,7 +119,7 @@ def _check_is_not_replaced(network: Manifest, key: str) -> None:
 def _paths(table: Mapping[str, Any], start: list[str]) -> Iterator[list[str]]:
     for key, value in table.items():
         yield [*start, key]
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "held_out":  # a record of what was done, and no setting
             yield from _paths(value, [*start, key])
 
 

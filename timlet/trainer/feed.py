@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet import io, ranks
 from timlet.codec.codec import Batch, Codec, HeadSettings
 from timlet.codec.dataset import as_source
-from timlet.codec.encoding import Encodable, Schema
+from timlet.codec.encoding import Encodable, Encoding, Schema
 from timlet.codec.learning import prepare
 from timlet.codec.routing import route
 from timlet.codec.samples import ColumnNames, Input, Shape, input_shape_for
+from timlet.codec.splits.pool import Sides
+from timlet.codec.splits.record import HeldOut
 from timlet.codec.table import Table
 from timlet.datasets import Augment, Dataset, DataSettings, Split, own
 from timlet.datasets.own import Items
@@ -43,7 +46,8 @@ _VOID = "void-"  # put before a digest, so that no data is taken to be the same
 class Feed:
     """A data set as one network trains on it.
 
-    `settings` is the [data] table for level 1, and `logged` has the paths, which are for the run's log.
+    `settings` is the [data] table for level 1, and `logged` has the paths, which are for the run's log. `codec` stands
+    in for the network's own.
     """
 
     def __init__(
@@ -53,14 +57,16 @@ class Feed:
         needs_validation: bool = False,
         augment: Augment | None = None,
         inherited: Mapping[str, HeadSettings] | None = None,
+        codec: Codec | None = None,
     ) -> None:
         from timlet.datasets.loader import Loader  # loads LLVM
 
-        prepared = prepare(network.codec, data, needs_validation, inherited, twin_inputs(network.nodes, network.inputs))
+        codec = codec or network.codec
+        prepared = prepare(codec, data, needs_validation, inherited, twin_inputs(network.nodes, network.inputs))
         self.train, self.validation, self.test = prepared.train, prepared.validation, prepared.test
         self.network_settings = network.settings.with_codec(codec := prepared.codec)
-        self._held, self._source = prepared.held, prepared.source
-        self.claims = Claims(data, prepared.held)
+        self.sides, self._source = prepared.sides, prepared.source
+        self.claims = Claims(data, prepared.sides)
         self._loader = Loader(self.claims.seal("train", self.train, codec), codec, augment, network.settings.seed)
         if self.validation:
             seals = self.claims.seal("validation", self.validation, codec)
@@ -88,7 +94,7 @@ class Feed:
 
     def in_source(self, rows: NDArray[np.intp]) -> tuple[list[int], list[str]]:
         """Their numbers before any samples were held out, and their lines or files if they have such."""
-        numbers, x = np.flatnonzero(~self._held)[rows].tolist(), self._source
+        numbers, x = np.flatnonzero(self.sides.train)[rows].tolist(), self._source
         return numbers, [x.place(number) for number in numbers] if isinstance(x, Encodable) else []
 
     def load(self, epoch: int, position: int, size: int, into: Mapping[str, NDArray[Any]]) -> None:
@@ -102,10 +108,10 @@ class Claims:
     Only a source of the user's own may vary. That voids its digest, and calls `on_void`.
     """
 
-    def __init__(self, data: Dataset, held: NDArray[np.bool_]) -> None:
+    def __init__(self, data: Dataset, sides: Sides) -> None:
         self.digests: dict[str, str] = {}
         self.on_void: Callable[[], None] = lambda: None
-        self._data, self._held = data, held
+        self._data, self._sides = data, sides
 
     def seal(self, name: str, batch: Batch, codec: Codec) -> dict[str, "Seal"]:
         """A seal for each input and each head's labels in the split of this name."""
@@ -128,7 +134,7 @@ class Claims:
             self._void(name)
             return
         if source == "train":
-            row = np.flatnonzero(self._held == (name == "validation"))[row]
+            row = np.flatnonzero(self._sides.held if name == "validation" else self._sides.train)[row]
         raise TimletError(
             f"{self._data.source or 'the data'}: {what} {row} of the {source} split has changed since training began. "
             "Nothing was learned from the change. To resume, put the data back as it was"
@@ -259,11 +265,26 @@ def feed_for(
     if validation is not None:
         dataset = _with_validation(dataset, validation, known)
     if loaded_from and not (dataset.settings and dataset.settings.source):  # part them as the run did
-        parting = DataSettings(hold_out=recorded.hold_out, split_seed=recorded.split_seed)
+        parting = DataSettings(hold_out=recorded.hold_out, split_seed=recorded.split_seed, split_by=recorded.split_by)
         dataset = replace(dataset, settings=(dataset.settings or DataSettings()).over(parting))
+    codec = network.codec
     if loaded_from:
-        dataset = replace(dataset, may_hold_out=network.codec.held_out is not None)
-    return Feed(dataset, network, needs_validation, augment, inherited)
+        dataset = replace(dataset, may_hold_out=bool(codec.held_out and codec.held_out.count))
+    elif (before := _held_out_by(run_dir)) and before.is_by_position:  # no rule of today's would find those again
+        codec = replace(codec, held_out=before)
+    return Feed(dataset, network, needs_validation, augment, inherited, codec)
+
+
+def _held_out_by(run_dir: Path | None) -> HeldOut | None:
+    """What the run's newest checkpoint records. Only the first rank reads a run."""
+    if run_dir is None:
+        return None
+    world, found = ranks.world(), None
+    if world.leads:
+        with contextlib.suppress(TimletError):  # it is new, or else `fit` says what is wrong with it
+            table = io.open_snapshot(run_dir, "last", check=False).manifest.get("network")
+            found = (NetworkSettings.from_table(table).encoding or Encoding()).held_out
+    return world.broadcast("the run's split", found)
 
 
 def _as_settings(source: DataSettings | PathLike | None) -> DataSettings:

@@ -75,7 +75,8 @@ def load_parameters(network: Network, source: io.Source | Network, frozen: Colle
             heads[name] = replace(given, target_scaling=None)
         elif isinstance(target, Numbers):
             targets[name] = replace(target, scaling=given.target_scaling)
-    settings = network.settings.with_codec(replace(codec, inputs=inputs).with_targets(targets))
+    codec = replace(codec, inputs=inputs, held_out=(learned.encoding or Encoding()).held_out)
+    settings = network.settings.with_codec(codec.with_targets(targets))
     still_frozen = tuple(name for name in loaded if name in (settings.frozen or learned.frozen or ()))
     network.adopt(replace(settings, frozen=still_frozen or None, imported=learned.imported if heads else None))
     for name in loaded:

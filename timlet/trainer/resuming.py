@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
-from timlet.codec.encoding import Encoding
 from timlet.errors import OutOfMemoryError, TimletError, at
 from timlet.io.run_folder import RunFolder
 from timlet.io.runs import is_run
@@ -108,8 +107,9 @@ def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> No
     may_change = bool(loaded.data_changes) if loaded else not progress.position
     decision = decide(_saved(progress), _asked(feed, may_change_data=may_change))
     if decision.outcome == "refused":
-        if loaded and (problem := _lack_of_validation(progress, feed)):
-            raise TimletError(f"{loaded.snapshot.place}: {problem}")
+        if loaded and _lacks_validation(progress, feed):
+            remedy = f"say where it is with {option('validation')}"
+            raise TimletError(f"{loaded.snapshot.place}: the validation data is missing; {remedy}")
         owner = loaded.snapshot.place if loaded else "the epoch under way"
         raise TimletError(
             f"{feed.source or 'the data'}: this is not the data of {owner} ({'; '.join(decision.reasons)}). "
@@ -118,19 +118,9 @@ def check_same_data(progress: Progress, feed: Feed, loaded: Loaded | None) -> No
         )
 
 
-def _lack_of_validation(progress: Progress, feed: Feed) -> str | None:
-    """Where the training samples seem to be the run's, and differ only because the validation samples are wanting."""
-    held = (feed.network_settings.encoding or Encoding()).held_out
-    would_lose_samples = held is not None and held.samples == progress.epoch_samples
-    if not would_lose_samples and (feed.validation or progress.data_digest != feed.digest):
-        return None
-    if progress.validation_digest:
-        return f"the validation data is missing; say where it is with {option('validation')}"
-    return (
-        f"it trained on all {progress.epoch_samples:,} samples, so none is left to validate on. "
-        f"Give others with {option('validation')}, "
-        f"or hold some out from here on with {option('changes', {'data.hold_out': 0.2})}"
-    )
+def _lacks_validation(progress: Progress, feed: Feed) -> bool:
+    """Whether the training samples are the run's, and only the validation samples are wanting."""
+    return bool(progress.validation_digest) and not feed.validation and progress.data_digest == feed.digest
 
 
 def _check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, origin: str) -> None:

@@ -1,0 +1,98 @@
+"""The split by groups or by content: a sample's side follows from a hash, and never from its position."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.codec.splits.pool import Hashes, Mask, Pool, Sides
+from timlet.codec.splits.record import distinct, short
+from timlet.support.randomness import mixed, random_bits
+
+_TICKETS = 1 << 32
+_FEWEST_BY_CHANCE = 20  # held-out samples; with fewer, chance would sway their number too much
+_MOST_DRAWS, _SAMPLES_IN_DRAWS = 100, 1 << 22
+
+
+@dataclass(frozen=True)
+class Lottery:
+    """Each key gets a ticket, and those below `cut` are held out, but for the `spared` ones.
+
+    A key is the hash of a group or of a sample's content, so what shares one stays together.
+    """
+
+    seed: int
+    draw: int = 0
+    cut: int = 0
+    spared: tuple[int, ...] = ()
+
+    @classmethod
+    def holding(cls, share: float, keys: Hashes, pool: Pool, seed: int) -> Self:
+        """The plain cut at `share`, which no other sample can move. Where that turns out lopsided, the best of many."""
+        wanted = share * len(pool)
+        plain = cls(seed, 0, round(share * _TICKETS)).sparing(keys, pool)
+        if wanted >= _FEWEST_BY_CHANCE and _is_fair(plain.held(keys), share, keys, pool):
+            return plain
+        best, least = plain, np.inf
+        for draw in range(min(_MOST_DRAWS, max(4, _SAMPLES_IN_DRAWS // len(pool)))):
+            lottery = cls(seed, draw)._cut_at(wanted, keys).sparing(keys, pool)
+            counts = pool.per_class(lottery.held(keys))
+            error = np.abs(counts - share * pool.class_sizes).sum() if counts.any() else np.inf
+            if error < least:
+                best, least = lottery, error
+        return best
+
+    def tickets(self, keys: Hashes) -> NDArray[np.uint32]:
+        return short(mixed(keys ^ random_bits(1, self.seed, "held-out samples", self.draw)))
+
+    def held(self, keys: Hashes) -> Mask:
+        tickets = self.tickets(keys)
+        return (tickets < np.int64(self.cut)) & ~np.isin(tickets, self.spared)
+
+    def sides(self, keys: Hashes) -> Sides:
+        held = self.held(keys)
+        return Sides(~held, held)
+
+    def sparing(self, keys: Hashes, pool: Pool) -> Self:
+        """With one more key spared for each class that would have no training sample."""
+        lottery = self
+        for lacking in np.flatnonzero(pool.per_class(~self.held(keys)) == 0):
+            members = keys[pool.classes == lacking]
+            if lottery.held(members).all():
+                lottery = replace(lottery, spared=(*lottery.spared, int(self.tickets(members).max())))
+        return lottery
+
+    def _cut_at(self, wanted: float, keys: Hashes) -> Self:
+        """With the cut that comes nearest to so many samples, and takes at least one."""
+        tickets, last = self.tickets(keys), max(round(wanted), 1) - 1
+        edge = int(np.partition(tickets, last)[last])
+        below, through = np.count_nonzero(tickets < edge), np.count_nonzero(tickets <= edge)
+        return replace(self, cut=edge if below and wanted - below < through - wanted else edge + 1)
+
+    def folds(self, count: int, keys: Hashes, pool: Pool) -> list[Sides]:
+        """The keys dealt out in turn, class after class."""
+        units, unit_of = np.unique(keys, return_inverse=True)
+        classes = np.zeros(len(units), np.intp)
+        np.maximum.at(classes, unit_of, pool.classes)
+        fold_of = np.empty(len(units), np.intp)
+        fold_of[np.lexsort((self.tickets(units), classes))] = np.arange(len(units)) % count
+        folds = fold_of[unit_of]
+        return [Sides(folds != fold, folds == fold) for fold in range(count)]
+
+
+def _is_fair(held: Mask, share: float, keys: Hashes, pool: Pool) -> bool:
+    """Whether it holds about its share, with some of each class that has enough keys for that."""
+    counts = pool.per_class(held)
+    if not 0.5 <= counts.sum() / (share * len(pool)) <= 1.5:
+        return False
+    absent = np.flatnonzero((counts == 0) & (share * pool.class_sizes >= 3))
+    return not any(share * len(distinct(keys[pool.classes == each])) >= 1 for each in absent)
+
+
+def is_mostly_one_for_each_class(keys: Hashes, pool: Pool) -> bool:
+    """Whether most samples are of classes that have a single key, which training can't do without."""
+    some_key = np.zeros(len(pool.class_sizes), np.uint64)
+    some_key[pool.classes] = keys
+    has_others = pool.per_class(keys != some_key[pool.classes]) > 0
+    return bool(2 * pool.class_sizes[~has_others].sum() > len(pool))
