@@ -1,6 +1,6 @@
 # The public names. `__init__.py` reads this list, and imports each one when it is first used.
 
-from . import datasets, deploy, dumps, io, layers
+from . import datasets, deploy, dumps, io, layers, sklearn
 from .codec.samples import Input
 from .datasets import Augment
 from .deploy import compare
@@ -97,6 +97,7 @@ __all__ = [
     "report",
     "resume",
     "set_threads",
+    "sklearn",
     "train",
     "verify",
     "with_head",

@@ -29,9 +29,12 @@ def at_step_7(action):
 
 
 def test_a_run_stays_in_its_folder_when_the_current_one_changes(digits, tmp_path):
-    trainer_with("whole", callbacks=at_step_7(lambda: None)).fit(digits, epochs=2, save_every=5)
+    def moving_to(folder):
+        return at_step_7(lambda: os.chdir(folder))
+
+    trainer_with("whole", callbacks=moving_to(Path())).fit(digits, epochs=2, save_every=5)
     Path("elsewhere").mkdir()
-    trainer_with("run", callbacks=at_step_7(lambda: os.chdir("elsewhere"))).fit(digits, epochs=2, save_every=5)
+    trainer_with("run", callbacks=moving_to(Path("elsewhere"))).fit(digits, epochs=2, save_every=5)
     assert not files_of(tmp_path / "elsewhere")
     assert files_of(tmp_path / "run").keys() == files_of(tmp_path / "whole").keys()
     assert_same_end(tmp_path / "run", tmp_path / "whole")

@@ -117,7 +117,7 @@ def test_a_loop_of_ones_own_follows_a_schedule_of_steps(digits):
         ({"early_stopping": {"patients": 3}}, "early_stopping: unknown key 'patients'; did you mean 'patience'"),
         ({"early_stopping": 3}, "early_stopping: expected a table"),
         ({"monitor": "test_accuracy"}, 'monitor must be "validation_cost" or'),
-        ({"callbacks": [print]}, "subclass of timlet.Callback"),
+        ({"callbacks": [3]}, "subclass of timlet.Callback"),
         ({"callbacks": ["absent"]}, "unknown type 'absent'.*import its module"),
         ({"frozen": ["conv"]}, "frozen: 'conv' matches no layer; did you mean 'conv1'"),
         ({"shards": 0}, "shards must be a whole number from 1"),

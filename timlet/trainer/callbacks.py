@@ -1,11 +1,12 @@
 """The user's own code inside `fit`, with state that the checkpoint keeps."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlet.errors import TimletError
 from timlet.io import Record, Snapshot
@@ -16,6 +17,7 @@ from timlet.support.messages import either, option
 from timlet.trainer.progress import Epoch, Progress
 
 States: TypeAlias = dict[str, dict[str, Any]]  # by the callback's key
+Arrays: TypeAlias = Mapping[str, NDArray[np.float32]]
 _DEEPEST = 8
 _ARRAY = "(array)"  # in level 1, it keeps the place of a NumPy value inside a list or a dict
 
@@ -28,6 +30,7 @@ class RunView:
     state: dict[str, Any]
     _key: str
     _progress: Progress
+    _gradients: Callable[[], Arrays]
     step: int = 0
     cost: float = 0.0
     learning_rate: float = 0.0
@@ -35,6 +38,16 @@ class RunView:
     @property
     def history(self) -> Sequence[Epoch]:
         return self._progress.history
+
+    @property
+    def epoch(self) -> int:
+        """How many are finished."""
+        return self._progress.epoch
+
+    @property
+    def gradients(self) -> Arrays:
+        """The trained parameters', before clipping and decay. The next step overwrites them."""
+        return self._gradients()
 
     def stop(self) -> None:
         """End the run here, on the weights as they are."""
@@ -89,14 +102,23 @@ def by_key(callbacks: Iterable[Callback]) -> dict[str, Callback]:
 
 
 def hooks(
-    name: str, callbacks: Iterable[Callback], states: States, network: Network, progress: Progress
+    name: str,
+    callbacks: Iterable[Callback],
+    states: States,
+    network: Network,
+    progress: Progress,
+    gradients: Callable[[], Arrays],
 ) -> list[tuple[Callable[[RunView], None], RunView]]:
     """The methods of this name that do something, each with its argument."""
     return [
-        (getattr(callback, name), RunView(network, states.setdefault(key, {}), key, progress))
+        (getattr(callback, name), RunView(network, states.setdefault(key, {}), key, progress, gradients))
         for key, callback in by_key(callbacks).items()
         if callback.overrides(name)
     ]
+
+
+def read_only(arrays: Arrays) -> dict[str, NDArray[np.float32]]:
+    return {name: np.broadcast_to(values, values.shape) for name, values in arrays.items()}
 
 
 def store_states(states: States) -> tuple[States, dict[str, Record]]:

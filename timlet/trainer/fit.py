@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn, Self
@@ -25,6 +25,7 @@ from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import Loaded, check_same_data, take_up
 from timlet.trainer.run_writer import Keeping, RunWriter
 from timlet.trainer.state import TrainingState
+from timlet.trainer.watching import EpochView, ReadOnlyNetwork, Watcher
 from timlet.version import NUMERICS, __version__
 
 
@@ -52,6 +53,8 @@ class Fit:
     loaded: Loaded | None
     keeping: Keeping
     show_progress: bool
+    watchers: Sequence[Watcher] = ()
+    _is_stopped: bool = False  # by one of those
 
     def __call__(self) -> FitResult:
         state, world = self.state, self.state.world
@@ -75,7 +78,7 @@ class Fit:
             test = self._test(writer)
         world.barrier("the end of fit")
         progress, run_dir = state.progress, str(self.run.path) if self.run else None
-        outcome = progress.best, bool(progress.stopped_by)
+        outcome = progress.best, bool(progress.stopped_by) or self._is_stopped
         return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
 
     def _begin(self, stack: contextlib.ExitStack) -> RunWriter | None:
@@ -100,7 +103,8 @@ class Fit:
         return writer
 
     def _train(self, writer: RunWriter | None) -> None:
-        loop, stepper, world = Loop(self.state, self.feed, self.epochs), self.state.stepper, self.state.world
+        loop = Loop(self.state, self.feed, self.epochs, bool(self.watchers))
+        stepper, world = self.state.stepper, self.state.world
         display = Display(self.state, self.epochs, self.show_progress and world.leads)
         with StopRequests(world) as requests, _saved_on_error(writer, requests), display:
             epoch_started = time.perf_counter()
@@ -111,12 +115,14 @@ class Fit:
                 if writer:
                     writer.add_epoch(epoch, seconds)
                 display.show_epoch(epoch, seconds)
+                if self.watchers:
+                    self._is_stopped = self._watch(loop) and not loop.is_done
 
             if ended := loop.prepare():
                 report(ended)
             if writer:
                 writer.save()  # a state that came from elsewhere is the run's first checkpoint
-            while not loop.is_done and not requests.received:
+            while not (loop.is_done or requests.received or self._is_stopped):
                 if ended := loop.advance():
                     report(ended)
                 if display.has_bar:
@@ -128,6 +134,10 @@ class Fit:
             elif writer:
                 writer.save(is_last=True)
             world.barrier("the last save")
+        if self._is_stopped:
+            if writer:
+                writer.log("stop", by="callback")
+            say(f"Stopped by a callback at step {stepper.steps:,}.")
         if requests.received:
             if writer:
                 writer.log("stop", signal=requests.received)
@@ -136,6 +146,16 @@ class Fit:
             if writer and self.state.unsaved_changes:
                 say("No step was taken with the change, so the run doesn't have it yet: ask for it again.")
             requests.stop()
+
+    def _watch(self, loop: Loop) -> bool:
+        """Call the plain functions. Gives whether one of them, on any rank, has asked to stop."""
+        state, step = self.state, loop.last_step
+        history, network = tuple(state.progress.history), ReadOnlyNetwork(state.network)
+        view = EpochView(network, history, state.stepper.steps, step.cost, step.learning_rate, state.gradients())
+        with state.averaged():
+            for watcher in self.watchers:
+                watcher(view)
+        return any(state.world.all_gather("the callbacks", bool(view.stops)))
 
     def _explained(self, error: DivergedError) -> DivergedError:
         state, progress = self.state, self.state.progress

@@ -38,7 +38,7 @@ class Undo:
         self._copies_state_each_step = True
 
     @contextlib.contextmanager
-    def on_error(self, ends_epoch: bool) -> Iterator[None]:
+    def on_error(self, ends_epoch: bool, keeps_gradients: bool) -> Iterator[None]:
         state, progress = self._state, self._state.progress
         waits = {"plateau": copy.copy(progress.plateau), "early_stopping": copy.copy(progress.early_stopping)}
         before, epochs = msgspec.structs.replace(progress, **waits), progress.epoch
@@ -55,6 +55,8 @@ class Undo:
                 setattr(progress, name, value)
             del progress.history[epochs:]
             state.best_weights, state.confusion = best_weights, confusion
+            if keeps_gradients:
+                state.keep_gradients()
             if pickled:
                 progress.callbacks = pickle.loads(pickled)
             elif progress.unfinished:
@@ -77,14 +79,16 @@ class Loop:
     After an error, it is as the last update left it. `progress.unfinished` then says if `prepare` has more to do.
     """
 
-    def __init__(self, state: TrainingState, feed: Feed, epochs: int) -> None:
+    def __init__(self, state: TrainingState, feed: Feed, epochs: int, is_watched: bool = False) -> None:
         self._state, self._feed, self._epochs = state, feed, epochs
         self._stepper, self._progress, self._settings = state.stepper, state.progress, state.settings
         self._curve, self._samples = state.curve(), feed.train.size
-        context = state.settings.callbacks, state.progress.callbacks, state.network, state.progress
+        context = state.settings.callbacks, state.progress.callbacks, state.network, state.progress, state.gradients
         self._after_step, self._after_epoch = hooks("after_step", *context), hooks("after_epoch", *context)
         self._rate_moves = bool(state.settings.schedule or self._after_step)
         self._undo = Undo(state)
+        self._shows_gradients = is_watched or bool(state.settings.callbacks)
+        self.last_step = Unfinished(0.0, 0.0)  # of the last epoch that ended
 
     @property
     def is_done(self) -> bool:
@@ -99,9 +103,12 @@ class Loop:
     def advance(self) -> Epoch | None:
         """Take one step. Gives the epoch that it has ended, if any."""
         stepper = self._stepper
-        before = stepper.steps
+        before, keeps_gradients = stepper.steps, False
+        if self._shows_gradients:
+            self._state.kept_gradients = {}
+            keeps_gradients = bool(self._after_step) or self._progress.position + stepper.samples >= self._samples
         try:
-            stepper.step()
+            stepper.step(keeps_gradients)
         finally:  # a second Ctrl-C lands just here, and must not part the weights from the position
             if stepper.steps > before:
                 cost_sum, accuracy_sum = stepper.totals
@@ -114,7 +121,7 @@ class Loop:
         if not ends_epoch and not self._after_step:
             self._move_on(sets_rate)
             return None
-        with self._undo.on_error(ends_epoch):
+        with self._undo.on_error(ends_epoch, self._shows_gradients):
             if step := self._progress.unfinished:
                 self._call(self._after_step, step)
             # With no step to finish, an epoch ends where the data was changed for fewer samples than it had done.
@@ -141,7 +148,8 @@ class Loop:
         state, progress, validation = self._state, self._progress, self._feed.validation
         metrics, scores = self._settings.metrics, None
         if validation:
-            scores = state.network.evaluate_batch(validation, state.world, metrics, chooses_thresholds=True)
+            with state.averaged():
+                scores = state.network.evaluate_batch(validation, state.world, metrics, chooses_thresholds=True)
         row = {
             "epoch": progress.epoch + 1,
             "step": self._stepper.steps,
@@ -162,6 +170,7 @@ class Loop:
             }
             self._judge(epoch)
         self._call(self._after_epoch, step)
+        self.last_step = step
         return epoch
 
     def _judge(self, epoch: Epoch) -> None:

@@ -88,6 +88,7 @@ class Progress(msgspec.Struct):
     stopped_by: str = ""
     unfinished: Unfinished | None = None
     changes: list[str] = []  # whatever made a resume other than exact
+    code: dict[str, str] = {}  # a digest of each of the user's own classes and functions
     callbacks: dict[str, dict[str, Any]] = {}
     metric_sums: dict[str, float] = {}  # as `cost_sum`, for any further figures
     history: list[Any] = []  # each an Epoch

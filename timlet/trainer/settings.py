@@ -1,7 +1,7 @@
 """The [training] table."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
@@ -11,10 +11,10 @@ from msgspec import Meta
 from timlet.codec.metrics import as_metrics
 from timlet.datasets import Augment
 from timlet.errors import TimletError, at, suggest
-from timlet.settings import Count, Name, Settings
+from timlet.settings import Count, Name, Settings, TypedSettings
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.optimizers import Adam, Optimizer
-from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
+from timlet.trainer.schedules import EarlyStopping, FunctionSchedule, ReduceOnPlateau, Schedule
 
 _SETTINGS_BY_KEY: dict[str, type[Settings]] = {
     "schedule": Schedule,
@@ -71,6 +71,19 @@ class TrainingSettings(Settings):
             table["metrics"] = [metric.table() for metric in self.metrics]
         return table | {"frozen": list(self.frozen), "callbacks": [each.table() for each in self.callbacks]}
 
+    def own_code(self, layers: Sequence[TypedSettings]) -> dict[str, Callable[..., Any]]:
+        """The user's classes and functions in a run of these layers, each under what a message calls it."""
+        parts: dict[str, Sequence[TypedSettings]] = {
+            "layer": layers,
+            "optimizer": [self.optimizer],
+            "schedule": [self.schedule] if self.schedule else [],
+            "callback": self.callbacks,
+        }
+        found = {
+            f"{kind} {name}": own for kind in parts for part in parts[kind] for name, own in part.own_code().items()
+        }
+        return found | {f"metric {metric.name}": metric.function for metric in self.metrics if metric.function}
+
     def frozen_among(self, layers: Sequence[str]) -> tuple[str, ...]:
         """The layers that `frozen` names, or matches as the shell would."""
         found: set[str] = set()
@@ -88,6 +101,8 @@ def _spelled_out(value: Any, kind: type[Settings]) -> Any:
         return None
     if isinstance(value, kind | type):
         return value
+    if kind is Schedule and callable(value):
+        return FunctionSchedule(value)
     return kind.from_table({} if value is True else value)
 
 
@@ -100,7 +115,9 @@ def _callback(value: Any) -> Callback:
         if isinstance(value, kind):
             raise TimletError(f"{type(value).__name__} is no callback here; give it as {key}=")
     if not isinstance(value, Callback | str | Mapping):
-        raise TimletError(f"expected an instance of a subclass of timlet.Callback, not {reprlib.repr(value)}")
+        raise TimletError(
+            f"expected a function, or an instance of a subclass of timlet.Callback, not {reprlib.repr(value)}"
+        )
     callback = value if isinstance(value, Callback) else Callback.from_table(value)
     if not (callback.overrides("after_step") or callback.overrides("after_epoch")):
         raise TimletError(f"{callback.type} would never be called: define after_step(self, run) or after_epoch")

@@ -1,21 +1,25 @@
 """Everything that a level-3 checkpoint holds, alive: the network, the optimizer's state and the progress."""
 
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from timlet import io, ranks
 from timlet.codec.codec import Batch
 from timlet.datasets import DataSettings
-from timlet.errors import at
+from timlet.errors import TimletError, at
 from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name, checked_level
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
 from timlet.support.arrays import digest_of
+from timlet.support.own_code import code_digest
 from timlet.trainer import callbacks
 from timlet.trainer.progress import Progress
 from timlet.trainer.schedules import Curve
@@ -25,6 +29,9 @@ from timlet.version import NUMERICS, __version__
 
 if TYPE_CHECKING:
     from timlet.trainer.step import Stepper
+
+
+_UNFINISHED = f"{TRAINER}/unfinished:"  # before the name of a parameter, for its gradient
 
 
 class TrainingState:
@@ -37,13 +44,19 @@ class TrainingState:
         owners = {node.name: node.owner for node in network.nodes}
         self.frozen = tuple(owners[name] for name in settings.frozen_among(list(owners)))
         self.world = ranks.world()
+        own_code = settings.own_code([node.layer for node in network.nodes])
+        self.code = {name: code_digest(own) for name, own in own_code.items()}
         self.progress = Progress.start()
+        self.progress.code = self.code
         self.data = DataSettings()
         self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
         self.confusion: dict[str, io.Record] | None = None  # the latest validation's matrices, by array name
         self.unsaved_changes: list[str] = []
-        self._last_weights: dict[str, io.Record] = {}  # while the network has the best ones
+        self._last_weights: dict[str, io.Record] = {}  # while the network has the best or the averaged ones
         self._left_by_fit = ""
+        self.kept_gradients: dict[str, io.Record] = {}  # of an unfinished step, since a save's trace makes others
+        self.is_in_own_loop = False
+        self._rate_set: tuple[int, float] | None = None  # the step, and the rate that it was given by hand
 
     @cached_property
     def stepper(self) -> "Stepper":
@@ -70,20 +83,83 @@ class TrainingState:
         return schedule.curve(rate, self.steps_per_epoch, self.settings.epochs or 0) if schedule else lambda _: rate
 
     def next_rate(self, curve: Curve) -> float:
+        return self.progress.rate_scale * self._scheduled_rate(curve)
+
+    def _scheduled_rate(self, curve: Curve) -> float:
         counts_steps = self.settings.schedule and self.settings.schedule.unit == "steps"
-        return self.progress.rate_scale * curve(self.stepper.steps if counts_steps else self.batches_done)
+        return curve(self.stepper.steps if counts_steps else self.batches_done)
+
+    def set_rate(self, rate: float) -> None:
+        """Give the next step this rate, as a recorded change. Later rates keep their proportion to it."""
+        progress, steps = self.progress, self.stepper.steps
+        scheduled = self._scheduled_rate(self.curve())
+        if rate == progress.rate_scale * scheduled:
+            return
+        if not scheduled:
+            raise TimletError("the optimizer and its schedule give a rate of 0 here, so no later rate could follow")
+        progress.rate_scale = rate / scheduled
+        if not self.is_in_own_loop:
+            self._rate_set = steps, rate
+            self.note_change(_rate_change(rate))
+            return
+        # Of changes at every step only the last is kept, so that level 1 doesn't grow with the run.
+        said = "the loop sets the learning rate to"
+        if progress.changes and progress.changes[-1].startswith((f"step {steps - 1}: {said}", f"step {steps}: {said}")):
+            progress.changes.pop()
+        progress.changes.append(f"step {steps}: {said} {rate:g}")
+
+    def _rate_to_set_again(self, saved: Progress, snapshot: io.Snapshot) -> float | None:
+        """A rate that was set by hand outlasts going on from the run, unless the run has gone on without it."""
+        if not self._rate_set or self._rate_set[0] != self.stepper.steps:
+            return None
+        step, rate = self._rate_set
+        if f"step {step}: {_rate_change(rate)}" in saved.changes:
+            return None
+        if snapshot.step > step:
+            raise TimletError(
+                f"{snapshot.place}: the run went on from step {step:,} without the learning rate {rate:g} that is set "
+                "there now. Train into another folder"
+            )
+        return rate
+
+    def gradients(self) -> dict[str, NDArray[np.float32]]:
+        """Those of the step just taken, for callbacks."""
+        kept = {name.removeprefix(_UNFINISHED): record.values for name, record in self.kept_gradients.items()}
+        return callbacks.read_only(kept or self.stepper.gradients)
+
+    def keep_gradients(self) -> None:
+        like = self.network.storage.records
+        self.kept_gradients = {
+            _UNFINISHED + name: io.Record(values.copy(), 3, like[name].axes)
+            for name, values in self.gradients().items()
+        }
 
     def step_on(self, batch: Batch) -> None:
         """One update outside `fit`, on a batch that the codec has made."""
+        if self._last_weights and self.settings.optimizer.average:
+            self.return_to_last_weights()
         self.stepper.learning_rate = self.next_rate(self.curve())
         self.stepper.step_on(batch if batch.is_in_memory else batch.take(slice(None)))
 
     def keep_best_weights(self) -> None:
-        self.best_weights = self._copy_of_weights()
+        with self.averaged():
+            self.best_weights = self._copy_of_weights()
+
+    def averaged(self) -> contextlib.AbstractContextManager[None]:
+        """Inside, the network has the moving average of its weights, if the optimizer keeps one."""
+        return self._lent(self.stepper.averages if self.stepper.steps else {})
+
+    def take_average(self) -> None:
+        """Leave the network with that average, until training goes on. The state must be on its path."""
+        if self.stepper.averages and self.stepper.steps and not self._last_weights:
+            self._last_weights = self._copy_of_weights()
+            self._take(self.stepper.averages)
+            self.mark_on_path()
 
     def end_on_best_weights(self) -> bool:
-        """Give the network the best weights, if early stopping has ended the run."""
+        """Give the network the best weights, if early stopping has ended the run, and else any average."""
         if self.progress.stopped_by != EARLY_STOPPING or not self.progress.best:
+            self.take_average()
             return False
         self._last_weights = self._copy_of_weights()
         self._take(self.best_weights)
@@ -93,6 +169,7 @@ class TrainingState:
         """Undo that, since it is the last weights that a run saves. Weights that were edited since then stay."""
         if self._last_weights and self.digest() == self._left_by_fit:
             self._take(self._last_weights)
+            self.mark_on_path()
         self._last_weights = {}
 
     def note_change(self, change: str) -> None:
@@ -115,6 +192,7 @@ class TrainingState:
         storage = self.network.storage
         kinds = storage.parameters, storage.statistics, *self.stepper.moments.values()
         arrays = [view.ravel() for kind in kinds for view in kind.views.values()]
+        arrays += [record.values.ravel() for record in self.stepper.averages.values()]
         return digest_of([np.array(divmod(self.stepper.steps, 1 << 24)), *arrays])
 
     def check_ranks_agree(self, **more: object) -> None:
@@ -139,7 +217,13 @@ class TrainingState:
         """A snapshot whose arrays are the live ones. `fit` passes the origin, which it knows."""
         if (level := checked_level(level)) < 3:
             return replace(self.network.live_snapshot(level), manifest=self.recipe())
-        return self._level3(self.stepper.replay(), origin or self.origin())
+        origin = origin or self.origin()
+        if not (self._last_weights and self.stepper.averages and self.digest() == self._left_by_fit):
+            return self._level3(self.stepper.replay(), origin)
+        with self._lent(self._last_weights):  # training goes on from these, and not from their average
+            snapshot = self._level3(self.stepper.replay(), origin)
+        last = {name: record.with_level(2) for name, record in self._last_weights.items()}
+        return replace(snapshot, records=snapshot.records | last)
 
     def run_snapshot(self, run: Path) -> io.Snapshot:
         """What the run in this folder saves: unless `trace` is "all", the trace is of bounded size."""
@@ -154,12 +238,15 @@ class TrainingState:
         if progress.best:
             records |= {best_name(name): record for name, record in self.best_weights.items()}
         records |= callbacks_arrays | (self.confusion or {}) | progress.records(self.columns)
+        if progress.unfinished:
+            records |= self.kept_gradients
         samples = stepper.samples if trace else 0
         return io.Snapshot(3, self.recipe() | {"state": table, "trace": {"samples": samples}}, records)
 
     def restore(self, snapshot: io.Snapshot) -> None:
         """Become a level-3 checkpoint of the same layers and settings."""
         progress, manifest = Progress.from_snapshot(snapshot), snapshot.manifest
+        rate = self._rate_to_set_again(progress, snapshot)
         progress.callbacks = callbacks.restore_states(self.settings.callbacks, progress.callbacks, snapshot)
         with at(snapshot.place):
             self.network.adopt(NetworkSettings.from_table(manifest["network"]))
@@ -177,12 +264,29 @@ class TrainingState:
         for name in (f"{owner}/confusion" for owner in (TRAINER, *self.network.heads)):
             if kept := snapshot.records.get(name):
                 self.confusion[name] = io.Record(kept.values, 3, kept.axes)
-        self.unsaved_changes, self._last_weights = [], {}
+        self.unsaved_changes, self._last_weights, self._rate_set = [], {}, None
+        unfinished = {name: record for name, record in snapshot.records.items() if name.startswith(_UNFINISHED)}
+        self.kept_gradients = {name: io.Record(r.values, 3, r.axes) for name, r in unfinished.items()}
         self.mark_on_path()
+        if rate is not None:
+            self.set_rate(rate)
 
     def _copy_of_weights(self) -> dict[str, io.Record]:
         return {name: io.Record(r.values.copy(), 3, r.axes) for name, r in self.network.storage.records.items()}
 
-    def _take(self, weights: dict[str, io.Record]) -> None:
-        for name, values in self.network.parameters.items():
-            values[...] = weights[name].values
+    def _take(self, weights: Mapping[str, io.Record]) -> None:
+        for name, record in weights.items():
+            self.network.storage.records[name].values[...] = record.values
+
+    @contextlib.contextmanager
+    def _lent(self, weights: Mapping[str, io.Record]) -> Iterator[None]:
+        own = {name: record for name, record in self._copy_of_weights().items() if name in weights} if weights else {}
+        try:
+            self._take(weights)
+            yield
+        finally:
+            self._take(own)
+
+
+def _rate_change(rate: float) -> str:
+    return f"the learning rate is set to {rate!r}"

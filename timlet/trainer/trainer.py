@@ -1,8 +1,9 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias, cast
 
+from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from timlet import io
@@ -13,7 +14,7 @@ from timlet.io.outputs import CHECKPOINT, check_output
 from timlet.io.run_folder import RunFolder
 from timlet.io.snapshot import checked_level
 from timlet.network import Network
-from timlet.settings import Count, checked
+from timlet.settings import Count, Rate, checked
 from timlet.support.messages import option, say
 from timlet.support.paths import PathLike
 from timlet.trainer.callbacks import Callback
@@ -22,12 +23,16 @@ from timlet.trainer.feed import DataChanges, Feed, feed_for
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
 from timlet.trainer.fit import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
+from timlet.trainer.own_loop import steps_until
 from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import Loaded, reopen, run_of
 from timlet.trainer.run_writer import Keeping
 from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
+from timlet.trainer.watching import Watcher, separate
+
+_Steps: TypeAlias = Annotated[int, Meta(ge=0, description="a whole number of steps")]
 
 
 class Trainer:
@@ -48,13 +53,13 @@ class Trainer:
         epochs: int | None = None,
         shards: int = 1,
         frozen: Sequence[str] | None = None,
-        schedule: Schedule | None = None,
+        schedule: Schedule | Callable[[int], float] | None = None,
         metrics: Sequence[str | Callable[..., Any]] = (),
         monitor: str = "validation_cost",
         plateau: ReduceOnPlateau | None = None,
         early_stopping: EarlyStopping | None = None,
         augment: Augment | None = None,
-        callbacks: Sequence[Callback] = (),
+        callbacks: Sequence[Callback | Watcher] = (),
         trace: Literal["all"] | None = None,
         start_from: io.Source | Network | None = None,
         save_every: int | None = None,
@@ -62,7 +67,8 @@ class Trainer:
     ) -> None:
         if not isinstance(network, Network):
             raise TimletError(f"Trainer takes a Network, not {network!r}; to go on from a checkpoint, use Trainer.load")
-        steering = schedule, monitor, plateau, early_stopping, augment, callbacks
+        recorded, self._watchers = separate(callbacks)
+        steering = cast(Schedule | None, schedule), monitor, plateau, early_stopping, augment, recorded
         settings = TrainingSettings(
             batch_size, epochs, optimizer, shards, frozen or (), *steering, trace, metrics=metrics
         )
@@ -134,8 +140,12 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float:
-        """The next step's."""
+        """The next step's. Setting it is a recorded change, and a schedule goes on from there in proportion."""
         return self._state.next_rate(self._state.curve())
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._state.set_rate(checked("learning_rate", rate, Rate))
 
     @property
     def history(self) -> list[Epoch]:
@@ -152,6 +162,7 @@ class Trainer:
         keep_last: int | str | None = None,
         tensorboard: bool = False,
         progress: bool = True,
+        callbacks: Sequence[Watcher] = (),
     ) -> FitResult:
         """Train until `epochs` are done in all: `fit(dataset)`, `fit("digits")`, `fit(x, y)` or `fit(x)`.
 
@@ -170,9 +181,22 @@ class Trainer:
                 raise TimletError("TensorBoard's files go into the run, so give the trainer a run_dir")
             if self._loaded and not self.run_dir and progress:
                 say("This trainer has no run_dir, so fit saves nothing.")
+            recorded, watchers = separate(callbacks)
+            if recorded:
+                raise TimletError(
+                    "fit takes only functions as callbacks. Any other is part of the run: give it to Trainer"
+                )
             self._planned_epochs = epochs
             run = RunFolder(self.run_dir) if self.run_dir else None
-            return Fit(self._state, feed, epochs, run, self._loaded, keeping, progress)()
+            return Fit(self._state, feed, epochs, run, self._loaded, keeping, progress, [*self._watchers, *watchers])()
+
+    def steps_until(self, total: int) -> Iterator[int]:
+        """For a loop of your own: `for done in trainer.steps_until(1000): trainer.step(...)`.
+
+        With a `run_dir`, the loop starts where the run is, and is saved and stopped by signals as `fit` is.
+        """
+        run, keeping = RunFolder(self.run_dir) if self.run_dir else None, Keeping(self.save_every, self.keep_last)
+        return steps_until(self._state, checked("total", total, _Steps), run, self._loaded, keeping)
 
     def step(self, x: Any, y: Any = None) -> float:
         """One update on a batch of any size. Returns its mean cost before the update.
