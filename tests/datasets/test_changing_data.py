@@ -172,7 +172,8 @@ def test_a_run_refuses_arrays_that_were_changed_between_two_fits():
 def test_a_fit_with_nothing_to_train_does_not_claim_its_data():
     trainer = timlet.Trainer(dense_network([700], 3), timlet.Adam())
     trainer.fit(X, Y, epochs=1, progress=False)
-    trainer.fit(X + 1, Y, epochs=1, progress=False)
+    with pytest.raises(TimletError, match="on other data"):
+        trainer.fit(X + 1, Y, epochs=1, progress=False)
     trainer.save("saved")
     with pytest.raises(TimletError, match="the training data is not the same"):
         timlet.Trainer.load("saved").fit(X + 1, Y, epochs=2, progress=False)

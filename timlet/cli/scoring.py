@@ -34,7 +34,8 @@ def add_commands(commands: Commands) -> None:
     command = commands.add("eval", evaluate, summary, runs_network=True)
     add_checkpoint(command)
     add_data_options(command)
-    command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
+    which = "default: test, or else validation, or else train; all: also what training took of a lone split"
+    command.add_argument("--split", choices=(*SPLITS, "all"), help=which)
     command.add_argument("--metric", metavar="NAME", action="append", help="such as auc (default: the training's)")
 
     command = commands.add("predict", predict, "print each sample's likeliest class, or its outputs", runs_network=True)

@@ -26,7 +26,7 @@ def add_commands(commands: Commands) -> None:
     add_data_options(command)
     command.add_argument("--out", metavar="DIR", required=True, help="the checkpoint to write")
     add_force(command)
-    command.add_argument("--split", choices=SPLITS, help="default: test, or else validation, or else train")
+    command.add_argument("--split", choices=(*SPLITS, "all"), help="default: test, or else validation, or else train")
     command.add_argument("--pick", metavar="NUMBERS", help="the samples, from 0, as in 3,7,10-19 (default: 0-15)")
     command.add_argument("--mode", choices=["inference", "training"], default="inference", help="default: inference")
     command.add_argument("--files", choices=FORMS, help="also write one file a layer, in this form")

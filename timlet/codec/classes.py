@@ -13,7 +13,7 @@ from timlet.codec.scores import ClassTally, MultiLabelTally, Tally
 from timlet.codec.targets import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, chunks, map_rows
-from timlet.support.messages import counted, option, say, shape_text
+from timlet.support.messages import counted, either, option, say, shape_text
 from timlet.support.names import name_of_number, names_behind, number_of_name, positions_in, some_of
 
 _VALUES_IN_MEMORY = 1 << 24
@@ -146,14 +146,25 @@ class YesOrNo(Choice, MultiLabel):
             return self.values
         return (f"not {self.classes[0]}", self.classes[0]) if self.classes else ("0", "1")
 
+    def learn(self, labels: Labels, inherited: Self | None = None) -> Self:
+        """Of two labels, the later in order means yes, unless `classes` names the other."""
+        learned = super().learn(labels, inherited)
+        if self.values or len(learned.values) != 2:
+            return learned
+        no, yes = learned.values
+        if not self.classes:
+            choice = either(python=f"classes=[{no!r}] on the Network", shell=f'classes = ["{no}"] in [network]')
+            say(f"The output is the probability of {yes!r}, and not of {no!r}; {choice} turns that round.")
+        return replace(learned, values=(yes, no)) if self.classes == (no,) else learned
+
     def _names_in(self, labels: Labels) -> tuple[str, ...]:
         found = _names_used(labels)
         if len(found) != 2:
             raise _miscounted(found, "a lone sigmoid_cost output takes 2")
-        return found[::-1] if self.classes == found[:1] else found
+        return found
 
     def tally(self) -> Tally:
-        return MultiLabelTally(self.names, self.threshold)
+        return MultiLabelTally(self.no_and_yes[1:], self.threshold)
 
     def decode(self, outputs: NDArray[np.float32]) -> NDArray[Any]:
         says_yes = outputs[..., 0] > (0.5 if self.threshold is None else self.threshold)

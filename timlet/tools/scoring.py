@@ -1,6 +1,6 @@
 """Score a checkpoint on labelled files: the command `eval`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from timlet import io
@@ -39,11 +39,8 @@ def score(
     found = select(network.codec, data, split, labels="required")
     evaluation, labels = network.evaluate_batch(found.batch, metrics=metrics), {}
     for name, head in network.codec.scored.items():
-        labels[name] = head.target.names
-        if isinstance(head.target, YesOrNo):  # its one class is called as the data calls a yes
-            labels[name] = list(head.target.no_and_yes)
-            classes = evaluation.heads.get(name, evaluation).classes
-            classes[0] = replace(classes[0], name=labels[name][1])
+        target = head.target
+        labels[name] = list(target.no_and_yes) if isinstance(target, YesOrNo) else target.names
     return Score(found.split, found.description, evaluation, labels)
 
 

@@ -80,6 +80,8 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
 def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None, loaded: Loaded | None) -> Start:
     """Go on from the run where it is ahead of the trainer. Nothing changes until every check has passed."""
     origin, progress, steps = state.origin(), state.progress, state.stepper.steps
+    if not loaded:
+        _check_scores_are_of(feed, progress, epochs)
     if progress.data_digest not in ("", feed.digest) and not loaded:
         origin = state.digest()  # other data starts another path
     source = loaded.snapshot.place if loaded and loaded.snapshot.step == steps else None
@@ -96,6 +98,17 @@ def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None
             return Start(point.place, saved_step, is_makeshift)
     progress.origin_digest = origin
     return Start(source, saved_step, is_makeshift)
+
+
+def _check_scores_are_of(feed: Feed, progress: Progress, epochs: int) -> None:
+    """With no step left to take, `fit` would give the scores of the earlier data as if they were of this."""
+    is_done = progress.epoch >= epochs or progress.stopped_by
+    if is_done and decide(_saved(progress), _asked(feed)).outcome == "refused":
+        more = "" if progress.stopped_by else f"{option('epochs')} counts from the start, so raise it, or "
+        raise TimletError(
+            f"this trainer has finished {counted(progress.epoch, 'epoch')} on other data, so it would learn nothing "
+            f"from this; {more}make a new Trainer. For each fold of a cross-validation, make a new Network too"
+        )
 
 
 def _is_makeshift(saved: io.Snapshot) -> bool:
@@ -196,7 +209,7 @@ def adopt(state: TrainingState, feed: Feed, epochs: int, start: Start, *, is_loa
     asked = _asked(feed, epochs=epochs, numerics=NUMERICS, has_steps_left=not is_done, may_change_data=True)
     for change in decide(saved, asked).reasons:
         state.note_change(change)
-    _adopt_data(state, feed, is_loaded, is_done)
+    _adopt_data(state, feed)
     if is_done:
         return _nothing_left(state, start)
     progress.numerics = NUMERICS
@@ -210,15 +223,13 @@ def _has_begun(progress: Progress) -> bool:
     return bool(progress.epoch or progress.position)
 
 
-def _adopt_data(state: TrainingState, feed: Feed, is_loaded: bool, is_done: bool) -> None:
+def _adopt_data(state: TrainingState, feed: Feed) -> None:
     progress, network = state.progress, state.network
     if progress.validation_digest != feed.validation_digest:
         progress.forget_scores()
         state.confusion = None
     network.adopt(replace(feed.network_settings, classes=feed.network_settings.classes or network.settings.classes))
     progress.validation_digest = feed.validation_digest
-    if is_done and not is_loaded and progress.data_digest not in ("", feed.digest):
-        return  # no step will be taken on this data, so no checkpoint may name it
     state.data, progress.epoch_samples = feed.settings, feed.train.size
     digests = feed.claims.digests  # a hook that held the feed would keep it, and the data, alive in a cycle
 
