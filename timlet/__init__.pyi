@@ -16,6 +16,7 @@ from .network.gradient_check import check_gradients
 from .network.loading import load
 from .ranks import rank
 from .support.threads import set_threads
+from .tools.cross_validation import cross_validate
 from .tools.predicting import predict
 from .tools.profiling import profile
 from .tools.replaying import replay
@@ -75,6 +76,7 @@ __all__ = [
     "__version__",
     "check_gradients",
     "compare",
+    "cross_validate",
     "datasets",
     "deploy",
     "diff",

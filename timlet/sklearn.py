@@ -34,11 +34,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        hidden: Sequence[int | L.Layer] = (64, 64),
+        hidden: Sequence[int | L.Layer] = (128,),
         *,
         epochs: int | None = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.01,
+        learning_rate: float = 0.03,
         weight_decay: float = 0.1,
         random_state: Any = 0,
     ) -> None:

@@ -100,7 +100,7 @@ def test_another_class_count_is_told_how_to_get_a_new_head(command, count, statu
     timlet.Network([L.Dense(5), L.Dense(10), L.SoftmaxCost()], [4]).save("net")
     np.savez("data.npz", x=np.arange(96).reshape(24, 4), y=[f"kind {n % count}" for n in range(24)])
     options = "--start-from net --data data.npz --epochs 1"
-    assert f"set units = {count} in" in command(f"train net {options}", status).err
+    assert f"set units = {count} in" in command(f"train net/level1.toml {options}", status).err
     Path("copy.toml").write_text(Path("net/level1.toml").read_text().replace("units = 10", f"units = {count}"))
     assert "dense2 starts anew" in command(f"train copy.toml {options}").err
     assert len(timlet.load("runs/copy").classes) == count

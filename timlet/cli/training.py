@@ -2,6 +2,7 @@
 
 import contextlib
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from timlet import io, ranks
@@ -21,6 +22,8 @@ def add_commands(commands: Commands) -> None:
     first.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/ and the recipe's file name)")
     first.add_argument("--start-from", metavar="CKPT", help="fine-tune: start from its parameters, by layer name")
     add_choice(first)
+    first.add_argument("--input-size", metavar="HxW", help="for images of another size than the recipe's, as in 96x96")
+    first.add_argument("--folds", metavar="K", type=int, help="cross-validate: train K runs, each scored on its fold")
     freezing = first.add_mutually_exclusive_group()
     freezing.add_argument(
         "--freeze", metavar="LAYER", action="append", help="leave it as it is; may be a pattern: 'conv*'"
@@ -52,8 +55,27 @@ def train(a: Namespace) -> int:
         if a.which and not a.start_from:
             raise TimletError(f"--{a.which} chooses among the weights of --start-from, which is not given")
         start = a.start_from and io.read(a.start_from, 2, a.which)
-        result = jobs.train(a.recipe, data_from(a), a.out, start_from=start, frozen=a.freeze, **_options(a))
+        size = a.input_size and a.input_size.lower().replace(",", "x").split("x")
+        options: dict[str, Any] = {"start_from": start, "frozen": a.freeze, "input_size": size, **_options(a)}
+        if a.folds is not None:
+            return _cross_validate(a, options)
+        result = jobs.train(a.recipe, data_from(a), a.out, **options)
     return _report_training(result, a.json)
+
+
+def _cross_validate(a: Namespace, options: dict[str, Any]) -> int:
+    from timlet.tools.cross_validation import cross_validate  # a plain `train` doesn't need it
+
+    result = cross_validate(a.recipe, data_from(a), a.out, folds=a.folds, **options)
+    if ranks.rank():
+        return 0
+    if a.json:
+        print_json(vars(result))
+        return 0
+    print_line(f"{len(result.folds)} folds by {result.by}, in {Path(result.runs[0]).parent}:")
+    for name, mean in result.mean.items():
+        print_line(f"  {name} {mean:.4f}, with a standard deviation of {result.std[name]:.4f}")
+    return 0
 
 
 def resume(a: Namespace) -> int:

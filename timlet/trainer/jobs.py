@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from timlet import io
-from timlet.datasets import Data, DataSettings
+from timlet.datasets import Data, Dataset, DataSettings
+from timlet.datasets.sources import load_for
 from timlet.errors import TimletError, at
 from timlet.io.hdf5 import is_timlet_hdf5
 from timlet.io.runs import checkpoints_of, is_run, step_folder
 from timlet.io.snapshot import file_name
 from timlet.io.sources import Which, is_recipe
+from timlet.layers.base import Extents
 from timlet.network import Network
+from timlet.network.adapting import size_of_arrays, with_classes_of, with_size
 from timlet.settings import checked, spelled
 from timlet.support.messages import command, either, in_recipe, option, say
 from timlet.support.paths import PathLike
@@ -33,12 +36,28 @@ def train(
     epochs: int | None = None,
     start_from: io.Source | None = None,
     frozen: Sequence[str] | None = None,
+    input_size: Sequence[int] | None = None,
     **options: Any,
 ) -> FitResult:
     """Train a recipe into the run `out`, by default runs/<the recipe's name>. The same call again resumes it.
 
-    `epochs`, `start_from` and `frozen` override the recipe's. The `options` are those of `Trainer.fit`.
+    `epochs`, `start_from` and `frozen` override the recipe's. The `options` are those of `Trainer.fit`. Where the
+    recipe is a checkpoint, its last layer follows the data's classes. `input_size` is the shape less its channels.
     """
+    trainer, data = trainer_for(recipe, data, out, epochs, start_from, frozen, input_size)
+    return trainer.fit(data, epochs=epochs, **options)
+
+
+def trainer_for(
+    recipe: PathLike,
+    data: Any,
+    out: PathLike | None,
+    epochs: int | None = None,
+    start_from: io.Source | None = None,
+    frozen: Sequence[str] | None = None,
+    input_size: Sequence[int] | None = None,
+) -> tuple[Trainer, Any]:
+    """The trainer that `train` makes, and its data."""
     _check_is_recipe(recipe, may_have_weights=start_from is not None)
     manifest = io.read_recipe(recipe)
     with at(recipe):
@@ -50,6 +69,15 @@ def train(
     manifest, data = recipe_data(recipe, manifest, data, learned)
     with at(recipe):
         network = Network.from_manifest(manifest)
+        if input_size is not None:
+            network = with_size(network, checked("input_size", input_size, Extents))
+    if start and (Path(recipe).expanduser() / file_name(2)).exists():  # nobody chose its layers for this data
+        data = load_for(network.codec.known, data, DataSettings()) if isinstance(data, DataSettings) else data
+        if isinstance(data, Dataset):
+            if input_size is None and (size := size_of_arrays(network, data)):
+                network = with_size(network, size)
+            network, start = with_classes_of(network, data, start)
+    with at(recipe):
         if epochs is None and settings.epochs is None:
             raise TimletError(f"say how many epochs to train: {option('epochs')}, or `epochs` in [training]")
         if frozen is not None:
@@ -60,7 +88,7 @@ def train(
         trainer = Trainer(network, run_dir=run, start_from=start, **keys)
     if settings.frozen and start is None:
         say(f"The frozen layers keep their untrained weights, since no {option('start_from')} gives them others.")
-    return trainer.fit(data, epochs=epochs, **options)
+    return trainer, data
 
 
 def resume(
