@@ -173,14 +173,15 @@ def test_one_message_lists_all_that_is_unsupported(keras, suffix):
     inner = keras.Sequential([k.Dense(3), k.LSTM(2, return_sequences=True, name="memory")])
     keras.Sequential([
         k.Input((4, 4, 1)), k.Lambda(lambda x: Path("ran").touch() or x, (4, 4, 1), name="code"),
-        k.UpSampling2D(interpolation="bilinear", name="up"), k.Reshape((8, 8)), inner, k.Dense(2, "mish", name="last"),
+        k.UpSampling2D(interpolation="bicubic", name="up"), k.Reshape((8, 8)), inner,
+        k.Dense(2, "softsign", name="last"),
     ]).save(f"model.{suffix}")  # fmt: skip
     Path("ran").unlink(missing_ok=True)
     with pytest.raises(TimletError) as raised:
         timlet.import_model(f"model.{suffix}")
     assert str(raised.value) == (
         f"model.{suffix}: can't import Lambda, whose code is never run (at code); UpSampling2D with "
-        "interpolation='bilinear' (at up); LSTM (at memory); Dense with activation='mish' (at last)"
+        "interpolation='bicubic' (at up); LSTM (at memory); Dense with activation='softsign' (at last)"
     )
     assert not Path("ran").exists()
 
@@ -189,7 +190,7 @@ def test_resizing_and_moving_the_batch_are_refused(keras):
     x = keras.Input((4, 4, 1))
     keras.Model(x, keras.ops.expand_dims(x, 0)).save("expanded.keras")
     keras.Model(x, keras.ops.transpose(x, (1, 0, 2, 3))).save("transposed.keras")
-    keras.Model(x, keras.layers.Resizing(2, 4)(x)).save("resized.keras")
+    keras.Model(x, keras.layers.Resizing(2, 4, "nearest")(x)).save("resized.keras")
     for name, reason in {"expanded": "batch's axis", "transposed": "batch's axis", "resized": "not 2x4"}.items():
         with pytest.raises(TimletError, match=reason):
             timlet.import_model(f"{name}.keras")

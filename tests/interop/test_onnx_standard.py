@@ -15,6 +15,8 @@ from tests.support import ROOT
 from timlet import TimletError
 from timlet.interop.onnx.operators import OPERATORS
 
+MODULES = {"BatchNormalization": "batch_normalization", "InstanceNormalization": "instance_normalization"}
+
 
 def cases():
     """Importing an operator's module makes its cases, and making every operator's takes long.
@@ -23,7 +25,7 @@ def cases():
     """
     with warnings.catch_warnings(action="ignore"):
         for operator in OPERATORS:
-            importlib.import_module(f"{standard.__name__}.{operator.lower().replace('batchn', 'batch_n')}")
+            importlib.import_module(f"{standard.__name__}.{MODULES.get(operator, operator.lower())}")
     for case in standard._NodeTestCases:
         graph = case.model.graph
         if "_expanded" not in case.name and graph.input[0].type.HasField("tensor_type"):

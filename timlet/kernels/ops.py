@@ -7,6 +7,7 @@ from timlet.kernels.integer import moves as int8_moves
 from timlet.kernels.integer import pooling as int8_pooling
 from timlet.kernels.passes import (
     activations,
+    attention,
     batch_norm,
     binary,
     convolution,
@@ -17,6 +18,8 @@ from timlet.kernels.passes import (
     lrn,
     moves,
     pooling,
+    resizing,
+    sample_norms,
     sums,
     updates,
     winograd,
@@ -49,8 +52,17 @@ class Ops(Recorder):
     normalise_pixels = layer_norm.forward
     normalise_pixels_grad_input = layer_norm.grad_input
     normalise_pixels_grad_parameters = layer_norm.grad_parameters
+    normalise_groups = sample_norms.groups_forward
+    normalise_groups_grad_input = sample_norms.groups_grad_input
+    normalise_length = sample_norms.length_forward
+    normalise_length_backward = sample_norms.length_backward
     normalise_locally = lrn.forward
     normalise_locally_backward = lrn.backward
+
+    attend = attention.forward
+    attend_backward = attention.backward
+    add_positions = attention.add_positions
+    grad_positions = attention.grad_positions
 
     activate = activations.forward
     activate_backward = activations.backward
@@ -81,6 +93,8 @@ class Ops(Recorder):
     join_backward = moves.join_backward
     pad = moves.pad
     crop = moves.crop
+    resize = resizing.forward
+    resize_backward = resizing.backward
 
     score_classes = costs.score
     score_classes_backward = costs.backward

@@ -8,12 +8,15 @@ from timlet.layers.activations import (
     HardSwish,
     LeakyReLU,
     LogSoftmax,
+    Mish,
     ReLU,
     Rescale,
     Sigmoid,
     Softmax,
+    Softplus,
     Tanh,
 )
+from timlet.layers.attention import Attention, PositionEmbedding, TransformerEncoder
 from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.layers.blocks import Branches, Residual, Shared
 from timlet.layers.convolution import Conv1D, Conv2D, DepthwiseConv2D
@@ -21,15 +24,17 @@ from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
 from timlet.layers.dropout import Dropout
 from timlet.layers.joins import Add, Concat, Multiply
-from timlet.layers.normalisation import LRN, BatchNorm, LayerNorm
+from timlet.layers.normalisation import LRN, BatchNorm, GroupNorm, InstanceNorm, L2Norm, LayerNorm
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from timlet.layers.rearranging import Flatten, Permute, Reshape, Slice, Upsample, ZeroPad
+from timlet.layers.resizing import Resize
 
 __all__ = [
     "ELU",
     "GELU",
     "LRN",
     "Add",
+    "Attention",
     "AvgPool",
     "BatchNorm",
     "Binarize",
@@ -45,30 +50,38 @@ __all__ = [
     "Frame",
     "GlobalAvgPool",
     "GlobalMaxPool",
+    "GroupNorm",
     "HardSwish",
+    "InstanceNorm",
     "Kept",
+    "L2Norm",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
     "LogSoftmax",
     "MaxPool",
     "MeanSquaredError",
+    "Mish",
     "Multiply",
     "Normal",
     "Parameter",
     "Permute",
+    "PositionEmbedding",
     "ReLU",
     "Rescale",
     "Reshape",
     "Residual",
+    "Resize",
     "Shared",
     "Sigmoid",
     "SigmoidCost",
     "Slice",
     "Softmax",
     "SoftmaxCost",
+    "Softplus",
     "Spec",
     "Tanh",
+    "TransformerEncoder",
     "Uniform",
     "Upsample",
     "ZeroPad",

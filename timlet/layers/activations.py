@@ -103,6 +103,14 @@ class ELU(_Activation, type="elu"):
         return self.alpha
 
 
+class Softplus(_Activation, type="softplus"):
+    """y = ln(1 + e^x)"""
+
+
+class Mish(_Activation, type="mish"):
+    """y = x * tanh(ln(1 + e^x)) (Misra, 2019)"""
+
+
 class GELU(_Activation, type="gelu"):
     """y = x * the normal distribution's mass below x, or its tanh form if `approximate` (Hendrycks and Gimpel, 2016)"""
 

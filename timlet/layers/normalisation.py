@@ -1,6 +1,8 @@
-"""Layers that normalise a feature map: over the batch, over a pixel's channels, or over neighbouring channels."""
+"""Layers that normalise a feature map: over the batch, over a sample's pixels, or over a pixel's channels."""
 
 from collections.abc import Mapping
+from dataclasses import field
+from math import prod
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from timlet.errors import TimletError
 from timlet.kernels.operands import Norm, Running
 from timlet.layers.base import Frame, Kept, Layer, Parameter, Shape, Spec, axes_of, recorded
-from timlet.settings import Finite, Positive
+from timlet.settings import Count, Finite, Positive
 from timlet.support.messages import shape_text
 
 
@@ -94,6 +96,73 @@ class LayerNorm(Layer, type="layer_norm"):
             f.ops.normalise_pixels_grad_parameters(f.dy, f.normalised, f.optional("dgamma"), f.optional("dbeta"))
         if f.needs_dx:
             f.ops.normalise_pixels_grad_input(f.dy, f.optional("gamma"), f.normalised, f.inverse_std, f.dx)
+
+
+class _SampleNorm(Layer):
+    """Gives each group of a sample's channels mean 0 and variance 1 over all pixels, then applies gamma and beta."""
+
+    epsilon: Positive = field(default=1e-5, kw_only=True)
+    gamma: bool = field(default=True, kw_only=True)
+    beta: bool = field(default=True, kw_only=True)
+
+    on_padding = "refuses"
+
+    def group_count(self, x: Shape) -> int:
+        raise NotImplementedError
+
+    def declare(self, x: Shape) -> Spec:
+        groups = self.group_count(x)
+        if x[-1] % groups:
+            raise TimletError(f"{groups} groups can't share {x[-1]} channels evenly")
+        if prod(x) == groups:
+            raise TimletError(f"needs at least 2 values in each group to normalise, but its input is {shape_text(x)}")
+        kept = {"normalised": Kept(x), "inverse_std": Kept((groups,), axes=("groups",))}
+        return Spec(x, _gamma_and_beta(x, self.gamma, self.beta), kept=kept)
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        gamma, beta = f.optional("gamma"), f.optional("beta")
+        f.ops.normalise_groups(f.x, f.y, gamma, beta, self.epsilon, f.normalised, f.inverse_std)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        if f.needs_dparameters and (self.gamma or self.beta):
+            f.ops.normalise_pixels_grad_parameters(f.dy, f.normalised, f.optional("dgamma"), f.optional("dbeta"))
+        if f.needs_dx:
+            f.ops.normalise_groups_grad_input(f.dy, f.optional("gamma"), f.normalised, f.inverse_std, f.dx)
+
+
+class GroupNorm(_SampleNorm, type="group_norm"):
+    """Normalises each of a sample's `groups` of neighbouring channels over all its pixels (Wu and He, 2018)."""
+
+    groups: Count
+
+    def group_count(self, x: Shape) -> int:
+        return self.groups
+
+
+class InstanceNorm(_SampleNorm, type="instance_norm"):
+    """Normalises each channel of a sample over its pixels (Ulyanov et al., 2016)."""
+
+    def group_count(self, x: Shape) -> int:
+        return x[-1]
+
+
+class L2Norm(Layer, type="l2_norm"):
+    """y = x / max(|x|, 1e-12), where |x| is the Euclidean length of a pixel's channels."""
+
+    on_padding = "ignores"
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(x, kept={"length": Kept(x[:-1], axes=axes_of(x)[:-1])})
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        f.ops.normalise_length(f.x, f.y, f.length)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.normalise_length_backward(f.y, f.dy, f.dx, f.length)
 
 
 class LRN(Layer, type="lrn"):

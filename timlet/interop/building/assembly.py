@@ -11,6 +11,7 @@ import numpy as np
 from timlet import layers as L
 from timlet.codec.encoding import Scaling
 from timlet.errors import TimletError
+from timlet.interop.building.attention import complete_attention
 from timlet.interop.building.layouts import absorb_permutes, lay_out_as
 from timlet.interop.building.steps import Array, Imported, ImportedHead, ImportedInput, Step
 from timlet.interop.choices import named, plain_name
@@ -167,6 +168,8 @@ def _in_place_of(old: Step, new: Step) -> Step:
 def _simplify(model: Imported) -> None:
     """Do without the layers that are only a bias, an order of weights, or a scaling of inputs or targets."""
     _absorb_biases(model)
+    _absorb_gammas(model)
+    complete_attention(model)
     if any(end.moved for ends in (model.inputs, model.heads) for end in ends.values()):
         absorb_permutes(model)
     for head in model.heads.values():
@@ -195,6 +198,19 @@ def _absorb_biases(model: Imported) -> None:
             step.arrays = source.arrays | {"bias": np.broadcast_to(step.layer.offset, step.shape[-1])}
             step.layer, step.sources, step.name = replace(source.layer, bias=True), source.sources, source.name
             step.frozen, step.origin = source.frozen, source.origin
+
+
+def _absorb_gammas(model: Imported) -> None:
+    """Constants for each channel straight after a group norm are its gamma and beta."""
+    readers = model.reader_counts()
+    for step in model.steps():
+        if not isinstance(step.layer, L.Rescale):
+            continue
+        (norm,) = step.sources
+        if isinstance(norm.layer, L.GroupNorm) and len(norm.arrays) == 2 and readers[norm] == 1:
+            gamma, beta = (norm.arrays[slot] * step.layer.scale for slot in ("gamma", "beta"))
+            step.arrays = {"gamma": gamma, "beta": beta + step.layer.offset}
+            step.layer, step.sources, step.name, step.frozen = norm.layer, norm.sources, norm.name, norm.frozen
 
 
 def _absorb_target_scaling(head: ImportedHead, target: ImportedInput | None) -> None:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import inf, prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -214,7 +215,8 @@ def dense(x: Tensor, weights: Array, bias: Array | None = None) -> Tensor:
         row = x.step.reshaped((len(weights),))
         step = row.then(L.Dense(units, bias=bias is not None), arrays={"weights": weights, "bias": bias})
     else:
-        image = x.stored(None if len(x.sample_shape) <= 3 else (rows, 1, len(weights)))
+        is_time_major = x.shape[0] > 1
+        image = x.stored((rows, len(weights)) if is_time_major else None if x.rank <= 4 else (rows, 1, len(weights)))
         arrays = {"weights": weights[None, None], "bias": bias}
         step = image.then(L.Conv2D(units, 1, bias=bias is not None), arrays=arrays)
     return Tensor.of(step).reshape((*x.shape[:-1], units))
@@ -230,6 +232,15 @@ def layer_norm(x: Tensor, axes: Sequence[int], gamma: Array | None, beta: Array 
     given = {"gamma": gamma, "beta": beta}
     arrays = {slot: np.broadcast_to(values, shape).ravel() for slot, values in given.items() if values is not None}
     return across(x, axes, L.LayerNorm(epsilon=epsilon, gamma="gamma" in arrays, beta="beta" in arrays), arrays)
+
+
+def group_norm(x: Tensor, axis: int, groups: int, epsilon: float, arrays: Mapping[str, Array]) -> Tensor:
+    return x.along(axis, group_norm_layer(groups, x.shape[axis], epsilon, arrays), arrays)
+
+
+def group_norm_layer(groups: int, channels: int, epsilon: float, arrays: Mapping[str, Array]) -> Layer:
+    settings: dict[str, Any] = {"epsilon": epsilon, "gamma": "gamma" in arrays, "beta": "beta" in arrays}
+    return L.InstanceNorm(**settings) if groups == channels else L.GroupNorm(groups, **settings)
 
 
 def across(x: Tensor, axes: Iterable[int], layer: Layer, arrays: Mapping[str, Array] | None = None) -> Tensor:

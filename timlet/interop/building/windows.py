@@ -103,6 +103,10 @@ def upsample(x: Tensor, size: Sequence[int]) -> Tensor:
     return x if max(size) == 1 else Tensor.of(_image(x).then(L.Upsample(_pair(size))))
 
 
+def resize(x: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
+    return Tensor.of(_image(x).then(L.Resize(_pair(size), align_corners)))
+
+
 def _cropped(x: Tensor, pads: Sequence[Sequence[int]]) -> tuple[Tensor, list[tuple[int, int]]]:
     """x with the pads below 0 cut off, and the pads that are left to add."""
     for axis, (before, after) in enumerate(pads):

@@ -69,6 +69,8 @@ ACTIVATIONS: dict[str, Callable[[Call], Tensor]] = {
     "elu": lambda c: c.x.each(L.ELU(c.first_of("alpha", default=1.0))),
     "selu": lambda c: operations.selu(c.x),
     "gelu": lambda c: c.x.each(L.GELU(approximate=c.first_of("approximate", default=False))),
+    "softplus": lambda c: c.x.each(L.Softplus()),
+    "mish": lambda c: c.x.each(L.Mish()),
     "sigmoid": lambda c: c.x.each(L.Sigmoid()),
     "tanh": lambda c: c.x.each(L.Tanh()),
     "hard_tanh": lambda c: operations.clip(c.x, -1, 1),
@@ -210,14 +212,21 @@ def border(key: str, sign: int) -> Callable[[Call], Tensor]:
 
 @in_any_format
 def upsampling(c: Call) -> Tensor:
-    return windows.upsample(c.x, _for_each_axis(c, c["size"]))
+    factors = _for_each_axis(c, c["size"])
+    if c.first_of("interpolation") == "bilinear":
+        return windows.resize(c.x, [extent * factor for extent, factor in zip(c.x.shape[1:], factors, strict=False)])
+    return windows.upsample(c.x, factors)
 
 
 @in_any_format
 def resizing(c: Call) -> Tensor:
-    if c.x.shape[1:-1] != (c["height"], c["width"]):
-        raise TimletError(f"its input is not {c['height']}x{c['width']} already")
-    return c.x
+    if c.x.shape[1:-1] == (size := (c["height"], c["width"])):
+        return c.x
+    if c["interpolation"] != "bilinear" or any(
+        map(c.first_of, ("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"))
+    ):
+        raise TimletError(f"its input is not {c['height']}x{c['width']} already, and it is not plainly bilinear")
+    return windows.resize(c.x, size)
 
 
 def _sliding(c: Call, size_key: str) -> Sliding:

@@ -11,6 +11,7 @@ from timlet.errors import TimletError
 from timlet.interop.building import operations
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.keras import converters
+from timlet.interop.keras.attention import MULTI_HEAD_ATTENTION
 from timlet.interop.keras.converters import ACTIVATIONS, Call, Converter
 
 _LEAST_DEVIATION = 1e-7  # Keras's epsilon()
@@ -29,6 +30,15 @@ def _batch_norm(c: Call) -> Tensor:
         raise TimletError(f"it keeps the axes {axes}")
     arrays = {slot.removeprefix("moving_"): values for slot, values in c.weights.items()}
     return operations.batch_norm(c.x, axes[0], arrays, c["momentum"], c["epsilon"])
+
+
+def _group_norm(c: Call) -> Tensor:
+    (axis,) = c.axes()
+    if c["axis"] not in (-1, 1):
+        raise TimletError(f"its axis is {c['axis']}, and not 1 or -1")
+    return operations.group_norm(
+        c.x, axis, c.x.shape[axis] if c["groups"] == -1 else c["groups"], c["epsilon"], c.weights
+    )
 
 
 def _normalization(c: Call) -> Tensor:
@@ -103,7 +113,7 @@ LAYERS: dict[str, Converter] = {
     **_for("GlobalAveragePooling#D", Converter(converters.global_pool(L.GlobalAvgPool()))),
     **_for("ZeroPadding#D", Converter(converters.border("padding", 1))),
     **_for("Cropping#D", Converter(converters.border("cropping", -1))),
-    **_for("UpSampling#D", Converter(converters.upsampling, {"interpolation": ["nearest"]})),
+    **_for("UpSampling#D", Converter(converters.upsampling, {"interpolation": ["nearest", "bilinear"]})),
     **_for(
         "BatchNormalization BatchNormalizationV1 SyncBatchNormalization", Converter(_batch_norm, {"renorm": [False]})
     ),
@@ -111,6 +121,9 @@ LAYERS: dict[str, Converter] = {
         lambda c: operations.layer_norm(c.x, c.axes(), c.weights.get("gamma"), c.weights.get("beta"), c["epsilon"]),
         {"rms_scaling": [False]},
     ),
+    "GroupNormalization": Converter(_group_norm),
+    "UnitNormalization": Converter(lambda c: operations.across(c.x, c.axes(), L.L2Norm())),
+    "MultiHeadAttention": MULTI_HEAD_ATTENTION,
     "Normalization": Converter(_normalization),
     "Rescaling": Converter(lambda c: operations.rescale(c.x, c["scale"], c["offset"])),
     "Flatten": Converter(converters.flatten),

@@ -30,8 +30,10 @@ def slots(layer: KerasLayer) -> list[str]:
             return ["depthwise_kernel", "pointwise_kernel", *bias]
         case "BatchNormalization" | "BatchNormalizationV1" | "SyncBatchNormalization":
             return [*affine, "moving_mean", "moving_variance"]
-        case "LayerNormalization":
+        case "LayerNormalization" | "GroupNormalization":
             return affine
+        case "MultiHeadAttention":
+            return [f"{part}/{slot}" for part in ("query", "key", "value", "output") for slot in ("kernel", *bias)]
         case "PReLU":
             return ["alpha"]
         case "Normalization" if config.get("mean") is None:
@@ -110,6 +112,8 @@ def _by_stem(layers: list[KerasLayer]) -> dict[str, list[KerasLayer]]:
 
 
 def _in_group(layer: KerasLayer, file: Hdf5, group: str) -> dict[str, str]:
+    if layer.kind == "MultiHeadAttention":
+        return _in_projections(layer, file, group)
     folder = f"{group}layer/vars" if layer.is_pruned else f"{group}vars"
     if f"{folder}/0" not in file.items:
         return {}
@@ -117,6 +121,14 @@ def _in_group(layer: KerasLayer, file: Hdf5, group: str) -> dict[str, str]:
     if _masked_slot(layer):
         found["mask"] = f"{group}vars/{len(file.items[f'{group}vars']) - len(_OF_PRUNING)}"
     return found
+
+
+def _in_projections(layer: KerasLayer, file: Hdf5, group: str) -> dict[str, str]:
+    """Each projection is a layer of its own. Keras 2 starts their names with an underscore."""
+    start = group + "_" * (f"{group}_query_dense" in file.items)
+    places = {"/kernel": "_dense/vars/0", "/bias": "_dense/vars/1"}
+    found = {slot: start + re.sub("/.*", lambda end: places[end[0]], slot) for slot in slots(layer)}
+    return found if all(path in file.items for path in found.values()) else {}
 
 
 class _Weight(NamedTuple):

@@ -17,8 +17,9 @@ from timlet.interop.onnx.fusing import FIRST_OPSETS
 
 _FOLDED = """
     Abs Add And Cast CastLike Ceil Clip Concat ConstantOfShape DequantizeLinear Div Equal Exp Expand Flatten Floor
-    Gather Greater Identity Less Log Max Min Mod Mul Neg Not Or Pow QuantizeLinear Range Reciprocal ReduceL2 ReduceProd
-    ReduceSum Reshape Round Sign Size Slice Split Sqrt Squeeze Sub Tile Transpose Unsqueeze Where
+    Gather Greater GreaterOrEqual Identity Less LessOrEqual Log Max Min Mod Mul Neg Not Or Pow QuantizeLinear Range
+    Reciprocal ReduceL2 ReduceProd ReduceSum Reshape Round Sign Size Slice Split Sqrt Squeeze Sub Tile Transpose Trilu
+    Unsqueeze Where
 """
 FOLDED = frozenset(_FOLDED.split())
 _SMALL = 1024  # shape inference needs the values of arguments, but not of weights

@@ -13,6 +13,7 @@ from timlet.errors import TimletError
 from timlet.interop.building import operations, windows
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
+from timlet.interop.onnx.batch_axis import ACROSS_SAMPLES, FIRST, BatchAxis
 from timlet.interop.onnx.constants import Constant, PerBatch
 from timlet.network.graph import MAX_LAYERS
 from timlet.support.arrays import shortest
@@ -32,6 +33,7 @@ class Call:
     opset: int
     batches: Sequence[int]
     outputs: int
+    batch: BatchAxis = FIRST  # of its tensors
 
     @property
     def x(self) -> Tensor:
@@ -73,14 +75,14 @@ class Call:
             missing = rank - len(value.shape)
             before = self["axis"] if place and self.get("broadcast") and "axis" in self.attributes else missing
             shape = (1,) * before + value.shape + (1,) * (missing - before)
-            if before if isinstance(value, Tensor) else rank and shape[0] > 1:
-                self.within_samples([0])
+            if before if isinstance(value, Tensor) else rank and shape[self.batch.axis] > 1:
+                self.within_samples([self.batch.axis])
             result.append(value.reshape(shape))
         return result
 
     def within_samples(self, axes: Iterable[int]) -> None:
-        if 0 in axes and max(self.batches) > 1:
-            raise TimletError("it works across the samples of a batch")
+        if self.batch.axis in axes and max(self.batches) > 1:
+            raise TimletError(ACROSS_SAMPLES)
 
     def axes(self, axes: Iterable[int]) -> list[int]:
         """Counted from 0. The batch's is among them only if the model takes one sample at a time."""
@@ -98,12 +100,18 @@ class Operator:
 
     `only` lists the supported values of attributes that have unsupported ones.
     `takes` is what its tensors may hold: "reals", the "integers" of a model's input, or a comparison's "flags".
+    `batch_after` gives where its output's samples lie. Without it, they must be first in its inputs too.
     """
 
     convert: Callable[[Call], Tensor | list[Tensor]]
     only: Mapping[str, Collection[Any]] = field(default_factory=dict)
     takes: Collection[str] = ("reals",)
     gives: str | None = None  # by default, what it took
+    batch_after: Callable[[Call], BatchAxis] | None = None
+
+
+def stays(c: Call) -> BatchAxis:
+    return c.batch
 
 
 def gemm(c: Call) -> Tensor:
@@ -146,7 +154,8 @@ def softmax(layer: L.Layer) -> Operator:
     return Operator(
         lambda c: operations.across(
             c.x, c.axes([c["axis"]] if c.opset >= 13 else range(c.x.axis(c["axis"]), c.x.rank)), layer
-        )
+        ),
+        batch_after=stays,
     )
 
 
@@ -156,7 +165,9 @@ def reduction(layer: L.Layer) -> Operator:
             return c.x
         return operations.reduce(c.x, layer, c.axes(c.get("axes", 1) or range(c.x.rank)), bool(c["keepdims"]))
 
-    return Operator(convert)
+    return Operator(
+        convert, batch_after=lambda c: c.batch.without([] if c["keepdims"] else c.axes(c.get("axes", 1, [])))
+    )
 
 
 def reduce_sum(c: Call) -> Tensor:
@@ -166,7 +177,7 @@ def reduce_sum(c: Call) -> Tensor:
 
 
 def arithmetic(operator: str) -> Operator:
-    return Operator(lambda c: operations.arithmetic(operator, *c.operands()))
+    return Operator(lambda c: operations.arithmetic(operator, *c.operands()), batch_after=stays)
 
 
 def total(c: Call) -> Tensor:
@@ -219,24 +230,27 @@ def where(c: Call) -> Tensor:
 
 
 def each(layer: Callable[[Call], L.Layer]) -> Operator:
-    return Operator(lambda c: c.x.each(layer(c)))
+    return Operator(lambda c: c.x.each(layer(c)), batch_after=stays)
 
 
 def reshape(c: Call) -> Tensor:
+    return c.x.reshape(reshaping(c)[0])
+
+
+def reshaping(c: Call) -> tuple[tuple[int, ...], BatchAxis]:
+    """The shape that one sample gets, and where the samples then lie."""
     x, shapes = c.x, set()
     for batch, target in c.for_each_batch(1) if c.opset >= 5 else [(batch, c["shape"]) for batch in c.batches]:
         if len(c.batches) > 1 and prod(target) == prod(x.shape) and min(target) > 0:
             batch = 1  # the batch size is declared free, but this node only works for one sample
-        whole = (batch * x.shape[0], *x.shape[1:]) if x.shape else ()
+        whole = c.batch.whole(x.shape, batch)
         target = [whole[axis] if n == 0 and not c.get("allowzero") else n for axis, n in enumerate(target)]
         target = [prod(whole) // (abs(prod(target)) or 1) if n == -1 else n for n in target]
-        if batch > 1:
-            c.within_samples([0] if not target or target[0] % batch else [])
-            target[0] //= batch
-        shapes.add(tuple(target))
+        after = c.batch.reshaped(x.shape, target, batch) if batch > 1 else FIRST
+        shapes.add((tuple(n // batch if axis == after.axis else n for axis, n in enumerate(target)), after))
     if len(shapes) > 1:
         raise TimletError("the shape of a sample depends on the batch size")
-    return x.reshape(shapes.pop())
+    return shapes.pop()
 
 
 def flatten(c: Call) -> Tensor:
@@ -246,25 +260,40 @@ def flatten(c: Call) -> Tensor:
 
 
 def squeeze(c: Call) -> Tensor:
-    ones = [axis for axis, extent in enumerate(c.x.shape) if extent == 1 and (axis or max(c.batches) == 1)]
-    axes = c.axes(c.get("axes", 1) or ones)
+    axes = squeezed_axes(c)
     return c.x.reshape(extent for axis, extent in enumerate(c.x.shape) if axis not in axes)
 
 
+def squeezed_axes(c: Call) -> list[int]:
+    whole = c.batch.whole(c.x.shape, max(c.batches))
+    return c.axes(c.get("axes", 1) or [axis for axis, extent in enumerate(whole) if extent == 1])
+
+
 def unsqueeze(c: Call) -> Tensor:
-    shape, given = list(c.x.shape), c.get("axes", 1)
+    return c.x.reshape(1 if axis is None else c.x.shape[axis] for axis in unsqueezed_axes(c))
+
+
+def unsqueezed_axes(c: Call) -> list[int | None]:
+    """For each axis of the output, the input's, or None for a new one."""
+    given = c.get("axes", 1)
     given = given if isinstance(given, list) else [given]
-    axes = sorted(axis % (len(shape) + len(given)) for axis in given)
-    c.within_samples(axes)
-    for axis in axes:
-        shape.insert(axis, 1)
-    return c.x.reshape(shape)
+    axes: list[int | None] = list(range(c.x.rank))
+    for axis in sorted(axis % (c.x.rank + len(given)) for axis in given):
+        axes.insert(axis, None)
+    return axes
 
 
 def transpose(c: Call) -> Tensor:
-    order = c.get("perm") or list(range(c.x.rank))[::-1]
-    c.within_samples([0] if order[0] else [])
-    return c.x.transpose(order)
+    return c.x.transpose(transposed_axes(c))
+
+
+def transposed_axes(c: Call) -> list[int]:
+    return c.get("perm") or list(range(c.x.rank))[::-1]
+
+
+def among(axes: Callable[[Call], Sequence[int | None]]) -> Callable[[Call], BatchAxis]:
+    """For an operator whose output has these of its input's axes."""
+    return lambda c: c.batch._replace(axis=axes(c).index(c.batch.axis))
 
 
 def concat(c: Call) -> Tensor:
@@ -298,6 +327,10 @@ def gather(c: Call) -> Tensor:
     runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
     parts = [operations.part(c.x, axis, range(int(run[0]), int(run[-1]) + 1)) for run in runs]
     return operations.concat(parts, axis).reshape((*c.x.shape[:axis], *index.shape, *c.x.shape[axis + 1 :]))
+
+
+def batch_after_gather(c: Call) -> BatchAxis:
+    return c.batch._replace(axis=c.batch.axis + (c.x.axis(c["axis"]) < c.batch.axis) * (c.constant(1).ndim - 1))
 
 
 def expand(c: Call) -> Tensor:

@@ -69,6 +69,10 @@ class Graph:
         self.nodes.append(helper.make_node(operator, names, [name], name, doc_string=layer, **attributes))
         return Value(name, self.output_shape, x.channels_first)
 
+    def constant(self, values: ArrayLike) -> Value:
+        """A constant that is a node's first input."""
+        return Value(self._initializer(values, f"constant_{len(self.nodes)}", 0), self.output_shape)
+
     def by_channel(self, operator: str, x: Value, *constants: ArrayLike) -> Value:
         """A node with constants that are one number, or one for each channel."""
         after = (1,) * (len(x.shape) - 1) if x.channels_first else ()
@@ -213,6 +217,48 @@ def _binarize(graph: Graph, layer: Any, x: Value) -> Value:
     return graph.by_channel("Where", graph.by_channel("Greater", x, layer.threshold), sign, -sign)
 
 
+def _attention(graph: Graph, layer: Any, x: Value) -> Value:
+    (steps, channels), heads, size = x.shape, layer.heads, layer.head_size
+
+    def project(x: Value, weights: Array, bias: Array | None, order: tuple[int, ...] | None = None) -> Value:
+        y = graph.apply("MatMul", x, weights.reshape(-1, heads * size if order else channels))
+        y = y if bias is None else graph.apply("Add", y, bias.ravel())
+        return graph.apply("Transpose", graph.apply("Reshape", y, (0, steps, heads, size)), perm=order) if order else y
+
+    weights, bias, output_weights = map(graph.parameter, ("weights", "bias", "output_weights"))
+    assert weights is not None
+    assert output_weights is not None
+    queries, keys, values = (
+        project(graph.last(x), weights[:, kind], None if bias is None else bias[kind], order)
+        for kind, order in enumerate([(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)])
+    )
+    scores = graph.apply("Mul", graph.apply("MatMul", queries, keys), 1 / sqrt(size))
+    if layer.causal:
+        is_later = graph.apply("Less", graph.constant(np.arange(steps)[:, None]), np.arange(steps))
+        scores = graph.apply("Where", is_later, -_LARGEST, scores)
+    context = graph.apply("MatMul", graph.apply("Softmax", scores, axis=-1), values)
+    joined = graph.apply("Reshape", graph.apply("Transpose", context, perm=(0, 2, 1, 3)), (0, steps, heads * size))
+    return project(joined, output_weights, graph.parameter("output_bias"))
+
+
+def _group_norm(graph: Graph, layer: Any, x: Value) -> Value:
+    """As an instance norm of the groups, since the operator came with opset 18."""
+    x, (gamma, beta) = graph.first(x), _gamma_and_beta(graph, x)
+    if layer.type == "instance_norm":
+        return graph.apply("InstanceNormalization", x, gamma, beta, epsilon=layer.epsilon)
+    groups, ones = graph.apply("Reshape", x, (0, layer.groups, -1)), np.ones(layer.groups)
+    groups = graph.apply("InstanceNormalization", groups, ones, 0 * ones, epsilon=layer.epsilon)
+    return _rescale(graph, graph.apply("Reshape", groups, (0, x.shape[-1], *x.shape[:-1])), gamma, beta)
+
+
+def _resize(graph: Graph, layer: Any, x: Value) -> Value:
+    """It takes sizes, as a scale may be rounded down to one position too few. Those need the batch's too."""
+    x, unused = graph.first(x), Value("", ())
+    sizes = graph.apply("Concat", graph.apply("Shape", x, end=2), layer.size[: len(x.shape) - 1], axis=0)
+    mode = "align_corners" if layer.align_corners else "half_pixel"
+    return graph.apply("Resize", x, unused, unused, sizes, mode="linear", coordinate_transformation_mode=mode)
+
+
 def _gelu(graph: Graph, layer: Any, x: Value) -> Value:
     """Spelled out, since the operator came with opset 20."""
     if layer.approximate:
@@ -276,11 +322,17 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "global_max_pool": _global_pool("GlobalMaxPool"),
     "zero_pad": _zero_pad,
     "upsample": _upsample,
+    "resize": _resize,
     "batch_norm": _batch_norm,
     "layer_norm": lambda graph, layer, x: graph.apply(
         "LayerNormalization", graph.last(x), *_gamma_and_beta(graph, x), axis=-1, epsilon=layer.epsilon
     ),
+    "group_norm": _group_norm,
+    "instance_norm": _group_norm,
+    "l2_norm": _over_channels("LpNormalization"),
     "lrn": _lrn,
+    "attention": _attention,
+    "position_embedding": lambda graph, layer, x: graph.apply("Add", graph.last(x), graph.parameter("weights")),
     "dropout": lambda graph, layer, x: x,
     "relu": lambda graph, layer, x: (
         graph.apply("Relu", x) if layer.ceiling is None else graph.apply("Clip", x, 0.0, layer.ceiling)
@@ -288,6 +340,8 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "leaky_relu": lambda graph, layer, x: graph.apply("LeakyRelu", x, alpha=layer.slope),
     "elu": lambda graph, layer, x: graph.apply("Elu", x, alpha=layer.alpha),
     "gelu": _gelu,
+    "softplus": _each("Softplus"),
+    "mish": lambda graph, layer, x: graph.apply("Mul", x, graph.apply("Tanh", graph.apply("Softplus", x))),
     "sigmoid": _each("Sigmoid"),
     "tanh": _each("Tanh"),
     "hard_swish": _each("HardSwish"),

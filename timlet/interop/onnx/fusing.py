@@ -1,4 +1,4 @@
-"""Before ONNX had Gelu and LayerNormalization, exporters spelled them out. Find those formulas, and name them."""
+"""Before ONNX had Gelu, Mish and some norms, exporters spelled them out. Find those formulas, and name them."""
 
 from collections.abc import Iterator
 from math import isclose, pi, sqrt
@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from timlet.interop.building.steps import Array
 
 REALS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
-FIRST_OPSETS = {"Gelu": 20, "LayerNormalization": 17}
+FIRST_OPSETS = {"Gelu": 20, "LayerNormalization": 17, "Mish": 18}
 
 # A formula is (operator, *inputs), a constant, or a label that stands for the same tensor wherever it is.
 Formula: TypeAlias = tuple[Any, ...] | float | str
@@ -23,7 +23,7 @@ _GELU_CURVES: dict[str, list[Formula]] = {
     "none": [("Erf", ("Div", "x", sqrt(2))), ("Erf", ("Mul", "x", sqrt(0.5)))],
     "tanh": [("Tanh", ("Mul", ("Add", "x", ("Mul", cube, GELU_CUBE_FACTOR)), sqrt(2 / pi))) for cube in _CUBES],
 }
-_GELUS = [
+_GELUS: list[tuple[str, Formula]] = [
     (approximate, ("Mul", ("Mul", a, b), c))
     for approximate, curves in _GELU_CURVES.items()
     for gate in [("Add", curve, 1.0) for curve in curves]
@@ -33,13 +33,27 @@ _MEAN = ("ReduceMean", "x")
 _CENTRED = ("Sub", "x", _MEAN)
 _VARIANCE = ("ReduceMean", ("Pow", _CENTRED, 2.0))
 _LAYER_NORM = ("Add", ("Mul", ("Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "epsilon"))), "gamma"), "beta")
+_ACTIVATIONS: list[tuple[str, Formula]] = [
+    ("Mish", ("Mul", "x", ("Tanh", ("Softplus", "x")))),
+    ("Softplus", ("Where", ("Greater", "x", 20.0), "x", ("Softplus", "x"))),  # float32 can't tell the two apart there
+]
+_LENGTHS = [("ReduceL2", "x"), ("ReduceL2", "x", "axes")]
+_L2_NORMS = [
+    (length, ("Div", "x", divisor))
+    for length in _LENGTHS
+    for clipped in (length, ("Clip", length, 1e-12), ("Clip", length, 1e-12, "top"))
+    for divisor in (clipped, ("Expand", clipped, "shape"))
+]
 
 
 def fuse(graph: onnx.GraphProto) -> None:
     """Each formula's last node becomes the operator. The others stay, in case something else reads them."""
     finder = Finder(graph)
     for node in graph.node:
-        if node.op_type in ("Mul", "Add") and (fused := finder.gelu(node.output[0]) or finder.norm(node.output[0])):
+        if node.op_type not in ("Mul", "Add", "Div", "Where"):
+            continue
+        y = node.output[0]
+        if fused := finder.activation(y) or finder.norm(y) or finder.l2_norm(y):
             fused.name, fused.doc_string = node.name, node.doc_string
             node.CopyFrom(fused)
 
@@ -63,10 +77,20 @@ class Finder:
     def array(self, tensor: str) -> Array | None:
         return numpy_helper.to_array(self._arrays[tensor]) if tensor in self._arrays else None
 
-    def gelu(self, y: str) -> onnx.NodeProto | None:
+    def activation(self, y: str) -> onnx.NodeProto | None:
         for approximate, formula in _GELUS:
             if found := self.match(formula, y):
                 return helper.make_node("Gelu", [found["x"]], [y], approximate=approximate)
+        for operator, formula in _ACTIVATIONS:
+            if found := self.match(formula, y):
+                return helper.make_node(operator, [found["x"]], [y])
+        return None
+
+    def l2_norm(self, y: str) -> onnx.NodeProto | None:
+        for length, formula in _L2_NORMS:
+            found = self.match(formula, y)
+            if found and not found.get("top") and len(axes := self._kept_axes(found[length]) or []) == 1:
+                return helper.make_node("LpNormalization", [found["x"]], [y], axis=axes[0])
         return None
 
     def norm(self, y: str) -> onnx.NodeProto | None:
@@ -112,6 +136,9 @@ class Finder:
         return float(numpy_helper.to_array(array))
 
     def _kept_axes(self, tensor: str) -> list[int] | None:
-        """Those that a mean is over, if it leaves them in place."""
-        attributes = {entry.name: helper.get_attribute_value(entry) for entry in self._makers[tensor].attribute}
+        """Those that a reduction is over, if it leaves them in place."""
+        node = self._makers[tensor]
+        attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
+        if len(node.input) > 1 and (axes := self.array(node.input[1])) is not None:
+            attributes["axes"] = axes.ravel().tolist()
         return attributes.get("axes") if attributes.get("keepdims", 1) else None

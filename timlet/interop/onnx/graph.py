@@ -12,13 +12,15 @@ import onnx
 from timlet.errors import TimletError
 from timlet.interop.building.steps import are_constant, next_number
 from timlet.interop.building.tensor import Tensor
+from timlet.interop.onnx.attention import ON_SCORES, Scores
+from timlet.interop.onnx.batch_axis import ACROSS_SAMPLES, FIRST, BatchAxis
 from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
-from timlet.interop.onnx.converters import Call
+from timlet.interop.onnx.converters import Call, Operator
 from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
 from timlet.interop.refusals import Refusals
 
 _ON_CONSTANTS = FOLDED | {"Constant", "Shape"}
-KNOWN = _ON_CONSTANTS.union(OPERATORS)
+KNOWN = _ON_CONSTANTS.union(OPERATORS, ON_SCORES)
 
 
 def kind_of(node: onnx.NodeProto) -> str:
@@ -55,6 +57,7 @@ class Conversion:
         self._refusals = Refusals()
         self._values: dict[str, Any] = {"": None, **self.constants.initializers, **inputs}
         self._holds: dict[str, str] = {}
+        self._batch_axes: dict[str, BatchAxis] = {}
         self._integer_type = ""
         for value in self.inputs:
             dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type or onnx.TensorProto.STRING)
@@ -74,6 +77,10 @@ class Conversion:
         if not isinstance(y := self._values[name], Tensor):
             raise TimletError(f"the model's {output} doesn't depend on its input")
         last = next((node.op_type for node in self.nodes if name in node.output), "the model")
+        if isinstance(y, Scores):
+            raise TimletError(f"can't import {last} where the {output} is attention's scores or weights")
+        if self._batch_axes.get(name, FIRST) != FIRST:
+            raise TimletError(f"can't import {last} where it moves the batch from the first axis of the {output}")
         if self._holds[name] != "reals":
             raise TimletError(f"can't import {last} where the {output} is not of type float")
         if max(self.batches) > 1 and y.shape[0] > 1:
@@ -88,10 +95,13 @@ class Conversion:
         with self._refusals.gathering(kind, place):
             if is_constant and kind in _ON_CONSTANTS:
                 return [_Lost.CONSTANT] * len(node.output) if is_lost else self._constant(node, inputs)
-            if kind not in OPERATORS:
+            on_scores = any(isinstance(value, Scores) for value in inputs)
+            if on_scores and kind not in ON_SCORES:
+                raise TimletError("it takes the product of two computed tensors, which only attention may")
+            if not (operator := (ON_SCORES if on_scores else OPERATORS).get(kind)):
                 self._refusals.add(kind, place)
-            elif self._allowed(node, place) and not is_lost:
-                return self._convert(node, inputs)
+            elif self._allowed(node, operator, place) and not is_lost:
+                return self._convert(node, operator, inputs)
         return [_Lost.TENSOR if node.input and not is_constant else _Lost.CONSTANT] * len(node.output)
 
     def _constant(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Any]:
@@ -104,23 +114,24 @@ class Conversion:
         if node.op_type == "Shape":
             shape, part = inputs[0].shape, slice(attributes.get("start"), attributes.get("end"))
             batches = self.batches if isinstance(inputs[0], Tensor) else [1]
-            return [per_batch([np.array([n * k for k in shape[:1]] + [*shape[1:]], np.int64)[part] for n in batches])]
+            batch = self._batch_axes.get(node.input[0], FIRST)
+            return [per_batch([np.array(batch.whole(shape, n), np.int64)[part] for n in batches])]
         if node.output[0] not in self._folded:
             self._folded[node.output[0]] = self.constants.fold(node, inputs, len(self.batches))
         return self._folded[node.output[0]]
 
-    def _allowed(self, node: onnx.NodeProto, place: str) -> bool:
+    def _allowed(self, node: onnx.NodeProto, operator: Operator, place: str) -> bool:
         given, known = self.constants.attributes(node), self.constants.schema(node)
-        only = {key: () for key in given if key not in known.attributes} | dict(OPERATORS[node.op_type].only)
+        only = {key: () for key in given if key not in known.attributes} | dict(operator.only)
         if known.since_version > NEWEST_OPSET:
             raise TimletError(f"it is of opset {known.since_version}, and the newest supported is {NEWEST_OPSET}")
         if node.op_type != "Split" and self._used.intersection(node.output[1:]):
             raise TimletError("more than its first output is used")
         return self._refusals.allow(node.op_type, place, given, only)
 
-    def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> list[Tensor]:
-        operator, opset = OPERATORS[node.op_type], self.constants.opset
-        held = [self._holds[name] for name, value in zip(node.input, inputs, strict=True) if isinstance(value, Tensor)]
+    def _convert(self, node: onnx.NodeProto, operator: Operator, inputs: list[Any]) -> list[Tensor]:
+        tensors = [name for name, value in zip(node.input, inputs, strict=True) if isinstance(value, Tensor)]
+        held = [self._holds[name] for name in tensors]
         if not held:
             raise TimletError("all its inputs are constants")
         for kind in set(held).difference(operator.takes):
@@ -129,8 +140,16 @@ class Conversion:
         declared = self.constants.schema(node).attributes.values()
         defaults = onnx.NodeProto(attribute=[entry.default_value for entry in declared if entry.default_value.name])
         attributes = self.constants.attributes(defaults) | self.constants.attributes(node)
-        since = next_number()
-        y = operator.convert(Call(inputs, attributes, opset, self.batches, len(node.output)))
+        batch, *others = {self._batch_axes.get(name, FIRST) for name in tensors}
+        if others or (batch != FIRST and not operator.batch_after):
+            raise TimletError(ACROSS_SAMPLES)
+        since, call = (
+            next_number(),
+            Call(inputs, attributes, self.constants.opset, self.batches, len(node.output), batch),
+        )
+        y = operator.convert(call)
+        if operator.batch_after and max(self.batches) > 1:
+            self._batch_axes |= dict.fromkeys(node.output, operator.batch_after(call))
         self._holds |= dict.fromkeys(node.output, operator.gives or held[0])
         if isinstance(y, list):
             return y

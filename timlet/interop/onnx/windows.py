@@ -63,7 +63,7 @@ def pad(c: Call) -> Tensor:
 
 
 def resize(c: Call) -> Tensor:
-    """Only where each value is simply repeated, which is checked against the specification's own formula."""
+    """Only where a layer takes the same values as the specification's own formula does."""
     x, axes = c.x, [c.x.axis(axis) for axis in c.get("axes") or range(c.x.rank)]
     if c.opset >= 11 and len(c.inputs) > 3 and c.inputs[3] is not None:
         batch, sizes = c.for_each_batch(3)[0]
@@ -71,6 +71,8 @@ def resize(c: Call) -> Tensor:
     else:
         scales = c.get("scales", 2 if c.opset >= 11 else 1) or [1, 1, c["height_scale"], c["width_scale"]]
     by_axis = dict(zip(axes, scales, strict=True))
+    if c.get("mode") == "linear":
+        return _interpolated(c, [by_axis.get(axis, 1) for axis in range(x.rank)])
     factors = [int(by_axis.get(axis, 1)) for axis in range(x.rank)]
     for axis, scale in by_axis.items():
         if scale != factors[axis] or not 1 <= scale <= 4096:
@@ -88,8 +90,31 @@ def resize(c: Call) -> Tensor:
     return y
 
 
+def _interpolated(c: Call, scales: Sequence[float]) -> Tensor:
+    if c.x.rank not in (3, 4) or not all(0 < scale <= 4096 for scale in scales):
+        raise TimletError("it is not of a signal or an image, or scales by more than 4096")
+    is_first = _has_channels_first(c.x, [scale != 1 for scale in scales])
+    if scales[0] != 1 or scales[1 if is_first else -1] != 1:
+        raise TimletError("it scales the batch or the channels")
+    x, scales = (c.x.move_axis(1, -1), scales[2:]) if is_first else (c.x, scales[1:-1])
+    sizes = [int(extent * scale + 1e-9) for extent, scale in zip(x.shape[1:], scales, strict=False)]
+    mode = c.get("coordinate_transformation_mode", default="asymmetric")
+    y = windows.resize(x, sizes, align_corners=mode == "align_corners")
+    assert isinstance(y.step.layer, L.Resize)
+    for extent, size, scale, ours in zip(x.shape[1:], sizes, scales, y.step.layer.places(x.shape[1:]), strict=False):
+        if np.abs(_places(c, extent, size, scale).clip(0, extent - 1) - ours).max() > 1e-7 * extent:
+            raise TimletError(f"{mode} with a scale of {scale:g} aligns neither the edges nor the corners")
+    return y.move_axis(-1, 1) if is_first else y
+
+
 def _sources(c: Call, extent: int, factor: int) -> Array:
-    places = np.arange(extent * factor, dtype=np.float64)
+    places = _places(c, extent, extent * factor, factor)
+    return np.clip(_ROUNDINGS[c.get("nearest_mode", default="floor")](places), 0, extent - 1)
+
+
+def _places(c: Call, extent: int, size: int, factor: float) -> Array:
+    """Where in the input each position of the output lies."""
+    places = np.arange(size, dtype=np.float64)
     match c.get("coordinate_transformation_mode", default="asymmetric"):
         case "asymmetric":
             places /= factor
@@ -97,9 +122,13 @@ def _sources(c: Call, extent: int, factor: int) -> Array:
             places *= (extent - 1) / max(len(places) - 1, 1)
         case "tf_half_pixel_for_nn":
             places = (places + 0.5) / factor
+        case "pytorch_half_pixel" if size == 1:
+            pass
+        case "half_pixel_symmetric":
+            places = (extent - size / factor) / 2 + (places + 0.5) / factor - 0.5
         case _:
             places = (places + 0.5) / factor - 0.5
-    return np.clip(_ROUNDINGS[c.get("nearest_mode", default="floor")](places), 0, extent - 1)
+    return places
 
 
 def _has_channels_first(x: Tensor, changed: Sequence[bool]) -> bool:

@@ -66,6 +66,33 @@ def _elu_gradient(x: float, dy: float, alpha: float) -> float:
     return dy if x > 0 else dy * (alpha * exp(x))
 
 
+def _softplus(x: float, _: float) -> float:
+    small = exp(-abs(x))
+    total = single(1) + small  # the factor below restores the digits that this sum drops
+    rest = small if total == 1 else log(total) * (small / (total - single(1)))
+    return x + rest if x > 0 else rest
+
+
+def _softplus_gradient(x: float, dy: float, _: float) -> float:
+    return dy * sigmoid(x)
+
+
+@inline
+def _tanh_of_softplus(x: float) -> float:
+    grown = exp(single(20) if x > 20 else x)
+    above = grown * (grown + single(2))
+    return above / (above + single(2))
+
+
+def _mish(x: float, _: float) -> float:
+    return x * _tanh_of_softplus(x)
+
+
+def _mish_gradient(x: float, dy: float, _: float) -> float:
+    gate = _tanh_of_softplus(x)
+    return dy * fma(x * sigmoid(x), fma(-gate, gate, single(1)), gate)
+
+
 _ERFC_SERIES = tuple(map(single, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)))
 _ROOT_HALF, _ROOT_2_OVER_PI, _CUBIC = single(0.7071067811865476), single(0.7978845608028654), single(0.044715)
 
@@ -125,6 +152,8 @@ _KERNELS: dict[str, tuple[Kernel[...], Kernel[...]]] = {
     "sigmoid": (_forward(_sigmoid), _backward(_sigmoid_gradient)),
     "tanh": (_forward(_tanh), _backward(_tanh_gradient)),
     "elu": (_forward(_elu), _backward(_elu_gradient)),
+    "softplus": (_forward(_softplus), _backward(_softplus_gradient)),
+    "mish": (_forward(_mish), _backward(_mish_gradient)),
     "gelu": (_forward(_gelu), _backward(_gelu_gradient)),
     "rough_gelu": (_forward(_rough_gelu), _backward(_rough_gelu_gradient)),
     "hard_swish": (_forward(_hard_swish), _backward(_hard_swish_gradient)),
