@@ -8,6 +8,7 @@ import types
 import pytest
 
 import timlet
+from timlet import layers as L
 from timlet.support.own_code import code_digest, find_function
 from timlet.trainer.resume_rules import code_differences
 
@@ -69,6 +70,24 @@ def test_a_function_counts_with_its_constants_but_not_with_what_it_changes():
     used(1)
     assert code_digest(used) == code_digest(make(0.5)) != code_digest(make(0.9))
     assert code_digest(functools.partial(used, power=2)) != code_digest(functools.partial(used, power=3))
+
+
+def test_a_resume_says_that_the_code_has_changed_once_and_records_it(tmp_path, caplog):
+    def fit(source, epochs):
+        caplog.clear()
+        network = timlet.Network([L.Dense(8), defined(source)(), L.Dense(10), L.SoftmaxCost()], (64,))
+        timlet.Trainer(network, timlet.Adam(), 500, tmp_path).fit("digits", epochs=epochs, progress=False)
+        return caplog.text
+
+    edited = LAYER.replace("0.1", "0.3")
+    fit(LAYER, 1)
+    assert "The resume is exact" in fit(LAYER, 2)
+    assert "Since then, the code of the layer leaky_of_a_test has changed" in fit(edited, 2)
+    said = fit(edited, 3)
+    assert "the code of the layer leaky_of_a_test has changed" in said
+    assert "exact" not in said
+    assert "The resume is exact" in fit(edited, 4)
+    assert len(timlet.io.read(tmp_path).manifest["state"]["changes"]) == 1
 
 
 def test_digests_of_another_python_prove_nothing():

@@ -9,7 +9,7 @@ from timlet.support.messages import say
 from timlet.support.threads import thread_count
 from timlet.trainer.fit import StopRequests
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
-from timlet.trainer.resuming import Loaded, Start, _is_new_trainer_for, _raise_if_refused
+from timlet.trainer.resuming import Loaded, Start, is_new_trainer_for, raise_if_refused
 from timlet.trainer.run_writer import Keeping, RunWriter
 from timlet.trainer.state import TrainingState
 from timlet.version import NUMERICS, __version__
@@ -83,12 +83,12 @@ def _take_up(state: TrainingState, total: int, run: RunFolder | None, loaded: Lo
     origin, steps, start = state.origin(), state.stepper.steps, Start(None, 0, False)
     if run and (newest := run.newest()):
         theirs = newest.manifest["state"]["origin_digest"]
-        origin = theirs if _is_new_trainer_for(newest, state) else origin
+        origin = theirs if is_new_trainer_for(newest, state) else origin
         wanted = (run.at_step(total) if steps <= total < newest.step else None) or newest
         is_loaded = bool(loaded and loaded.stamp == run.stamp())  # then any other settings are deliberate
         with at(wanted.place):
             saved = Saved(settings={} if is_loaded else deciding_settings(wanted.manifest), origin=theirs)
-        _raise_if_refused(decide(saved, Asked(settings=deciding_settings(state.recipe()), origin=origin)), wanted)
+        raise_if_refused(decide(saved, Asked(settings=deciding_settings(state.recipe()), origin=origin)), wanted)
         if wanted.step >= steps and not is_loaded:
             state.restore(wanted)
         start = Start(wanted.place if wanted.step >= steps else None, newest.step, False)

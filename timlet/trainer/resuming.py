@@ -12,13 +12,13 @@ from timlet import io
 from timlet.errors import OutOfMemoryError, TimletError, at
 from timlet.io.run_folder import RunFolder
 from timlet.io.runs import is_run
-from timlet.io.snapshot import EARLY_STOPPING, best_name
+from timlet.io.snapshot import EARLY_STOPPING, average_name, best_name
 from timlet.network import Network
 from timlet.support.messages import abridged, command, counted, option
 from timlet.trainer.changes import apply_changes, note_changes
 from timlet.trainer.feed import DataChanges, Feed
 from timlet.trainer.progress import Progress
-from timlet.trainer.resume_rules import Asked, Decision, Saved, decide, deciding_settings
+from timlet.trainer.resume_rules import Asked, Decision, Saved, code_differences, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState
 from timlet.version import NUMERICS
@@ -74,6 +74,7 @@ def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState
         note_changes(state, saved.manifest)
     if run and state.end_on_best_weights():
         state.mark_on_path()
+    state.take_average()
     return state, Loaded(replace(saved, records={}), stamp, data_changes)
 
 
@@ -88,7 +89,7 @@ def take_up(state: TrainingState, feed: Feed, epochs: int, run: RunFolder | None
     saved_step, is_makeshift = 0, False
     if run and loaded and loaded.stamp == run.stamp():
         saved = Saved(origin=loaded.snapshot.manifest["state"]["origin_digest"])
-        _raise_if_refused(decide(saved, Asked(origin=origin)), loaded.snapshot)
+        raise_if_refused(decide(saved, Asked(origin=origin)), loaded.snapshot)
         saved_step, is_makeshift = loaded.snapshot.step, _is_makeshift(loaded.snapshot)
     elif run and (newest := run.newest()):
         _check_same_training(newest, state, feed, origin)
@@ -142,10 +143,10 @@ def _check_same_training(saved: io.Snapshot, state: TrainingState, feed: Feed, o
     with at(saved.place):
         theirs = deciding_settings(saved.manifest)
     ours = deciding_settings(state.recipe() | {"network": feed.network_settings.table()})
-    if progress.origin_digest != origin and _is_new_trainer_for(saved, state):
+    if progress.origin_digest != origin and is_new_trainer_for(saved, state):
         origin = progress.origin_digest
     so_far = _saved(progress, settings=theirs, origin=progress.origin_digest)
-    _raise_if_refused(decide(so_far, _asked(feed, settings=ours, origin=origin)), saved)
+    raise_if_refused(decide(so_far, _asked(feed, settings=ours, origin=origin)), saved)
 
 
 def _saved(progress: Progress, **more: Any) -> Saved:
@@ -158,7 +159,7 @@ def _asked(feed: Feed, **more: Any) -> Asked:
     return Asked(data=feed.digest, samples=feed.train.size, validation=feed.validation_digest, **more)
 
 
-def _raise_if_refused(decision: Decision, saved: io.Snapshot) -> None:
+def raise_if_refused(decision: Decision, saved: io.Snapshot) -> None:
     if decision.outcome == "refused":
         reasons = abridged(list(decision.reasons), _DIFFERENCES_SHOWN, "; ")
         raise TimletError(
@@ -181,12 +182,12 @@ def _point_to_restore(run: RunFolder, newest: io.Snapshot, epochs: int, steps_ta
     return newest
 
 
-def _is_new_trainer_for(saved: io.Snapshot, state: TrainingState) -> bool:
+def is_new_trainer_for(saved: io.Snapshot, state: TrainingState) -> bool:
     """As when a notebook's cell runs again, on the network that it has trained."""
     parameters = state.network.parameters.items()
     return state.stepper.steps == 0 and any(
         all(_has_values(saved.records.get(named(name)), values) for name, values in parameters)
-        for named in (str, best_name)
+        for named in (str, best_name, average_name)
     )
 
 
@@ -202,17 +203,20 @@ def adopt(state: TrainingState, feed: Feed, epochs: int, start: Start, *, is_loa
         epochs=state.settings.epochs,
         stretching_schedule=schedule.type if schedule and schedule.stretches and _has_begun(progress) else "",
         numerics=progress.numerics,
+        code=progress.code,
         is_torn=bool(progress.unfinished and progress.unfinished.is_torn),
     )
     if not is_loaded:  # then other data starts another path, and is no change to this one
         saved = replace(saved, data="", validation="")
-    asked = _asked(feed, epochs=epochs, numerics=NUMERICS, has_steps_left=not is_done, may_change_data=True)
+    asked = _asked(
+        feed, epochs=epochs, numerics=NUMERICS, code=state.code, has_steps_left=not is_done, may_change_data=True
+    )
     for change in decide(saved, asked).reasons:
         state.note_change(change)
     _adopt_data(state, feed)
     if is_done:
         return _nothing_left(state, start)
-    progress.numerics = NUMERICS
+    progress.numerics, progress.code = NUMERICS, state.code
     if progress.unfinished:
         progress.unfinished.is_torn = False
     schedule_notes = _adopt_epochs(state, epochs)
@@ -256,6 +260,7 @@ def _nothing_left(state: TrainingState, start: Start) -> list[str]:
     source = f" from {start.source}" if start.source else ""
     outcome = f"was stopped early, after {done}" if progress.stopped_by else f"has finished {done}"
     lines = [f"Nothing is left to train: step {steps:,}{source} {outcome}."]
+    lines += [f"Since then, {change}." for change in code_differences(progress.code, state.code)]
     if start.saved_step > steps:
         lines.append(f"The run itself has gone on to step {start.saved_step:,}.")
     elif state.unsaved_changes and start.saved_step == steps:
