@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 GOLDEN = 0x9E3779B97F4A7C15
 MIXING = (30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB))
+_WORDS_AT_ONCE = 1 << 14  # which stay in the cache
 
 
 def _key(seed: int, name: str, round_: int) -> int:
@@ -26,10 +27,14 @@ def random_bits(count: int, seed: int, name: str, round_: int = 0, first: int = 
 
 def mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """For each word another, which looks random. Different words stay different."""
-    for shift, multiplier in MIXING:
-        bits = bits ^ bits >> np.uint64(shift)
-        bits *= multiplier
-    return bits ^ bits >> np.uint64(31)
+    result = bits.copy()
+    for start in range(0, len(result), _WORDS_AT_ONCE):
+        block = result[start : start + _WORDS_AT_ONCE]
+        for shift, multiplier in MIXING:
+            block ^= block >> np.uint64(shift)
+            block *= multiplier
+        block ^= block >> np.uint64(31)
+    return result
 
 
 def uniform(count: int, seed: int, name: str, round_: int = 0, first: int = 0) -> NDArray[np.float64]:

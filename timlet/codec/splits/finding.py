@@ -159,8 +159,7 @@ class Finder:
         """A row that names no group is one of its own."""
         groups = np.zeros(len(self.content), np.uint64)
         for cells in columns:
-            positions, names = cells.categories()
-            groups = mixed(groups + np.append(hash_names(map(fold_name, names)), np.uint64(0))[positions])
+            groups = mixed(groups + _group_hashes(cells))
         return np.where(np.logical_and.reduce([cells.missing for cells in columns]), self.content, groups)
 
     @cached_property
@@ -175,6 +174,16 @@ class Finder:
                 if 0 < (hop := find_hop(windows) if known_hop is None else known_hop) < windows.shape[1]:
                     return recordings_of(windows, hop, self.content)
         return None
+
+
+def _group_hashes(cells: Cells) -> Hashes:
+    """A number is the same group as its text is."""
+    if cells.words is None:
+        return cells.values.astype(np.float64).view(np.uint64)
+    positions, names = cells.categories()
+    numbers = np.array([number_of_name(name) for name in names], np.float64)
+    hashes = np.where(np.isnan(numbers), hash_names(map(fold_name, names)), numbers.view(np.uint64))
+    return np.append(hashes, np.float64("nan").view(np.uint64))[positions]
 
 
 def _as_numbers(table: Table, column: Column) -> NDArray[Any]:

@@ -13,6 +13,8 @@ from timlet.codec.splits.pool import Hashes
 from timlet.support.arrays import Samples, chunks
 from timlet.support.randomness import mixed, random_bits
 
+_ROWS_AT_ONCE = 1 << 15  # which stay in the cache
+
 
 @lru_cache(maxsize=4)
 def _factors(count: int) -> NDArray[np.uint32]:
@@ -39,8 +41,10 @@ def hash_samples(x: Samples) -> Hashes:
 def hash_columns(columns: Sequence[NDArray[Any]]) -> Hashes:
     """Of the rows that these columns of numbers make."""
     sums = np.zeros(len(columns[0]), np.uint64)
-    for values, factor in zip(columns, _factors(len(columns)), strict=True):
-        sums += np.multiply(_bits(values), factor, dtype=np.uint64)
+    for start in range(0, len(sums), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        for values, factor in zip(columns, _factors(len(columns)), strict=True):
+            sums[rows] += np.multiply(_bits(values[rows]), factor, dtype=np.uint64)
     return mixed(sums)
 
 

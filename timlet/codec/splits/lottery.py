@@ -48,7 +48,8 @@ class Lottery:
 
     def held(self, keys: Hashes) -> Mask:
         tickets = self.tickets(keys)
-        return (tickets < np.int64(self.cut)) & ~np.isin(tickets, self.spared)
+        held = tickets < np.int64(self.cut)
+        return held & ~np.isin(tickets, self.spared) if self.spared else held
 
     def sides(self, keys: Hashes) -> Sides:
         held = self.held(keys)

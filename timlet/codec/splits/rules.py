@@ -91,8 +91,8 @@ class Rule:
         return sides, structs.replace(record, by=self.by, **found_in)
 
     def _default_share(self) -> float:
-        """It is halved in steps, so that adding rows to a large table seldom moves any."""
-        share, units = DEFAULT_SHARE, len(self.pool) if self.by == "time" else len(distinct(self.keys))
+        """It is halved in steps, so that adding rows seldom moves any. A short end of a long log would say little."""
+        share, units = DEFAULT_SHARE, 0 if self.by == "time" else len(distinct(self.keys))
         while share * units > MOST_BY_DEFAULT:
             share /= 2
         return share
