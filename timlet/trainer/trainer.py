@@ -25,6 +25,7 @@ from timlet.trainer.fit import Fit, FitResult
 from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.own_loop import steps_until
 from timlet.trainer.progress import Epoch
+from timlet.trainer.recorded_input import as_recorded
 from timlet.trainer.resuming import Loaded, reopen, run_of
 from timlet.trainer.run_writer import Keeping
 from timlet.trainer.schedules import EarlyStopping, ReduceOnPlateau, Schedule
@@ -169,7 +170,7 @@ class Trainer:
         A loaded trainer knows its epochs, and its data if that has a name or is in the run's log. A signal to stop
         ends the step, saves, and then raises.
         """
-        with self._state.world.sharing_errors():
+        with self._state.world.sharing_errors(), as_recorded(self._state, self.run_dir, data) as data:
             feed = self._feed(data, y, validation)
             self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
