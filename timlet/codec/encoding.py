@@ -22,6 +22,7 @@ from timlet.settings import Count, Settings
 from timlet.support.arrays import chunks
 
 Resize: TypeAlias = Literal["stretch", "crop", "pad"]
+SampleRate: TypeAlias = Annotated[float, Meta(ge=1e-9, le=1e9, description="a rate in Hz, such as 16000")]
 _Mean: TypeAlias = Annotated[float, Meta(ge=-3e38, le=3e38)]
 _Std: TypeAlias = Annotated[float, Meta(ge=1e-30, le=3e38)]
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.codec.encoding import Encodable, Encoding, Scaling, ScalingRule
+from timlet.codec.encoding import Encodable, Encoding, SampleRate, Scaling, ScalingRule
 from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
@@ -41,7 +41,8 @@ class Input(Settings):
     """An input of a network: the shape and the type of one sample, and how the user's samples become that.
 
     The first `fit` learns its `scaling`, unless that is given, and its `encoding`. Whole numbers, such as token ids,
-    are never scaled. `columns` picks its columns of a table, by name or by patterns such as "accel_*".
+    are never scaled. `columns` picks its columns of a table, by name or by patterns such as "accel_*". Recordings are
+    brought to its `sample_rate`, which the first `fit` on sound learns, unless it is given.
     """
 
     shape: InputShape
@@ -49,6 +50,7 @@ class Input(Settings):
     scaling: ScalingRule = "standardize"
     columns: ColumnNames | None = None
     encoding: Encoding | None = None
+    sample_rate: SampleRate | None = None
 
     def __post_init__(self) -> None:
         if self.scaling is None or (self.dtype == "int32" and self.scaling == "standardize"):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from msgspec import Meta
 
 from timlet.codec.codec import Codec, Head, HeadSettings
-from timlet.codec.encoding import Encoding, ScalingRule, TargetScaling
+from timlet.codec.encoding import Encoding, SampleRate, ScalingRule, TargetScaling
 from timlet.codec.samples import Input, InputShape
 from timlet.codec.targets import Unscored
 from timlet.errors import TimletError, at
@@ -21,8 +21,8 @@ from timlet.settings import Name, Settings, checked
 class NetworkSettings(Settings):
     """The [network] table.
 
-    `input_shape`, `scaling` and `encoding` are short for `inputs` with one input, and `classes` and `target_scaling`
-    for `heads` with one head.
+    `input_shape`, `scaling`, `encoding` and `sample_rate` are short for `inputs` with one input, and `classes` and
+    `target_scaling` for `heads` with one head.
     """
 
     input_shape: InputShape | None = None
@@ -32,6 +32,7 @@ class NetworkSettings(Settings):
     classes: Annotated[tuple[str | int, ...], Meta(description="a list of class names")] | None = None
     target_scaling: TargetScaling = None
     encoding: Encoding | None = None
+    sample_rate: SampleRate | None = None
     inputs: Any = None  # each an Input, or its shape, by name
     heads: Any = None  # each a HeadSettings, by name
     # These two are about trained weights, so a recipe's are passed over.
@@ -58,13 +59,16 @@ class NetworkSettings(Settings):
         with at(f"inputs: {name}"):
             found = given if isinstance(given, Input | Mapping) else {"shape": given}
             found = found if isinstance(found, Input) else Input.from_table(found)
+            found = replace(found, sample_rate=found.sample_rate or self.sample_rate)
             return replace(found, scaling=self.scaling) if found.scaling == "standardize" else found
 
     def named_inputs(self) -> dict[str, Input]:
         if self.input_shape is None:
             return self.inputs
         encoding = self.encoding and self.encoding.of_input()
-        return {INPUT: Input(self.input_shape, "float32", self.scaling, None, _unless_empty(encoding))}
+        return {
+            INPUT: Input(self.input_shape, "float32", self.scaling, None, _unless_empty(encoding), self.sample_rate)
+        }
 
     def named_heads(self, names: Sequence[str]) -> dict[str, HeadSettings]:
         """For a network whose heads have these names."""
@@ -89,7 +93,7 @@ class NetworkSettings(Settings):
             heads = {"heads": None, "classes": head.classes, "target_scaling": head.target_scaling}
             encoding = replace(encoding, label_values=head.label_values)
         recorded = _unless_empty(replace(encoding, held_out=codec.held_out))
-        return replace(self, **inputs, **heads, encoding=recorded)
+        return replace(self, **inputs, **heads, encoding=recorded, sample_rate=first.sample_rate if is_short else None)
 
     def table(self) -> dict[str, Any]:
         table = super().table()

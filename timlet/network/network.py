@@ -40,6 +40,7 @@ class Network:
     With the default `scaling`, the first `fit` standardises the input from its training samples. `None` leaves the
     input as it is. `classes` names the outputs; the first `fit` takes them from a data set that has names.
     A network that gives numbers learns its `target_scaling` in the same way, unless one is given.
+    Recordings are brought to the `sample_rate`, in Hz, which the first `fit` on sound learns if it is left out.
     `import_model` sets `frozen`, the layers that a trainer leaves alone by default, and `imported`.
     """
 
@@ -56,11 +57,17 @@ class Network:
         classes: Sequence[str | int] | None = None,
         target_scaling: Scaling | Literal["none"] | None = None,
         encoding: Encoding | None = None,
+        sample_rate: float | None = None,
         frozen: Sequence[str] | None = None,
         imported: bool | None = None,
     ) -> None:
         table: dict[str, Any] = {"input_shape": input_shape, "name": name, "seed": seed, "scaling": scaling or "none"}
-        learned = {"classes": classes, "target_scaling": target_scaling, "encoding": encoding}
+        learned = {
+            "classes": classes,
+            "target_scaling": target_scaling,
+            "encoding": encoding,
+            "sample_rate": sample_rate,
+        }
         table |= {"inputs": inputs, "heads": heads, "frozen": frozen or None, "imported": imported}
         settings = NetworkSettings.from_table(table | learned)
         self._build(settings, *build(settings, layers))

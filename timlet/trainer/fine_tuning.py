@@ -139,7 +139,7 @@ def _inherited(ours: Input, theirs: Input | None) -> Input:
     if theirs.encoding and not ours.encoding:
         encoding = theirs.encoding if ours.shape == theirs.shape else Encoding(image=theirs.encoding.image)
         ours = replace(ours, encoding=encoding)
-    return ours
+    return replace(ours, sample_rate=ours.sample_rate or theirs.sample_rate)
 
 
 def _as_applied(scaling: Any) -> Any:

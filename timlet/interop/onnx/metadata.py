@@ -27,7 +27,7 @@ _ENTRIES = ("classes", "cost", "encoding", "inputs", "heads", "frozen")
 def metadata_of(network: Network, outputs: Mapping[str, str]) -> dict[str, str]:
     """The entries for a network whose heads the graph calls `outputs`. Shapes and scalings are in the graph."""
     settings, layers = network.settings, {node.name: node.layer for node in network.nodes}
-    inputs = {name: _only(each.table(), "columns", "encoding") for name, each in network.inputs.items()}
+    inputs = {name: _only(each.table(), "columns", "encoding", "sample_rate") for name, each in network.inputs.items()}
     heads = {}
     for name, head in network.heads.items():
         heads[outputs[name]] = _only(head.settings().table(), "classes", "label_values", "columns")
