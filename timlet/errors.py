@@ -3,10 +3,19 @@
 import contextlib
 import difflib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 
 class TimletError(Exception):
     """Bad usage or bad input."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython and Jupyter show: the user's own lines, and the message. `%debug` still has every frame."""
+        return "".join(_in_users_code(self)).splitlines()
+
+
+class KeywordError(TimletError, TypeError):
+    """A call has a keyword that the function doesn't take."""
 
 
 class DamageError(TimletError):
@@ -19,6 +28,22 @@ class DivergedError(TimletError):
 
 class OutOfMemoryError(TimletError, MemoryError):
     """A batch doesn't fit in memory."""
+
+
+def _in_users_code(error: BaseException) -> list[str]:
+    """A traceback without the frames of timlet and of other libraries. A cause shows if it arose in the user's code."""
+    import sysconfig
+    import traceback
+
+    libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+
+    def lines_of(raised: BaseException) -> list[str]:
+        frames = traceback.extract_tb(raised.__traceback__)
+        own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))]
+        return [*traceback.format_list(own), f"{type(raised).__name__}: {raised}\n"]
+
+    cause = lines_of(error.__cause__) if error.__cause__ else []
+    return [*cause, "\n", *lines_of(error)] if len(cause) > 1 else lines_of(error)
 
 
 def is_echo(error: BaseException) -> bool:

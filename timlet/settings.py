@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import inspect
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from types import CodeType, FunctionType, UnionType
 from typing import (
@@ -73,12 +74,19 @@ def checked(key: str, value: Any, annotation: Any) -> Any:
     for spelling in (plain, plain.strip().lower()) if isinstance(plain, str) else (plain,):
         for kind in members:
             try:
-                return msgspec.convert(spelling, kind, strict=False)
+                converted = msgspec.convert(spelling, kind, strict=False)
             except msgspec.ValidationError as error:
                 reason = str(error)
+            else:
+                return tuple(converted) if get_origin(_bare(kind)) is Sequence else converted  # settings never change
     if description := _description(annotation):
         raise TimletError(f"{key} must be {description}, not {reprlib.repr(value)}")
     raise TimletError(f"{key} can't be {reprlib.repr(value)} ({reason})")
+
+
+def _describe_fields(cls: Any) -> str:
+    fields = sorted(dataclasses.fields(cls), key=lambda field: bool(field.kw_only))
+    return "\n".join(f"{field.name}: {words}" for field in fields if (words := _description(field.type)))
 
 
 def _refuse_assignment(settings: Any, name: str, _: object) -> None:
@@ -93,7 +101,12 @@ class Settings:
     _if_assigned: ClassVar[str] = "it never changes, so make another"
 
     def __init_subclass__(cls) -> None:
+        summary = inspect.cleandoc(cls.__doc__ or "")
+        cls.__doc__ = cls.__name__  # without one, `dataclass` would take the time to spell out the signature
         dataclasses.dataclass(frozen=True)(cls)
+        # `help` says in words what each setting takes. With their limits, the annotations would fill a screen.
+        cls.__doc__ = "\n\n".join(filter(None, [summary, _describe_fields(cls)]))
+        cls.__init__.__annotations__ = {}
         cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
@@ -214,9 +227,13 @@ def _read_annotations(cls: Any) -> dict[str, Any]:
 _annotations: Callable[[Any], dict[str, Any]] = functools.cache(_read_annotations)
 
 
+def _bare(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
 def _members(annotation: Any) -> list[Any]:
     """A union's members, to be tried one by one. msgspec refuses some unions, and 0.23 crashes on others."""
-    bare = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    bare = _bare(annotation)
     if get_origin(bare) in (Union, UnionType):
         return [member for kind in get_args(bare) for member in _members(kind)]
     return [annotation]

@@ -1,7 +1,7 @@
 """A data set: the [data] table that says where it is and how to read it, and its splits as the source has them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -14,13 +14,15 @@ from timlet.codec.splits.record import SplitBy
 from timlet.codec.table import Choices, ColumnKeys, Table
 from timlet.errors import TimletError
 from timlet.settings import Settings, spelled
+from timlet.support.annotations import MaybeNone
 from timlet.support.arrays import Rows, Samples
-from timlet.support.messages import counted
+from timlet.support.messages import abridged, counted, printable, shape_text
 from timlet.support.names import NamePositions, names_behind, number_labels, positions_in
 from timlet.support.paths import PathLike
 
 SPLITS = ("train", "validation", "test")
 NAMED_SETS = ("digits", "mnist", "fashion-mnist", "cifar10", "cifar100")
+_NAMES_SHOWN = 10
 
 _Columns: TypeAlias = Annotated[
     str | int | tuple[str | int, ...], Meta(description="a column's name or its position from 0, or a list of them")
@@ -160,6 +162,20 @@ class Split:
     def __iter__(self) -> Iterator[Samples]:
         return iter((self.x, self.y))
 
+    def __repr__(self) -> str:
+        labels = "no labels" if self.y is None else f"y {_describe(self.y)}"
+        return printable(f"<Split of {counted(len(self), 'sample')}: x {_describe(self.x)}; {labels}>")
+
+
+def _describe(values: Samples) -> str:
+    if isinstance(values, dict):
+        return abridged((f"{name} {_describe(each)}" for name, each in values.items()), _NAMES_SHOWN)
+    if isinstance(values, Table):
+        return f"a table of {counted(len(values.columns), 'column')}"
+    if hasattr(values, "dtype"):
+        return f"{shape_text(values.shape)} {values.dtype}"
+    return f"from {getattr(values, 'origin', type(values).__name__)}"
+
 
 def is_by_name(values: Any) -> bool:
     """Whether these are the samples of several inputs, or the labels of several heads."""
@@ -186,10 +202,10 @@ class Dataset:
     Where `may_hold_out` is set, as `load` does, `fit` keeps some of a lone split for validation.
     """
 
-    train: Split | None
-    validation: Split | None = None
-    test: Split | None = None
-    classes: tuple[str, ...] | None = None
+    train: Split | MaybeNone
+    validation: Split | MaybeNone = None
+    test: Split | MaybeNone = None
+    classes: Sequence[str] | MaybeNone = None
     source: str | None = None
     settings: DataSettings | None = field(default=None, repr=False)
     may_hold_out: bool = field(default=False, repr=False)
@@ -205,6 +221,13 @@ class Dataset:
                 split = replace(split, y=positions_in(classes, split.names)[split.y], names=classes)
             object.__setattr__(self, name, split)
         object.__setattr__(self, "classes", classes or None)
+
+    def __repr__(self) -> str:
+        parts = [", ".join(f"{len(split):,} {name}" for name, split in self.splits.items()) or "no samples"]
+        parts += [f"{name} x {_describe(split.x)}" for name, split in self.splits.items()][:1]
+        if self.classes:
+            parts.append(f"classes {abridged(self.classes, _NAMES_SHOWN)}")
+        return printable(f"<Dataset{f' {self.source!r}' if self.source else ''}: {'; '.join(parts)}>")
 
     @property
     def splits(self) -> dict[str, Split]:

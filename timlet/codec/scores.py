@@ -10,8 +10,11 @@ from numpy.typing import NDArray
 
 from timlet.codec.metrics import Counts, Metric, Outcomes, ThresholdRule, best_threshold
 from timlet.kernels.operands import COST, TOTALS, WEIGHT
+from timlet.support.messages import counted, printable
+from timlet.support.notebook import html_table
 
 _MOST_CLASSES_IN_CONFUSION = 100
+_MOST_CLASSES_SHOWN = 100
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,29 @@ class Evaluation:
     def figure(self, name: str) -> float | None:
         """The cost, the accuracy, the threshold or a metric."""
         return self.metrics[name] if name in self.metrics else getattr(self, name)
+
+    def figures(self) -> dict[str, float]:
+        """The scores that it has, by name."""
+        names = "cost", "accuracy", "mean_squared_error", "mean_absolute_error", *self.metrics, "threshold"
+        return {name: value for name in names if (value := self.figure(name)) is not None}
+
+    def scores_text(self) -> str:
+        text = ", ".join(f"{name} {value:.4g}" for name, value in self.figures().items())
+        return printable(text + "".join(f"; {name}: {own.scores_text()}" for name, own in self.heads.items()))
+
+    def __repr__(self) -> str:
+        return f"<Evaluation of {counted(self.samples, 'sample')}: {self.scores_text()}>"
+
+    def _repr_html_(self) -> str:
+        return self._tables("") + "".join(own._tables(name) for name, own in self.heads.items())
+
+    def _tables(self, head: str) -> str:
+        figures = self.figures()
+        overall = html_table(["", "samples", *figures], [[head, self.samples, *figures.values()]])
+        rows = [[each.name, each.count, each.recall, each.precision] for each in self.classes]
+        if len(rows) > _MOST_CLASSES_SHOWN:
+            rows[_MOST_CLASSES_SHOWN:] = [["..."]]
+        return overall + (html_table(["class", "samples", "recall", "precision"], rows) if rows else "")
 
 
 class Tally:

@@ -5,7 +5,7 @@ writer, the buffer plan and the optimizer know of it.
 """
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
 
@@ -172,11 +172,15 @@ def is_recorded(method: Callable[..., None]) -> bool:
     return getattr(method, "is_recorded", False)
 
 
-class Layer(TypedSettings):
+class Block:
+    """A layer, or a group of layers. A list that has both kinds is a list of these to a type checker."""
+
+
+class Layer(TypedSettings, Block):
     """Subclass it with `type="..."`, annotate the configuration, and write `declare`, `forward` and `backward`."""
 
     name: Name | None = field(default=None, kw_only=True)
-    inputs: Annotated[tuple[Name, ...], Meta(description='a list of names, such as ["conv1"]')] | None = field(
+    inputs: Annotated[Sequence[Name], Meta(description='a list of names, such as ["conv1"]')] | None = field(
         default=None, kw_only=True
     )
     weights_of: Name | None = field(default=None, kw_only=True)  # a layer whose arrays it uses, in place of its own

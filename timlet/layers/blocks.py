@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from timlet.layers.base import Layer
+from timlet.layers.base import Block, Layer
 from timlet.layers.joins import Add
 
-Path: TypeAlias = "Layer | Branches | Shared | Iterable[Path]"
+Path: TypeAlias = "Block | Iterable[Path]"
 
 
 @dataclass(frozen=True, init=False)
-class Branches:
+class Branches(Block):
     """Paths that each start from the layer above, and the layer that joins their ends. An empty path is a shortcut."""
 
     paths: tuple[Path, ...]
@@ -29,7 +29,7 @@ class Residual(Branches):
 
 
 @dataclass(frozen=True)
-class Shared:
+class Shared(Block):
     """One path on each of several `inputs`, with one set of weights, as in a Siamese network. `join` takes its ends."""
 
     path: Path

@@ -43,7 +43,10 @@ class BaseConv2D(Weighted):
 
 
 class Conv2D(BaseConv2D, type="conv2d"):
-    """y[i, j, f] = bias[f] + sum of weights[r, c, k, f] * padded_x[i * stride + r * dilation, likewise with j, k]"""
+    """A convolution over an image or a signal, with channels last.
+
+    y[i, j, f] = bias[f] + sum of weights[r, c, k, f] * padded_x[i * stride + r * dilation, likewise with j, k]
+    """
 
     foldable = True
     fuses = ("batch_norm", "relu")

@@ -1,6 +1,7 @@
 """The layers that a network trains against. A sample's cost is a mean over its pixels or outputs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -31,7 +32,7 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
     As in PyTorch, a batch's cost is the weighted mean over the pixels whose label is not the ignored one.
     """
 
-    class_weights: Annotated[tuple[_Weight, ...], Meta(description="a list of numbers of 0 or more")] | None = None
+    class_weights: Annotated[Sequence[_Weight], Meta(description="a list of numbers of 0 or more")] | None = None
     label_smoothing: Share = 0.0
     ignore_label: Annotated[int, _INT32] | None = None
 

@@ -10,6 +10,9 @@ from timlet.codec.samples import Input
 from timlet.layers.base import Shape
 from timlet.network.graph import Node, own_arrays
 from timlet.support.messages import printable, shape_text
+from timlet.support.notebook import html_table
+
+_HEADERS = "layer", "type", "output", "parameters", "multiply-adds", "bytes"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,12 @@ class Summary:
     def __repr__(self) -> str:
         from tabulate import tabulate  # slow to import
 
+        return tabulate(self._rows(), _HEADERS, disable_numparse=True, colalign=["left"] * 3 + ["right"] * 3)
+
+    def _repr_html_(self) -> str:
+        return html_table(_HEADERS, self._rows(), text_columns=3)
+
+    def _rows(self) -> list[list[str]]:
         def figures(row: LayerSummary | Summary) -> list[str]:
             return [f"{count:,}" for count in (row.parameters, row.multiply_adds, row.activation_bytes)]
 
@@ -55,12 +64,7 @@ class Summary:
             rows.append([printable(layer.name), printable(layer.type), shape_text(layer.output_shape), *figures(layer)])
             rows += [[f"< {printable(source)}", *[""] * 5] for source in reads]
             above = layer.name
-        return tabulate(
-            [*rows, ["total", "", "", *figures(self)]],
-            ["layer", "type", "output", "parameters", "multiply-adds", "bytes"],
-            disable_numparse=True,
-            colalign=["left"] * 3 + ["right"] * 3,
-        )
+        return [*rows, ["total", "", "", *figures(self)]]
 
 
 def summarise(name: str, inputs: Mapping[str, Input], nodes: Sequence[Node]) -> Summary:

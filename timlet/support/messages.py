@@ -103,7 +103,11 @@ def say(message: str, *, is_progress: bool = False) -> None:
 
 
 def open_bar(**options: Any) -> Any:
-    """A tqdm progress bar on stderr."""
+    """A tqdm progress bar on stderr, or in a notebook's cell."""
+    from timlet.support.notebook import is_notebook, notebook_bar  # which imports this module
+
+    if is_notebook() and not options.get("disable"):
+        return notebook_bar(_bar_class())(**options)
     return _bar_class()(file=STDERR, **options)
 
 
