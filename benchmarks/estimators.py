@@ -1,8 +1,10 @@
 """timlet.sklearn against scikit-learn's MLPs, with their defaults, on eight public tables in three folds.
 
 The MLPs get standardised inputs and targets, which timlet's estimators make for themselves. Needs statsmodels.
+With --cpu-time, both run on one thread and are timed by the processor's clock.
 """
 
+import sys
 import time
 import warnings
 
@@ -17,6 +19,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from tabulate import tabulate
+from threadpoolctl import threadpool_limits
 
 import timlet
 
@@ -47,12 +50,12 @@ def _tasks():
     yield from ((name, data, timlet.sklearn.Regressor(), mlp) for name, data in numbers.items())
 
 
-def _score_and_seconds(estimator, x, y):
+def _score_and_seconds(estimator, x, y, clock):
     found = []
     for train, test in KFold(3, shuffle=True, random_state=0).split(x):
-        started = time.perf_counter()
+        started = clock()
         model = clone(estimator).fit(x[train], y[train])
-        seconds = time.perf_counter() - started
+        seconds = clock() - started
         found.append((model.score(x[test], y[test]), seconds))
     scores, times = np.transpose(found)
     return scores.mean(), times.min()
@@ -60,10 +63,14 @@ def _score_and_seconds(estimator, x, y):
 
 def main():
     warnings.simplefilter("ignore", ConvergenceWarning)
+    if by_cpu := "--cpu-time" in sys.argv:
+        timlet.set_threads(1)
+        threadpool_limits(1)
+    clock = time.process_time if by_cpu else time.perf_counter
     rows = []
     for name, (x, y), ours, theirs in _tasks():
-        score, seconds = _score_and_seconds(ours, x, y)
-        other, other_seconds = _score_and_seconds(make_pipeline(StandardScaler(), theirs), x, y)
+        score, seconds = _score_and_seconds(ours, x, y, clock)
+        other, other_seconds = _score_and_seconds(make_pipeline(StandardScaler(), theirs), x, y, clock)
         rows.append([name, len(x), score, other, 1000 * seconds, 1000 * other_seconds, other_seconds / seconds])
     means = np.mean([row[2:6] for row in rows], axis=0)
     rows.append(["mean", None, *means, means[3] / means[2]])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import timlet
+from tests.support import python
 from timlet import TimletError
 from timlet import layers as L
 from timlet.dumps.history import epochs_of
@@ -152,3 +153,16 @@ def test_the_threshold_passes_through_quantize_and_export(tmp_path):
 def test_refusals(keys, message):
     with pytest.raises(TimletError, match=message):
         timlet.Trainer(yes_or_no(), timlet.Adam(), **keys)
+
+
+def test_a_function_is_recorded_by_name_and_a_resume_asks_for_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("def largest_score(outputs, labels):\n    return outputs.max()\n")
+    exec((tmp_path / "mine.py").read_text(), names := {})
+    net = timlet.Network([L.Dense(10), L.SoftmaxCost()], (64,))
+    timlet.Trainer(net, timlet.SGD(0.1), run_dir="run", metrics=[names["largest_score"]]).fit("digits", epochs=1)
+    with pytest.raises(AssertionError, match=r"the function largest_score is not known.*--import"):
+        python("-m", "timlet", "resume", "run", "--epochs", 2)
+    said = python("-m", "timlet", "resume", "run", "--epochs", 2, "--import", "mine.py")[1]
+    assert "The resume is exact" in said
+    assert "largest_score" in said

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from timlet.errors import TimletError, suggest
 from timlet.settings import spelled
 from timlet.support.curves import Ranking
+from timlet.support.messages import either, option
+from timlet.support.own_code import find_function, name_of
 
 Kind: TypeAlias = Literal["classes", "multi_label", "numbers"]
 ThresholdRule: TypeAlias = Literal["f1", "balanced_accuracy", "accuracy"]
@@ -155,7 +157,6 @@ _BUILT_IN = {
     )
 }
 _ALSO_CALLED = {"roc_auc": "auc", "f1_score": "f1", "mae": "mean_absolute_error", "mse": "mean_squared_error"}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {}
 
 
 def as_metrics(given: Any) -> tuple[Metric, ...]:
@@ -174,9 +175,7 @@ def _as_metric(given: Any) -> Metric:
     if isinstance(given, Metric):
         return given
     if isinstance(given, Mapping) and "function" in given:
-        if given["function"] not in _FUNCTIONS:
-            raise TimletError(f"the function {given['function']} is not known here; give it to the Trainer again")
-        return _of_function(_FUNCTIONS[given["function"]])
+        return _of_function(find_function(str(given["function"])))
     if callable(given):
         return _of_function(given)
     if not isinstance(given, str):
@@ -185,7 +184,17 @@ def _as_metric(given: Any) -> Metric:
         return _BUILT_IN[_ALSO_CALLED.get(name, name)]
     if top := re.fullmatch(r"top[-_ ]?([1-9][0-9]{0,6})([-_ ]accuracy)?", given.strip().lower()):
         return Metric(f"top_{top[1]}_accuracy", partial(_top_k_accuracy, int(top[1])), ("classes",), True)
-    raise TimletError(f"there is no metric {given!r}; {suggest(given, [*_BUILT_IN, 'top_5_accuracy'])}")
+    try:
+        function = find_function(given)
+    except TimletError:
+        raise _unknown(given) from None
+    return _of_function(function)
+
+
+def _unknown(given: str) -> TimletError:
+    own = either(python="give the function itself", shell=f"name its module with {option('modules')}")
+    hint = suggest(given, [*_BUILT_IN, "top_5_accuracy"])
+    return TimletError(f"there is no metric {given!r} (for one of your own, {own}); {hint}")
 
 
 def _of_function(function: Callable[..., Any]) -> Metric:
@@ -194,7 +203,7 @@ def _of_function(function: Callable[..., Any]) -> Metric:
         raise TimletError(f"a metric's function names its column, so define {reprlib.repr(function)} under a new name")
     if str(getattr(function, "__module__", "")).startswith("sklearn."):
         raise TimletError(f"{name} takes the labels first, so call it from a function of (outputs, labels)")
-    _FUNCTIONS[name] = function
+    name_of(function)  # so that a checkpoint of this process finds it again
 
     def measure(outcomes: Outcomes) -> float:
         value = function(outcomes.outputs.copy(), outcomes.labels.copy())
