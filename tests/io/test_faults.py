@@ -132,7 +132,7 @@ def test_an_error_at_any_call_of_a_save_or_a_prune():
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_saving_over_a_checkpoint_never_leaves_none(monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(commit, "_renameat2", None)
+        monkeypatch.setattr(commit, "exchange", lambda *_: False)
     old, new, copies = network(1), network(2), []
     old.save("saves/net")
     with at_each_call(keeping_each_state("saves", copies)):

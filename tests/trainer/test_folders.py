@@ -28,7 +28,9 @@ def test_a_share_where_a_locked_file_cannot_be_read_twice(digits, monkeypatch):
     locked, real_flock, real_open = [], fcntl.flock, Path.open
 
     def open_unless_locked(path, *arguments, **options):
-        if path.exists() and any(os.path.samestat(path.stat(), os.fstat(f.fileno())) for f in locked if not f.closed):
+        if path.exists() and any(
+            os.path.samestat(path.stat(), status) for status in locked[-1:] if Path("run/.lock").exists()
+        ):
             failing_with(errno.EACCES)()
         return real_open(path, *arguments, **options)
 
@@ -38,7 +40,7 @@ def test_a_share_where_a_locked_file_cannot_be_read_twice(digits, monkeypatch):
             with pytest.raises(TimletError, match=f"another process is training this run: pid {os.getpid()}"):
                 small_trainer("run").fit(digits, epochs=1)
 
-    monkeypatch.setattr(fcntl, "flock", lambda file, how: (real_flock(file, how), locked.append(file)))
+    monkeypatch.setattr(fcntl, "flock", lambda file, how: (real_flock(file, how), locked.append(os.fstat(file))))
     monkeypatch.setattr(Path, "open", open_unless_locked)
     timlet.Trainer(small_network(), timlet.Adam(), 100, "run", callbacks=[Watch()]).fit(digits, epochs=1)
     assert timlet.resume("run", epochs=2).step == 26

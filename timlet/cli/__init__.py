@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from timlet.cli.arguments import Commands, import_module
 from timlet.cli.spelling import CommandLine
 from timlet.errors import DamageError, TimletError, is_echo
+from timlet.support import system
 from timlet.support.messages import STDERR, flush_or_discard, printable, spelled_by
 from timlet.support.threads import set_threads
+
+_SIGPIPE = 13  # which Windows lacks
 
 # Each module of commands, and the commands that it adds. Only the one that is needed is imported.
 AREAS = {
@@ -31,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
     arguments = commands.parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a letter of a name
+        sys.stdout.reconfigure(encoding=system.OUTPUT_ENCODING, errors="backslashreplace")  # it may lack a letter
     try:
         if arguments.threads is not None:
             set_threads(arguments.threads)
@@ -50,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         stdout_failure = flush_or_discard(sys.stdout)
         if isinstance(error, BrokenPipeError):  # as under `| head`
-            return 128 + signal.SIGPIPE
+            return 128 + _SIGPIPE
         if not stdout_failure:
             raise
         print(f"timlet: the output can't be written: {stdout_failure.strerror}", file=STDERR)

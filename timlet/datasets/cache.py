@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError, at
 from timlet.support.arrays import Samples
+from timlet.support.files import patiently
 from timlet.support.mapped_files import NpyHeader
 from timlet.support.messages import open_bar
 
@@ -43,14 +44,14 @@ def cached(
     prefix = xxhash.xxh3_128_hexdigest(os.fsencode(f"{identity} {shape} {np.dtype(dtype)}"))
     path = folder() / f"{prefix}-{state}.npy"
     with contextlib.suppress(OSError, ValueError, TimletError):  # it is missing or cut short, so it is made again
-        array = _opened(path, path)
+        array = _opened(path)
         path.touch()
         return array
     with contextlib.ExitStack() as cleanup:
         place = f"the cache {folder()}, which XDG_CACHE_HOME moves"
         with at(place):
             folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            _prune(prefix)
+            _prune(prefix, path)
             handle, name = tempfile.mkstemp(".part", dir=folder())
             cleanup.callback(Path(name).unlink, missing_ok=True)
             file = cleanup.enter_context(os.fdopen(handle, "wb", buffering=0))
@@ -61,14 +62,15 @@ def cached(
                 np.ascontiguousarray(part, dtype).tofile(file)
         with at(place):
             os.fsync(handle)
-            array = _opened(Path(name), path)
-            Path(name).replace(path)
-    return array
+            file.close()
+            with contextlib.suppress(PermissionError):  # on Windows, if another process has made it and is reading it
+                patiently(Path(name).replace, path)
+            return _opened(path)
 
 
-def _opened(path: Path, lasting_path: Path) -> Samples:
+def _opened(path: Path) -> Samples:
     with path.open("rb") as file:
-        return NpyHeader.of(file).values(file, lasting_path)
+        return NpyHeader.of(file).values(file, path)
 
 
 def progress_bar(total: int, doing: str, unit: str) -> Any:
@@ -76,10 +78,10 @@ def progress_bar(total: int, doing: str, unit: str) -> Any:
     return open_bar(total=total, desc=doing, unit=unit, leave=False, disable=None, delay=0.5, dynamic_ncols=True)
 
 
-def _prune(prefix: str) -> None:
+def _prune(prefix: str, wanted: Path) -> None:
     """Remove older states of this array, and whatever has lain unused for long. Open files stay readable."""
     for ending, lifetime in ((".npy", _UNUSED_SECONDS), (".part", _ABANDONED_SECONDS)):
         for file in folder().glob(f"*{ending}"):
-            with contextlib.suppress(FileNotFoundError):  # another process may prune too
-                if file.name.startswith(prefix) or time.time() - file.stat().st_mtime > lifetime:
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # another process may prune or read it
+                if (file.name.startswith(prefix) and file != wanted) or time.time() - file.stat().st_mtime > lifetime:
                     file.unlink()

@@ -19,6 +19,7 @@ from timlet.io import commit
 from timlet.io.level1 import DTYPE_NAMES, MOST_VALUES, IndexEntry, Level1, TextWriter, level1_text, parse_level1
 from timlet.io.recipe import read_text
 from timlet.io.snapshot import VALUES_IN_PIECE, Manifest, Record, Snapshot, StreamedRecord, file_name, manifest_of
+from timlet.support.files import is_at, read_at
 
 FILE_NAMES = {file_name(level) for level in (1, 2, 3)}
 ATTEMPTS = 100  # to catch a checkpoint that a writer keeps replacing
@@ -32,8 +33,8 @@ class VanishedError(TimletError):
 class OpenFile:
     """A file that stays open while a record refers to it, so a run may prune the checkpoint meanwhile."""
 
-    def __init__(self, path: Path, descriptor: int | None = None) -> None:
-        self.path, self.file = path, FileIO(path if descriptor is None else descriptor)
+    def __init__(self, path: Path, now_at: Path | None = None) -> None:
+        self.path, self.file = path, FileIO(now_at or path)
         weakref.finalize(self, _close, self.file)
         self.size = os.fstat(self.file.fileno()).st_size
 
@@ -74,7 +75,7 @@ class FileRecord(StreamedRecord):
         try:
             for buffer in buffers:
                 content = buffer.data
-                if os.preadv(descriptor, [content], position) < content.nbytes:
+                if read_at(descriptor, content, position) < content.nbytes:
                     break
                 checksum.update(content)
                 position += content.nbytes
@@ -144,18 +145,25 @@ def _open_together(folder: Path) -> dict[int, OpenFile]:
     """The files that the folder held at one moment, by level."""
     with at(folder):
         for _ in range(ATTEMPTS):
-            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
-                handle = os.open(commit.committed(folder), os.O_RDONLY | os.O_DIRECTORY)
-                stack.callback(os.close, handle)
-                files = {}
-                for level in (1, 2, 3):
-                    name = file_name(level)
-                    with contextlib.suppress(FileNotFoundError):
-                        if stat.S_ISREG(os.stat(name, dir_fd=handle).st_mode):  # a pipe would never end
-                            files[level] = OpenFile(folder / name, os.open(name, os.O_RDONLY, dir_fd=handle))
-                if len(files) == len(FILE_NAMES) or os.path.samestat(os.fstat(handle), commit.committed(folder).stat()):
+            with contextlib.suppress(FileNotFoundError):
+                now = commit.committed(folder)
+                paths = {level: now / file_name(level) for level in (1, 2, 3)}
+                plain = {level: path for level, path in paths.items() if _is_plain_file(path)}
+                files = {level: OpenFile(folder / path.name, path) for level, path in plain.items()}
+                # A folder that was replaced never comes back, so what is still there has been there all along.
+                lacks_none = not any(_is_plain_file(paths[level]) for level in paths.keys() - plain)
+                is_unchanged = all(is_at(files[level].file, path) for level, path in plain.items())
+                if lacks_none and is_unchanged and now.exists() and now == commit.committed(folder):
                     return files
         raise VanishedError("the checkpoint was removed as it was being opened")
+
+
+def _is_plain_file(path: Path) -> bool:
+    """A pipe would never end. Unlike `is_file`, this lets a failing disk be seen."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except FileNotFoundError:
+        return False
 
 
 def _required(files: dict[int, OpenFile], level: int) -> OpenFile:

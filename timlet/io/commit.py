@@ -1,8 +1,6 @@
 """Make files and folders appear and go whole or not at all, and stay so after a power cut."""
 
 import contextlib
-import ctypes
-import errno
 import os
 import secrets
 import shutil
@@ -13,21 +11,12 @@ from typing import Any
 import xxhash
 
 from timlet.errors import TimletError
+from timlet.support import system
+from timlet.support.files import exchange, patiently, start_writeback, sync, with_any_length
 
 _UNFINISHED = ".timlet-unfinished"
 _BYTES_PER_WRITE = 1 << 18  # small arrays share a system call
 _BYTES_PER_WRITEBACK = 4 << 20
-_CANT_SYNC_FOLDERS = (
-    errno.EINVAL,
-    errno.ENOSYS,
-    errno.ENOTSUP,
-    errno.EOPNOTSUPP,
-    errno.EBADF,
-    errno.EACCES,
-    errno.EPERM,
-)
-_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # from Linux's headers
-_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
 
 
 def write_unsynced(path: Path, chunks: Iterable[Any]) -> None:
@@ -37,23 +26,10 @@ def write_unsynced(path: Path, chunks: Iterable[Any]) -> None:
         for chunk in chunks:
             written += file.write(chunk)
             if written - started >= _BYTES_PER_WRITEBACK:
-                _start_writeback(file.fileno(), started, written)
+                start_writeback(file.fileno(), started, written)
                 started = written
         file.flush()
-        _start_writeback(file.fileno(), started, written)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or the names in a folder, are on the disk. Some file systems have no way to sync a folder."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno not in _CANT_SYNC_FOLDERS or not path.is_dir():
-            raise
+        start_writeback(file.fileno(), started, written)
 
 
 def make_folder(path: Path) -> None:
@@ -71,7 +47,7 @@ def new_file(path: Path) -> Iterator[Path]:
     with _aside(path) as aside:
         yield aside
         sync(aside)
-        aside.replace(path)
+        patiently(aside.replace, path)
         sync(path.parent)
 
 
@@ -89,8 +65,8 @@ def new_folder(path: Path) -> Iterator[Path]:
         for entry in (*aside.iterdir(), aside):
             sync(entry)
         if not path.exists():
-            aside.rename(path)
-        elif not _exchange(aside, path):
+            patiently(aside.rename, path)
+        elif not exchange(aside, path):
             _replace_in_two_steps(aside, path)
         sync(path.parent)
         _delete(_previous(path))
@@ -134,28 +110,18 @@ def _aside_prefix(path: Path) -> str:
 
 
 def _aside_name(path: Path) -> Path:
-    return path.with_name(f"{_aside_prefix(path)}{os.getpid()}-{secrets.token_hex(4)}{_UNFINISHED}")
+    name = f"{_aside_prefix(path)}{os.getpid()}-{secrets.token_hex(4)}{_UNFINISHED}"
+    return with_any_length(path.with_name(name))
 
 
 def _is_abandoned(aside: Path) -> bool:
     """Whether the process that its name gives is gone."""
-    try:
-        os.kill(int(aside.name.split("-")[1]), 0)  # signal 0 only asks
-    except PermissionError:
-        return False
-    except (ProcessLookupError, ValueError, OverflowError):
-        return True
-    return False
+    pid = aside.name.split("-")[1]
+    return not (pid.isdecimal() and system.is_running(int(pid)))
 
 
 def _previous(path: Path) -> Path:
     return path.with_name(f".{path.name}.previous")
-
-
-def _exchange(a: Path, b: Path) -> bool:
-    """Swap two names in one step, where the system and the file system can."""
-    places = _CURRENT_FOLDER, os.fsencode(a), _CURRENT_FOLDER, os.fsencode(b)
-    return _renameat2 is not None and _renameat2(*places, _RENAME_EXCHANGE) == 0
 
 
 def _replace_in_two_steps(new: Path, path: Path) -> None:
@@ -163,22 +129,17 @@ def _replace_in_two_steps(new: Path, path: Path) -> None:
     previous = _previous(path)
     _delete(previous)
     try:
-        path.rename(previous)
-        new.rename(path)
+        patiently(path.rename, previous)
+        patiently(new.rename, path)
     finally:
         if not path.exists():
             previous.rename(path)
 
 
-def _start_writeback(descriptor: int, start: int, end: int) -> None:
-    if hasattr(os, "posix_fadvise"):  # pages that aren't on the disk yet are sent there, and stay in the cache
-        os.posix_fadvise(descriptor, start, end - start, os.POSIX_FADV_DONTNEED)
-
-
 def _delete(path: Path) -> None:
     """What can't be deleted now is left for the next writer, and hides no earlier error."""
     with contextlib.suppress(OSError):
-        if path.is_dir():
+        if (path := with_any_length(path)).is_dir():
             shutil.rmtree(path)
         else:
             path.unlink()

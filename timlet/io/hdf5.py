@@ -4,7 +4,6 @@ The library only says where an array lies. Its bytes are then read and checked a
 """
 
 import io
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +19,7 @@ from timlet.io.level1 import IndexEntry, parse_level1
 from timlet.io.recipe import MAX_CHARACTERS
 from timlet.io.snapshot import Record, Snapshot, manifest_of
 from timlet.io.untrusted_hdf5 import check_is_inside, datasets_among, hdf5_items
+from timlet.support.files import bytes_at
 from timlet.support.messages import command
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -129,7 +129,7 @@ def _own_datasets(items: dict[str, Any], size: int) -> dict[str, Any]:
 def _text_of(file: OpenFile, datasets: dict[str, Any]) -> str:
     if (dataset := datasets.get(_LEVEL1)) is None or dataset.nbytes > 4 * MAX_CHARACTERS:
         raise DamageError(f"{_LEVEL1} is no dataset, or is too large")
-    return os.pread(file.file.fileno(), dataset.nbytes, _start_of(dataset, file.size)).decode()
+    return bytes_at(file.file.fileno(), dataset.nbytes, _start_of(dataset, file.size)).decode()
 
 
 def _record(file: OpenFile, dataset: Any, entry: IndexEntry, level: int) -> Record:

@@ -9,6 +9,8 @@ from urllib.parse import quote
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.support.files import is_device_name
+
 TIDL_NAME = re.compile(r"trace_dump_(?P<buffer>[0-9]+)_(?P<width>[0-9]+)x(?P<height>[0-9]+)\.bin", re.IGNORECASE)
 _LONGEST_STEM = 120
 
@@ -16,13 +18,15 @@ _LONGEST_STEM = 120
 def file_stems(layers: Iterable[str]) -> dict[str, str]:
     """A safe and distinct file name, less its suffix, for the input and each layer, given in the order of execution.
 
-    Whatever a path or a shell could take for more than text is spelled as in a URL. A name that is too long, or that
-    differs from an earlier one only in letter case, ends in `~` and the layer's number.
+    Whatever a path, a shell or Windows could take for more than text is spelled as in a URL. A name that is too long,
+    or that differs from an earlier one only in letter case, ends in `~` and the layer's number.
     """
     stems: dict[str, str] = {}
     taken: set[str] = set()
     for number, layer in enumerate(layers):
         stem = re.sub(r"^[.-]|~", lambda match: f"%{ord(match[0]):02X}", quote(layer, safe=""))
+        if is_device_name(stem):
+            stem = f"%{ord(stem[0]):02X}{stem[1:]}"
         if len(stem) > _LONGEST_STEM or stem.lower() in taken:
             stem = f"{stem[:_LONGEST_STEM]}~{number}"
         stems[layer] = stem

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import socket
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from timlet.io.runs import LOCK, LOCK_NOTE, METRICS, RUN_LOG, checkpoints_of, st
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import open_snapshot
 from timlet.support import system
+from timlet.support.files import bytes_at, close_and_delete, is_at
 from timlet.support.messages import say
 
 SPARED_ENDS = 10  # of the latest calls of `fit`
@@ -110,7 +110,7 @@ class RunFolder:
                     say(f"Kept the damaged checkpoint as {aside}")
             commit.replace_file(self.path / METRICS, "".join(map(runs.metrics_line, [columns, *history])).encode())
             log = self._opened(RUN_LOG)
-            if (end := log.seek(0, os.SEEK_END)) and os.pread(log.fileno(), 1, end - 1) != b"\n":
+            if (end := log.seek(0, os.SEEK_END)) and bytes_at(log.fileno(), 1, end - 1) != b"\n":
                 self._append(RUN_LOG, "\n")  # a power cut tore its last line
 
     def add_metrics(self, epoch: Iterable[object]) -> None:
@@ -158,6 +158,7 @@ class Retention:
         self._written: set[int] = set()
         self._ends: set[int] = set()  # where the latest calls of `fit` ended
         self._changes: set[int] = set()  # where the run was changed
+        self._stuck: set[int] = set()  # those that could not be pruned, as has been said
         entries = []
         for entry in run.logged("save", "prune", "end", "change", "kept"):
             entries.append(entry)
@@ -192,9 +193,8 @@ class Retention:
             return
         spared = {*self._ends, *self._changes, *also_spared}
         for step in sorted(self._written)[: -self._keep_last]:
-            if step not in spared:
+            if step not in spared and self._remove(step):
                 self._written.remove(step)
-                self._remove(step)
 
     def _note(self, entry: dict[str, Any]) -> None:
         match entry:
@@ -211,7 +211,8 @@ class Retention:
                     {step for step in steps if type(step) is int} for steps in (saved, ended, changed)
                 )
 
-    def _remove(self, step: int) -> None:
+    def _remove(self, step: int) -> bool:
+        """False if it should be tried again, as where Windows won't let go of a checkpoint that is being read."""
         folder = step_folder(self._run.path, step)
         try:
             if not folder.is_symlink() and {entry.name for entry in folder.iterdir()} <= FILE_NAMES:
@@ -220,7 +221,11 @@ class Retention:
         except FileNotFoundError:
             pass
         except (OSError, TimletError) as error:  # no reason to stop a run that can still save
-            say(f"Could not prune {folder}: {getattr(error, 'strerror', None) or error}")
+            if step not in self._stuck:
+                say(f"Could not prune {folder}: {getattr(error, 'strerror', None) or error}")
+            self._stuck.add(step)
+            return False
+        return True
 
 
 class RunLock:
@@ -256,14 +261,16 @@ class RunLock:
             with contextlib.suppress(OSError):
                 if self.is_in_place():
                     self._note.unlink(missing_ok=True)
-                    self._path.unlink()
+                    close_and_delete(self._file, self._path)
             self._close()
 
     def _take(self, file: FileIO) -> None:
+        from filelock import lock_descriptor  # slow to import
+
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = self.is_in_place()  # a holder that let go just now has deleted this file
-        except (BlockingIOError, PermissionError):  # the second is how SMB says it
+            # A holder that let go just now has deleted this file.
+            is_ours = lock_descriptor(file.fileno(), blocking=False) and self.is_in_place()
+        except PermissionError:  # how SMB says that it is taken
             is_ours = False
         except OSError as error:
             if error.errno not in _NO_LOCKS:
@@ -292,10 +299,10 @@ class RunLock:
         since = datetime.now(UTC).isoformat(timespec="seconds")
         job = f", Slurm job {number}" if (number := os.environ.get("SLURM_JOB_ID")) else ""
         self._note.unlink(missing_ok=True)  # it may be a link
-        self._note.write_text(f"pid {os.getpid()} on {socket.gethostname()}{job}, since {since}")
+        self._note.write_text(f"pid {os.getpid()} on {socket.gethostname()}{job}, since {since}", "utf-8")
 
     def _holder(self) -> str:
-        with contextlib.suppress(OSError), self._note.open(errors="replace") as file:
+        with contextlib.suppress(OSError), self._note.open(encoding="utf-8", errors="replace") as file:
             if text := file.read(400):
                 return f": {text}"
         return ""
@@ -307,8 +314,3 @@ def open_in_run(path: Path) -> FileIO:
         if path.is_symlink():
             raise TimletError("this is a link, and a run writes only inside its own folder")
         return FileIO(path, "a+")
-
-
-def is_at(file: FileIO, path: Path) -> bool:
-    """Whether an open file still has this name."""
-    return path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno()))

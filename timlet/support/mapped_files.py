@@ -6,6 +6,7 @@ To touch a mapping whose file has shrunk kills the process, and a file can shrin
 import functools
 import mmap
 import os
+import sys
 import weakref
 from math import prod
 from pathlib import Path
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError, at
-from timlet.support import system
+from timlet.support import files, system
 from timlet.support.arrays import Positions, Rows, Samples
 
 BYTES_IN_MEMORY = 64 << 20  # a smaller array is read at once
@@ -70,7 +71,7 @@ class OpenBytes:
             for row, start in zip(rows, starts.tolist(), strict=True):
                 done = 0
                 while done < len(row):
-                    if not (more := os.preadv(self._descriptor, [row[done:].data], start + done)):
+                    if not (more := files.read_at(self._descriptor, row[done:].data, start + done)):
                         raise TimletError(_SHRANK)
                     done += more
         return into
@@ -170,7 +171,7 @@ def is_available() -> bool:
     """Whether the system can copy out of a mapping. Only Linux has the call, and a sandbox may forbid it."""
     probe = np.zeros((2, 1), np.uint8)
     try:
-        return _copy_rows(np.array([probe.ctypes.data]), probe[1:])
+        return sys.platform == "linux" and _copy_rows(np.array([probe.ctypes.data]), probe[1:])
     except (AttributeError, OSError):
         return False
 

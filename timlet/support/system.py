@@ -1,4 +1,4 @@
-"""What timlet asks of the operating system: C functions, memory, processor cores, and surviving a fork.
+"""What timlet asks of the operating system: C functions, memory, cores, other processes, and surviving a fork.
 
 A forked child has only the thread that forked, so no lock that another held comes free.
 """
@@ -13,7 +13,6 @@ import os
 import re
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -32,19 +31,70 @@ _SELF = Path("/proc/self")
 _QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
-def _c_function(name: str) -> int:
-    return ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0
+def _addresses_of(library: ctypes.CDLL, *names: str) -> list[int]:
+    return [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names]
 
 
-# The addresses of the C functions that kernels call, and the clock that they read.
-SCHED_YIELD, PWRITE, CLOCK_GETTIME = map(_c_function, ("sched_yield", "pwrite", "clock_gettime"))
-CLOCK_MONOTONIC = time.CLOCK_MONOTONIC
+# YIELD_CPU, WRITE_AT and CLOCK are the addresses of the C functions that kernels call.
+if sys.platform == "win32":
+    import msvcrt
+
+    _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel32.OpenProcess.restype = ctypes.c_void_p
+    _SYNCHRONIZE, _WAIT_TIMEOUT, _ACCESS_DENIED = 0x100000, 0x102, 5
+
+    YIELD_CPU, WRITE_AT, CLOCK = _addresses_of(_kernel32, "SwitchToThread", "WriteFile", "QueryPerformanceCounter")
+    _kernel32.QueryPerformanceFrequency(ctypes.byref(_frequency := ctypes.c_int64()))
+    CLOCK_TICKS = _frequency.value
+    # What goes to a file or a pipe would be in a code page, which lacks most letters.
+    OUTPUT_ENCODING = None if "PYTHONIOENCODING" in os.environ else "utf-8"
+
+    def handle_of(descriptor: int) -> int:
+        """What the system's own calls know an open file by."""
+        return msvcrt.get_osfhandle(descriptor)
+
+    def is_running(pid: int) -> bool:
+        """Whether a process has this number. Here `os.kill(pid, 0)` would send it Ctrl-C, or end it."""
+        if not (process := ctypes.c_void_p(_kernel32.OpenProcess(_SYNCHRONIZE, False, pid))):
+            return ctypes.get_last_error() == _ACCESS_DENIED
+        has_ended = _kernel32.WaitForSingleObject(process, 0) != _WAIT_TIMEOUT
+        _kernel32.CloseHandle(process)
+        return not has_ended
+
+    def _map_zeros(size: int) -> mmap.mmap:
+        return mmap.mmap(-1, size)
+
+    def at_fork(**actions: Callable[[], object]) -> None:
+        """As `os.register_at_fork`. Windows has no fork."""
+
+else:
+    YIELD_CPU, WRITE_AT, CLOCK = _addresses_of(ctypes.CDLL(None), "sched_yield", "pwrite", "clock_gettime")
+    CLOCK_TICKS = 1_000_000_000
+    OUTPUT_ENCODING: str | None = None  # that of the locale
+    at_fork = os.register_at_fork
+
+    def handle_of(descriptor: int) -> int:
+        """What the system's own calls know an open file by."""
+        return descriptor
+
+    def is_running(pid: int) -> bool:
+        """Whether a process has this number."""
+        try:
+            os.kill(pid, 0)  # signal 0 only asks
+        except PermissionError:
+            return True
+        except (ProcessLookupError, OverflowError):
+            return False
+        return True
+
+    def _map_zeros(size: int) -> mmap.mmap:
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
 
 
 def allocate_pages(size: int) -> NDArray[np.uint8]:
     """Zeros straight from the system. They cost nothing until touched, and go back when dropped."""
     try:
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        pages = _map_zeros(size)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"unable to allocate {size:,} bytes") from error
     if size >= _LEAST_BYTES_IN_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
@@ -143,7 +193,7 @@ def lock_that_forks_wait_for() -> AbstractContextManager[Any]:
     import logging  # noqa: F401, so that its lock is taken after ours: a thread that we wait for may need it
 
     lock = threading.RLock()
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
 
@@ -163,4 +213,4 @@ def _start_child() -> None:
         _renew_cached_properties()
 
 
-os.register_at_fork(after_in_child=_start_child)
+at_fork(after_in_child=_start_child)

@@ -5,7 +5,6 @@ arrays are kept, and the pass writes those to a temporary file as it goes. A lar
 """
 
 import contextlib
-import os
 import tempfile
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -24,21 +23,23 @@ from timlet.io import Record
 from timlet.io.snapshot import StreamedRecord
 from timlet.kernels.matmul.product import Product, by_rows
 from timlet.kernels.ops import Ops
-from timlet.kernels.passes.moves import DESCRIPTOR, FAILED, FILE_WORDS, write_rows
+from timlet.kernels.passes.moves import FAILED, FILE_WORDS, HANDLE, write_rows
 from timlet.kernels.runtime.buffers import blocks, buffer
 from timlet.kernels.runtime.vectors import copy_values
 from timlet.kernels.schedule.timing import Timer
 from timlet.network import Network
 from timlet.network.plan import Arrays, Plan
 from timlet.network.recording import Recording
+from timlet.support import system
+from timlet.support.files import bytes_at
 
 TRACE_BYTES = 16_000_000  # of the arrays that are cut to the first samples
 _PIECE_BYTES = 1 << 20
 
 
 def zeroed_file(size: int, folder: Path | None = None) -> IO[bytes]:
-    """A temporary file with no name. It is filled at once, so that a full disk shows here and not in a kernel."""
-    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    """A temporary file of zeros. It is filled at once, so that a full disk shows here and not in a kernel."""
+    file = tempfile.TemporaryFile(prefix=".", dir=folder)  # noqa: SIM115
     try:
         file.writelines(bytes(block.stop - block.start) for block in blocks(size, _PIECE_BYTES))
         file.flush()
@@ -91,7 +92,7 @@ class TraceFile:
         size = place.stop - place.start if scales is None else self._row_bytes[name]
         for row, start in enumerate(range(place.start, place.stop, size)):
             for block in blocks(size, _PIECE_BYTES):
-                content = os.pread(self.descriptor, block.stop - block.start, start + block.start)
+                content = bytes_at(self.descriptor, block.stop - block.start, start + block.start)
                 values = np.frombuffer(content, self._like[name].dtype)
                 yield values if scales is None else values * scales[row]
 
@@ -112,7 +113,7 @@ class TracingPass:
         self._run = recording.finish()
 
     def __call__(self, file: TraceFile) -> None:
-        self._file[DESCRIPTOR], self._file[FAILED] = file.descriptor, 0
+        self._file[HANDLE], self._file[FAILED] = system.handle_of(file.descriptor), 0
         self._run()
         if self._file[FAILED]:
             raise TimletError("the trace could not be written to its temporary file; the disk may be full")

@@ -1,23 +1,21 @@
 """Passes that only move values: copy, gather, join, pad, and write to a file while they are still in the cache."""
 
 from math import prod
-from typing import Annotated, Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numpy.typing import NDArray
 
 from timlet.kernels.operands import Pads
 from timlet.kernels.runtime.buffers import buffer, cut, offsets
-from timlet.kernels.runtime.instructions import I32, I64
-from timlet.kernels.runtime.language import ArrayType, Call, Floats, Images, Ints, Words, kernel, primitive
+from timlet.kernels.runtime.language import Bytes, Call, Floats, Images, Ints, Words, kernel
+from timlet.kernels.runtime.system_calls import write_at
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import add, clear, copy_columns, copy_slice, copy_values, fill_slice, load, store
 from timlet.kernels.schedule.recorder import Block, Recorder
 from timlet.support import system
 
-_Bytes: TypeAlias = Annotated[NDArray[np.uint8], ArrayType(np.uint8, 1)]
-DESCRIPTOR, FAILED = range(FILE_WORDS := 2)  # positions in the `file` array, which the caller shares with the pass
+HANDLE, FAILED = range(FILE_WORDS := 2)  # positions in the `file` array, which the caller shares with the pass
 
 _SHORTEST_VECTOR_SLICE = 3  # a masked store costs about as much as that many plain ones
 
@@ -195,20 +193,14 @@ def crop(ops: Recorder, dy: Images, dx: Images, pads: Pads) -> None:
     ops.for_each_block(Padded(ops, dx, pads, into=dy).crop)
 
 
-@primitive
-def _pwrite(builder: ir.IRBuilder, function: int, descriptor: int, content: _Bytes, count: int, offset: int) -> int:
-    pwrite = builder.inttoptr(function, ir.FunctionType(I64, [I32, I64, I64, I64]).as_pointer())
-    return builder.call(pwrite, [builder.trunc(descriptor, I32), builder.ptrtoint(content, I64), count, offset])
-
-
 @kernel
 def _write(
-    content: _Bytes, first_row: int, row_bytes: int, clock: Words, start: int, end: int, pwrite: int, file: Words
+    content: Bytes, first_row: int, row_bytes: int, clock: Words, start: int, end: int, function: int, file: Words
 ) -> None:
     offset = start + (clock[1] + first_row) * row_bytes
     done, count = 0, min(len(content), end - offset)
     while done < count:
-        written = _pwrite(pwrite, file[DESCRIPTOR], content[done:], count - done, offset + done)
+        written = write_at(function, file[HANDLE], content[done:], count - done, offset + done)
         if written <= 0:
             file[FAILED] = 1
             return
@@ -226,6 +218,6 @@ def write_rows(ops: Recorder, batch: NDArray[Any], clock: Words, file: Words, pl
         if place.start + b.samples.start * row_bytes >= place.stop:
             return []
         content = batch[b.samples].reshape(-1).view(np.uint8)
-        return [_write(content, b.samples.start, row_bytes, clock, place.start, place.stop, system.PWRITE, file)]
+        return [_write(content, b.samples.start, row_bytes, clock, place.start, place.stop, system.WRITE_AT, file)]
 
     ops.for_each_block(calls)

@@ -26,6 +26,7 @@ Floats: TypeAlias = Annotated[NDArray[np.float32], ArrayType(np.float32, 1)]
 Doubles: TypeAlias = Annotated[NDArray[np.float64], ArrayType(np.float64, 1)]
 Ints: TypeAlias = Annotated[NDArray[np.int32], ArrayType(np.int32, 1)]
 Words: TypeAlias = Annotated[NDArray[np.int64], ArrayType(np.int64, 1)]
+Bytes: TypeAlias = Annotated[NDArray[np.uint8], ArrayType(np.uint8, 1)]
 Matrix: TypeAlias = Annotated[NDArray[np.float32], ArrayType(np.float32, 2)]
 Images: TypeAlias = Annotated[NDArray[np.float32], ArrayType(np.float32, 4)]
 

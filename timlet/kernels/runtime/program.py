@@ -52,7 +52,7 @@ class _Pool:
         """Start or wake that many. One that falls asleep just now misses a launch, which the others finish."""
         while len(self._workers) < workers:
             thread = len(self._workers) + 1
-            call = launcher.serve(address_of(launcher.work), MAILBOXES[thread * launcher.LINE :], system.SCHED_YIELD)
+            call = launcher.serve(address_of(launcher.work), MAILBOXES[thread * launcher.LINE :], system.YIELD_CPU)
             address_of(call.kernel)  # compile here, where an error reaches the caller
             wanted = threading.Event()
             threading.Thread(target=_keep_serving, args=(call, wanted), name=f"timlet-{thread}", daemon=True).start()
@@ -106,10 +106,10 @@ class Program:
         if threads not in self._launches:
             finished, claims = np.split(self._progress, [len(self._progress) - len(self._tasks)])
             shared = self._task_starts, self._stage_starts, claims, finished
-            jobs = [launcher.work(self._code_for(t), *shared, t, threads, system.SCHED_YIELD) for t in range(threads)]
+            jobs = [launcher.work(self._code_for(t), *shared, t, threads, system.YIELD_CPU) for t in range(threads)]
             blocks = np.array([job.words for job in jobs], np.int64)
             addresses = np.array([block.ctypes.data for block in blocks], np.int64)
-            lead = launcher.lead(address_of(launcher.work), addresses, self._progress, MAILBOXES, system.SCHED_YIELD)
+            lead = launcher.lead(address_of(launcher.work), addresses, self._progress, MAILBOXES, system.YIELD_CPU)
             self._in_use += jobs, blocks, lead
             self._launches[threads] = as_function(lead)
         return self._launches[threads]
