@@ -1,20 +1,16 @@
 """One call of `fit`: take up the run, then let the loop step while it is saved, shown, and stopped by signals."""
 
 import contextlib
-import os
-import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import FrameType
-from typing import Any, NoReturn, Self
+from typing import Self
 
 from timlet.errors import DivergedError
 from timlet.io.level1 import Best
 from timlet.io.run_folder import RunFolder
 from timlet.network import Evaluation
-from timlet.ranks import Communicator
+from timlet.ranks.stop_requests import StopRequests
 from timlet.support.messages import open_bar, say
 from timlet.support.threads import thread_count
 from timlet.trainer import resuming
@@ -186,7 +182,7 @@ class Fit:
 
 
 @contextlib.contextmanager
-def _saved_on_error(writer: RunWriter | None, requests: "StopRequests") -> Iterator[None]:
+def _saved_on_error(writer: RunWriter | None, requests: StopRequests) -> Iterator[None]:
     try:
         yield
     except DivergedError:  # the weights are past saving, and the step gets a dump of its own
@@ -243,76 +239,3 @@ class Display:
 def _logged(scores: Evaluation) -> dict[str, object]:
     metrics = {"metrics": scores.metrics} if scores.metrics else {}
     return {"accuracy": scores.accuracy, "cost": scores.cost, "confusion": scores.confusion, **metrics}
-
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
-_listening: list["StopRequests"] = []  # more than one if a callback calls `fit`
-_forking = threading.local()
-
-
-class StopRequests:
-    """Notes the first signal. After it, only Ctrl-C acts at once: schedulers and `timeout` repeat their signals."""
-
-    def __init__(self, world: Communicator) -> None:
-        self._world = world
-        self._callers_handlers: dict[int, Any] = {}
-        self.is_forced = False  # a second Ctrl-C: leave at once
-
-    @property
-    def received(self) -> int:
-        """The signal, or 0. All ranks learn of it at the same step."""
-        return self._world.signal
-
-    def __enter__(self) -> Self:
-        self._world.forget_signal()
-        if threading.current_thread() is threading.main_thread():  # no other thread can set a handler
-            _listening.append(self)
-            for number in filter(_may_take, _STOP_SIGNALS):
-                self._callers_handlers[number] = signal.getsignal(number)
-                signal.signal(number, self._note)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._restore()
-
-    def stop(self) -> NoReturn:
-        raise KeyboardInterrupt if self.received == signal.SIGINT else SystemExit(128 + self.received)
-
-    def _note(self, number: int, _: FrameType | None) -> None:
-        if self._world.own_signal and number == signal.SIGINT:
-            self.is_forced = True
-            self._restore()
-            raise KeyboardInterrupt
-        self._world.own_signal = self._world.own_signal or number
-
-    def _restore(self) -> None:
-        for number, handler in self._callers_handlers.items():
-            signal.signal(number, handler)
-        if self in _listening:
-            _listening.remove(self)
-
-
-def _may_take(number: int) -> bool:
-    """A handler from outside Python could not be put back, and a hang-up that is ignored, as under nohup, stays so."""
-    handler = signal.getsignal(number)
-    return handler is not None and (number, handler) != (signal.SIGHUP, signal.SIG_IGN)
-
-
-def _block_for_fork() -> None:
-    """Python would drop a signal that reached the child before it had the caller's handlers back."""
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS if _listening else ())
-
-
-def _unblock() -> None:
-    if hasattr(_forking, "mask"):  # not if this module was imported in the midst of the fork
-        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
-
-
-def _stop_listening_in_child() -> None:
-    """A forked worker takes no steps, so with our handlers nothing but SIGKILL would end it."""
-    while _listening:
-        _listening[-1]._restore()
-    _unblock()
-
-
-os.register_at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_stop_listening_in_child)

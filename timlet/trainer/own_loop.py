@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from timlet.errors import at
 from timlet.io.run_folder import RunFolder
+from timlet.ranks.stop_requests import StopRequests
 from timlet.support.messages import say
 from timlet.support.threads import thread_count
-from timlet.trainer.fit import StopRequests
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.resuming import Loaded, Start, is_new_trainer_for, raise_if_refused
 from timlet.trainer.run_writer import Keeping, RunWriter
