@@ -86,7 +86,7 @@ def test_predict_gives_every_head_in_every_form(walks, command, monkeypatch):
 
 def test_inspect_shows_every_input_and_head(walks, command):
     text = command("inspect run").out
-    for words in ("Input accel: 32", "Input profile: 2", "profile/feature_map", "cost at activity:", "cost at speed:"):
+    for words in ("Input accel: 32", "Input profile: 2", "profile/feature_map", "cost at activity", "cost at speed"):
         assert words in text
     found, saved = timlet.inspect("run"), timlet.io.read("run")
     assert found.findings == []
@@ -154,7 +154,8 @@ def test_the_report_has_each_heads_curves_confusion_and_samples(walks, command):
     command("report run --out page.html")
     page = html.unescape(Path("page.html").read_text())
     sections = re.findall(r'<section id="([\w-]+)"', page)
-    assert sections[:7] == ["cost", "cost-1", "accuracy-1", "confusion-1", "worst-1", "cost-2", "worst-2"]
+    classifier = ["cost-1", "accuracy-1", "confusion-1", "worst-1", "roc-curve-1", "precision-curve-1"]
+    assert sections[:9] == ["cost", *classifier, "cost-2", "worst-2"]
     assert "Of the validation split" in page
     scores = timlet.evaluate("run", "walks.csv")[1].heads
     assert all(f"validation cost</dt><dd>{head.cost:#.4g}<" in page for head in scores.values())

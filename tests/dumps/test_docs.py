@@ -45,3 +45,8 @@ def test_the_commands_for_several_heads(command):
     for line in lines:
         command(line)
     assert "activity/run" in Path("predictions.csv").read_text()
+
+
+def test_the_example_of_a_finding(capsys):
+    exec(*code_blocks("docs/findings.md", "python"), {})
+    assert "Finding: the learning rate of 1e-06 is too low" in capsys.readouterr().err

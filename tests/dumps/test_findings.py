@@ -86,7 +86,7 @@ def test_what_the_data_brings_is_no_fault(digits, front, back, labels):
 
 @pytest.mark.parametrize("cost", [L.MeanSquaredError(), L.SigmoidCost()])
 def test_a_cost_that_stands_still_is_named_whatever_its_kind(digits, cost):
-    for rate, expected in ((1e-8, [("not_learning", None)]), (0.01, [])):
+    for rate, expected in ((1e-8, [("rate_too_low", None), ("not_learning", None)]), (0.01, [])):
         trainer = timlet.Trainer(timlet.Network([L.Dense(1), cost], (8, 8, 1)), timlet.SGD(rate), 32)
         trainer.fit(digits.train.x, digits.train.y[:, None] % 2, epochs=2)
         assert found_in(trainer) == expected

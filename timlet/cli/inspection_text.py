@@ -12,9 +12,11 @@ from timlet.cli.output import print_line, print_table, print_wrapped, terminal_w
 from timlet.dumps.arrays import ArraySummary, Histogram
 from timlet.dumps.graph import inputs_of
 from timlet.dumps.inspection import Inspection
+from timlet.dumps.review import ValidationSample
 from timlet.support.messages import counted, printable, shape_text
 
 _LONGEST_BAR = 40
+_SAMPLES_SHOWN = 5
 _USUAL_SETTINGS = {  # these are left out, as is any other that is false
     **dict.fromkeys(["bias", "gamma", "beta"], True),
     **dict.fromkeys(["stride", "dilation"], (1, 1)),
@@ -37,6 +39,7 @@ def print_overview(found: Inspection) -> None:
     if found.traced_samples:
         mode = (found.trace or {}).get("mode", "training")
         held = f"Level 3 holds {counted(found.traced_samples, 'real sample')}, traced in {mode} mode"
+        held += ", and the worst validation samples" if found.worst_validation_samples else ""
         print_wrapped(f"{held}. Level 2 has none, so share that.")
     if found.shown_samples < found.traced_samples:
         first = f"the first {found.shown_samples:,} of {found.traced_samples:,} samples"
@@ -79,6 +82,42 @@ def print_index(arrays: Iterable[ArraySummary]) -> None:
 
 
 def print_findings(found: Inspection) -> None:
+    # A batch that was picked, or that failed, is the one that the user asks about.
+    if found.worst_validation_samples and "positions" not in (found.trace or {}):
+        _print_samples("The validation samples with the highest cost", found.worst_validation_samples)
+        _print_samples("Validation labels that are probably wrong", found.doubted_labels)
+    else:
+        _print_traced_samples(found)
+    print_line()
+    if found.findings:
+        print_line("Findings:")
+    else:
+        limit = "" if found.traced_samples else " Units and gradients can't be judged with no trace."
+        print_wrapped(f"No findings. Checked: {', '.join(['that every value is finite', *found.checked])}.{limit}")
+    for finding in found.findings:
+        print_wrapped(f"{finding.message}.", indent="- ")
+
+
+def _print_samples(title: str, samples: Sequence[ValidationSample]) -> None:
+    heads = dict.fromkeys(sample.head for sample in samples)
+    for head in heads:
+        own = [sample for sample in samples if sample.head == head]
+        shown = own[:_SAMPLES_SHOWN]
+        columns: dict[str, Sequence[object]] = {
+            "in the data": [sample.place or str(sample.position) for sample in shown],
+            "label": [sample.label for sample in shown],
+            "predicted": [sample.predicted for sample in shown],
+            "probability": [_share(sample.probability) for sample in shown],
+            "cost": [_figure(sample.cost) for sample in shown],
+        }
+        columns = {header: cells for header, cells in columns.items() if any(cells)}
+        more = f" (--json has {len(own)})" if len(own) > len(shown) else ""
+        print_line()
+        print_wrapped(f"{title}{f' at {head}' if len(heads) > 1 else ''}{more}:")
+        print_table(list(columns), zip(*columns.values(), strict=True), text_columns=3 if "label" in columns else 1)
+
+
+def _print_traced_samples(found: Inspection) -> None:
     heads = dict.fromkeys(score.head for score in found.worst_samples)
     for head in heads:
         scores = [score for score in found.worst_samples if score.head == head]
@@ -93,11 +132,6 @@ def print_findings(found: Inspection) -> None:
         print_line()
         print_line("The traced samples with the highest cost" + (f" at {head}:" if len(heads) > 1 else ":"))
         print_table(list(columns), zip(*columns.values(), strict=True), text_columns=len(columns) - 1)
-    print_line()
-    seen = "nothing looks amiss" if found.traced_samples else "with no trace that is all that can be seen"
-    print_wrapped("Findings:" if found.findings else f"No findings: every value is finite, and {seen}.")
-    for finding in found.findings:
-        print_wrapped(f"{finding.message}.", indent="- ")
 
 
 def print_array(summary: ArraySummary, values: NDArray[Any], histogram: Histogram) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator
@@ -28,6 +29,8 @@ COLOURS = {
     "output": "#2e8b6a",
     "gradient": "#8659b5",
 }
+MOST_LINES = 8  # a signal with more channels is drawn as a spectrogram is
+LINE_COLOURS = list(TABLEAU_COLORS.values())
 _GREY = "#667085"
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -83,6 +86,32 @@ def bars(histogram: Histogram, colour: str) -> str:
     return _svg(figure)
 
 
+@mpl.rc_context(_STYLE)
+def signal(
+    values: NDArray[Any], limits: tuple[float, float] | None = None, size: tuple[float, float] = (3, 0.75)
+) -> str:
+    """Draw (steps, channels), with a line for each channel."""
+    figure = Figure(figsize=size)
+    axes = figure.add_axes((0, 0, 1, 1), xmargin=0)
+    axes.plot(finite(values), linewidth=0.8)
+    if limits:
+        axes.update_datalim([(0, limits[0]), (0, limits[1])])
+        axes.autoscale_view()
+    axes.set_axis_off()
+    return _svg(figure)
+
+
+@mpl.rc_context(_STYLE)
+def trade_off(lines: Sequence[tuple[NDArray[Any], NDArray[Any]]], x: str, y: str) -> str:
+    """Draw ROC or precision-recall curves, in the order of `LINE_COLOURS`."""
+    figure = Figure(figsize=(4.2, 2.9), layout="constrained")
+    axes = figure.add_subplot(xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    for line, colour in zip(lines, LINE_COLOURS, strict=False):
+        axes.plot(*line, color=colour, linewidth=1.2)
+    axes.grid(color="#e4e7ec")
+    return _svg(figure)
+
+
 def _svg(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(
@@ -96,7 +125,7 @@ def picture(
 ) -> str:
     """Draw (rows, columns) or (rows, columns, channels). Three channels are RGB, and any other number is averaged."""
     strides = tuple(slice(None, None, -(-side // longest_side)) for side in values.shape[:2])
-    values = _finite(values[strides])
+    values = finite(values[strides])
     if values.ndim == 3 and values.shape[2] != 3:
         values = values.mean(axis=2)
     low, high = limits or (values.min(), values.max())
@@ -106,18 +135,11 @@ def picture(
     return data_url(content.getvalue(), "image/png")
 
 
-def sample_pictures(stored: Snapshot, head: str, samples: list[int]) -> list[list[str]]:
-    """For each sample, a picture of each image that this head takes."""
-    inputs = (stored.views.get(f"{name}/raw") for name in inputs_reaching(stored, head))
-    images = [raw.view() for raw in inputs if raw and _is_image(raw) and raw.real_shape[0] == stored.traced_samples]
-    return [[picture(values[sample]) for values in images] for sample in samples]
-
-
 def feature_maps(array: ArrayView | None) -> list[str]:
     """The first channels for the first sample, all on one scale."""
-    if array is None or not _is_image(array):
+    if array is None or not _is_image(array) or 1 in array.shape[1:3]:
         return []
-    maps = _finite(array.first().view()[0, ..., :_MAPS_SHOWN])
+    maps = finite(array.first().view()[0, ..., :_MAPS_SHOWN])
     return [picture(channel, (maps.min(), maps.max()), "viridis") for channel in np.moveaxis(maps, -1, 0)]
 
 
@@ -134,14 +156,17 @@ def first_filters(stored: Snapshot) -> tuple[str, list[str]] | None:
         weights = weights.reshape(*image, -1)
     if weights.ndim != 4:
         return None
-    shown = _finite(weights[..., :_FILTERS_SHOWN])
+    shown = finite(weights[..., :_FILTERS_SHOWN])
     largest = np.abs(shown).max()
-    return array.layer, [picture(one, (-largest, largest), "RdBu_r") for one in np.moveaxis(shown, -1, 0)]
+    filters, limits = np.moveaxis(shown, -1, 0), (-largest, largest)
+    if min(shown.shape[:2]) == 1 < max(shown.shape[:2]) and shown.shape[2] <= MOST_LINES:  # they run along time
+        return array.layer, [signal(one.reshape(-1, one.shape[-1]), limits, (0.6, 0.6)) for one in filters]
+    return array.layer, [picture(one, limits, "RdBu_r") for one in filters]
 
 
 def _is_image(array: ArrayView) -> bool:
     return len(array.shape) == 4 and prod(array.real_shape) > 0 and prod(array.shape[1:3]) > 1
 
 
-def _finite(values: NDArray[Any]) -> NDArray[np.float64]:
+def finite(values: NDArray[Any]) -> NDArray[np.float64]:
     return np.where(np.isfinite(values), values, 0).astype(np.float64)

@@ -12,9 +12,11 @@ import numpy as np
 from timlet.dumps import charts
 from timlet.dumps.arrays import ArraySummary, histogram
 from timlet.dumps.graph import Head, heads_of, inputs_of
-from timlet.dumps.heads import confusion_of, scores_on_test, worst_samples
+from timlet.dumps.heads import confusion_of, scores_on_test
 from timlet.dumps.history import Epoch, epochs_of, final_test
 from timlet.dumps.inspection import inspect
+from timlet.dumps.review import RankingCurve, doubted_labels, ranking_curves
+from timlet.dumps.sample_charts import worst_drawn
 from timlet.io.runs import events_of
 from timlet.io.snapshot import Snapshot, best_step, ended_by_early_stopping
 from timlet.support.messages import printable, shape_text
@@ -98,8 +100,7 @@ def _head(
     stored: Snapshot, head: Head, epochs: Sequence[Epoch], epoch: Epoch, marks: Sequence[float]
 ) -> dict[str, Any]:
     """What the page shows of one head. A lone head's scores and curves are the network's, which it shows already."""
-    worst, confusion = worst_samples(stored, head, _WORST_SAMPLES), confusion_of(stored, head)
-    pictures = charts.sample_pictures(stored, head.name, [score.sample for score in worst])
+    (is_validation, worst), confusion = worst_drawn(stored, head, _WORST_SAMPLES), confusion_of(stored, head)
     heat_map, metrics = None, _metrics_of(stored)
     if confusion and len(confusion.classes) > _CLASSES_IN_TABLE:
         shares = confusion.counts / np.maximum(1, confusion.counts.sum(axis=1, keepdims=True))
@@ -110,7 +111,21 @@ def _head(
         "curves": {} if head.is_alone else _curves(epochs, marks, head.column, metrics),
         "confusion": confusion,
         "heat_map": heat_map,
-        "worst": list(zip(worst, pictures, strict=True)),
+        "worst": worst,
+        "worst_are_validation": is_validation,
+        "doubted": doubted_labels(stored, head),
+        "ranking": _ranking(ranking_curves(stored, head)),
+    }
+
+
+def _ranking(curves: Sequence[RankingCurve]) -> dict[str, Any] | None:
+    if not curves:
+        return None
+    rates = [(np.append(0, curve.false_positive_rate), np.append(0, curve.recall)) for curve in curves]
+    return {
+        "roc": charts.trade_off(rates, "false positive rate", "recall"),
+        "precision": charts.trade_off([(curve.recall, curve.precision) for curve in curves], "recall", "precision"),
+        "classes": list(zip(curves, charts.LINE_COLOURS, strict=False)),
     }
 
 

@@ -10,7 +10,10 @@ from timlet.dumps.arrays import ArraySummary, constant_share, distinct_samples, 
 from timlet.dumps.faults import first_fault
 from timlet.dumps.graph import Head, downstream, heads_of, inputs_of
 from timlet.dumps.history import Epoch
+from timlet.dumps.through_time import FAINT, RECURRENT, fading_of
 from timlet.io.snapshot import Snapshot
+
+TRACE_CHECKS = ["the traced batch's units and gradients"]
 
 _COMMON_KEYS = ("name", "type", "inputs", "output_shape")
 _SHARES = ("softmax", "softmax_cost", "sigmoid_cost")  # an unlikely class may well be 0 throughout
@@ -102,18 +105,30 @@ class Finding:
 
 
 def findings(
-    stored: Snapshot, summaries: Mapping[str, ArraySummary], layers: Sequence[LayerFigures], epochs: Sequence[Epoch]
+    stored: Snapshot,
+    summaries: Mapping[str, ArraySummary],
+    layers: Sequence[LayerFigures],
+    epochs: Sequence[Epoch],
+    is_struggling: bool,
 ) -> list[Finding]:
     if fault := first_fault(stored, summaries):  # every later figure follows from it
         return [*_huge_values(layers), Finding("non_finite", fault.layer, fault.message, fault.samples)]
-    found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers), *_exploding(layers)]
+    found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers)]
+    found += list(_through_time(stored, layers, is_struggling)) or _exploding(layers)
     if not any(finding.kind == "dead" for finding in found):
         for name in inputs_of(stored.manifest["network"]):
             path = _among(layers, downstream(stored, name))
             found += [finding for finding in _vanishing(path) if finding not in found]
-    by_name = {layer.name: layer for layer in layers}
+    return found + progress_findings(stored, epochs, summaries)
+
+
+def progress_findings(
+    stored: Snapshot, epochs: Sequence[Epoch], summaries: Mapping[str, ArraySummary]
+) -> list[Finding]:
+    """What each head's training costs show."""
+    tables, found = {table["name"]: table for table in stored.manifest["layer"]}, list[Finding]()
     for head in heads_of(stored):
-        found += _progress(epochs, head, by_name[head.name], summaries.get(f"{head.name}/cost"))
+        found += _progress(epochs, head, tables[head.name], summaries.get(f"{head.name}/cost"))
     return found
 
 
@@ -217,14 +232,37 @@ def _vanishing(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
         yield Finding("vanishing_gradient", first.name, f"the gradient vanishes: {size}. {slow}")
 
 
+def _through_time(stored: Snapshot, layers: Sequence[LayerFigures], is_struggling: bool) -> Iterator[Finding]:
+    """A gradient that fades is no fault where the last steps tell enough, so that takes a run that is struggling."""
+    for layer in (layer for layer in layers if layer.type in RECURRENT and layer.inputs):
+        if not (fading := fading_of(stored.views.get(f"{layer.inputs[0]}/gradient"))):
+            continue
+        if min(layer.gain or 0, fading.span) > _ABRUPT:
+            yield Finding(
+                "exploding_gradient",
+                layer.name,
+                f"the gradient explodes through time: it grows {fading.span:.2g} times on its way back through the "
+                f"{fading.steps:,.0f} steps of {layer.name}. Set the optimizer's clip_norm, or lower the learning rate",
+            )
+        elif is_struggling and fading.reach < fading.steps / 2:
+            cure = "Use lstm or gru, or" if layer.type == "rnn" else "Try"
+            yield Finding(
+                "vanishing_gradient",
+                layer.name,
+                f"the gradient vanishes through time: only {fading.reach:,.0f} steps of {layer.name} get over "
+                f"{FAINT:g} of the strongest one's, so it can't learn from the others. {cure} a shorter sequence, "
+                "as a strided convolution gives",
+            )
+
+
 def _gain_text(layer: LayerFigures) -> str:
     return f"The backward pass of {layer.name} multiplies it by {layer.gain:.3g}"
 
 
 def _progress(
-    epochs: Sequence[Epoch], head: Head, layer: LayerFigures, traced_cost: ArraySummary | None
+    epochs: Sequence[Epoch], head: Head, table: dict[str, Any], traced_cost: ArraySummary | None
 ) -> Iterator[Finding]:
-    weight = layer.table.get("weight", 1)
+    weight = table.get("weight", 1)
     if not epochs or not isinstance(weight, int | float) or weight == 0:  # such a head is only watched
         return
     scale = weight if head.is_alone else 1  # a lone head has only the weighted cost
@@ -234,14 +272,14 @@ def _progress(
         size = f"the traced batch costs {traced_cost.mean:.3g}, against {costs[0]:.3g} in the first epoch"
         where = f" at {name}" if name else ""
         yield Finding("diverging", name, f"the training diverges{where}: {size}. Try a lower learning rate")
-    elif len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START and (sign := _no_progress(costs, layer)):
+    elif len(epochs) > 1 and epochs[-1].get("step", 0) >= _STEPS_TO_START and (sign := _no_progress(costs, table)):
         cost = f"after {len(epochs):,} epochs the training cost is {costs[-1]:.3g}"
         yield Finding("not_learning", name, f"{subject} doesn't learn: {cost}, {sign}")
 
 
-def _no_progress(costs: Sequence[float], head: LayerFigures) -> str | None:
-    classes = max([2, *head.table["output_shape"][-1:]]) if head.type == "softmax_cost" else 2
-    if head.type in ("softmax_cost", "sigmoid_cost") and costs[-1] > 0.98 * math.log(classes):
+def _no_progress(costs: Sequence[float], head: dict[str, Any]) -> str | None:
+    classes = max([2, *head["output_shape"][-1:]]) if head["type"] == "softmax_cost" else 2
+    if head["type"] in ("softmax_cost", "sigmoid_cost") and costs[-1] > 0.98 * math.log(classes):
         return f"and guessing among {classes:,} classes costs {math.log(classes):.3g}"
     if max(costs) - min(costs) < _STILL * costs[-1]:
         return "as it was after the first. Check the learning rate, and which layers are frozen"

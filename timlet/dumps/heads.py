@@ -46,7 +46,7 @@ def worst_samples(stored: Snapshot, head: Head, count: int) -> list[SampleScore]
         return []
     costs = array.read().astype(np.float64)
     pairs, classes = _traced_classes(stored, head)
-    names = dict(enumerate(_class_names(head, classes)))
+    names = dict(enumerate(class_names(head, classes)))
     ranking = np.argsort(-np.where(np.isnan(costs), np.inf, costs), kind="stable")
     scores = []
     for sample in ranking[:count].tolist():
@@ -78,7 +78,7 @@ def _checked(head: Head, source: str, counts: ArrayLike) -> Confusion | None:
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         matrix = np.asarray(counts, np.int64)
         if matrix.ndim == 2 and matrix.shape[0] == matrix.shape[1] and matrix.any() and matrix.min() >= 0:
-            return Confusion(source, _class_names(head, len(matrix)), matrix)
+            return Confusion(source, class_names(head, len(matrix)), matrix)
     return None
 
 
@@ -105,6 +105,6 @@ def _traced_classes(stored: Snapshot, head: Head) -> tuple[list[tuple[int, int]]
     return list(zip(labels.read().tolist(), predictions.tolist(), strict=True)), outputs.shape[1]
 
 
-def _class_names(head: Head, count: int) -> list[str]:
+def class_names(head: Head, count: int) -> list[str]:
     are_named = isinstance(head.classes, list | tuple) and len(head.classes) == count
     return [str(name) for name in (head.classes if are_named else range(count))]

@@ -1,7 +1,7 @@
 """What a checkpoint holds, what looks wrong in it, and whether it is damaged."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, Histogram, histogram, listed, select, summarise
-from timlet.dumps.findings import Finding, findings, layer_figures
+from timlet.dumps.causes import causes, checks_made, is_struggling
+from timlet.dumps.evidence import Evidence
+from timlet.dumps.faults import first_fault
+from timlet.dumps.findings import TRACE_CHECKS, Finding, findings, layer_figures, progress_findings
 from timlet.dumps.graph import heads_of
 from timlet.dumps.heads import SampleScore, worst_samples
 from timlet.dumps.history import epochs_of
+from timlet.dumps.review import ValidationSample, doubted_labels, worst_validation_samples
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
 from timlet.io.checkpoint import VanishedError
 from timlet.io.outputs import OutputKind, check_output
+from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Source, locate, open_one, open_snapshot, or_failed_step
 from timlet.support.paths import PathLike
 
@@ -29,6 +34,7 @@ class Inspection:
     """Level 1's tables, and a summary of each array.
 
     `traced_samples` counts the real samples that level 3 holds, and `shown_samples` those whose feature maps it has.
+    `worst_samples` are of that batch. `findings` has the causes first, and `checked` says what was looked at.
     """
 
     path: str
@@ -44,6 +50,9 @@ class Inspection:
     arrays: list[ArraySummary]
     worst_samples: list[SampleScore]
     findings: list[Finding]
+    checked: list[str] = field(default_factory=list)
+    worst_validation_samples: list[ValidationSample] = field(default_factory=list)
+    doubted_labels: list[ValidationSample] = field(default_factory=list)
 
 
 def inspect(source: Source, *, values: bool = True) -> Inspection:
@@ -53,8 +62,7 @@ def inspect(source: Source, *, values: bool = True) -> Inspection:
     summaries = {name: summarise(array) if values else listed(array) for name, array in stored.views.items()}
     figures = layer_figures(stored, summaries)
     layers = [layer.described() for layer in figures]
-    heads = heads_of(stored) if values else []
-    return Inspection(
+    found = Inspection(
         path=stored.place,
         level=stored.level,
         network=manifest["network"],
@@ -66,9 +74,34 @@ def inspect(source: Source, *, values: bool = True) -> Inspection:
         parameters=sum(layer["parameters"] for layer in layers),
         layers=layers,
         arrays=list(summaries.values()),
-        worst_samples=[score for head in heads for score in worst_samples(stored, head, _WORST_SAMPLES)],
-        findings=findings(stored, summaries, figures, epochs_of(stored)) if values else [],
+        worst_samples=[],
+        findings=[],
     )
+    if not values:
+        return found
+    whole, heads = _whole(stored), heads_of(stored)
+    fault = first_fault(stored, summaries)
+    run = Evidence(whole, epochs_of(whole), has_diverged=bool(fault and not fault.samples))
+    return replace(
+        found,
+        worst_samples=[score for head in heads for score in worst_samples(stored, head, _WORST_SAMPLES)],
+        findings=causes(run) + findings(stored, summaries, figures, run.epochs, is_struggling(run)),
+        checked=checks_made(run) + (TRACE_CHECKS if stored.traced_samples else []),
+        worst_validation_samples=[sample for head in heads for sample in worst_validation_samples(whole, head)],
+        doubted_labels=[sample for head in heads for sample in doubted_labels(whole, head)],
+    )
+
+
+def untraced_findings(stored: Snapshot) -> tuple[list[Finding], bool]:
+    """The findings that the history and the records give at once, and whether the run is in any trouble."""
+    run = Evidence(stored, epochs_of(stored))
+    found = causes(run) + progress_findings(stored, run.epochs, {})
+    return found, bool(found) or is_struggling(run)
+
+
+def _whole(stored: Snapshot) -> Snapshot:
+    """The checkpoint that best weights came from, which has what the run recorded."""
+    return replace(open_one(stored.path), run=stored.run) if stored.best_step is not None and stored.path else stored
 
 
 def inspect_array(source: Source, name: str) -> tuple[ArraySummary, NDArray[Any]]:

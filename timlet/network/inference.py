@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ from timlet.support import system
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
 _LARGEST_CHUNK_VALUES = 1 << 28
+
+Watcher: TypeAlias = Callable[[slice, Batch, Plan], None]  # sees each chunk of samples once it is scored
 
 
 class Inference:
@@ -67,7 +69,9 @@ class Inference:
                     result[chunk] = values[:samples]
         return results
 
-    def evaluate(self, batch: Batch, world: Communicator, metrics: Sequence[Metric], chooses: bool) -> Evaluation:
+    def evaluate(
+        self, batch: Batch, world: Communicator, metrics: Sequence[Metric], chooses: bool, watch: Watcher | None
+    ) -> Evaluation:
         """Each rank scores a run of the chunks. If it `chooses`, the heads that have a rule take a new threshold."""
         plan, codec = self._plan, self._plan.storage.codec
         chunks = blocks(batch.size, plan.capacity)
@@ -78,8 +82,10 @@ class Inference:
         with self._lock:
             for chunk in chunks[cut(len(chunks), world.size)[world.rank]]:
                 samples = chunk.stop - chunk.start
-                plan.load(batch.take(chunk))
+                plan.load(taken := batch.take(chunk))
                 self._program(samples, True, ())()
+                if watch:
+                    watch(chunk, taken, plan)
                 for (name, tally), totals in zip(tallies.items(), plan.totals, strict=True):
                     tally.add(plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals)
         tallies, *others = world.all_gather("scoring", tallies)

@@ -28,7 +28,7 @@ from timlet.support.messages import shape_text
 from timlet.support.paths import PathLike
 
 if TYPE_CHECKING:
-    from timlet.network.inference import Inference
+    from timlet.network.inference import Inference, Watcher
 
 
 class Network:
@@ -152,9 +152,10 @@ class Network:
         world: ranks.Communicator | None = None,
         metrics: Sequence[Metric] = (),
         chooses_thresholds: bool = False,
+        watch: "Watcher | None" = None,
     ) -> Evaluation:
         """For a batch that the codec has made. The kernels index by label, so any other is unsafe."""
-        return self._inference.evaluate(batch, world or ranks.Communicator(), metrics, chooses_thresholds)
+        return self._inference.evaluate(batch, world or ranks.Communicator(), metrics, chooses_thresholds, watch)
 
     def summary(self) -> Summary:
         """Each layer's output shape, parameters, multiply-adds and activation bytes. Print it for a table."""

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from timlet import io
+from timlet.dumps.causes import causes
+from timlet.dumps.evidence import Evidence
 from timlet.dumps.faults import Fault, fault_of
+from timlet.dumps.history import epochs_of
 from timlet.dumps.inspection import inspect
 from timlet.errors import DivergedError, TimletError
 from timlet.io.runs import FAILED_STEP, checkpoints_of, is_run
 from timlet.support.messages import abridged, command
 
-_HARM = ("non_finite", "huge_values", "diverging")
+_HARM = ("rate_too_high", "non_finite", "huge_values", "diverging")
 
 
 def explain_divergence(
@@ -33,8 +36,8 @@ def explain_divergence(
         snapshot = replace(snapshot, manifest=snapshot.manifest | {"trace": trace})
     fault = fault_of(snapshot)
     # A trace doesn't hold all that can overflow, such as the next running variance. Then its findings must serve.
-    causes = [fault.message] if fault else [finding.message for finding in inspect(snapshot).findings]
-    what = f"step {snapshot.step + 1} is not finite, so it was not applied: {causes[0]}" if causes else str(error)
+    signs = [fault.message] if fault else [finding.message for finding in inspect(snapshot).findings]
+    what = f"step {snapshot.step + 1} is not finite, so it was not applied: {signs[0]}" if signs else str(error)
     return DivergedError(f"{what}. {_keep_dump(snapshot, run)}. {_advice(snapshot, run, fault, places)}")
 
 
@@ -52,6 +55,9 @@ def _advice(snapshot: io.Snapshot, run: Path | None, fault: Fault | None, places
     if fault and fault.samples:
         where = f" ({abridged([places[sample] for sample in fault.samples], 8)})" if places else ""
         return f"Mend the data, or leave those samples out{where}"
+    for cause in causes(Evidence(snapshot, epochs_of(snapshot), has_diverged=True)):
+        if cause.kind == "unscaled_input":  # which a lower rate only puts off
+            return f"The cause: {cause.message}"
     if not snapshot.step:
         return "No update has been made yet, so look at the starting weights and the input's scaling"
     lower = _rate(snapshot.manifest["training"]) / 10

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -36,6 +36,7 @@ from timlet.support import randomness
 from timlet.support.arrays import is_frame
 from timlet.support.messages import either, option, say
 from timlet.support.paths import PathLike
+from timlet.trainer.evidence import Survey
 
 if TYPE_CHECKING:
     from timlet.datasets.loader import Seal
@@ -71,6 +72,12 @@ class Feed:
         if self.validation:
             seals = self.claims.seal("validation", self.validation, codec)
             self.validation = Batch({name: seal.checked() for name, seal in seals.items()})
+        self.split_moments = self.claims.survey.records(codec)
+        self.validation_positions, self._validation_source = np.flatnonzero(self.sides.held), self._source
+        if data.validation and self.validation:  # it was not held out of the train split
+            x = data.validation.x
+            self._validation_source = next(iter(x.values())) if isinstance(x, dict) else x
+            self.validation_positions = np.arange(self.validation.size)
         options = data.settings or DataSettings(data.source)
         self.source, self.settings = data.source, options.without_paths()
         other_paths = {key: path for key, path in options.paths().items() if key != "source"}
@@ -97,6 +104,11 @@ class Feed:
         numbers, x = np.flatnonzero(self.sides.train)[rows].tolist(), self._source
         return numbers, [x.place(number) for number in numbers] if isinstance(x, Encodable) else []
 
+    def validation_places(self, positions: Iterable[int]) -> dict[int, str]:
+        """The lines or files of the validation samples with these numbers in their source, if they have such."""
+        x = self._validation_source
+        return {number: x.place(number) for number in positions if number < len(x)} if isinstance(x, Encodable) else {}
+
     def load(self, epoch: int, position: int, size: int, into: Mapping[str, NDArray[Any]]) -> None:
         """Put a batch at the start of these arrays."""
         self._loader(self.rows(epoch, position, size), into, epoch, position)
@@ -110,6 +122,7 @@ class Claims:
 
     def __init__(self, data: Dataset, sides: Sides) -> None:
         self.digests: dict[str, str] = {}
+        self.survey = Survey()  # it sees the values as the digests do, so that no sample is read once more
         self.on_void: Callable[[], None] = lambda: None
         self._data, self._sides = data, sides
 
@@ -124,7 +137,8 @@ class Claims:
             else:
                 dtype = codec.heads[key].target.label_dtype
                 seals[key] = Seal(values, partial(self._changed, name, "the label of sample"), dtype)
-        self.digests[name] = codec.digest((key, chunk) for key, seal in seals.items() for chunk in seal.taking())
+        taking = {key: self.survey.watch(key, batch.size, seal.taking()) for key, seal in seals.items()}
+        self.digests[name] = codec.digest((key, chunk) for key, chunks in taking.items() for chunk in chunks)
         return seals
 
     def _changed(self, name: str, what: str, row: int) -> None:

@@ -16,6 +16,7 @@ from timlet.support.threads import thread_count
 from timlet.trainer import resuming
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
+from timlet.trainer.hindsight import log_places, say_findings
 from timlet.trainer.loop import Loop
 from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import Loaded, check_same_data, take_up
@@ -65,6 +66,7 @@ class Fit:
             try:
                 state.return_to_last_weights()
                 state.follow_lead()
+                steps = state.stepper.steps
                 self._train(writer)
                 self._end_on_best_weights()
             except DivergedError as error:
@@ -72,6 +74,8 @@ class Fit:
             finally:
                 state.mark_on_path()
             test = self._test(writer)
+            if world.leads and state.stepper.steps > steps:
+                say_findings(state, writer.run.path if writer else None)
         world.barrier("the end of fit")
         progress, run_dir = state.progress, str(self.run.path) if self.run else None
         outcome = progress.best, bool(progress.stopped_by) or self._is_stopped
@@ -129,6 +133,8 @@ class Fit:
                 writer.end()
             elif writer:
                 writer.save(is_last=True)
+            if writer:
+                log_places(self.state, self.feed, writer)
             world.barrier("the last save")
         if self._is_stopped:
             if writer:

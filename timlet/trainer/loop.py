@@ -16,6 +16,7 @@ from timlet.network.graph import TRAINER
 from timlet.trainer.callbacks import RunView, hooks
 from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Epoch, Unfinished
+from timlet.trainer.review import Review
 from timlet.trainer.schedules import Wait
 from timlet.trainer.state import TrainingState
 
@@ -42,7 +43,7 @@ class Undo:
         state, progress = self._state, self._state.progress
         waits = {"plateau": copy.copy(progress.plateau), "early_stopping": copy.copy(progress.early_stopping)}
         before, epochs = msgspec.structs.replace(progress, **waits), progress.epoch
-        best_weights, confusion = state.best_weights, state.confusion
+        best_weights, confusion, review = state.best_weights, state.confusion, state.review
         pickled = self._pickled_states() if ends_epoch or self._copies_state_each_step else None
         for values, kept in zip(self._weights, self._copies, strict=True):
             kept[...] = values
@@ -54,7 +55,7 @@ class Undo:
             for name, value in msgspec.structs.asdict(before).items():
                 setattr(progress, name, value)
             del progress.history[epochs:]
-            state.best_weights, state.confusion = best_weights, confusion
+            state.best_weights, state.confusion, state.review = best_weights, confusion, review
             if keeps_gradients:
                 state.keep_gradients()
             if pickled:
@@ -87,6 +88,9 @@ class Loop:
         self._after_step, self._after_epoch = hooks("after_step", *context), hooks("after_epoch", *context)
         self._rate_moves = bool(state.settings.schedule or self._after_step)
         self._undo = Undo(state)
+        if not self.is_done:
+            state.split_moments = feed.split_moments
+            state.course.begin(self._stepper.steps)
         self._shows_gradients = is_watched or bool(state.settings.callbacks)
         self.last_step = Unfinished(0.0, 0.0)  # of the last epoch that ended
 
@@ -114,6 +118,8 @@ class Loop:
                 cost_sum, accuracy_sum = stepper.totals
                 self._progress.add_step(stepper.samples, cost_sum, accuracy_sum, stepper.head_totals)
                 self._progress.unfinished = Unfinished(cost_sum / stepper.samples, stepper.learning_rate)
+                if not before & (before + 1):  # the step's number is a power of two
+                    self._state.course.note(before + 1, cost_sum / stepper.samples)
         return self._finish_step(self._rate_moves)
 
     def _finish_step(self, sets_rate: bool) -> Epoch | None:
@@ -148,8 +154,12 @@ class Loop:
         state, progress, validation = self._state, self._progress, self._feed.validation
         metrics, scores = self._settings.metrics, None
         if validation:
+            review = Review(state.network.codec, self._feed.validation_positions)
             with state.averaged():
-                scores = state.network.evaluate_batch(validation, state.world, metrics, chooses_thresholds=True)
+                scores = state.network.evaluate_batch(
+                    validation, state.world, metrics, chooses_thresholds=True, watch=review.add
+                )
+            state.review = review.gathered(state.world)
         row = {
             "epoch": progress.epoch + 1,
             "step": self._stepper.steps,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from timlet import io, ranks
 from timlet.codec.codec import Batch
 from timlet.datasets import DataSettings
+from timlet.dumps.review import review_arrays
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name, checked_level
 from timlet.network import Network
@@ -21,7 +22,9 @@ from timlet.network.manifest import NetworkSettings, describe
 from timlet.support.arrays import digest_of
 from timlet.support.own_code import code_digest
 from timlet.trainer import callbacks
+from timlet.trainer.evidence import WeightCourse, copied_records, restored_moments
 from timlet.trainer.progress import Progress
+from timlet.trainer.review import Review
 from timlet.trainer.schedules import Curve
 from timlet.trainer.scoreboard import Scoreboard
 from timlet.trainer.settings import TrainingSettings
@@ -51,6 +54,10 @@ class TrainingState:
         self.data = DataSettings()
         self.best_weights: dict[str, io.Record] = {}  # level 2 as it was at `progress.best`
         self.confusion: dict[str, io.Record] | None = None  # the latest validation's matrices, by array name
+        self.review: Review | dict[str, io.Record] = {}  # of the same validation; a checkpoint has only its records
+        self.course = WeightCourse(network.storage.records)
+        self.split_moments: dict[str, io.Record] = {}
+        self.findings_said: set[tuple[str, str | None]] = set()  # by kind and layer
         self.unsaved_changes: list[str] = []
         self._last_weights: dict[str, io.Record] = {}  # while the network has the best or the averaged ones
         self._left_by_fit = ""
@@ -230,6 +237,18 @@ class TrainingState:
         trace = self.stepper.replay(None if self.settings.trace == "all" else run)
         return self._level3(trace, self.progress.origin_digest or self.origin())
 
+    def evidence_snapshot(self) -> io.Snapshot:
+        """Of level 3, only what findings read that need no trace."""
+        state = self.progress.table(self.stepper.steps, self.columns, callbacks={})
+        records = self.network.storage.records | self._evidence() | (self.confusion or {})
+        return io.Snapshot(3, self.recipe() | {"state": state}, records | self.progress.records(self.columns))
+
+    def _evidence(self) -> dict[str, io.Record]:
+        records = self.course.records(self.stepper.steps) | self.split_moments
+        if self.confusion is not None:
+            records |= self.review.records if isinstance(self.review, Review) else self.review
+        return records
+
     def _level3(self, trace: dict[str, io.Record], origin: str) -> io.Snapshot:
         progress, stepper = self.progress, self.stepper
         plain_values, callbacks_arrays = callbacks.store_states(progress.callbacks)
@@ -237,6 +256,7 @@ class TrainingState:
         records = self.network.storage.records | trace | stepper.moment_records()
         if progress.best:
             records |= {best_name(name): record for name, record in self.best_weights.items()}
+        records |= self._evidence()
         records |= callbacks_arrays | (self.confusion or {}) | progress.records(self.columns)
         if progress.unfinished:
             records |= self.kept_gradients
@@ -264,6 +284,9 @@ class TrainingState:
         for name in (f"{owner}/confusion" for owner in (TRAINER, *self.network.heads)):
             if kept := snapshot.records.get(name):
                 self.confusion[name] = io.Record(kept.values, 3, kept.axes)
+        self.review = copied_records(snapshot, review_arrays(snapshot, self.network.heads))
+        self.split_moments = restored_moments(snapshot, self.network.codec)
+        self.course.restore(snapshot)
         self.unsaved_changes, self._last_weights, self._rate_set = [], {}, None
         unfinished = {name: record for name, record in snapshot.records.items() if name.startswith(_UNFINISHED)}
         self.kept_gradients = {name: io.Record(r.values, 3, r.axes) for name, r in unfinished.items()}
