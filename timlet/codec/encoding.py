@@ -19,7 +19,7 @@ from timlet.codec.splits.pool import Origins
 from timlet.codec.splits.record import HeldOut
 from timlet.errors import TimletError
 from timlet.settings import Count, Settings
-from timlet.support.arrays import chunks
+from timlet.support.arrays import chunks, map_rows
 
 Resize: TypeAlias = Literal["stretch", "crop", "pad"]
 SampleRate: TypeAlias = Annotated[float, Meta(ge=1e-9, le=1e9, description="a rate in Hz, such as 16000")]
@@ -100,18 +100,20 @@ class Scaling(Settings):
     std: Annotated[_Std | tuple[_Std, ...], Meta(description="a number above 0, or a list of them")] = 1.0
 
     @classmethod
-    def standardizing(cls, x: NDArray[Any], channels: int) -> Self:
+    def standardizing(cls, x: NDArray[Any], channels: int, padding: float | None = None) -> Self:
         """The scaling that gives each channel of these samples mean 0 and spread 1. A constant one is only centred.
 
         It has the same bits whatever the dtype, the file format or the processor: each position is summed sample
-        after sample, and the positions of a channel are then summed exactly.
+        after sample, and the positions of a channel are then summed exactly. Steps of `padding` are left out.
         """
         from timlet.kernels.passes.sums import moments_about  # loads LLVM, which building a network doesn't need
 
         # Distances from a real value keep the variance exact where a large mean would cancel it.
         origin = np.asarray(x[0], np.float32).reshape(-1)[:channels]
-        sums, squares = moments_about(np.tile(origin, x[0].size // channels), x)
         count = x.size // channels
+        if padding is not None:
+            x, origin, count = _without_padding(x, padding)
+        sums, squares = moments_about(np.tile(origin, x[0].size // channels), x)
         shift, square = (
             np.array([math.fsum(s[c::channels]) for c in range(channels)]) / count for s in (sums, squares)
         )
@@ -142,6 +144,18 @@ ScalingRule: TypeAlias = Annotated[
 TargetScaling: TypeAlias = Annotated[
     Scaling | Literal["none"] | None, Meta(description='"none" or { mean = ..., std = ... }')
 ]
+
+
+def _without_padding(x: Any, padding: float) -> tuple[Any, NDArray[np.float32], int]:
+    """The sequences with the first real step in the place of each padded one; that step; and how many are real."""
+
+    def is_real(batch: NDArray[Any]) -> NDArray[np.bool_]:
+        return np.asarray((np.asarray(batch, np.float32) != np.float32(padding)).any(axis=-1))
+
+    if not (count := sum(int(is_real(chunk).sum()) for _, chunk in chunks(x))):
+        raise TimletError(f"every step of every sample is padding, since all values are {padding:g}")
+    origin = next(step for _, chunk in chunks(x) for step in chunk[is_real(chunk)]).astype(np.float32)
+    return map_rows(x, lambda batch: np.where(is_real(batch)[..., None], batch, origin)), origin, count
 
 
 def _short(values: NDArray[np.float64]) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from timlet.codec.encoding import Encodable, Encoding, SampleRate, Scaling, ScalingRule
 from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
-from timlet.settings import Count, Settings
+from timlet.settings import Count, Finite, Settings
 from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, map_rows, reshape_samples
 from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import say, shape_text
@@ -43,6 +43,7 @@ class Input(Settings):
     The first `fit` learns its `scaling`, unless that is given, and its `encoding`. Whole numbers, such as token ids,
     are never scaled. `columns` picks its columns of a table, by name or by patterns such as "accel_*". Recordings are
     brought to its `sample_rate`, which the first `fit` on sound learns, unless it is given.
+    A network takes `vocabulary` from an embedding that reads the input, and `padding` from a masking layer.
     """
 
     shape: InputShape
@@ -51,6 +52,8 @@ class Input(Settings):
     columns: ColumnNames | None = None
     encoding: Encoding | None = None
     sample_rate: SampleRate | None = None
+    vocabulary: Count | None = None  # every value is an id below this
+    padding: Finite | None = None  # steps that have only this value don't count for the scaling
 
     def __post_init__(self) -> None:
         if self.scaling is None or (self.dtype == "int32" and self.scaling == "standardize"):
@@ -78,7 +81,7 @@ class Input(Settings):
     def learn_scaling(self, x: Samples) -> Self:
         if self.scaling != "standardize":
             return self
-        return replace(self, scaling=Scaling.standardizing(x, self.shape[-1]))
+        return replace(self, scaling=Scaling.standardizing(x, self.shape[-1], self.padding))
 
     def settled(self) -> Self:
         """With a scaling that is still to be learned fixed as it is now."""
@@ -87,6 +90,8 @@ class Input(Settings):
     def encode_given(self, x: Any) -> Samples:
         """Samples that come without a data set, as for `predict`. An array of the input's shape stays as it is."""
         if type(x) is np.ndarray and x.dtype == _DTYPES[self.dtype] and x.shape[1:] == self.shape:
+            if self.vocabulary:
+                _check_ids(x, self.vocabulary)
             return guard_mapping(x)  # the short way matters, since a small network takes only microseconds
         if self.encoding and self.encoding.columns and is_frame(x):
             x = as_stored(x)
@@ -125,6 +130,8 @@ class Input(Settings):
 
     def _in_dtype(self, x: Samples) -> Samples:
         """The kernels make floats themselves, but whole numbers must be such."""
+        if self.vocabulary:
+            _check_ids(x, self.vocabulary)
         if self.dtype == "float32" or x.dtype == np.int32:
             return x
         if found := first_unsound(x, lambda v: (v >= -(2**31)) & (v <= 2**31 - 1) & (v == np.floor(v))):
@@ -136,6 +143,12 @@ class Input(Settings):
         """As it is after training on arrays that were divided by 255. A std of 1 says nothing: it scales nothing."""
         scaling = self.applied_scaling
         return bool(np.max(scaling.std) < 1 and np.max(np.abs(scaling.mean)) <= 1)
+
+
+def _check_ids(x: Samples, vocabulary: int) -> None:
+    if found := first_unsound(x, lambda ids: (ids >= 0) & (ids < vocabulary)):
+        row, place, value = found
+        raise SampleError(row, f"holds {value} at {place}, but the embedding's ids go from 0 to {vocabulary - 1}")
 
 
 def _may_be_channels_first(x: Any) -> bool:

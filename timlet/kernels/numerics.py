@@ -33,6 +33,11 @@ WINOGRAD_LEAST_CHANNELS_STAGED = 64  # with few micro-batches, the products are 
 WINOGRAD_VALUES_IN_CHUNK = 1 << 16  # at the points, for the input and the output together: they stay in L2
 WINOGRAD_LEAST_TILES_IN_CHUNK = 18
 
+# A recurrent layer's gradient of the weights is summed by groups of samples, and in each by runs of time steps.
+RECURRENT_SAMPLES_IN_GROUP = 12  # at most, unless that makes more groups than there may be micro-batches
+RECURRENT_WEIGHTS_IN_CACHE = 1 << 17  # with more, a group is four times as large
+RECURRENT_ROWS_IN_RUN = 192  # samples times steps
+
 # The update's tasks, over which the gradient's norm is summed.
 UPDATE_VALUES_IN_TASK = 16384
 UPDATE_MOST_TASKS = 64

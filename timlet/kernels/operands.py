@@ -63,6 +63,31 @@ class Targets:
 
 
 @dataclass(frozen=True, slots=True)
+class RecurrentWeights:
+    """A recurrent layer's parameters, or their gradients. The first axis of each is the direction."""
+
+    input: Floats
+    recurrent: Floats
+    bias: Floats | None
+    candidate_bias: Floats | None
+
+
+@dataclass(frozen=True, slots=True)
+class Recurrence:
+    """A recurrent layer at work. The last three are what forward keeps of each step, if anything will read that."""
+
+    cell: str
+    is_relu: bool
+    reverse: bool
+    holds: bool  # a padded step gives the state, and not zeros
+    weights: RecurrentWeights
+    real_steps: Floats | None
+    gates: Floats | None
+    memory: Floats | None
+    state: Floats | None
+
+
+@dataclass(frozen=True, slots=True)
 class Window:
     """The geometry of a window that slides over a channels-last image."""
 

@@ -27,12 +27,17 @@ from timlet.layers.joins import Add, Concat, Multiply
 from timlet.layers.normalisation import LRN, BatchNorm, GroupNorm, InstanceNorm, L2Norm, LayerNorm
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from timlet.layers.rearranging import Flatten, Permute, Reshape, Slice, Upsample, ZeroPad
+from timlet.layers.recurrent import GRU, LSTM, RNN
 from timlet.layers.resizing import Resize
+from timlet.layers.sequences import Embedding, Masking
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
     "LRN",
+    "LSTM",
+    "RNN",
     "Add",
     "Attention",
     "AvgPool",
@@ -46,6 +51,7 @@ __all__ = [
     "Dense",
     "DepthwiseConv2D",
     "Dropout",
+    "Embedding",
     "Flatten",
     "Frame",
     "GlobalAvgPool",
@@ -59,6 +65,7 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "LogSoftmax",
+    "Masking",
     "MaxPool",
     "MeanSquaredError",
     "Mish",

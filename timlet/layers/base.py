@@ -7,7 +7,7 @@ writer, the buffer plan and the optimizer know of it.
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from msgspec import Meta
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from timlet.kernels.ops import Ops
 
 Extents: TypeAlias = Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(description="a tuple of whole numbers")]
+# A layer reads `real_steps` itself; treats each step alone; is given zeros at padded steps; or can't take padding.
+OnPadding: TypeAlias = Literal["masks", "ignores", "zeros", "refuses"]
 Method = TypeVar("Method", bound=Callable[..., None])
 _TRAITS = {
     *("elementwise", "keeps_scale", "moves_values", "training_only"),
@@ -143,6 +145,7 @@ class Frame:
     training: bool
     needs_dx: bool  # false where nothing will read dx
     needs_dparameters: bool  # false for a frozen layer
+    needs_kept: bool  # false where nothing will read the kept arrays
     draws: Draws
     epilogue: Epilogue  # in forward; see `Layer.fuses`
     ops: "Ops"  # only in a `recorded` method
@@ -189,6 +192,9 @@ class Layer(TypedSettings, Block):
     takes_several: ClassVar[bool] = False  # two inputs or more; `declare` then gets a shape for each
     trainable: ClassVar[bool] = True  # false if it only runs inference
     output_range: ClassVar[OutputRange] = "any"  # targets are scaled so that the layer can reach them
+
+    on_padding: ClassVar[OnPadding] = "zeros"  # see `network/masks.py`
+    sees_unscaled: ClassVar[bool] = False  # forward also gets `f.unscaled`: its input before any scaling of it
 
     # Traits: promises about the passes, by which a network is fused and rewritten. See `__init_subclass__`.
     elementwise: ClassVar[bool] = False  # one function of each value alone, so that a table can stand for it

@@ -31,6 +31,8 @@ class SlidingPool(Pool):
     padding: Padding = "valid"
     ceil_mode: bool = False
 
+    on_padding = "refuses"
+
     def declare(self, x: Shape) -> Spec:
         return Spec(output_shape(x, self.window(x), x[-1]))
 
@@ -61,7 +63,9 @@ def _overhang(extent: int, size: int, stride: int, before: int, after: int) -> i
 
 
 class GlobalPool(Pool):
-    """One value for each channel, from the whole image or signal."""
+    """One value for each channel, from the whole image or signal. Padded steps are left out."""
+
+    on_padding = "masks"
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=image_shape(x)[-1:])
@@ -126,6 +130,27 @@ class AvgPool(Average, SlidingPool, type="avg_pool"):
 class GlobalMaxPool(Maximum, GlobalPool, type="global_max_pool"):
     """The largest value of each channel."""
 
+    @recorded
+    def forward(self, f: Frame) -> None:
+        if (real_steps := f.optional("real_steps")) is None:
+            super().forward(f)
+        else:
+            f.ops.max_of_real_steps(f.x, real_steps, f.y, f.winner)
+
 
 class GlobalAvgPool(Average, GlobalPool, type="global_avg_pool"):
     """The mean of each channel."""
+
+    @recorded
+    def forward(self, f: Frame) -> None:
+        if (real_steps := f.optional("real_steps")) is None:
+            super().forward(f)
+        else:
+            f.ops.mean_of_real_steps(f.x, real_steps, f.y)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        if (real_steps := f.optional("real_steps")) is None:
+            super().backward(f)
+        else:
+            f.ops.mean_of_real_steps_backward(f.dy, real_steps, f.dx)

@@ -4,7 +4,7 @@ import graphlib
 import heapq
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from math import prod
@@ -16,6 +16,8 @@ from timlet.codec.samples import Input
 from timlet.errors import TimletError, at, suggest
 from timlet.layers.base import CostLayer, Layer, Parameter, Shape, Spec
 from timlet.layers.blocks import Path, Placed, unfold
+from timlet.layers.sequences import Embedding, Masking
+from timlet.network.masks import mask_read
 from timlet.support.messages import shape_text
 
 INPUT = "input"  # the name of a lone input that has no other
@@ -25,6 +27,7 @@ MAX_FEATURE_MAP_VALUES = 1 << 27
 MAX_PARAMETERS = 1 << 30
 _TAKEN_SLOTS = {
     *("feature_map", "gradient", "x", "y", "dx", "dy", "xs", "dxs", "training", "needs_dx", "needs_dparameters"),
+    *("needs_kept", "unscaled"),
     *("ops", "epilogue", "draws", "optional", "totals", "target_mean", "target_std"),
 }
 _TAKEN_ENDINGS = re.compile(r"_(gradient|velocity|best|moment\d*)$")  # level 3 adds these to the names of parameters
@@ -38,11 +41,16 @@ class Node:
     sources: tuple[str, ...]
     layer: Layer
     spec: Spec
+    mask: str | None = None  # the layer that keeps `real_steps` for it, if its sequences are padded
 
     @property
     def owner(self) -> str:
         """The layer under whose name its parameters and statistics are stored."""
         return self.layer.weights_of or self.name
+
+    @property
+    def output_mask(self) -> str | None:
+        return self.mask if len(self.spec.output) > 1 else None
 
     def table(self) -> dict[str, Any]:
         config = self.layer.table()
@@ -76,12 +84,13 @@ def connect(layers: Path, inputs: Mapping[str, Input], heads: Collection[str] = 
     places = {name: f"layer {number} ({name})" for number, name in enumerate(wired, start=1)}
     order = _in_order(wired, places)
     _check_all_are_used(wired, places, inputs, heads)
+    inputs = as_read(inputs, wired.values())
     specs = {name: Spec(each.shape, dtype=np.dtype(each.dtype).type) for name, each in inputs.items()}
     nodes: dict[str, Node] = {}
     parameters = 0
     for name in order:
         with at(places[name]):
-            nodes[name] = node = _place(name, wired[name], specs)
+            nodes[name] = node = _place(name, wired[name], specs, nodes)
             parameters += sum(prod(array.shape) for array in own_arrays(node).values())
             if parameters > MAX_PARAMETERS:
                 raise TimletError(f"brings the network to {parameters:,} parameters; the limit is {MAX_PARAMETERS:,}")
@@ -90,6 +99,20 @@ def connect(layers: Path, inputs: Mapping[str, Input], heads: Collection[str] = 
         with at(places[name]):
             _check_sharing(node, nodes)
     return tuple(nodes.values())
+
+
+def as_read(inputs: Mapping[str, Input], layers: Iterable[Layer]) -> dict[str, Input]:
+    """The inputs with what their readers say of them: that they are ids, or which value is padding."""
+    found = dict(inputs)
+    for layer in layers:
+        for name in found.keys() & set(layer.inputs or ()):
+            if isinstance(layer, Embedding):
+                vocabulary = min(layer.vocabulary, found[name].vocabulary or layer.vocabulary)
+                with at(f"{layer.name} reads the input {name} as ids"):
+                    found[name] = replace(found[name], dtype="int32", vocabulary=vocabulary)
+            elif isinstance(layer, Masking):
+                found[name] = replace(found[name], padding=layer.value)
+    return found
 
 
 def head_nodes(nodes: Sequence[Node], named: Collection[str] = ()) -> list[Node]:
@@ -193,7 +216,7 @@ def _check_all_are_used(
         raise TimletError(f"no layer reads the input {unread[0]}; name it in the `inputs` of one")
 
 
-def _place(name: str, layer: Layer, specs: dict[str, Spec]) -> Node:
+def _place(name: str, layer: Layer, specs: dict[str, Spec], earlier: Mapping[str, Node]) -> Node:
     if "output_shape" in layer.table():
         raise TimletError("level 1 keeps the key output_shape for itself, so give that setting another name")
     sources = layer.inputs or ()
@@ -208,7 +231,9 @@ def _place(name: str, layer: Layer, specs: dict[str, Spec]) -> Node:
             raise TimletError(f"takes {np.dtype(layer.input_dtype)} values, but {source} gives {given}")
     if layer.weights_of and not spec.parameters and not spec.statistics:
         layer = replace(layer, weights_of=None)
-    return Node(name, sources, layer.written_out(specs[sources[0]].output), spec)
+    x = specs[sources[0]].output
+    layer, masks = layer.written_out(x), [earlier[source].output_mask for source in sources if source in earlier]
+    return Node(name, sources, layer, spec, mask_read(name, layer, spec, x, masks))
 
 
 def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:

@@ -14,7 +14,7 @@ from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import CostLayer, Layer
 from timlet.layers.blocks import Path
-from timlet.network.graph import INPUT, TRAINER, Node, before_cost, connect, head_nodes
+from timlet.network.graph import INPUT, TRAINER, Node, as_read, before_cost, connect, head_nodes
 from timlet.settings import Name, Settings, checked
 
 
@@ -131,7 +131,8 @@ def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
         else:
             heads[node.name] = Head(own.applied_to(Unscored(node.spec.output)))
     held_out = settings.encoding.held_out if settings.encoding else None
-    return Codec(settings.named_inputs(), heads, held_out, bool(settings.imported))
+    inputs = as_read(settings.named_inputs(), (node.layer for node in nodes))
+    return Codec(inputs, heads, held_out, bool(settings.imported))
 
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:

@@ -16,6 +16,7 @@ from timlet.kernels.schedule.timing import Timer
 from timlet.layers import BatchNorm, ReLU
 from timlet.layers.base import CostLayer, Frame, is_recorded
 from timlet.network.graph import TRAINER, Node, leading_to
+from timlet.network.masks import REAL_STEPS, check_cost_skips_padding, rule_for
 from timlet.network.plan import Plan
 from timlet.support.randomness import Draws
 
@@ -57,6 +58,7 @@ class Recording:
         unfused = [node.name for node in plan.nodes if self._tap and not isinstance(node.layer, BatchNorm)]
         for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping.union(unfused)):
             ops.label, last = (node.name, "forward"), [node, *followers][-1].name
+            self._zero_padding(node, [plan.maps[source] for source in node.sources])
             if self._tap and followers:
                 self._record(node, node.layer.forward, epilogue=self._epilogue([]))
                 self._show(node.name, feature_map=plan.maps[node.name], **plan.kept[node.name])
@@ -78,12 +80,22 @@ class Recording:
         if plan.raw[name].dtype == np.float32:
             (mean, std), shift = plan.storage.scaling[name], plan.shifts[name]
             raw, scaled = plan.raw[name][: ops.samples], self._rows(plan.maps[name])
-            if plan.training:  # a later trace needs the batch
+            is_seen = any(node.layer.sees_unscaled and name in node.sources for node in plan.nodes)
+            if plan.training or is_seen:  # a later trace needs the batch
                 ops.fetch(raw, shift)
             ops.standardize(raw, mean, std, scaled, None if plan.training else shift)
         self._show(name, raw=plan.raw[name], feature_map=plan.maps[name])
 
+    def _zero_padding(self, node: Node, batches: Sequence[NDArray[Any]]) -> None:
+        """For a layer that mixes steps and knows no mask: in its inputs, or in their gradients."""
+        if node.mask not in (None, node.name) and rule_for(node.layer) == "zeros":
+            real_steps = self._rows(self._plan.kept[str(node.mask)][REAL_STEPS])
+            for batch in batches:
+                if batch.shape[:-1] == self._plan.kept[str(node.mask)][REAL_STEPS].shape:
+                    self.ops.zero_padding(self._rows(batch), real_steps)
+
     def _score(self, node: Node, cost: CostLayer) -> None:
+        check_cost_skips_padding(cost, node.mask)
         plan, samples = self._plan, self.ops.samples
         if source := plan.reconstructs.get(node.name):
             self.ops.copy(plan.raw[source][:samples], plan.kept[node.name]["label"][:samples])
@@ -113,6 +125,7 @@ class Recording:
             if not (node.spec.view or node.spec.shares_gradient):
                 needs_dx = any(wanted[source] for source in node.sources)
                 self._layer_backward(node, dy, shares, needs_dx=needs_dx, needs_dparameters=learns[node.name])
+            self._zero_padding(node, gradients.at_inputs[node.name])
         for name in filter(wanted.get, plan.raw):
             self._show(name, gradient=gradients.gather(ops, name))
         ops.label = TRAINER, "update"
@@ -167,6 +180,11 @@ class Recording:
         values |= {slot: self._rows(batch) for slot, batch in plan.kept[name].items()}
         values |= {slot: storage.records[f"{node.owner}/{slot}"].values for slot in spec.parameters}
         values |= self._statistics[name]
+        values["needs_kept"] = plan.training or not self._is_lean or bool(self._tap)
+        if node.mask:
+            values[REAL_STEPS] = self._rows(plan.kept[node.mask][REAL_STEPS])
+        if node.layer.sees_unscaled:
+            values["unscaled"] = self._rows(plan.raw.get(node.sources[0], plan.maps[node.sources[0]]))
         if isinstance(node.layer, CostLayer):
             mean, std = storage.target_scaling[name]
             values |= {"target_mean": mean, "target_std": std, "totals": plan.totals[plan.costs.index(name)]}

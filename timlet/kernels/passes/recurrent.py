@@ -1,0 +1,226 @@
+"""The passes of a recurrent layer. One task takes a group of samples through all the time steps of one direction.
+
+So the weights stay in that core's cache, and no step waits at a barrier. The products that need no earlier step are
+made for a run of steps at a time. The weights' gradient has one partial result for each group, which shapes alone fix.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from timlet.kernels import numerics
+from timlet.kernels.matmul.product import TASK_WORK, Product, transposing
+from timlet.kernels.matmul.tile import ACCUMULATE, OVERWRITE
+from timlet.kernels.operands import Recurrence, RecurrentWeights
+from timlet.kernels.passes import elementwise, time_steps
+from timlet.kernels.passes.sums import sum_rows
+from timlet.kernels.runtime.buffers import blocks, buffer, by_pixel, ceil_div, cut, offsets, uncrowded
+from timlet.kernels.runtime.language import Call, Floats, Ints, Matrix
+from timlet.kernels.runtime.program import Stage
+from timlet.kernels.runtime.vectors import clear, copy_columns
+from timlet.kernels.schedule.recorder import Recorder
+
+_CELLS = {
+    "rnn": time_steps.RNN,
+    "lstm": time_steps.LSTM,
+    "gru": time_steps.GRU_RESET_AFTER,
+    "gru_reset_before": time_steps.GRU_RESET_BEFORE,
+}
+_NOTHING = buffer(0)
+_VALUES_IN_TASK = 16384
+_LEAST_ROWS_PACKED = 16  # fewer steps of all samples together don't repay a copy of the weights
+
+
+class _Layout:
+    """How one layer's work is cut, and where its arrays have each step of each sample."""
+
+    def __init__(self, r: Recurrence, x: Floats) -> None:
+        self.samples, self.length, self.channels = x.shape
+        self.directions, self.units, self.width = r.weights.recurrent.shape
+        self.cell = _CELLS[r.cell]
+        self.settings = self.cell, r.is_relu, r.holds, self.length, self.directions * self.units
+        self.is_small = self.samples * self.length * self.width * (self.units + self.channels) < TASK_WORK
+        self.groups = cut(self.samples, self._group_count())
+        self.group_size = self.groups[0].stop
+        self.run_length = min(self.length, ceil_div(numerics.RECURRENT_ROWS_IN_RUN, self.group_size))
+        self.onward = [-1 if r.reverse else 1, -1][: self.directions]
+
+    def _group_count(self) -> int:
+        """A power of two, which shares out evenly. Weights that outgrow the cache need more samples for each fetch."""
+        is_cached = self.units * self.width <= numerics.RECURRENT_WEIGHTS_IN_CACHE
+        most = numerics.RECURRENT_SAMPLES_IN_GROUP * (1 if is_cached else 4)
+        count = 1 << (ceil_div(self.samples, most) - 1).bit_length()
+        return 1 if self.is_small else min(max(count, 2 // self.directions), numerics.MAX_MICRO_BATCHES, self.samples)
+
+    def runs(self, onward: int) -> list[Ints]:
+        steps = np.arange(self.length, dtype=np.int32)[::onward].copy()
+        return [steps[run] for run in blocks(self.length, self.run_length)]
+
+    def x_rows(self, steps: Ints, samples: int) -> Ints:
+        return np.add.outer(steps * self.channels, offsets((samples, self.length * self.channels))).ravel()
+
+    def part(self, batch: NDArray[Any] | None, group: slice, direction: int = 0) -> Floats:
+        """An array by sample and step, from a group's first value for a direction on."""
+        if batch is None:
+            return _NOTHING
+        return batch[group].ravel()[direction * batch[0, 0].size // self.directions :]
+
+    def joined(self, tasks: Stage) -> Stage:
+        """Small work stays with one thread."""
+        return [[call for task in tasks for call in task]] if self.is_small else tasks
+
+
+def _packed(ops: Recorder, layout: _Layout, weights: Floats) -> list[Matrix]:
+    """Each direction's weights, in rows that start on cache lines and spread over the cache's sets."""
+    depth, width = weights.shape[1:]
+    if layout.samples * layout.length < _LEAST_ROWS_PACKED:
+        return list(weights)
+    packed = buffer(len(weights), depth, uncrowded(width))
+    source, target = by_pixel(weights), by_pixel(packed)
+    copies = [
+        copy_columns(source[rows], width, target[rows], target.shape[1], rows.stop - rows.start, width)
+        for rows in blocks(len(source), ceil_div(8 * _VALUES_IN_TASK, width))
+    ]
+    ops.prepare(layout.joined([[copy] for copy in copies]))
+    return list(packed)
+
+
+def _transposed(ops: Recorder, layout: _Layout, weights: Floats) -> list[Matrix]:
+    targets = list(buffer(len(weights), weights.shape[2], uncrowded(weights.shape[1])))
+    ops.prepare(layout.joined([task for pair in zip(weights, targets, strict=True) for task in transposing(*pair)]))
+    return targets
+
+
+def _rows_of(matrix: Matrix) -> Ints:
+    return offsets((len(matrix), matrix.shape[1]))
+
+
+def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats | None = None) -> None:
+    """`y` has every step, or only the last. `carried` is the state and the memory, to start from and to leave."""
+    layout, w = _Layout(r, x), r.weights
+    units, width, size = layout.units, layout.width, layout.group_size
+    input_weights, weights = _packed(ops, layout, w.input), _packed(ops, layout, w.recurrent)
+    input_rows, weight_rows = _rows_of(input_weights[0]), _rows_of(weights[0])
+    bias = buffer(layout.directions, width) if w.bias is None else w.bias
+    recurrent_bias = buffer(layout.directions, width)
+    if w.candidate_bias is not None:
+        target = recurrent_bias.ravel()[2 * units :]
+        ops.prepare([[copy_columns(w.candidate_bias, units, target, width, layout.directions, units)]])
+    sums, recurrent = ops.transient(layout.run_length * size, uncrowded(width)), ops.transient(size, uncrowded(width))
+    states = ops.transient(2, size, uncrowded(units))
+    (hidden, memory), pitch = states, states.shape[2]
+    sum_rows_, hidden_rows = _rows_of(sums), _rows_of(hidden)
+    channels, columns = offsets((layout.channels, 1)), offsets((units, 1))
+
+    def task(group: slice, direction: int) -> Iterator[Call]:
+        samples = group.stop - group.start
+        factors = weights[direction], weight_rows, recurrent_bias[direction], columns
+        scratch = hidden, memory, hidden_rows[:samples], recurrent, sum_rows_
+        kept = [layout.part(batch, group, direction) for batch in (r.gates, r.memory, r.state)]
+        batches = layout.part(r.real_steps, group), *kept, layout.part(y if y.ndim == 3 else None, group, direction)
+        pairs = [] if carried is None else list(zip(carried[:, group], states, strict=True))
+        yield clear(states)
+        yield from (copy_columns(lasting, units, own, pitch, samples, units) for lasting, own in pairs)
+        for steps in layout.runs(layout.onward[direction]):
+            a = x[group], layout.x_rows(steps, samples), channels
+            yield Product(*a, input_weights[direction], input_rows, sums, sum_rows_, bias[direction]).call()
+            yield time_steps.forward(*layout.settings, steps, sums, *factors, *scratch, *batches)
+        yield from (copy_columns(own, pitch, lasting, units, samples, units) for lasting, own in pairs)
+        if y.ndim == 2:
+            yield copy_columns(hidden, pitch, y[group].ravel()[direction * units :], y.shape[1], samples, units)
+
+    tasks = [list(task(group, direction)) for direction in range(layout.directions) for group in layout.groups]
+    ops.parallel_stage(layout.joined(tasks))
+
+
+class _WeightGradients:
+    """Each task's partial gradient, as one matrix with the rows of the input weights, the bias and the recurrent ones.
+
+    They are products of `factors` and `dsums`, which have a row for each sample at each step of a run.
+    """
+
+    def __init__(self, ops: Recorder, layout: _Layout, dsums: Matrix, recalled_at: int, totals: RecurrentWeights):
+        channels, units, width = layout.channels, layout.units, layout.width
+        height, self._dsums = channels + 1 + units, dsums
+        self.factors = ops.transient(
+            len(dsums), uncrowded(height + units * (layout.cell == time_steps.GRU_RESET_BEFORE))
+        )
+        self._partials = buffer(layout.directions, len(layout.groups), uncrowded((height + 1) * width))
+        rows, inputs = np.arange(height, dtype=np.int32), channels + 1
+        # Each is: columns of `factors`, the first column of `dsums`, rows and first column of the result, its width.
+        pieces = [(rows, 0, rows, 0, width if layout.cell in (time_steps.RNN, time_steps.LSTM) else 2 * units)]
+        if layout.cell == time_steps.GRU_RESET_BEFORE:
+            pieces += [(np.append(rows[:inputs], rows[inputs:] + units), 2 * units, rows, 2 * units, units)]
+        elif layout.cell == time_steps.GRU_RESET_AFTER:
+            with_bias = np.append(np.int32(height), rows[inputs:])  # the candidate's own bias has the last row
+            pieces += [(rows[:inputs], 2 * units, rows[:inputs], 2 * units, units)]
+            pieces += [(rows[channels:], recalled_at, with_bias, 2 * units, units)]
+        self._pieces = [(a, b, c * width + column, buffer(span)) for a, b, c, column, span in pieces]
+        self._tables = _rows_of(self.factors), _rows_of(dsums)
+        starts = 0, inputs * width, channels * width, height * width + 2 * units
+        for start, total in zip(
+            starts, (totals.input, totals.recurrent, totals.bias, totals.candidate_bias), strict=True
+        ):
+            if total is not None:
+                ops.defer(layout.joined(list(self._adding(start, total))))
+
+    def _adding(self, start: int, total: Floats) -> Iterator[list[Call]]:
+        for partials, flat in zip(self._partials, total.reshape(len(total), -1), strict=True):
+            for block in blocks(len(flat), _VALUES_IN_TASK):
+                source = partials.ravel()[start + block.start :]
+                yield [sum_rows(source, len(partials), partials.shape[1], flat[block], False)]
+
+    def add_run(self, direction: int, group: int, rows: int, is_first: bool) -> Iterator[Call]:
+        (factor_rows, dsum_rows), partial = self._tables, self._partials[direction, group]
+        for columns, first, targets, zeros in self._pieces:
+            operands = self.factors, columns, factor_rows[:rows], self._dsums.ravel()[first:], dsum_rows
+            yield Product(*operands, partial, targets, zeros, OVERWRITE if is_first else ACCUMULATE).call()
+
+
+def backward(
+    ops: Recorder, r: Recurrence, x: Floats, dy: Floats, dx: Floats | None, dweights: RecurrentWeights | None
+) -> None:
+    layout = _Layout(r, x)
+    units, width, size = layout.units, layout.width, layout.group_size
+    all_columns = columns = offsets((width, 1))
+    recalled_at, dsum_width = uncrowded(width), width
+    if layout.cell == time_steps.GRU_RESET_AFTER:  # the candidate's recurrent product has a gradient of its own
+        columns, dsum_width = np.append(columns[: 2 * units], columns[:units] + recalled_at), recalled_at + units
+    dsums, states = (
+        ops.transient(layout.run_length * size, uncrowded(dsum_width)),
+        ops.transient(2, size, uncrowded(units)),
+    )
+    dsum_rows, hidden_rows, zeros = _rows_of(dsums), _rows_of(states[0]), buffer(max(units, layout.channels))
+    weights = _transposed(ops, layout, r.weights.recurrent)
+    weight_rows = _rows_of(weights[0])
+    gradients = _WeightGradients(ops, layout, dsums, recalled_at, dweights) if dweights else None
+    factors = gradients.factors if gradients else buffer(0, 0)
+    dxs = [] if dx is None else [dx, *(ops.temporary(buffer(*dx.shape)) for _ in layout.onward[1:])]
+    input_weights = _transposed(ops, layout, r.weights.input) if dxs else []
+
+    def task(number: int, group: slice, direction: int) -> Iterator[Call]:
+        samples, onward = group.stop - group.start, layout.onward[direction]
+        product = dsums, dsum_rows[:samples], columns, weights[direction], weight_rows, zeros
+        kept = [layout.part(batch, group, direction) for batch in (r.gates, r.memory, r.state)]
+        batches = layout.part(r.real_steps, group), *kept, layout.part(dy if dy.ndim == 3 else None, group, direction)
+        operands = onward, units, *product, *states, hidden_rows[:samples], *batches, by_pixel(x[group]), factors
+        yield clear(states)
+        if dy.ndim == 2:
+            last = dy[group].ravel()[direction * units :]
+            yield copy_columns(last, dy.shape[1], states[0], states.shape[2], samples, units)
+        for run, steps in enumerate(layout.runs(-onward)):
+            rows = len(steps) * samples
+            yield time_steps.backward(*layout.settings, steps, *operands)
+            if gradients:
+                yield from gradients.add_run(direction, number, rows, run == 0)
+            if dxs:
+                b = input_weights[direction], _rows_of(input_weights[direction])
+                c = dxs[direction][group], layout.x_rows(steps, samples)
+                yield Product(dsums, dsum_rows[:rows], all_columns, *b, *c, zeros[: layout.channels]).call()
+
+    directions = range(layout.directions)
+    ops.parallel_stage(layout.joined([list(task(*group, d)) for d in directions for group in enumerate(layout.groups)]))
+    if len(dxs) > 1:
+        elementwise.add(ops, dxs, dxs[0])

@@ -1,0 +1,59 @@
+"""Follow padding through a graph, so that it reaches no result.
+
+A layer starts a mask by keeping `real_steps`, which is 1 at a real step and 0 at padding. The mask goes with that
+layer's output, and with all that is made of it, for as long as that is a sequence. Values at padded steps are finite,
+and mean nothing. Each layer's `on_padding` says how it keeps them out.
+"""
+
+from collections.abc import Sequence
+
+from timlet import layers as L
+from timlet.errors import TimletError
+from timlet.layers.base import Layer, OnPadding, Shape, Spec
+from timlet.support.messages import shape_text
+
+REAL_STEPS = "real_steps"
+
+
+def rule_for(layer: Layer) -> OnPadding:
+    """What a layer that is written out for a sequence does with padding. For some, that depends on their settings."""
+    match layer:
+        case L.Conv2D() | L.DepthwiseConv2D():
+            return "ignores" if (layer.kernel, layer.stride, layer.padding) == ((1, 1), (1, 1), (0,) * 4) else "zeros"
+        case L.Concat() | L.Slice():
+            return "ignores" if layer.axis else "refuses"
+        case L.Permute():
+            return "refuses" if layer.axes[0] else "ignores"
+        case L.BatchNorm():
+            return "refuses"
+        case L.Add() | L.Multiply() | L.LayerNorm() | L.LRN() | L.Softmax() | L.LogSoftmax() | L.CostLayer():
+            return "ignores"
+        case L.Rescale() | L.Binarize():
+            return "ignores"
+    return "ignores" if layer.elementwise or layer.training_only else layer.on_padding
+
+
+def mask_read(name: str, layer: Layer, spec: Spec, x: Shape, masks: Sequence[str | None]) -> str | None:
+    """The layer that keeps the mask for this one, whose inputs have these `masks`. Of several, the first counts."""
+    if REAL_STEPS in spec.kept:
+        return name
+    if not (mask := next(filter(None, masks), None)):
+        return None
+    if rule_for(layer) == "refuses":
+        hint = "layer_norm can" if isinstance(layer, L.BatchNorm) else "a recurrent layer or a global pool can"
+        raise TimletError(f"it can't leave out the padding that {mask} marks; {hint}")
+    if len(spec.output) > 1 and spec.output[:-1] != x[:1]:
+        raise TimletError(
+            f"it makes {shape_text(spec.output)} of {shape_text(x)}, which loses track of the padding that {mask} "
+            'marks. Keep each step in its place, as a convolution does with stride 1 and padding = "same"'
+        )
+    return mask
+
+
+def check_cost_skips_padding(cost: Layer, mask: str | None) -> None:
+    """A cost at every step counts all those that have a label."""
+    if mask and getattr(cost, "ignore_label", None) is None:
+        raise TimletError(
+            f"the cost {cost.name} would count the padding that {mask} marks. Score the last step or a global pool, "
+            "or use softmax_cost with an ignore_label, and give the padded steps that label"
+        )
