@@ -36,6 +36,7 @@ CASES = [
     (L.GRU(3, bidirectional=True, reset_after=False), (4, 3)),
     (L.RNN(4, True), (3, 2)),
     (L.Masking(), (4, 3)),
+    (L.Unmask(), (4, 3)),
     (L.Embedding(5, 19), (6,)),
     (L.MaxPool(2), (4, 6, 3)),
     (L.MaxPool((3, 2), stride=(2, 1), padding="same"), (6, 5, 3)),

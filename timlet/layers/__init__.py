@@ -29,7 +29,7 @@ from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from timlet.layers.rearranging import Flatten, Permute, Reshape, Slice, Upsample, ZeroPad
 from timlet.layers.recurrent import GRU, LSTM, RNN
 from timlet.layers.resizing import Resize
-from timlet.layers.sequences import Embedding, Masking
+from timlet.layers.sequences import Embedding, Masking, Unmask
 
 __all__ = [
     "ELU",
@@ -90,6 +90,7 @@ __all__ = [
     "Tanh",
     "TransformerEncoder",
     "Uniform",
+    "Unmask",
     "Upsample",
     "ZeroPad",
     "integer",

@@ -39,6 +39,15 @@ class Masking(Layer, type="masking"):
         f.ops.zero_padding(f.dx, f.real_steps)
 
 
+class Unmask(Layer, type="unmask"):
+    """Ends a mask: the layers after it take padded steps for real ones."""
+
+    on_padding = "ignores"
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(x, view=True)
+
+
 class Embedding(Layer, type="embedding"):
     """y[t] = weights[x[t]]: a learned row for each id from 0 to `vocabulary` - 1. With `mask_zero`, 0 is padding."""
 

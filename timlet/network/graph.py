@@ -17,7 +17,7 @@ from timlet.errors import TimletError, at, suggest
 from timlet.layers.base import CostLayer, Layer, Parameter, Shape, Spec
 from timlet.layers.blocks import Path, Placed, unfold
 from timlet.layers.sequences import Embedding, Masking
-from timlet.network.masks import mask_read
+from timlet.network.masks import mask_read, passes_mask_on
 from timlet.support.messages import shape_text
 
 INPUT = "input"  # the name of a lone input that has no other
@@ -50,7 +50,7 @@ class Node:
 
     @property
     def output_mask(self) -> str | None:
-        return self.mask if len(self.spec.output) > 1 else None
+        return self.mask if passes_mask_on(self.layer, self.spec) else None
 
     def table(self) -> dict[str, Any]:
         config = self.layer.table()

@@ -13,6 +13,7 @@ from timlet.layers.base import Layer, OnPadding, Shape, Spec
 from timlet.support.messages import shape_text
 
 REAL_STEPS = "real_steps"
+_TO_COUNT_IT = "To let the padding count, put an unmask layer before it"
 
 
 def rule_for(layer: Layer) -> OnPadding:
@@ -24,13 +25,20 @@ def rule_for(layer: Layer) -> OnPadding:
             return "ignores" if layer.axis else "refuses"
         case L.Permute():
             return "refuses" if layer.axes[0] else "ignores"
-        case L.BatchNorm():
-            return "refuses"
         case L.Add() | L.Multiply() | L.LayerNorm() | L.LRN() | L.Softmax() | L.LogSoftmax() | L.CostLayer():
             return "ignores"
-        case L.Rescale() | L.Binarize():
+        case L.Rescale() | L.Binarize() | L.BatchNorm():  # see `check_statistics_skip_padding`
             return "ignores"
     return "ignores" if layer.elementwise or layer.training_only else layer.on_padding
+
+
+def goes_by_step(layer: Layer) -> bool:
+    """Whether it treats each step of a sequence alone, and all of them alike."""
+    return rule_for(layer) == "ignores" and layer.type != "position_embedding"
+
+
+def passes_mask_on(layer: Layer, spec: Spec) -> bool:
+    return len(spec.output) > 1 and not isinstance(layer, L.Unmask)
 
 
 def mask_read(name: str, layer: Layer, spec: Spec, x: Shape, masks: Sequence[str | None]) -> str | None:
@@ -40,14 +48,22 @@ def mask_read(name: str, layer: Layer, spec: Spec, x: Shape, masks: Sequence[str
     if not (mask := next(filter(None, masks), None)):
         return None
     if rule_for(layer) == "refuses":
-        hint = "layer_norm can" if isinstance(layer, L.BatchNorm) else "a recurrent layer or a global pool can"
-        raise TimletError(f"it can't leave out the padding that {mask} marks; {hint}")
+        raise TimletError(f"it can't leave out the padding that {mask} marks. {_TO_COUNT_IT}")
     if len(spec.output) > 1 and spec.output[:-1] != x[:1]:
         raise TimletError(
             f"it makes {shape_text(spec.output)} of {shape_text(x)}, which loses track of the padding that {mask} "
-            'marks. Keep each step in its place, as a convolution does with stride 1 and padding = "same"'
+            'marks. Keep each step in its place, as a convolution does with stride 1 and padding = "same". '
+            + _TO_COUNT_IT
         )
     return mask
+
+
+def check_statistics_skip_padding(layer: Layer, mask: str | None) -> None:
+    """For a layer that is trained. With its running statistics, a batch norm treats each step alone."""
+    if mask and isinstance(layer, L.BatchNorm):
+        raise TimletError(
+            f"the statistics of {layer.name} would count the padding that {mask} marks. Use layer_norm, or freeze it"
+        )
 
 
 def check_cost_skips_padding(cost: Layer, mask: str | None) -> None:

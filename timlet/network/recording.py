@@ -16,7 +16,7 @@ from timlet.kernels.schedule.timing import Timer
 from timlet.layers import BatchNorm, ReLU
 from timlet.layers.base import CostLayer, Frame, is_recorded
 from timlet.network.graph import TRAINER, Node, leading_to
-from timlet.network.masks import REAL_STEPS, check_cost_skips_padding, rule_for
+from timlet.network.masks import REAL_STEPS, check_cost_skips_padding, check_statistics_skip_padding, rule_for
 from timlet.network.plan import Plan
 from timlet.support.randomness import Draws
 
@@ -58,6 +58,8 @@ class Recording:
         unfused = [node.name for node in plan.nodes if self._tap and not isinstance(node.layer, BatchNorm)]
         for node, *followers in fused_runs(plan.nodes, plan.training, self._keeping.union(unfused)):
             ops.label, last = (node.name, "forward"), [node, *followers][-1].name
+            if plan.training and node.owner not in plan.frozen:
+                check_statistics_skip_padding(node.layer, node.mask)
             self._zero_padding(node, [plan.maps[source] for source in node.sources])
             if self._tap and followers:
                 self._record(node, node.layer.forward, epilogue=self._epilogue([]))
