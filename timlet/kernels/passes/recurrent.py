@@ -42,7 +42,7 @@ class _Layout:
         self.cell = _CELLS[r.cell]
         self.settings = self.cell, r.is_relu, r.holds, self.length, self.directions * self.units
         self.is_small = self.samples * self.length * self.width * (self.units + self.channels) < TASK_WORK
-        self.groups = cut(self.samples, self._group_count())
+        self.groups = _in_whole_tiles(self.samples, self._group_count())
         self.group_size = self.groups[0].stop
         self.run_length = min(self.length, ceil_div(numerics.RECURRENT_ROWS_IN_RUN, self.group_size))
         self.onward = [-1 if r.reverse else 1, -1][: self.directions]
@@ -70,6 +70,12 @@ class _Layout:
     def joined(self, tasks: Stage) -> Stage:
         """Small work stays with one thread."""
         return [[call for task in tasks for call in task]] if self.is_small else tasks
+
+
+def _in_whole_tiles(samples: int, count: int) -> list[slice]:
+    """That many groups. Large ones are of a multiple of four samples, which fills the product's tiles."""
+    unit = 4 if samples >= 12 * count else 1
+    return [slice(unit * g.start, min(unit * g.stop, samples)) for g in cut(ceil_div(samples, unit), count)]
 
 
 def _packed(ops: Recorder, layout: _Layout, weights: Floats) -> list[Matrix]:
@@ -108,16 +114,16 @@ def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats 
     if w.candidate_bias is not None:
         target = recurrent_bias.ravel()[2 * units :]
         ops.prepare([[copy_columns(w.candidate_bias, units, target, width, layout.directions, units)]])
-    sums, recurrent = ops.transient(layout.run_length * size, uncrowded(width)), ops.transient(size, uncrowded(width))
+    sums, recurrent, spare = (ops.transient(steps * size, uncrowded(width)) for steps in (layout.run_length, 1, 1))
     states = ops.transient(2, size, uncrowded(units))
     (hidden, memory), pitch = states, states.shape[2]
-    sum_rows_, hidden_rows = _rows_of(sums), _rows_of(hidden)
+    row_starts, hidden_rows = _rows_of(sums), _rows_of(hidden)
     channels, columns = offsets((layout.channels, 1)), offsets((units, 1))
 
     def task(group: slice, direction: int) -> Iterator[Call]:
         samples = group.stop - group.start
         factors = weights[direction], weight_rows, recurrent_bias[direction], columns
-        scratch = hidden, memory, hidden_rows[:samples], recurrent, sum_rows_
+        scratch = hidden, memory, hidden_rows[:samples], recurrent, row_starts, spare
         kept = [layout.part(batch, group, direction) for batch in (r.gates, r.memory, r.state)]
         batches = layout.part(r.real_steps, group), *kept, layout.part(y if y.ndim == 3 else None, group, direction)
         pairs = [] if carried is None else list(zip(carried[:, group], states, strict=True))
@@ -125,7 +131,7 @@ def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats 
         yield from (copy_columns(lasting, units, own, pitch, samples, units) for lasting, own in pairs)
         for steps in layout.runs(layout.onward[direction]):
             a = x[group], layout.x_rows(steps, samples), channels
-            yield Product(*a, input_weights[direction], input_rows, sums, sum_rows_, bias[direction]).call()
+            yield Product(*a, input_weights[direction], input_rows, sums, row_starts, bias[direction]).call()
             yield time_steps.forward(*layout.settings, steps, sums, *factors, *scratch, *batches)
         yield from (copy_columns(own, pitch, lasting, units, samples, units) for lasting, own in pairs)
         if y.ndim == 2:

@@ -5,14 +5,30 @@ s * length + t, and places lie `stride` values apart in `state`. Matrices of scr
 for each sample at each step of the run. An array that is not wanted is empty.
 """
 
+from llvmlite import ir
+
 from timlet.kernels.matmul.tile import CONTINUE, OVERWRITE, SHORT, TALL, WIDEST, tile
 from timlet.kernels.passes import cells
 from timlet.kernels.runtime.buffers import ceil_div
-from timlet.kernels.runtime.language import Floats, Ints, Matrix, inline, kernel, single
+from timlet.kernels.runtime.instructions import I32, VOID, call
+from timlet.kernels.runtime.language import Floats, Ints, Matrix, inline, kernel, primitive, single
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import add, copy_slice, fill_slice, load, store
 
 RNN, LSTM, GRU_RESET_AFTER, GRU_RESET_BEFORE = range(4)
+
+
+@primitive
+def _prefetch_line(builder: ir.IRBuilder, array: Floats, index: int) -> None:
+    """Into the second-level cache. The index may lie outside the array."""
+    call(builder, "llvm.prefetch.p0", VOID, builder.gep(array, [index]), I32(0), I32(2), I32(1))
+
+
+@inline
+def _prefetch(array: Floats, start: int, count: int) -> None:
+    """The samples of a group are too many streams for the processor to foresee."""
+    for i in range(start, start + count, 16):
+        _prefetch_line(array, i)
 
 
 @inline
@@ -65,13 +81,17 @@ def forward(
     hidden_rows: Ints,
     recurrent: Matrix,
     recurrent_rows: Ints,
+    spare: Matrix,
     real_steps: Floats,
     gates: Floats,
     kept_memory: Floats,
     state: Floats,
     y: Floats,
 ) -> None:
-    """`sums` has the input's products. `hidden` and `memory` go from the state before the steps to that after them."""
+    """`sums` has the input's products. `hidden` and `memory` go from the state before the steps to that after them.
+
+    `spare` takes the gates where they are not kept.
+    """
     samples, units = len(hidden_rows), len(columns)
     count = 1 if cell == RNN else 4 if cell == LSTM else 3
     for number, t in enumerate(steps):
@@ -87,7 +107,7 @@ def forward(
                 place, own, product = s * length + t, sums[number * samples + s], recurrent[s]
                 if len(real_steps) and not real_steps[place]:
                     continue
-                opened = gates[place * stride * count :] if len(gates) else own
+                opened = gates[place * stride * count :] if len(gates) else spare[s]
                 if cell == RNN:
                     cells.rnn_forward(own, product, hidden[s], units, is_relu)
                 elif cell == LSTM:
@@ -160,6 +180,10 @@ def backward(
                     if is_real:
                         cells.gru_reset_before_backward(opened, before, dmemory[s], dh, own, units)
                     continue
+                following = start - onward * stride
+                _prefetch(gates, following * count, count * units)
+                _prefetch(kept_memory, following - onward * stride * (cell == LSTM), units)
+                _prefetch(state, following - onward * stride, units)
                 if len(factors):
                     row = factors[number * samples + s]
                     copy_slice(x[place], 0, row, 0, channels)
