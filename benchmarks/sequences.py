@@ -1,6 +1,6 @@
 """Time sequence networks: a step with Adam against PyTorch, torch.compile and JAX, and `predict` against ONNX Runtime.
 
-    python -m benchmarks.sequences [--rounds N] [--peers torch,compile,jax] [table | random | predict | length | NAME ...]
+    python -m benchmarks.sequences [--rounds N] [--peers torch,jax] [table | random | predict | length | NAME ...]
 
 All start from the same weights, and must agree on their first cost. PyTorch has its own LSTM and GRU, its fused
 optimizer, and malloc kept from returning memory. JAX scans a cell whose input products are made beforehand, in one
@@ -25,7 +25,7 @@ RATE = 1e-3
 
 @dataclass(frozen=True)
 class RecurrentCase:
-    """Stacked recurrent layers, and a dense one on their last state. A case gives its network, and its peers' models."""
+    """Stacked recurrent layers, and a dense one on their last state. It gives its network and its peers' models."""
 
     cell: str
     length: int
@@ -167,7 +167,11 @@ def jax_step(logits, network, x, y):
         return (moved, first, second, count + 1), cost
 
     start = {name: jnp.array(values) for name, values in network.parameters.items()}
-    state, x, y = (start, *(jax.tree.map(jnp.zeros_like, start) for _ in "mv"), jnp.ones(())), jnp.array(x), jnp.array(y)
+    state, x, y = (
+        (start, *(jax.tree.map(jnp.zeros_like, start) for _ in "mv"), jnp.ones(())),
+        jnp.array(x),
+        jnp.array(y),
+    )
 
     def step():
         nonlocal state
@@ -221,7 +225,9 @@ def compare_lengths(rounds):
     for length in (100, 1000, 10000):
         case, before = RecurrentCase("LSTM", length, 9, 64, 6, 16), psutil.Process().memory_info().rss
         step = contenders(case, [])[None]
-        rows.append((case, turns.milliseconds({None: step}, rounds)[None], (psutil.Process().memory_info().rss - before) / 1e6))
+        rows.append(
+            (case, turns.milliseconds({None: step}, rounds)[None], (psutil.Process().memory_info().rss - before) / 1e6)
+        )
     print(tabulate(rows, ["network", "ms a step", "MB more"], "github", floatfmt=".3g"))
 
 

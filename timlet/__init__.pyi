@@ -14,6 +14,7 @@ from .network import Network, Scaling
 from .network.editor import with_head
 from .network.gradient_check import check_gradients
 from .network.loading import load
+from .network.streaming import Stream
 from .ranks import rank
 from .support.threads import set_threads
 from .tools.cross_validation import cross_validate
@@ -70,6 +71,7 @@ __all__ = [
     "Scaling",
     "Spec",
     "StepSchedule",
+    "Stream",
     "TimletError",
     "Trainer",
     "Uniform",

@@ -28,6 +28,8 @@ EXPORTED = [
     ([L.Masking(), L.GRU(4, True, True), L.Conv1D(3, 3, padding="same"), L.LSTM(3, True, holds_output=True)], (7, 3)),
     ([L.Embedding(9, 4, True), L.Branches(L.GlobalMaxPool(), L.GlobalAvgPool(), L.LSTM(3), join=L.Concat())], (7,)),
     ([L.Masking(), L.Branches(L.Dense(2), [L.Unmask(), L.GRU(2)], L.RNN(2, reverse=True), join=L.Add())], (7, 3)),
+    ([L.Embedding(9, 4, True), L.PositionEmbedding(), L.TransformerEncoder(4, 2), L.GlobalAvgPool()], (7,)),
+    ([L.Masking(), L.Attention(1, causal=True), L.Attention(3)], (7, 3)),
 ]
 
 
@@ -43,6 +45,13 @@ def test_exports_agree_with_onnx_runtime(layers, shape):
         back = timlet.import_model("net.onnx")
         assert_close(back.predict(x), network.predict(x))
         assert list(back.parameters) == list(network.parameters) or not all(getattr(k, "bias", True) for k in layers)
+
+
+def self_attention(k):
+    import keras
+
+    x = k.Input((7, 4))
+    return keras.Model(x, k.LayerNormalization()(k.Add()([x, k.MultiHeadAttention(2, 3)(x, x)])))
 
 
 KERAS = {
@@ -65,6 +74,9 @@ KERAS = {
     "mask_ends": lambda k: [
         k.Input((7,), dtype="int32"), k.Embedding(9, 4, mask_zero=True), k.LSTM(3, return_sequences=True),
         k.Conv1D(3, 3), k.GlobalMaxPooling1D(),
+    ],
+    "attended": lambda k: [
+        k.Input((7,), dtype="int32"), k.Embedding(9, 4, mask_zero=True), self_attention(k), k.GlobalAveragePooling1D(),
     ],
     "frames": lambda k: [
         k.Input((7, 8, 2)), k.TimeDistributed(k.Conv1D(3, 3, activation="relu")), k.TimeDistributed(k.MaxPooling1D(2)),

@@ -79,7 +79,9 @@ def test_an_embedding_takes_ids_and_names_one_that_it_lacks(tmp_path):
     assert (network.inputs["input"].dtype, network.scaling) == ("int32", "none")
     for wrong, dtype in ((9, np.int32), (-1, np.int64)):
         (x := np.ones((3, 7), dtype))[1, 4] = wrong
-        with pytest.raises(TimletError, match=rf"sample 1 holds {wrong} at \[4\], but the embedding's ids go from 0 to 8"):
+        with pytest.raises(
+            TimletError, match=rf"sample 1 holds {wrong} at \[4\], but the embedding's ids go from 0 to 8"
+        ):
             network.predict(x)
         with pytest.raises(TimletError, match="ids go from 0 to 8"):
             timlet.Trainer(network, timlet.SGD(0.1), 3).fit(x, np.zeros((3, 7), int), epochs=1)

@@ -14,10 +14,13 @@ from timlet.kernels.passes import (
     costs,
     depthwise,
     elementwise,
+    embedding,
     layer_norm,
     lrn,
     moves,
+    padding,
     pooling,
+    recurrent,
     resizing,
     sample_norms,
     sums,
@@ -58,6 +61,16 @@ class Ops(Recorder):
     normalise_length_backward = sample_norms.length_backward
     normalise_locally = lrn.forward
     normalise_locally_backward = lrn.backward
+
+    recur = recurrent.forward
+    recur_backward = recurrent.backward
+    look_up = embedding.look_up
+    look_up_backward = embedding.grad_table
+    find_padding = padding.find_padding
+    zero_padding = padding.zero_padding
+    mean_of_real_steps = padding.mean
+    mean_of_real_steps_backward = padding.mean_backward
+    max_of_real_steps = padding.maximum
 
     attend = attention.forward
     attend_backward = attention.backward

@@ -11,7 +11,9 @@ from timlet.interop.building.tensor import Tensor
 from timlet.layers.recurrent import Recurrent
 
 
-def recur(x: Tensor, kind: type[Recurrent], weights: Array, recurrent: Array, biases: Array | None, **keys: Any) -> Tensor:
+def recur(
+    x: Tensor, kind: type[Recurrent], weights: Array, recurrent: Array, biases: Array | None, **keys: Any
+) -> Tensor:
     """A recurrent layer on (1, length, channels). The arrays have our order of gates, and the direction first.
 
     `biases` has a row for the input's product and may have one for the recurrent product. They act as their sum,

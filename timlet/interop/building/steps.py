@@ -15,6 +15,7 @@ from timlet.codec.samples import Input
 from timlet.errors import TimletError
 from timlet.layers.base import CostLayer, Layer, Shape
 from timlet.network.graph import MAX_FEATURE_MAP_VALUES
+from timlet.network.masks import REAL_STEPS, passes_mask_on
 from timlet.support.messages import shape_text
 
 Array: TypeAlias = NDArray[Any]
@@ -37,6 +38,7 @@ class Step:
     notes: list[str] = field(default_factory=list)
     frozen: bool = False
     origin: Hashable = None
+    is_masked: bool = False  # its output is a padded sequence
     number: int = field(default_factory=next_number)
     _readers: dict[Layer, "Step"] = field(default_factory=dict)
 
@@ -52,7 +54,8 @@ class Step:
             if given[slot].shape != declared.shape:
                 found, wanted = shape_text(given[slot].shape), shape_text(declared.shape)
                 raise TimletError(f"the file's {slot} array is {found}, but must be {wanted}")
-        return Step(layer, spec.output, sources, given)
+        has_mask = REAL_STEPS in spec.kept or any(source.is_masked for source in sources)
+        return Step(layer, spec.output, sources, given, is_masked=has_mask and passes_mask_on(layer, spec))
 
     def moved(self, layer: Layer) -> "Step":
         """As `then`, but all who need the same rearrangement share it."""

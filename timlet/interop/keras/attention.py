@@ -52,7 +52,7 @@ MULTI_HEAD_ATTENTION = Converter(
     _convert,
     {
         "attention_axes": [None, [1], [-2]],
-        "attention_mask": [None],
+        **{f"{kind}_mask": [None] for kind in ("attention", *_INPUTS)},
         "sliding_window": [None],
         "use_gate": [False],
         "return_attention_scores": [False],

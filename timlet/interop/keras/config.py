@@ -9,6 +9,8 @@ import numpy as np
 from timlet.errors import TimletError
 
 MODELS = ("Sequential", "Functional", "Model")
+CELLS = ("LSTM", "GRU", "SimpleRNN")
+WRAPPERS = ("Bidirectional", "TimeDistributed")
 MAX_NESTING = 32
 _PRUNING = "PruneLowMagnitude"  # the wrapper of TensorFlow's Model Optimization Toolkit
 
@@ -76,6 +78,10 @@ def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
     name = entry.get("name") or config.get("name") or kind
     if class_name == _PRUNING:
         kind, config = _kind(config["layer"]), config | config["layer"]["config"]
+    elif kind in WRAPPERS:
+        kind, config = f"{kind} {_kind(config['layer'])}", _unwrapped(config)
+    if kind.split()[-1] in CELLS:  # a cell's activation is not applied to its output, as other layers' is
+        config = config | {"cell_activation": config["activation"], "activation": None}
     layer = KerasLayer(kind, class_name, name, plain(config | {"layers": None}), [])
     layer.calls = [_call(node) for node in entry.get("inbound_nodes") or []]
     layer.built_for = config.get("build_input_shape") or (entry.get("build_config") or {}).get("input_shape")
@@ -96,6 +102,15 @@ def parse(entry: dict[str, Any], depth: int = 0) -> KerasLayer:
             layer.inputs, layer.input_keys = _ends(config["input_layers"])
             layer.outputs, layer.output_keys = _ends(config["output_layers"])
     return layer
+
+
+def _unwrapped(config: dict[str, Any]) -> dict[str, Any]:
+    """A wrapper's settings, with those of the layer inside it."""
+    inner, other = config["layer"], config.get("backward_layer") or config["layer"]
+    shared = "units", "activation", "recurrent_activation", "use_bias", "reset_after"
+    is_alike = _kind(inner) == _kind(other) and all(inner["config"].get(k) == other["config"].get(k) for k in shared)
+    trainable = config.get("trainable", True) and inner["config"].get("trainable", True)
+    return config | inner["config"] | {"trainable": trainable, "has_unlike_halves": not is_alike}
 
 
 def _ends(entry: Any) -> tuple[list[Link], list[str]]:

@@ -9,7 +9,7 @@ from timlet.errors import TimletError, suggest
 from timlet.interop.building.steps import Array, are_constant, next_number
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.containers import Hdf5
-from timlet.interop.keras import weights
+from timlet.interop.keras import masks, weights
 from timlet.interop.keras.config import MODELS, KerasLayer, Link, links, parse
 from timlet.interop.keras.converters import ACTIVATIONS, Call
 from timlet.interop.keras.layers import LAYERS
@@ -37,11 +37,14 @@ class Conversion:
     model: KerasLayer
     file: Hdf5
     paths: weights.Paths
-    version: int
+    release: tuple[int, ...]
     chosen: Sequence[str]
     _weights: dict[KerasLayer, dict[str, Array]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.version = self.release[0]
+        for model in self.model.walk():
+            masks.drop_automatic_masks(model)
         self.outputs = self._outputs()
         calls = _calls_in_order(self.model, list(self.outputs.values()))
         used = {*self.outputs.values(), *links([call[1:] for call in calls.values()])}
@@ -114,17 +117,20 @@ class Conversion:
             is_supported &= self._refusals.allow(
                 layer.kind, layer.name, {"activation": activation}, {"activation": ACTIVATIONS}
             )
-        since, y = next_number(), None
+        y = None
         if layer not in self.paths and weights.slots(layer):  # as when it is nested beside a layer of unknown kind
             self._unmatched.append(layer)
         elif is_supported and all(operand is not None for operand in operands):
             with self._refusals.gathering(layer.kind, layer.name):
+                operands = [masks.before(layer, operand) for operand in operands]
+                since = next_number()
                 y = LAYERS[layer.kind].convert(Call(settings, operands, self._weights_of(layer), self.version))
                 if isinstance(activation, str):
                     y = ACTIVATIONS[activation](Call({}, [y], {}, self.version))
                 y.step.name_since(since, layer.name)
                 y.step.trace_since(since, self._origin(layer), layer in self._frozen)
                 y.step.notes += _training_notes(layer)
+                y = masks.after(layer, y, self.release)
         return y if isinstance(activation, str) else self._call(parse(activation), [y], {})
 
     def _origin(self, layer: KerasLayer) -> Hashable:

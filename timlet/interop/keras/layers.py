@@ -10,7 +10,7 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building import operations
 from timlet.interop.building.tensor import Tensor
-from timlet.interop.keras import converters
+from timlet.interop.keras import converters, sequences
 from timlet.interop.keras.attention import MULTI_HEAD_ATTENTION
 from timlet.interop.keras.converters import ACTIVATIONS, Call, Converter
 
@@ -162,3 +162,4 @@ LAYERS: dict[str, Converter] = {
     **_for("keras.ops.Mean keras.ops.Average tf.math.reduce_mean", _reduction(L.GlobalAvgPool())),
     **_for("keras.ops.Max tf.math.reduce_max", _reduction(L.GlobalMaxPool())),
 }
+LAYERS |= sequences.table(LAYERS)

@@ -24,8 +24,8 @@ _PLAIN_WORDS = {"architecture", "config", "model", "weight", "weights"}
 
 def read_h5(file: Hdf5, choices: Choices) -> Imported:
     attributes = file.items[""].attrs
-    model, version = _model(json.loads(attributes["model_config"])), _major(attributes.get("keras_version", "2"))
-    conversion = Conversion(model, file, weights.by_name(model, file, version), version, choices.outputs)
+    model, release = _model(json.loads(attributes["model_config"])), _release(attributes.get("keras_version", "2"))
+    conversion = Conversion(model, file, weights.by_name(model, file, release[0]), release, choices.outputs)
     return _imported(conversion, choices, json.loads(attributes.get("training_config", "{}")))
 
 
@@ -33,9 +33,9 @@ def read_archive(path: Path, archive: zipfile.ZipFile, choices: Choices) -> Impo
     if "model.weights.h5" not in archive.namelist():
         raise TimletError("the file has no model.weights.h5; save the model without max_shard_size or weights_format")
     entry, metadata = (json.loads(archive.read(name)) for name in ("config.json", "metadata.json"))
-    model, version = _model(entry), _major(metadata["keras_version"])
+    model, release = _model(entry), _release(metadata["keras_version"])
     with open_hdf5(path, archive.read("model.weights.h5")) as file:
-        conversion = Conversion(model, file, weights.by_class(model, file, version), version, choices.outputs)
+        conversion = Conversion(model, file, weights.by_class(model, file, release[0]), release, choices.outputs)
         return _imported(conversion, choices, entry.get("compile_config"))
 
 
@@ -47,17 +47,17 @@ def read_weights(path: Path, file: Hdf5, description: PathLike | None, choices: 
     source = _description_beside(path) if description is None else Path(description).expanduser()
     model = _model(entry := _read_description(source))
     is_older = any("batch_input_shape" in layer.config for layer in model.walk())  # Keras 3 says batch_shape
-    version = _major(entry.get("keras_version", "2" if is_older else "3"))
-    paths = (weights.by_class if weights.are_by_class(file) else weights.by_name)(model, file, version)
+    release = _release(entry.get("keras_version", "2" if is_older else "3"))
+    paths = (weights.by_class if weights.are_by_class(file) else weights.by_name)(model, file, release[0])
     if description is None:
         say(f"The layers are those of {source}.")
-    return _imported(Conversion(model, file, paths, version, choices.outputs), choices, entry.get("compile_config"))
+    return _imported(Conversion(model, file, paths, release, choices.outputs), choices, entry.get("compile_config"))
 
 
-def _major(version: str | bytes) -> int:
-    if int(version[:1]) < 2:
+def _release(version: str | bytes) -> tuple[int, ...]:
+    if (release := tuple(map(int, re.findall(r"\d+", str(version))[:2]))) < (2,):
         raise TimletError("this model is from Keras 1; load it in Keras 2 and save it again")
-    return int(version[:1])
+    return release
 
 
 def _model(entry: dict[str, Any]) -> config.KerasLayer:

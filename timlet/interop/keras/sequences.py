@@ -1,4 +1,4 @@
-"""Keras' recurrent layers and embeddings, and its masks, which end at any layer that doesn't know of them."""
+"""Keras' recurrent layers and embeddings, and the wrappers Bidirectional and TimeDistributed."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,19 +22,6 @@ _ONLY: dict[str, list[Any]] = {
     "merge_mode": ["concat", "sum", "ave", "mul"],
     "has_unlike_halves": [False],
 }
-_SUPPORT_MASKING = """
-    Activation ActivityRegularization Add AlphaDropout Average BatchNormalization Concatenate Dense Dropout ELU GRU
-    GaussianDropout GaussianNoise GlobalAveragePooling1D GroupNormalization Identity LSTM LayerNormalization LeakyReLU
-    MultiHeadAttention Multiply PReLU ReLU SimpleRNN Softmax SpatialDropout1D Subtract TimeDistributed UnitNormalization
-    Bidirectional
-"""
-
-
-def as_seen_by(kind: str, operand: Any) -> Any:
-    """An operand of a layer of this kind."""
-    if isinstance(operand, Tensor) and operand.step.is_masked and kind.split()[0] not in _SUPPORT_MASKING.split():
-        return replace(operand, step=operand.step.moved(L.Unmask()))
-    return operand
 
 
 def _masking(c: Call) -> Tensor:
@@ -68,7 +55,9 @@ def _recurrent(cell: str, prefixes: tuple[str, ...]) -> Converter:
         if c.first_of("dropout") or c.first_of("recurrent_dropout"):
             y.step.notes.append("The dropout inside recurrent layers is left out.")
         if c.first_of("stateful"):
-            y.step.notes.append("Each sequence starts from a state of zeros here. To keep the state, use timlet.Stream.")
+            y.step.notes.append(
+                "Each sequence starts from a state of zeros here. To keep the state, use timlet.Stream."
+            )
         return y if is_plain else _merged(y, c["merge_mode"])
 
     return Converter(convert, _ONLY)

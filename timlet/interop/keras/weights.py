@@ -7,13 +7,14 @@ from typing import NamedTuple, TypeAlias
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.containers import Hdf5
-from timlet.interop.keras.config import MODELS, KerasLayer
+from timlet.interop.keras.config import CELLS, MODELS, KerasLayer
 
 Paths: TypeAlias = dict[KerasLayer, dict[str, str]]  # for each layer, where in the file each of its slots is
 
 _NEVER_TRAINED = ("moving_mean", "moving_variance", "mean", "variance", "count")
 _MASKING = ["mask", "threshold"]
 _OF_PRUNING = (*_MASKING, "pruning_step")
+_BACKWARD = "backward_"
 _FOLDER = "layers"
 _OLD_FOLDER = "_layer_checkpoint_dependencies"  # up to Keras 2.14
 
@@ -23,7 +24,13 @@ def slots(layer: KerasLayer) -> list[str]:
     config = layer.config
     bias = ["bias"] if config.get("use_bias", True) else []
     affine = [slot for slot, key in (("gamma", "scale"), ("beta", "center")) if config.get(key, True)]
-    match re.sub(r"\dD", "", layer.kind):
+    match re.sub(r"\dD", "", layer.kind).removeprefix("TimeDistributed "):
+        case "LSTM" | "GRU" | "SimpleRNN":
+            return ["kernel", "recurrent_kernel", *bias]
+        case "Bidirectional LSTM" | "Bidirectional GRU" | "Bidirectional SimpleRNN":
+            return [way + slot for way in ("", _BACKWARD) for slot in ("kernel", "recurrent_kernel", *bias)]
+        case "Embedding":
+            return ["embeddings"]
         case "Dense" | "Conv" | "ConvTranspose" | "DepthwiseConv":
             return ["kernel", *bias]
         case "SeparableConv":
@@ -114,13 +121,22 @@ def _by_stem(layers: list[KerasLayer]) -> dict[str, list[KerasLayer]]:
 def _in_group(layer: KerasLayer, file: Hdf5, group: str) -> dict[str, str]:
     if layer.kind == "MultiHeadAttention":
         return _in_projections(layer, file, group)
-    folder = f"{group}layer/vars" if layer.is_pruned else f"{group}vars"
+    if layer.kind.split()[-1] in CELLS:
+        return _in_cells(layer, file, group)
+    is_wrapped = layer.is_pruned or layer.class_name == "TimeDistributed"
+    folder = f"{group}layer/vars" if is_wrapped else f"{group}vars"
     if f"{folder}/0" not in file.items:
         return {}
     found = {slot: f"{folder}/{number}" for number, slot in enumerate(slots(layer))}
     if _masked_slot(layer):
         found["mask"] = f"{group}vars/{len(file.items[f'{group}vars']) - len(_OF_PRUNING)}"
     return found
+
+
+def _in_cells(layer: KerasLayer, file: Hdf5, group: str) -> dict[str, str]:
+    ways = ("forward_layer/", "backward_layer/") if layer.class_name == "Bidirectional" else ("",)
+    paths = [f"{group}{way}cell/vars/{number}" for way in ways for number in range(len(slots(layer)) // len(ways))]
+    return dict(zip(slots(layer), paths, strict=True)) if all(path in file.items for path in paths) else {}
 
 
 def _in_projections(layer: KerasLayer, file: Hdf5, group: str) -> dict[str, str]:
@@ -151,7 +167,8 @@ def by_name(model: KerasLayer, file: Hdf5, version: int) -> Paths:
         # Keras goes by order alone, but that depends on which models were frozen, and not every file says so.
         if sorted(map(_owner, names)) == sorted(weight.owner for weight in wanted):
             names, wanted = sorted(names, key=_owner), sorted(wanted, key=lambda weight: weight.owner)
-        if len(names) == len(wanted) and all(weight.slot in name for weight, name in zip(wanted, names, strict=True)):
+        parts = [weight.slot.removeprefix(_BACKWARD) for weight in wanted]
+        if len(names) == len(wanted) and all(part in name for part, name in zip(parts, names, strict=True)):
             for (layer, slot), name in zip(wanted, names, strict=True):
                 paths[layer][slot] = f"{group}/{name}"
     return dict(paths)

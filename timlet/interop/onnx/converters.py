@@ -34,6 +34,7 @@ class Call:
     batches: Sequence[int]
     outputs: int
     batch: BatchAxis = FIRST  # of its tensors
+    used: Collection[int] = (0,)  # the places of the outputs that something reads
 
     @property
     def x(self) -> Tensor:
@@ -100,14 +101,15 @@ class Operator:
 
     `only` lists the supported values of attributes that have unsupported ones.
     `takes` is what its tensors may hold: "reals", the "integers" of a model's input, or a comparison's "flags".
-    `batch_after` gives where its output's samples lie. Without it, they must be first in its inputs too.
+    `batch_after` gives where its output's samples lie, or each output's. Without it, they must be first in its inputs.
     """
 
     convert: Callable[[Call], Tensor | list[Tensor]]
     only: Mapping[str, Collection[Any]] = field(default_factory=dict)
     takes: Collection[str] = ("reals",)
     gives: str | None = None  # by default, what it took
-    batch_after: Callable[[Call], BatchAxis] | None = None
+    batch_after: Callable[[Call], BatchAxis | list[BatchAxis]] | None = None
+    has_several_outputs: bool = False
 
 
 def stays(c: Call) -> BatchAxis:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
 from timlet.interop.building.steps import Array
+from timlet.interop.onnx import sequences
 from timlet.interop.onnx.fusing import GELU_CUBE_FACTOR
 from timlet.layers import CostLayer
 from timlet.layers.base import Shape
@@ -50,6 +51,7 @@ class Graph:
         self.output_shape: Shape = ()  # of that layer, or of the input that is being scaled
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: list[onnx.TensorProto] = []
+        self.masks: dict[str, Value] = {}  # by the layer that starts each
         self._parameters = network.parameters
         self._transposed: dict[Value, Value] = {}
         self._shared = {node.layer.weights_of for node in network.nodes}
@@ -175,10 +177,6 @@ def _zero_pad(graph: Graph, layer: Any, x: Value) -> Value:
     return _padded(graph, x, _pads(layer.padding, x), None if may_merge else _UNMERGED_ZERO)
 
 
-def _global_pool(operator: str) -> Callable[..., Value]:
-    return lambda graph, layer, x: graph.last(graph.apply("Flatten", graph.apply(operator, graph.first(x))))
-
-
 def _upsample(graph: Graph, layer: Any, x: Value) -> Value:
     scales = np.array([1, 1, *layer.size[: len(x.shape) - 1]], np.float32)
     rule = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
@@ -236,7 +234,7 @@ def _attention(graph: Graph, layer: Any, x: Value) -> Value:
     if layer.causal:
         is_later = graph.apply("Less", graph.constant(np.arange(steps)[:, None]), np.arange(steps))
         scores = graph.apply("Where", is_later, -_LARGEST, scores)
-    context = graph.apply("MatMul", graph.apply("Softmax", scores, axis=-1), values)
+    context = graph.apply("MatMul", sequences.softmax_over_real_keys(graph, scores, layer.causal), values)
     joined = graph.apply("Reshape", graph.apply("Transpose", context, perm=(0, 2, 1, 3)), (0, steps, heads * size))
     return project(joined, output_weights, graph.parameter("output_bias"))
 
@@ -318,8 +316,8 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "dense": _dense,
     "max_pool": _pool,
     "avg_pool": _pool,
-    "global_avg_pool": _global_pool("GlobalAveragePool"),
-    "global_max_pool": _global_pool("GlobalMaxPool"),
+    "global_avg_pool": sequences.global_pool("GlobalAveragePool"),
+    "global_max_pool": sequences.global_pool("GlobalMaxPool"),
     "zero_pad": _zero_pad,
     "upsample": _upsample,
     "resize": _resize,
@@ -331,6 +329,10 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "instance_norm": _group_norm,
     "l2_norm": _over_channels("LpNormalization"),
     "lrn": _lrn,
+    **dict.fromkeys(("rnn", "lstm", "gru"), sequences.recurrent),
+    "embedding": sequences.embedding,
+    "masking": sequences.masking,
+    "unmask": lambda graph, layer, x: x,
     "attention": _attention,
     "position_embedding": lambda graph, layer, x: graph.apply("Add", graph.last(x), graph.parameter("weights")),
     "dropout": lambda graph, layer, x: x,
@@ -363,6 +365,13 @@ EMITTERS: dict[str, Callable[..., Value]] = {
 
 
 def emitter_of(layer: Any) -> Callable[..., Value] | None:
+    """What writes a layer, with zeros at its inputs' padded steps if it needs them."""
+    if not (emit := _own_emitter(layer)):
+        return None
+    return lambda graph, layer, *inputs: emit(graph, layer, *(sequences.as_it_reads(graph, x) for x in inputs))
+
+
+def _own_emitter(layer: Any) -> Callable[..., Value] | None:
     """A built-in layer's entry in the table, or the `to_onnx` method of a user's."""
     if hasattr(layer, "to_onnx"):
         return lambda graph, layer, *inputs: layer.to_onnx(graph, *inputs)

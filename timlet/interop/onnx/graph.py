@@ -4,6 +4,7 @@ import enum
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from timlet.interop.onnx.batch_axis import ACROSS_SAMPLES, FIRST, BatchAxis
 from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
 from timlet.interop.onnx.converters import Call, Operator
 from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
+from timlet.interop.onnx.recurrent import EMBEDDING
 from timlet.interop.refusals import Refusals
 
 _ON_CONSTANTS = FOLDED | {"Constant", "Shape"}
@@ -91,14 +93,15 @@ class Conversion:
         kind, inputs = kind_of(node), [self._values[name] for name in node.input]
         is_lost = any(isinstance(value, _Lost) for value in inputs)
         is_constant = kind == "Shape" or not any(isinstance(v, Tensor) or v is _Lost.TENSOR for v in inputs)
-        place = node.name or node.output[0]
+        place = node.name or max(node.output, key=bool)
         with self._refusals.gathering(kind, place):
             if is_constant and kind in _ON_CONSTANTS:
                 return [_Lost.CONSTANT] * len(node.output) if is_lost else self._constant(node, inputs)
             on_scores = any(isinstance(value, Scores) for value in inputs)
             if on_scores and kind not in ON_SCORES:
                 raise TimletError("it takes the product of two computed tensors, which only attention may")
-            if not (operator := (ON_SCORES if on_scores else OPERATORS).get(kind)):
+            is_embedding = kind == "Gather" and isinstance(inputs[0], np.ndarray)
+            if not (operator := EMBEDDING if is_embedding else (ON_SCORES if on_scores else OPERATORS).get(kind)):
                 self._refusals.add(kind, place)
             elif self._allowed(node, operator, place) and not is_lost:
                 return self._convert(node, operator, inputs)
@@ -125,7 +128,7 @@ class Conversion:
         only = {key: () for key in given if key not in known.attributes} | dict(operator.only)
         if known.since_version > NEWEST_OPSET:
             raise TimletError(f"it is of opset {known.since_version}, and the newest supported is {NEWEST_OPSET}")
-        if node.op_type != "Split" and self._used.intersection(node.output[1:]):
+        if not operator.has_several_outputs and self._used.intersection(node.output[1:]):
             raise TimletError("more than its first output is used")
         return self._refusals.allow(node.op_type, place, given, only)
 
@@ -143,20 +146,18 @@ class Conversion:
         batch, *others = {self._batch_axes.get(name, FIRST) for name in tensors}
         if others or (batch != FIRST and not operator.batch_after):
             raise TimletError(ACROSS_SAMPLES)
-        since, call = (
-            next_number(),
-            Call(inputs, attributes, self.constants.opset, self.batches, len(node.output), batch),
-        )
-        y = operator.convert(call)
+        used = [place for place, name in enumerate(node.output) if name in self._used]
+        call = Call(inputs, attributes, self.constants.opset, self.batches, len(node.output), batch, used)
+        since = next_number()
+        outputs = y if isinstance(y := operator.convert(call), list) else [y]
         if operator.batch_after and max(self.batches) > 1:
-            self._batch_axes |= dict.fromkeys(node.output, operator.batch_after(call))
+            after = operator.batch_after(call)
+            self._batch_axes |= zip(node.output, after if isinstance(after, list) else repeat(after), strict=False)
         self._holds |= dict.fromkeys(node.output, operator.gives or held[0])
-        if isinstance(y, list):
-            return y
         if name := self._name(node):
-            y.step.name_since(since, name)
-        y.step.trace_since(since, self._origin(node))
-        return [y]
+            outputs[0].step.name_since(since, name)
+        outputs[0].step.trace_since(since, self._origin(node))
+        return outputs
 
     def _origin(self, node: onnx.NodeProto) -> Hashable:
         """What identifies a node's weights. Exporters merge equal arrays, also those of unrelated, untrained layers."""

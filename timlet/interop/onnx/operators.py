@@ -4,7 +4,7 @@ from math import inf
 
 from timlet import layers as L
 from timlet.interop.building import operations
-from timlet.interop.onnx import attention, converters, sample_norms, windows
+from timlet.interop.onnx import attention, converters, recurrent, sample_norms, windows
 from timlet.interop.onnx.converters import Operator, among, stays
 from timlet.interop.onnx.fusing import REALS
 from timlet.support.arrays import shortest
@@ -22,6 +22,7 @@ OPERATORS: dict[str, Operator] = {
     "Gemm": Operator(converters.gemm, batch_after=stays),
     "MatMul": Operator(attention.matmul, batch_after=stays),
     "Attention": Operator(attention.operator, {"softcap": [0.0], "left_window_size": [-1], "right_window_size": [-1]}),
+    **recurrent.OPERATORS,
     "MaxPool": Operator(lambda c: windows.pool(c, L.MaxPool), _POOLS),
     "AveragePool": Operator(
         lambda c: windows.pool(c, L.AvgPool, count_padding=bool(c.get("count_include_pad"))), _POOLS
@@ -80,7 +81,7 @@ OPERATORS: dict[str, Operator] = {
     "Cast": Operator(lambda c: c.x, {"to": REALS}, ("reals", "integers"), "reals", stays),
     "Concat": Operator(converters.concat, batch_after=stays),
     "Slice": Operator(converters.slice_, batch_after=stays),
-    "Split": Operator(converters.split, batch_after=stays),
+    "Split": Operator(converters.split, batch_after=stays, has_several_outputs=True),
     "Expand": Operator(converters.expand),
     "Gather": Operator(converters.gather, batch_after=converters.batch_after_gather),
     "Identity": Operator(lambda c: c.x, takes=_ANYTHING, batch_after=stays),

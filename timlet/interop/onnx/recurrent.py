@@ -1,5 +1,6 @@
 """Converters of ONNX's LSTM, GRU and RNN, and of a Gather that is an embedding."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.interop.building import operations, sequences
 from timlet.interop.building.tensor import Tensor
+from timlet.interop.onnx.batch_axis import BatchAxis
 from timlet.interop.onnx.constants import PerBatch
-from timlet.interop.onnx.converters import Call
+from timlet.interop.onnx.converters import Call, Operator, stays
 from timlet.interop.onnx.sequences import GATE_ORDERS, activations, in_gate_order
 
-ONLY: dict[str, list[Any]] = {
+_ONLY: dict[str, list[Any]] = {
     "direction": ["forward", "reverse", "bidirectional"],
     "input_forget": [0],
     "layout": [0],
@@ -22,7 +24,7 @@ _KINDS = {"LSTM": L.LSTM, "GRU": L.GRU, "RNN": L.RNN}
 _LENGTHS, _STATES, _PEEPHOLES = 4, slice(5, 7), 7  # among the inputs
 
 
-def recurrent(operator: str, c: Call) -> list[Tensor]:
+def _recurrent(operator: str, c: Call) -> list[Tensor]:
     """Y, which is (length, directions, batch, units), and Y_h, which is (directions, batch, units)."""
     _check_inputs(c)
     order = np.argsort(GATE_ORDERS[operator])
@@ -66,7 +68,16 @@ def _activation(operator: str, c: Call, directions: int) -> str:
     raise TimletError(f"its activations are {', '.join(given)}")
 
 
-def embedding(c: Call) -> Tensor:
+def _embedding(c: Call) -> Tensor:
     if c["axis"] or not isinstance(ids := c.inputs[1], Tensor):
         raise TimletError("it looks up other than the rows of a table")
     return sequences.embed(ids, c.constant(0))
+
+
+OPERATORS = {
+    kind: Operator(
+        partial(_recurrent, kind), _ONLY, batch_after=lambda c: [BatchAxis(2), BatchAxis(1)], has_several_outputs=True
+    )
+    for kind in _KINDS
+}
+EMBEDDING = Operator(_embedding, takes=["integers"], gives="reals", batch_after=stays)  # a Gather from a constant

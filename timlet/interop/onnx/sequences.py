@@ -82,6 +82,16 @@ def global_pool(operator: str) -> Callable[..., "Value"]:
     return emit
 
 
+def softmax_over_real_keys(graph: "Graph", scores: "Value", is_causal: bool) -> "Value":
+    """Attention's weights. A query that sees no real key gets zeros."""
+    if not (real := real_steps(graph)):
+        return graph.apply("Softmax", scores, axis=-1)
+    is_real = graph.apply("Cast", graph.apply("Unsqueeze", real, [1, 2]), to=TensorProto.BOOL)
+    weights = graph.apply("Softmax", graph.apply("Where", is_real, scores, _LOWEST), axis=-1)
+    seen = graph.apply("CumSum", real, 1) if is_causal else graph.apply("ReduceSum", real, [1])
+    return graph.apply("Mul", weights, graph.apply("Unsqueeze", graph.apply("Min", seen, 1.0), [1, 3]))
+
+
 def recurrent(graph: "Graph", layer: Any, x: "Value") -> "Value":
     x, real, lengths = graph.last(x), real_steps(graph), []
     if real:
