@@ -170,7 +170,7 @@ def test_free_sizes_must_be_given(keras):
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
 def test_one_message_lists_all_that_is_unsupported(keras, suffix):
     k = keras.layers
-    inner = keras.Sequential([k.Dense(3), k.LSTM(2, return_sequences=True, name="memory")])
+    inner = keras.Sequential([k.Dense(3), k.RNN(k.LSTMCell(2), return_sequences=True, name="memory")])
     keras.Sequential([
         k.Input((4, 4, 1)), k.Lambda(lambda x: Path("ran").touch() or x, (4, 4, 1), name="code"),
         k.UpSampling2D(interpolation="bicubic", name="up"), k.Reshape((8, 8)), inner,
@@ -181,7 +181,7 @@ def test_one_message_lists_all_that_is_unsupported(keras, suffix):
         timlet.import_model(f"model.{suffix}")
     assert str(raised.value) == (
         f"model.{suffix}: can't import Lambda, whose code is never run (at code); UpSampling2D with "
-        "interpolation='bicubic' (at up); LSTM (at memory); Dense with activation='softsign' (at last)"
+        "interpolation='bicubic' (at up); RNN (at memory); Dense with activation='softsign' (at last)"
     )
     assert not Path("ran").exists()
 

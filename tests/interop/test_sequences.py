@@ -51,7 +51,8 @@ def self_attention(k):
     import keras
 
     x = k.Input((7, 4))
-    return keras.Model(x, k.LayerNormalization()(k.Add()([x, k.MultiHeadAttention(2, 3)(x, x)])))
+    normalised = k.LayerNormalization()(x)
+    return keras.Model(x, k.Add()([x, k.MultiHeadAttention(2, 3)(normalised, normalised)]))
 
 
 KERAS = {
@@ -106,6 +107,14 @@ def test_a_keras_mask_of_the_users_own_is_refused(keras):
     x = keras.Input((7, 3))
     keras.Model(x, keras.layers.LSTM(2)(x, mask=keras.ops.any(keras.ops.not_equal(x, 0), axis=-1))).save("model.keras")
     with pytest.raises(TimletError, match="mask"):
+        timlet.import_model("model.keras")
+
+
+def test_attention_whose_padding_keras_would_count_is_refused(keras):
+    k, ids = keras.layers, keras.Input((7,), dtype="int32")
+    x = k.Embedding(9, 4, mask_zero=True)(ids)
+    keras.Model(ids, k.GlobalMaxPooling1D()(k.MultiHeadAttention(1, 2)(x, x))).save("model.keras")
+    with pytest.raises(TimletError, match="Keras drops the mask here"):
         timlet.import_model("model.keras")
 
 

@@ -32,6 +32,8 @@ PROBES = {
     "few_tiles": ([same(64, 1), same(64), L.GlobalAvgPool()], (8, 8, 1), 2),
     "heavy": ([same(128, 1), same(256, 3, 2), L.GlobalAvgPool()], (8, 8, 1), 8),
     "wide": ([L.Dense(300)], (5000,), 4),
+    "recurrent": ([L.LSTM(20, True), L.GRU(17)], (40, 3), 48),
+    "attention": ([L.TransformerEncoder(8, 2), L.GlobalAvgPool()], (21, 8), 8),
 }
 # If this fails, raise NUMERICS and add its digests. Never change those of a version that is released.
 DIGESTS = {
@@ -44,6 +46,8 @@ DIGESTS = {
         "few_tiles": "db78658343a94ce3",
         "heavy": "a22c40d642a435e7",
         "wide": "351697f56eda5ef7",
+        "recurrent": "f016196bdbc85d2b",
+        "attention": "129b110dd3b873f8",
     }
 }
 # For each constant: another value, and a probe whose bits that changes.
@@ -63,6 +67,9 @@ CHANGES = {
     "WINOGRAD_LEAST_CHANNELS_STAGED": (128, "few_parts"),
     "WINOGRAD_VALUES_IN_CHUNK": (1 << 18, "tiled"),
     "WINOGRAD_LEAST_TILES_IN_CHUNK": (36, "tiled"),
+    "RECURRENT_SAMPLES_IN_GROUP": (24, "recurrent"),
+    "RECURRENT_WEIGHTS_IN_CACHE": (16, "recurrent"),
+    "RECURRENT_ROWS_IN_RUN": (96, "recurrent"),
     "UPDATE_VALUES_IN_TASK": (1 << 21, "wide"),
     "UPDATE_MOST_TASKS": (1, "wide"),
 }

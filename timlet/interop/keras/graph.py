@@ -60,6 +60,7 @@ class Conversion:
 
     def run(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         self._refusals, self._calls = Refusals(), 0
+        self._masks = masks.Masks(self.release)
         self._frozen = _frozen_layers(self.model, self.version)
         self._unmatched: list[KerasLayer] = []
         known: dict[Link, Tensor | None] = {self.inputs[name]: x for name, x in inputs.items()}
@@ -122,7 +123,7 @@ class Conversion:
             self._unmatched.append(layer)
         elif is_supported and all(operand is not None for operand in operands):
             with self._refusals.gathering(layer.kind, layer.name):
-                operands = [masks.before(layer, operand) for operand in operands]
+                operands = self._masks.before(layer, operands)
                 since = next_number()
                 y = LAYERS[layer.kind].convert(Call(settings, operands, self._weights_of(layer), self.version))
                 if isinstance(activation, str):
@@ -130,7 +131,7 @@ class Conversion:
                 y.step.name_since(since, layer.name)
                 y.step.trace_since(since, self._origin(layer), layer in self._frozen)
                 y.step.notes += _training_notes(layer)
-                y = masks.after(layer, y, self.release)
+                y = self._masks.after(layer, y)
         return y if isinstance(activation, str) else self._call(parse(activation), [y], {})
 
     def _origin(self, layer: KerasLayer) -> Hashable:

@@ -17,18 +17,30 @@ _OTHERS_THAT_KNOW = """
 """
 _KNOW_OF_MASKS = {*CELLS, *WRAPPERS, *_OTHERS_THAT_KNOW.split()}
 _DROPPED_BY_CELLS_FROM = 3, 16  # from this release on, recurrent layers and wrappers read a mask and don't pass it on
+_STRIPPED_BY_ATTENTION_FROM = 3, 7  # attention takes the mask off its input, for all later readers of that too
 _KEYWORDS = "mask", "query_mask", "value_mask", "key_mask"
 _JOINING = "All Any BroadcastTo Cast Concatenate ExpandDims LogicalAnd LogicalOr OnesLike"
 
 
-def before(layer: KerasLayer, operand: Any) -> Any:
-    """An operand as this layer sees it."""
-    return operand if layer.kind.split()[0] in _KNOW_OF_MASKS else _unmasked(operand)
+class Masks:
+    """Follows masks through one walk of a model, by the rules of the release that saved it."""
 
+    def __init__(self, release: tuple[int, ...]) -> None:
+        self._release = release
+        self._stripped: set[Step] = set()
 
-def after(layer: KerasLayer, y: Tensor, release: tuple[int, ...]) -> Tensor:
-    """A layer's output as the next layers see it."""
-    return _unmasked(y) if release >= _DROPPED_BY_CELLS_FROM and layer.class_name in (*CELLS, *WRAPPERS) else y
+    def before(self, layer: KerasLayer, operands: list[Any]) -> list[Any]:
+        """The operands as this layer sees them. A join keeps a mask only if all of them have one."""
+        steps = {x.step for x in operands if isinstance(x, Tensor)}
+        have_masks = all(step.is_masked for step in steps) and self._stripped.isdisjoint(steps)
+        if layer.kind == "MultiHeadAttention" and self._release >= _STRIPPED_BY_ATTENTION_FROM:
+            self._stripped |= steps
+        return operands if have_masks and layer.kind.split()[0] in _KNOW_OF_MASKS else list(map(_unmasked, operands))
+
+    def after(self, layer: KerasLayer, y: Tensor) -> Tensor:
+        """A layer's output as the next layers see it."""
+        is_dropped = self._release >= _DROPPED_BY_CELLS_FROM and layer.class_name in (*CELLS, *WRAPPERS)
+        return _unmasked(y) if is_dropped else y
 
 
 def _unmasked(x: Any) -> Any:
@@ -36,7 +48,7 @@ def _unmasked(x: Any) -> Any:
         return x
     if _has_attended(x.step):
         raise TimletError(
-            "it ends a mask after attention, whose outputs at padded steps differ between Keras' releases"
+            "Keras drops the mask here, and so counts attention's outputs at padded steps, which it leaves undefined"
         )
     return replace(x, step=x.step.moved(L.Unmask()))
 
