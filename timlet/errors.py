@@ -35,7 +35,7 @@ def _in_users_code(error: BaseException) -> list[str]:
     import sysconfig
     import traceback
 
-    libraries = [Path(__file__).parent, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    libraries = [str(Path(__file__).parent), *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))]
 
     def lines_of(raised: BaseException) -> list[str]:
         frames = traceback.extract_tb(raised.__traceback__)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -42,6 +42,21 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_c
     alignment = ["left" if column < text_columns else "right" for column in range(len(titles))]
     lines = [titles, ["-" * width for width in widths], *cells]
     print(tabulate(lines, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=alignment))
+
+
+def print_wide_table(columns: Mapping[str, Sequence[object]]) -> None:
+    """Print columns in as many tables as it takes to fit the terminal. The first column starts each of them."""
+    widths = {name: max(len(_cell(value)) for value in (name, *values)) for name, values in columns.items()}
+    first, *others = columns
+    parts = [[first]]
+    for name in others:
+        if parts[-1][1:] and sum(widths[each] + 1 for each in parts[-1]) + widths[name] > terminal_width():
+            parts.append([first])
+        parts[-1].append(name)
+    for number, names in enumerate(parts):
+        if number:
+            print()
+        print_table(names, zip(*(columns[name] for name in names), strict=True), text_columns=1)
 
 
 def terminal_width() -> int:

@@ -60,7 +60,7 @@ class Draft:
         return list(self.settings.heads or ())
 
     def sources(self, name: str) -> tuple[str, ...]:
-        return self.layers[name].inputs or ()
+        return tuple(self.layers[name].inputs or ())
 
     def readers(self, name: str) -> list[str]:
         """The layers that read this output. One that reads it twice is listed twice."""

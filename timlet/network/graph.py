@@ -233,7 +233,7 @@ def _place(name: str, layer: Layer, specs: dict[str, Spec], earlier: Mapping[str
         layer = replace(layer, weights_of=None)
     x = specs[sources[0]].output
     layer, masks = layer.written_out(x), [earlier[source].output_mask for source in sources if source in earlier]
-    return Node(name, sources, layer, spec, mask_read(name, layer, spec, x, masks))
+    return Node(name, tuple(sources), layer, spec, mask_read(name, layer, spec, x, masks))
 
 
 def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:
