@@ -1,6 +1,6 @@
 """Time the reading and the augmenting of data. The contenders take turns, and the ratios come from one run.
 
-python -m benchmarks.data csv [--rows N]           a table, against pandas, and against a tenth of its rows
+python -m benchmarks.data csv [--rows N]           loading and splitting a table, against pandas, and against a tenth of its rows
 python -m benchmarks.data stream [--gigabytes G]   training from .npy and HDF5 files, against the same data in memory
 python -m benchmarks.data augment [--samples N]    epochs of `fit` with every augmentation, against their bare steps
 """
@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -20,6 +21,8 @@ from tabulate import tabulate
 import timlet
 from benchmarks import turns
 from timlet import layers as L
+from timlet.codec.learning import finder_for
+from timlet.codec.splits.holding_out import part
 
 IMAGE = (32, 32, 3)
 LENET = [L.Conv2D(20, 5), L.MaxPool(2), L.Conv2D(50, 5), L.MaxPool(2), L.Dense(500), L.ReLU(), L.Dense(10)]
@@ -29,25 +32,42 @@ SMALL_CNN = [L.Conv2D(16, 3, stride=2), L.ReLU(), L.MaxPool(2), L.Conv2D(32, 3),
 def table(a, folder):
     import pandas as pd
 
-    random, rows = np.random.default_rng(0), a.rows // 10
+    random, rows = np.random.default_rng(0), a.rows
     frame = pd.DataFrame({f"x{n}": random.normal(0, 100, rows).round(3) for n in range(6)})
     frame["count"] = random.integers(0, 5000, rows)
     frame["town"] = random.choice(["Aarhus", "Bern", "Cork", "Dijon", "Essen"], rows)
     frame["label"] = random.choice(["low", "middle", "high"], rows)
     frame.loc[random.random(rows) < 0.01, "x3"] = np.nan
-    header, body = frame.to_csv(index=False).split("\n", 1)
-    tenth, whole = folder / "tenth.csv", folder / "whole.csv"
-    tenth.write_text(f"{header}\n{body}")
-    whole.write_text(f"{header}\n{body * 10}")
-    contenders = {
-        "pandas": lambda: pd.read_csv(whole),
-        "timlet": lambda: timlet.datasets.load(whole),
-        "timlet, a tenth of the rows": lambda: timlet.datasets.load(tenth),
+    kinds = {
+        "content": frame,
+        "group": frame.assign(patient=random.integers(0, 5000, rows)),
+        "time": frame.assign(timestamp=1_700_000_000 + 20 * np.arange(rows)),
     }
-    times = turns.seconds(contenders, a.rounds)
-    print(tabulate(times.items(), [f"{a.rows:,} rows", "seconds"], floatfmt=".3f"))
-    print(f"\ntimlet takes {times['timlet'] / times['pandas']:.2f} times pandas' time (the aim is at most 1.5)")
-    print(f"ten times the rows take {times['timlet'] / times['timlet, a tenth of the rows']:.1f} times as long")
+    results = []
+    for kind, table in kinds.items():
+        tenth, whole = folder / "tenth.csv", folder / "whole.csv"
+        table[: rows // 10].to_csv(tenth, index=False)
+        table.to_csv(whole, index=False)
+        jobs = [(pd.read_csv, whole), (timlet.datasets.load, whole), (split, whole), (split, tenth)]
+        measures = {job: partial(cpu_seconds_of, *job) for job in jobs}
+        pandas, load, both, small = turns.medians(measures, a.rounds).values()
+        results.append((kind, pandas, load / pandas, both / pandas, both / small))
+    headers = [f"{rows:,} rows, by", "pandas, CPU s", "load", "load and split", "against a tenth"]
+    print(tabulate(results, headers, floatfmt=".2f"))
+    print("\nThe middle two are multiples of pandas' time. The aim is at most 1.3.")
+
+
+def split(path):
+    """What `fit` does with a table before it learns the columns and encodes them."""
+    data = timlet.datasets.load(path)
+    codec = timlet.Network([L.Dense(3), L.SoftmaxCost()], data.input_shape).codec
+    return part(finder_for(codec, data), has_test=False, needs_validation=True)
+
+
+def cpu_seconds_of(function, *arguments):
+    started = time.process_time()
+    function(*arguments)
+    return time.process_time() - started
 
 
 def one_epoch(path, in_memory):

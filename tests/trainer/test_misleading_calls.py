@@ -1,5 +1,7 @@
 """Calls that seem to ask for something are obeyed or refused, and never passed over."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import timlet
 from tests.datasets.support import dense_network
 from timlet import TimletError
 from timlet import layers as L
+from timlet.cli import main
 
 X = np.random.default_rng(0).normal(size=(120, 8))
 Y = np.arange(120) % 3
@@ -39,3 +42,34 @@ def test_both_ways_to_evaluate_call_a_yes_alike():
     network, y = dense_network([8], 1, L.SigmoidCost()), (X[:, 0] > 1).astype(int)
     for scores in network.evaluate(X, y), timlet.evaluate(network, (X, y))[1]:
         assert [(each.name, each.count) for each in scores.classes] == [("1", y.sum())]
+
+
+@pytest.mark.parametrize("name", ["frozen", "epochs", "schedule", "early_stopping", "batch_size", "start_from"])
+def test_a_setting_cannot_be_assigned(name):
+    trainer = timlet.Trainer(dense_network([8], 3), timlet.Adam())
+    with pytest.raises(TimletError, match=f"{name} can't be assigned"):
+        setattr(trainer, name, None)
+
+
+def test_a_run_whose_epochs_run_out_ends_on_its_best_weights_and_goes_on_from_its_last():
+    def new(run=None):
+        stopping = timlet.EarlyStopping(100)
+        return timlet.Trainer(dense_network([8], 3), timlet.Adam(0.05), 16, run, early_stopping=stopping)
+
+    result = (trainer := new("run")).fit(X, Y, epochs=8, progress=False)
+    assert (result.best.epoch < 8, result.stopped_early) == (True, False)
+    x, y = X[result.held_out], Y[result.held_out]
+    for network in trainer.network, timlet.load("run"), timlet.Trainer.load("run").network:
+        assert network.evaluate(x, y).cost == pytest.approx(result.best.score)
+    last = timlet.load(timlet.io.read("run", which="last"))
+    assert last.evaluate(x, y).cost == pytest.approx(result.history[-1].validation_cost)
+    unbroken = new().fit(X, Y, epochs=10, progress=False).history
+    shutil.copytree("run", "copy")
+    for further in trainer, timlet.Trainer.load("copy"):
+        assert further.fit(X, Y, epochs=10, progress=False).history == unbroken
+
+
+def test_a_second_source_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        main(["eval", "run", "--data", "a.csv", "--data", "b.csv"])
+    assert "both a.csv and b.csv" in capsys.readouterr().err

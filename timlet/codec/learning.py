@@ -15,12 +15,14 @@ from timlet.codec.codec import Batch, Codec, HeadSettings
 from timlet.codec.columns import inputs_among, like_twins
 from timlet.codec.dataset import SPLITS, Dataset
 from timlet.codec.encoder import Encoder
+from timlet.codec.encoding import Scaling
 from timlet.codec.routing import say_columns
 from timlet.codec.splits.finding import Finder
 from timlet.codec.splits.holding_out import part, say_what_is_shared, sides_in_training
 from timlet.codec.splits.pool import Sides
 from timlet.codec.splits.rules import by_position
 from timlet.codec.table import Table
+from timlet.codec.targets import are_far_apart
 from timlet.errors import TimletError
 from timlet.support.arrays import select_rows
 from timlet.support.messages import counted, say
@@ -59,16 +61,14 @@ def prepare(
     inherited = inherited or {}
     if not codec.is_plain and not codec.known.learned and isinstance(data.train.x, Table):
         say_columns(codec.known, data.train.x)
-    encoder = _learn_labels(Encoder(codec, data), inherited)
-    labels, source = encoder.labels("train", checks_names=True), encoder.routed("train").first
+    finder = finder_for(codec, data, inherited)
+    encoder, source = finder.encoder, finder.encoder.routed("train").first
     has_test = bool(data.test) and encoder.routed("test").is_labelled
     if data.test and not has_test:
         say(f"{data.source or 'the data'}: the test split has no labels, so it is not scored")
 
     tables = [name for name, x in encoder.routed("train").samples.items() if isinstance(x, Table)]
-    others = [name for name in codec.inputs if name not in tables]
-    encoder = _learn_samples(encoder, others, np.arange(len(source)))  # they learn only their form
-    finder = Finder(encoder, "train", encoder.samples("train", only=others) | labels)
+    labels = [name for name in finder.encoded if name not in codec.inputs]
     sides, record, note = part(finder, has_test, needs_validation)
     if needs_validation and not data.validation and not record.count:
         raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
@@ -87,6 +87,15 @@ def prepare(
         say_what_is_shared(finder, Finder(encoder, "test", test))
     codec = _learn_scalings(replace(encoder.codec, held_out=record), train, inherited, twins or {})
     return Prepared(train, validation, test, codec, source, sides)
+
+
+def finder_for(codec: Codec, data: Dataset, inherited: Mapping[str, HeadSettings] | None = None) -> Finder:
+    """What a split of the training data goes by. All is learned and encoded that doesn't depend on the split."""
+    encoder = _learn_labels(Encoder(codec, data), inherited or {})
+    labels, routed = encoder.labels("train", checks_names=True), encoder.routed("train")
+    others = [name for name in codec.inputs if not isinstance(routed.samples[name], Table)]
+    encoder = _learn_samples(encoder, others, np.arange(len(routed.first)))  # they learn only their form
+    return Finder(encoder, "train", encoder.samples("train", only=others) | labels)
 
 
 def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> Encoder:
@@ -149,6 +158,19 @@ def _learn_scalings(
         else:
             inputs[name] = each.learn_scaling(train[name])
     return replace(codec.with_targets(targets), inputs=inputs)
+
+
+def check_needs_no_scaling(unsettled: Codec, train: Batch) -> None:
+    """Refuse data that needs a scaling which this codec would have learned, had a step not come first."""
+    inputs, heads = unsettled.inputs.items(), unsettled.heads.items()
+    open_inputs = [each.learn_scaling(train[name]) for name, each in inputs if each.scaling == "standardize"]
+    open_targets = [head.target.learn_scaling(name, train) for name, head in heads if head.target.scaling is None]
+    for key, learned in ("scaling", open_inputs), ("target_scaling", open_targets):
+        if any(isinstance(each.scaling, Scaling) and are_far_apart(Scaling(), each.scaling) for each in learned):
+            raise TimletError(
+                f"this data is far from unit scale, but the network took a step before it had learned its {key}, "
+                f'so it has none. Make a new network for fit, or build this one with a {key} or with {key}="none"'
+            )
 
 
 def _divide(whole: Batch, sides: Sides) -> tuple[Batch, Batch | None]:

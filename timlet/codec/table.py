@@ -78,13 +78,15 @@ class Table(Encodable):
         return cls(origin, by_name, choices, bool(names), np.arange(len(columns[0].values)))
 
     @classmethod
-    def from_frame(cls, frame: "pd.DataFrame", choices: Choices, decimal: str | None = None) -> Self:
+    def from_frame(
+        cls, frame: "pd.DataFrame", choices: Choices, decimal: str | None = None, origin: str = "the data frame"
+    ) -> Self:
         columns = [
             replace(Cells.from_series(series, decimal), is_categorical=series.dtype.name == "category")
             for _, series in frame.items()
         ]
-        with at("the data frame"):
-            return cls.of("the data frame", [tidy(str(name)) for name in frame], columns, choices)
+        with at(origin):
+            return cls.of(origin, [tidy(str(name)) for name in frame], columns, choices)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -205,7 +205,7 @@ class Numbers(Target):
         if self.scaling is None:
             return replace(self, scaling=fresh)
         # A scaling that came with loaded weights would hide targets of another kind or in other units.
-        if isinstance(fresh, Scaling) and _are_far_apart(self._applied_scaling, fresh):
+        if isinstance(fresh, Scaling) and are_far_apart(self._applied_scaling, fresh):
             say("These targets are on another scale than the source's, so their scaling is learned anew.")
             return replace(self, scaling=fresh)
         return self
@@ -284,7 +284,7 @@ def text_is_refused(labels: Labels) -> str:
     return f"the labels must be numbers, but they are text, such as {example!r}"
 
 
-def _are_far_apart(old: Scaling, new: Scaling) -> bool:
+def are_far_apart(old: Scaling, new: Scaling) -> bool:
     wide, narrow = np.maximum(old.std, new.std), np.minimum(old.std, new.std)
     distance = np.abs(np.subtract(old.mean, new.mean))
     return not ((wide <= _FAR * narrow) & (distance <= _FAR * wide)).all()

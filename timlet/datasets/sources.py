@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from timlet.codec.dataset import Dataset, DataSettings, Split, as_source, listed, name_of
 from timlet.codec.encoding import Schema
 from timlet.codec.table import Table
-from timlet.datasets import arrays, cifar, idx, images, named, own, text_files
+from timlet.datasets import arrays, cifar, idx, images, named, own, table_formats, text_files
 from timlet.datasets.naming import files_in, folders_in, role_of
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples, is_frame
@@ -23,9 +23,9 @@ Data: TypeAlias = Dataset | Split | DataSettings | PathLike
 
 
 _HDF5_ENDINGS = ".h5", ".hdf5", ".hdf"
-_SPLIT_FILE_ENDINGS = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".npz", *_HDF5_ENDINGS
+_SPLIT_FILE_ENDINGS = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".npz", *_HDF5_ENDINGS, *table_formats.ENDINGS
 _ADVICE = {
-    **dict.fromkeys([".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".json", ".jsonl"], "save it as CSV"),
+    **dict.fromkeys([".numbers", ".feather", ".json", ".jsonl"], "save it as CSV"),
     **dict.fromkeys([".zip", ".7z", ".rar", ".bz2", ".xz", ".zst"], "unpack it, and name what was inside"),
     **dict.fromkeys([".pkl", ".pickle", ".pt", ".pth", ".joblib"], "it never unpickles, so save plain arrays as .npz"),
     **dict.fromkeys([".heic", ".heif", ".avif", ".svg"], "save the image as PNG or JPEG"),
@@ -154,7 +154,7 @@ def _read(source: Any, options: DataSettings, schema: Schema) -> Dataset:
         reader = _reader_of(path, options, schema)
         return reader() if reader else images.read_folder(path, options)
     if is_frame(source):
-        return _of_table(Table.from_frame(source, options.choices, options.decimal), options, schema)
+        return _of_frame(source, "the data frame", options, schema)
     if isinstance(source, Dataset):
         return source
     with at("the data"):
@@ -184,6 +184,12 @@ def _read_file(path: Path, options: DataSettings, schema: Schema) -> Dataset:
         return arrays.read_npz(path, options, schema)
     if ending == ".npy":
         return arrays.read_npy(path, options)
+    if ending in table_formats.PARQUET_ENDINGS:
+        return _of_frame(table_formats.read_parquet(path), str(path), options, schema)
+    if name.endswith((".arff", ".arff.gz")):
+        return _of_frame(table_formats.read_arff(text_files.Text(path, options.charset)), str(path), options, schema)
+    if ending in table_formats.WORKBOOK_ENDINGS:
+        return _of_text(table_formats.Sheet(path), replace(options, separator=","), schema)
     if images.is_image(name):
         return Dataset(Split(images.ImageFiles([str(path)], str(path), options.resize)))
     with at(path), text_files.unpacked(path) as file:
@@ -200,18 +206,25 @@ def _read_file(path: Path, options: DataSettings, schema: Schema) -> Dataset:
 
 
 def _read_text(path: Path, options: DataSettings, schema: Schema) -> Dataset:
-    """A table or a list of images, from a text file or a workbook."""
-    is_first_reading = schema.encoding.has_first_reading
-    text, table_options = text_files.Text(path, options.charset, "cp1252" if is_first_reading else None), options
+    """A table or a list of images."""
+    text = text_files.Text(path, options.charset, schema.encoding.has_first_reading)
     if text.head and re.fullmatch(r"[^,;\t]*\.(h5|hdf5)\s*", text.head[0]):
         raise TimletError(f"{path}: it is a list of HDF5 files; name the one that holds the data, or join them first")
     if images.is_list(text.head):
         return images.read_list(path, text.whole, options)
+    return _of_text(text, options, schema)
+
+
+def _of_text(text: text_files.Text, options: DataSettings, schema: Schema) -> Dataset:
     from timlet.datasets.tables import parse  # loads pandas
 
     names = schema.columns or listed(options.label)
     expected = [name for name in names if isinstance(name, str) and not name.removeprefix("-").isdecimal()]
-    return _of_table(parse(text, table_options, expected, is_first_reading), options, schema)
+    return _of_table(parse(text, options, expected, schema.encoding.has_first_reading), options, schema)
+
+
+def _of_frame(frame: Any, origin: str, options: DataSettings, schema: Schema) -> Dataset:
+    return _of_table(Table.from_frame(frame, options.choices, options.decimal, origin), options, schema)
 
 
 def _of_table(table: Table, options: DataSettings, schema: Schema) -> Dataset:

@@ -1,5 +1,6 @@
 """Files that may be gzipped, and the text of a table or a list."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -12,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from timlet.errors import TimletError, at
-from timlet.support.messages import option
+from timlet.support.messages import option, say
 
 MAX_BYTES = 4 << 30
 _ALWAYS_UNPACKED = 128 << 20
@@ -20,21 +21,23 @@ _BEST_COMPRESSION = 300  # tables of mostly zeros reach about 100
 _HEAD_LINES, _HEAD_BYTES = 120, 4 << 20
 _BYTES_AT_ONCE = 1 << 16
 _GZIP = b"\x1f\x8b"
+# As Windows reads cp1252: the five bytes that have no letter stand for themselves.
+_WESTERN = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)}
 
 
 class Text:
     """A file's text, with any line end as a line feed. Most tables never need more of it than the `head`.
 
-    `charset` is the user's word. Without it, `usual_charset` serves for what is not Unicode, if there is one.
+    `charset` is the user's word. The first reading is that of 0.2.0, which its runs keep.
     """
 
-    def __init__(self, path: Path, charset: str | None = None, usual_charset: str | None = None) -> None:
+    def __init__(self, path: Path, charset: str | None = None, is_first_reading: bool = False) -> None:
         self.name, self.path = str(path), path.absolute()
-        self._charset, self._usual_charset = charset, usual_charset
+        self._charset, self._is_first_reading = charset, is_first_reading
 
     def afresh(self) -> Self:
         """The same file, with none of its text in memory."""
-        return type(self)(self.path, self._charset, self._usual_charset)
+        return type(self)(self.path, self._charset, self._is_first_reading)
 
     @cached_property
     def whole(self) -> str:
@@ -48,18 +51,18 @@ class Text:
         return text
 
     def _decoded(self) -> str:
-        size = self.path.stat().st_size
-        limit = min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * size))
+        check_unpacked_size(self.path, self.path.stat().st_size)
         with unpacked(self.path) as file:
-            content = b"" if size > limit else bytes(read_up_to(file, limit + 1))
-        if max(size, len(content)) > limit:
-            raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
+            content = bytes(read_up_to(file, _limit_for(self.path) + 1))
+        check_unpacked_size(self.path, len(content))
         if self._charset:
             return _in_charset(content, self._charset)
         try:
             return content.decode()
         except UnicodeError:
-            return _guessed(content, self._usual_charset)
+            if self._is_first_reading:
+                return _in_charset(content, _first_charset(content))
+            return _guessed(content, self.name)
 
     @cached_property
     def head(self) -> list[str]:
@@ -112,8 +115,19 @@ def read_up_to(file: io.BufferedIOBase, count: int) -> bytearray:
     return content
 
 
+def check_unpacked_size(path: Path, size: int) -> None:
+    if size > (limit := _limit_for(path)):
+        raise TimletError(f"it holds more than {limit >> 20:,} MiB of text, the limit for a file of its size")
+
+
+def _limit_for(path: Path) -> int:
+    return min(MAX_BYTES, max(_ALWAYS_UNPACKED, _BEST_COMPRESSION * path.stat().st_size))
+
+
 def _in_charset(content: bytes, charset: str) -> str:
     try:
+        if codecs.lookup(charset).name == "cp1252":
+            return content.decode("latin-1").translate(_WESTERN)
         return content.decode(charset)
     except LookupError as error:
         raise TimletError(f"{option('charset')} takes a name such as utf-8 or cp1252, not {charset!r}") from error
@@ -121,16 +135,25 @@ def _in_charset(content: bytes, charset: str) -> str:
         raise TimletError(f"its text is not in {charset} ({error}); give another {option('charset')}") from error
 
 
-def _guessed(content: bytes, usual: str | None) -> str:
+def _first_charset(content: bytes) -> str:
+    """What 0.2.0 took text for that is not UTF-8. Its networks have recorded their names in that spelling."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "mac-roman" if b"\r" in content and b"\n" not in content else "cp1252"
+
+
+def _guessed(content: bytes, name: str) -> str:
     """A table has too few words to tell code pages apart, so a guess stands only if it is Unicode or Western."""
     import charset_normalizer  # slow to import
 
     guess = charset_normalizer.from_bytes(content).best()
     if guess and guess.encoding.startswith("utf"):
         return str(guess)
-    western = content.decode(usual or "cp1252", "replace")
-    if usual or "\0" in western or (guess and str(guess) == western):
-        return western
+    if guess and "cp1252" in guess.could_be_from_charset:
+        say(f"{name}: read as Western text (cp1252); {option('charset')} names another code page")
+        return str(guess)
+    if b"\0" in content:  # no text at all, as the caller will say
+        return content.decode("latin-1")
     place = next(position for position, byte in enumerate(content) if byte > 127)
     line, likely = content.count(b"\n", 0, place) + 1, f", perhaps {guess.encoding}" if guess else ""
     raise TimletError(

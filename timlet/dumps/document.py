@@ -59,7 +59,7 @@ def render(stored: Snapshot) -> str:
 
 
 def _epoch_ended_on(stored: Snapshot, epochs: Sequence[Epoch]) -> Epoch | None:
-    """The best epoch, where early stopping ended the run: those weights are tested, and the run stands for them."""
+    """The best epoch, of a finished run with early stopping: those weights are tested, and the run stands for them."""
     if not ended_by_early_stopping(stored.manifest):
         return None
     step = best_step(stored.manifest, stored.place)

@@ -324,8 +324,9 @@ def has_average(manifest: Manifest) -> bool:
 
 
 def ended_by_early_stopping(manifest: Manifest) -> bool:
+    """Whether that rule has chosen the weights that the run ends on: it stopped the run, or the epochs ran out."""
     state = manifest.get("state", {})
-    return state.get("stopped_by") == EARLY_STOPPING and "best" in state
+    return (state.get("stopped_by") == EARLY_STOPPING or state.get("ends_on_best") is True) and "best" in state
 
 
 def best_step(manifest: Manifest, place: object) -> int:

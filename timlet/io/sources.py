@@ -25,7 +25,7 @@ T = TypeVar("T")
 def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
     """Read and check a checkpoint, or a run's newest sound one. It is read only up to `level`.
 
-    `which="best"` gives the best weights that it kept, as level 2. So does a run that early stopping ended, unless
+    `which="best"` gives the best weights that it kept, as level 2. So does a finished run with early stopping, unless
     `which="last"`. Read up to level 2, any other run that keeps a moving average of its weights gives that.
     """
     return _open(source, checked_level(level), which, Snapshot.loaded)

@@ -64,7 +64,7 @@ def note_changes(state: TrainingState, before: Manifest) -> None:
         progress.rate_scale = 1.0  # a rate that is asked for is not one to be cut by earlier plateaus
     rule, wait = state.settings.early_stopping, progress.early_stopping
     if not rule:
-        progress.early_stopping = None
+        progress.early_stopping = progress.ends_on_best = None
     if progress.stopped_by == EARLY_STOPPING:
         progress.stopped_by = EARLY_STOPPING if rule and wait and rule.is_due(wait) else ""
     elif "callbacks" in differing:

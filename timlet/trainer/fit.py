@@ -3,8 +3,11 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from timlet.errors import DivergedError
 from timlet.io.level1 import Best
@@ -31,6 +34,7 @@ class FitResult:
     """`history` has every epoch of the run, also those before a resume.
 
     `test` is None without a test split, and `best` without a validation split.
+    `held_out` has the positions, among the given training samples, of those that were held out to validate on.
     """
 
     step: int
@@ -39,6 +43,7 @@ class FitResult:
     run_dir: str | None
     best: Best | None = None
     stopped_early: bool = False
+    held_out: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp), repr=False, compare=False)
 
 
 @dataclass
@@ -78,7 +83,7 @@ class Fit:
                 say_findings(state, writer.run.path if writer else None)
         world.barrier("the end of fit")
         progress, run_dir = state.progress, str(self.run.path) if self.run else None
-        outcome = progress.best, bool(progress.stopped_by) or self._is_stopped
+        outcome = progress.best, bool(progress.stopped_by) or self._is_stopped, np.flatnonzero(self.feed.sides.held)
         return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
 
     def _begin(self, stack: contextlib.ExitStack) -> RunWriter | None:
@@ -168,10 +173,12 @@ class Fit:
     def _end_on_best_weights(self) -> None:
         progress, monitor = self.state.progress, self.state.settings.monitor.replace("_", " ")
         if self.state.end_on_best_weights() and (best := progress.best):
-            say(
-                f"Stopped early after epoch {progress.epoch}. The network has the best weights: those of "
-                f"epoch {best.epoch}, step {best.step:,}, with {monitor} {best.score:.4f}."
-            )
+            stop = f"Stopped early after epoch {progress.epoch}. " if progress.stopped_by else ""
+            if stop or best.epoch < progress.epoch:
+                say(
+                    f"{stop}The network has the best weights: those of "
+                    f"epoch {best.epoch}, step {best.step:,}, with {monitor} {best.score:.4f}."
+                )
         elif progress.stopped_by:
             say(f"Stopped early by {progress.stopped_by}, at step {self.state.stepper.steps:,}.")
 

@@ -200,6 +200,8 @@ class Loop:
             wait.note(sign * score, stopping.min_delta)
             if stopping.is_due(wait):
                 progress.stopped_by = EARLY_STOPPING
+            elif epoch.epoch >= self._epochs:
+                progress.ends_on_best = True
 
     def _call(self, methods: list[tuple[Callable[[RunView], None], RunView]], step: Unfinished) -> None:
         for method, run in methods:

@@ -86,6 +86,7 @@ class Progress(msgspec.Struct):
     plateau: Wait | None = None
     early_stopping: Wait | None = None
     stopped_by: str = ""
+    ends_on_best: bool | None = None  # the epochs have run out here, before the patience of early stopping did
     unfinished: Unfinished | None = None
     changes: list[str] = []  # whatever made a resume other than exact
     code: dict[str, str] = {}  # a digest of each of the user's own classes and functions
@@ -104,6 +105,7 @@ class Progress(msgspec.Struct):
 
     def add_step(self, samples: int, cost_sum: float, accuracy_sum: float, others: Mapping[str, float]) -> None:
         self.position += samples
+        self.ends_on_best = None
         self.cost_sum += cost_sum
         self.accuracy_sum += accuracy_sum
         if others:

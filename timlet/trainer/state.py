@@ -145,6 +145,7 @@ class TrainingState:
         """One update outside `fit`, on a batch that the codec has made."""
         if self._last_weights and self.settings.optimizer.average:
             self.return_to_last_weights()
+        self.progress.ends_on_best = None
         self.stepper.learning_rate = self.next_rate(self.curve())
         self.stepper.step_on(batch if batch.is_in_memory else batch.take(slice(None)))
 
@@ -164,8 +165,9 @@ class TrainingState:
             self.mark_on_path()
 
     def end_on_best_weights(self) -> bool:
-        """Give the network the best weights, if early stopping has ended the run, and else any average."""
-        if self.progress.stopped_by != EARLY_STOPPING or not self.progress.best:
+        """Give the network the best weights, if a run with early stopping has ended, and else any average."""
+        progress = self.progress
+        if not (progress.best and (progress.stopped_by == EARLY_STOPPING or progress.ends_on_best)):
             self.take_average()
             return False
         self._last_weights = self._copy_of_weights()

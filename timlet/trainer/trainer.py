@@ -34,6 +34,7 @@ from timlet.trainer.state import TrainingState
 from timlet.trainer.watching import Watcher, separate
 
 _Steps: TypeAlias = Annotated[int, Meta(ge=0, description="a whole number of steps")]
+_FIXED = {*TrainingSettings.__annotations__, "start_from"}
 
 
 class Trainer:
@@ -110,6 +111,14 @@ class Trainer:
         elif trainer.run_dir:  # a run that was extended may have lost, or not yet made, a checkpoint that says so
             trainer._planned_epochs = RunFolder(trainer.run_dir).last_logged("epochs", int) or saved_epochs
         return trainer
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _FIXED:
+            raise TimletError(
+                f"a trainer's {name} can't be assigned. Give it to a new Trainer, or to go on with other settings, "
+                "use Trainer.load(trainer.snapshot(), changes={...})"
+            )
+        super().__setattr__(name, value)
 
     @property
     def run_dir(self) -> Path | None:
