@@ -1,6 +1,6 @@
 """Time the reading and the augmenting of data. The contenders take turns, and the ratios come from one run.
 
-python -m benchmarks.data csv [--rows N]           loading and splitting a table, against pandas, and against a tenth of its rows
+python -m benchmarks.data csv [--rows N]           loading and splitting a table, against pandas, by CPU time
 python -m benchmarks.data stream [--gigabytes G]   training from .npy and HDF5 files, against the same data in memory
 python -m benchmarks.data augment [--samples N]    epochs of `fit` with every augmentation, against their bare steps
 """

@@ -71,10 +71,14 @@ def _ends_with_sums(table: Table) -> bool:
     """Whether most numbers in the last row are the sums of those above, but for a spreadsheet's rounding."""
     numeric = [cells for cells in table.columns.values() if not cells.missing[-1] and not cells.is_text]
     sums = 0
-    for values in (cells.readable_numbers for cells in numeric):
+    for seen, cells in enumerate(numeric):
+        if 2 * (seen - sums) > len(numeric):
+            return False
+        values = cells.readable_numbers
         if np.count_nonzero(values[:100]) > 4 and values[-1] not in values[:-1][:100]:
+            above = values[:-1] if cells.filled == len(values) else values[~cells.missing][:-1]
             with np.errstate(all="ignore"):
-                sums += bool(abs(np.nansum(values[:-1], dtype=float) - values[-1]) < 1e-4 * abs(float(values[-1])))
+                sums += bool(abs(above.sum(dtype=float) - values[-1]) < 1e-4 * abs(float(values[-1])))
     return 2 * sums > len(numeric) or (sums > 1 and 2 * sums == len(numeric))
 
 

@@ -54,7 +54,7 @@ class Finder:
     @cached_property
     def plain_pool(self) -> Pool:
         classes = self.classes
-        numbers = np.zeros(len(self.content), np.intp) if classes is None else distinct(classes).searchsorted(classes)
+        numbers = np.zeros(len(self.content), np.intp) if classes is None else _renumbered(classes)
         return Pool(self.content, numbers, Origins(), self._are_combinations())
 
     def rule_of(self, record: HeldOut) -> Rule | None:
@@ -174,6 +174,12 @@ class Finder:
                 if 0 < (hop := find_hop(windows) if known_hop is None else known_hop) < windows.shape[1]:
                     return recordings_of(windows, hop, self.content)
         return None
+
+
+def _renumbered(classes: NDArray[Any]) -> NDArray[np.intp]:
+    """From 0, without gaps. Most are so already."""
+    present = distinct(classes)
+    return classes.astype(np.intp) if np.array_equal(present, range(len(present))) else present.searchsorted(classes)
 
 
 def _group_hashes(cells: Cells) -> Hashes:

@@ -27,6 +27,8 @@ class Timeline:
         """Each sample's moment, and the first moment of each group."""
         origins, count = self.pool.origins, len(self.pool)
         assert origins.times is not None
+        if origins.groups is None and (origins.times[1:] > origins.times[:-1]).all():  # a plain log
+            return np.arange(count), np.zeros(1, np.intp)
         groups = np.zeros(count, np.uint64) if origins.groups is None else origins.groups
         order = np.lexsort((origins.times, groups))
         times, groups = origins.times[order], groups[order]
@@ -78,13 +80,8 @@ class Timeline:
         """The first and the last sample of each run of training moments, as hashes, since times are private."""
         marks = np.zeros(self._length, np.uint32)
         np.maximum.at(marks, self._moments, short(self.pool.identities))
-        spans: list[tuple[int, int]] = []
-        trained = self._at_moments(train)
-        for start, stop in pairwise(self._group_edges.tolist()):
-            is_trained = np.concatenate([[False], trained[start:stop], [False]])
-            edges = start + np.flatnonzero(is_trained[1:] != is_trained[:-1])
-            spans += zip(marks[edges[::2]].tolist(), marks[edges[1::2] - 1].tolist(), strict=True)
-        return tuple(spans)
+        runs = self._runs_of(self._at_moments(train))
+        return tuple((int(marks[start]), int(marks[stop - 1])) for start, stop, *_ in runs)
 
     def found_again(self, spans: tuple[tuple[int, int], ...], gap: int) -> Sides:
         """The samples in those spans, and those that are beyond the gap. A span that has lost an end reaches on."""
@@ -112,8 +109,17 @@ class Timeline:
 
     def _near(self, chosen: Mask, gap: int) -> Mask:
         """The samples that are at most `gap` moments from one of these, in the same group."""
-        before = np.append(0, np.cumsum(self._at_moments(chosen)))
-        edges, moments = self._group_edges, np.arange(self._length)
-        low = np.maximum(moments - gap, np.repeat(edges[:-1], np.diff(edges)))
-        high = np.minimum(moments + gap + 1, np.repeat(edges[1:], np.diff(edges)))
-        return (before[high] > before[low])[self._moments]
+        near, reached = self._at_moments(chosen), 0
+        for first, end, group_start, group_end in self._runs_of(near):
+            start, reached = max(first - gap, group_start, reached), min(end + gap, group_end)
+            near[start:reached] = True
+        return near[self._moments]
+
+    def _runs_of(self, chosen: Mask) -> list[list[int]]:
+        """Where each run of these moments starts and stops, and where its group does."""
+        edges = self._group_edges
+        cuts = np.union1d(edges, 1 + np.flatnonzero(chosen[1:] != chosen[:-1]))
+        is_run = chosen[cuts[:-1]]
+        starts, stops = cuts[:-1][is_run], cuts[1:][is_run]
+        groups = np.searchsorted(edges, starts, "right")
+        return np.stack([starts, stops, edges[groups - 1], edges[groups]], axis=1).tolist()
