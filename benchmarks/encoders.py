@@ -96,19 +96,3 @@ class TransformerCase:
             hidden = jax.nn.gelu(dense(f"conv{2 * n}/", norm(2 * n, x)), approximate=False)
             x = x + dense(f"conv{2 * n + 1}/", hidden)
         return dense("dense1/", x.mean(1))
-
-
-def random_transformer(seed):
-    rng = np.random.default_rng([seed, 1])
-
-    def between(low, high):
-        return round(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-    heads = int(rng.choice([1, 2, 4, 8]))
-    width = heads * max(between(16, 192) // heads, 4)
-    sizes = between(16, 200), between(3, 80), width, heads, width * int(rng.choice([2, 4])), between(1, 4)
-    return TransformerCase(*sizes, between(2, 30), between(1, 256), causal=bool(rng.random() < 0.3))
-
-
-TABLE = {"transformer": TransformerCase(98, 40, 64, 1, 256, 4, 12, 32)}
-RANDOM = {f"transformer{seed}": random_transformer(seed) for seed in range(10)}

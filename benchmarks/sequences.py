@@ -2,13 +2,12 @@
 
     python -m benchmarks.sequences [--rounds N] [--peers torch,jax] [table | random | predict | length | NAME ...]
 
-All start from the same weights, and must agree on their first cost. PyTorch has its own LSTM and GRU, its fused
-optimizer, and malloc kept from returning memory. JAX scans a cell whose input products are made beforehand, in one
-jitted step that donates its buffers; it is also tried unrolled four times, and its better time counts.
+All start from the same weights, and must agree on their first cost. PyTorch has its fused optimizer, and malloc kept
+from returning memory. JAX has one jitted step that donates its buffers. torch.compile takes up to a minute for each
+network, so by default it runs only on those of the table.
 """
 
 import statistics
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,108 +15,39 @@ from tabulate import tabulate
 
 import timlet
 from benchmarks import turns
-from timlet import layers as L
+from benchmarks.encoders import TransformerCase
+from benchmarks.recurrent import RecurrentCase
 from timlet.support.threads import thread_count
 
 PEERS = {"torch": "PyTorch", "compile": "torch.compile", "jax": "JAX"}
 RATE = 1e-3
-
-
-@dataclass(frozen=True)
-class RecurrentCase:
-    """Stacked recurrent layers, and a dense one on their last state. It gives its network and its peers' models."""
-
-    cell: str
-    length: int
-    channels: int
-    units: int
-    classes: int
-    batch: int
-    depth: int = 1
-    bidirectional: bool = False
-
-    def __str__(self):
-        cells = f"{self.depth} x " * (self.depth > 1) + "Bi" * self.bidirectional + f"{self.cell} {self.units}"
-        return f"{self.length} x {self.channels}, {cells}"
-
-    def network(self):
-        cells = [getattr(L, self.cell)(self.units, n < self.depth - 1, self.bidirectional) for n in range(self.depth)]
-        layers = [*cells, L.Dense(self.classes), L.SoftmaxCost()]
-        return timlet.Network(layers, (self.length, self.channels), scaling=None)
-
-    def torch_model(self, network):
-        """A module from samples to logits, with the network's weights."""
-        import torch
-
-        sizes = self.channels, self.units, self.depth
-        cells = getattr(torch.nn, self.cell)(*sizes, batch_first=True, bidirectional=self.bidirectional)
-        dense = torch.nn.Linear(self.units * (1 + self.bidirectional), self.classes)
-        order, arrays = [0, 1, 2, 3] if self.cell == "LSTM" else [1, 0, 2], network.parameters
-        slots = {"weight_ih": "weights", "weight_hh": "recurrent_weights", "bias_ih": "bias"}
-        for name, parameter in cells.named_parameters():
-            kind, _, place = name.partition("_l")
-            parameter.data.zero_()
-            if kind in slots:
-                ours = arrays[f"{self.cell.lower()}{int(place[0]) + 1}/{slots[kind]}"][int("reverse" in place)]
-                parameter.data[...] = torch.tensor(np.concatenate(np.take(np.split(ours.T, len(order)), order, 0)))
-        dense.load_state_dict({"weight": torch.tensor(arrays["dense1/weights"].T), "bias": torch.zeros(self.classes)})
-
-        def forward(model, x):
-            state = model["cells"](x)[1]
-            last = (state[0] if self.cell == "LSTM" else state)[-1 - self.bidirectional :]
-            return model["dense"](last.transpose(0, 1).flatten(1))
-
-        return type("Model", (torch.nn.ModuleDict,), {"forward": forward})({"cells": cells, "dense": dense})
-
-    def jax_models(self):
-        """Functions from the network's parameters and samples to logits."""
-        return [partial(self._jax_logits, unroll) for unroll in (1, 4)]
-
-    def _jax_logits(self, unroll, parameters, x):
-        import jax.numpy as jnp
-
-        x = x.swapaxes(0, 1)
-        for number in range(1, self.depth + 1):
-            prefix = f"{self.cell.lower()}{number}/"
-            own = {name.removeprefix(prefix): a for name, a in parameters.items() if name.startswith(prefix)}
-            ways = [self._jax_scan(own, way, x, unroll) for way in range(1 + self.bidirectional)]
-            last, x = (jnp.concatenate(halves, -1) for halves in zip(*ways, strict=True))
-        return last @ parameters["dense1/weights"] + parameters["dense1/bias"]
-
-    def _jax_scan(self, arrays, direction, x, unroll):
-        import jax
-        import jax.numpy as jnp
-
-        own = {slot: values[direction] for slot, values in arrays.items()}
-
-        def lstm(state, sums):
-            enter, forget, candidate, leave = jnp.split(sums + state[0] @ own["recurrent_weights"], 4, -1)
-            cell = jax.nn.sigmoid(forget) * state[1] + jax.nn.sigmoid(enter) * jnp.tanh(candidate)
-            return (h := jax.nn.sigmoid(leave) * jnp.tanh(cell), cell), h
-
-        def gru(state, sums):
-            (z, r, n), (hz, hr, hn) = jnp.split(sums, 3, -1), jnp.split(state[0] @ own["recurrent_weights"], 3, -1)
-            candidate = jnp.tanh(n + jax.nn.sigmoid(r + hr) * (hn + own["candidate_bias"]))
-            return (h := candidate + jax.nn.sigmoid(z + hz) * (state[0] - candidate),), h
-
-        cell, count = (lstm, 2) if self.cell == "LSTM" else (gru, 1)
-        start, sums = (jnp.zeros((x.shape[1], self.units)),) * count, x @ own["weights"] + own["bias"]
-        state, outputs = jax.lax.scan(cell, start, sums, reverse=bool(direction), unroll=unroll)
-        return state[0], outputs
+MOST_MULTIPLY_ADDS = 1e9  # in a random case's forward pass, so that no peer takes seconds for a step
+TABLE = {
+    "lstm": RecurrentCase("LSTM", 128, 9, 64, 6, 64),
+    "gru": RecurrentCase("GRU", 49, 10, 154, 12, 100),
+    "transformer": TransformerCase(98, 40, 64, 1, 256, 4, 12, 32),
+}
 
 
 def random_case(seed):
+    """An LSTM, a GRU or a transformer, by turns. Sizes are uniform in their logarithms."""
     rng = np.random.default_rng(seed)
 
     def between(low, high):
         return round(np.exp(rng.uniform(np.log(low), np.log(high))))
 
-    sizes = between(16, 200), between(3, 80), between(16, 256), between(2, 30), between(1, 256)
-    return RecurrentCase(("LSTM", "GRU")[seed % 2], *sizes, 1 + (rng.random() < 0.25), bool(rng.random() < 0.25))
-
-
-TABLE = {"lstm": RecurrentCase("LSTM", 128, 9, 64, 6, 64), "gru": RecurrentCase("GRU", 49, 10, 154, 12, 100)}
-RANDOM = {f"random{seed}": random_case(seed) for seed in range(12)}
+    while True:
+        signal, end = (between(16, 200), between(3, 80)), (between(2, 30), between(1, 256))
+        if seed % 3 < 2:
+            shape = 1 + (rng.random() < 0.25), bool(rng.random() < 0.25)
+            case = RecurrentCase(("LSTM", "GRU")[seed % 3], *signal, between(16, 256), *end, *shape)
+        else:
+            heads = int(rng.choice([1, 2, 4, 8]))
+            width = heads * max(between(16, 192) // heads, 4)
+            encoders = width, heads, width * int(rng.choice([2, 4])), between(1, 4)
+            case = TransformerCase(*signal, *encoders, *end, causal=bool(rng.random() < 0.3))
+        if case.batch * sum(node.spec.multiply_adds for node in case.network().nodes) <= MOST_MULTIPLY_ADDS:
+            return case
 
 
 def data(network, batch):
@@ -213,6 +143,8 @@ def compare_predictions(cases, rounds):
         network = case.network()
         x, _ = data(network, 1)
         theirs = {peer: partial(peer.run, None, {"input": x}) for peer in sessions(network)}
+        for run in theirs.values():
+            np.testing.assert_allclose(run()[0], network.predict(x), atol=1e-5)
         ours, *others = turns.milliseconds({None: partial(network.predict, x)} | theirs, rounds).values()
         rows.append((case, ours, min(others), min(others) / ours))
     show(rows, ["network", "timlet", "ONNX Runtime", "ratio"], "ms for one sample")
@@ -240,19 +172,22 @@ def show(rows, headers, unit):
 def main():
     turns.keep_freed_memory()
     parser = turns.parser(__doc__)
-    parser.add_argument("what", nargs="*", default=["table"])
-    parser.add_argument("--peers", default=",".join(PEERS))
+    parser.add_argument("what", nargs="*", default=["table", "random", "predict", "length"])
+    parser.add_argument("--peers", type=lambda names: names.split(","))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=12, help="how many random shapes")
     arguments = parser.parse_args()
-    groups = {name: [case] for name, case in (TABLE | RANDOM).items()}
-    groups |= {"table": TABLE.values(), "random": RANDOM.values()}
+    random = {f"random{seed}": random_case(seed) for seed in range(arguments.seeds)}
+    groups = {name: [case] for name, case in (TABLE | random).items()}
+    groups |= {"table": TABLE.values(), "random": random.values()}
     for what in arguments.what:
         if what == "predict":
-            compare_predictions((TABLE | RANDOM).values(), arguments.rounds)
+            compare_predictions((TABLE | random).values(), arguments.rounds)
         elif what == "length":
             compare_lengths(arguments.rounds)
         else:
-            compare_steps(groups[what], arguments.peers.split(","), arguments.rounds)
+            peers = arguments.peers or (["torch", "jax"] if what.startswith("random") else list(PEERS))
+            compare_steps(groups[what], peers, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@
 import numpy as np
 
 from timlet.kernels.runtime.buffers import blocks, buffer, by_pixel, ceil_div
-from timlet.kernels.runtime.language import Floats, Ints, Matrix, kernel, single
+from timlet.kernels.runtime.language import Call, Floats, Ints, Matrix, kernel, single
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import add, copy_slice, fill_slice, load, store
-from timlet.kernels.schedule.recorder import Recorder
+from timlet.kernels.runtime.vectors import add, clear, copy_slice, fill_slice, load, store
+from timlet.kernels.schedule.recorder import Recorder, TableGradient
 
 _VALUES_IN_TASK, _MOST_TASKS = 65536, 16
 
@@ -24,14 +24,32 @@ def _look_up(ids: Ints, table: Matrix, y: Matrix, real_steps: Floats) -> None:
 
 @kernel
 def _add_to_rows(ids: Ints, dy: Matrix, first: int, rows: Matrix) -> None:
-    """The gradient of the table's rows from `first` on. Each is summed in the order of the batch."""
+    """Add to the gradient of the table's rows from `first` on. Each is summed in the order of the batch."""
     size = rows.shape[1]
-    fill_slice(rows[0], 0, rows.size, 0)
     for place, row in enumerate(ids):
         if first <= row < first + len(rows):
             source, target = dy[place], rows[row - first]
             for i in range(0, size, LANES):
                 store(target, i, add(load(target, i), load(source, i)), size - i)
+
+
+@kernel
+def _clear_rows(ids: Ints, first: int, rows: Matrix) -> None:
+    for row in ids:
+        if first <= row < first + len(rows):
+            fill_slice(rows[row - first], 0, rows.shape[1], 0)
+
+
+def gradient_of_rows(gradient: TableGradient, first: int, rows: Matrix, only_used: bool = False) -> list[Call]:
+    """Put the gradient of the table's rows from `first` on in `rows`: of all, or of those that the batch used."""
+    start = _clear_rows(gradient.ids, first, rows) if only_used else clear(rows)
+    return [start, _add_to_rows(gradient.ids, gradient.dy, first, rows)]
+
+
+def shares_of(dtable: Matrix) -> list[slice]:
+    """The rows of each task."""
+    height = max(ceil_div(_VALUES_IN_TASK, dtable.shape[1]), ceil_div(len(dtable), _MOST_TASKS))
+    return blocks(len(dtable), height)
 
 
 def look_up(ops: Recorder, ids: Ints, table: Matrix, y: Floats, real_steps: Floats | None) -> None:
@@ -41,5 +59,9 @@ def look_up(ops: Recorder, ids: Ints, table: Matrix, y: Floats, real_steps: Floa
 
 
 def grad_table(ops: Recorder, ids: Ints, dy: Floats, dtable: Matrix) -> None:
-    height = max(ceil_div(_VALUES_IN_TASK, dtable.shape[1]), ceil_div(len(dtable), _MOST_TASKS))
-    ops.defer([[_add_to_rows(ids, by_pixel(dy), rows.start, dtable[rows])] for rows in blocks(len(dtable), height)])
+    gradient = TableGradient(ids.ravel(), by_pixel(dy), dtable)
+    tasks = [gradient_of_rows(gradient, rows.start, dtable[rows]) for rows in shares_of(dtable)]
+    if len(dtable) > ids.size:  # most rows may be zeros, so the update can do without writing them out
+        ops.defer_table(gradient, tasks)
+    else:
+        ops.defer(tasks)

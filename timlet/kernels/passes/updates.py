@@ -2,6 +2,7 @@
 
 A large gradient would go out to memory and come back twice, to be checked and to be applied. A *fused update* makes it
 a few rows at a time, in the cache, just before the optimizer takes them. Its two factors are checked in its place.
+So it is with an embedding's gradient, of which plain SGD visits only the rows that the batch used.
 """
 
 import math
@@ -14,14 +15,16 @@ import numpy as np
 from timlet.kernels import numerics
 from timlet.kernels.matmul.product import Product, by_rows, row_blocks
 from timlet.kernels.operands import COST, TOTALS
+from timlet.kernels.passes import embedding
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
-from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, inline, kernel, power, single
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Ints, Matrix, inline, kernel, power, single
 from timlet.kernels.runtime.program import Task
 from timlet.kernels.runtime.scalars import fma, sqrt
 from timlet.kernels.runtime.vectors import dot
-from timlet.kernels.schedule.recorder import Recorder
+from timlet.kernels.schedule.recorder import Recorder, TableGradient
 
 _VALUES_IN_CHECK = 16384
+_VALUES_IN_TABLE_BLOCK = 32768  # at least. Each block of rows goes through all the ids
 _FUSED_ROWS = 48  # at a time, so that the product's other factor is fetched seldom
 _FEW_TERMS = 8  # so short a sum has little to fetch, and is faster in blocks that fit L1
 _LARGEST_GRADIENT = 2.0**63  # the square of a larger one overflows in Adam
@@ -137,15 +140,24 @@ def record_update(ops: Recorder, u: Update, decay: float, optimizer: Callable[..
         limits = [_limit(u.parameters[span], limit, u.control) for span, limit in limited if span.start < span.stop]
         return calls + limits
 
-    fused = ops.withdraw_products() if u.may_fuse and not u.clip_norm else []
+    fused, tables = (ops.withdraw_products(), ops.withdraw_tables()) if u.may_fuse and not u.clip_norm else ([], [])
     ops.settle()
     spans = [_slice_of(product.c, u.gradients) for product, _ in fused]
-    pieces = _pieces(u, _without(u.trained, spans))
-    _record_check(ops, u, pieces, [product for product, _ in fused])
+    table_spans = [_slice_of(table.dtable, u.gradients) for table in tables]
+    pieces = _pieces(u, _without(u.trained, spans + table_spans))
+    factors = [(factor, len(product.a_columns)) for product, _ in fused for factor in (product.a, product.b)]
+    _record_check(ops, u, pieces, factors + [(table.dy, len(table.ids)) for table in tables])
 
     tasks = {piece.start: apply(piece, u.gradients[piece]) for piece in pieces}
     for (product, label), span in zip(fused, spans, strict=True):
         tasks |= _fused_tasks(ops, product, label, span, apply)
+    for table, span in zip(tables, table_spans, strict=True):
+        group = next((g for g in u.groups if span.start in range(g.span.start, g.span.stop)), None)
+        group = group or GroupSpan(span, 1.0, decay, u.control)
+        if optimizer is _sgd and not group.decay:
+            tasks |= _sparse_tasks(table, u.parameters, span, group.control)
+        else:
+            tasks |= _table_tasks(ops, table, span, apply)
     ops.parallel_stage([tasks[start] for start in sorted(tasks)])
 
 
@@ -160,11 +172,11 @@ def _pieces(u: Update, spans: Sequence[slice]) -> list[slice]:
     return [_within(span, block) for span in spans for block in blocks(span.stop - span.start, size)]
 
 
-def _record_check(ops: Recorder, u: Update, pieces: Sequence[slice], fused: Sequence[Product]) -> None:
+def _record_check(ops: Recorder, u: Update, pieces: Sequence[slice], factors: Sequence[tuple[Floats, int]]) -> None:
+    """`factors` stand in for gradients that are not written out. Each comes with the number of terms in their sums."""
     checked = [(u.gradients[piece], 0) for piece in pieces]
-    for product in fused:
-        for factor in (product.a.ravel(), product.b.ravel()):
-            checked += [(factor[block], len(product.a_columns)) for block in blocks(len(factor), _VALUES_IN_CHECK)]
+    for factor, terms in factors:
+        checked += [(factor.ravel()[block], terms) for block in blocks(factor.size, _VALUES_IN_CHECK)]
     faults, squares = buffer(len(checked), dtype=np.int32), buffer(len(checked))
 
     def check(index: int, values: Floats, terms: int) -> list[Call]:
@@ -196,6 +208,30 @@ def _fused_tasks(
     return {span.start + rows.start * width: list(calls(rows)) for rows in row_blocks(product, width)}
 
 
+def _table_tasks(ops: Recorder, table: TableGradient, span: slice, apply: _Apply) -> dict[int, Task]:
+    """The fused update of an embedding, for an optimizer that moves every row."""
+    size = table.dtable.shape[1]
+    room = ops.transient(ceil_div(max(_VALUES_IN_TABLE_BLOCK, 4 * len(table.ids)), size), size)
+
+    def calls(rows: slice) -> Iterator[Call]:
+        for block in blocks(rows.stop - rows.start, len(room)):
+            few = _within(rows, block)
+            yield from embedding.gradient_of_rows(table, few.start, room[: few.stop - few.start])
+            yield from apply(_within(span, slice(few.start * size, few.stop * size)), room.ravel())
+
+    return {span.start + rows.start * size: list(calls(rows)) for rows in embedding.shares_of(table.dtable)}
+
+
+def _sparse_tasks(table: TableGradient, parameters: Floats, span: slice, control: Doubles) -> dict[int, Task]:
+    """The same for plain SGD, under which a row with no gradient stays as it is."""
+    weights, tasks = parameters[span].reshape(table.dtable.shape), {}
+    for rows in embedding.shares_of(table.dtable):
+        summing = embedding.gradient_of_rows(table, rows.start, table.dtable[rows], only_used=True)
+        update = _sgd_of_rows(table.ids, rows.start, weights[rows], table.dtable[rows], control)
+        tasks[span.start + rows.start * weights.shape[1]] = [*summing, update]
+    return tasks
+
+
 def _slice_of(view: Floats, flat: Floats) -> slice:
     start = (view.ctypes.data - flat.ctypes.data) // flat.itemsize
     return slice(start, start + view.size)
@@ -224,6 +260,18 @@ def _sgd(parameters: Floats, gradients: Floats, control: Doubles, decay: float) 
         rate, clipped_by = single(control[LEARNING_RATE]), single(control[CLIPPED_BY])
         for i in range(len(parameters)):
             parameters[i] = fma(-rate, _decayed_gradient(gradients[i], clipped_by, parameters[i], decay), parameters[i])
+
+
+@kernel
+def _sgd_of_rows(ids: Ints, first: int, parameters: Matrix, gradients: Matrix, control: Doubles) -> None:
+    """The arrays have a table's rows from `first` on. A gradient is cleared once used, since its id may come again."""
+    if control[APPLIED]:
+        rate = single(control[LEARNING_RATE])
+        for row in ids:
+            if first <= row < first + len(parameters):
+                weights, gradient = parameters[row - first], gradients[row - first]
+                for i in range(len(weights)):
+                    weights[i], gradient[i] = fma(-rate, gradient[i], weights[i]), 0
 
 
 @kernel

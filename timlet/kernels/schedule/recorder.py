@@ -7,14 +7,14 @@ each micro-batch. Work that can't go by samples has a *parallel stage* of its ow
 
 from collections.abc import Callable, Iterable
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from timlet.kernels import numerics
 from timlet.kernels.matmul.product import Product
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
-from timlet.kernels.runtime.language import Call
+from timlet.kernels.runtime.language import Call, Ints, Matrix
 from timlet.kernels.runtime.program import Program, Stage
 from timlet.kernels.schedule.placement import Block as Block
 from timlet.kernels.schedule.placement import Temporary, Work, place, tasks_of
@@ -22,6 +22,14 @@ from timlet.kernels.schedule.timing import Timer
 from timlet.support.threads import thread_count
 
 _VALUES_IN_SLICE, _LEAST_VALUES_SLICED = 1 << 14, 1 << 19  # fewer are in one core's cache, and best left there
+
+
+class TableGradient(NamedTuple):
+    """An embedding's gradient as its terms: row n of `dy` adds to row `ids[n]` of `dtable`."""
+
+    ids: Ints
+    dy: Matrix
+    dtable: Matrix
 
 
 class Recorder:
@@ -47,6 +55,7 @@ class Recorder:
         self._prepared: list[Work] = []
         self._deferred: list[Work] = []
         self._products: list[tuple[Product, Work]] = []
+        self._tables: list[tuple[TableGradient, Work]] = []
         self._steps: list[list[Work] | Callable[[], None]] = [self._derived, self._prepared]
         self._chain: list[Work] | None = None
         self._private: list[NDArray[Any]] = [timer.private] if timer else []
@@ -124,10 +133,18 @@ class Recorder:
         withdrawn, self._products = self._products, []
         return [(product, work.label) for product, work in withdrawn]
 
+    def defer_table(self, gradient: TableGradient, tasks: Stage) -> None:
+        """As `defer_product`, for a gradient of which most rows are zeros."""
+        self._tables.append((gradient, self._as_work(tasks)))
+
+    def withdraw_tables(self) -> list[TableGradient]:
+        withdrawn, self._tables = self._tables, []
+        return [gradient for gradient, _ in withdrawn]
+
     def settle(self) -> None:
         """Record all that was deferred as one stage."""
-        self._add_step([*self._deferred, *(work for _, work in self._products)])
-        self._deferred, self._products = [], []
+        self._add_step([*self._deferred, *(work for _, work in [*self._products, *self._tables])])
+        self._deferred, self._products, self._tables = [], [], []
 
     def timed_as(self, label: tuple[str, str], calls: list[Call]) -> list[Call]:
         """Calls for the middle of a task, whose time counts under another label."""
