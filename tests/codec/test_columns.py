@@ -93,6 +93,16 @@ def test_a_date_is_a_few_numbers_however_it_is_written(form):
     assert np.array_equal(encoded(network, pd.DataFrame({"day": DAYS[SHUFFLED], "a": NOISE})), x)
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="an older pandas reads only the years 1678 to 2261")
+def test_an_old_date_is_read_and_one_that_means_none_is_missing():
+    days = DAYS[SHUFFLED].strftime("%Y-%m-%d").tolist()
+    network = trained(saved(day=["9999-12-31", "0001-01-01", None, *days[3:]]))
+    x = encoded(network, "t.csv")
+    assert (column(network).parts, x[:3, 0].tolist()) == (("days", "weekday"), [0, 0, 0])
+    old, new = encoded(network, pd.DataFrame({"day": ["1624-01-01", "2024-01-01"], "a": 0}))[:, 0]
+    assert new - old == 146_097
+
+
 def test_a_later_date_is_read_in_the_order_that_training_found():
     network = trained(saved(day=DAYS[SHUFFLED].strftime("%d/%m/%Y")))
     Path("new.csv").write_text("day,a\n01/02/2024,0\n2024-02-01,0\n")

@@ -81,9 +81,9 @@ def encode(table: Mapping[str, Cells], place_in: PlaceIn, used: Sequence[Column]
         if column.categories:
             values.append(_positions(column, cells, place, notes))
         elif column.parts:
-            values += dates.as_numbers(
-                _filled(column, _seconds(column, cells, place), place), column.parts, column.offset
-            )
+            seconds = _seconds(column, cells, place)
+            gaps[column.name] = int(np.isnan(seconds).sum())
+            values += dates.as_numbers(_filled(column, seconds, place), column.parts, column.offset)
         else:
             numbers = numbers_of(column, cells, place)
             if column.codes:
@@ -121,7 +121,7 @@ def _seconds(column: Column, cells: Cells, place: Place) -> NDArray[np.float64]:
             f"{place(int(unread.argmax()))}: {words[positions[0]][:60]!r} is not a date, "
             f"with the year or the {column.date_order} as in training"
         )
-    return seconds
+    return np.where(dates.are_placeholders(seconds), np.nan, seconds)
 
 
 def _filled(column: Column, values: NDArray[Any], place: Place) -> NDArray[Any]:

@@ -45,12 +45,18 @@ def seconds_of(words: Sequence[str], order: Order) -> NDArray[np.float64]:
     unread = np.arange(len(words))
     while example := next((word for word in texts[unread] if is_date(word)), None):
         times = pd.to_datetime(texts[unread], format=_format_of(example.strip(), order), errors="coerce", utc=True)
-        found = np.asarray((times - pd.Timestamp(0, tz="UTC")).total_seconds())
+        found = (times.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         seconds[unread] = found % DAY if is_time_of_day(example) else found
         if np.isnan(found).all():
             break
         unread = unread[np.isnan(found)]
     return seconds
+
+
+def are_placeholders(seconds: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Databases write the year 1 or 9999 for no date, or for no end."""
+    first, last = np.array(["0002", "9999"], "datetime64[s]").astype(np.float64)
+    return (seconds < first) | (seconds >= last)
 
 
 def _format_of(example: str, order: Order) -> str:
@@ -70,6 +76,8 @@ def _format_of(example: str, order: Order) -> str:
 
 def parts_for(seconds: NDArray[np.float64]) -> tuple[Part, ...]:
     """The parts that these times can teach: a cycle must come round twice, and they must be finer than it is."""
+    if not len(seconds):
+        return ("days",)
     span, parts = np.ptp(seconds), list[Part]()
     if seconds.min() >= 0 and seconds.max() < DAY:
         return ("hour",)

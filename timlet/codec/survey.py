@@ -86,7 +86,7 @@ def survey(
 
 
 def _dated(name: str, cells: Cells, notes: list[str]) -> Column:
-    parts, example = dates.parts_for(cells.seconds[~cells.missing]), cells.some_words(1)[0]
+    parts, example = dates.parts_for(_real_dates(cells.seconds)), cells.some_words(1)[0]
     order = f", {cells.date_order}" if dates.has_order(example) else ""
     notes.append(
         f"the column {name} holds dates{order}, and gives their {', '.join(parts)}; "
@@ -121,7 +121,7 @@ def learn_columns(
             if column.categories:
                 column = _with_seen_categories(column, cells[rows], is_judged)
             elif column.parts:
-                known = _known(cells.seconds[rows])
+                known = _real_dates(cells.seconds[rows])
                 middle = float(np.median(known)) if len(known) else 0.0
                 column = structs.replace(column, fill=middle, offset=middle)
             else:
@@ -152,6 +152,10 @@ def _is_constant(column: Column, cells: Cells) -> bool:
 
 def _known(values: NDArray[Any]) -> NDArray[Any]:
     return values[~gaps] if values.dtype.kind == "f" and (gaps := np.isnan(values)).any() else values
+
+
+def _real_dates(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    return _known(seconds[~dates.are_placeholders(seconds)])
 
 
 def _with_seen_categories(column: Column, cells: Cells, may_be_constant: bool) -> Column:
