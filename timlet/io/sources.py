@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from timlet.errors import DamageError, TimletError, at
 from timlet.io import commit
@@ -16,7 +16,15 @@ from timlet.io.snapshot import Snapshot, checked_level, ended_by_early_stopping,
 from timlet.support.messages import command, say
 from timlet.support.paths import PathLike
 
-Source: TypeAlias = PathLike | Snapshot
+
+@runtime_checkable
+class Live(Protocol):
+    """A network or a trainer. As a source, it stands for the checkpoint that it would save."""
+
+    def snapshot(self) -> Snapshot: ...
+
+
+Source: TypeAlias = PathLike | Snapshot | Live
 Which: TypeAlias = Literal["best", "last"] | None
 
 T = TypeVar("T")
@@ -34,7 +42,7 @@ def read(source: Source, level: int = 3, which: Which = None) -> Snapshot:
 def open_snapshot(source: Source, which: Which = None, *, check: bool = True) -> Snapshot:
     """What `read` gives, with the arrays left in their files. Without `check`, each is checked only as it is read."""
     snapshot = _open(source, 3, which, Snapshot.checked if check else lambda opened: opened)
-    if not isinstance(source, Snapshot) and is_run(source):
+    if isinstance(source, str | os.PathLike) and is_run(source):
         return replace(snapshot, run=Path(source).expanduser())
     return snapshot
 
@@ -46,6 +54,8 @@ def open_one(path: Path, up_to: int = 3) -> Snapshot:
 
 def locate(path: PathLike) -> list[Path]:
     """The checkpoint at a path, or all those of the run there, oldest first."""
+    if not isinstance(path, str | os.PathLike):
+        raise TimletError(f"expected the path of a checkpoint or a run, not a {type(path).__name__}")
     with at(path):
         folder = commit.committed(Path(path).expanduser())
         if not folder.exists():
@@ -95,7 +105,9 @@ def _open(source: Source, level: int, which: Which, finish: Callable[[Snapshot],
         raise TimletError(f'which must be "best" or "last", not {which!r}')
     if isinstance(source, Snapshot):
         return source.best() if which == "best" else source
-    is_from_run = is_run(source)
+    if isinstance(source, Live):
+        return finish(source.snapshot().best() if which == "best" else source.snapshot().up_to(level))
+    is_from_run = isinstance(source, str | os.PathLike) and is_run(source)
     may_be_best = which == "best" or (which is None and is_from_run)
 
     def open_wanted(path: Path) -> Snapshot:

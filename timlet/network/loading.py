@@ -1,11 +1,12 @@
 """The network that a path means."""
 
+import os
 from pathlib import Path
 
 from timlet import io
 from timlet.errors import at
 from timlet.io.snapshot import file_name
-from timlet.io.sources import is_recipe
+from timlet.io.sources import Which, is_recipe
 from timlet.network.manifest import build, parse
 from timlet.network.network import Network
 from timlet.network.summary import Summary, summarise
@@ -13,10 +14,13 @@ from timlet.support.messages import say
 from timlet.support.paths import PathLike
 
 
-def load(source: io.Source) -> Network:
-    """The network of a run or a checkpoint. From a recipe or a level-1 checkpoint, it is untrained."""
-    if isinstance(source, io.Snapshot) or not is_recipe(path := Path(source).expanduser()):
-        return Network.from_snapshot(io.read(source, level=2))
+def load(source: io.Source, which: Which = None) -> Network:
+    """The network of a run or a checkpoint, or a copy of a live one. From a recipe or level 1, it is untrained.
+
+    `which="best"` gives the weights with the best validation score, and "last" the newest.
+    """
+    if which or not isinstance(source, str | os.PathLike) or not is_recipe(path := Path(source).expanduser()):
+        return Network.from_snapshot(io.read(source, 2, which))
     manifest = io.read_recipe(path)
     if path.name == file_name(1) and path.with_name(file_name(2)).exists():
         say(f"{source} is read as a recipe, so the network is untrained. For its weights, load the folder.")

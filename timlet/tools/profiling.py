@@ -1,5 +1,6 @@
 """Where the time of a step goes, layer by layer."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -94,7 +95,7 @@ def _time_of(run: Callable[[], None]) -> float:
 def _training_settings(source: io.Source | Network) -> TrainingSettings:
     if isinstance(source, Network):
         return TrainingSettings()
-    is_text = not isinstance(source, io.Snapshot) and is_recipe(source)
+    is_text = isinstance(source, str | os.PathLike) and is_recipe(source)
     table = (io.read_recipe(source) if is_text else io.read(source, level=1).manifest).get("training", {})  # type: ignore[arg-type]
     with at("[training]"):
         keys = filter(None, (spelled(key, table) for key in ("batch_size", "optimizer", "shards", "frozen")))

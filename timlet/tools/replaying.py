@@ -1,6 +1,7 @@
 """Run again what a level-3 checkpoint traced, from the checkpoint alone: the command `replay`."""
 
 import contextlib
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def replay(source: io.Source) -> Replay:
     """Run a dump's step again, and write nothing. A run means its failed step, if it has one."""
     from timlet.trainer.step import traced_batch  # loads LLVM
 
-    if not isinstance(source, io.Snapshot) and (failed := Path(source).expanduser() / FAILED_STEP).is_dir():
+    if isinstance(source, str | os.PathLike) and (failed := Path(source).expanduser() / FAILED_STEP).is_dir():
         source = failed
     recorded = io.read(source, which="last")
     recorded.require_level(3, "replaying")

@@ -1,5 +1,6 @@
 """Go on from a checkpoint or a run: gather the facts for `resume_rules`, act on its decision, and say what it was."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -48,7 +49,7 @@ class Start:
 
 
 def run_of(source: io.Source) -> RunFolder | None:
-    return RunFolder(Path(source).expanduser()) if not isinstance(source, io.Snapshot) and is_run(source) else None
+    return RunFolder(Path(source).expanduser()) if isinstance(source, str | os.PathLike) and is_run(source) else None
 
 
 def reopen(source: io.Source, changes: Mapping[str, Any]) -> tuple[TrainingState, Loaded]:
