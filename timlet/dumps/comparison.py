@@ -14,7 +14,7 @@ from timlet.errors import TimletError
 from timlet.io.differences import differences
 from timlet.io.snapshot import ArrayView, Snapshot
 from timlet.io.sources import Source, open_snapshot
-from timlet.support.messages import shape_text
+from timlet.support.messages import counted, shape_text
 
 _FIRST = {"layer": 0, "network": 1}  # the topology
 
@@ -131,6 +131,12 @@ class Comparison:
     arrays: list[ArrayDifference]
     parting: MetricDifference | None
     shown_samples: int | None = None
+
+    def __repr__(self) -> str:
+        arrays = f"{len(self.arrays)} of {counted(self.compared, 'array')}"
+        first = f", first {self.arrays[0].name}" if self.arrays else ""
+        outcome = "equal" if self.equal else f"{counted(len(self.settings), 'setting')} and {arrays} differ{first}"
+        return f"<Comparison up to level {self.level}: {outcome}>"
 
 
 def diff(

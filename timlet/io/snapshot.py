@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import DamageError, TimletError, at
-from timlet.support.messages import option
+from timlet.support.messages import counted, option
 
 Manifest: TypeAlias = dict[str, Any]  # the tables of level 1
 
@@ -186,6 +186,11 @@ class Snapshot:
                 shape = (min(shape[0], self.traced_samples), *shape[1:])
             views[name] = ArrayView(name, record, shape)
         return views
+
+    def __repr__(self) -> str:
+        step = f", step {self.step:,}" if self.step >= 0 else ""
+        where = f" of {self.path}" if self.path else ""
+        return f"<Snapshot{where}: level {self.level}{step}, {counted(len(self.records), 'array')}>"
 
     @property
     def place(self) -> str:
