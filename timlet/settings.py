@@ -60,7 +60,12 @@ def known_keys(table: object, choices: Iterable[str], noun: str = "key") -> dict
 
 def checked(key: str, value: Any, annotation: Any) -> Any:
     """`value` as the annotated type, or an error that says what `key` takes."""
-    members = _members(annotation)
+    return _as_one_of(_members(annotation), key, value, annotation)
+
+
+def _as_one_of(members: list[Any], key: str, value: Any, annotation: Any) -> Any:
+    if value is None and type(None) in members:
+        return None
     for kind in members:
         if isinstance(kind, type) and issubclass(kind, Settings):
             if isinstance(value, kind):
@@ -110,8 +115,8 @@ class Settings:
         cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
-        for key, annotation in _annotations(type(self)).items():
-            object.__setattr__(self, key, checked(key, getattr(self, key), annotation))
+        for key, annotation, members in _checks(type(self)):
+            object.__setattr__(self, key, _as_one_of(members, key, getattr(self, key), annotation))
 
     @classmethod
     def from_table(cls, table: Any) -> Self:
@@ -225,6 +230,14 @@ def _read_annotations(cls: Any) -> dict[str, Any]:
 
 
 _annotations: Callable[[Any], dict[str, Any]] = functools.cache(_read_annotations)
+
+
+def _read_checks(cls: Any) -> list[tuple[str, Any, list[Any]]]:
+    return [(key, annotation, _members(annotation)) for key, annotation in _annotations(cls).items()]
+
+
+# Taking the unions apart each time would be a large part of a small table's `fit`.
+_checks: Callable[[Any], list[tuple[str, Any, list[Any]]]] = functools.cache(_read_checks)
 
 
 def _bare(annotation: Any) -> Any:

@@ -38,6 +38,7 @@ class Seal:
         self._keys = np.random.default_rng(0).integers(1, 1 << 32, prod(values.shape[1:]), np.uint32)
         self._fingerprints = np.zeros(len(values), np.uint64)
         self._changed = np.full(1, -1, np.int64)
+        self._comparisons: dict[int, tuple[NDArray[Any], NDArray[np.int64], Callable[[], None]]] = {}
 
     def taking(self) -> Iterator[NDArray[Any]]:
         """Take the fingerprints, and give the very values that they are of, a few samples at a time."""
@@ -64,10 +65,19 @@ class Seal:
         batch, count = np.require(self.values[chosen], requirements="O"), len(self.values)
         rows = np.arange(*chosen.indices(count)) if isinstance(chosen, slice) else chosen.astype(np.int64) % count
         for start, chunk in chunks(batch):
-            call = self.comparison(self._converted(chunk), rows[start : start + len(chunk)])
-            as_function(call)()
+            self._compare(chunk, rows[start : start + len(chunk)])
         self.check()
         return batch
+
+    def _compare(self, chunk: NDArray[Any], rows: NDArray[np.int64]) -> None:
+        """Making a call takes longer than it runs on a small chunk, so each size keeps one, and room for it."""
+        if len(chunk) not in self._comparisons:
+            room, numbers = buffer(*chunk.shape, dtype=self.dtype), np.zeros(len(chunk), np.int64)
+            self._comparisons[len(chunk)] = room, numbers, as_function(self.comparison(room, numbers))
+        room, numbers, compare = self._comparisons[len(chunk)]
+        with np.errstate(over="ignore"):  # only a value that has changed can be too large
+            room[...], numbers[:] = chunk, rows
+        compare()
 
     def _converted(self, values: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(over="ignore"):  # only a value that has changed can be too large

@@ -96,8 +96,9 @@ class Stepper:
     @property
     def head_totals(self) -> dict[str, float]:
         """Of several heads, the same for each, under its name in the history."""
-        metrics = self._network.codec.head_metrics
-        heads = self._sums_by_head() if metrics else {}
+        if len(self._head_weights) == 1:
+            return {}
+        metrics, heads = self._network.codec.head_metrics, self._sums_by_head()
         return {metric: heads[head][figure] for metric, (head, figure) in metrics.items()}
 
     def _sums_by_head(self) -> dict[str, dict[str, float]]:
