@@ -75,7 +75,7 @@ def float_network(name, samples=40, seed=0):
 
 
 def in_int8(network, x, **options):
-    return deploy.freeze(deploy.simulate(network, x, **options).network)
+    return deploy.freeze(deploy.simulate(network, x, **{"scheme": "nnom"} | options).network)
 
 
 def binary_network(random, channels=(5, 40), pad_value=1.0, between=()):

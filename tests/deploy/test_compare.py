@@ -310,7 +310,7 @@ def test_a_checkpoint_without_samples_is_refused(quantised):
 
 def test_a_dump_of_a_fine_tuning_run_is_compared_as_its_int8_network():
     network, x = float_network("resnet")
-    simulated = deploy.simulate(network, x).network
+    simulated = deploy.simulate(network, x, scheme="nnom").network
     snapshot, frozen = dumped(simulated, x[:4]), deploy.freeze(simulated)
     assert {match.verdict for match in compared(snapshot, device_maps(frozen, x[:4])).layers} == {"same"}
     result = compared(snapshot, device_maps(frozen, x[:4], "truncation", "conv2"))

@@ -47,17 +47,19 @@ def weight_count(network):
     return sum(name.endswith("/weights") for name in network.parameters)
 
 
+@pytest.mark.parametrize("scheme", ["tflite", "nnom"])
 @pytest.mark.parametrize("make", [two_of_each, siamese])
-def test_every_head_keeps_its_name_and_its_values(make):
+def test_every_head_keeps_its_name_and_its_values(make, scheme):
     network = make()
     x = samples_for(network)
-    simulated = deploy.simulate(network, x).network
+    simulated = deploy.simulate(network, x, scheme=scheme).network
     frozen = timlet.load(deploy.freeze(simulated).save("int8"))
     exact, folded, rounded, integers = (outputs(n, x) for n in (network, deploy.fold(network), simulated, frozen))
     assert list(exact) == list(folded) == list(rounded) == list(integers)
     for head, expected in exact.items():
         np.testing.assert_allclose(folded[head], expected, atol=1e-5)
-        np.testing.assert_array_equal(integers[head], rounded[head])
+        if scheme == "nnom":  # TFLite's is simulated only to within a step in each layer
+            np.testing.assert_array_equal(integers[head], rounded[head])
         assert abs(integers[head] - expected).mean() < 0.03 * abs(expected).mean()
 
 

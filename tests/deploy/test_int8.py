@@ -26,9 +26,9 @@ def test_random_networks_give_the_reference_integers_and_so_do_their_simulations
         np.testing.assert_allclose(deploy.fold(network).predict(x), network.predict(x), rtol=1e-3, atol=1e-4)
         if any(node.layer.type in ("lrn", "layer_norm", "softmax", "log_softmax") for node in network.nodes):
             with pytest.raises(timlet.TimletError, match=r"the layer \w+ \(\w+\) has no int8 form"):
-                deploy.simulate(network, x)
+                deploy.simulate(network, x, scheme="nnom")
             continue
-        simulated = deploy.simulate(network, x[:8], per_channel=seed % 2).network
+        simulated = deploy.simulate(network, x[:8], scheme="nnom", per_channel=seed % 2).network
         frozen = deploy.freeze(simulated)
         assert_as_the_reference(frozen, x[:9] * 1.5)
         np.testing.assert_array_equal(frozen.predict(x), simulated.predict(x))

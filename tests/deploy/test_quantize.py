@@ -11,10 +11,10 @@ from tests.support import ROOT, assert_same_end, assert_same_files, small_networ
 from timlet import deploy
 from timlet import layers as L
 from timlet.cli import main
-from timlet.deploy import calibration
-from timlet.deploy.folding import equalise, fold_byte_scaling
-from timlet.deploy.formats import least_error_decs
+from timlet.deploy import formats
+from timlet.deploy.folding import equalise, fold_input_scaling, without_input_scaling
 from timlet.deploy.quantizing import quantize
+from timlet.deploy.schemes.nnom import least_error_decs
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +29,16 @@ def run(capsys, *arguments):
     return json.loads(capsys.readouterr().out)
 
 
+@pytest.mark.parametrize("scheme", ["tflite", "nnom"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_rewriting_keeps_the_function_and_int8_comes_close(name):
+def test_rewriting_keeps_the_function_and_int8_comes_close(name, scheme):
     network, x = float_network(name)
     folded, expected = deploy.fold(network), network.predict(x)
     assert not {"batch_norm", "dropout"} & {node.layer.type for node in folded.nodes}
-    for rewritten in (folded, equalise(folded), fold_byte_scaling(folded, "input")):
+    as_bytes = fold_input_scaling(folded, "input", timlet.Scaling(128, 128))
+    for rewritten in (folded, equalise(folded), as_bytes, without_input_scaling(folded, "input")):
         np.testing.assert_allclose(rewritten.predict(x), expected, atol=1e-4)
-    assert abs(in_int8(network, x).predict(x) - expected).mean() < 0.03 * abs(expected).mean()
+    assert abs(in_int8(network, x, scheme=scheme).predict(x) - expected).mean() < 0.03 * abs(expected).mean()
 
 
 @pytest.mark.parametrize("name", ["resnet", "gated"])
@@ -50,7 +52,7 @@ def test_the_size_of_a_batch_changes_no_result(name, monkeypatch):
 
 
 def test_calibrating_holds_no_float_feature_map_of_all_the_samples(monkeypatch):
-    monkeypatch.setattr(calibration, "_VALUES_AT_ONCE", 1 << 20)
+    monkeypatch.setattr(formats, "_VALUES_AT_ONCE", 1 << 20)
     network, peaks = timlet.Network([L.Conv2D(16, 1), L.GlobalAvgPool()], (16, 16, 1)), []
     x = np.random.default_rng(0).random((1500, 16, 16, 1), np.float32)
     deploy.simulate(network, x[:2])
@@ -103,13 +105,14 @@ def test_correcting_biases_takes_out_the_error_of_a_truncating_average():
     network.parameters["dense1/weights"][...] = 1 / 4
     network.parameters["dense1/bias"][...] = -2
     x = np.random.default_rng(0).random((500, 8, 8, 1))
-    simulation = deploy.simulate(network, x)
+    simulation = deploy.simulate(network, x, scheme="nnom")
     assert simulation.corrected_biases
     assert abs((simulation.network.predict(x) - network.predict(x)).mean()) < 16 / 4 * 3 / 8 * 2.0**-7
 
 
 def test_the_commands_take_an_int8_checkpoint(trained, digits, capsys):
-    report = run(capsys, "quantize", trained, "--data", "digits", "--out", "int8")
+    quantizing = "quantize", trained, "--data", "digits", "--scheme", "nnom"
+    report = run(capsys, *quantizing, "--out", "int8")
     assert report["accuracy_before"] == timlet.evaluate(trained, digits)[1].accuracy
     assert report["accuracy_after"] == run(capsys, "eval", "int8", "--data", "digits")["accuracy"]
     assert report["accuracy_after"] >= report["accuracy_before"] - 0.01
@@ -128,9 +131,9 @@ def test_the_commands_take_an_int8_checkpoint(trained, digits, capsys):
     run(capsys, "frames", "int8", "--input", "frames.y", "--output", "out.bin")
     assert Path("out.bin").read_bytes() == logits[:3].tobytes()
 
-    run(capsys, "quantize", trained, "--data", "digits", "--out", "again", "--threads", 1)
+    run(capsys, *quantizing, "--out", "again", "--threads", 1)
     assert_same_files("int8", "again")
-    run(capsys, "quantize", trained, "--data", "digits", "--out", "finer", "--per-channel")
+    run(capsys, *quantizing, "--out", "finer", "--per-channel")
     assert main(["diff", "int8", "finer"]) == 1
 
 
@@ -147,10 +150,11 @@ def test_labels_of_another_task_are_left_aside(trained, digits, capsys):
     assert (report["accuracy_after"], report["agreement"] > 0.95) == (None, True)
 
 
-def test_black_and_white_inputs_are_not_saturated_but_brighter_ones_are(capsys):
+@pytest.mark.parametrize("scheme", ["nnom"])
+def test_black_and_white_inputs_are_not_saturated_but_brighter_ones_are(capsys, scheme):
     x = (np.random.default_rng(0).random((64, 6, 6, 1)) < 0.4).astype(np.float32) * 255
     network = timlet.Network([L.Conv2D(4, 3), L.Dense(3)], (6, 6, 1), scaling=timlet.Scaling(0, 255))
-    in_int8(network, x).save("int8")
+    in_int8(network, x, scheme=scheme).save("int8")
     for name, samples, expected in (("usual", x, False), ("bright", x * 3, True)):
         np.save(f"{name}.npy", samples)
         assert main(["dump", "int8", "--data", f"{name}.npy", "--out", name]) == 0
@@ -169,8 +173,8 @@ def test_a_network_that_ends_in_logits_is_scored_too(trained, digits):
 
 
 def test_fine_tuning_learns_in_int8_and_resumes_exactly(trained, digits):
-    tuning = {"learning_rate": 0.003, "progress": False}
-    plain, tuned = quantize(trained, "digits"), quantize(trained, "digits", "whole", epochs=3, **tuning)
+    tuning = {"scheme": "nnom", "learning_rate": 0.003, "progress": False}
+    plain, tuned = quantize(trained, "digits", scheme="nnom"), quantize(trained, "digits", "whole", epochs=3, **tuning)
     costs = [result.network.evaluate(digits.train.x, digits.train.y).cost for result in (plain, tuned)]
     assert costs[1] < 0.8 * costs[0]
     np.testing.assert_array_equal(timlet.load("whole-run").predict(digits.test.x), tuned.network.predict(digits.test.x))
@@ -187,7 +191,7 @@ def test_the_gradient_is_that_of_the_rounded_network_and_stops_at_saturation():
     network = timlet.Network([L.Dense(1), L.MeanSquaredError()], (2,), scaling=None, target_scaling="none")
     network.parameters["dense1/weights"][...] = [[0.7], [0.7]]
     network.parameters["dense1/bias"][...] = 0.1
-    simulated = deploy.simulate(network, [[0.9, -0.9], [-0.9, 0.9], [0.3, 0.3]]).network
+    simulated = deploy.simulate(network, [[0.9, -0.9], [-0.9, 0.9], [0.3, 0.3]], scheme="nnom").network
     before, x = simulated.parameters["dense1/weights"].copy(), np.array([[0.3, -0.2], [0.9, 0.9]])
     error, rounded_x = simulated.predict(x)[0] - 0.5, np.rint(x[0] * 128) / 128
     timlet.Trainer(simulated, timlet.SGD(0.1), 2).step(x, [[0.5], [0.5]])

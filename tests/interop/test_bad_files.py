@@ -74,7 +74,7 @@ def test_changed_bytes_give_a_network_or_a_message(kind):
     ("content", "message"),
     [
         (b"", "empty"),
-        (b"\x1c\0\0\0TFL3....", "TensorFlow Lite"),
+        (b"\x1c\0\0\0TFL3....", "TFLite file is cut short"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "of no known kind"),
     ],

@@ -91,7 +91,7 @@ def test_without_labels_there_are_no_costs_or_gradients(digits, command):
 
 def test_an_int8_dump_holds_the_integers(digits, command):
     small_trainer("run").fit(digits, epochs=1)
-    command("quantize run --data digits --out int8")
+    command("quantize run --data digits --scheme nnom --out int8")
     command("dump int8 --data digits --out dump --files raw --pick 0-2")
     expected = timlet.load("int8").feature_maps(digits.test.x[:3])["dense1"]
     assert (expected.dtype, Path("dump-layers/dense1.bin").read_bytes()) == (np.int8, expected.tobytes())
@@ -201,7 +201,7 @@ def test_tidl_files_of_integers_say_what_they_stand_for(digits, command):
     layers = [L.Conv2D(3, 3), L.Flatten(), L.Dense(10), L.SoftmaxCost()]
     network = timlet.Network(layers, (8, 8, 1), scaling=timlet.Scaling(5, 6))
     network.save("net")
-    command("quantize net --data digits --out int8")
+    command("quantize net --data digits --scheme nnom --out int8")
     for _ in range(2):  # the second time, they are replaced
         command("dump int8 --data digits --out dump --files tidl")
     (path,) = Path("dump-layers").glob("*_108x1.info")

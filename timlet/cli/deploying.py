@@ -9,6 +9,7 @@ from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import print_json, print_line, print_table
 from timlet.deploy import quantizing
 from timlet.deploy.quantizing import Scores
+from timlet.deploy.schemes import DEFAULT_SCHEME, SCHEMES
 from timlet.support.messages import counted
 
 _LOSSES_SHOWN = 5
@@ -21,7 +22,10 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
     add_force(command)
     add_data_options(command, default="none, which is enough for a binary network or a fine-tuning run")
-    command.add_argument("--per-channel", action="store_true", help="a format for each filter of a convolution")
+    command.add_argument(
+        "--scheme", default=DEFAULT_SCHEME, help=f"whose int8 it is: {' or '.join(SCHEMES)} (default: %(default)s)"
+    )
+    command.add_argument("--per-channel", action="store_true", help="a format for each filter, in nnom's scheme too")
     command.add_argument(
         "--calibrate",
         metavar="N",
@@ -40,10 +44,11 @@ def add_commands(commands: Commands) -> None:
 
 
 def quantize(a: Namespace) -> int:
+    formats = {"scheme": a.scheme, "per_channel": a.per_channel}
     tuning = {"epochs": a.epochs, "run_dir": a.run_dir, "learning_rate": a.learning_rate}
     data = None if a.data is None else data_from(a)
     result = quantizing.quantize(
-        read_chosen(a, level=2), data, a.out, per_channel=a.per_channel, samples=a.calibrate, force=a.force, **tuning
+        read_chosen(a, level=2), data, a.out, samples=a.calibrate, force=a.force, **formats, **tuning
     )
     if a.json:
         fields = {key: value for key, value in vars(result).items() if key not in ("network", "scores")}
@@ -59,8 +64,10 @@ def quantize(a: Namespace) -> int:
             f"Calibrated on {counted(result.calibration_samples, 'sample')}" + (f", with {done}" if done else "")
         )
         print_line()
-        rows = [(loss.layer, loss.dec, f"{loss.error:.2%}") for loss in result.losses[:_LOSSES_SHOWN]]
-        print_table(["layer that loses most", "dec", "own error"], rows, text_columns=1)
+        rows = [
+            (loss.layer, loss.scale, loss.zero_point, f"{loss.error:.2%}") for loss in result.losses[:_LOSSES_SHOWN]
+        ]
+        print_table(["layer that loses most", "scale", "zero point", "own error"], rows, text_columns=1)
     return 0
 
 

@@ -9,7 +9,6 @@ from timlet.layers.base import Shape
 from timlet.layers.dense import Weighted
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, Draft, arrays_of, readers_of, scaling_of
-from timlet.network.graph import Node
 
 _ROUNDS = 8  # of equalising: along a chain, each pair's change upsets its neighbours a little
 
@@ -29,7 +28,8 @@ def fold(network: Network) -> Network:
         elif layer.scales_channels:
             scale, offset = (np.full(node.spec.output[-1], v, np.float64) for v in layer.scale_and_offset(arrays))
             is_folded = sources[0] not in fixed and _fold_into(draft, sources[0], scale, offset)
-            now[node.name] = sources[0] if is_folded else _add_scaling(draft, node, sources, scale, offset)
+            place = node.name, node.owner, node.spec.output, sources
+            now[node.name] = sources[0] if is_folded else _add_scaling(draft, *place, scale, offset)
         elif isinstance(layer, AvgPool) and layer.count_padding and layer.keeps_scale:
             now[node.name] = _add_counting_pool(draft, layer, sources, shapes[node.sources[0]])
         elif layer.foldable and isinstance(layer, Weighted):
@@ -45,22 +45,42 @@ def fold(network: Network) -> Network:
     return draft.network()
 
 
-def fold_byte_scaling(network: Network, name: str) -> Network:
-    """Make an input `byte - 128` at dec 7, which loses nothing, if its first layer can take over the scaling exactly.
+def fold_input_scaling(network: Network, name: str, new: Scaling) -> Network:
+    """Give an input a `new` scaling, if its first layer can take over the difference exactly.
 
-    It can't if it pads, since its zeros stand for the old mean.
+    One that pads can't take over a new mean, since its zeros stand for the old one.
     """
     draft = Draft.of(network)
     first = draft.sole_reader(name)
     while first and isinstance(draft.layers[first], Flatten):
         first = draft.sole_reader(first)
-    if not first or not _can_rescale(draft, first) or any(getattr(draft.layers[first], "padding", ())):
+    mean, std = scaling_of(draft.inputs[name])
+    offset = (new.mean - mean) / std
+    if not first or not _can_rescale(draft, first):
         return network
-    (mean, std), arrays = scaling_of(draft.inputs[name]), draft.arrays[first]
-    shift = _times_inputs(arrays["weights"], (128 - mean) / std)
+    if offset.any() and any(getattr(draft.layers[first], "padding", ())):
+        return network
+    arrays = draft.arrays[first]
+    shift = _times_inputs(arrays["weights"], offset)
     arrays["bias"] = arrays["bias"] + shift.reshape(-1, arrays["bias"].size).sum(0)
-    arrays["weights"] = _times_inputs(arrays["weights"], 128 / std)
-    draft.set_scaling(name, Scaling(128, 128))
+    arrays["weights"] = _times_inputs(arrays["weights"], new.std / std)
+    draft.set_scaling(name, new)
+    return draft.network()
+
+
+def without_input_scaling(folded: Network, name: str) -> Network:
+    """The network with an input's scaling in its layers: in the first one's weights, or else in a layer of its own."""
+    mean, std = scaling_of(folded.inputs[name])
+    if not mean.any() and (std == 1).all():
+        return folded
+    if (taken_over := fold_input_scaling(folded, name, Scaling())) is not folded:
+        return taken_over
+    draft, shape = Draft.after(folded), folded.inputs[name].shape
+    draft.set_scaling(name, Scaling())
+    scaled = _add_scaling(draft, draft.unused_name(f"{name}_scaling"), None, shape, [name], 1 / std, -mean / std)
+    for node in folded.nodes:
+        sources = [scaled if source == name else source for source in node.sources]
+        draft.add(node.name, node.layer, sources, arrays_of(folded, node))
     return draft.network()
 
 
@@ -108,14 +128,16 @@ def _fold_into(draft: Draft, name: str, scale: Array, offset: Array) -> bool:
     return True
 
 
-def _add_scaling(draft: Draft, node: Node, sources: list[str], scale: Array, offset: Array) -> str:
-    layer = DepthwiseConv2D(1, weights_of=node.owner)
+def _add_scaling(
+    draft: Draft, name: str, owner: str | None, shape: Shape, sources: list[str], scale: Array, offset: Array
+) -> str:
+    layer = DepthwiseConv2D(1, weights_of=owner)
     arrays = {"weights": scale.reshape(1, 1, -1, 1), "bias": offset}
-    if len(node.spec.output) in (2, 3):
-        return draft.add(node.name, layer, sources, arrays)
-    pixels = draft.add(draft.unused_name(f"{node.name}_pixels"), Reshape((-1, 1, len(scale))), sources)
-    scaled = draft.add(draft.unused_name(f"{node.name}_scaled"), layer, [pixels], arrays)
-    return draft.add(node.name, Reshape(node.spec.output), [scaled])
+    if len(shape) in (2, 3):
+        return draft.add(name, layer, sources, arrays)
+    pixels = draft.add(draft.unused_name(f"{name}_pixels"), Reshape((-1, 1, len(scale))), sources)
+    scaled = draft.add(draft.unused_name(f"{name}_scaled"), layer, [pixels], arrays)
+    return draft.add(name, Reshape(shape), [scaled])
 
 
 def _add_counting_pool(draft: Draft, pool: AvgPool, sources: list[str], x: Shape) -> str:

@@ -1,90 +1,40 @@
-"""The int8 scheme: values in a Q format, the format that suits them, and each float layer's int8 form."""
+"""What both int8 schemes ask about values and about a network."""
 
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from timlet import layers as L
 from timlet.errors import TimletError
+from timlet.kernels.runtime.buffers import blocks
 from timlet.layers import Layer
-from timlet.layers.base import Shape, Spec, is_recorded
-from timlet.layers.integer import int8, simulated
-from timlet.layers.integer.base import MAX_DEC, Int8Layer
+from timlet.layers.integer.formats import Format
 from timlet.network import Network
 from timlet.network.editor import Array, Arrays, runner
 from timlet.network.graph import Node, head_nodes
 from timlet.support.names import some_of
 
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "half_even": np.rint,
-    "half_up": lambda values: np.floor(values + np.float64(0.5)),
-    "toward_zero": np.trunc,
-    "down": np.floor,
-}
-FINER_FORMATS = 5  # how many are tried beyond the one that saturates nothing
+Formats: TypeAlias = dict[str, Format]  # by input or layer
 
-SIMULATED: dict[str, type[simulated.Simulated]] = {
-    "conv2d": simulated.SimulatedConv2D,
-    "depthwise_conv2d": simulated.SimulatedDepthwiseConv2D,
-    "dense": simulated.SimulatedDense,
-}
-_INT8: dict[str, type[Int8Layer]] = {  # by the type of the float or simulated layer
-    kind.stands_for.type: kind
-    for kind in Layer._family.values()
-    if issubclass(kind, Int8Layer) and hasattr(kind, "stands_for")
-}
-_INT8 |= {kind.type: _INT8[plain] for plain, kind in SIMULATED.items()}
 _SQUASHING = ("softmax", "log_softmax", "sigmoid")
 _VALUES_IN_A_ROW = 4096  # as an activation takes them
-
-
-def to_steps(values: Array, dec: ArrayLike, rounding: str = "half_even") -> Array:
-    """The values in a format's steps: whole numbers from -128 to 127, still as floats."""
-    return ROUNDINGS[rounding](np.ldexp(values, dec)).clip(-128, 127)
-
-
-def rounded(values: Array, dec: ArrayLike, rounding: str = "half_even") -> Array:
-    return np.ldexp(to_steps(values, dec, rounding), np.negative(dec))
-
-
-def widest_dec(peak: ArrayLike) -> Array:
-    """The finest format whose range holds the peak. For 0, that is the finest of all."""
-    finest = MAX_DEC // 2
-    return np.where(peak, 7 - np.frexp(peak)[1], finest).clip(-finest, finest)
-
-
-def least_error_decs(columns: Array) -> Array:
-    """For each column, the format with the least squared error. Saturating a few values often pays for a finer step."""
-    widest = widest_dec(np.abs(columns).max(0))
-    errors = [np.square(rounded(columns, widest + n) - columns, dtype=np.float64).sum(0) for n in range(FINER_FORMATS)]
-    return widest + np.argmin(errors, 0)
+_VALUES_AT_ONCE = 1 << 23
 
 
 def energy(values: Array) -> float:
     return float(np.square(values, dtype=np.float64).sum())
 
 
-def int8_type(node: Node) -> type[Int8Layer] | None:
-    """The int8 form of a float or simulated layer. None for a view, which serves as it is."""
-    layer, spec = node.layer, node.spec
-    if spec.view:
-        return None
-    if layer.elementwise and (layer.type not in _INT8 or getattr(layer, "ceiling", None)):
-        on_one_channel = layer.declare((1,))
-        if _array_shapes(spec) != _array_shapes(on_one_channel):
-            raise TimletError(f"the layer {node.name} ({layer.type}) has arrays by channel, so it is no one table")
-        return int8.Int8Lookup
-    if getattr(layer, "pad_value", 0):
-        raise TimletError(f"the layer {node.name} has a pad_value, but int8 layers pad with 0")
-    if found := _INT8.get(layer.type):
-        return found
-    hint = "" if is_recorded(layer.forward) else ". If it is an activation, give its class `elementwise = True`"
-    raise TimletError(f"the layer {node.name} ({layer.type}) has no int8 form, so NNoM can't run it{hint}")
+def batches(samples: int, values_per_sample: int) -> list[slice]:
+    """Slices of the samples that each hold a bounded number of values, or else one sample."""
+    return blocks(samples, max(1, _VALUES_AT_ONCE // values_per_sample))
 
 
-def _array_shapes(spec: Spec) -> list[Shape]:
-    return [array.shape for array in (*spec.parameters.values(), *spec.statistics.values())]
+def are_bytes(x: Any) -> bool:
+    """Whether the samples fill the range of 8-bit pixels, whatever their dtype."""
+    are_whole = ((x[batch] == np.floor(x[batch])).all() for batch in batches(len(x), x[0].size))
+    return bool(x.min() >= 0 and 240 <= x.max() <= 255 and x.ndim > 2 and all(are_whole))
 
 
 def activation_of(layer: Layer, arrays: Arrays) -> Callable[[Array], Array]:
@@ -97,12 +47,6 @@ def activation_of(layer: Layer, arrays: Arrays) -> Callable[[Array], Array]:
             return np.nan_to_num(run(rows).ravel()[: values.size], posinf=1e18, neginf=-1e18)
 
     return activate
-
-
-def rounding_of(node: Node) -> str | None:
-    """How the int8 layer rounds its result. None where there is nothing to round."""
-    kind = int8_type(node)
-    return "half_even" if kind is int8.Int8Lookup else kind.rounding if kind else None
 
 
 def split_off_tails(network: Network) -> tuple[list[Node], list[Node]]:

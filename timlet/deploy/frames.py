@@ -180,8 +180,8 @@ def frames(
 
 def _device_function(network: Network) -> Callable[[NDArray[Any]], NDArray[Any]]:
     """The network as a device runs it, which stops at the integers."""
-    for node in network.nodes:
-        if node.layer.type == "dequantize":
+    for node in reversed(network.nodes):
+        if node.layer.type in ("dequantize", "affine_dequantize"):
             return lambda x: network.feature_maps(x, node.sources)[node.sources[0]]
     return network.predict
 

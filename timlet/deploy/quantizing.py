@@ -14,10 +14,10 @@ from timlet.codec.learning import Selection, select
 from timlet.codec.targets import Target
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
-from timlet.deploy.calibration import batches
-from timlet.deploy.formats import energy
+from timlet.deploy.formats import batches, energy
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.deploy.packing import is_binary, pack
+from timlet.deploy.schemes import DEFAULT_SCHEME, scheme_named
 from timlet.deploy.simulation import LayerLoss, simulate
 from timlet.errors import TimletError
 from timlet.io.outputs import check_output, checkpoint_kind
@@ -77,6 +77,7 @@ def quantize(
     data: Data | None = None,
     out: PathLike | None = None,
     *,
+    scheme: str = DEFAULT_SCHEME,
     per_channel: bool = False,
     samples: int = CALIBRATION_SAMPLES,
     epochs: int | None = None,
@@ -87,10 +88,12 @@ def quantize(
 ) -> Quantized:
     """An int8 network, calibrated on `samples` of the training data, and scored on the test data if there is any.
 
+    The `scheme` is "tflite" or "nnom". TFLite's always has a scale for each filter, and NNoM's if `per_channel`.
     With `epochs`, it is first fine-tuned in its own arithmetic, in the run `run_dir`; the same call again resumes that.
     A binary network is packed instead, and a fine-tuning run only frozen. Neither of those needs data.
     """
     before, checkpoint = load_with_path(source, "quantising")
+    scheme_named(scheme)
     _check_request(before, epochs)
     if epochs is None and (run_dir is not None or learning_rate is not None):
         raise TimletError(
@@ -110,7 +113,7 @@ def quantize(
         raise TimletError(f"say what to calibrate on: {option('data')}. It needs no labels")
     else:
         x = _some_samples(before, select(before.codec, dataset, labels="unused", prefer="train"), samples)
-        simulation = simulate(before, x, per_channel=per_channel)
+        simulation = simulate(before, x, scheme=scheme, per_channel=per_channel)
         if epochs is not None:
             run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
             trainer = Trainer(
@@ -139,7 +142,7 @@ def _check_request(network: Network, epochs: int | None) -> None:
 
 
 def _is_quantised(manifest: Manifest) -> bool:
-    return any(layer["type"].startswith(("int8_", "packed_")) for layer in manifest.get("layer", ()))
+    return any(layer["type"].startswith(("int8_", "affine_", "packed_")) for layer in manifest.get("layer", ()))
 
 
 def _some_samples(network: Network, found: Selection, wanted: int) -> Batch:

@@ -10,28 +10,17 @@ import numpy as np
 
 from timlet.codec.codec import Batch
 from timlet.codec.samples import check_finite
-from timlet.deploy.calibration import Calibration, batches, by_channel
-from timlet.deploy.folding import equalise, fold, fold_byte_scaling
-from timlet.deploy.formats import (
-    SIMULATED,
-    device_outputs,
-    energy,
-    least_error_decs,
-    rounded,
-    rounding_of,
-    split_off_tails,
-    to_steps,
-)
+from timlet.deploy.calibration import Calibration, by_channel
+from timlet.deploy.folding import equalise, fold
+from timlet.deploy.formats import batches, device_outputs, energy, split_off_tails
+from timlet.deploy.schemes import DEFAULT_SCHEME, Scheme, scheme_named
 from timlet.errors import TimletError
-from timlet.layers import Dense, Layer, Reshape
-from timlet.layers.integer.base import recast
-from timlet.layers.integer.int8_weighted import MAX_SHIFT
-from timlet.layers.integer.simulated import RoundToFormat
+from timlet.layers import Concat, Layer, Reshape
+from timlet.layers.integer.formats import Format
 from timlet.network import Network
 from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, runner
 from timlet.network.graph import Node
 
-_MOST_OUTPUT_SHIFT = 16  # finer weights than that change nothing
 _SAMPLES_FOR_LOSSES = 32
 _COPIES_OF_A_MAP = 8  # that a batch takes on its way through a layer and its rounding
 
@@ -43,8 +32,14 @@ class LayerLoss:
     """What a layer's rounding alone does to its output. `error` is a share of that output's root mean square."""
 
     layer: str
-    dec: int
+    dec: int | None  # the fraction bits, where the format is one of NNoM's
     error: float
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def of(cls, layer: str, format: Format, error: float) -> "LayerLoss":
+        return cls(layer, format.dec if format == Format.of_dec(format.dec) else None, error, *format)
 
 
 @dataclass(frozen=True)
@@ -57,26 +52,26 @@ class Simulation:
     losses: list[LayerLoss]
 
 
-def simulate(network: Network, x: Any, *, per_channel: bool = False) -> Simulation:
+def simulate(network: Network, x: Any, *, scheme: str = DEFAULT_SCHEME, per_channel: bool = False) -> Simulation:
     """Fold the network and calibrate it on the samples `x`, which need no labels.
 
     Equalising channels and correcting biases are each kept only if they bring the outputs closer on these samples.
     """
+    rules = scheme_named(scheme)
     x = network.codec.samples(x).take(slice(None))
     if not x.size:
         raise TimletError("there are no samples to calibrate on")
-    folded = _with_float_heads(fold(network))
+    folded = _with_float_heads(fold(rules.lowered(network)))
     body, _ = split_off_tails(folded)
     if not body:
         raise TimletError("the network has no layer to quantise")
     for name, values in x.items():
         with network.codec.naming(name):
             check_finite(values)
-        if _are_bytes(values):
-            folded = fold_byte_scaling(folded, name)
+    folded = rules.prepared(folded, x)
     trials = []
     for start in dict.fromkeys([folded, equalise(folded)]):
-        builder = _Builder(start, folded, x, per_channel)
+        builder = _Builder(start, folded, x, rules, per_channel)
         for correcting in (False, True):
             draft, error = builder.build(correcting)
             trials.append((error, builder, draft, start is not folded, correcting))
@@ -97,16 +92,10 @@ def _with_float_heads(folded: Network) -> Network:
     return draft.network() if draft.heads else folded
 
 
-def _are_bytes(x: Any) -> bool:
-    """Whether the samples fill the range of 8-bit pixels, whatever their dtype."""
-    are_whole = ((x[batch] == np.floor(x[batch])).all() for batch in batches(len(x), x[0].size))
-    return bool(x.min() >= 0 and 240 <= x.max() <= 255 and x.ndim > 2 and all(are_whole))
-
-
 class _Builder:
     """Simulates `folded`, which is `original` or that with its channels equalised."""
 
-    def __init__(self, folded: Network, original: Network, x: Batch, per_channel: bool) -> None:
+    def __init__(self, folded: Network, original: Network, x: Batch, scheme: Scheme, per_channel: bool) -> None:
         self._folded, self._x, self._shapes = folded, x, folded.map_shapes()
         self._original = original
         self._batches = batches(x.size, _COPIES_OF_A_MAP * max(map(prod, self._shapes.values())))
@@ -114,14 +103,13 @@ class _Builder:
         self._sharers = defaultdict(list)
         for node in self._body:
             self._sharers[node.owner].append(node)
-        self._calibration = Calibration(folded, x)
-        self._weights_decs = {}
-        for node in self._body:
-            if node.layer.type in SIMULATED:  # NNoM's dense layer has one shift for all its units
-                columns = node.spec.output[-1] if per_channel and not isinstance(node.layer, Dense) else 1
-                weights = arrays_of(folded, node)["weights"]
-                self._weights_decs[node.name] = least_error_decs(weights.reshape(-1, columns))
-        self._decs = self._calibration.decs(self._weights_decs)
+        self._scheme, self._calibration = scheme, Calibration(folded, x, scheme)
+        self._weight_steps = {
+            node.name: scheme.weight_steps(node, arrays_of(folded, node)["weights"], per_channel)
+            for node in self._body
+            if node.layer.type in scheme.simulated_types
+        }
+        self._formats = self._calibration.formats(self._weight_steps)
 
     def build(self, correcting: bool) -> tuple[Draft, float]:
         """The simulated network, and the sum of its outputs' relative squared errors on the samples.
@@ -132,18 +120,19 @@ class _Builder:
         folded, draft, readers = self._folded, Draft.after(self._folded), readers_of(self._folded)
         now, maps = {}, {}
         for name in folded.inputs:
-            now[name] = draft.add(draft.unused_name(f"int8_{name}"), RoundToFormat(self._decs[name]), [name])
+            rounder = self._scheme.rounder(self._formats[name], self._scheme.table_rounding)
+            now[name] = draft.add(draft.unused_name(f"int8_{name}"), rounder, [name])
             maps[name] = self._as_int8(name, self._float_outputs(name, folded))
         for node in self._body:
             layer, arrays = node.layer, arrays_of(folded, node)
-            if node.name in self._weights_decs:
+            if node.name in self._weight_steps:
                 if correcting and len(self._sharers[node.owner]) == 1:  # one bias can't suit several inputs
                     arrays["bias"] = self._corrected_bias(node, arrays, maps)
                 layer, arrays = self._simulated(node, arrays)
-            now[node.name] = draft.add(node.name, layer, [now[source] for source in node.sources], arrays)
+            now[node.name] = draft.add(node.name, layer, self._as_joined(draft, node, now), arrays)
             outputs = self._outputs(node, layer, arrays, maps)
-            if rounding := rounding_of(node):
-                rounder = RoundToFormat(self._decs[node.name], rounding)  # type: ignore[arg-type]
+            if rounding := self._scheme.rounding_of(node):
+                rounder = self._scheme.rounder(self._formats[node.name], rounding)
                 now[node.name] = draft.add(draft.unused_name(f"{node.name}_rounded"), rounder, [node.name])
                 outputs = map(runner(rounder, {}), outputs)
             maps[node.name] = self._as_int8(node.name, outputs)
@@ -171,7 +160,7 @@ class _Builder:
                 totals[name] += energy(read(values) - exact), energy(exact)
         shown_as = {name: draft.readers(name)[0] for name in self._folded.inputs}
         losses = [
-            LayerLoss(shown_as.get(name, name), self._decs[name], float(error / (whole or 1)) ** 0.5)
+            LayerLoss.of(shown_as.get(name, name), self._formats[name], float(error / (whole or 1)) ** 0.5)
             for name, (error, whole) in totals.items()
         ]
         return sorted(losses, key=lambda loss: -loss.error)
@@ -179,12 +168,12 @@ class _Builder:
     def _each_alone(self, draft: Draft, maps: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:
         """What each layer that rounds makes of the float network's inputs to it."""
         for name in self._folded.inputs:
-            yield name, rounded(maps[name], self._decs[name])
+            yield name, self._formats[name].rounded(maps[name], self._scheme.table_rounding)
         for node in self._body:
-            if rounding := rounding_of(node):
+            if rounding := self._scheme.rounding_of(node):
                 run = runner(draft.layers[node.name], draft.arrays[node.name])
                 values = run(*(maps[source] for source in node.sources))
-                yield node.name, rounded(values, self._decs[node.name], rounding)
+                yield node.name, self._formats[node.name].rounded(values, rounding)
 
     def _corrected_bias(self, node: Node, arrays: Arrays, maps: _Int8Maps) -> Array:
         unbiased = self._simulated(node, arrays | {"bias": arrays["bias"] * 0})
@@ -193,17 +182,18 @@ class _Builder:
         return (self._calibration.means[node.name] - means).astype(np.float32)
 
     def _simulated(self, node: Node, arrays: Arrays) -> tuple[Layer, Arrays]:
-        """The layer with its formats, which keep every shift in range, also for the layers that share its weights."""
-        decs, sharers = self._weights_decs[node.name], self._sharers[node.owner]
-        input_decs = [self._decs[each.sources[0]] for each in sharers]
-        coarsest = np.subtract([self._decs[each.name] for each in sharers], input_decs)
-        weights_dec = decs.clip(coarsest.max(), coarsest.min() + _MOST_OUTPUT_SHIFT)
-        bias_dec = least_error_decs(arrays["bias"].reshape(-1, len(decs)))
-        bias_dec = bias_dec.clip(max(input_decs) + weights_dec - MAX_SHIFT, min(input_decs) + weights_dec)
-        formats = {"weights_dec": weights_dec, "bias_dec": bias_dec}
-        settings = {key: value.item() if value.size == 1 else value for key, value in formats.items()}
-        layer = recast(node.layer, SIMULATED[node.layer.type], **settings)
+        uses = [(self._formats[each.sources[0]], self._formats[each.name]) for each in self._sharers[node.owner]]
+        layer = self._scheme.simulated(node, arrays["bias"], self._weight_steps[node.name], [*set(uses)])
         return layer, layer.as_shares(arrays)
+
+    def _as_joined(self, draft: Draft, node: Node, now: Mapping[str, str]) -> list[str]:
+        """A layer's inputs. A join's are all rounded to its own format."""
+        sources, format = [now[source] for source in node.sources], self._formats[node.name]
+        for place, source in enumerate(node.sources):
+            if isinstance(node.layer, Concat) and self._formats[source] != format:
+                rounder = self._scheme.rounder(format, self._scheme.table_rounding)
+                sources[place] = draft.add(draft.unused_name(f"{source}_requantized"), rounder, [now[source]])
+        return sources
 
     def _outputs(self, node: Node, layer: Layer, arrays: Arrays, maps: _Int8Maps) -> Iterator[Array]:
         run = runner(layer, arrays)
@@ -214,7 +204,7 @@ class _Builder:
         return (network.run_batch(self._x.take(batch), [name])[name] for batch in self._batches)
 
     def _as_int8(self, name: str, outputs: Iterator[Array]) -> list[Array]:
-        return [to_steps(values, self._decs[name]).astype(np.int8) for values in outputs]
+        return [self._formats[name].steps(values, "half_even").astype(np.int8) for values in outputs]
 
     def _real(self, name: str, steps: Array) -> Array:
-        return np.ldexp(steps, -self._decs[name], dtype=np.float32)
+        return self._formats[name].real(steps)

@@ -96,6 +96,15 @@ def _onnx(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> Runtime
         return RuntimeCheck(write_onnx(network, target))
 
 
+def _tflite(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> object:
+    from timlet.interop.tflite.writing import TFLITE_FILE, write_tflite
+
+    target = check_output(path, TFLITE_FILE, [snapshot.path], force=force)
+    network = load_trained(snapshot, "exporting")
+    with at(path):
+        return write_tflite(network, target)
+
+
 def _safetensors(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> None:
     import safetensors.numpy
 
@@ -140,6 +149,7 @@ _ONNX = OutputKind.starting_with("an ONNX file that timlet exported", rb"\x08.\x
 _SAFETENSORS = OutputKind.starting_with("a safetensors file that timlet exported", rb'.{8}\{"__metadata__":\{"timlet":')
 FORMATS: dict[str, Format] = {
     "onnx": Format(_onnx, (2,), (".onnx",)),
+    "tflite": Format(_tflite, (2,), (".tflite",)),
     "nnom": Format(_nnom, (2,), (".h",)),
     "safetensors": Format(_safetensors, (2, 3), (".safetensors",)),
     "npz": Format(_npz, (2, 3), (".npz",)),

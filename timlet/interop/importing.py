@@ -13,6 +13,7 @@ from timlet.interop.building.steps import Array, Imported
 from timlet.interop.choices import Choices
 from timlet.interop.refusals import well_formed
 from timlet.layers import CostLayer, MeanSquaredError
+from timlet.layers.integer.affine.ends import DeviceCost
 from timlet.network import Network, Scaling
 from timlet.settings import spelled
 from timlet.support.arrays import as_numbers
@@ -38,7 +39,7 @@ def import_model(
     input_shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
     output: str | Sequence[str] | None = None,
 ) -> Network:
-    """The network in a Keras or ONNX file, or the `recipe` with the weights of a safetensors or Caffe HDF5 file.
+    """The network in a Keras, ONNX or TFLite file, or the `recipe` with weights from safetensors or Caffe's HDF5.
 
     Keras weights alone take the .json file beside them, or the one that `recipe` names.
 
@@ -80,6 +81,10 @@ def _describe_heads(model: Imported, choices: Choices) -> None:
         model.heads[name].settings = replace(model.heads[name].settings, classes=tuple(classes))
     for name, text in choices.by_name("cost", model.heads).items():
         head, cost = model.heads[name], _cost(text)
+        if isinstance(head.step.layer, DeviceCost):  # the file's own softmax or sigmoid has made one
+            if isinstance(head.step.layer, type(cost)):
+                continue
+            raise TimletError(f"the int8 model gives probabilities, which {text} doesn't suit")
         # The file's own cost of that kind has the settings that the model was trained with.
         if type(cost) is not type(head.cost) or isinstance(cost, MeanSquaredError):
             head.cost = cost
@@ -108,9 +113,14 @@ def _read(path: Path, recipe: PathLike | None, choices: Choices) -> Imported:
     from timlet.interop.keras import reading as keras
 
     if path.is_dir():
-        raise TimletError("this is a folder; a TensorFlow SavedModel must be saved as .keras, .h5 or ONNX")
+        raise TimletError("this is a folder; a TensorFlow SavedModel must be saved as .keras, .h5, .tflite or ONNX")
     with path.open("rb") as file:
         start = file.read(32)
+    if start[4:8] == b"TFL3":
+        from timlet.interop.tflite.reading import read_tflite
+
+        _refuse_recipe(recipe)
+        return read_tflite(path, choices)
     if start[8:9] == b"{" and not any(start[4:8]):
         return weights_alone.from_safetensors(path, recipe)
     if start.startswith(b"\x89HDF"):
@@ -157,5 +167,5 @@ def _what_else(start: bytes) -> str:
         return "this describes a Keras model's layers alone; import the file of its weights, which lies beside it"
     if start.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model itself; fetch that with `git lfs pull`"
-    found = "empty" if not start else "TensorFlow Lite" if start[4:8] == b"TFL3" else "of no known kind"
-    return f"this file is {found}; timlet imports Keras (.h5, .keras), ONNX, safetensors and Caffe's HDF5"
+    found = "empty" if not start else "of no known kind"
+    return f"this file is {found}; timlet imports Keras (.h5, .keras), ONNX, TFLite, safetensors and Caffe's HDF5"

@@ -93,7 +93,8 @@ def _trials(
     last = path[-1]
     expected = values[last.name]
     if last.format:  # saturated values say nothing of the scale
-        inside = (np.maximum(np.abs(found), np.abs(expected)) < 127 * last.format.step).nonzero()
+        low, high = last.format.target.real([-127, 127])
+        inside = ((np.minimum(found, expected) > low) & (np.maximum(found, expected) < high)).nonzero()
         found, expected = found[inside], expected[inside]
     if expected.size < 3 or not np.isfinite(found).all() or not np.isfinite(expected).all() or np.ptp(expected) == 0:
         return

@@ -11,6 +11,7 @@ import numpy as np
 from timlet import layers as L
 from timlet.deploy.comparison.steps import Step, unchanged
 from timlet.layers.base import Shape
+from timlet.layers.integer.formats import Format
 from timlet.network.editor import Array
 
 Mistakes: TypeAlias = Iterator[tuple[str, Step]]  # each with what happened, in words
@@ -26,6 +27,7 @@ def truncation(step: Step) -> Mistakes:
     if not step.format:
         return
     words = {"down": "truncated", "toward_zero": "truncated toward zero", "half_up": "rounded", "half_even": "rounded"}
+    words["half_away"] = "rounded"
     for rounding in ("down", "toward_zero", "half_up"):
         if words[rounding] != words[step.format.rounding]:
             text = f"results are {words[rounding]}, but should be {words[step.format.rounding]}"
@@ -64,7 +66,7 @@ def signedness(step: Step) -> Mistakes:
     for what, format, changed in (("output", step.format, step.then), ("input", step.input_format, step.around)):
         if format:
             for text, change in _MISREAD.items():
-                yield f"its {what} {text}", changed(partial(_on_steps, change, format.step))
+                yield f"its {what} {text}", changed(partial(_on_steps, change, format.target))
     if step.format:
         unsigned = replace(step.format, overflow=lambda steps: _wrapped(steps.clip(0, 255)))
         yield "results saturate to 0 to 255, but should be signed", _with(step, format=unsigned)
@@ -153,8 +155,8 @@ _MISREAD: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _on_steps(change: Callable[[Array], Array], step: float, values: Array) -> Array:
-    return change(values / step) * step
+def _on_steps(change: Callable[[Array], Array], format: Format, values: Array) -> Array:
+    return format.real(change(np.rint(values / format.scale) + format.zero_point))
 
 
 def _to_planar(shape: Shape, values: Array) -> Array:

@@ -1,6 +1,7 @@
 """Any network as steps on real values, so that one step can be run again, or with a mistake in it.
 
-An int8 layer becomes its float layer and a `Format`. float32 holds its sums exactly, as in the simulated layers.
+An int8 layer becomes its float layer and a `Rounding`. In NNoM's scheme float32 holds its sums exactly; in TFLite's a
+few results are a step off.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,9 +13,14 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.codec.samples import Input
-from timlet.deploy.formats import ROUNDINGS, to_steps
 from timlet.layers.base import Shape
-from timlet.layers.integer.base import Int8Layer, recast
+from timlet.layers.integer.affine.activations import AffineLookup
+from timlet.layers.integer.affine.arithmetic import Pairwise
+from timlet.layers.integer.affine.base import Activated
+from timlet.layers.integer.affine.ends import AffineDequantize, AffineQuantize, DeviceCost
+from timlet.layers.integer.affine.weighted import AffineWeighted
+from timlet.layers.integer.base import IntegerLayer, recast
+from timlet.layers.integer.formats import ROUNDINGS, Format
 from timlet.layers.integer.int8 import Dequantize, Int8Input, Int8Lookup
 from timlet.layers.integer.int8_weighted import Int8Weighted
 from timlet.layers.integer.packed import PackBits, Packed, bytes_for
@@ -32,19 +38,20 @@ def unchanged(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Format:
-    """A Q format, and how a value gets into it. Call it to round real values."""
+class Rounding:
+    """A format, and how a value gets into it. Call it to round real values."""
 
-    dec: int
+    target: Format
     rounding: str
     overflow: Callable[[Array], Array] = saturate
 
     @property
     def step(self) -> float:
-        return 2.0**-self.dec
+        return self.target.scale
 
     def __call__(self, values: Array) -> Array:
-        return (self.overflow(ROUNDINGS[self.rounding](values / self.step)) * self.step).astype(np.float32)
+        steps = ROUNDINGS[self.rounding](values / np.float32(self.step)) + self.target.zero_point
+        return self.target.real(self.overflow(steps))
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,8 @@ class Step:
     shape: Shape
     compute: L.Layer | Callable[..., Array]
     arrays: Arrays = field(default_factory=dict)
-    format: Format | None = None
-    input_format: Format | None = None
+    format: Rounding | None = None
+    input_format: Rounding | None = None
     image_shape: Shape = ()  # the input's, before any flatten
     bits: int = 0  # at each pixel, if the output is stored packed
     is_activation: bool = False
@@ -84,7 +91,7 @@ class Step:
             pixels = stored.reshape(len(stored), -1, bytes_for(self.bits)).astype(np.uint8)
             signs = np.unpackbits(pixels, -1, self.bits, "little") * np.float32(2) - 1
             return signs.reshape(len(stored), *self.shape)
-        return (stored * (self.format.step if self.format else 1)).astype(np.float32)
+        return self.format.target.real(stored) if self.format else stored.astype(np.float32)
 
 
 def steps_of(network: Network) -> dict[str, Step]:
@@ -128,26 +135,58 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
     if isinstance(layer, Packed):
         signs = layer.signs(stored_input, arrays["weights"])
         return {"compute": recast(layer, layer.stands_for), "arrays": arrays | {"weights": signs}}
-    if isinstance(layer, Int8Layer):
-        return _real_int8(layer, step) | {"format": Format(layer.dec, layer.rounding or "half_even")}
-    if isinstance(layer, Dequantize):
+    if isinstance(layer, IntegerLayer):
+        return _real_int8(layer, step) | {
+            "format": Rounding(layer.format, layer.rounding or "half_even", _clamp(layer))
+        }
+    if isinstance(layer, Dequantize | AffineDequantize):
         return {"compute": unchanged}
+    if isinstance(layer, DeviceCost):
+        return {"compute": lambda logits, probabilities: probabilities}
     if isinstance(layer, L.MeanSquaredError):
         mean, std = network.storage.target_scaling[node.name]
         return {"compute": lambda x: x * std + mean}
     return {"is_activation": layer.elementwise}
 
 
-def _real_int8(layer: Int8Layer, step: Step) -> dict[str, Any]:
-    if isinstance(layer, Int8Input):
+def _clamp(layer: IntegerLayer) -> Callable[[Array], Array]:
+    if not isinstance(layer, Activated):
+        return saturate
+    low, high = layer.limits
+    return lambda steps: steps.clip(low, high)
+
+
+def _real_pairwise(layer: Pairwise, arrays: Arrays) -> Callable[..., Array]:
+    table, (first, second) = layer.format.real(layer.results()), layer.input_formats
+
+    def compute(a: Array, b: Array | None = None) -> Array:
+        b = second.real(arrays["constant"])[None] if b is None else b
+        a, b = (x.reshape(len(x), *[1] * (max(a.ndim, b.ndim) - x.ndim), *x.shape[1:]) for x in (a, b))
+        return table[_places(first, a), _places(second, b)] + 0 * a + 0 * b  # keeps NaN
+
+    return compute
+
+
+def _places(format: Format, values: Array) -> Array:
+    return format.steps(np.nan_to_num(values), "half_even").astype(int) + 128
+
+
+def _real_int8(layer: IntegerLayer, step: Step) -> dict[str, Any]:
+    if isinstance(layer, Int8Input | AffineQuantize):
         return {"compute": unchanged}
-    if isinstance(layer, Int8Lookup):
-        assert step.input_format
-        table, dec = np.ldexp(step.arrays["table"], -layer.dec, dtype=np.float32), step.input_format.dec
-        look_up = {"compute": lambda x: table[to_steps(np.nan_to_num(x), dec).astype(int) + 128] + 0 * x}  # keeps NaN
-        return look_up | {"is_activation": True}
+    if isinstance(layer, Pairwise):
+        return {"compute": _real_pairwise(layer, step.arrays)}
+    assert step.input_format
+    given = step.input_format.target
+    if isinstance(layer, Int8Lookup | AffineLookup):
+        table = layer.format.real(step.arrays["table"])
+        return {"compute": lambda x: table[_places(given, x)] + 0 * x, "is_activation": True}  # keeps NaN
     plain = recast(layer, layer.stands_for)
-    arrays = {}
+    arrays = dict(step.arrays)
+    if isinstance(layer, AffineWeighted):
+        scales, weights = arrays.pop("weight_scales"), arrays["weights"]
+        arrays["weights"] = (weights.reshape(-1, len(scales)) * scales).reshape(weights.shape)
+        arrays["bias"] = (arrays["bias"] * (scales * given.scale)).astype(np.float32)
     if isinstance(layer, Int8Weighted):
         for slot, decs in (("weights", layer.weights_dec), ("bias", layer.bias_dec)):
             values = step.arrays[slot].astype(np.float32)

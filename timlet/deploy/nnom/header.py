@@ -17,13 +17,14 @@ from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.layer_files import file_stems
 from timlet.io.outputs import OutputKind, check_output
+from timlet.layers.integer.affine.base import AffineLayer
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.layers.integer.packed import Packed
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, scaling_of
 from timlet.network.loading import load_with_path
 from timlet.support import randomness
-from timlet.support.messages import command
+from timlet.support.messages import command, option
 from timlet.support.paths import PathLike
 from timlet.version import __version__
 
@@ -165,9 +166,13 @@ def _check_is_int8(network: Network) -> None:
     for node in network.nodes:
         if isinstance(node.layer, Packed):
             raise TimletError(f"the layer {node.name} ({node.layer.type}): NNoM has no binary layers")
+        if isinstance(node.layer, AffineLayer):
+            again = f"quantise its float source again with {option('scheme', 'nnom')}"
+            raise TimletError(f"this network is in TFLite's int8 scheme, which is the default. For NNoM, {again}")
     ends = [isinstance(node.layer, Dequantize) for node in network.nodes]
     if not isinstance(network.nodes[0].layer, Int8Input) or sum(ends) != 1:
-        raise TimletError(f"NNoM runs int8 networks, and this is not one; {command('quantize')} makes one from it")
+        how = f"{command('quantize')} makes one from it, with {option('scheme', 'nnom')}"
+        raise TimletError(f"NNoM runs int8 networks, and this is not one; {how}")
 
 
 def _header_text(network: Network, model: DeviceModel, portable: StaticBuffer, cmsis: StaticBuffer) -> str:

@@ -48,9 +48,9 @@ def write_onnx(network: Network, path: Path) -> float | None:
 
 
 def model_of(network: Network) -> onnx.ModelProto:
-    if any(node.layer.type.startswith(("int8_", "packed_", "simulated_")) for node in network.nodes):
+    if any(node.layer.type.startswith(("int8_", "affine_", "packed_", "simulated_")) for node in network.nodes):
         raise TimletError(
-            f"this network is quantised; export its float source to ONNX, or use {option('to', 'nnom')} for int8"
+            f"this network is quantised; export its float source to ONNX, or use {option('to', 'tflite')} for int8"
         )
     refusals = Refusals("export")
     for node in network.nodes:

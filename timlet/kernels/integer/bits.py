@@ -70,7 +70,7 @@ def convolve(ops: Recorder, x: Bytes, signs: NDArray[Any], bias: Floats | None, 
     columns = np.add.outer(staged.cells, np.arange(0, 4 * words, 4, dtype=np.int32)).ravel()
     by_cell = signs.reshape(len(staged.cells), -1, y.shape[-1])
     taps = np.full(y.shape[-1], by_cell[..., 0].size)
-    panels = Panels.of(as_words(np.packbits(by_cell > 0, axis=1, bitorder="little")), np.zeros_like(taps), taps)
+    panels = Panels.of(as_words(np.packbits(by_cell > 0, axis=1, bitorder="little")), np.zeros_like(taps), [taps])
     ops.for_each_block(
         lambda b: [staged.fill(b), *_XOR.calls(staged.images(b), staged.corners, columns, panels, y[b.samples])]
     )

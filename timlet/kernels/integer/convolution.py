@@ -1,11 +1,12 @@
-"""int8 convolutions: y = saturate((start + sum of x * weights) >> shift), with int32 sums.
+"""int8 convolutions: y = finish(start + sum of (x - zero point) * weights), with int32 sums.
 
 With VNNI, one instruction multiplies four unsigned bytes by four signed ones, so 128 is added to x and taken out of
 the start again. Elsewhere a word holds two int16 values, in the pattern that LLVM knows as pmaddwd.
 Neither saturates on the way, so both give the same integers.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -52,35 +53,64 @@ def _shift_down(builder: ir.IRBuilder, sums: ir.Value, shifts: ir.Value) -> ir.V
     return saturated(builder, builder.ashr(sums, shifts))
 
 
-_FULL = Product(Arithmetic("int8_product", same_word, _add_products, _shift_down))
-_DEPTHWISE = Product(Arithmetic("int8_depthwise", _own_channel, _add_one_product, _shift_down))
+class Products(NamedTuple):
+    """The kernels of a full and of a depthwise convolution that end in the same way."""
+
+    full: Product
+    depthwise: Product
+
+    @classmethod
+    def of(cls, name: str, finish: Callable[..., ir.Value], extras: int) -> "Products":
+        return cls(
+            Product(Arithmetic(f"{name}_product", same_word, _add_products, finish, extras)),
+            Product(Arithmetic(f"{name}_depthwise", _own_channel, _add_one_product, finish, extras)),
+        )
 
 
-def convolve(ops: Recorder, x: Int8s, weights: Int8s, start: Ints, shifts: Ints, y: Int8s, window: Window) -> None:
+class Finish(NamedTuple):
+    """How sums become int8: the kernels, and the rows of numbers, by filter, that they take."""
+
+    products: Products
+    extras: Sequence[NDArray[Any]]
+
+
+_SHIFTING = Products.of("int8", _shift_down, 1)
+
+
+def shifting(ops: Recorder, shifts: Ints) -> Finish:
+    """y = saturate(sum >> shift)"""
+    return Finish(_SHIFTING, [shifts])
+
+
+def convolve(
+    ops: Recorder, x: Int8s, weights: Int8s, start: Ints, finish: Finish, y: Int8s, window: Window, zero_point: int = 0
+) -> None:
     """The weights are (rows, columns, channels, filters), and are read now, not when the recording runs."""
     pixel_bytes = x.shape[-1] * _VALUE_BYTES
-    staged = Staged(ops, x, window, _FORM, pixel_bytes)
+    staged = Staged(ops, x, window, _FORM, pixel_bytes, zero_point)
     adjacent = window.size[1] if window.dilation[1] == 1 else 1  # pixels of the window that lie side by side
     columns = np.add.outer(staged.cells[::adjacent], np.arange(0, adjacent * pixel_bytes, 4, dtype=np.int32))
-    spans = weights.reshape(len(columns), -1, y.shape[-1])
-    _record(ops, _FULL, staged, columns.ravel(), spans, start, shifts, y)
+    panels = _panels(weights.reshape(len(columns), -1, y.shape[-1]), start, finish, zero_point)
+    _record(ops, finish.products.full, staged, columns.ravel(), panels, y)
 
 
 def convolve_depthwise(
-    ops: Recorder, x: Int8s, weights: Int8s, start: Ints, shifts: Ints, y: Int8s, window: Window
+    ops: Recorder, x: Int8s, weights: Int8s, start: Ints, finish: Finish, y: Int8s, window: Window, zero_point: int = 0
 ) -> None:
     """As `convolve`, with weights of (rows, columns, channels, multiplier)."""
     if (multiplier := weights.shape[-1]) > 1:
         repeated = buffer(*x.shape[:-1], y.shape[-1], dtype=np.int8)
         gather(ops, x, np.arange(x[0].size).repeat(multiplier), repeated)
         x = repeated
-    staged = Staged(ops, x, window, _FORM, x.shape[-1] * _VALUE_BYTES)
-    _record(ops, _DEPTHWISE, staged, staged.cells, weights.reshape(-1, 1, y.shape[-1]), start, shifts, y)
+    staged = Staged(ops, x, window, _FORM, x.shape[-1] * _VALUE_BYTES, zero_point)
+    panels = _panels(weights.reshape(-1, 1, y.shape[-1]), start, finish, zero_point)
+    _record(ops, finish.products.depthwise, staged, staged.cells, panels, y)
 
 
-def _record(
-    ops: Recorder, product: Product, x: Staged, columns: Ints, spans: NDArray[Any], start: Ints, shifts: Ints, y: Int8s
-) -> None:
-    words = as_words(spans.astype(f"i{_VALUE_BYTES}"))
-    panels = Panels.of(words, start - _ZERO * spans.sum((0, 1), np.int64), shifts)
+def _panels(spans: Int8s, start: Ints, finish: Finish, zero_point: int) -> Panels:
+    start = start - (_ZERO + zero_point) * spans.sum((0, 1), np.int64)
+    return Panels.of(as_words(spans.astype(f"i{_VALUE_BYTES}")), start.astype(np.int32), finish.extras)
+
+
+def _record(ops: Recorder, product: Product, x: Staged, columns: Ints, panels: Panels, y: Int8s) -> None:
     ops.for_each_block(lambda b: [x.fill(b), *product.calls(x.images(b), x.corners, columns, panels, y[b.samples])])

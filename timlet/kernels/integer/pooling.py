@@ -5,7 +5,7 @@ from llvmlite import ir
 
 from timlet.kernels.integer.instructions import I8, Int8s, larger, load, saturated, store_before
 from timlet.kernels.operands import Window
-from timlet.kernels.runtime.instructions import INT_VECTOR, VECTOR, broadcast
+from timlet.kernels.runtime.instructions import INT_VECTOR, VECTOR, broadcast, call
 from timlet.kernels.runtime.language import Floats, Ints, Vector, kernel, primitive
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.schedule.recorder import Recorder
@@ -44,12 +44,16 @@ def _add_ints(builder: ir.IRBuilder, a: Vector, b: Vector) -> Vector:
 
 
 @primitive
-def _store_quotient(builder: ir.IRBuilder, y: Int8s, index: int, sums: Vector, divisor: float, end: int) -> None:
+def _store_quotient(
+    builder: ir.IRBuilder, y: Int8s, index: int, sums: Vector, divisor: float, nudge: float, end: int
+) -> None:
     """There is no vector division of integers, but one of doubles gives the same quotient."""
     double = ir.DoubleType()
     doubles = builder.sitofp(builder.bitcast(sums, INT_VECTOR), ir.VectorType(double, LANES))
-    quotients = builder.fptosi(builder.fdiv(doubles, broadcast(builder, builder.fpext(divisor, double))), INT_VECTOR)
-    store_before(builder, y, index, saturated(builder, quotients), end)
+    divisors, nudges = (broadcast(builder, builder.fpext(value, double)) for value in (divisor, nudge))
+    quotients = builder.fdiv(doubles, divisors)
+    quotients = builder.fadd(quotients, call(builder, f"llvm.copysign.v{LANES}f64", nudges.type, nudges, quotients))
+    store_before(builder, y, index, saturated(builder, builder.fptosi(quotients, INT_VECTOR)), end)
 
 
 @kernel
@@ -67,7 +71,9 @@ def _max_pool(x: Int8s, y: Int8s, firsts: Ints, cells: Ints, channels: int, samp
 
 
 @kernel
-def _average_pool(x: Int8s, y: Int8s, firsts: Ints, cells: Ints, divisors: Floats, channels: int, samples: int) -> None:
+def _average_pool(
+    x: Int8s, y: Int8s, firsts: Ints, cells: Ints, divisors: Floats, nudge: float, channels: int, samples: int
+) -> None:
     at = 0
     for start in range(0, len(x), len(x) // samples):
         for pixel in range(len(firsts) - 1):
@@ -76,7 +82,7 @@ def _average_pool(x: Int8s, y: Int8s, firsts: Ints, cells: Ints, divisors: Float
                 sums = _load_widened(x, start + channel + window[0])
                 for cell in window[1:]:
                     sums = _add_ints(sums, _load_widened(x, start + channel + cell))
-                _store_quotient(y, at + channel, sums, divisors[pixel], len(y))
+                _store_quotient(y, at + channel, sums, divisors[pixel], nudge, len(y))
             at += channels
 
 
@@ -98,8 +104,8 @@ def max_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window) -> None:
     ops.for_each_block(lambda b: [_max_pool(x[b.samples], y[b.samples], firsts, cells, x.shape[-1], b.size)])
 
 
-def average_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window, shift: int) -> None:
-    """y = saturate(sum * 2^shift / the count of its cells), toward zero."""
+def average_pool(ops: Recorder, x: Int8s, y: Int8s, window: Window, shift: int = 0, nearest: bool = False) -> None:
+    """y = saturate(sum * 2^shift / the count of its cells): toward zero, or to the `nearest` with halves away."""
     firsts, cells = _cells_inside(x, window)
-    tables = firsts, cells, np.ldexp(np.diff(firsts), -shift).astype(np.float32), x.shape[-1]
+    tables = firsts, cells, np.ldexp(np.diff(firsts), -shift).astype(np.float32), 0.5 * nearest, x.shape[-1]
     ops.for_each_block(lambda b: [_average_pool(x[b.samples], y[b.samples], *tables, b.size)])

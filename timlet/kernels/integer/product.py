@@ -1,11 +1,11 @@
 """The register-tiled product over 32-bit words, each of which holds several int8 values or 32 bits.
 
-    C[m, n] = finish(start[n] combined, for each k, with A[a_rows[m] + a_columns[k]] and B[k, n], extra[n])
+    C[m, n] = finish(start[n] combined, for each k, with A[a_rows[m] + a_columns[k]] and B[k, n], extras[:, n])
 
 An `Arithmetic` says how words are fetched, combined and finished. Integer sums are the same in any order.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,7 +35,8 @@ class Arithmetic(NamedTuple):
     name: str
     fetch: Callable[..., ir.Value]  # (a place in A, a column of C) to a vector of words
     combine: Callable[..., ir.Value]  # (sums, words of A, words of B) to sums
-    finish: Callable[..., ir.Value]  # (sums, extra) to a vector of C's values
+    finish: Callable[..., ir.Value]  # (sums, *extras) to a vector of C's values
+    extras: int = 1  # how many rows of numbers `finish` takes
 
 
 class _Operands(NamedTuple):
@@ -66,9 +67,11 @@ class Product:
                         with builder.if_then(builder.icmp_signed("==", height, I64(tile_height))):
                             _emit_tile(builder, arithmetic, operands, tile_height, tile_vectors)
 
+        head = 1 + arithmetic.extras
+
         def multiply(a: Bytes, a_rows: Ints, a_columns: Ints, panel: Ints, c: Bytes, column: int, width: int) -> None:
             height, depth = len(a_rows), len(a_columns)
-            vectors, row_bytes = len(panel) // ((depth + 2) * LANES), len(c) // height
+            vectors, row_bytes = len(panel) // ((depth + head) * LANES), len(c) // height
             m = 0
             while m < height:
                 rows = _SHORT if height - m <= 2 * _SHORT else _TALL[vectors - 1]
@@ -90,20 +93,23 @@ class Product:
 
 @dataclass(frozen=True)
 class Panels:
-    """B in strips as wide as a tile, each in one piece. A strip's first two rows are `start` and `extra`."""
+    """B in strips as wide as a tile, each in one piece. A strip's first rows are `start` and the `extras`."""
 
     by_column: dict[int, Ints]
     width: int
 
     @classmethod
-    def of(cls, words: NDArray[Any], start: NDArray[Any], extra: NDArray[Any]) -> "Panels":
-        rows = np.vstack([start.astype(np.int32), extra.astype(np.int32), words.view(np.int32)])
-        vectors = ceil_div(len(start), LANES)
+    def of(cls, words: NDArray[Any], start: NDArray[Any], extras: Sequence[NDArray[Any]]) -> "Panels":
+        """An extra row may run on into the last vector's spare lanes."""
+        vectors, head = ceil_div(len(start), LANES), [start, *extras]
+        rows = np.zeros((len(head) + len(words), vectors * LANES), np.int32)
+        for row, values in zip(rows, head, strict=False):
+            row[: len(values)] = values
+        rows[len(head) :, : len(start)] = words.view(np.int32)
         by_column = {}
-        for strip in blocks(len(start), ceil_div(vectors, ceil_div(vectors, len(_TALL))) * LANES):
-            width = strip.stop - strip.start
-            by_column[strip.start] = buffer(len(rows), width + -width % LANES, dtype=np.int32)
-            by_column[strip.start][:, :width] = rows[:, strip]
+        for strip in blocks(vectors * LANES, ceil_div(vectors, ceil_div(vectors, len(_TALL))) * LANES):
+            by_column[strip.start] = buffer(len(rows), strip.stop - strip.start, dtype=np.int32)
+            by_column[strip.start][...] = rows[:, strip]
         return cls(by_column, len(start))
 
 
@@ -127,18 +133,20 @@ def _emit_tile(builder: ir.IRBuilder, arithmetic: Arithmetic, o: _Operands, heig
     sums = [[variable(builder, start) for start in panel_row(I64(0))] for _ in a_rows]
 
     with repeat(builder, o.depth) as k:
-        b_words = panel_row(builder.add(k, I64(2)))
+        b_words = panel_row(builder.add(k, I64(1 + arithmetic.extras)))
         for a_row, row_sums in zip(a_rows, sums, strict=True):
             place = moved(a_row, o.a_columns, k)
             for column, b, total in zip(columns, b_words, row_sums, strict=True):
                 a = arithmetic.fetch(builder, place, column)
                 builder.store(arithmetic.combine(builder, builder.load(total), a, b), total)
 
-    extras, end = panel_row(I64(1)), builder.mul(o.rows, o.width)
+    end = builder.mul(o.rows, o.width)
     for row, row_sums in enumerate(sums):
         with builder.if_then(exists[row], likely=True):
             for vector, total in enumerate(row_sums):
-                values = arithmetic.finish(builder, builder.load(total), extras[vector])
+                places = [I64(((1 + extra) * vectors + vector) * LANES) for extra in range(arithmetic.extras)]
+                extras = [load(builder, o.panel, place, INT_VECTOR) for place in places]
+                values = arithmetic.finish(builder, builder.load(total), *extras)
                 c = builder.bitcast(o.c, values.type.element.as_pointer())
                 index = builder.add(builder.mul(I64(row), o.width), columns[vector])
                 store_before(

@@ -67,10 +67,10 @@ def _round_columns(x: Floats, scales: Floats, y: Floats) -> None:
 
 
 @kernel
-def _pass_unsaturated(x: Floats, scale: float, dy: Floats, dx: Floats) -> None:
+def _pass_unsaturated(x: Floats, low: float, high: float, dy: Floats, dx: Floats) -> None:
     for i in range(len(x)):
-        gradient, value = dy[i], x[i] * scale
-        dx[i] = single(0) if value > single(127.5) or value < single(-128.5) else gradient
+        gradient, value = dy[i], x[i]
+        dx[i] = single(0) if value > high or value < low else gradient
 
 
 def quantize(ops: Recorder, x: Floats, dec: int, y: Int8s) -> None:
@@ -85,11 +85,11 @@ def round_to_format(ops: Recorder, x: Floats, dec: int, rounding: str, y: Floats
     ops.for_each_block(lambda b: [_round_to_format(x[b.samples], 2.0**dec, _MODES[rounding], y[b.samples])])
 
 
-def pass_unsaturated(ops: Recorder, x: Floats, dec: int, dy: Floats, dx: Floats) -> None:
-    ops.for_each_block(lambda b: [_pass_unsaturated(x[b.samples], 2.0**dec, dy[b.samples], dx[b.samples])])
+def pass_unsaturated(ops: Recorder, x: Floats, low: float, high: float, dy: Floats, dx: Floats) -> None:
+    ops.for_each_block(lambda b: [_pass_unsaturated(x[b.samples], low, high, dy[b.samples], dx[b.samples])])
 
 
-def derive_rounded(ops: Recorder, latent: Floats, decs: ArrayLike, filters: int, rounded: Floats) -> None:
-    """The int8 layer's real weights, from shares of their range. `decs` is one number, or one for each filter."""
-    scales, size = constant(np.ldexp(1.0, decs), filters), filters * max(1, _VALUES_IN_TASK // filters)
+def derive_rounded(ops: Recorder, latent: Floats, steps: ArrayLike, filters: int, rounded: Floats) -> None:
+    """The int8 layer's real weights, from shares of their range. `steps` is one number, or one for each filter."""
+    scales, size = constant(np.reciprocal(steps), filters), filters * max(1, _VALUES_IN_TASK // filters)
     ops.derive([[_round_columns(latent.ravel()[b], scales, rounded.ravel()[b])] for b in blocks(latent.size, size)])

@@ -1,5 +1,5 @@
-"""The layers that `quantize` makes: int8, their trainable simulation in float32, and packed bits."""
+"""The layers that `quantize` makes: int8 in two schemes, their trainable simulation in float32, and packed bits."""
 
-from timlet.layers.integer import int8, int8_weighted, packed, simulated
+from timlet.layers.integer import affine, int8, int8_weighted, packed, simulated
 
-__all__ = ["int8", "int8_weighted", "packed", "simulated"]
+__all__ = ["affine", "int8", "int8_weighted", "packed", "simulated"]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError
 from timlet.layers.base import Layer, Shape, Spec
+from timlet.layers.integer.formats import Format
 
 MAX_DEC = 60
 _Dec: TypeAlias = Annotated[int, Meta(ge=-MAX_DEC, le=MAX_DEC)]
@@ -21,14 +22,17 @@ Rounding: TypeAlias = Literal["half_even", "half_up", "toward_zero"]
 SomeLayer = TypeVar("SomeLayer", bound=Layer)
 
 
-class Int8Layer(Layer):
+class IntegerLayer(Layer):
     """A layer that takes and gives int8 values. Its other base gives it the float layer's settings and shapes."""
-
-    dec: Dec = field(kw_only=True)
 
     trainable = False
     stands_for: ClassVar[type[Layer]]  # the float layer, where it has just one
-    rounding: ClassVar[Rounding | None] = None  # None where each output is one of the inputs, or 0
+    rounding: ClassVar[str | None] = None  # a key of ROUNDINGS; None where each output is one of the inputs, or 0
+
+    @property
+    def format(self) -> Format:
+        """What its output stands for."""
+        raise NotImplementedError
 
     @property
     def input_dtype(self) -> DTypeLike:
@@ -36,6 +40,16 @@ class Int8Layer(Layer):
 
     def declare(self, x: Shape, *others: Shape) -> Spec:
         return Spec(super().declare(x, *others).output, dtype=np.int8)
+
+
+class Int8Layer(IntegerLayer):
+    """An int8 layer in NNoM's scheme."""
+
+    dec: Dec = field(kw_only=True)
+
+    @property
+    def format(self) -> Format:
+        return Format.of_dec(self.dec)
 
 
 def recast(layer: Layer, kind: type[SomeLayer], **settings: Any) -> SomeLayer:

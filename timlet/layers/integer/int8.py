@@ -12,7 +12,7 @@ from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import buffer
 from timlet.layers.activations import ReLU
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
-from timlet.layers.integer.base import Dec, Int8Layer, fixed
+from timlet.layers.integer.base import Dec, Int8Layer, IntegerLayer, fixed
 from timlet.layers.joins import Add, BaseAdd, BaseConcat, BaseMultiply, Concat, Multiply
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, GlobalPool, MaxPool, Pool, SlidingPool
 from timlet.layers.rearranging import (
@@ -139,20 +139,26 @@ class Int8Multiply(Int8Layer, BaseMultiply, type="int8_multiply"):
         f.ops.quantize(x, 0, f.y)
 
 
-class Int8Concat(Int8Layer, BaseConcat, type="int8_concat"):
-    stands_for = Concat
-
+class IntegerConcat(IntegerLayer, BaseConcat):
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.join_int8(f.xs, self.axis, f.y)
 
 
-class Int8Pool(Int8Layer, Pool):
+class Int8Concat(Int8Layer, IntegerConcat, type="int8_concat"):
+    stands_for = Concat
+
+
+class IntegerMaximum(IntegerLayer, Pool):
     """The largest of a window's cells that lie in the image."""
 
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.max_pool_int8(as_images(f.x), f.y, self.window(f.x.shape[1:]))
+
+
+class Int8Pool(Int8Layer, IntegerMaximum):
+    pass
 
 
 class Int8MaxPool(Int8Pool, SlidingPool, type="int8_max_pool"):
@@ -206,7 +212,7 @@ class Int8ZeroPad(Int8Layer, BaseZeroPad, type="int8_zero_pad"):
         f.ops.gather_int8(f.x, np.pad(places, [pads[:2], pads[2:], (0, 0)], constant_values=-1), f.y)
 
 
-class Int8Gather(Int8Layer, Gather):
+class IntegerGather(IntegerLayer, Gather):
     def places(self, x: Shape) -> NDArray[Any]:
         """Where each output value is in the flat input."""
         starts, shape = self.starts(x), self.declare(x).output
@@ -215,6 +221,10 @@ class Int8Gather(Int8Layer, Gather):
     @recorded
     def forward(self, f: Frame) -> None:
         f.ops.gather_int8(f.x, self.places(f.x.shape[1:]), f.y)
+
+
+class Int8Gather(Int8Layer, IntegerGather):
+    pass
 
 
 class Int8Upsample(Int8Gather, BaseUpsample, type="int8_upsample"):

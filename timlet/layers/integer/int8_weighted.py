@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
+from timlet.kernels.integer.convolution import shifting
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.convolution import BaseConv2D, BaseDepthwiseConv2D, Conv2D, DepthwiseConv2D
 from timlet.layers.dense import BaseDense, Dense, Weighted
-from timlet.layers.integer.base import Dec, Decs, Int8Layer, check_per_filter, fixed
+from timlet.layers.integer.base import Dec, Decs, Int8Layer, IntegerLayer, check_per_filter, fixed
 from timlet.layers.windows import as_images
 
 MAX_SHIFT = 23  # an int8 bias then stays inside int32
@@ -37,7 +38,7 @@ class Int8Weighted(Int8Layer, Weighted):
     def declare(self, x: Shape, *others: Shape) -> Spec:
         if self.binary or not self.bias or vars(self).get("pad_value"):
             raise TimletError("an int8 layer has a bias, is not binary, and pads with 0")
-        spec = super(Int8Layer, self).declare(x)
+        spec = super(IntegerLayer, self).declare(x)
         check_per_filter(spec.output[-1], weights_dec=self.weights_dec, bias_dec=self.bias_dec)
         for key, shifts in (("bias_dec", self.bias_shift), ("dec", self.output_shift)):
             if shifts.min() < 0 or shifts.max() > MAX_SHIFT:
@@ -45,11 +46,11 @@ class Int8Weighted(Int8Layer, Weighted):
         arrays = {slot: replace(array, init=0, dtype=np.int8) for slot, array in spec.parameters.items()}
         return Spec(spec.output, statistics=arrays, multiply_adds=spec.multiply_adds, dtype=np.int8)
 
-    def _operands(self, f: Frame) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    def _operands(self, f: Frame) -> tuple[NDArray[Any], NDArray[Any], Any]:
         """The weights, what each sum starts from, and each sum's shift."""
         shifts = np.broadcast_to(self.output_shift, f.bias.shape)
         bias, half = fixed(f.bias).astype(np.int64) << self.bias_shift, (1 << shifts) // 2
-        return fixed(f.weights), bias + half, shifts
+        return fixed(f.weights), bias + half, shifting(f.ops, shifts)
 
 
 class Int8Conv2D(Int8Weighted, BaseConv2D, type="int8_conv2d"):

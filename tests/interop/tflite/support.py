@@ -1,0 +1,59 @@
+"""TFLite Micro, the oracle."""
+
+import importlib.metadata
+import warnings
+
+import numpy as np
+import pytest
+
+from timlet.layers.integer.affine.base import AffineLayer
+
+
+class Micro:
+    """A file in the interpreter, with every tensor kept."""
+
+    def __init__(self, path):
+        with warnings.catch_warnings(action="ignore"):
+            runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+        assert importlib.metadata.version("tflite-micro") == "0.dev20261023182759"
+        import tflite
+
+        content = path.read_bytes()
+        self.graph = tflite.Model.GetRootAs(content).Subgraphs(0)
+        config = runtime.InterpreterConfig.kPreserveAllTensors
+        self.interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 24, intrepreter_config=config)
+
+    def run(self, *samples):
+        """The real outputs for one real sample of each input."""
+        for index, x in enumerate(samples):
+            details = self.interpreter.get_input_details(index)
+            if details["dtype"] == np.int8:
+                scale, zero_point = _format(details)
+                steps = (x.astype(np.float32) / scale).astype(np.float64)
+                x = (np.trunc(steps + np.copysign(0.5, steps)) + zero_point).clip(-128, 127)
+            self.interpreter.set_input(x.astype(details["dtype"]).reshape(details["shape"]), index)
+        self.interpreter.invoke()
+        outputs = []
+        for index in range(self.graph.OutputsLength()):
+            y = self.interpreter.get_output(index)[0]
+            if y.dtype == np.int8:
+                scale, zero_point = _format(self.interpreter.get_output_details(index))
+                y = (y.astype(np.float32) - zero_point) * scale
+            outputs.append(y)
+        return outputs
+
+    def tensors(self):
+        """The first output of each operator, as a name and values."""
+        indices = [self.graph.Operators(i).Outputs(0) for i in range(self.graph.OperatorsLength())]
+        return [
+            (self.graph.Tensors(i).Name().decode(), self.interpreter.GetTensor(i, 0)["tensor_data"]) for i in indices
+        ]
+
+
+def _format(details):
+    parameters = details["quantization_parameters"]
+    return np.float32(parameters["scales"][0]), np.float32(parameters["zero_points"][0])
+
+
+def int8_layers(network):
+    return [node.name for node in network.nodes if isinstance(node.layer, AffineLayer)]

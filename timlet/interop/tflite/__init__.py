@@ -1,0 +1,1 @@
+"""TFLite's flatbuffers, read and written with no TensorFlow."""

@@ -1,0 +1,202 @@
+"""Write a float or an affine int8 network as a .tflite file that takes and gives what `predict` does."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from timlet import layers as L
+from timlet.deploy.folding import fold
+from timlet.deploy.lowering import unroll
+from timlet.errors import TimletError
+from timlet.interop.building.steps import Array
+from timlet.interop.refusals import Refusals
+from timlet.interop.tflite.emitters import Use, emitter_of
+from timlet.interop.tflite.file import FileTensor, Model
+from timlet.interop.tflite.graph import Graph
+from timlet.interop.tflite.reading import METADATA, PRODUCER, load, needed_for
+from timlet.interop.tflite.serialising import serialised
+from timlet.io import commit
+from timlet.io.outputs import OutputKind
+from timlet.layers.integer.base import Int8Layer
+from timlet.network import Network
+from timlet.network.editor import arrays_of, readers_of, scaling_of
+from timlet.network.graph import Node
+from timlet.support.messages import command, option, shape_text
+from timlet.version import __version__
+
+OUTPUT = "output"  # the file's name for a lone head
+
+_TAKING_ACTIVATIONS = ("conv2d", "depthwise_conv2d", "dense", "add", "multiply")
+
+
+@dataclass(frozen=True)
+class End:
+    """An input or an output of the file. In int8, real = (q - zero_point) * scale."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float | None
+    zero_point: int | None
+
+    def __str__(self) -> str:
+        format = "" if self.scale is None else f", real = (q - {self.zero_point}) * {self.scale:.9g}"
+        return f"{self.name}, {shape_text(self.shape)} {self.dtype}{format}"
+
+
+@dataclass(frozen=True)
+class TFLiteFile:
+    """What firmware needs to know of the file. Its resolver must have the `operators`."""
+
+    bytes: int
+    inputs: list[End]
+    outputs: list[End]
+    operators: list[str]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        ends = [*(f"input:  {end}" for end in self.inputs), *(f"output: {end}" for end in self.outputs)]
+        return "\n".join([*ends, f"{self.bytes:,} bytes, with the operators {', '.join(self.operators)}", *self.notes])
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return load(path).description.startswith(f"{PRODUCER} ")
+    except TimletError:
+        return False
+
+
+TFLITE_FILE = OutputKind("a TFLite file that timlet exported", _is_ours)
+
+
+def write_tflite(network: Network, path: Path) -> TFLiteFile:
+    if sum(values.nbytes for values in network.parameters.values()) >= 2**31 - 2**26:
+        raise TimletError("a TFLite file can't be larger than 2 GiB")
+    model, notes = model_of(network)
+    content = serialised(model)
+    commit.replace_file(path, content)
+    operators = sorted({operator.kind for operator in model.operators})
+    return TFLiteFile(len(content), _ends(model.inputs), _ends(model.outputs), operators, notes)
+
+
+def model_of(network: Network) -> tuple[Model, list[str]]:
+    """The file's model, and what its user must be told."""
+    _check_scheme(network)
+    if all(node.layer.trainable for node in network.nodes):
+        network = fold(unroll(network))
+    graph, shapes = Graph(), network.map_shapes()
+    inputs = {name: FileTensor(name, (1, *each.shape), each.dtype) for name, each in network.inputs.items()}
+    tensors = {}
+    for name, each in network.inputs.items():
+        mean, std = scaling_of(each)
+        graph.layer = name
+        tensors[name] = _unless(1, graph, "DIV", _unless(0, graph, "SUB", inputs[name], mean), std)
+    _add_layers(graph, network, tensors)
+    int8_of = {operator.outputs[0]: operator.inputs[0] for operator in graph.operators if operator.kind == "DEQUANTIZE"}
+    outputs: dict[str, FileTensor] = {}
+    for name in network.heads:
+        graph.layer = name
+        y = graph.shaped(int8_of.get(tensors[name]) or tensors[name], shapes[name])
+        if y in inputs.values() or y in outputs.values():
+            y = graph.add("RESHAPE", y, graph.integers(y.shape), NewShape=np.array(y.shape, np.int32))
+        outputs[OUTPUT if len(network.heads) == 1 else name] = y
+    classes = {key: head.settings().classes for key, head in zip(outputs, network.heads.values(), strict=True)}
+    metadata = {METADATA: json.dumps({"classes": classes}).encode()}
+    model = Model(
+        inputs, outputs, needed_for(list(outputs.values()), graph.operators), f"{PRODUCER} {__version__}", metadata
+    )
+    _take_int8_inputs(model)
+    return model, _notes(network, model)
+
+
+def _check_scheme(network: Network) -> None:
+    if any(isinstance(node.layer, Int8Layer) for node in network.nodes):
+        raise TimletError(
+            f"this network is in NNoM's scheme; quantise its float source again with {option('scheme', 'tflite')}"
+        )
+    if any(node.layer.type.startswith("round_to_") for node in network.nodes):
+        raise TimletError(f"this network only simulates int8; {command('quantize')} makes the int8 one of it")
+
+
+def _add_layers(graph: Graph, network: Network, tensors: dict[str, FileTensor]) -> None:
+    refusals, shapes = Refusals("export"), network.map_shapes()
+    for node in network.nodes:
+        if not emitter_of(node.layer):
+            refusals.add(f"the layer type {node.layer.type}", node.name)
+    refusals.raise_any()
+    fused = _fused_activations(network)
+    for node in network.nodes:
+        graph.layer, sources, count = node.name, [tensors[name] for name in node.sources], len(graph.operators)
+        if isinstance(node.layer, L.ReLU) and node.sources[0] in fused:
+            tensors[node.name] = sources[0]
+            continue
+        activation = fused.get(node.name) or getattr(node.layer, "activation", "none")
+        sizes = [shapes[name] for name in node.sources]
+        use = Use(graph, node.layer, arrays_of(network, node), sources, sizes, node.spec.output, activation)
+        with refusals.gathering(node.layer.type, node.name):
+            emit = emitter_of(node.layer)
+            assert emit
+            tensors[node.name] = y = _unscaled(graph, network, node, emit(use))
+            if len(graph.operators) > count:
+                y.name = node.name
+        refusals.raise_any()
+
+
+def _fused_activations(network: Network) -> dict[str, str]:
+    """The float layers that do the work of the ReLU after them, and its name in TFLite."""
+    fused, readers = {}, readers_of(network)
+    for node in network.nodes:
+        if node.layer.type in _TAKING_ACTIVATIONS and node.name not in network.heads:
+            match [reader.layer for reader in readers[node.name]]:
+                case [L.ReLU(ceiling=None | 6, type="relu") as relu]:
+                    fused[node.name] = "relu6" if relu.ceiling else "relu"
+    return fused
+
+
+def _unscaled(graph: Graph, network: Network, node: Node, y: FileTensor) -> FileTensor:
+    """A regression's outputs in the targets' own units."""
+    if not isinstance(node.layer, L.MeanSquaredError):
+        return y
+    mean, std = network.storage.target_scaling[node.name]
+    if not mean.any() and (std == 1).all():
+        return y
+    y = graph.shaped(y, node.spec.output)
+    return _unless(0, graph, "ADD", _unless(1, graph, "MUL", y, std), mean)
+
+
+def _unless(neutral: float, graph: Graph, kind: str, x: FileTensor, values: Array) -> FileTensor:
+    return x if (values == neutral).all() else graph.with_constant(kind, x, values)
+
+
+def _take_int8_inputs(model: Model) -> None:
+    """An input that is quantised at once is the int8 tensor itself."""
+    for name, x in model.inputs.items():
+        readers = [operator for operator in model.operators if x in operator.inputs]
+        if [reader.kind for reader in readers] == ["QUANTIZE"] and readers[0].outputs[0] not in model.outputs.values():
+            model.operators.remove(readers[0])
+            model.inputs[name] = readers[0].outputs[0]
+            model.inputs[name].name = name
+
+
+def _notes(network: Network, model: Model) -> list[str]:
+    notes = []
+    if any(tensor.dtype == "int8" for operator in model.operators for tensor in operator.outputs):
+        floats = [name for name, end in (*model.inputs.items(), *model.outputs.items()) if end.dtype == "float32"]
+        if floats:
+            notes.append(
+                f"For {', '.join(floats)}, the file works in float32: one int8 format would not hold the values."
+            )
+    columns = [column for each in network.inputs.values() if each.encoding for column in each.encoding.columns or ()]
+    if any(column.categories for column in columns if column.role == "input"):
+        notes.append("It takes a 0 or 1 for each category of a text column, in the order that level1.toml lists them.")
+    return notes
+
+
+def _ends(tensors: dict[str, FileTensor]) -> list[End]:
+    ends = []
+    for name, tensor in tensors.items():
+        format = (float(tensor.scales[0]), int(tensor.zero_points[0])) if len(tensor.scales) else (None, None)
+        ends.append(End(name, tensor.shape, tensor.dtype, *format))
+    return ends
