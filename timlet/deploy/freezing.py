@@ -11,22 +11,24 @@ from timlet.network.graph import Node
 
 
 def is_simulated(network: Network) -> bool:
-    return isinstance(network.nodes[0].layer, Rounder)
+    return any(isinstance(node.layer, Rounder) for node in network.nodes)
 
 
 def freeze(simulated: Network) -> Network:
     """The int8 network that it stands for. Each layer takes over the rounding that follows it."""
     if not is_simulated(simulated):
         raise TimletError("this network doesn't simulate int8; `simulate` makes one that does")
-    scheme = next(each for each in SCHEMES.values() if isinstance(simulated.nodes[0].layer, each.rounder_type))
+    rounder = next(node.layer for node in simulated.nodes if isinstance(node.layer, Rounder))
+    scheme = next(each for each in SCHEMES.values() if isinstance(rounder, each.rounder_type))
     draft, readers, (body, tails) = Draft.after(simulated), readers_of(simulated), split_off_tails(simulated)
     now: dict[str, str] = {}
     formats: Formats = {}
     for node in body:
         layer, arrays, first = node.layer, arrays_of(simulated, node), node.sources[0]
-        if isinstance(layer, Rounder) and first in simulated.inputs:
-            now[node.name] = draft.add(node.name, scheme.quantizer(layer.format), node.sources)
-            formats[node.name] = layer.format
+        if not formats.keys() & node.sources:  # the front, and the layers that end it
+            if isinstance(layer, Rounder):
+                layer, formats[node.name] = scheme.quantizer(layer.format), layer.format
+            now[node.name] = draft.add(node.name, layer, node.sources, arrays)
             continue
         if any(source not in formats for source in node.sources):
             raise TimletError(f"the inputs of the layer {node.name} are not rounded to one format")
@@ -40,6 +42,8 @@ def freeze(simulated: Network) -> Network:
         if not node.spec.view:
             layer, arrays = scheme.frozen(node, arrays, [formats[name] for name in node.sources], formats[node.name])
         now[node.name] = draft.add(node.name, layer, [now[source] for source in node.sources], arrays)
+    if unrounded := [name for name in device_outputs(simulated) if name not in formats]:
+        raise TimletError(f"the inputs of the layer {unrounded[0]} are not rounded to one format")
     floats = {
         name: draft.add(draft.unused_name("dequantize"), scheme.dequantizer(formats[name]), [now[name]])
         for name in device_outputs(simulated)

@@ -18,7 +18,3 @@ def for_int8(folded: Network) -> Network:
             layer = L.Reshape(node.spec.output)
         draft.add(node.name, layer, sources, arrays_of(folded, node))
     return draft.network() if len(draft.layers) > len(folded.nodes) else folded
-
-
-def unroll(folded: Network) -> Network:
-    return folded

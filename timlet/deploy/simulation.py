@@ -13,6 +13,7 @@ from timlet.codec.samples import check_finite
 from timlet.deploy.calibration import Calibration, by_channel
 from timlet.deploy.folding import equalise, fold
 from timlet.deploy.formats import batches, device_outputs, energy, split_off_tails
+from timlet.deploy.fronts import with_front, without_front
 from timlet.deploy.schemes import DEFAULT_SCHEME, Scheme, scheme_named
 from timlet.errors import TimletError
 from timlet.layers import Concat, Layer, Reshape
@@ -61,13 +62,17 @@ def simulate(network: Network, x: Any, *, scheme: str = DEFAULT_SCHEME, per_chan
     x = network.codec.samples(x).take(slice(None))
     if not x.size:
         raise TimletError("there are no samples to calibrate on")
-    folded = _with_float_heads(fold(rules.lowered(network)))
+    whole = rules.lowered(network)
+    folded = _with_float_heads(fold(without_front(whole, rules.ends_front)))
     body, _ = split_off_tails(folded)
     if not body:
         raise TimletError("the network has no layer to quantise")
     for name, values in x.items():
         with network.codec.naming(name):
             check_finite(values)
+    if folded.inputs.keys() != x.keys():
+        made = whole.run_batch(x, [name for name in folded.inputs if name not in x])
+        x = Batch({name: made[name] if name in made else x[name] for name in folded.inputs})
     folded = rules.prepared(folded, x)
     trials = []
     for start in dict.fromkeys([folded, equalise(folded)]):
@@ -76,7 +81,7 @@ def simulate(network: Network, x: Any, *, scheme: str = DEFAULT_SCHEME, per_chan
             draft, error = builder.build(correcting)
             trials.append((error, builder, draft, start is not folded, correcting))
     _, builder, draft, equalised, corrected = min(trials, key=lambda trial: trial[0])
-    return Simulation(draft.network(), equalised, corrected, builder.losses(draft))
+    return Simulation(with_front(draft.network(), whole), equalised, corrected, builder.losses(draft))
 
 
 def _with_float_heads(folded: Network) -> Network:
@@ -183,7 +188,7 @@ class _Builder:
 
     def _simulated(self, node: Node, arrays: Arrays) -> tuple[Layer, Arrays]:
         uses = [(self._formats[each.sources[0]], self._formats[each.name]) for each in self._sharers[node.owner]]
-        layer = self._scheme.simulated(node, arrays["bias"], self._weight_steps[node.name], [*set(uses)])
+        layer = self._scheme.simulated(node, arrays["bias"], self._weight_steps[node.name], uses)
         return layer, layer.as_shares(arrays)
 
     def _as_joined(self, draft: Draft, node: Node, now: Mapping[str, str]) -> list[str]:

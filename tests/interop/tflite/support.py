@@ -1,12 +1,16 @@
 """TFLite Micro, the oracle."""
 
 import importlib.metadata
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from timlet.layers.integer.affine.base import AffineLayer
+import timlet
+from tests.support import ROOT
+from timlet import deploy
 
 
 class Micro:
@@ -15,10 +19,11 @@ class Micro:
     def __init__(self, path):
         with warnings.catch_warnings(action="ignore"):
             runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-        assert importlib.metadata.version("tflite-micro") == "0.dev20261023182759"
+        (pinned,) = re.findall(r'"tflite-micro==([\w.]+)', (ROOT / "pyproject.toml").read_text())
+        assert importlib.metadata.version("tflite-micro") == pinned
         import tflite
 
-        content = path.read_bytes()
+        content = Path(path).read_bytes()
         self.graph = tflite.Model.GetRootAs(content).Subgraphs(0)
         config = runtime.InterpreterConfig.kPreserveAllTensors
         self.interpreter = runtime.Interpreter.from_bytes(content, arena_size=1 << 24, intrepreter_config=config)
@@ -55,5 +60,23 @@ def _format(details):
     return np.float32(parameters["scales"][0]), np.float32(parameters["zero_points"][0])
 
 
-def int8_layers(network):
-    return [node.name for node in network.nodes if isinstance(node.layer, AffineLayer)]
+def in_int8(network, x):
+    return deploy.freeze(deploy.simulate(network, x).network)
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def assert_every_tensor_is_equal(network, x, path):
+    timlet.export(network, path)
+    micro, maps, outputs = Micro(path), network.feature_maps(x), network.predict(x)
+    computed = {n.name for n in network.nodes if n.spec.dtype == np.int8 and not n.spec.view}
+    computed -= {n.name for n in network.nodes if n.layer.type == "affine_quantize"}  # the file may start there
+    for index, sample in enumerate(x):
+        np.testing.assert_array_equal(outputs[index], *micro.run(sample))
+        tensors = dict(micro.tensors())
+        for name in computed & tensors.keys():
+            np.testing.assert_array_equal(maps[name][index].ravel(), tensors[name].ravel(), name)
+    whole = {n.name for n in network.nodes if n.layer.type in ("affine_slice", "affine_zero_pad")}  # may do nothing
+    assert computed - whole <= tensors.keys()

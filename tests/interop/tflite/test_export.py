@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.interop.tflite.support import Micro
+from tests.interop.tflite.support import Micro, assert_every_tensor_is_equal, in_int8
 from tests.random_networks import _Maker
-from timlet import deploy
 from timlet import layers as L
 
 
@@ -60,23 +59,10 @@ def random_network(seed):
     return network, (random.standard_normal((6, *input_shape)) * std + mean).astype(np.float32)
 
 
-def assert_every_tensor_is_equal(network, x, path):
-    timlet.export(network, path)
-    micro, maps, outputs = Micro(path), network.feature_maps(x), network.predict(x)
-    computed = {n.name for n in network.nodes[1:] if n.spec.dtype == np.int8 and not n.spec.view}
-    for index, sample in enumerate(x):
-        np.testing.assert_array_equal(outputs[index], *micro.run(sample))
-        tensors = dict(micro.tensors())
-        for name in computed & tensors.keys():
-            np.testing.assert_array_equal(maps[name][index].ravel(), tensors[name].ravel(), name)
-    whole = {n.name for n in network.nodes if n.layer.type in ("affine_slice", "affine_zero_pad")}  # may do nothing
-    assert computed - whole <= tensors.keys()
-
-
 @pytest.mark.parametrize("seed", range(200))
 def test_every_int8_tensor_is_tflite_micros(seed, tmp_path):
     network, x = random_network(seed)
-    quantised = deploy.freeze(deploy.simulate(network, x[:4]).network)  # the other samples saturate
+    quantised = in_int8(network, x[:4])  # the other samples saturate
     assert_every_tensor_is_equal(quantised, x, tmp_path / "m.tflite")
 
 

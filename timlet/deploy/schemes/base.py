@@ -55,6 +55,10 @@ class Scheme(ABC):
 
     # Choosing formats
 
+    def ends_front(self, layer: Layer) -> bool:
+        """Whether this layer and all before it stay as they are, so that calibration starts from its outputs."""
+        return False
+
     def lowered(self, network: Network) -> Network:
         """The same function, before folding, with the layers that the runtime lacks written in those that it has."""
         return network

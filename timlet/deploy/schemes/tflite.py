@@ -11,14 +11,17 @@ from timlet import layers as L
 from timlet.codec.codec import Batch
 from timlet.deploy.folding import without_input_scaling
 from timlet.deploy.formats import Formats, activation_of, are_bytes
-from timlet.deploy.lowering import for_int8, unroll
+from timlet.deploy.lowering import for_int8
 from timlet.deploy.schemes.base import Error, Scheme
+from timlet.deploy.unrolling import unroll
 from timlet.errors import TimletError
 from timlet.layers import Layer
 from timlet.layers.base import Shape
 from timlet.layers.integer.affine import AFFINE, ends, simulated
 from timlet.layers.integer.affine.activations import SHARES, SIGNED_SHARES, AffineLookup, AffineSoftmax, Function
+from timlet.layers.integer.affine.arithmetic import AffineAddConstant
 from timlet.layers.integer.affine.base import Activated, Rescaling, format_of, format_settings
+from timlet.layers.integer.affine.sequences import AffineEmbedding
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.formats import Format
 from timlet.layers.integer.simulated import Rounder, Simulated
@@ -34,6 +37,7 @@ _NARROWINGS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)  # of each end
 _COARSER_RAW_INPUT = 1.5  # how much of its resolution an input may lose so that the device needn't scale it
 _LEAST_MULTIPLIER = 2.0**-22  # finer weights than that change nothing
 _MOST_BIAS = 2**30  # in steps, which leaves the sum room in int32
+_MOST_USES_BY_UNIT = 4  # of a dense layer's weights. A scale for each unit costs the device RAM at every use
 _DEVICE_COSTS: dict[str, type[ends.DeviceCost]] = {
     "softmax_cost": ends.AffineSoftmaxCost,
     "sigmoid_cost": ends.AffineSigmoidCost,
@@ -49,7 +53,7 @@ def spanning(low: float, high: float) -> Format:
 
 class TFLiteScheme(Scheme):
     runtime = "TFLite Micro"
-    int8_types = AFFINE
+    int8_types: ClassVar = AFFINE | {"position_embedding": AffineAddConstant}
     simulated_types: ClassVar = {
         "conv2d": simulated.SimulatedAffineConv2D,
         "depthwise_conv2d": simulated.SimulatedAffineDepthwiseConv2D,
@@ -59,8 +63,11 @@ class TFLiteScheme(Scheme):
     rounder_type = simulated.RoundToAffine
     table_rounding = "half_away"
 
+    def ends_front(self, layer: Layer) -> bool:
+        return isinstance(layer, L.Embedding)
+
     def lowered(self, network: Network) -> Network:
-        return unroll(network)
+        return unroll(network, for_int8=True)
 
     def prepared(self, folded: Network, x: Batch) -> Network:
         """A .tflite file has no place for an input's scaling but its layers. It goes there unless that costs digits."""
@@ -114,9 +121,11 @@ class TFLiteScheme(Scheme):
 
     def simulated(self, node: Node, bias: Array, steps: Array, uses: Sequence[tuple[Format, Format]]) -> Simulated:
         """A filter that is all but dead gets a step in which its bias still fits."""
-        for given, output in uses:
+        if is_one_scale := isinstance(node.layer, L.Dense) and len(uses) > _MOST_USES_BY_UNIT:
+            steps = np.full_like(steps, steps.max())
+        for given, output in dict.fromkeys(uses):
             least = np.maximum(output.scale * _LEAST_MULTIPLIER, np.abs(bias) * 2 / _MOST_BIAS) / given.scale
-            steps = np.maximum(steps, least)
+            steps = np.maximum(steps, least.max() if is_one_scale else least)
         scales = tuple(map(shortest, steps.clip(1e-30, 1e30)))
         return recast(node.layer, self.simulated_types[node.layer.type], weight_scales=scales)
 
@@ -132,6 +141,10 @@ class TFLiteScheme(Scheme):
         assert kind
         if kind is AffineLookup:
             return _lookup(layer, arrays, inputs[0], output)
+        if kind is AffineAddConstant:
+            format = spanning(float(arrays["weights"].min()), float(arrays["weights"].max()))
+            settings = format_settings(output, [*inputs, format]) | {"constant_shape": node.spec.output}
+            return recast(layer, kind, **settings), {"constant": format.steps(arrays["weights"])}
         if not issubclass(kind, Rescaling):
             if {*inputs} != {output}:
                 raise TimletError(f"the layer {node.name} and its inputs are not rounded to one format")
@@ -146,6 +159,7 @@ class TFLiteScheme(Scheme):
         return (kind(**settings) if kind is AffineSoftmax else recast(layer, kind, **settings)), arrays
 
     def finish(self, draft: Draft) -> None:
+        _round_embeddings(draft)
         _fuse_activations(draft)
         read = {source for name in draft.layers for source in draft.sources(name)}
         for name in [name for name in draft.layers if name not in read]:
@@ -174,6 +188,16 @@ def _lookup(layer: Layer, arrays: Arrays, given: Format, output: Format) -> tupl
             return lookup, {"table": lookup.operator_table()}
     results = activation_of(layer, arrays)(given.real(np.arange(-128, 128)))
     return AffineLookup(**settings), {"table": output.steps(results)}
+
+
+def _round_embeddings(draft: Draft) -> None:
+    """A table whose rows are quantised at once is stored as int8."""
+    for name, layer in list(draft.layers.items()):
+        reader = isinstance(layer, L.Embedding) and draft.sole_reader(name)
+        if reader and isinstance(quantize := draft.layers[reader], ends.AffineQuantize):
+            draft.layers[name] = recast(layer, AffineEmbedding, **format_settings(quantize.format))
+            draft.arrays[name] = {"weights": quantize.format.steps(draft.arrays[name]["weights"])}
+            draft.bypass(reader)
 
 
 def _fuse_activations(draft: Draft) -> None:

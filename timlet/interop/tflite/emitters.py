@@ -1,62 +1,26 @@
 """Each layer as operators that TFLite Micro has, by layer type. An affine layer shares its float layer's entry."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from math import prod, sqrt
-from typing import Any, TypeAlias
+from math import prod
+from typing import Any
 
 import numpy as np
 import tflite
 
 from timlet.errors import TimletError
 from timlet.interop.tflite.file import FileTensor
-from timlet.interop.tflite.graph import Graph, typed
+from timlet.interop.tflite.formulas import FORMULAS
+from timlet.interop.tflite.graph import typed
 from timlet.interop.tflite.int8 import FUNCTIONS
+from timlet.interop.tflite.use import Emitter, Use
 from timlet.kernels.operands import Window
 from timlet.layers.base import Layer, Shape
 from timlet.layers.integer.affine.base import AffineLayer
-from timlet.layers.integer.formats import Format
 from timlet.layers.windows import image_shape, pair_for, window_over
-from timlet.network.editor import Arrays
 
 _MOST_JOINED = 10  # by one of TFLite Micro's concatenations
 _MAX_RANK = 5
 _OPERATORS = {function: kind for kind, function in FUNCTIONS.items()}
-_ERFC = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)  # Abramowitz and Stegun, 7.1.26
-
-
-@dataclass(frozen=True)
-class Use:
-    """A layer in its place: its arrays, its inputs' tensors, and the shapes of a sample of those and of its output."""
-
-    graph: Graph
-    layer: Any
-    arrays: Arrays
-    tensors: list[FileTensor]
-    shapes: list[Shape]
-    output: Shape
-    activation: str = "none"  # to fuse
-
-    def input(self, index: int = 0, shape: Shape | None = None) -> FileTensor:
-        return self.graph.shaped(self.tensors[index], shape or self.shapes[index])
-
-    @property
-    def image(self) -> FileTensor:
-        return self.input(0, image_shape(self.shapes[0]))
-
-    @property
-    def format(self) -> Format | None:
-        return self.layer.format if isinstance(self.layer, AffineLayer) else None
-
-    @property
-    def ending(self) -> dict[str, Any]:
-        """The keywords of an operator that gives the output, with a fused activation."""
-        activation = getattr(tflite.ActivationFunctionType, self.activation.upper())
-        return {"to": self.format, "FusedActivationFunction": activation}
-
-
-Emitter: TypeAlias = Callable[[Use], FileTensor]
 
 
 def _padding(window: Window, x: Shape) -> int | None:
@@ -179,36 +143,19 @@ def _upsample(use: Use) -> FileTensor:
     return use.graph.add("RESIZE_NEAREST_NEIGHBOR", use.image, use.graph.integers(shape[:2]), shape=(1, *shape))
 
 
-def _each(kind: str, use: Use) -> FileTensor:
-    return use.graph.add(kind, use.tensors[0], to=use.format)
+def _resize(use: Use) -> FileTensor:
+    graph, shape, aligns = use.graph, image_shape(use.output), use.layer.align_corners
+    options = {"AlignCorners": aligns, "HalfPixelCenters": not aligns}
+    return graph.add("RESIZE_BILINEAR", use.image, graph.integers(shape[:2]), shape=(1, *shape), **options)
 
 
-def _relu(use: Use) -> FileTensor:
-    y = _each("RELU6" if use.layer.ceiling == 6 else "RELU", use)
-    return y if use.layer.ceiling in (None, 6) else use.graph.with_constant("MINIMUM", y, use.layer.ceiling)
+def _embedding(use: Use) -> FileTensor:
+    table = use.graph.constant(use.arrays["weights"], "int8" if use.format else "float32", "weights")
+    return use.graph.add("GATHER", typed(table, use.format or "float32"), use.input(), shape=(1, *use.output))
 
 
-def _elu(use: Use) -> FileTensor:
-    graph, alpha, y = use.graph, use.layer.alpha, _each("ELU", use)
-    if alpha == 1:
-        return y
-    below = graph.with_constant("MUL", graph.with_constant("MINIMUM", y, 0), alpha)
-    return graph.add("ADD", below, _each("RELU", use))
-
-
-def _gelu(use: Use) -> FileTensor:
-    add, apply, x = use.graph.add, use.graph.with_constant, use.tensors[0]
-    square = add("MUL", x, x)
-    if use.layer.approximate:  # (1 + tanh u) / 2 is the sigmoid of 2u
-        slope = apply("ADD", apply("MUL", square, 0.044715 * sqrt(8 / np.pi)), sqrt(8 / np.pi))
-        return add("MUL", x, add("LOGISTIC", add("MUL", x, slope)))
-    size = add("ABS", x)
-    divisor = apply("ADD", apply("MUL", size, 0.3275911 / sqrt(2)), 1)
-    tail = add("DIV", use.graph.constant(_ERFC[0] / 2), divisor, shape=x.shape)
-    for coefficient in _ERFC[1:]:
-        tail = add("DIV", apply("ADD", tail, coefficient / 2), divisor)
-    tail = add("MUL", tail, add("EXP", apply("MUL", square, -0.5)))
-    return add("SUB", add("RELU", x), add("MUL", size, tail))
+def _matrix_product(use: Use) -> FileTensor:
+    return use.graph.add("BATCH_MATMUL", use.input(0), use.input(1), shape=(1, *use.output), to=use.format)
 
 
 def _look_up(use: Use) -> FileTensor:
@@ -218,39 +165,6 @@ def _look_up(use: Use) -> FileTensor:
         return graph.add(_OPERATORS[layer.function], use.tensors[0], to=layer.format, **slope)
     places = graph.add("ADD", graph.add("CAST", use.tensors[0], to="int32"), graph.integers(128))
     return graph.add("GATHER", typed(graph.constant(table, "int8", "table"), layer.format), places, shape=places.shape)
-
-
-def _softmax(use: Use) -> FileTensor:
-    return use.graph.add("SOFTMAX", use.input(), to=use.format, Beta=getattr(use.layer, "beta", 1.0))
-
-
-def _log_softmax(use: Use) -> FileTensor:
-    """TFLite Micro takes it for a matrix of one row."""
-    if prod(use.output[:-1]) == 1:
-        return use.graph.add("LOG_SOFTMAX", use.input(0, use.output[-1:]))
-    graph, x = use.graph, use.input()
-    x = graph.add("SUB", x, _across_channels(graph, "REDUCE_MAX", x))
-    return graph.add(
-        "SUB",
-        x,
-        graph.add("LOG", graph.with_constant("MUL", _across_channels(graph, "MEAN", graph.add("EXP", x)), x.shape[-1])),
-    )
-
-
-def _across_channels(graph: Graph, kind: str, x: FileTensor) -> FileTensor:
-    return graph.add(kind, x, graph.integers(len(x.shape) - 1), shape=(*x.shape[:-1], 1), KeepDims=True)
-
-
-def _layer_norm(use: Use) -> FileTensor:
-    graph = use.graph
-    x = use.input(0, (prod(use.output[:-1]), use.output[-1]))
-    x = graph.add("DEQUANTIZE", x, to="float32") if use.format else x
-    x = graph.add("SUB", x, _across_channels(graph, "MEAN", x))
-    variance = _across_channels(graph, "MEAN", graph.add("MUL", x, x))
-    x = graph.add("MUL", x, graph.add("RSQRT", graph.with_constant("ADD", variance, use.layer.epsilon)))
-    for kind, slot in (("MUL", "gamma"), ("ADD", "beta")):
-        x = graph.with_constant(kind, x, use.arrays[slot]) if slot in use.arrays else x
-    return graph.add("QUANTIZE", x, to=use.format) if use.format else x
 
 
 _EMITTERS: dict[str, Emitter] = {
@@ -268,20 +182,14 @@ _EMITTERS: dict[str, Emitter] = {
     "permute": _permute,
     "upsample": _upsample,
     "zero_pad": lambda use: use.graph.padded(use.image, use.layer.window(use.shapes[0]).pads),
-    **dict.fromkeys(["flatten", "reshape", "mean_squared_error"], lambda use: use.tensors[0]),
+    **dict.fromkeys(["flatten", "reshape", "unmask", "mean_squared_error"], lambda use: use.tensors[0]),
     **dict.fromkeys(["affine_softmax_cost", "affine_sigmoid_cost"], lambda use: use.tensors[1]),
-    "relu": _relu,
-    "leaky_relu": lambda use: use.graph.add("LEAKY_RELU", use.tensors[0], Alpha=use.layer.slope),
-    "elu": _elu,
-    "gelu": _gelu,
-    "hard_swish": partial(_each, "HARD_SWISH"),
-    **dict.fromkeys(["sigmoid", "sigmoid_cost"], partial(_each, "LOGISTIC")),
-    "tanh": partial(_each, "TANH"),
-    **dict.fromkeys(["softmax", "softmax_cost"], _softmax),
-    "log_softmax": _log_softmax,
-    "layer_norm": _layer_norm,
+    **dict.fromkeys(["embedding", "affine_embedding"], _embedding),
+    "position_embedding": lambda use: use.graph.with_constant("ADD", use.input(), use.arrays["weights"]),
+    "matrix_product": _matrix_product,
+    "resize": _resize,
+    **FORMULAS,
     "affine_lookup": _look_up,
-    "affine_quantize": partial(_each, "QUANTIZE"),
     "affine_dequantize": lambda use: use.graph.add("DEQUANTIZE", use.tensors[0], to="float32"),
 }
 

@@ -107,8 +107,10 @@ class _Parser:
         inputs, outputs = (_items(operator, side, MAX_OPERANDS) for side in ("Inputs", "Outputs"))
         self._allowance.spend(_COST_OF_AN_OPERAND * (len(inputs) + len(outputs)))
         given = [None if index == -1 else self._tensor(index) for index in inputs]
-        options_type, options = OPTIONS.get(operator.BuiltinOptionsType(), "NONE"), {}
-        if options_type != "NONE" and (table := operator.BuiltinOptions()):
+        self._allowance.spend(sum(each.values.nbytes for each in given if each and each.values is not None))
+        options_type, options = "", {}
+        if (number := operator.BuiltinOptionsType()) and number in OPTIONS and (table := operator.BuiltinOptions()):
+            options_type = OPTIONS[number]
             reader = getattr(tflite, options_type)()
             reader.Init(table.Bytes, table.Pos)
             options = {key: getattr(reader, key)() for key in _plain_fields(type(reader))}

@@ -32,6 +32,9 @@ _OPTIONS = {
     "STRIDED_SLICE": "StridedSliceOptions",
     "RESIZE_NEAREST_NEIGHBOR": "ResizeNearestNeighborOptions",
     "GATHER": "GatherOptions",
+    "BATCH_MATMUL": "BatchMatMulOptions",
+    "RESIZE_BILINEAR": "ResizeBilinearOptions",
+    "SUM": "ReducerOptions",
 }
 
 
@@ -50,6 +53,7 @@ class Graph:
         self.operators: list[Operator] = []
         self.layer = ""  # that the new tensors belong to
         self._shapes: dict[FileTensor, dict[Shape, FileTensor]] = {}
+        self._constants: dict[tuple[object, ...], FileTensor] = {}
 
     def add(
         self, kind: str, *inputs: FileTensor, shape: Shape | None = None, to: Format | str | None = None, **options: Any
@@ -62,7 +66,7 @@ class Graph:
 
     def constant(self, values: ArrayLike, dtype: str = "float32", slot: str = "constant") -> FileTensor:
         array = np.array(values, dtype, ndmin=1)
-        return FileTensor(self._name(slot), array.shape, dtype, array)
+        return self._once(FileTensor(self._name(slot), array.shape, dtype, array))
 
     def integers(self, values: ArrayLike) -> FileTensor:
         return self.constant(values, "int32")
@@ -70,9 +74,8 @@ class Graph:
     def quantised(self, values: Array, slot: str, scales: Array, axis: int = 0) -> FileTensor:
         """A constant with a scale for each position along an axis, and no zero point."""
         tensor = self.constant(values, values.dtype.name, slot)
-        return replace(
-            tensor, scales=scales, zero_points=np.zeros(len(scales), np.int64), axis=axis * (len(scales) > 1)
-        )
+        zero_points = np.zeros(len(scales), np.int64)
+        return self._once(replace(tensor, scales=scales, zero_points=zero_points, axis=axis * (len(scales) > 1)))
 
     def with_constant(self, kind: str, x: FileTensor, values: ArrayLike) -> FileTensor:
         return self.add(kind, x, self.constant(values))
@@ -103,6 +106,12 @@ class Graph:
             return x
         bounds = zip(*((each[0], each[-1] + 1, each.step) for each in ranges), strict=True)
         return self.add("STRIDED_SLICE", x, *map(self.integers, bounds), shape=shape)
+
+    def _once(self, constant: FileTensor) -> FileTensor:
+        """The steps of a recurrent layer would else repeat their constants' descriptions."""
+        assert constant.values is not None
+        key = constant.shape, constant.dtype, constant.axis, constant.values.tobytes(), constant.scales.tobytes()
+        return self._constants.setdefault(key, constant)
 
     def _name(self, what: str) -> str:
         return f"{self.layer}/{what}_{len(self.operators)}"

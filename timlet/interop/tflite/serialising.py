@@ -15,7 +15,7 @@ _ALIGNMENT = 16  # of each array, as the schema asks
 _INT8_VERSIONS = {
     **dict.fromkeys(["ADD", "MUL", "MEAN", "REDUCE_MAX", "AVERAGE_POOL_2D", "MAX_POOL_2D", "SOFTMAX", "GATHER"], 2),
     **dict.fromkeys(["CONCATENATION", "PAD", "PADV2", "STRIDED_SLICE", "TRANSPOSE", "RESIZE_NEAREST_NEIGHBOR"], 2),
-    **dict.fromkeys(["LOGISTIC", "TANH", "RELU", "RELU6", "SUB", "DEQUANTIZE"], 2),
+    **dict.fromkeys(["LOGISTIC", "TANH", "RELU", "RELU6", "SUB", "DEQUANTIZE", "BATCH_MATMUL"], 2),
     "CONV_2D": 3,
     "DEPTHWISE_CONV_2D": 3,
     "FULLY_CONNECTED": 4,
@@ -33,6 +33,8 @@ def _version(operator: Operator) -> int:
         return _DENSE_WITH_A_SCALE_FOR_EACH_UNIT
     if tensors[0].dtype == "int8":
         return _INT8_VERSIONS.get(operator.kind, 1)
+    if operator.options.get("HalfPixelCenters"):
+        return 3
     return 2 if operator.kind == "DEPTHWISE_CONV_2D" else 1  # which added dilation
 
 

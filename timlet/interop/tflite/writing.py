@@ -8,15 +8,16 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.deploy.folding import fold
-from timlet.deploy.lowering import unroll
+from timlet.deploy.unrolling import unroll
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
 from timlet.interop.refusals import Refusals
-from timlet.interop.tflite.emitters import Use, emitter_of
+from timlet.interop.tflite.emitters import emitter_of
 from timlet.interop.tflite.file import FileTensor, Model
 from timlet.interop.tflite.graph import Graph
 from timlet.interop.tflite.reading import METADATA, PRODUCER, load, needed_for
 from timlet.interop.tflite.serialising import serialised
+from timlet.interop.tflite.use import Use
 from timlet.io import commit
 from timlet.io.outputs import OutputKind
 from timlet.layers.integer.base import Int8Layer
@@ -85,7 +86,7 @@ def model_of(network: Network) -> tuple[Model, list[str]]:
     """The file's model, and what its user must be told."""
     _check_scheme(network)
     if all(node.layer.trainable for node in network.nodes):
-        network = fold(unroll(network))
+        network = fold(unroll(network, for_int8=False))
     graph, shapes = Graph(), network.map_shapes()
     inputs = {name: FileTensor(name, (1, *each.shape), each.dtype) for name, each in network.inputs.items()}
     tensors = {}

@@ -1,5 +1,6 @@
 """The passes of TFLite's int8 scheme, where real = (q - zero point) * scale. Each gives TFLite Micro's bytes."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -145,6 +146,24 @@ def _mean(x: Int8s, sums: Ints, start: int, multiplier: int, shift: int, zero_po
 
 
 @kernel
+def _multiply_matrices(a: Int8s, b: Int8s, sums: Ints, rows: int, numbers: Ints, y: Int8s) -> None:
+    a_zero, b_zero, multiplier, shift, zero_point = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+    columns = len(sums)
+    terms = len(a) // (len(y) // columns)
+    for row in range(len(y) // columns):
+        for i in range(columns):
+            sums[i] = 0
+        for term in range(terms):
+            factor, values = np.int32(a[row * terms + term] - a_zero), b[(row // rows * terms + term) * columns :]
+            for i in range(columns):
+                sums[i] += factor * np.int32(values[i] - b_zero)
+        target = y[row * columns :]
+        for i in range(columns):
+            steps = rescaled(np.int64(sums[i]), np.int64(multiplier), np.int64(shift))
+            target[i] = min(max(steps + zero_point, -128), 127)
+
+
+@kernel
 def _softmax(x: Int8s, exponentials: Ints, channels: int, y: Int8s) -> None:
     for start in range(0, len(x), channels):
         row, top, total = x[start : start + channels], -128, 0
@@ -214,6 +233,17 @@ def mean(ops: Recorder, x: Int8s, input_zero_point: int, multiplier: Multiplier,
     sums = ops.scratch(y.shape[-1]).view(np.int32)[: y.shape[-1]]
     numbers = -input_zero_point * prod(x.shape[1:-1]), int(multiplier.value), int(multiplier.shift), zero_point
     ops.for_each_block(lambda b: [_mean(x[b.samples], sums, *numbers, y[b.samples])])
+
+
+def matrix_product(
+    ops: Recorder, a: Int8s, b: Int8s, zero_points: Sequence[int], multiplier: Multiplier, zero_point: int, y: Int8s
+) -> None:
+    """y = saturate(multiplier((a - its zero point) @ (b - its zero point)) + zero_point), over the last two axes."""
+    sums = ops.scratch(y.shape[-1]).view(np.int32)[: y.shape[-1]]
+    numbers = np.array([*zero_points, *multiplier, zero_point], np.int32)
+    ops.for_each_block(
+        lambda k: [_multiply_matrices(a[k.samples], b[k.samples], sums, y.shape[-2], numbers, y[k.samples])]
+    )
 
 
 def softmax(ops: Recorder, x: Int8s, exponentials: Ints, y: Int8s) -> None:

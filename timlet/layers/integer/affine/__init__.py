@@ -1,7 +1,7 @@
 """int8 layers in TFLite's affine scheme. Each gives the bytes of TFLite Micro's reference kernels."""
 
 from timlet.layers.base import Layer
-from timlet.layers.integer.affine import activations, arithmetic, ends, moves, simulated, weighted
+from timlet.layers.integer.affine import activations, arithmetic, ends, moves, sequences, simulated, weighted
 from timlet.layers.integer.affine.base import AffineLayer
 
 # By the type of the float layer that each stands for.
@@ -11,4 +11,4 @@ AFFINE: dict[str, type[AffineLayer]] = {
     if issubclass(kind, AffineLayer) and hasattr(kind, "stands_for")
 }
 
-__all__ = ["AFFINE", "activations", "arithmetic", "ends", "moves", "simulated", "weighted"]
+__all__ = ["AFFINE", "activations", "arithmetic", "ends", "moves", "sequences", "simulated", "weighted"]
