@@ -15,8 +15,9 @@ DAY = 86400.0
 _PERIODS = {"season": 365.2425 * DAY, "weekday": 7 * DAY, "hour": DAY}
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?"
-_YEAR_FIRST = r"[12]\d{3}([-/.])\d\d?\1\d\d?|[12]\d{3}-[01]\d"
-_YEAR_LAST = r"\d\d?([-/])\d\d?\2(?:[12]\d)?\d\d|\d\d?\.\d\d?\.[12]\d{3}|\d\d\.\d\d\.\d\d"
+_YEAR = r"(?:[12]\d{3}|9999|0001)"
+_YEAR_FIRST = rf"{_YEAR}([-/.])\d\d?\1\d\d?|[12]\d{{3}}-[01]\d"
+_YEAR_LAST = rf"\d\d?([-/])\d\d?\2(?:{_YEAR}|\d\d)|\d\d?\.\d\d?\.{_YEAR}|\d\d\.\d\d\.\d\d"
 _WITH_MONTH = rf"\d\d?[- ]{_MONTH}[- ](?:[12]\d)?\d\d|{_MONTH} \d\d?,? [12]\d{{3}}"
 _DATE = re.compile(
     rf"(?:{_YEAR_FIRST}|{_YEAR_LAST}|{_WITH_MONTH})(?:[T ,]+{_TIME} ?(?:Z|UTC|[-+]\d\d:?\d\d)?)?|{_TIME}", re.I | re.A
