@@ -25,6 +25,7 @@ import msgspec
 import numpy as np
 
 from timlet.errors import TimletError, at, suggest
+from timlet.keywords import explains_keywords, suggest_keyword
 
 MAX_COUNT = 1 << 24
 
@@ -51,7 +52,7 @@ def known_keys(table: object, choices: Iterable[str], noun: str = "key") -> dict
     for written, value in table.items():
         key = written if written in choices else spelled(written, choices)
         if key is None:
-            raise TimletError(f"unknown {noun} {written!r}; {suggest(written, choices)}")
+            raise TimletError(f"unknown {noun} {written!r}; {suggest_keyword(written, choices)}")
         if key in result:
             raise TimletError(f"the {noun} {key!r} is given twice")
         result[key] = value
@@ -112,6 +113,7 @@ class Settings:
         # `help` says in words what each setting takes. With their limits, the annotations would fill a screen.
         cls.__doc__ = "\n\n".join(filter(None, [summary, _describe_fields(cls)]))
         cls.__init__.__annotations__ = {}
+        cls.__init__ = explains_keywords(cls.__init__)  # type: ignore[method-assign]
         cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
