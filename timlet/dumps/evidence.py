@@ -213,6 +213,10 @@ def _course_of(stored: Snapshot) -> Course | None:
 def _cost_of_guessing(table: dict[str, Any], labels: Moments) -> float | None:
     if table["type"] == "mean_squared_error":
         return labels.spread**2
+    if table["type"] in ("mean_absolute_error", "huber"):
+        return _absolute_cost(labels.std, number_in(table, "delta"))
+    if any(table.get(key) for key in ("focal", "dice", "temperature", "soft_labels")):
+        return None
     if table["type"] == "sigmoid_cost" and not table.get("class_weights"):
         return float((_surprise(labels.mean) + _surprise(1 - labels.mean)).mean())
     if table["type"] != "softmax_cost":
@@ -224,6 +228,14 @@ def _cost_of_guessing(table: dict[str, Any], labels: Moments) -> float | None:
         return None
     smoothing = number_in(table, "label_smoothing")
     return float(_surprise((1 - smoothing) * shares / (shares.sum() or 1) + smoothing / len(shares)).sum())
+
+
+def _absolute_cost(std: Floats, delta: float) -> float:
+    """The mean absolute error of labels that are taken to be normal, or with a `delta` their Huber cost."""
+    steps = np.linspace(0.02, 4.98, 125)  # in standard deviations
+    errors = std[:, None] * steps
+    costs = np.minimum(errors, delta) * (errors - np.minimum(errors, delta) / 2) if delta else errors
+    return float(np.average(costs.mean(0), weights=np.exp(-(steps**2) / 2)))
 
 
 def _surprise(shares: Floats) -> Floats:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, Histogram, histogram, listed, select, summarise
-from timlet.dumps.causes import causes, checks_made, is_struggling
+from timlet.dumps.causes import causes, checks_made
+from timlet.dumps.causes.harm import is_struggling
 from timlet.dumps.evidence import Evidence
 from timlet.dumps.faults import first_fault
 from timlet.dumps.findings import TRACE_CHECKS, Finding, findings, layer_figures, progress_findings

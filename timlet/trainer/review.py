@@ -11,6 +11,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch, Codec
 from timlet.codec.metrics import Outcomes
 from timlet.dumps.review import CURVES, DOUBTED, WORST
@@ -71,6 +72,8 @@ class Review:
         for name, kept in self._kept.items():
             own, target = plan.kept[name], self._codec.heads[name].target
             answers = {"output": plan.maps[name][:size].copy(), "label": own["label"][:size].copy()}
+            if isinstance(target, Classes) and own["label"].shape[1:] == target.shape and target.shape[-1] > 1:
+                answers["label"] = answers["label"].argmax(-1).astype(np.int32)  # soft labels
             is_classifier = target.has_accuracy and len(target.shape) == 1
             if is_classifier and target.shape[0] * len(self._positions) < _MOST_OUTPUTS:
                 kept.answers.append(answers)
