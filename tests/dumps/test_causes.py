@@ -55,6 +55,32 @@ def test_the_cause_comes_first_and_fit_says_it(fault, capsys):
     assert f"Finding: {first.message}." in capsys.readouterr().err
 
 
+def test_a_symptom_is_harm_enough_and_follows_its_cause(capsys):
+    network = timlet.Network([L.Dense(48), L.Tanh(), L.Dense(3), L.SoftmaxCost()], (12,), scaling="none")
+    result = timlet.Trainer(network, timlet.Adam(0.02), 32, "run").fit(100 * X, Y, epochs=12, progress=False)
+    assert result.history[-1].train_cost < 0.5 * np.log(3)
+    assert kinds() == ["unscaled_input", "saturated"]
+    assert "far from unit scale" in capsys.readouterr().err
+
+
+def test_a_faint_signal_is_not_taken_for_none():
+    train(timlet.Adam(0.002), y=np.where(np.arange(900) % 5 < 3, np.roll(Y, 1), Y))
+    assert kinds() == []
+
+
+@pytest.mark.parametrize(
+    ("step", "gain", "expected"), [(-1, 1, []), (0, 1, ["vanishing_gradient"]), (-1, 6, ["exploding_gradient"])]
+)
+def test_gradients_through_time(step, gain, expected):
+    """The gradient fades in the first run too, but its last step tells all."""
+    x = np.random.default_rng(0).normal(size=(640, 80, 2)).astype(np.float32)
+    network = timlet.Network([L.RNN(32), L.Dense(2), L.SoftmaxCost()], (80, 2))
+    network.parameters["rnn1/recurrent_weights"][...] *= gain
+    timlet.Trainer(network, timlet.Adam(0.003), 32, "run").fit(x, (x[:, step, 0] > 0).astype(int), epochs=4)
+    found = [finding for finding in timlet.inspect("run").findings if "through time" in finding.message]
+    assert [(finding.kind, finding.layer) for finding in found] == [(kind, "rnn1") for kind in expected]
+
+
 def test_a_healthy_run_is_told_what_was_checked(command, capsys):
     train()
     assert (kinds(), capsys.readouterr().err) == ([], "")

@@ -72,6 +72,11 @@ class Course:
         sizes = rms(self.values[0])
         return np.where(sizes > 0, sizes, sizes.max() or 1)
 
+    @cached_property
+    def _update_scale(self) -> Floats:
+        """A layer that was started small on purpose soon grows, and is none the worse for it."""
+        return np.maximum(self._scale, np.median(self._scale) / 2)
+
     @property
     def growth(self) -> Floats:
         return rms(self.values[-1]) / self._scale
@@ -85,7 +90,7 @@ class Course:
     def first_update(self) -> float:
         """The largest update-to-weight ratio of the first step, or 0 if that was not recorded."""
         is_one_step = self.steps[1] - self.steps[0] == 1
-        return float((rms(self.values[1] - self.values[0]) / self._scale).max()) if is_one_step else 0.0
+        return float((rms(self.values[1] - self.values[0]) / self._update_scale).max()) if is_one_step else 0.0
 
     def largest_update(self, *, are_aligned: bool) -> Floats:
         """Each layer's update-to-weight ratio, in the stretch of steps where it was highest.
@@ -93,7 +98,8 @@ class Course:
         Over n steps, updates that are aligned add up to n times one of them, and unrelated ones to sqrt(n) times.
         """
         steps = np.maximum(1, np.diff(self.steps))[:, None]
-        return (rms(np.diff(self.values, axis=0)) / (steps if are_aligned else np.sqrt(steps))).max(0) / self._scale
+        updates = rms(np.diff(self.values, axis=0)) / (steps if are_aligned else np.sqrt(steps))
+        return updates.max(0) / self._update_scale
 
 
 @dataclass(frozen=True)
@@ -133,10 +139,14 @@ class HeadCurves:
 
 
 class Evidence:
-    """The measurements of one run. `has_diverged` says that its next step is not finite."""
+    """The measurements of one run. `has_diverged` says that its next step is not finite.
+
+    `has_symptoms` says that its trace has dead or saturated units. That is harm, whatever the curves say.
+    """
 
     def __init__(self, stored: Snapshot, epochs: Sequence[Epoch], has_diverged: bool = False) -> None:
         self.stored, self.epochs, self.has_diverged = stored, epochs, has_diverged
+        self.has_symptoms = False
         self.training: dict[str, Any] = stored.manifest.get("training", {})
         self.layers: dict[str, dict[str, Any]] = {table["name"]: table for table in stored.manifest["layer"]}
         self.course = _course_of(stored)

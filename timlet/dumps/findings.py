@@ -109,12 +109,13 @@ def findings(
     summaries: Mapping[str, ArraySummary],
     layers: Sequence[LayerFigures],
     epochs: Sequence[Epoch],
-    is_struggling: bool,
+    is_stuck: bool,
 ) -> list[Finding]:
     if fault := first_fault(stored, summaries):  # every later figure follows from it
-        return [*_huge_values(layers), Finding("non_finite", fault.layer, fault.message, fault.samples)]
+        sources = [*_huge_values(layers), *_through_time(stored, layers, is_stuck=False)]
+        return [*sources, Finding("non_finite", fault.layer, fault.message, fault.samples)]
     found = [*_huge_values(layers), *_dead_units(stored, layers), *_saturation(stored, layers)]
-    found += list(_through_time(stored, layers, is_struggling)) or _exploding(layers)
+    found += list(_through_time(stored, layers, is_stuck)) or _exploding(layers)
     if not any(finding.kind == "dead" for finding in found):
         for name in inputs_of(stored.manifest["network"]):
             path = _among(layers, downstream(stored, name))
@@ -232,8 +233,8 @@ def _vanishing(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
         yield Finding("vanishing_gradient", first.name, f"the gradient vanishes: {size}. {slow}")
 
 
-def _through_time(stored: Snapshot, layers: Sequence[LayerFigures], is_struggling: bool) -> Iterator[Finding]:
-    """A gradient that fades is no fault where the last steps tell enough, so that takes a run that is struggling."""
+def _through_time(stored: Snapshot, layers: Sequence[LayerFigures], is_stuck: bool) -> Iterator[Finding]:
+    """A gradient that fades is no fault where the last steps tell enough, so that takes a run that is stuck."""
     for layer in (layer for layer in layers if layer.type in RECURRENT and layer.inputs):
         if not (fading := fading_of(stored.views.get(f"{layer.inputs[0]}/gradient"))):
             continue
@@ -244,7 +245,7 @@ def _through_time(stored: Snapshot, layers: Sequence[LayerFigures], is_strugglin
                 f"the gradient explodes through time: it grows {fading.span:.2g} times on its way back through the "
                 f"{fading.steps:,.0f} steps of {layer.name}. Set the optimizer's clip_norm, or lower the learning rate",
             )
-        elif is_struggling and fading.reach < fading.steps / 2:
+        elif is_stuck and fading.reach < 0.75 * fading.steps:
             cure = "Use lstm or gru, or" if layer.type == "rnn" else "Try"
             yield Finding(
                 "vanishing_gradient",

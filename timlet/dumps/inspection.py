@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from timlet.dumps.arrays import ArraySummary, Histogram, histogram, listed, select, summarise
 from timlet.dumps.causes import causes, checks_made
-from timlet.dumps.causes.harm import is_struggling
+from timlet.dumps.causes.harm import is_struggling, is_stuck
 from timlet.dumps.evidence import Evidence
 from timlet.dumps.faults import first_fault
 from timlet.dumps.findings import TRACE_CHECKS, Finding, findings, layer_figures, progress_findings
@@ -83,10 +83,12 @@ def inspect(source: Source, *, values: bool = True) -> Inspection:
     whole, heads = _whole(stored), heads_of(stored)
     fault = first_fault(stored, summaries)
     run = Evidence(whole, epochs_of(whole), has_diverged=bool(fault and not fault.samples))
+    symptoms = findings(stored, summaries, figures, run.epochs, is_stuck(run))
+    run.has_symptoms = any(symptom.kind in ("dead", "saturated") for symptom in symptoms)
     return replace(
         found,
         worst_samples=[score for head in heads for score in worst_samples(stored, head, _WORST_SAMPLES)],
-        findings=causes(run) + findings(stored, summaries, figures, run.epochs, is_struggling(run)),
+        findings=causes(run) + symptoms,
         checked=checks_made(run) + (TRACE_CHECKS if stored.traced_samples else []),
         worst_validation_samples=[sample for head in heads for sample in worst_validation_samples(whole, head)],
         doubted_labels=[sample for head in heads for sample in doubted_labels(whole, head)],
@@ -94,10 +96,11 @@ def inspect(source: Source, *, values: bool = True) -> Inspection:
 
 
 def untraced_findings(stored: Snapshot) -> tuple[list[Finding], bool]:
-    """The findings that the history and the records give at once, and whether the run is in any trouble."""
+    """The findings that the history and the records give at once, and whether the trace is worth reading."""
     run = Evidence(stored, epochs_of(stored))
     found = causes(run) + progress_findings(stored, run.epochs, {})
-    return found, bool(found) or is_struggling(run)
+    run.has_symptoms = True  # a cause that lacks only these is reason enough to look for them
+    return found, bool(found or is_struggling(run) or is_stuck(run) or causes(run))
 
 
 def _whole(stored: Snapshot) -> Snapshot:

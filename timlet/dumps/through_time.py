@@ -7,7 +7,7 @@ import numpy as np
 from timlet.io.snapshot import ArrayView
 
 RECURRENT = ("rnn", "lstm", "gru")
-FAINT = 1e-4  # of a sequence's strongest step
+FAINT = 1e-3  # of a sequence's strongest step
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from timlet.dumps.causes.harm import STRUGGLING, input_text, is_under_way
+from timlet.dumps.causes.harm import NEAR_CHANCE, STRUGGLING, input_text, is_under_way
 from timlet.dumps.evidence import Evidence, Floats, HeadCurves, Moments, number_in, recorded, rms
 from timlet.dumps.findings import Finding
 from timlet.dumps.heads import class_names
 from timlet.io.snapshot import ended_by_early_stopping
 
 # Costs, as shares of guessing's.
-_NEAR_CHANCE = 0.9
 _CLEARLY_WORSE = 0.1
+_BY_HEART = 0.05  # between training and validation
 
 _SHIFTED = 0.6  # standard deviations
 _STRETCHED = 2
@@ -69,7 +69,7 @@ def _at(head: HeadCurves) -> str:
 
 
 def majority_class(run: Evidence) -> Iterator[Finding]:
-    for head in run.heads if is_under_way(run) else ():
+    for head in run.heads if is_under_way(run) or len(run.epochs) > 1 else ():
         if not (answers := _constant_answer(run, head)):
             continue
         commonest, shares = answers
@@ -117,8 +117,10 @@ def _validated(run: Evidence) -> Iterator[tuple[HeadCurves, float]]:
 def labels_unrelated(run: Evidence) -> Iterator[Finding]:
     for head, guessing in _validated(run):
         best, last = head.validation.min(), head.train[-1]
-        has_trained = last < _NEAR_CHANCE * (head.guessing or guessing)
-        if has_trained and best > _NEAR_CHANCE * guessing and head.validation[-1] > max(guessing, last / 0.8):
+        trained, validated = last / (head.guessing or guessing), head.validation[-1] / guessing
+        # The less was learned by heart, the nearer to chance it must stay: some data has a faint signal, but has one.
+        chance = max(NEAR_CHANCE, 1 - (validated - trained) / 4)
+        if best > chance * guessing and trained < 0.98 and validated > max(1, trained + _BY_HEART):
             yield Finding(
                 "labels_unrelated",
                 _name_of(head),
@@ -137,7 +139,7 @@ def overfitting(run: Evidence) -> Iterator[Finding]:
         best = int(costs.argmin())
         lately = costs[-max(3, len(costs) // 10) :].min()  # one bad epoch is no trend
         is_worse = lately > max(1.2 * costs[best], costs[best] + _CLEARLY_WORSE * guessing)
-        if is_worse and costs[best] < _NEAR_CHANCE * guessing and train[-1] < 0.8 * train[best]:
+        if is_worse and costs[best] < NEAR_CHANCE * guessing and train[-1] < 0.8 * train[best]:
             yield Finding(
                 "overfitting",
                 _name_of(head),

@@ -28,7 +28,8 @@ def zero_start(run: Evidence) -> Iterator[Finding]:
                 "zero_start",
                 course.layer(number),
                 f"the weights of {course.layer(number)} all started at {start[0]:.3g}, so its units get the same "
-                f'gradient, and are still alike: {harm_text(run)}. Start them at random, as with init = "glorot_uniform"',
+                f"gradient, and are still alike: {harm_text(run)}. "
+                'Start them at random, as with init = "glorot_uniform"',
             )
             return
 
@@ -56,10 +57,10 @@ def unscaled_input(run: Evidence) -> Iterator[Finding]:
         if not splits:
             continue
         size, spread = splits[0].size, splits[0].spread
-        is_large = size > _LARGE_INPUT and (began_badly or fares_badly)
+        is_large = size > _LARGE_INPUT and (began_badly or fares_badly or run.has_symptoms)
         is_faint = 0 < spread < _SMALL_INPUT * max(1, size) and fares_badly and not run.has_diverged
         if is_large or is_faint:
-            harm = harm_text(run) if fares_badly else f"the first batch cost {run.first_cost:.3g}"
+            harm = f"the first batch cost {run.first_cost:.3g}" if began_badly and not fares_badly else harm_text(run)
             yield Finding(
                 "unscaled_input",
                 name,

@@ -9,6 +9,7 @@ from timlet.dumps.causes.harm import (
     STEPS_TO_JUDGE,
     STRUGGLING,
     UNFINISHED,
+    UNMOVED,
     harm_text,
     is_struggling,
     is_under_way,
@@ -21,7 +22,6 @@ _WRECKING_UPDATE = 0.4
 _BRISK_UPDATE = 0.02
 _HEALTHY_UPDATE = 3e-3
 _TINY_UPDATE = 3e-4
-_UNMOVED = 0.15
 _SHRUNK = 0.5
 
 
@@ -36,8 +36,9 @@ def rate_too_high(run: Evidence) -> Iterator[Finding]:
     peak = float(np.max([0, *course.costs, *run.costs]))
     has_spiked = bool(usual) and peak > SPIKE * usual
     is_blatant = has_spiked or updates.max() > 1
-    is_harmed = run.unlearned > UNFINISHED if is_blatant else is_struggling(run)
-    if updates.max() > _WRECKING_UPDATE and (run.has_diverged or is_harmed):
+    last_cost = max([*run.costs[-1:], *run.column("validation_cost")[-1:]], default=0)
+    is_harmed = last_cost > UNFINISHED * (run.guessing or np.inf) if is_blatant else is_struggling(run)
+    if updates.max() > _WRECKING_UPDATE and (run.has_diverged or run.has_symptoms or is_harmed):
         layer, rate = course.layer(worst := updates.argmax()), run.optimizer("learning_rate")
         # Only the first update is in proportion to the rate. Later ones may have run away.
         first = course.first_update
@@ -94,7 +95,7 @@ def rate_too_low(run: Evidence) -> Iterator[Finding]:
         return
     was_trained = (run.first_cost or 0) < STRUGGLING * (run.guessing or 0) or run.costs[0] < 0.8 * (run.guessing or 0)
     update, movement = float(course.largest_update(are_aligned=True).max()), float(course.movement.max())
-    if update < _TINY_UPDATE and movement < _UNMOVED and not was_trained and not _is_warming_up(run):
+    if update < _TINY_UPDATE and movement < UNMOVED and not was_trained and not _is_warming_up(run):
         higher = f", such as {min(1, rate * _HEALTHY_UPDATE / update):.1g}" if update else ""
         yield Finding(
             "rate_too_low",
