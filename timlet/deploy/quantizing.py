@@ -26,6 +26,7 @@ from timlet.network import Network
 from timlet.network.loading import load_with_path
 from timlet.settings import Count, checked
 from timlet.support import randomness
+from timlet.support.annotations import MaybeNone
 from timlet.support.messages import command, option, say
 from timlet.support.paths import PathLike
 from timlet.tools.scoring import evaluate
@@ -65,7 +66,7 @@ class Quantized:
     bytes_before: int
     bytes_after: int
     path: Path | None = None
-    scores: Scores | None = None
+    scores: Scores | MaybeNone = None
     calibration_samples: int = 0
     equalised: bool = False
     corrected_biases: bool = False
