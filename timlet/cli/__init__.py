@@ -19,7 +19,7 @@ _SIGPIPE = 13  # which Windows lacks
 AREAS = {
     "training": ("train", "resume"),
     "scoring": ("eval", "predict"),
-    "reading": ("inspect", "verify", "diff", "report"),
+    "reading": ("inspect", "verify", "diff", "runs", "report"),
     "tracing": ("dump", "replay", "frames", "profile"),
     "exchange": ("import", "export"),
     "deploying": ("quantize", "compare"),

@@ -6,7 +6,8 @@ from pathlib import Path
 from timlet import dumps
 from timlet.cli import inspection_text as text
 from timlet.cli.arguments import Commands, add_checkpoint, add_force
-from timlet.cli.output import print_json, print_line, print_wrapped
+from timlet.cli.output import print_json, print_line, print_wide_table, print_wrapped
+from timlet.dumps.run_table import holds_runs, tabulate_runs
 from timlet.errors import TimletError
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Which, is_recipe, open_snapshot, or_failed_step
@@ -35,9 +36,12 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--rtol", metavar="X", type=float, help="and by this share of B's value")
     command.add_argument("--ulp", metavar="N", type=int, help="or by this many units in the last place")
 
-    command = commands.add("report", report, "write one HTML page about a run or a checkpoint")
-    command.add_argument("checkpoint", metavar="RUN", help="a run or a checkpoint")
-    command.add_argument("--out", metavar="FILE", help="default: report.html in the run, or beside the checkpoint")
+    command = commands.add("runs", runs, "list runs with their best scores, and the settings in which they differ")
+    command.add_argument("folder", metavar="FOLDER", nargs="?", default="runs", help="default: runs")
+
+    command = commands.add("report", report, "write one HTML page about a run, a checkpoint or a folder of runs")
+    command.add_argument("checkpoint", metavar="RUN", help="a run, a checkpoint, or a folder of runs to compare")
+    command.add_argument("--out", metavar="FILE", help="default: report.html in the folder, or beside the checkpoint")
     add_force(command)
 
 
@@ -119,8 +123,20 @@ def diff(a: Namespace) -> int:
     return 0 if result.equal else 1
 
 
+def runs(a: Namespace) -> int:
+    table = tabulate_runs(a.folder)
+    if a.json:
+        print_json({"runs": table.rows()})
+        return 0
+    # A terminal is narrow, so the longest names are shortened.
+    columns = {name.replace("validation_", "val_"): values for name, values in table.columns().items()}
+    print_wide_table(columns)
+    return 0
+
+
 def report(a: Namespace) -> int:
-    return _wrote(dumps.report(_opened(a.checkpoint, "last"), a.out, force=a.force), a.json)
+    source = a.checkpoint if holds_runs(a.checkpoint) else _opened(a.checkpoint, "last")
+    return _wrote(dumps.report(source, a.out, force=a.force), a.json)
 
 
 def _wrote(path: Path, as_json: bool) -> int:

@@ -46,6 +46,7 @@ _STYLE: Any = {
     "ytick.color": _GREY,
 }
 _MOST_DOTS = 30
+_WIDE_RANGE = 20  # the largest value over the smallest
 _MARGIN = 20  # empty bins on each side of a lone value
 _MAPS_SHOWN = 12
 _FILTERS_SHOWN = 64
@@ -72,6 +73,24 @@ def curve(epochs: Sequence[Epoch], columns: Mapping[str, str], resumes: Sequence
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.grid(axis="y", color="#e4e7ec")
     axes.legend(frameon=False)
+    return _svg(figure)
+
+
+@mpl.rc_context(_STYLE)
+def overlay(lines: Sequence[tuple[Sequence[float | None], str, str]], may_be_log: bool) -> str:
+    """Draw several runs' values by epoch, each in its colour and style. A wide range gets a logarithmic axis."""
+    figure = Figure(figsize=(4.2, 2.6), layout="constrained")
+    axes = figure.add_subplot(xlabel="epoch")
+    series = [np.array(values, float) for values, _, _ in lines]
+    for values, (_, colour, style) in zip(series, lines, strict=True):
+        dot = "o" if len(values) == 1 else ""
+        axes.plot(np.arange(1, len(values) + 1), values, color=colour, ls=style, lw=1.1, marker=dot, ms=3)
+    known = np.concatenate([values[np.isfinite(values)] for values in series])
+    if may_be_log and known.size and 0 < _WIDE_RANGE * known.min() < known.max():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.grid(axis="y", color="#e4e7ec")
     return _svg(figure)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import resources
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -38,10 +37,9 @@ def render(stored: Snapshot) -> str:
     overall = _metrics_of(stored) if len(heads) == 1 else ("cost",)  # of several, each head shows its own accuracy
     scored_epoch = best or (epochs[-1] if epochs else {})
     boxes, edges = _diagram(inputs_of(found.network), found.layers)
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
-    )
-    return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8")).render(
+    return fill_template(
+        "page.html",
+        title=found.network.get("name"),
         found=found,
         place=path.resolve().name if (path := stored.run or stored.path) else "",
         step=stored.step,
@@ -56,6 +54,18 @@ def render(stored: Snapshot) -> str:
         edges=edges,
         layers=[_layer(stored, layer, summaries) for layer in found.layers[:_LAYERS_DRAWN]],
     )
+
+
+def fill_template(name: str, /, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("timlet.dumps", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(name).render(values)
 
 
 def _epoch_ended_on(stored: Snapshot, epochs: Sequence[Epoch]) -> Epoch | None:
