@@ -24,6 +24,8 @@ from timlet.io.checkpoint import VanishedError
 from timlet.io.outputs import OutputKind, check_output
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Source, locate, open_one, open_snapshot, or_failed_step
+from timlet.support.messages import abridged, counted, shape_text
+from timlet.support.notebook import html_table
 from timlet.support.paths import PathLike
 
 _WORST_SAMPLES = 5
@@ -54,6 +56,19 @@ class Inspection:
     checked: list[str] = field(default_factory=list)
     worst_validation_samples: list[ValidationSample] = field(default_factory=list)
     doubted_labels: list[ValidationSample] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        kinds = abridged(dict.fromkeys(finding.kind for finding in self.findings), 8)
+        size = f"{counted(len(self.layers), 'layer')}, {counted(self.parameters, 'parameter')}"
+        return f"<Inspection of {self.path}: level {self.level}, {size}; findings: {kinds or 'none'}>"
+
+    def _repr_html_(self) -> str:
+        findings = [[finding.kind, finding.message] for finding in self.findings]
+        rows = [
+            [each["name"], each["type"], shape_text(each["output_shape"]), each["parameters"]] for each in self.layers
+        ]
+        layers = html_table(["layer", "type", "output", "parameters"], rows, text_columns=3)
+        return (html_table(["finding", ""], findings, text_columns=2) if findings else "") + layers
 
 
 def inspect(source: Source, *, values: bool = True) -> Inspection:
