@@ -24,6 +24,8 @@ _READING: dict[str, dict[str, Any]] = {
     "separator": {"metavar": "C", "help": "what stands between a table's cells: a character, tab or space"},
     "charset": {"metavar": "NAME", "help": "a table's code page, such as cp1251, if it is not Unicode"},
     "missing": {"metavar": "VALUE", "action": "append", "help": "a value that means no value, such as -200"},
+    "hop": {"metavar": "N", "type": int, "help": "cut recordings into windows of the input's length, N steps apart"},
+    "names": {"metavar": "PATTERN", "help": "what the names of recordings say, as in '{label}_{group}_*.wav'"},
     "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
 }
 _LEARNING: dict[str, dict[str, Any]] = {
@@ -33,6 +35,7 @@ _LEARNING: dict[str, dict[str, Any]] = {
     "split_seed": {"metavar": "N", "type": int, "help": "chooses which samples are held out"},
     "group": _COLUMNS | {"help": "the column that names a row's person or recording, whose rows stay on one side"},
     "split_by": {"choices": ["group", "time", "sample"], "help": "what is held out (default: the first that applies)"},
+    "ahead": {"metavar": "N", "type": int, "help": "forecast: a window's label is that of N steps after its last"},
     "ignore": _COLUMNS | {"help": "leave a column out"},
     "keep": _COLUMNS | {"help": "use a column as it is, although it looks like an id or a clock"},
     "text": _COLUMNS | {"help": "take a column's values as categories, not as numbers"},
@@ -42,7 +45,7 @@ _LEARNING: dict[str, dict[str, Any]] = {
 
 def add_data_options(command: ArgumentParser, default: str | None = None, *, training: bool = False) -> None:
     """`default` says in words what serves without `--data`. With none, the option is required."""
-    sources = f"a table, a folder of images, a file of arrays, or one of {', '.join(NAMES)}"
+    sources = f"a table, a folder of images or recordings, a file of arrays, or one of {', '.join(NAMES)}"
     sources += f" (default: {default})" if default else ""
     command.add_argument("--data", metavar="SRC", action=_Once, required=default is None, help=sources)
     add_reading_options(command, training=training)

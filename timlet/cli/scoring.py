@@ -15,6 +15,7 @@ from timlet.cli.arguments import Commands, add_checkpoint, add_force, read_chose
 from timlet.cli.data_options import add_data_options, add_reading_options, data_from
 from timlet.cli.output import json_text, print_json, print_line, print_table
 from timlet.codec.dataset import SPLITS
+from timlet.codec.recordings.windows import time_text
 from timlet.codec.scores import Evaluation
 from timlet.datasets.sources import paths_of
 from timlet.network.loading import load_trained
@@ -40,7 +41,7 @@ def add_commands(commands: Commands) -> None:
 
     command = commands.add("predict", predict, "print each sample's likeliest class, or its outputs", runs_network=True)
     add_checkpoint(command)
-    command.add_argument("inputs", metavar="INPUT", nargs="+", help="a table, an image, a folder, or a file of arrays")
+    command.add_argument("inputs", metavar="INPUT", nargs="+", help="a table, image, recording, folder or array file")
     command.add_argument("--out", metavar="FILE", help="write the predictions to a CSV file")
     add_force(command)
     add_reading_options(command)
@@ -87,8 +88,9 @@ def predict(a: Namespace) -> int:
         say(f"Wrote {counted(count, 'prediction')} to {a.out}")
         return 0
     for piece in pieces:
-        for file, place, answers in () if a.json else rows_of(piece):
-            print_line("  ".join([f"{file}{list(place) or ''}", *map(_answer_text, answers)]))
+        for file, place, time, answers in () if a.json else rows_of(piece):
+            when = [] if time is None else [time_text(time, piece.prediction.time_unit)]
+            print_line("  ".join([f"{file}{list(place) or ''}", *when, *map(_answer_text, answers)]))
     return 0
 
 
@@ -152,6 +154,9 @@ def _cut_at_arrays(prediction: Prediction) -> tuple[list[str], list[NDArray[Any]
     """A prediction's arrays, and the JSON text before, between and after their values."""
     fields = {key: getattr(prediction, key) for key in ("input", "outputs", "output_names", "files", "classes")}
     fields["files"] = np.array(prediction.files, object) if prediction.files else None
+    if (times := prediction.times) is not None:
+        fields["times"] = times.astype(str).astype(object) if times.dtype.kind == "M" else times
+        fields["time_unit"] = prediction.time_unit
     texts, arrays = [""], []
     for part in _json_parts(fields):
         if isinstance(part, str):

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from msgspec import Meta
 
-from timlet.codec.encoding import Resize
+from timlet.codec.encoding import Ahead, RecordingForm, Resize
 from timlet.codec.samples import as_stored, input_shape_for
 from timlet.codec.splits.record import SplitBy
 from timlet.codec.table import Choices, ColumnKeys, Table
 from timlet.errors import TimletError
-from timlet.settings import Settings, spelled
+from timlet.settings import Count, Name, Settings, spelled
 from timlet.support.annotations import MaybeNone
 from timlet.support.arrays import Rows, Samples
 from timlet.support.messages import abridged, counted, printable, shape_text
@@ -59,11 +59,23 @@ class DataSettings(Settings):
     missing: _Values | None = None
     group: _Columns | None = None
     split_by: SplitBy | None = None
+    hop: Count | None = None
+    ahead: Ahead | None = None
+    names: Name | None = None
 
     @property
     def choices(self) -> Choices:
         label = None if self.label is None else listed(self.label)
         return Choices(label, listed(self.ignore), listed(self.keep), listed(self.text), listed(self.group))
+
+    @property
+    def recording_form(self) -> RecordingForm:
+        return RecordingForm(self.hop, self.ahead, self.names)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether the user has said whose each sample is."""
+        return self.group is not None or "{group}" in (self.names or "").lower()
 
     @property
     def missing_words(self) -> tuple[str, ...]:

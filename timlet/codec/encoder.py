@@ -11,6 +11,9 @@ from timlet.codec.classes import Choice, check_order_is_clear
 from timlet.codec.codec import Batch, Codec
 from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Encodable
+from timlet.codec.recordings.logs import as_recordings
+from timlet.codec.recordings.recordings import Recordings
+from timlet.codec.recordings.windows import Windows
 from timlet.codec.routing import route
 from timlet.codec.samples import SampleError, channels_last, check_finite, is_channels_first
 from timlet.codec.table import Table
@@ -19,7 +22,7 @@ from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import option
-from timlet.support.names import positions_in
+from timlet.support.names import number_of_name, positions_in
 
 _TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input", or import with {}'
 
@@ -54,8 +57,31 @@ class Encoder:
 
     def routed(self, name: str) -> Routed:
         if name not in self._routed:  # it takes time, and prints notes
-            self._routed[name] = self._route(name, self.data.splits[name])
+            self._routed[name] = self._route(name, self.cut(name))
         return self._routed[name]
+
+    def cut(self, name: str) -> Split:
+        """A split with any recordings cut into windows, each with its label. Other samples stay as they are."""
+        split, network_input = self.data.splits[name], next(iter(self.codec.inputs.values()))
+        if not isinstance(x := as_recordings(split.x, network_input.encoding), Recordings):
+            return split
+        if len(self.codec.inputs) > 1:
+            raise TimletError(f"{x.origin}: recordings can feed only one input, but the network has several")
+        is_learned = network_input.encoding and network_input.encoding.recording
+        if not is_learned and name != "train" and self.data.train and isinstance(first := self.cut("train").x, Windows):
+            network_input = network_input.learn(first, np.arange(len(first)), None)
+        are_numbers = any(head.target.kind == "numbers" for head in self.codec.labelled.values())
+        windows, labels = x.cut(network_input.wanted("numbers" if are_numbers else "classes"))
+        if labels is not None or split.y is None or x is not split.x:
+            return Split(windows, labels)
+        numbers = [number_of_name(each) for each in split.names or ()]
+        labels = np.array(numbers)[split.y] if are_numbers and numbers and None not in numbers else split.y
+        return Split(windows, labels[windows.recordings])
+
+    def cut_data(self) -> Dataset:
+        """The data with every split `cut`."""
+        splits: dict[str, Any] = {name: self.cut(name) for name in self.data.splits}
+        return replace(self.data, **splits)
 
     def _route(self, name: str, split: Split) -> Routed:
         codec, x = self.codec, split.x
@@ -158,6 +184,11 @@ def _in_order_of_outputs(split: Split, classes: Sequence[str], trained_on: Seque
 def _why_no_labels(x: Any) -> str:
     if isinstance(x, Table):
         return x.why_no_labels()
+    if isinstance(x, Windows):
+        return (
+            "the recordings have no labels; put those of each class in a folder of their own, or say where the labels "
+            f"are: {option('names', '{label}_*')} for the files' names, or {option('label')} for a log's column"
+        )
     if isinstance(x, Encodable):
         return "the images have no labels; put those of each class in a folder of their own"
     return (

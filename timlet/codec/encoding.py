@@ -18,11 +18,12 @@ from timlet.codec import dates
 from timlet.codec.splits.pool import Origins
 from timlet.codec.splits.record import HeldOut
 from timlet.errors import TimletError
-from timlet.settings import Count, Settings
+from timlet.settings import MAX_COUNT, Count, Settings
 from timlet.support.arrays import chunks, map_rows
 
 Resize: TypeAlias = Literal["stretch", "crop", "pad"]
 SampleRate: TypeAlias = Annotated[float, Meta(ge=1e-9, le=1e9, description="a rate in Hz, such as 16000")]
+Ahead: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a number of steps, from 0")]
 _Mean: TypeAlias = Annotated[float, Meta(ge=-3e38, le=3e38)]
 _Std: TypeAlias = Annotated[float, Meta(ge=1e-30, le=3e38)]
 
@@ -57,6 +58,22 @@ class ImageForm(Settings):
     deep: bool | None = None
 
 
+class RecordingForm(Settings):
+    """How recordings are cut into windows: `hop` steps apart, and labelled by the step that is so far `ahead`.
+
+    `names` is the pattern of their files' names. `clock`, `group` and `labels` are columns of a log, and `interval` is
+    what the clock adds at each step.
+    """
+
+    hop: Count | None = None
+    ahead: Ahead | None = None
+    names: str | None = None
+    clock: str | None = None
+    interval: Annotated[float, Meta(gt=0, le=1e300)] | None = None
+    group: tuple[str, ...] | None = None
+    labels: tuple[str, ...] | None = None
+
+
 class Encoding(Settings):
     """The key `encoding` of [network].
 
@@ -74,6 +91,7 @@ class Encoding(Settings):
     label_order: tuple[str, ...] | None = None
     missing: tuple[str, ...] | None = None
     reading: Literal[2] | None = None
+    recording: RecordingForm | None = None
 
     def table(self) -> dict[str, Any]:
         """As a list, the columns get a line each in level 1."""

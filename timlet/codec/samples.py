@@ -10,6 +10,9 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.codec.encoding import Encodable, Encoding, SampleRate, Scaling, ScalingRule
+from timlet.codec.recordings.logs import as_recordings
+from timlet.codec.recordings.recordings import LabelKind, Recordings, Wanted
+from timlet.codec.recordings.windows import Windows
 from timlet.codec.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Finite, Settings
@@ -76,7 +79,12 @@ class Input(Settings):
         stored = (prod(self.shape),) if isinstance(x, Encodable) else x.shape[1:]
         if _may_be_channels_first(x) and is_channels_first(stored, self.shape, channels_first):
             encoding = replace(encoding, channels_first=stored)
-        return replace(self, encoding=None if encoding == Encoding() else encoding)
+        rate = self.sample_rate or (x.signal.sample_rate if isinstance(x, Windows) else None)
+        return replace(self, encoding=None if encoding == Encoding() else encoding, sample_rate=rate)
+
+    def wanted(self, labels: LabelKind | None = None) -> Wanted:
+        """What recordings are cut for."""
+        return Wanted(self.shape, self.encoding or Encoding(), self.sample_rate, labels)
 
     def learn_scaling(self, x: Samples) -> Self:
         if self.scaling != "standardize":
@@ -101,7 +109,9 @@ class Input(Settings):
         return self.shaped(x, values)
 
     def as_numbers(self, x: Any) -> Samples:
-        """The first half of encoding: a table's rows or image files become numbers."""
+        """The first half of encoding: a table's rows, image files or recordings become numbers."""
+        if isinstance(x := as_recordings(x, self.encoding), Recordings):
+            x = x.cut(self.wanted()).windows
         if not isinstance(x, Encodable):
             return as_array(x, "the samples")
         encoding = self.encoding or Encoding()

@@ -239,6 +239,8 @@ class Table(Encodable):
             replace(table, labels=()).check_has_inputs(columns)
             if width_of(used) != prod(input_shape):
                 hint = "" if table.labels else f"; if one holds the labels, say so with {option('label')}"
+                if len(input_shape) == 2 and width_of(used) <= input_shape[1] + 2 < prod(input_shape):
+                    hint += f"; if it is a log to be cut into windows, give {option('hop')}"
                 raise TimletError(
                     f"its columns give {counted(width_of(used), 'input')}, but the network's input_shape is "
                     f"{shape_text(input_shape)}{hint}"

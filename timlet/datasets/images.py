@@ -18,7 +18,7 @@ from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Encodable, Encoding, ImageForm, Resize
 from timlet.codec.table import Table
 from timlet.datasets import cache
-from timlet.datasets.naming import entries_of, folders_in, role_of
+from timlet.datasets.naming import entries_of, folders_in, role_of, splits_among
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.messages import counted, say, shape_text
@@ -134,7 +134,7 @@ def read_folder(folder: Path, options: DataSettings) -> Dataset:
     """The images in folders of classes, perhaps under train, val and test. Loose images have no labels."""
     folder = _inside_wrappers(folder)
     inner = folders_in(folder)
-    splits = _splits_among(inner)
+    splits = splits_among(inner)
     are_classes = len(splits) < len(inner) and not any(map(folders_in, splits))  # as "train" is, beside "bus"
     if not splits or are_classes:
         return Dataset(_classes_in(folder, options))
@@ -152,14 +152,6 @@ def all_under(folder: Path) -> ImageFiles:
     images = _images_under(str(folder), others)
     _check_found(folder, images, others)
     return ImageFiles(images, f"{folder}/**")
-
-
-def _splits_among(folders: list[Path]) -> dict[Path, str | None]:
-    """The folders that are splits: seg_train beside seg_test, but not "bullet train" beside "test tube"."""
-    roles = {folder: role for folder in folders if (role := role_of(folder.name)).split}
-    of_training = {role.rest for role in roles.values() if role.split == "train"}
-    shared = {role.rest for role in roles.values() if role.split != "train"} & of_training
-    return {folder: role.split for folder, role in roles.items() if not role.rest or role.rest in shared}
 
 
 def _inside_wrappers(folder: Path) -> Path:
@@ -210,7 +202,9 @@ def _images_under(folder: str, others: list[str], depth: int = 0) -> list[str]:
 
 def _check_found(folder: Path, images: list[str], others: list[str]) -> None:
     if not images:
-        raise TimletError(f"{folder}: no data here: expected images, IDX or .npy files, or such as train.csv")
+        raise TimletError(
+            f"{folder}: no data here: expected images, logs, sound, IDX or .npy files, or such as train.csv"
+        )
     if others:
         say(f"{folder}: left out {counted(len(others), 'file')} of no known image format, such as {others[0]}")
 

@@ -45,6 +45,14 @@ def role_of(name: str, apart_from: str = "") -> Role:
     return Role(split, part, tuple(word for word in words if word not in (*SPLIT_WORDS, *_PART_WORDS, "set")))
 
 
+def splits_among(folders: list[Path]) -> dict[Path, str | None]:
+    """The folders that are splits: seg_train beside seg_test, but not "bullet train" beside "test tube"."""
+    roles = {folder: role for folder in folders if (role := role_of(folder.name)).split}
+    of_training = {role.rest for role in roles.values() if role.split == "train"}
+    shared = {role.rest for role in roles.values() if role.split != "train"} & of_training
+    return {folder: role.split for folder, role in roles.items() if not role.rest or role.rest in shared}
+
+
 def entries_of(folder: str | Path) -> list[os.DirEntry[str]]:
     """A folder's entries in order of name, without what operating systems and archivers leave there."""
     with at(folder), os.scandir(str(folder)) as entries:

@@ -10,9 +10,13 @@ from typing import Any, TypeAlias
 
 from timlet.codec.dataset import Dataset, DataSettings, Split, as_source, listed, name_of
 from timlet.codec.encoding import Schema
+from timlet.codec.recordings.logs import Logs
+from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.table import Table
-from timlet.datasets import arrays, cifar, idx, images, named, own, table_formats, text_files
+from timlet.datasets import arrays, cifar, idx, images, named, own, recordings, table_formats, text_files
 from timlet.datasets.naming import files_in, folders_in, role_of
+from timlet.datasets.sound_files import is_sound
+from timlet.datasets.sounds import Sounds
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples, is_frame
 from timlet.support.messages import option, say
@@ -29,6 +33,7 @@ _ADVICE = {
     **dict.fromkeys([".zip", ".7z", ".rar", ".bz2", ".xz", ".zst"], "unpack it, and name what was inside"),
     **dict.fromkeys([".pkl", ".pickle", ".pt", ".pth", ".joblib"], "it never unpickles, so save plain arrays as .npz"),
     **dict.fromkeys([".heic", ".heif", ".avif", ".svg"], "save the image as PNG or JPEG"),
+    **dict.fromkeys([".m4a", ".aac", ".wma", ".amr", ".webm"], "save the sound as WAV or FLAC"),
 }
 
 
@@ -47,7 +52,7 @@ def load(source: Any, **options: Any) -> Dataset:
 
 
 def load_samples(source: Any, **options: Any) -> Samples:
-    """Samples to predict for: each row of a table, each image under a folder, or a data set's test split."""
+    """Samples to predict for: each row of a table, each file under a folder, or a data set's test split."""
     return samples_for(Schema(), source, DataSettings.from_table(options))
 
 
@@ -80,7 +85,9 @@ def samples_for(schema: Schema, source: Any, options: DataSettings) -> Samples:
     source, options = _with_source(source, options)
     is_folder = options.source and not name_of(source) and (path := _existing(source)).is_dir()
     if is_folder and not _reader_of(path, options, schema):
-        return images.all_under(path)
+        reader = _recordings_reader(options, schema)
+        files = recordings.find(path, reader.expects_recordings)
+        return reader.read_all(path, files) if files else images.all_under(path)
     x = _read(source, options, schema).reported()[1].x
     if not isinstance(x, Table):
         return x
@@ -121,11 +128,13 @@ def _like_training(table: Table, training: Table, needed: bool) -> Table:
 def _unused(options: DataSettings, data: Dataset) -> list[str]:
     """The options that were given, but are for other kinds of data."""
     kinds = {type(split.x) for split in data.splits.values()}
-    keys = [] if Table in kinds else ["header", "decimal", "separator", "missing", "ignore", "keep", "text", "group"]
+    of_tables = ["header", "decimal", "separator", "missing", "ignore", "keep", "text", "group"]
+    keys = [] if kinds & {Table, Logs} else of_tables
+    keys += [] if any(issubclass(kind, Recordings) for kind in kinds) else ["hop", "ahead", "names"]
     if options.resize and images.ImageFiles not in kinds and not any(map(_names_images, data.splits.values())):
         keys.append("resize")
-    keys += ["samples"] if kinds <= {Table, images.ImageFiles} else []
-    keys += ["label"] if kinds == {images.ImageFiles} else []
+    keys += ["samples"] if kinds <= {Table, images.ImageFiles, Logs, Sounds} else []
+    keys += ["label"] if kinds in ({images.ImageFiles}, {Sounds}) else []
     return [key for key in keys if getattr(options, key) is not None]
 
 
@@ -152,9 +161,11 @@ def _read(source: Any, options: DataSettings, schema: Schema) -> Dataset:
         if not (path := _existing(source)).is_dir():
             return _read_file(path, options, schema)
         reader = _reader_of(path, options, schema)
-        return reader() if reader else images.read_folder(path, options)
+        return reader() if reader else _read_folder(path, options, schema)
     if is_frame(source):
-        return _of_frame(source, "the data frame", options, schema)
+        data, reader = _of_frame(source, "the data frame", options, schema), _recordings_reader(options, schema)
+        is_log = reader.expects_recordings
+        return Dataset(Split(Logs.of(data.splits["train"].x, options.recording_form))) if is_log else data
     if isinstance(source, Dataset):
         return source
     with at("the data"):
@@ -173,7 +184,34 @@ def _existing(source: PathLike) -> Path:
     return path
 
 
+def _read_folder(folder: Path, options: DataSettings, schema: Schema) -> Dataset:
+    """Recordings, or else images."""
+    reader = _recordings_reader(options, schema)
+    files = recordings.find(folder, reader.expects_recordings)
+    return reader.read_folder(folder, files) if files else images.read_folder(folder, options)
+
+
+def _recordings_reader(options: DataSettings, schema: Schema) -> recordings.Reader:
+    def read_table(path: Path) -> Table:
+        if not isinstance(table := _read_format(path, options, schema).reported()[1].x, Table):
+            raise TimletError(f"{path}: it lies among logs, but is no table")
+        return table
+
+    return recordings.Reader(options, next((each.recording for each in schema.learned.values()), None), read_table)
+
+
 def _read_file(path: Path, options: DataSettings, schema: Schema) -> Dataset:
+    """The data set in a file. Where the options or the network say so, a table is one long log."""
+    reader, name = _recordings_reader(options, schema), path.name.lower()
+    if path.is_file() and (is_sound(name) or (reader.expects_recordings and name.endswith(recordings.LOG_ENDINGS))):
+        return reader.read_file(path)
+    data = _read_format(path, options, schema)
+    if reader.expects_recordings and data.train and isinstance(table := data.train.x, Table):
+        return replace(reader, read_table=lambda _: table).read_file(path)
+    return data
+
+
+def _read_format(path: Path, options: DataSettings, schema: Schema) -> Dataset:
     """The data set in a file, whose ending or first bytes give its format. A table's labels are not taken out yet."""
     name, ending = path.name.lower(), path.suffix.lower()
     if ending in _ADVICE:
@@ -234,7 +272,7 @@ def _of_table(table: Table, options: DataSettings, schema: Schema) -> Dataset:
 
 
 def _reader_of(folder: Path, options: DataSettings, schema: Schema) -> Callable[[], Dataset] | None:
-    """How to read a folder, unless it is one of images."""
+    """How to read a folder, unless it is one of images or recordings."""
     files = files_in(folder)
     with at(folder):
         for file in files:
@@ -247,6 +285,8 @@ def _reader_of(folder: Path, options: DataSettings, schema: Schema) -> Callable[
     if arrays.has_samples([file.stem for file in npy_files], options, schema):
         return partial(arrays.read_folder, folder, npy_files, options, schema)
     splits = [file for file in files if file.name.lower().endswith(_SPLIT_FILE_ENDINGS) and role_of(file.name).split]
+    if options.names or recordings.has_lists_of_splits(folder):
+        return None
     if splits and not any(folders_in(inner) for inner in folders_in(folder) if role_of(inner.name).split):
         return partial(_read_split_files, folder, splits, options, schema)
     return None

@@ -50,6 +50,7 @@ def cross_validate(
     folder = Path("runs", f"{Path(recipe).stem}-folds") if out is None else Path(out)
     trainer, data = jobs.trainer_for(recipe, data, folder, **{k: options[k] for k in _OF_THE_TRAINER if k in options})
     whole = data if isinstance(data, Dataset) else load_for(trainer.network.codec.known, data, DataSettings())
+    whole = Encoder(trainer.network.codec, whole).cut_data()
     by, sides = _deal(trainer.network, whole, checked("folds", folds, Count))
     runs, scores = [str(folder / f"fold-{number + 1}") for number in range(len(sides))], []
     for number, (run, fold) in enumerate(zip(runs, sides, strict=True), start=1):
@@ -69,7 +70,7 @@ def _deal(network: Network, data: Dataset, count: int) -> tuple[str, list[Sides]
     data = replace(data, validation=None, test=None, settings=replace(options, hold_out=0))
     prepared = prepare(network.codec, data)
     pool = Finder(Encoder(prepared.codec, data), "train", prepared.train).pool
-    asked = options.split_by or ("group" if options.group is not None else None)
+    asked = options.split_by or ("group" if options.has_groups else None)
     with at(data.source or "the data"):
         if asked == "group" and 0 < pool.group_count < count:
             raise TimletError(f"it has only {pool.group_count:,} groups, so give fewer {option('folds')}")
@@ -82,7 +83,7 @@ def _deal(network: Network, data: Dataset, count: int) -> tuple[str, list[Sides]
 def _fold_of(data: Dataset, sides: Sides) -> Dataset:
     """The fold is its test split, so nothing steers by it. A rule that needs validation holds out some of the rest."""
     assert data.train is not None
-    options = (data.settings or DataSettings()).without(["source", "validation", "test", "group", "split_by"])
+    options = (data.settings or DataSettings()).without(["source", "validation", "test", "group", "names", "split_by"])
     train, test = _part_of(data.train, sides.train), _part_of(data.train, sides.held)
     return replace(data, train=train, test=test, source=None, settings=options, may_hold_out=False)
 

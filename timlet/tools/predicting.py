@@ -14,6 +14,8 @@ from timlet import io
 from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Batch
 from timlet.codec.encoder import Encoder
+from timlet.codec.recordings.recordings import Recordings
+from timlet.codec.recordings.windows import Windows
 from timlet.datasets import Dataset, DataSettings, Split
 from timlet.datasets.images import ImageFiles
 from timlet.datasets.sources import samples_for
@@ -34,8 +36,9 @@ _PREDICTIONS = OutputKind.starting_with("a file of predictions", rb"input,sample
 class Prediction:
     """The likeliest class and the network's outputs, for each sample of one source or for each of its pixels.
 
-    `classes` is None unless the network chooses one. `files` names the samples, where they are images. Of several
-    heads, `classes`, `outputs` and `output_names` are dictionaries by the head's name.
+    `classes` is None unless the network chooses one. `files` names the samples, where they are images or
+    windows of recordings. `times` says when each window starts: by its log's clock, or else in the `time_unit` "s" or
+    "step". Of several heads, `classes`, `outputs` and `output_names` are dictionaries by the head's name.
     """
 
     input: str
@@ -44,6 +47,8 @@ class Prediction:
     output_names: Any = field(default_factory=list)
     files: list[str] | None = None
     noes: dict[str, str] = field(default_factory=dict, repr=False)  # what each yes-or-no head calls a no
+    times: NDArray[Any] | None = None
+    time_unit: str = ""
 
 
 class Piece(NamedTuple):
@@ -63,54 +68,60 @@ class Answer(NamedTuple):
 
 
 def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
-    """Run on tables, images, folders of them, arrays or single samples. The options are the keys of [data]."""
+    """Run on tables, images, recordings, folders, arrays or single samples. The options are the keys of [data]."""
     network, settings = load_trained(source, "predicting"), DataSettings.from_table(options)
     return [_prediction(network, *_encoded(network, given, settings)) for given in inputs]
 
 
 def predict_in_pieces(network: Network, given: Any, settings: DataSettings) -> Iterator[Piece]:
     """Predict for one source a few samples at a time, so that memory doesn't grow with their number."""
-    name, batch, files = _encoded(network, given, settings)
+    name, batch, x = _encoded(network, given, settings)
     inputs = sum(prod(each.shape) for each in network.inputs.values())
     outputs = sum(prod(head.target.shape) for head in network.heads.values())
     step = max(1, min(_OUTPUTS_IN_PIECE // outputs, _INPUTS_IN_PIECE // inputs))
     for start in range(0, max(1, batch.size), step):
         rows = slice(start, start + step)
-        yield Piece(start, _prediction(network, name, batch.take(rows), files and files[rows]))
+        yield Piece(start, _prediction(network, name, batch.take(rows), x and x[rows]))
 
 
-def _encoded(network: Network, given: Any, settings: DataSettings) -> tuple[str, Batch, list[str] | None]:
-    """A source's name, its samples as the network takes them, and their files if they are images."""
+def _encoded(network: Network, given: Any, settings: DataSettings) -> tuple[str, Batch, ImageFiles | Windows | None]:
+    """A source's name, its samples as the network takes them, and the images or the windows that they are."""
     name = os.fspath(given) if isinstance(given, str | os.PathLike) else "samples"
-    split = Split(samples_for(network.codec.known, given, settings))
+    x = samples_for(network.codec.known, given, settings)
+    if isinstance(x, Recordings) and len(network.inputs) == 1:  # every window counts, whatever its labels
+        x = x.cut(network.codec.input.wanted()).windows
+    split = Split(x)
     encoder = Encoder(network.codec, Dataset(split, source=name, settings=settings))
-    files = list(split.x.paths) if isinstance(split.x, ImageFiles) else None
-    return name, encoder.samples("train", may_be_single=True), files
+    return name, encoder.samples("train", may_be_single=True), x if isinstance(x, ImageFiles | Windows) else None
 
 
-def _prediction(network: Network, name: str, batch: Batch, files: list[str] | None) -> Prediction:
+def _prediction(network: Network, name: str, batch: Batch, x: ImageFiles | Windows | None) -> Prediction:
+    files = list(x.paths) if x else None
+    times, unit = (x.times, x.signal.time_unit) if isinstance(x, Windows) else (None, "")
     outputs = network.run_batch(batch, list(network.heads))
     classes = {key: network.storage.target(key).decode(outputs[key]) for key in network.heads}
     names = {key: head.target.names for key, head in network.heads.items()}
     noes = {key: head.target.no_and_yes[0] for key, head in network.heads.items() if isinstance(head.target, YesOrNo)}
     if len(outputs) > 1:
-        return Prediction(name, classes, outputs, names, files, noes)
+        return Prediction(name, classes, outputs, names, files, noes, times, unit)
     (head,) = outputs
-    return Prediction(name, classes[head], outputs[head], names[head], files, {"": noes[head]} if noes else {})
+    return Prediction(
+        name, classes[head], outputs[head], names[head], files, {"": noes[head]} if noes else {}, times, unit
+    )
 
 
-def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], list[Answer]]]:
-    """For each row of a table of predictions: its file, its place there, and each head's answer."""
+def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], Any, list[Answer]]]:
+    """For each row of a table of predictions: its file, its place there, a window's time, and each head's answer."""
     prediction, heads = piece.prediction, _heads_of(piece.prediction)
     classes, outputs, _ = next(iter(heads.values()))
     for index in np.ndindex(outputs.shape[:1] if classes is None else classes.shape):
         file = prediction.files[index[0]] if prediction.files else prediction.input
-        place = index[1:] if prediction.files else (piece.start + index[0], *index[1:])
+        place = index[1:] if prediction.files and prediction.times is None else (piece.start + index[0], *index[1:])
         answers = []
         for head, (chosen, values, _) in heads.items():
             name = None if chosen is None else str(chosen[index])
             answers.append(Answer(head, name, list(values[index].flat), name == prediction.noes.get(head)))
-        yield file, place, answers
+        yield file, place, None if prediction.times is None else prediction.times[index[0]], answers
 
 
 def _heads_of(prediction: Prediction) -> dict[str, tuple[NDArray[Any] | None, NDArray[np.float32], list[str]]]:
@@ -132,8 +143,8 @@ def write_csv(pieces: Iterable[Piece], path: PathLike, sources: Sources, force: 
             for number, piece in enumerate(pieces):
                 if not number:
                     writer.writerow(["input", "sample", *map(_cell, _columns(piece.prediction))])
-                for name, place, answers in rows_of(piece):
-                    row: list[object] = [_cell(name), " ".join(map(str, place))]
+                for name, place, time, answers in rows_of(piece):
+                    row: list[object] = [_cell(name), " ".join(map(str, place)), *([] if time is None else [time])]
                     for _, chosen, outputs, _ in answers:
                         row += outputs if chosen is None else [_cell(chosen), *outputs]
                     writer.writerow(row)
@@ -146,6 +157,8 @@ def write_csv(pieces: Iterable[Piece], path: PathLike, sources: Sources, force: 
 
 
 def _columns(prediction: Prediction) -> Iterator[str]:
+    if prediction.times is not None:
+        yield "time"
     for head, (classes, outputs, names) in _heads_of(prediction).items():
         size = prod(outputs.shape[1:])
         if classes is not None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from timlet import io
+from timlet.codec.encoder import Encoder
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError, at
@@ -76,7 +77,7 @@ def trainer_for(
         if isinstance(data, Dataset):
             if input_size is None and (size := size_of_arrays(network, data)):
                 network = with_size(network, size)
-            network, start = with_classes_of(network, data, start)
+            network, start = with_classes_of(network, Encoder(network.codec, data).cut_data(), start)
     with at(recipe):
         if epochs is None and settings.epochs is None:
             raise TimletError(f"say how many epochs to train: {option('epochs')}, or `epochs` in [training]")

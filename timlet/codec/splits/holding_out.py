@@ -70,7 +70,7 @@ def part(finder: Finder, has_test: bool, needs_validation: bool) -> Parting:
     known = None if by_place else recognise(finder)
     was_divided = bool(by_place or (known and known.record.count))  # then it stays so, also once nothing needs that
     by_default = needs_validation or (data.may_hold_out and (was_divided or not has_test))
-    is_asked = options.hold_out or (options.hold_out is None and (by_default or options.group or options.split_by))
+    is_asked = options.hold_out or (options.hold_out is None and (by_default or options.has_groups or options.split_by))
     if data.validation and options.hold_out:
         say(f"{place}: it has a validation split, so no samples are held out")
     with at(place):
@@ -87,7 +87,7 @@ def part(finder: Finder, has_test: bool, needs_validation: bool) -> Parting:
         else:
             pool = finder.pool
             rule, sides, record = hold_out(
-                pool, options.hold_out, options.split_seed or 0, options.split_by, options.group is not None
+                pool, options.hold_out, options.split_seed or 0, options.split_by, options.has_groups
             )
             how = _by_what(rule, sides) + _remark(rule, pool, options)
     earlier = [each for each in _records(finder) if not each.is_by_position and not (known and each == known.record)]

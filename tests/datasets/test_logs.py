@@ -1,0 +1,279 @@
+"""Sensor logs, and the windows that are cut from them."""
+
+import json
+from pathlib import Path
+
+import cbor2
+import numpy as np
+import pandas as pd
+import pytest
+
+import timlet
+from timlet import datasets
+from timlet import layers as L
+from timlet.errors import TimletError
+from timlet.trainer.feed import Feed
+
+
+def readings(steps, level=0, seed=0):
+    return (np.random.default_rng(seed).integers(-400, 400, (steps, 3)) + 1000 * level).astype(np.float32)
+
+
+def write_log(path, values, step=20, **more):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    clock = {"time": step * np.arange(len(values))} if step else {}
+    frame = pd.DataFrame(clock | dict(zip("xyz", values.T, strict=True)) | more)
+    frame.to_csv(path, index=False)
+    return frame
+
+
+def write_classes(folder="logs", each=5, steps=60):
+    for level, name in enumerate(["run", "sit"]):
+        for n in range(each):
+            write_log(f"{folder}/{name}/{n}.csv", readings(steps, level, 10 * level + n))
+
+
+def windows_of(values, length, hop):
+    return np.stack([values[start : start + length] for start in range(0, len(values) - length + 1, hop)])
+
+
+def cut(source, shape=(10, 3), outputs=2, cost=None, sample_rate=None, **options):
+    """All the windows, their labels and the classes, as a new network takes them."""
+    network = flat_network(shape, outputs, cost, sample_rate=sample_rate)
+    feed = Feed(datasets.load(source, hold_out=0, **options), network)
+    return *map(np.asarray, feed.train.values()), feed.network_settings.classes
+
+
+def flat_network(shape, outputs, cost=None, **options):
+    return timlet.Network([L.Flatten(), L.Dense(outputs), cost or L.SoftmaxCost()], shape, **options)
+
+
+def trained(data, outputs=2, cost=None, shape=(10, 3), **options):
+    network = flat_network(shape, outputs, cost, **options)
+    timlet.Trainer(network, timlet.Adam(0.05), 16).fit(data, epochs=3, progress=False)
+    return network
+
+
+@pytest.mark.parametrize(("shape", "hop"), [((10, 3), 4), ((10, 3), None), ((30,), 7), ((10, 3, 1), 25)])
+def test_windows_never_cross_from_one_log_to_the_next(shape, hop):
+    first, second = readings(47), readings(33, 1)
+    write_log("logs/run/a.csv", first)
+    write_log("logs/sit/a.csv", second, step=0)
+    Path("logs/README.txt").write_text("What this is")
+    x, y, classes = cut("logs", shape, hop=hop)
+    expected = [windows_of(each, 10, hop or 10) for each in (first, second)]
+    assert np.array_equal(x, np.concatenate(expected).reshape(-1, *shape))
+    assert (y.tolist(), classes) == ([0] * len(expected[0]) + [1] * len(expected[1]), ("run", "sit"))
+
+
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        (["run.csv", "sit.csv"], None),
+        (["run.1.csv", "run.2.csv", "sit.1.csv"], None),
+        (["ann-run-1.csv", "ann-sit-1.csv", "ann-sit-2.csv", "Ann-SIT-3.CSV"], "{group}-{label}-*.csv"),
+        (["ann/run/1.csv", "bob/sit/1.csv"], "{group}/{label}/*"),
+        (["unpacked/run/day 1/1.csv", "unpacked/sit/1.CSV"], None),
+    ],
+)
+def test_labels_in_names(files, names):
+    for number, file in enumerate(files):
+        write_log(f"logs/{file}", readings(30, seed=number))
+    assert cut("logs", names=names)[2] == ("run", "sit")
+
+
+def test_numbered_files_are_no_classes():
+    for file in ("run_1", "run_2", "sit_1"):
+        write_log(f"logs/{file}.csv", readings(30))
+    with pytest.raises(TimletError, match=r"the recordings have no labels.*names="):
+        cut("logs")
+    with pytest.raises(TimletError, match=r"no file's name fits.*run_1\.csv"):
+        cut("logs", names="{label}-*.csv")
+    with pytest.raises(TimletError, match=r"may hold \{label\} and \{group\}"):
+        cut("logs", names="{class}_*.csv")
+
+
+@pytest.mark.parametrize("form", ["file", "frame", "newest first", "dates", "no header"])
+def test_a_long_log_is_cut_at_gaps_and_at_changes_of_label(form, caplog):
+    values, times = readings(100), 20 * np.arange(100) + 500 * (np.arange(100) >= 25)
+    labels = ["run"] * 60 + ["sit"] * 35 + ["run"] * 5
+    frame = write_log("log.csv", values, time=times, activity=labels)
+    if form == "dates":
+        frame["time"] = pd.Timestamp("2024-03-01") + pd.to_timedelta(times, "ms")
+    frame[:: -1 if form == "newest first" else 1].to_csv("log.csv", index=False, header=form != "no header")
+    x, y, classes = cut(frame if form == "frame" else "log.csv", hop=5, label=-1)
+    assert np.array_equal(x, np.concatenate([windows_of(each, 10, 5) for each in np.split(values, [25, 60, 95])[:3]]))
+    assert (y.tolist(), classes) == ([0] * 10 + [1] * 6, ("run", "sit"))
+    assert "left out 5 steps in stretches that are shorter than a window" in caplog.text
+
+
+@pytest.mark.parametrize("clock", ["jitter", "coarse", "rounded"])
+def test_an_uneven_clock_has_no_gaps(clock):
+    steps = np.arange(400)
+    jitter = np.random.default_rng(0).uniform(-4, 4, 400)
+    times = {"jitter": 20 * steps + jitter, "coarse": steps // 25, "rounded": np.floor(1.05 * steps)}[clock]
+    write_log("log.csv", readings(400), time=times, label=["run"] * 200 + ["sit"] * 200)
+    assert len(cut("log.csv", hop=1)[0]) == 2 * 191
+
+
+def held_out(source, outputs=2, cost=None, **options):
+    feed = Feed(datasets.load(source, **options), flat_network((10, 3), outputs, cost))
+    train, validation = (np.asarray(batch["input"]) for batch in (feed.train, feed.validation))
+    steps = [set(map(bytes, x.reshape(-1, 3))) for x in (train, validation)]
+    assert not steps[0] & steps[1]
+    return validation
+
+
+def test_whole_recordings_are_held_out_and_a_copy_stays_with_its_twin(caplog):
+    write_classes()
+    for file in list(Path("logs").glob("*/*")):
+        file.with_stem(f"copy of {file.stem}").write_bytes(file.read_bytes())
+    assert len(held_out("logs", hop=2)) == 4 * 26
+    assert "by recording (2 of 10)" in caplog.text
+
+
+@pytest.mark.parametrize("where", ["names", "each log", "long log"])
+def test_whole_people_are_held_out(where, caplog):
+    frames = []
+    for person in range(5):
+        for level, label in enumerate(["run", "sit"]):
+            values = readings(40, 10 * person, 2 * person + level)
+            more = {} if where == "names" else {"subject": person, "label": label}
+            frames.append(write_log(f"logs/{label}_{person}_0.csv", values, **more))
+    pd.concat(frames).to_csv("long.csv", index=False)
+    names = "{label}_{group}_*.csv" if where == "names" else None
+    validation = held_out("long.csv" if where == "long log" else "logs", hop=5, names=names)
+    assert (len(validation), len(np.unique(np.rint(validation / 10000)))) == (14, 1)
+    assert "by group (1 of 5)" in caplog.text
+
+
+def test_with_one_log_for_each_class_the_ends_are_held_out():
+    logs = [readings(300, level, level) for level in range(2)]
+    write_log("logs/run.csv", logs[0])
+    write_log("logs/sit.csv", logs[1])
+    last_steps = set(map(bytes, held_out("logs", hop=2)[:, -1]))
+    assert {bytes(log[-1]) for log in logs} <= last_steps <= {bytes(step) for log in logs for step in log[230:]}
+
+
+def test_forecasting():
+    values = readings(200)
+    write_log("log.csv", values)
+    x, y, _ = cut("log.csv", outputs=1, cost=L.MeanSquaredError(), label="y", ahead=3)
+    assert np.array_equal(x, windows_of(values[:-3], 10, 1))
+    assert np.array_equal(y.ravel(), values[12:, 1])
+    held_out("log.csv", 1, L.MeanSquaredError(), label="y", ahead=3)
+    network = trained(datasets.load("log.csv", label="y", ahead=3), 1, L.MeanSquaredError())
+    assert np.array_equal(timlet.predict(network, "log.csv")[0].outputs, network.predict(windows_of(values, 10, 1)))
+    assert timlet.evaluate(network, "log.csv")[0] == "validation"
+
+
+def test_a_number_to_learn_is_that_of_the_last_step_or_of_the_name():
+    speed = np.random.default_rng(0).integers(0, 1000, 50) / 8
+    write_log("log.csv", readings(50), speed=speed)
+    regression = {"outputs": 1, "cost": L.MeanSquaredError()}
+    assert np.array_equal(cut("log.csv", label="speed", hop=10, **regression)[1].ravel(), speed[9::10])
+    for rpm in (900, 12.5):
+        write_log(f"logs/rpm {rpm}.csv", readings(20))
+    assert cut("logs", names="rpm {label}.csv", **regression)[1].ravel().tolist() == [12.5, 12.5, 900, 900]
+
+
+def test_a_short_log_is_padded_and_a_missing_reading_repeats(caplog):
+    short, values = readings(6), readings(10, 1)
+    write_log("logs/run/short.csv", short)
+    write_log("logs/sit/a.csv", np.where(np.arange(10)[:, None] == [0, 4, 99], np.nan, values))
+    x = cut("logs")[0]
+    values[0, 0], values[4, 1] = values[1, 0], values[3, 1]
+    assert np.array_equal(x, [np.pad(short, [(2, 2), (0, 0)], "edge"), values])
+    assert "short.csv, has 6" in caplog.text
+    assert "a.csv: filled 2 missing cells" in caplog.text
+
+
+def test_a_log_with_no_room_for_a_window():
+    write_log("log.csv", readings(40), label=["run"] * 8 + ["sit"] * 8 + ["run", "sit"] * 12)
+    with pytest.raises(TimletError, match=r"log\.csv: a window needs 10 steps.* has 8"):
+        cut("log.csv", hop=1)
+
+
+def test_logs_with_other_columns():
+    write_classes(each=2)
+    expected, frame = cut("logs")[0], pd.read_csv("logs/run/0.csv")
+    frame[["z", "time", "y", "x"]].rename(columns=str.upper).assign(battery=3.3).to_csv("logs/run/0.csv", index=False)
+    assert np.array_equal(cut("logs")[0], expected)
+    frame.drop(columns="y").to_csv("logs/run/0.csv", index=False)
+    with pytest.raises(TimletError, match=r"0\.csv: it lacks the channels y; its columns are time, x, z"):
+        cut("logs")
+    frame[["x", "y"]].to_csv("logs/run/0.csv", index=False, header=False)
+    with pytest.raises(TimletError, match=r"0\.csv: it has 2 columns"):
+        cut("logs")
+    with pytest.raises(TimletError, match=r"it has 3 channels \(x, y, z\), but the network's input_shape is 10x4"):
+        cut("logs", (10, 4))
+
+
+def test_logs_with_other_rates(caplog):
+    write_classes(each=2)
+    fast, expected = readings(119), cut("logs")[0]
+    write_log("logs/run/0.csv", fast, step=10)
+    x = cut("logs")[0]
+    assert np.array_equal(x, np.concatenate([windows_of(fast[::2], 10, 10), expected[6:]]))
+    assert "resampled 1 log of another rate, such as " + str(Path("logs/run/0.csv")) in caplog.text
+    assert np.array_equal(cut("logs", sample_rate=25)[0][:3], windows_of(fast[::4], 10, 10))
+    write_log("logs/run/0.csv", fast, step=0.02)
+    with pytest.raises(TimletError, match=r"0\.csv: its clock steps by 0\.02, where the network's steps by 20"):
+        cut("logs")
+
+
+def test_a_checkpoint_reads_a_new_log_as_it_was_trained(command):
+    write_classes()
+    trained(datasets.load("logs", hop=5)).save("model")
+    network, values = timlet.load("model"), readings(41, 1, 99)
+    frame = write_log("new.csv", values, label=["run", "sit"] * 20 + ["run"])
+    expected = network.predict(windows_of(values, 10, 5))
+    twice = pd.DataFrame(np.repeat(values, 2, axis=0)[:, ::-1], columns=list("zyx")).assign(t=10 * np.arange(82))
+    twice.to_csv("twice as fast.csv", index=False)
+    for source in "new.csv", "twice as fast.csv", frame:
+        (found,) = timlet.predict("model", source)
+        assert np.array_equal(found.outputs, expected)
+        assert found.times.tolist() == list(range(0, 700, 100))
+    assert np.array_equal(network.predict(frame), expected)
+    assert np.array_equal(network.predict(datasets.load_samples("new.csv", hop=10)), expected[::2])
+
+    lines = command("predict model new.csv --hop 20").out.splitlines()
+    assert [line.split()[:3] for line in lines] == [["new.csv[0]", "0", "sit"], ["new.csv[1]", "400", "sit"]]
+    printed = json.loads(command("predict model logs --json --out all.csv").out)["predictions"][0]
+    table = pd.read_csv("all.csv")
+    assert list(table) == ["input", "sample", "time", "prediction", "run", "sit"]
+    assert table["time"].tolist() == printed["times"] == list(range(0, 1100, 100)) * 10
+    assert "on 22 samples of the validation split" in command("eval model --data logs").out
+
+
+def test_folds_go_by_recording():
+    write_classes(each=3)
+    layers = "".join(f"[[layer]]\n{each}\n" for each in ['type = "dense"\nunits = 2', 'type = "softmax_cost"'])
+    Path("r.toml").write_text(f"[network]\ninput_shape = [30]\n[training]\nepochs = 1\n[data]\nhop = 5\n{layers}")
+    result = timlet.cross_validate("r.toml", "logs", folds=3, progress=False)
+    assert (result.by, [fold.samples for fold in result.folds]) == ("recording", [22, 22, 22])
+
+
+@pytest.mark.parametrize("ending", ["json", "cbor"])
+def test_an_export_from_edge_impulse(ending):
+    logs = {"training/a": readings(40), "training/b": readings(20, 1), "testing/c": readings(20, 1, 5)}
+    spans = [{"label": "run", "startIndex": 0, "endIndex": 24}, {"label": "sit", "startIndex": 25, "endIndex": 39}]
+    labels = [{"type": "multi-label", "labels": spans}, *[{"type": "label", "label": "sit"}] * 2]
+    files = []
+    for (name, values), label in zip(logs.items(), labels, strict=True):
+        sensors = [{"name": f"acc{axis}", "units": "m/s2"} for axis in "XYZ"]
+        message = {"protected": {"ver": "v1"}, "payload": {"interval_ms": 16, "sensors": sensors}}
+        message["payload"]["values"] = values.tolist()
+        (path := Path(f"export/{name}.{ending}")).parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(cbor2.dumps(message) if ending == "cbor" else json.dumps(message).encode())
+        files.append({"path": f"{name}.{ending}", "category": path.parent.name, "label": label})
+    Path("export/info.labels").write_text(json.dumps({"version": 1, "files": files}))
+    x, y, classes = cut("export")
+    first = logs["training/a"]
+    assert np.array_equal(x, [first[:10], first[10:20], first[25:35], *np.split(logs["training/b"], 2)])
+    assert (y.tolist(), classes) == ([0, 0, 1, 1, 1], ("run", "sit"))
+    network = trained(datasets.load("export"))
+    assert timlet.evaluate(network, "export")[1].samples == len(timlet.predict(network, path)[0].outputs) == 2
+    path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(TimletError, match=rf"c\.{ending}: it is not a log as Edge Impulse writes one"):
+        datasets.load("export")

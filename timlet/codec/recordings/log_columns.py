@@ -1,0 +1,79 @@
+"""What each column of a log is: a channel, the clock, the labels or a group."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from timlet.codec.bookkeeping import group_among
+from timlet.codec.cells import Cells
+from timlet.codec.encoding import Column, Encoding, RecordingForm
+from timlet.codec.recordings.clocks import clock_of
+from timlet.codec.table import Table
+from timlet.errors import TimletError, at
+from timlet.support.messages import option, say
+from timlet.support.names import positions_in, some_of
+
+OWN_CLOCK = ""  # what a log's clock is called, where the logs for training had none
+
+
+def learn_columns(origin: str, tables: Sequence[Table], form: RecordingForm) -> Encoding:
+    """From the longest log with the usual columns, so that it is an odd one that is refused."""
+    usual = Counter(tuple(table.columns) for table in tables).most_common(1)[0][0]
+    alike = [table for table in tables if tuple(table.columns) == usual]
+    table = max(alike, key=len).with_label_columns(Encoding(), needed=True)
+    group = table.group_columns or _group_of_whole_logs(alike)
+    table = replace(table, choices=table.choices._replace(group=group))
+    clock = clock_of(table)
+    with at(table.origin):
+        ignored = table.names_of(table.choices.ignore)
+    if form.ahead and not table.labels:
+        raise TimletError(f"{origin}: say which column to forecast: {option('label')}")
+    forecast = [name for name in table.labels if form.ahead and name not in ignored and not table.columns[name].is_text]
+    columns, left_out = [], []
+    for column in replace(table, labels=tuple(set(table.labels) - set(forecast))).survey.columns:
+        name = column.name
+        if name in forecast or (column.role == "input" and name != clock and not (column.categories or column.parts)):
+            columns.append(Column(name, unit=column.unit))
+        else:
+            columns.append(Column(name, "label" if name in table.labels else "unused"))
+            left_out += [name] if name not in (*table.labels, *ignored, *group, clock) else []
+    channels = [column.name for column in columns if column.role == "input"]
+    if not channels:
+        raise TimletError(f"{table.origin}: no column of numbers is left to be a channel, among {some_of(usual)}")
+    uses = {"channels": channels, "clock": [clock] if clock else [], "group": group, "left out": left_out}
+    say(f"{origin}: " + "; ".join(f"{use}: {some_of(names)}" for use, names in uses.items() if names))
+    form = replace(form, clock=clock, group=group or None, labels=table.labels or None)
+    return Encoding(columns=tuple(columns), recording=form, missing=table.missing or None, reading=2)
+
+
+def _group_of_whole_logs(tables: Sequence[Table]) -> tuple[str, ...]:
+    """A column such as "subject" that has one value in each log, so that no log alone shows what it is."""
+    first, found = tables[0], {}
+    decided = first.names_of(first.choices.keep) + first.with_label_columns(Encoding(), needed=True).labels
+    for name in first.columns:
+        if name not in decided and all(table.columns[name].distinct == 1 for table in tables):
+            words = [table.columns[name].categories()[1][0] for table in tables]
+            positions = np.unique(words, return_inverse=True)
+            found[name] = Cells(np.repeat(positions[1], 2), positions[0].tolist())
+    return (group,) if (group := group_among(found)) else ()
+
+
+def aligned(table: Table, encoding: Encoding, is_labelled: bool) -> Table:
+    """A log with its columns called as the learned ones are, and with its `labels` if it has them and they count."""
+    columns, form = encoding.columns or (), encoding.recording or RecordingForm()
+    channels = [column.name for column in columns if column.role == "input"]
+    table = table.with_missing(encoding.missing or ())
+    if not form.ahead and (table.choices.label or not form.labels):
+        table = table.with_label_columns(Encoding(), needed=False)
+    with at(table.origin):
+        result = table.aligned(columns)
+        if absent := [name for name in channels if name not in result.columns]:
+            raise TimletError(f"it lacks the channels {some_of(absent)}; its columns are {some_of(table.columns)}")
+        if leaked := [name for name in result.labels if name in channels]:
+            raise TimletError(f"the network takes the column {leaked[0]} as a channel, so it can't be the label")
+    if form.clock not in result.columns and table.clock and positions_in(channels, [table.clock.name])[0] < 0:
+        result = replace(result, columns={**result.columns, form.clock or OWN_CLOCK: table.columns[table.clock.name]})
+    learned = form.labels if form.labels and all(name in result.columns for name in form.labels) else ()
+    return replace(result, labels=(result.labels or learned) if is_labelled else ())

@@ -1,0 +1,168 @@
+"""Windows of a signal. Only their starts are kept, and their values are cut out a batch at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xxhash
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from timlet.codec.encoding import Encodable, Encoding
+from timlet.codec.splits.hashing import hash_names
+from timlet.codec.splits.pool import Hashes, Origins
+from timlet.errors import TimletError
+from timlet.support.arrays import Positions, Rows, Samples
+from timlet.support.messages import counted, shape_text
+from timlet.support.names import fold_name
+
+_STEPS_IN_HASH = 1 << 16
+
+
+class Stretch(NamedTuple):
+    """Steps of one `recording` that have no gap and no change of label. A `whole` one is padded if it is too short."""
+
+    recording: int
+    start: int
+    stop: int
+    group: str | None = None
+    is_whole: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """Recordings end to end, at one rate. `read` gives their values as (steps, channels), perhaps still in a file.
+
+    `edges` has each recording's first step, and then the end. `times` says when each step was, in `time_unit`, and
+    `targets` has each step's label. `encoding` is what a network must record to read others in the same way.
+    """
+
+    paths: Sequence[str]
+    edges: NDArray[np.int64]
+    stretches: Sequence[Stretch]
+    read: Callable[[], Samples]
+    encoding: Encoding
+    sample_rate: float | None
+    times: NDArray[Any] | None = None
+    time_unit: str = ""
+    targets: NDArray[Any] | None = None
+
+    @cached_property
+    def values(self) -> Samples:
+        return self.read()
+
+    @cached_property
+    def bounds(self) -> NDArray[np.int64]:
+        """Each stretch's recording, start and stop."""
+        return np.array([each[:3] for each in self.stretches], np.int64).reshape(-1, 3)
+
+    @cached_property
+    def groups(self) -> tuple[Hashes, str]:
+        """Each stretch's group, and the word for one. Recordings go by their content, so a copy stays with its twin."""
+        names = [fold_name(each.group or "") for each in self.stretches]
+        if all(names):
+            return hash_names(names), "group"
+        own = np.array([self._hash(number) for number in range(len(self.paths))], np.uint64)[self.bounds[:, 0]]
+        return np.where(np.array(names) == "", own, hash_names(names)), "group" if any(names) else "recording"
+
+    def _hash(self, recording: int) -> int:
+        start, stop = self.edges[recording : recording + 2].tolist()
+        first = np.ascontiguousarray(self.values[start : min(stop, start + _STEPS_IN_HASH)], "<f4")
+        return xxhash.xxh3_64_intdigest(first.data, stop - start)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Windows(Encodable):
+    """Windows of `length` steps. Each lies in one of the signal's `stretches`, or is all of a shorter one."""
+
+    origin: str
+    signal: Signal
+    length: int
+    stretches: NDArray[np.intp]
+    starts: NDArray[np.int64]
+    overlap: int  # how many of the next windows share steps with one
+
+    @classmethod
+    def of(cls, origin: str, signal: Signal, length: int, hop: int, ahead: int = 0) -> Self:
+        """Windows that are `hop` steps apart, and that leave so many steps `ahead` of them in their stretch."""
+        _, starts, stops = signal.bounds.T
+        counts = np.maximum((stops - starts - length - ahead) // hop + 1, 0)
+        if not ahead:
+            counts = np.maximum(counts, [each.is_whole for each in signal.stretches])
+        stretches = np.repeat(np.arange(len(counts)), counts)
+        places = np.arange(len(stretches)) - (np.cumsum(counts) - counts)[stretches]
+        return cls(origin, signal, length, stretches, starts[stretches] + hop * places, (length + ahead - 1) // hop)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: Any) -> Self:
+        return replace(self, stretches=np.atleast_1d(self.stretches[chosen]), starts=np.atleast_1d(self.starts[chosen]))
+
+    def __repr__(self) -> str:
+        return f"<{counted(len(self), 'window')} of {self.origin}>"
+
+    @cached_property
+    def recordings(self) -> NDArray[np.int64]:
+        """Each window's position among the recordings."""
+        return self.signal.bounds[self.stretches, 0]
+
+    @cached_property
+    def stops(self) -> NDArray[np.int64]:
+        return np.minimum(self.starts + self.length, self.signal.bounds[self.stretches, 2])
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.signal.paths[number] for number in self.recordings.tolist()]
+
+    @property
+    def times(self) -> NDArray[Any]:
+        """When each window starts: by its log's clock, or else from the start of its recording."""
+        if self.signal.times is not None:
+            return self.signal.times[self.starts]
+        steps = self.starts - self.signal.edges[self.recordings]
+        return steps / self.signal.sample_rate if self.signal.sample_rate else steps
+
+    def place(self, row: int) -> str:
+        one = self[row]
+        return f"{one.paths[0]} at {time_text(one.times[0], self.signal.time_unit)}"
+
+    def origins(self) -> Origins:
+        groups, noun = self.signal.groups
+        return Origins(groups[self.stretches], self.starts, self.overlap, noun)
+
+    def input_shape(self) -> tuple[int, ...]:
+        return self.length, self.signal.values.shape[1]
+
+    def learn(self, known: Encoding, input_shape: tuple[int, ...], rows: NDArray[Any] | None = None) -> Encoding:
+        own = self.signal.encoding
+        return replace(known, columns=own.columns, recording=own.recording, missing=own.missing, reading=own.reading)
+
+    def encoded(self, encoding: Encoding, input_shape: tuple[int, ...]) -> Samples:
+        if np.prod(input_shape) != np.prod(own := self.input_shape()):
+            raise TimletError(f"its windows are {shape_text(own)}, but the input_shape is {shape_text(input_shape)}")
+        return Rows(len(self), lambda chosen: self._cut_out(chosen).reshape(-1, *input_shape))
+
+    def _cut_out(self, chosen: Positions) -> NDArray[np.float32]:
+        values, starts, stops = self.signal.values, self.starts[chosen], self.stops[chosen]
+        channels = values.shape[1]
+        if isinstance(values, np.ndarray) and len(starts) and (stops - starts == self.length).all():
+            return sliding_window_view(values.reshape(-1), self.length * channels)[starts * channels]
+        windows = np.zeros((len(starts), self.length, channels), np.float32)
+        is_log = bool(self.signal.encoding.columns)  # a sensor at rest doesn't read 0, as silence does
+        for window, start, stop in zip(windows, starts.tolist(), stops.tolist(), strict=True):
+            first = (self.length - (stop - start)) // 2
+            end = first + stop - start
+            window[first:end] = values[start:stop]
+            if is_log:
+                window[:first], window[end:] = window[first], window[end - 1]
+        return windows
+
+
+def time_text(time: Any, unit: str) -> str:
+    """A window's time, for a line of text."""
+    if unit == "s":
+        return f"{time:.3f} s"
+    return f"step {time}" if unit == "step" else str(time) if isinstance(time, np.datetime64) else f"{time:.15g}"
