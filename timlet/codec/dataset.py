@@ -1,7 +1,7 @@
 """A data set: the [data] table that says where it is and how to read it, and its splits as the source has them."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
@@ -217,7 +217,7 @@ class Dataset:
     train: Split | MaybeNone
     validation: Split | MaybeNone = None
     test: Split | MaybeNone = None
-    classes: Sequence[str] | MaybeNone = None
+    classes: tuple[str, ...] | MaybeNone = None
     source: str | None = None
     settings: DataSettings | None = field(default=None, repr=False)
     may_hold_out: bool = field(default=False, repr=False)
