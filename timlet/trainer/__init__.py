@@ -2,9 +2,10 @@
 
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.fine_tuning import load_parameters
-from timlet.trainer.fit import FitResult
+from timlet.trainer.history import FitResult, History
 from timlet.trainer.jobs import resume, train
 from timlet.trainer.optimizers import SGD, Adam, AdamW, Group, Optimizer, RMSprop
+from timlet.trainer.run_names import new_run
 from timlet.trainer.schedules import (
     ConstantSchedule,
     CosineSchedule,
@@ -29,6 +30,7 @@ __all__ = [
     "FitResult",
     "FunctionSchedule",
     "Group",
+    "History",
     "Optimizer",
     "RMSprop",
     "ReduceOnPlateau",
@@ -36,6 +38,7 @@ __all__ = [
     "StepSchedule",
     "Trainer",
     "load_parameters",
+    "new_run",
     "resume",
     "train",
 ]

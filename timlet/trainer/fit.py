@@ -3,14 +3,12 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlet.errors import DivergedError
-from timlet.io.level1 import Best
 from timlet.io.run_folder import RunFolder
 from timlet.network import Evaluation
 from timlet.ranks.stop_requests import StopRequests
@@ -20,6 +18,7 @@ from timlet.trainer import resuming
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
 from timlet.trainer.hindsight import log_places, say_findings
+from timlet.trainer.history import FitResult, History
 from timlet.trainer.loop import Loop
 from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import Loaded, check_same_data, take_up
@@ -27,23 +26,6 @@ from timlet.trainer.run_writer import Keeping, RunWriter
 from timlet.trainer.state import TrainingState
 from timlet.trainer.watching import EpochView, ReadOnlyNetwork, Watcher
 from timlet.version import NUMERICS, __version__
-
-
-@dataclass(frozen=True)
-class FitResult:
-    """`history` has every epoch of the run, also those before a resume.
-
-    `test` is None without a test split, and `best` without a validation split.
-    `held_out` has the positions, among the given training samples, of those that were held out to validate on.
-    """
-
-    step: int
-    history: list[Epoch]
-    test: Evaluation | None
-    run_dir: str | None
-    best: Best | None = None
-    stopped_early: bool = False
-    held_out: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp), repr=False, compare=False)
 
 
 @dataclass
@@ -84,7 +66,7 @@ class Fit:
         world.barrier("the end of fit")
         progress, run_dir = state.progress, str(self.run.path) if self.run else None
         outcome = progress.best, bool(progress.stopped_by) or self._is_stopped, np.flatnonzero(self.feed.sides.held)
-        return FitResult(state.stepper.steps, list(progress.history), test, run_dir, *outcome)
+        return FitResult(state.stepper.steps, History(progress.history), test, run_dir, *outcome)
 
     def _begin(self, stack: contextlib.ExitStack) -> RunWriter | None:
         state, feed, loaded = self.state, self.feed, self.loaded
@@ -212,12 +194,12 @@ def scores_text(cost: float | None, accuracy: float | None, metrics: dict[str, f
 
 
 class Display:
-    """A line for each epoch, and a bar on a terminal."""
+    """A line for each epoch, and a bar on a terminal or in a notebook."""
 
     def __init__(self, state: TrainingState, epochs: int, is_shown: bool) -> None:
         self._state, self._epochs, self._is_shown = state, epochs, is_shown
         total, done = epochs * state.steps_per_epoch, state.batches_done
-        hidden = None if is_shown and done < total else True  # None: hidden unless on a terminal
+        hidden = None if is_shown and done < total else True  # None: hidden where nobody looks on
         self._bar = open_bar(total=total, initial=done, unit="step", leave=False, disable=hidden, dynamic_ncols=True)
         self.has_bar = not self._bar.disable
 

@@ -1,7 +1,10 @@
 """A run's epochs, and what `fit` gives back, with the tables and the plot that a notebook shows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from timlet.errors import TimletError, needs_extra, suggest
 from timlet.io.level1 import Best
@@ -91,6 +94,7 @@ class FitResult:
     """`history` has every epoch of the run, also those before a resume.
 
     `test` is None without a test split, and `best` without a validation split.
+    `held_out` has the positions, among the given training samples, of those that were held out to validate on.
     """
 
     step: int
@@ -99,6 +103,7 @@ class FitResult:
     run_dir: str | None
     best: Best | MaybeNone = None
     stopped_early: bool = False
+    held_out: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp), compare=False)
 
     def __repr__(self) -> str:
         parts = [f"{counted(len(self.history), 'epoch')} and {counted(self.step, 'step')}"]
