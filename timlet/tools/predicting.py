@@ -24,7 +24,7 @@ from timlet.io.commit import new_file
 from timlet.io.outputs import OutputKind, Sources, check_output
 from timlet.network import Network
 from timlet.network.loading import load_trained
-from timlet.support.messages import inert_cell
+from timlet.support.messages import counted, inert_cell, printable
 from timlet.support.names import number_of_name
 from timlet.support.paths import PathLike
 
@@ -47,6 +47,15 @@ class Prediction:
     output_names: Any = field(default_factory=list)
     files: list[str] | None = None
     noes: dict[str, str] = field(default_factory=dict, repr=False)  # what each yes-or-no head calls a no
+
+    def __repr__(self) -> str:
+        first = next(iter(self.outputs.values())) if isinstance(self.outputs, dict) else self.outputs
+        with np.printoptions(threshold=6, edgeitems=3, precision=4):
+            answers = f"outputs {self.outputs}" if self.classes is None else f"classes {self.classes}"
+        return printable(
+            f"<Prediction for {counted(len(first), 'sample')} of {self.input}: {' '.join(answers.split())}>"
+        )
+
     times: NDArray[Any] | None = None
     time_unit: str = ""
 
