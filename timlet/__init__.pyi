@@ -1,108 +1,64 @@
 # The public names. `__init__.py` reads this list, and imports each one when it is first used.
+# Editors offer a name from a stub only if it is imported with `as`.
 
-from . import datasets, deploy, dumps, io, layers, sklearn
-from .codec.samples import Input
-from .datasets import Augment
-from .deploy import compare
-from .deploy.frames import frames
-from .deploy.quantizing import quantize
-from .dumps import diff, inspect, report, verify
-from .errors import DamageError, DivergedError, TimletError
-from .interop import export, import_model
-from .layers import Kept, Layer, Normal, Parameter, Spec, Uniform
-from .network import Network, Scaling
-from .network.editor import with_head
-from .network.gradient_check import check_gradients
-from .network.loading import load
-from .network.streaming import Stream
-from .ranks import rank
-from .support.threads import set_threads
-from .tools.cross_validation import cross_validate
-from .tools.predicting import predict
-from .tools.profiling import profile
-from .tools.replaying import replay
-from .tools.scoring import evaluate
-from .tools.tracing import dump
-from .trainer import (
-    SGD,
-    Adam,
-    AdamW,
-    Callback,
-    ConstantSchedule,
-    CosineSchedule,
-    EarlyStopping,
-    ExponentialSchedule,
-    FunctionSchedule,
-    Group,
-    Optimizer,
-    ReduceOnPlateau,
-    RMSprop,
-    StepSchedule,
-    Trainer,
-    load_parameters,
-    resume,
-    train,
-)
-from .version import __version__
-
-__all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Augment",
-    "Callback",
-    "ConstantSchedule",
-    "CosineSchedule",
-    "DamageError",
-    "DivergedError",
-    "EarlyStopping",
-    "ExponentialSchedule",
-    "FunctionSchedule",
-    "Group",
-    "Input",
-    "Kept",
-    "Layer",
-    "Network",
-    "Normal",
-    "Optimizer",
-    "Parameter",
-    "RMSprop",
-    "ReduceOnPlateau",
-    "Scaling",
-    "Spec",
-    "StepSchedule",
-    "Stream",
-    "TimletError",
-    "Trainer",
-    "Uniform",
-    "__version__",
-    "check_gradients",
-    "compare",
-    "cross_validate",
-    "datasets",
-    "deploy",
-    "diff",
-    "dump",
-    "dumps",
-    "evaluate",
-    "export",
-    "frames",
-    "import_model",
-    "inspect",
-    "io",
-    "layers",
-    "load",
-    "load_parameters",
-    "predict",
-    "profile",
-    "quantize",
-    "rank",
-    "replay",
-    "report",
-    "resume",
-    "set_threads",
-    "sklearn",
-    "train",
-    "verify",
-    "with_head",
-]
+from . import datasets as datasets
+from . import deploy as deploy
+from . import dumps as dumps
+from . import io as io
+from . import layers as layers
+from . import sklearn as sklearn
+from .codec.samples import Input as Input
+from .datasets import Augment as Augment
+from .deploy import compare as compare
+from .deploy.frames import frames as frames
+from .deploy.quantizing import quantize as quantize
+from .dumps import diff as diff
+from .dumps import inspect as inspect
+from .dumps import report as report
+from .dumps import runs as runs
+from .dumps import verify as verify
+from .errors import DamageError as DamageError
+from .errors import DivergedError as DivergedError
+from .errors import TimletError as TimletError
+from .interop import export as export
+from .interop import import_model as import_model
+from .layers import Kept as Kept
+from .layers import Layer as Layer
+from .layers import Normal as Normal
+from .layers import Parameter as Parameter
+from .layers import Spec as Spec
+from .layers import Uniform as Uniform
+from .network import Network as Network
+from .network import Scaling as Scaling
+from .network.editor import with_head as with_head
+from .network.gradient_check import check_gradients as check_gradients
+from .network.loading import load as load
+from .network.streaming import Stream as Stream
+from .ranks import rank as rank
+from .support.threads import set_threads as set_threads
+from .tools.cross_validation import cross_validate as cross_validate
+from .tools.predicting import predict as predict
+from .tools.profiling import profile as profile
+from .tools.replaying import replay as replay
+from .tools.scoring import evaluate as evaluate
+from .tools.tracing import dump as dump
+from .trainer import SGD as SGD
+from .trainer import Adam as Adam
+from .trainer import AdamW as AdamW
+from .trainer import Callback as Callback
+from .trainer import ConstantSchedule as ConstantSchedule
+from .trainer import CosineSchedule as CosineSchedule
+from .trainer import EarlyStopping as EarlyStopping
+from .trainer import ExponentialSchedule as ExponentialSchedule
+from .trainer import FunctionSchedule as FunctionSchedule
+from .trainer import Group as Group
+from .trainer import Optimizer as Optimizer
+from .trainer import ReduceOnPlateau as ReduceOnPlateau
+from .trainer import RMSprop as RMSprop
+from .trainer import StepSchedule as StepSchedule
+from .trainer import Trainer as Trainer
+from .trainer import load_parameters as load_parameters
+from .trainer import new_run as new_run
+from .trainer import resume as resume
+from .trainer import train as train
+from .version import __version__ as __version__
