@@ -80,6 +80,7 @@ class Codec:
     heads: Mapping[str, Head]
     held_out: HeldOut | None = None
     imported: bool = False
+    framed: frozenset[str] = frozenset()  # the inputs that a feature layer reads
 
     def __post_init__(self) -> None:
         heads = {}
@@ -141,6 +142,11 @@ class Codec:
         """For the heads that choose their threshold on the validation split."""
         targets = {name: head.target for name, head in self.heads.items()}
         return {name: t.threshold_rule for name, t in targets.items() if isinstance(t, YesOrNo) and t.threshold_rule}
+
+    def is_flat_signal(self, name: str) -> bool:
+        """Whether an input of one axis has steps in time along it, and not features."""
+        given = self.inputs[name]
+        return len(given.shape) == 1 and (bool(given.sample_rate) or name in self.framed)
 
     def column(self, head: str, figure: str) -> str:
         """What the history calls a head's figure, after the split's name."""

@@ -155,6 +155,8 @@ def _learn_scalings(
     for name, each in codec.inputs.items():
         if name in twins and each.scaling == "standardize":
             inputs[name] = replace(each, scaling=inputs[twins[name]].scaling)
+        elif each.scaling == "standardize" and codec.is_flat_signal(name):
+            inputs[name] = replace(each, scaling=Scaling.standardizing(train[name], 1))
         else:
             inputs[name] = each.learn_scaling(train[name])
     return replace(codec.with_targets(targets), inputs=inputs)

@@ -12,6 +12,7 @@ from timlet.codec.codec import Codec
 from timlet.codec.encoding import Scaling
 from timlet.codec.samples import Shape
 from timlet.datasets.augment import Augment
+from timlet.datasets.signal_augment import SignalAugmenter, shape_as_signal
 from timlet.errors import TimletError
 from timlet.kernels.passes import loading as kernels
 from timlet.kernels.passes.loading import TAKERS
@@ -131,14 +132,15 @@ def _augmenters(augment: Augment, codec: Codec, draws: Draws) -> dict[str, Augme
     inputs = {name: each for name, each in codec.inputs.items() if each.dtype == "float32"}
     if not inputs:
         raise TimletError("augment: every input holds whole numbers, which it can't change")
-    images = [name for name, each in inputs.items() if len(each.shape) in (2, 3)] or list(inputs)
+    shapes = {name: shape_as_signal(codec, name) for name in inputs}
+    images = [name for name in inputs if len(shapes[name]) in (2, 3)] or list(inputs)
     found = {}
     for number, (name, each) in enumerate(inputs.items()):
         own = augment if name in images else Augment(noise=augment.noise)
-        found[name] = Augmenter(own, each.shape, draws, np.zeros(1, np.float32), each.applied_scaling)
+        found[name] = Augmenter(own, shapes[name], draws, np.zeros(1, np.float32), each.applied_scaling)
         if number:
             found[name].noise_key = replace(draws, name=f"augmentation/{name}").key
-    image, moves = inputs[images[0]].shape, replace(augment, cutout=0, noise=0)
+    image, moves = shapes[images[0]], replace(augment, cutout=0, noise=0)
     for name, head in codec.labelled.items():
         target = head.target
         if found[images[0]].moves and prod(target.shape[:-1]) > 1:
@@ -164,10 +166,14 @@ class _Pass:
 class Loader:
     """Loads batches of a split, whose inputs and labels must still be as their `seals` found them."""
 
-    def __init__(self, seals: Mapping[str, Seal], codec: Codec, augment: Augment | None, seed: int) -> None:
+    def __init__(
+        self, seals: Mapping[str, Seal], codec: Codec, augment: Augment | None, seed: int, background: str | None = None
+    ) -> None:
         self._seals, self._inputs = seals, codec.inputs
         self._draws = Draws(seed, "augmentation", np.zeros(2, np.int64))
         self._augmenters = _augmenters(augment, codec, self._draws) if augment and augment != Augment() else {}
+        self._signals = SignalAugmenter(augment or Augment(), codec, self._draws, background)
+        self.noises = self._signals.noises
         self._passes: dict[tuple[int, int], _Pass] = {}
 
     def __call__(self, rows: NDArray[np.intp], into: Mapping[str, NDArray[Any]], epoch: int, position: int) -> None:
@@ -177,8 +183,7 @@ class Loader:
         step.rows[:] = rows
         for room, source in step.staged:
             room[...] = source[rows]
-        if self._augmenters:
-            self._draws.clock[:] = epoch, position
+        self._draws.clock[:] = epoch, position
         step.run()
         for seal in self._seals.values():
             seal.check()
@@ -205,6 +210,7 @@ class Loader:
                     task.append(TAKERS[source.dtype](source, positions[part], taken[part]))
                 task.append(seal.comparison(taken[part], rows[part]))
                 task += augmenter.calls(taken[part], target[part], part.start) if augmenter else ()
+                task += self._signals.calls(name, target[part], part.start)
         return _Pass(rows, staged, Program([tasks], private=[], max_threads=len(tasks)))
 
 

@@ -1,13 +1,13 @@
 """Bundles of arrays and settings that layers hand to operations. Making one loads no compiler."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlet.kernels.runtime.buffers import offsets
-from timlet.kernels.runtime.language import Floats, Ints
+from timlet.kernels.runtime.language import Floats, Ints, Matrix
 
 # Positions in the totals that a cost layer gives for a batch. Each counts a sample as 1, whatever its pixels.
 # The mean cost is totals[COST] / totals[WEIGHT], and the accuracy totals[HITS] / totals[COUNTED].
@@ -29,13 +29,44 @@ class Norm:
 
 @dataclass(frozen=True, slots=True)
 class Running:
-    """Running statistics: next = momentum * running + (1 - momentum) * the batch's, with its variance unbiased."""
+    """Running statistics: next = momentum * running + (1 - momentum) * the batch's, with its variance unbiased.
+
+    `batches` is a count of the batches so far, and its next value. With it, the statistics are plain means over those,
+    until the momentum gives a batch more weight than that. So their starting values leave no trace.
+    """
 
     mean: Floats
     variance: Floats
     next_mean: Floats
     next_variance: Floats
     momentum: float
+    batches: tuple[Floats, Floats] | None = None
+
+
+class Mixing(NamedTuple):
+    """Weighted sums: output i takes `weights[i, k]` of each input k from `spans[i, 0]` up to `spans[i, 1]`."""
+
+    weights: Matrix
+    spans: Ints
+
+
+@dataclass(frozen=True, slots=True)
+class Filterbank:
+    """The tables by which frames that lie `hop` apart become features. docs/features.md gives the arithmetic.
+
+    A frame is as long as the `window`. Its transform has 2 * len(order) points, and a `cos` and a `sin` for each bin.
+    The power is summed into `mel` bands, if there are any. It then becomes ln(power + floor), or with a floor of 0 its
+    square root, and that goes through the `dct`, if there is one.
+    """
+
+    hop: int
+    window: Floats
+    order: Ints
+    cos: Floats
+    sin: Floats
+    floor: float
+    mel: Mixing | None = None
+    dct: Mixing | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from timlet.kernels.passes import (
     depthwise,
     elementwise,
     embedding,
+    features,
     layer_norm,
     lrn,
     moves,
@@ -76,6 +77,10 @@ class Ops(Recorder):
     attend_backward = attention.backward
     add_positions = attention.add_positions
     grad_positions = attention.grad_positions
+
+    take_features = features.forward
+    take_features_backward = features.backward
+    mask_stripes = features.mask_stripes
 
     activate = activations.forward
     activate_backward = activations.backward

@@ -23,6 +23,7 @@ from timlet.layers.convolution import Conv1D, Conv2D, DepthwiseConv2D
 from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
 from timlet.layers.dropout import Dropout
+from timlet.layers.features import MFCC, FeatureLayer, LogMel, SpecAugment, Spectrum
 from timlet.layers.joins import Add, Concat, Multiply
 from timlet.layers.normalisation import LRN, BatchNorm, GroupNorm, InstanceNorm, L2Norm, LayerNorm
 from timlet.layers.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
@@ -37,6 +38,7 @@ __all__ = [
     "GRU",
     "LRN",
     "LSTM",
+    "MFCC",
     "RNN",
     "Add",
     "Attention",
@@ -52,6 +54,7 @@ __all__ = [
     "DepthwiseConv2D",
     "Dropout",
     "Embedding",
+    "FeatureLayer",
     "Flatten",
     "Frame",
     "GlobalAvgPool",
@@ -64,6 +67,7 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "LeakyReLU",
+    "LogMel",
     "LogSoftmax",
     "Masking",
     "MaxPool",
@@ -87,6 +91,8 @@ __all__ = [
     "SoftmaxCost",
     "Softplus",
     "Spec",
+    "SpecAugment",
+    "Spectrum",
     "Tanh",
     "TransformerEncoder",
     "Uniform",

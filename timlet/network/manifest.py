@@ -14,6 +14,7 @@ from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import CostLayer, Layer
 from timlet.layers.blocks import Path
+from timlet.layers.features import FeatureLayer
 from timlet.network.graph import INPUT, TRAINER, Node, as_read, before_cost, connect, head_nodes
 from timlet.settings import Name, Settings, checked
 
@@ -132,7 +133,8 @@ def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
             heads[node.name] = Head(own.applied_to(Unscored(node.spec.output)))
     held_out = settings.encoding.held_out if settings.encoding else None
     inputs = as_read(settings.named_inputs(), (node.layer for node in nodes))
-    return Codec(inputs, heads, held_out, bool(settings.imported))
+    framed = frozenset(node.sources[0] for node in nodes if isinstance(node.layer, FeatureLayer))
+    return Codec(inputs, heads, held_out, bool(settings.imported), framed)
 
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:

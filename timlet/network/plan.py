@@ -21,6 +21,7 @@ from timlet.io import Record
 from timlet.kernels.operands import TOTALS
 from timlet.kernels.runtime.buffers import CACHE_LINE, blocks, buffer, constant
 from timlet.layers.base import CostLayer, Kept, Normal, Parameter, Uniform, axes_of
+from timlet.network.filterbanks import Filterbanks
 from timlet.network.graph import Node, own_arrays
 from timlet.support import randomness
 
@@ -81,10 +82,12 @@ class Storage:
         }
         self.scaling = {name: _room_for_scaling(each.shape[-1]) for name, each in codec.inputs.items()}
         self.target_scaling = {name: np.empty((2, *h.target.shape), np.float32) for name, h in codec.heads.items()}
+        self.filterbanks = Filterbanks(nodes)
         self.adopt(codec)
 
     def adopt(self, codec: Codec) -> None:
         """Take on what a codec of the same inputs and heads has learned."""
+        self.filterbanks.tune_to(codec.inputs)
         for name, each in codec.inputs.items():
             self.scaling[name][0], self.scaling[name][1] = each.applied_scaling.mean, each.applied_scaling.std
         for name, head in codec.scored.items():

@@ -182,6 +182,8 @@ class Recording:
         values |= {slot: self._rows(batch) for slot, batch in plan.kept[name].items()}
         values |= {slot: storage.records[f"{node.owner}/{slot}"].values for slot in spec.parameters}
         values |= self._statistics[name]
+        if name in storage.filterbanks:
+            values["filterbank"] = storage.filterbanks[name]
         values["needs_kept"] = plan.training or not self._is_lean or bool(self._tap)
         if node.mask:
             values[REAL_STEPS] = self._rows(plan.kept[node.mask][REAL_STEPS])

@@ -20,13 +20,12 @@ from timlet.io.level1 import Counter
 from timlet.kernels.runtime.language import power
 from timlet.settings import MAX_COUNT, Count, Name, Rate, Settings, TypedSettings, checked
 from timlet.support.own_code import find_function, name_of
+from timlet.support.trigonometry import cosine
 
 Curve: TypeAlias = Callable[[int], float]  # from the number of steps taken to the next one's rate
 
 Factor: TypeAlias = Annotated[float, Meta(gt=0, le=1, description="a number above 0, up to 1")]
 _Span: TypeAlias = Annotated[float, Meta(ge=0, le=2.0**40, description="a number of epochs or steps, from 0")]
-
-_COSINE_SERIES = tuple((-1) ** n / math.factorial(2 * n) for n in range(11, -1, -1))
 
 
 class Schedule(TypedSettings):
@@ -115,7 +114,7 @@ class CosineSchedule(Schedule, type="cosine"):
         def decay(step: int) -> float:
             if step - warmup >= span:
                 return final
-            half = _cosine(math.pi / 2 * (max(0, step - warmup) / span))  # (1 + cos 2a) / 2 is cos a, squared
+            half = cosine(math.pi / 2 * (max(0, step - warmup) / span))  # (1 + cos 2a) / 2 is cos a, squared
             return final + height * (half * half)
 
         return decay
@@ -151,14 +150,6 @@ class FunctionSchedule(Schedule, type="function"):
             return rate * float(factor)
 
         return decay
-
-
-def _cosine(angle: float) -> float:
-    """Taylor's series, for angles up to a right one."""
-    square, result = angle * angle, 0.0
-    for coefficient in _COSINE_SERIES:
-        result = result * square + coefficient
-    return result
 
 
 _Epochs: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_COUNT, description="a whole number of epochs, from 0")]

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 
 from timlet.interop.building.steps import Array
 from timlet.interop.onnx import sequences
+from timlet.interop.onnx.features import emit_features
 from timlet.interop.onnx.fusing import GELU_CUBE_FACTOR
 from timlet.layers import CostLayer
 from timlet.layers.base import Shape
@@ -335,6 +336,10 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "unmask": lambda graph, layer, x: x,
     "attention": _attention,
     "position_embedding": lambda graph, layer, x: graph.apply("Add", graph.last(x), graph.parameter("weights")),
+    "spectrum": emit_features,
+    "log_mel": emit_features,
+    "mfcc": emit_features,
+    "spec_augment": lambda graph, layer, x: x,
     "dropout": lambda graph, layer, x: x,
     "relu": lambda graph, layer, x: (
         graph.apply("Relu", x) if layer.ceiling is None else graph.apply("Clip", x, 0.0, layer.ceiling)

@@ -40,6 +40,33 @@ def _blend(running: Floats, batch: Floats, keep: float, take: float, following: 
         following[c] = keep * running[c] + take * batch[c]
 
 
+@kernel
+def _count_batch(batches: Floats, most: float, following: Floats) -> None:
+    following[0] = min(batches[0] + single(1), most)
+
+
+@kernel
+def _average(running: Floats, batch: Floats, factor: float, batches: Floats, following: Floats) -> None:
+    for c in range(len(running)):
+        following[c] = running[c] + (factor * batch[c] - running[c]) / batches[0]
+
+
+def _follow(running: Running, norm: Norm, count: int) -> list[Call]:
+    """Move the running statistics towards those of a batch that has `count` values of each channel."""
+    kept = running.momentum
+    if not running.batches:
+        return [
+            _blend(running.mean, norm.mean, kept, 1 - kept, running.next_mean),
+            _blend(running.variance, norm.variance, kept, (1 - kept) * count / (count - 1), running.next_variance),
+        ]
+    so_far, batches = running.batches
+    return [
+        _count_batch(so_far, 1 / (1 - kept), batches),
+        _average(running.mean, norm.mean, 1, batches, running.next_mean),
+        _average(running.variance, norm.variance, count / (count - 1), batches, running.next_variance),
+    ]
+
+
 @inline
 def _inverse_std(variance: float, epsilon: float) -> float:
     return single(1) / sqrt(variance + epsilon)
@@ -111,13 +138,12 @@ def forward(ops: Recorder, x: Floats, y: Floats, norm: Norm, ceiling: float) -> 
 def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running: Running, ceiling: float) -> None:
     """Normalise with the batch's own mean and variance, which are left in `norm`."""
     channels = x.shape[-1]
-    count, kept = x.size // channels, running.momentum
+    count = x.size // channels
     partials, sums = partial_moments(ops, x), buffer(2, channels, dtype=np.float64)
     rows, fill_rows = _rows(x, norm)
     task = [
         _combine_moments(partials, count // len(x) * ops.micro_batch_size, count, sums, norm.mean, norm.variance),
-        _blend(running.mean, norm.mean, kept, 1 - kept, running.next_mean),
-        _blend(running.variance, norm.variance, kept, (1 - kept) * count / (count - 1), running.next_variance),
+        *_follow(running, norm, count),
         fill_rows,
     ]
     ops.parallel_stage([task])
@@ -125,7 +151,8 @@ def forward_in_training(ops: Recorder, x: Floats, y: Floats, norm: Norm, running
 
 
 def keep_statistics(ops: Recorder, running: Running) -> None:
-    ops.prepare([[copy_values(running.mean, running.next_mean), copy_values(running.variance, running.next_variance)]])
+    task = [copy_values(running.mean, running.next_mean), copy_values(running.variance, running.next_variance)]
+    ops.prepare([[*task, copy_values(*running.batches)] if running.batches else task])
 
 
 def backward(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from timlet.kernels.runtime.language import ArrayType, Floats, Images, Ints, Kernel, Words, inline, kernel, single
 from timlet.kernels.runtime.scalars import draw, mixed
+from timlet.kernels.runtime.vectors import copy_slice
 
 _OUTSIDE = -1
 _BYTE = np.uint32(255)
@@ -59,19 +60,19 @@ def compare_fingerprints(batch: _Bits, keys: _Bits, rows: Words, fingerprints: _
 
 
 @inline
-def _sample_key(key: int, clock: Words, sample: int) -> np.uint64:
+def sample_key(key: int, clock: Words, sample: int) -> np.uint64:
     """`clock` holds the epoch, and the position of the batch's first sample."""
     return mixed(mixed(np.uint64(key), clock[0]), clock[1] + sample)
 
 
 @inline
-def _below(key: np.uint64, which: int, count: int) -> int:
+def below(key: np.uint64, which: int, count: int) -> int:
     return int((mixed(key, which) >> np.uint64(32)) * np.uint64(count) >> np.uint64(32))
 
 
 @inline
 def _offset(key: np.uint64, which: int, most: int, extent: int) -> int:
-    return _below(key, which, 2 * most + 1) - most if extent > 1 else 0
+    return below(key, which, 2 * most + 1) - most if extent > 1 else 0
 
 
 @inline
@@ -104,15 +105,22 @@ def move(
     pads, size, width = len(fill) > 0, len(line), len(line) // channels
     padding = fill[0] if pads else single(0)
     for sample in range(len(x) // (height * size)):
-        own = _sample_key(key, clock, first + sample)
+        own = sample_key(key, clock, first + sample)
         crop_down, crop_right = _offset(own, 0, crop, height), _offset(own, 1, crop, width)
         shift_down, shift_right = _offset(own, 2, shift, height), _offset(own, 3, shift, width)
-        mirrored = flip and _below(own, 4, 2) == 1
+        mirrored = flip and below(own, 4, 2) == 1
         for column in range(width):
             source = _source_of(column, width, shift_right, mirrored, crop_right, pads)
             for channel in range(channels):
                 line[column * channels + channel] = _OUTSIDE if source == _OUTSIDE else source * channels + channel
-        for row in range(height):
+        start = end = 0  # the rows of a signal that are one plain copy
+        if width == 1:
+            down = shift_down + crop_down
+            start, end = max(0, -shift_down, -down), height - max(0, shift_down, down)
+            source_start, target_start = (sample * height + start + down) * size, (sample * height + start) * size
+            copy_slice(x, source_start, y, target_start, (end - start) * size)
+        for edge_row in range(height - max(end - start, 0)):
+            row = edge_row if edge_row < start else edge_row + max(end - start, 0)
             source = _source_of(row, height, shift_down, False, crop_down, pads)
             target = y[(sample * height + row) * size :]
             values = x[(sample * height + max(source, 0)) * size :]
@@ -126,8 +134,8 @@ def cut_out(x: Images, key: int, clock: Words, first: int, side: int, mean: Floa
     """The square's centre is any pixel, so it may hang over an edge."""
     samples, height, width, channels = x.shape
     for sample in range(samples):
-        own = _sample_key(key, clock, first + sample)
-        top, left = _below(own, 5, height) - side // 2, _below(own, 6, width) - side // 2
+        own = sample_key(key, clock, first + sample)
+        top, left = below(own, 5, height) - side // 2, below(own, 6, width) - side // 2
         for row in range(max(top, 0), min(top + side, height)):
             for column in range(max(left, 0), min(left + side, width)):
                 for channel in range(channels):
@@ -139,7 +147,7 @@ def add_noise(x: Floats, key: int, clock: Words, first: int, std: Floats) -> Non
     """`std` has a sample's shape. A sum of four random bytes is bell-shaped, and needs no libm."""
     size = len(std)
     for sample in range(len(x) // size):
-        own, values = mixed(_sample_key(key, clock, first + sample), 7), x[sample * size :]
+        own, values = mixed(sample_key(key, clock, first + sample), 7), x[sample * size :]
         for i in range(size):
             bits = draw(own, i)
             total = np.int32(
