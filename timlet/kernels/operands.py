@@ -1,5 +1,6 @@
 """Bundles of arrays and settings that layers hand to operations. Making one loads no compiler."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -88,7 +89,7 @@ class Targets:
     """Class labels. A pixel's target is 1 - smoothing at its label, plus smoothing / classes, times class weights."""
 
     label: Ints
-    class_weights: tuple[float, ...] | None
+    class_weights: Sequence[float] | None
     smoothing: float
     ignored: int | None
 
