@@ -146,9 +146,13 @@ def parse(manifest: Manifest) -> tuple[NetworkSettings, list[Layer]]:
         raise TimletError("the table [network] is missing; it gives the input_shape, which only `train` can learn")
     with at("[network]"):
         settings = NetworkSettings.from_table(manifest["network"])
+    return settings, parse_layers(manifest)
+
+
+def parse_layers(manifest: Manifest) -> list[Layer]:
     if not isinstance(manifest.get("layer"), list):
         raise TimletError("there are no layers; each starts with the line [[layer]]")
-    return settings, [_layer_from(table, number) for number, table in enumerate(manifest["layer"], start=1)]
+    return [_layer_from(table, number) for number, table in enumerate(manifest["layer"], start=1)]
 
 
 def _layer_from(table: Any, number: int) -> Layer:
