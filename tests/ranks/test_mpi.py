@@ -113,6 +113,19 @@ if rank == 0:
     assert_same_files("three", "one")
 
 
+def test_the_rank_count_changes_no_byte_of_sequence_networks():
+    script = """
+import timlet
+from tests.kernels.test_sequence_bits import NETWORKS, digest_after_steps
+found = [digest_after_steps(*network, shards=3) for network in NETWORKS if network[-1] >= 3]
+if timlet.rank() == 0:
+    print(*found)
+"""
+    alone = python("-c", script)[0]
+    assert len(alone.split()) == 3
+    assert run(2, "-c", script)[0] == run(3, "-c", script)[0] == alone
+
+
 def test_a_signal_to_one_rank_stops_all_with_a_save():
     script = f"""{SCRIPT}
 def trouble(run):

@@ -79,7 +79,9 @@ class _Operands(NamedTuple):
     channelwise: bool
 
 
-def _tile(widest: int, channelwise: bool) -> Callable[..., None]:
+def _tile(shapes: list[tuple[int, ...]], channelwise: bool) -> Callable[..., None]:
+    """`shapes` has the heights of the tiles that are 1, 2, ... vectors wide."""
+
     @primitive
     def tile(
         builder: ir.IRBuilder,
@@ -107,8 +109,8 @@ def _tile(widest: int, channelwise: bool) -> Callable[..., None]:
         """
         arrays = a, a_rows, a_columns, b, b_rows, c, c_rows, bias
         operands = _Operands(*arrays, mode, rows, depth, width, norm, norm_step, ceiling, channelwise)
-        for tile_vectors, heights in enumerate(zip(TALL[:widest], SHORT, strict=False), start=1):
-            for tile_height in (*heights, 1):
+        for tile_vectors, heights in enumerate(shapes, start=1):
+            for tile_height in heights:
                 has_height = builder.icmp_signed("==", height, I64(tile_height))
                 with builder.if_then(builder.and_(has_height, builder.icmp_signed("==", vectors, I64(tile_vectors)))):
                     _emit_tile(builder, operands, tile_height, tile_vectors)
@@ -117,7 +119,10 @@ def _tile(widest: int, channelwise: bool) -> Callable[..., None]:
 
 
 WIDEST, WIDEST_CHANNELWISE = len(TALL), 2
-tile, channelwise_tile = _tile(WIDEST, channelwise=False), _tile(WIDEST_CHANNELWISE, channelwise=True)
+WIDEST_ROW = 8  # a product of one row needs so many sums side by side to hide an FMA's latency
+_SHAPES: list[tuple[int, ...]] = [(tall, short, 1) for tall, short in zip(TALL, SHORT, strict=True)]
+tile, channelwise_tile = _tile(_SHAPES, channelwise=False), _tile(_SHAPES[:WIDEST_CHANNELWISE], channelwise=True)
+row_tile = _tile([(1,)] * WIDEST_ROW, channelwise=False)
 
 
 def _emit_tile(builder: ir.IRBuilder, o: _Operands, height: int, vectors: int) -> None:

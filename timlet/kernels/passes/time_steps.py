@@ -7,7 +7,7 @@ for each sample at each step of the run. An array that is not wanted is empty.
 
 from llvmlite import ir
 
-from timlet.kernels.matmul.tile import CONTINUE, OVERWRITE, SHORT, TALL, WIDEST, tile
+from timlet.kernels.matmul.tile import CONTINUE, OVERWRITE, SHORT, TALL, WIDEST, WIDEST_ROW, row_tile, tile
 from timlet.kernels.passes import cells
 from timlet.kernels.runtime.buffers import ceil_div
 from timlet.kernels.runtime.instructions import I32, VOID, call
@@ -47,11 +47,17 @@ def _multiply(
 ) -> None:
     """A `Product` of few rows. Every other turn goes right to left, and so starts with cached weights."""
     height, all_vectors = len(a_rows), ceil_div(width, LANES)
-    strips = ceil_div(all_vectors, WIDEST)
+    strips = ceil_div(all_vectors, WIDEST_ROW if height == 1 else WIDEST)
     least, wider = divmod(all_vectors, strips)
     for count in range(strips):
         strip = strips - 1 - count if turn & 1 else count
         n, vectors = (strip * least + min(strip, wider)) * LANES, least + (strip < wider)
+        if height == 1:
+            row_tile(
+                1, vectors, a, a_rows, a_columns, b[n:], b_rows, c[n:], c_rows, bias[n:],
+                mode, 1, len(a_columns), width - n, bias, 0, single(0),
+            )  # fmt: skip
+            continue
         tall, short, m = TALL[vectors - 1], SHORT[vectors - 1], 0
         while m < height:
             rows = height - m
