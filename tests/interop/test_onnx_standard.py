@@ -52,7 +52,7 @@ def as_one_sample(graph, inputs, outputs, fed=1):
         graph.node.insert(0, node("Reshape", f"cut{number},shape{number}", value.name))
         graph.node.insert(0, node("Slice", f"row,from{number},to{number},axis{number}", f"cut{number}"))
     graph.input[0].CopyFrom(helper.make_tensor_value_info("row", graph.input[0].type.tensor_type.elem_type, row.shape))
-    names = graph.node[-1].output if graph.node[-1].op_type == "Split" else graph.node[-1].output[:1]
+    names = graph.node[-1].output if graph.node[-1].op_type == "Split" else [graph.output[0].name]
     graph.node.extend([node("Flatten", name, f"flat_{name}", axis=0) for name in names])
     graph.node.append(node("Concat", ",".join(f"flat_{name}" for name in names), "joined", axis=1))
     graph.output[0].name = "joined"
