@@ -1,18 +1,21 @@
-"""Deliberate changes to a run's settings: `resume --set KEY=VALUE`."""
+"""Deliberate changes to the settings of a run or of a recipe, each as a key and its value."""
 
+import contextlib
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from timlet import io
 from timlet.datasets import DataSettings
-from timlet.errors import TimletError, at, suggest
+from timlet.errors import TimletError, at
 from timlet.io.snapshot import EARLY_STOPPING, Manifest, average_name
-from timlet.network.graph import connect
-from timlet.network.manifest import parse
+from timlet.keywords import suggest_keyword
+from timlet.network.graph import connect, layer_names
+from timlet.network.manifest import NetworkSettings, parse, parse_layers
 from timlet.network.plan import level2_of
 from timlet.settings import Settings, spelled
 from timlet.support.messages import command, either, option
@@ -28,8 +31,8 @@ def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io
     """The checkpoint as if it had these settings, and the changes to [data], which may name paths."""
     manifest: Manifest = copy.deepcopy(snapshot.manifest) | {"data": {}}
     for key, value in changes.items():
-        with at(either(python=f"changes[{key!r}]", shell=f"{option('changes')} {key}")):
-            _set(manifest, _path(manifest, key), value.table() if isinstance(value, Settings) else value)
+        with at(_place(key)):
+            _set(manifest, _path(manifest, key), value)
     given = manifest["data"]
     removed = tuple(name for name in vars(DataSettings()) if given.get(spelled(name, given), 0) is None)
     with at(either(python="changes", shell=option("changes"))):
@@ -50,6 +53,42 @@ def apply_changes(snapshot: io.Snapshot, changes: Mapping[str, Any]) -> tuple[io
     }
     records = snapshot.records | fresh_moments | fresh_averages
     return replace(snapshot, manifest=manifest, records=records), DataChanges(data, removed)
+
+
+def change_recipe(recipe: Manifest, changes: Mapping[str, Any]) -> Manifest:
+    """The recipe as if it were edited. A key may be one that it leaves out, and each layer has its usual name."""
+    manifest, layers = copy.deepcopy(recipe), parse_layers(recipe)
+    names = layer_names(layers, ())
+    for table, name in zip(manifest["layer"], names, strict=True):
+        table.pop(spelled("name", table), None)
+        table["name"] = name
+    for name in ("network", "training", "data"):
+        if not isinstance(manifest.setdefault(name, {}), dict):
+            raise TimletError(f"[{name}] must be a table")
+    if not spelled("optimizer", manifest["training"]):
+        manifest["training"]["optimizer"] = {"type": TrainingSettings().optimizer.type}
+    known: Manifest = {
+        "network": dict.fromkeys(each.name for each in fields(NetworkSettings) if each.name not in ("inputs", "heads")),
+        "layer": [layer.table() | {"name": name} for layer, name in zip(layers, names, strict=True)],
+    }
+    for key, value in changes.items():
+        written = {k: v for k, v in manifest["training"].items() if not spelled(k, ["start_from"])}
+        with contextlib.suppress(TimletError):  # a later change may mend it, and the recipe is checked after the last
+            written = TrainingSettings.from_table(written).table()
+        with at(_place(key)):
+            path = _path(known | {"network": known["network"] | manifest["network"], "training": written}, key)
+            _set(manifest, path, _from_here(path[-1], value) if path[0] == "data" else value)
+    return manifest
+
+
+def _from_here(key: str, value: Any) -> Any:
+    """A path in a change starts from the current folder, and not from the recipe's."""
+    given = DataSettings.from_table({key: str(value) if isinstance(value, Path) else value})
+    return next(iter(given.starting_from(Path.cwd()).paths().values()), value)
+
+
+def _place(key: str) -> str:
+    return either(python=f"changes[{key!r}]", shell=f"{option('changes')} {key}")
 
 
 def note_changes(state: TrainingState, before: Manifest) -> None:
@@ -103,9 +142,8 @@ def _path(manifest: Manifest, key: str) -> list[str]:
     if len(matches) > 1:
         raise TimletError(f"that could be {' or '.join('.'.join(path) for path in matches[:4])}")
     if not matches:
-        raise TimletError(
-            f"there is no such key; {suggest(key, dict.fromkeys(p[-1] for p in known if p[0] != 'layer'))}"
-        )
+        choices = dict.fromkeys(path[-1] for path in known if path[0] != "layer")
+        raise TimletError(f"there is no such key; {suggest_keyword(key, choices)}")
     return matches[0]
 
 
@@ -126,7 +164,12 @@ def _paths(table: Mapping[str, Any], start: list[str]) -> Iterator[list[str]]:
 def _set(manifest: Manifest, path: list[str], value: Any) -> None:
     table: Any = manifest | {"layer": {layer["name"]: layer for layer in manifest["layer"]}}
     for part in path[:-1]:
-        table = table.setdefault(spelled(part, table) if part not in table and spelled(part, table) else part, {})
+        name = part if part in table else spelled(part, table) or part
+        if path[0] == "training" and name in ("optimizer", "schedule") and isinstance(table.get(name), str):
+            table[name] = {"type": table[name]}  # a recipe may give the type alone
+        elif table.get(name) is True:  # or just switch a rule on
+            table[name] = {}
+        table = table.setdefault(name, {})
         if not isinstance(table, dict):
             raise TimletError(f"{part} is not a table, so give its whole value")
     key = spelled(path[-1], table) or path[-1]
@@ -136,4 +179,4 @@ def _set(manifest: Manifest, path: list[str], value: Any) -> None:
     if value is None and path[0] != "data":  # there None stays, since the key may be in the run's log
         table.pop(key, None)
     else:
-        table[key] = value
+        table[key] = value.table() if isinstance(value, Settings) else value
