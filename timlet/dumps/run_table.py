@@ -122,7 +122,7 @@ def _read(path: Path, name: str) -> Run:
         best = next((epoch for epoch in epochs if epoch.get("epoch") == number), None)
         scores = _scores(best or (epochs[-1] if epochs else {}), final_test(stored))
         return Run(name, path, _status(path, stored), epochs, number, scores, _settings(path, stored))
-    except TimletError as error:
+    except (TimletError, OSError) as error:
         say(str(error))
         return Run(name, path, "damaged", read_metrics(path))
 
