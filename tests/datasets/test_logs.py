@@ -188,6 +188,14 @@ def test_a_short_log_is_padded_and_a_missing_reading_repeats(caplog):
     assert "a.csv: filled 2 missing cells" in caplog.text
 
 
+def test_rows_with_no_reading_are_a_gap_unless_they_are_few():
+    values = readings(60)
+    values[[0, *range(21, 27), 30, 31]] = np.nan
+    write_log("log.csv", values, step=0, label=["run"] * 50 + ["sit"] * 10)
+    values[[30, 31]] = values[29]
+    assert np.array_equal(cut("log.csv", hop=10)[0], [values[n : n + 10] for n in (1, 11, 27, 37, 50)])
+
+
 def test_a_log_with_no_room_for_a_window():
     write_log("log.csv", readings(40), label=["run"] * 8 + ["sit"] * 8 + ["run", "sit"] * 12)
     with pytest.raises(TimletError, match=r"log\.csv: a window needs 10 steps.* has 8"):

@@ -25,27 +25,32 @@ from timlet.support.names import name_of_number, names_behind, some_of
 
 _SAME_RATE = 0.05  # so far a sensor's own oscillator may be off
 _MOST_RESAMPLING = 10
+_MOST_STEPS_FILLED = 5
 
 
 @dataclass(frozen=True, eq=False)
 class _Log:
-    """One log's steps, in order. `groups` has the name of each one's group."""
+    """One log's steps, in order. `groups` has the name of each one's group. No window takes a step that `is_blank`."""
 
     path: str
     values: NDArray[np.float32]
     times: NDArray[np.float64] | None
     groups: NDArray[Any]
     targets: NDArray[Any] | None
+    is_blank: NDArray[np.bool_]
     has_dates: bool
+    known_breaks: NDArray[np.bool_] | None = None  # once it is resampled, its clock may no longer show them
 
     def take(self, steps: NDArray[np.intp]) -> Self:
-        arrays = {key: getattr(self, key) for key in ("values", "times", "groups", "targets")}
+        arrays = {key: getattr(self, key) for key in ("values", "times", "groups", "targets", "is_blank")}
         return replace(self, **{key: values[steps] for key, values in arrays.items() if values is not None})
 
     @cached_property
     def breaks(self) -> NDArray[np.bool_]:
         """For each step but the last, whether the next doesn't go on from it."""
-        changes = self.groups[1:] != self.groups[:-1]
+        if self.known_breaks is not None:
+            return self.known_breaks
+        changes = (self.groups[1:] != self.groups[:-1]) | (self.is_blank[1:] != self.is_blank[:-1])
         return changes if self.times is None else changes | clocks.find_gaps(self.times)
 
     @cached_property
@@ -145,7 +150,8 @@ def _read(table: Table, encoding: Encoding, group: str | None) -> _Log:
             positions, names = table.columns[name].categories()
             groups = groups + np.array([*(f"\n{each}" for each in names), ""], object)[positions]
     has_dates = bool(clock and clock.are_dates)
-    log = _Log(table.origin, _channels(table, encoding), times, groups, _targets(table), has_dates)
+    values = _channels(table, encoding)
+    log = _Log(table.origin, values, times, groups, _targets(table), _find_blanks(values), has_dates)
     if times is not None:
         order = np.argsort(groups, kind="stable") if form.group else np.arange(len(table))
         steps = np.diff(times[order])
@@ -164,11 +170,23 @@ def _channels(table: Table, encoding: Encoding) -> NDArray[np.float32]:
     return values
 
 
+def _find_blanks(values: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """The steps with no reading at all, but for a few of them between others, which can be filled."""
+    is_blank = np.isnan(values).all(axis=1)
+    starts, stops = np.flatnonzero(np.diff(is_blank, prepend=False, append=False)).reshape(-1, 2).T
+    is_gap = (stops - starts > _MOST_STEPS_FILLED) | (starts == 0) | (stops == len(values))
+    is_blank[is_blank] = np.repeat(is_gap, stops - starts)
+    return is_blank
+
+
 def _without_missing(log: _Log) -> _Log:
     """A missing reading repeats the one before it, as on a device. The log's first take the earliest that there is."""
     if not (is_missing := np.isnan(log.values)).any():
         return log
-    say(f"{log.path}: filled {counted(int(is_missing.sum()), 'missing cell')} with the reading before")
+    if log.is_blank.any():
+        say(f"{log.path}: left out {counted(int(log.is_blank.sum()), 'row')} with no reading")
+    if filled := int(is_missing[~log.is_blank].sum()):
+        say(f"{log.path}: filled {counted(filled, 'missing cell')} with the reading before")
     steps = np.arange(len(log.values))[:, None]
     latest = np.maximum.accumulate(np.where(is_missing, is_missing.argmin(axis=0), steps))
     return replace(log, values=np.take_along_axis(log.values, latest, axis=0))
@@ -215,8 +233,7 @@ def _resampled(log: _Log, stride: float) -> _Log:
     result = replace(log.take(places.astype(np.intp)), values=values.astype(np.float32))
     result = replace(result, times=np.interp(places, rows, log.times))
     ends = np.cumsum([len(piece) for piece in pieces]) - 1
-    vars(result)["breaks"] = np.isin(np.arange(len(places) - 1), ends)  # a slower clock might no longer show them
-    return result
+    return replace(result, known_breaks=np.isin(np.arange(len(places) - 1), ends))
 
 
 def _stretches(log: _Log, number: int, first: int, keeps_label: bool) -> list[Stretch]:
@@ -230,6 +247,7 @@ def _stretches(log: _Log, number: int, first: int, keeps_label: bool) -> list[St
     return [
         Stretch(number, first + start, first + stop, log.groups[start], bool(is_edge[start] and is_edge[stop]))
         for start, stop in pairwise(edges)
+        if not log.is_blank[start]
     ]
 
 
