@@ -13,7 +13,7 @@ from PIL import Image
 
 import timlet
 from timlet import layers as L
-from timlet.codec.encoding import Encoding, ImageForm
+from timlet.codec.encoding import Column, Encoding, ImageForm
 
 
 def script(rate=0.01):
@@ -50,3 +50,16 @@ def test_a_run_on_8_bits_of_deep_images_stays_at_8():
         network = timlet.Network([L.Flatten(), L.Dense(2), L.SoftmaxCost()], (2, 2, 1), encoding=encoding)
         timlet.Trainer(network, timlet.Adam(), 8, "run").fit("set", epochs=epochs)
     assert not network.settings.encoding.image.deep
+
+
+def test_its_command_resumes_on_a_table_whose_code_page_would_now_be_asked_for(command):
+    """Its names were taken for Western text, in which some of these bytes have no letter."""
+    rows = "".join(f"{n / 7:.2f},{'猫、' if n % 3 else '魚新'}\n" for n in range(30))
+    Path("t.csv").write_bytes(f"a,label\n{rows}".encode("shift_jis"))
+    Path("r.toml").write_text('[[layer]]\ntype = "dense"\nunits = 2\n[[layer]]\ntype = "softmax_cost"\n')
+    encoding = Encoding((Column("a", fill=2.0), Column("label", "label")))
+    network = timlet.Network([L.Dense(2), L.SoftmaxCost()], (1,), encoding=encoding)
+    timlet.Trainer(network, timlet.Adam(), run_dir="run").fit("t.csv", epochs=1)
+    assert "”L\x81A" in network.classes
+    command("train r.toml --data t.csv --out run --epochs 2")
+    assert len(timlet.Trainer.load("run").history) == 2

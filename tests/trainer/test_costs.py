@@ -51,13 +51,14 @@ def test_a_cost_after_its_own_function_is_refused(function, cost):
         timlet.Trainer(network, timlet.Adam()).fit(np.eye(3)[:2], np.eye(2), epochs=1)
 
 
-def test_step_learns_no_target_scaling_and_a_later_fit_leaves_it_so():
-    network = timlet.Network([L.Dense(2), L.MeanSquaredError()], [3])
+def test_step_learns_no_target_scaling_and_a_later_fit_refuses_targets_that_need_one():
+    network = timlet.Network([L.Dense(2), L.MeanSquaredError()], [3], scaling=None)
     trainer, (x, y) = timlet.Trainer(network, timlet.Adam()), prices()
     expected = np.mean((network.predict(x) - y) ** 2)
     assert trainer.step(x, y) == pytest.approx(expected, rel=1e-5)
-    trainer.fit(x, y, epochs=1)
     assert network.settings.target_scaling == "none"
+    with pytest.raises(timlet.TimletError, match="before it had learned its target_scaling"):
+        trainer.fit(x, y, epochs=1)
 
 
 @pytest.mark.parametrize("ending", [[], [L.Sigmoid()]], ids=["linear", "bounded"])

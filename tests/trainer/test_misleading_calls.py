@@ -44,11 +44,27 @@ def test_both_ways_to_evaluate_call_a_yes_alike():
         assert [(each.name, each.count) for each in scores.classes] == [("1", y.sum())]
 
 
+def test_fit_refuses_data_that_needs_the_scaling_which_a_step_switched_off():
+    x = X * 10 + 5000
+    network, chosen = dense_network([8], 3), dense_network([8], 3, scaling="none")
+    for each in network, chosen:
+        timlet.Trainer(each, timlet.Adam()).step(x[:8], Y[:8])
+    for _ in range(2):
+        with pytest.raises(TimletError, match="took a step before it had learned its scaling"):
+            timlet.Trainer(network, timlet.Adam()).fit(x, Y, epochs=1)
+    assert timlet.Trainer(chosen, timlet.Adam()).fit(x, Y, epochs=1).step == 2
+
+
 @pytest.mark.parametrize("name", ["frozen", "epochs", "schedule", "early_stopping", "batch_size", "start_from"])
 def test_a_setting_cannot_be_assigned(name):
     trainer = timlet.Trainer(dense_network([8], 3), timlet.Adam())
     with pytest.raises(TimletError, match=f"{name} can't be assigned"):
         setattr(trainer, name, None)
+
+
+def test_nor_can_a_networks():
+    with pytest.raises(TimletError, match="frozen can't be assigned"):
+        dense_network([8], 3).frozen = ["dense1"]
 
 
 def test_a_run_whose_epochs_run_out_ends_on_its_best_weights_and_goes_on_from_its_last():

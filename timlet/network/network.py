@@ -44,6 +44,8 @@ class Network:
     `import_model` sets `frozen`, the layers that a trainer leaves alone by default, and `imported`.
     """
 
+    unsettled: Codec | None = None  # as it was before a step fixed its scaling, until `fit` has checked its data
+
     def __init__(
         self,
         layers: Iterable[blocks.Path],
@@ -72,6 +74,11 @@ class Network:
         settings = NetworkSettings.from_table(table | learned)
         self._build(settings, *build(settings, layers))
         self.storage.initialise()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in NetworkSettings.__annotations__ and not hasattr(type(self), name):
+            raise TimletError(f"a network's {name} can't be assigned; give it to Network when you build one")
+        super().__setattr__(name, value)
 
     def _build(self, settings: NetworkSettings, nodes: tuple[Node, ...], codec: Codec) -> None:
         self.nodes, self.storage = nodes, Storage(nodes, codec, settings.seed)
@@ -219,6 +226,7 @@ class Network:
     def settle(self) -> None:
         """Learn no scaling from now on: the weights have been trained without it."""
         if self._settled is not self._settings:
+            self.unsettled = self.codec
             self.adopt(self._settled)
 
     def settled_settings(self) -> NetworkSettings:

@@ -24,6 +24,7 @@ from timlet.support.paths import PathLike
 from timlet.trainer.feed import recipe_data
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.fit import FitResult
+from timlet.trainer.recorded_input import with_recorded_shape
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.trainer import Trainer
 
@@ -67,7 +68,8 @@ def trainer_for(
         source = written_start if start_from is None else start_from
         start = None if source is None else source_snapshot(source)
         learned = None if start is None else settings_of(start)
-    manifest, data = recipe_data(recipe, manifest, data, learned)
+    run = Path("runs", Path(recipe).stem) if out is None else out
+    manifest, data = recipe_data(recipe, with_recorded_shape(manifest, run), data, learned)
     with at(recipe):
         network = Network.from_manifest(manifest)
         if input_size is not None:
@@ -83,7 +85,6 @@ def trainer_for(
             raise TimletError(f"say how many epochs to train: {option('epochs')}, or `epochs` in [training]")
         if frozen is not None:
             settings = replace(settings, frozen=frozen)
-        run = Path("runs", Path(recipe).stem) if out is None else out
         is_open = frozen is None and not spelled("frozen", manifest.get("training", {}))
         keys: dict[str, Any] = vars(settings) | ({"frozen": None} if is_open else {})
         trainer = Trainer(network, run_dir=run, start_from=start, **keys)

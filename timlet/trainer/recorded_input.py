@@ -13,9 +13,12 @@ from timlet.datasets import Dataset, DataSettings
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError
 from timlet.io.runs import is_run
+from timlet.io.snapshot import Manifest
 from timlet.network import Network
 from timlet.network.manifest import NetworkSettings
+from timlet.settings import spelled
 from timlet.support.messages import say, shape_text
+from timlet.support.paths import PathLike
 from timlet.trainer.state import TrainingState
 
 
@@ -47,6 +50,25 @@ def as_recorded(state: TrainingState, run_dir: Path | None, data: Any) -> Iterat
         raise
 
 
+def with_recorded_shape(recipe: Manifest, run_dir: PathLike) -> Manifest:
+    """A recipe that leaves its shape to a table takes that of its run of 0.2.0. Today's rules may refuse the table."""
+    table = recipe.get("network", {})
+    is_open = isinstance(table, dict) and not any(spelled(key, table) for key in ("input_shape", "inputs"))
+    theirs = _settings_of(run_dir) if is_open else None
+    if theirs and theirs.encoding and theirs.encoding.has_first_reading:
+        return recipe | {"network": table | {"input_shape": theirs.input_shape}}
+    return recipe
+
+
+def _settings_of(run_dir: PathLike | None) -> NetworkSettings | None:
+    if not run_dir or not is_run(run_dir):
+        return None
+    try:
+        return NetworkSettings.from_table(io.read(run_dir, 1, "last").manifest["network"])
+    except TimletError:  # resuming says what is wrong with it
+        return None
+
+
 def _become(state: TrainingState, attributes: dict[str, Any]) -> None:
     """The script goes on to use its own object, so that one must change."""
     if attributes["storage"] is not state.network.storage:
@@ -58,11 +80,7 @@ def _become(state: TrainingState, attributes: dict[str, Any]) -> None:
 def _recorded(network: Network, run_dir: Path | None) -> NetworkSettings | None:
     """The run's settings, if they are from before today's rules and the network has learned nothing itself."""
     ours = network.settings
-    if not run_dir or not ours.input_shape or ours.encoding or not is_run(run_dir):
-        return None
-    try:
-        theirs = NetworkSettings.from_table(io.read(run_dir, 1, "last").manifest["network"])
-    except TimletError:  # resuming says what is wrong with it
+    if not ours.input_shape or ours.encoding or not (theirs := _settings_of(run_dir)):
         return None
     known = theirs.encoding or Encoding()
     if known.has_first_reading and theirs.input_shape:

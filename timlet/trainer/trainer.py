@@ -7,11 +7,13 @@ from msgspec import Meta
 from numpy.typing import ArrayLike
 
 from timlet import io
+from timlet.codec.learning import check_needs_no_scaling
 from timlet.datasets import Augment, Data
 from timlet.datasets.sources import paths_of
 from timlet.errors import DivergedError, TimletError
 from timlet.io.outputs import CHECKPOINT, check_output
 from timlet.io.run_folder import RunFolder
+from timlet.io.runs import is_run
 from timlet.io.snapshot import checked_level
 from timlet.network import Network
 from timlet.settings import Count, Rate, checked
@@ -181,6 +183,7 @@ class Trainer:
         """
         with self._state.world.sharing_errors(), as_recorded(self._state, self.run_dir, data) as data:
             feed = self._feed(data, y, validation)
+            self._check_scaling(feed)
             self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
             if epochs is None:
@@ -263,6 +266,13 @@ class Trainer:
         """Copies go through a snapshot, because compiled passes hold the addresses of these very arrays."""
         attributes = {name: value for name, value in vars(self).items() if name != "_state"}
         return type(self).load, (self.snapshot(),), attributes
+
+    def _check_scaling(self, feed: Feed) -> None:
+        """A run that is under way has made its choice."""
+        network, run = self.network, self.run_dir
+        if network.unsettled and not self._state.world.broadcast("the run", bool(run and is_run(run))):
+            check_needs_no_scaling(network.unsettled, feed.train)
+        network.unsettled = None
 
     def _feed(self, data: Any, y: Any, validation: Any) -> Feed:
         state, loaded = self._state, self._loaded
