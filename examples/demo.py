@@ -31,9 +31,9 @@ training = start("Train again, and kill the process part-way", *command)
 while training.poll() is None and not list(killed.glob("step-00000[3-9]*")):
     time.sleep(0.001)
 training.kill()
-if training.wait() >= 0:
+if training.wait() == 0:
     sys.exit("The training ended before it could be killed.")
-print("\nKilled with SIGKILL.")
+print("\nKilled, with no chance to save.")
 
 run("The same command resumes", *command)
 run("Compare the two runs", "diff", unbroken, killed)

@@ -1,4 +1,6 @@
+import ctypes
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,9 @@ from timlet.datasets.named import DEBIAN_FASHION_MNIST
 from timlet.kernels.runtime import cache
 
 pytest.register_assert_rewrite("tests.support")
+
+if sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"):
+    vars(sys.modules["_winapi"]).pop("CopyFile2", None)  # Wine 8 aborts on it, and shutil can do without
 
 
 @pytest.hookimpl(wrapper=True)
