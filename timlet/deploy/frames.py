@@ -23,6 +23,7 @@ from timlet.io.outputs import OutputKind, Sources, check_output
 from timlet.network import Network
 from timlet.network.loading import load_with_path
 from timlet.settings import Count, checked
+from timlet.support.files import bytes_at
 from timlet.support.messages import counted, shape_text
 from timlet.support.paths import PathLike
 
@@ -60,7 +61,7 @@ class FrameFile:
         frames, size = len(self), prod(self.shape)
         with at(self.path), self.path.open("rb") as file:
             for index in range(count):
-                if len(content := os.pread(file.fileno(), size, index % frames * size)) < size:
+                if len(content := bytes_at(file.fileno(), size, index % frames * size)) < size:
                     raise TimletError("the file shrank while it was read")
                 planes = np.frombuffer(content, np.int8 if self.signed else np.uint8)
                 planes = planes.reshape(1, self.shape[-1], *self.shape[:-1])
@@ -80,7 +81,7 @@ class Mismatch:
 def compare_frame(frame: int, output: NDArray[Any], reference: BinaryIO, offset: int) -> Mismatch | None:
     """Hold one frame's output against the bytes at an offset in the reference."""
     ours = output.tobytes()
-    theirs = os.pread(reference.fileno(), len(ours), offset)
+    theirs = bytes_at(reference.fileno(), len(ours), offset)
     if ours == theirs:
         return None
     unequal = np.frombuffer(ours, np.uint8)[: len(theirs)] != np.frombuffer(theirs, np.uint8)
