@@ -45,18 +45,24 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], text_c
 
 
 def print_wide_table(columns: Mapping[str, Sequence[object]]) -> None:
-    """Print columns in as many tables as it takes to fit the terminal. The first column starts each of them."""
-    widths = {name: max(len(_cell(value)) for value in (name, *values)) for name, values in columns.items()}
+    """Print columns, of which the first is text. Too many for the terminal come in parts, with numbered rows."""
     first, *others = columns
-    parts = [[first]]
+    numbered = {"#": range(1, len(columns[first]) + 1), **columns}
+    widths = {name: max(len(_cell(value)) for value in (name, *values)) for name, values in numbered.items()}
+
+    def fit(*names: str) -> bool:
+        return sum(widths[name] + 1 for name in names) <= terminal_width() + 1
+
+    parts = [[first] if fit(*columns) else ["#", first]]
     for name in others:
-        if parts[-1][1:] and sum(widths[each] + 1 for each in parts[-1]) + widths[name] > terminal_width():
-            parts.append([first])
+        if not fit(*parts[-1], name):
+            parts.append(["#"])
         parts[-1].append(name)
-    for number, names in enumerate(parts):
-        if number:
+    for names in parts:
+        if first not in names:
             print()
-        print_table(names, zip(*(columns[name] for name in names), strict=True), text_columns=1)
+        rows = zip(*(numbered[name] for name in names), strict=True)
+        print_table(names, rows, text_columns=names.index(first) + 1 if first in names else 1)
 
 
 def terminal_width() -> int:
