@@ -18,6 +18,7 @@ from timlet.codec.samples import Input, check_finite
 from timlet.codec.scores import Evaluation
 from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level
+from timlet.keywords import explains_keywords
 from timlet.layers import blocks
 from timlet.layers.base import CostLayer, Shape
 from timlet.network.graph import Node
@@ -46,6 +47,7 @@ class Network:
 
     unsettled: Codec | None = None  # as it was before a step fixed its scaling, until `fit` has checked its data
 
+    @explains_keywords
     def __init__(
         self,
         layers: Iterable[blocks.Path],
