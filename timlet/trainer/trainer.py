@@ -15,18 +15,20 @@ from timlet.io.outputs import CHECKPOINT, check_output
 from timlet.io.run_folder import RunFolder
 from timlet.io.runs import is_run
 from timlet.io.snapshot import checked_level
+from timlet.keywords import explains_keywords
 from timlet.network import Network
 from timlet.settings import Count, Rate, checked
-from timlet.support.messages import option, say
+from timlet.support.annotations import Indexable, MaybeNone
+from timlet.support.messages import counted, option, say
 from timlet.support.paths import PathLike
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import DataChanges, Feed, feed_for
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
-from timlet.trainer.fit import Fit, FitResult
+from timlet.trainer.fit import Fit
+from timlet.trainer.history import FitResult, History
 from timlet.trainer.optimizers import Optimizer
 from timlet.trainer.own_loop import steps_until
-from timlet.trainer.progress import Epoch
 from timlet.trainer.recorded_input import as_recorded
 from timlet.trainer.resuming import Loaded, reopen, run_of
 from timlet.trainer.run_writer import Keeping
@@ -47,6 +49,7 @@ class Trainer:
     `frozen` is by default the layers that an imported model had frozen.
     """
 
+    @explains_keywords
     def __init__(
         self,
         network: Network,
@@ -81,7 +84,7 @@ class Trainer:
         self._loaded: Loaded | None = None
         self._planned_epochs, self._has_stepped = settings.epochs, False
         self._data_paths: list[Path] = []
-        self.transfer: Transfer | None = None
+        self.transfer: Transfer | MaybeNone = None
         if start_from is not None:
             self.transfer = load_parameters(network, start_from, self._state.frozen)
             for line in self.transfer.lines():
@@ -160,12 +163,13 @@ class Trainer:
         self._state.set_rate(checked("learning_rate", rate, Rate))
 
     @property
-    def history(self) -> list[Epoch]:
-        return list(self._state.progress.history)
+    def history(self) -> History:
+        return History(self._state.progress.history)
 
+    @explains_keywords
     def fit(
         self,
-        data: Data | ArrayLike | Mapping[str, Any] | None = None,
+        data: Data | ArrayLike | Indexable | Mapping[str, Any] | None = None,
         y: ArrayLike | Mapping[str, Any] | None = None,
         *,
         epochs: int | None = None,
@@ -261,6 +265,11 @@ class Trainer:
     def snapshot(self, level: int = 3) -> io.Snapshot:
         """What `save` would write."""
         return self._state.live_snapshot(level).copy()
+
+    def __repr__(self) -> str:
+        saved = f", in {self.run_dir}" if self.run_dir else ""
+        done = f"{counted(len(self.history), 'epoch')} and {counted(self.steps, 'step')}"
+        return f"<Trainer of {self.network.settings.name!r} with {self.optimizer.type}: {done}{saved}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies go through a snapshot, because compiled passes hold the addresses of these very arrays."""
