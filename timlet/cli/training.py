@@ -19,7 +19,9 @@ def add_commands(commands: Commands) -> None:
     first = commands.add("train", train, "train a recipe; the same command again resumes it", runs_network=True)
     first.add_argument("recipe", metavar="RECIPE", help="a TOML file that describes the network and its training")
     add_data_options(first, default="the recipe's [data] source", training=True)
-    first.add_argument("--out", metavar="RUN", help="the run's folder (default: runs/ and the recipe's file name)")
+    first.add_argument(
+        "--out", metavar="RUN", help="the run's folder (default: runs/, the recipe's name and any --set)"
+    )
     first.add_argument("--start-from", metavar="CKPT", help="fine-tune: start from its parameters, by layer name")
     add_choice(first)
     first.add_argument("--input-size", metavar="HxW", help="for images of another size than the recipe's, as in 96x96")
@@ -38,11 +40,11 @@ def add_commands(commands: Commands) -> None:
     add_checkpoint(again, help="a run, or a level-3 checkpoint")
     add_data_options(again, default="where it was", training=True)
     again.add_argument("--out", metavar="RUN", help="the new run's folder (default: go on in the same run)")
-    again.add_argument(
-        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a setting, as in learning_rate=0.001"
-    )
 
     for command in (first, again):
+        command.add_argument(
+            "--set", metavar="KEY=VALUE", action="append", default=[], help="change a setting: learning_rate=0.001"
+        )
         command.add_argument("--epochs", metavar="N", type=int, help="the total to reach, counting those done")
         command.add_argument("--save-every", metavar="STEPS", type=int, help="default: by elapsed time")
         command.add_argument("--keep-last", metavar="N", help="how many of the newest checkpoints stay: 3, or all")
@@ -57,6 +59,7 @@ def train(a: Namespace) -> int:
         start = a.start_from and io.read(a.start_from, 2, a.which)
         size = a.input_size and a.input_size.lower().replace(",", "x").split("x")
         options: dict[str, Any] = {"start_from": start, "frozen": a.freeze, "input_size": size, **_options(a)}
+        options["changes"] = dict(map(_parse_change, a.set))
         if a.folds is not None:
             return _cross_validate(a, options)
         result = jobs.train(a.recipe, data_from(a), a.out, **options)

@@ -25,8 +25,9 @@ from timlet.support.arrays import select_rows
 from timlet.support.messages import option, say
 from timlet.support.paths import PathLike
 from timlet.trainer import jobs
+from timlet.trainer.run_names import default_run
 
-_OF_THE_TRAINER = "epochs", "start_from", "frozen", "input_size"
+_OF_THE_TRAINER = "epochs", "start_from", "frozen", "input_size", "changes"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def cross_validate(
 
     The `options` are those of `train`. The same call again resumes it.
     """
-    folder = Path("runs", f"{Path(recipe).stem}-folds") if out is None else Path(out)
+    folder = default_run(recipe, options.get("changes"), "-folds") if out is None else Path(out)
     trainer, data = jobs.trainer_for(recipe, data, folder, **{k: options[k] for k in _OF_THE_TRAINER if k in options})
     whole = data if isinstance(data, Dataset) else load_for(trainer.network.codec.known, data, DataSettings())
     whole = Encoder(trainer.network.codec, whole).cut_data()

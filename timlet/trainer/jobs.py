@@ -21,10 +21,12 @@ from timlet.network.adapting import size_of_arrays, with_classes_of, with_size
 from timlet.settings import checked, spelled
 from timlet.support.messages import command, either, in_recipe, option, say
 from timlet.support.paths import PathLike
+from timlet.trainer.changes import change_recipe
 from timlet.trainer.feed import recipe_data
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
-from timlet.trainer.fit import FitResult
+from timlet.trainer.history import FitResult
 from timlet.trainer.recorded_input import with_recorded_shape
+from timlet.trainer.run_names import default_run
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.trainer import Trainer
 
@@ -39,14 +41,16 @@ def train(
     start_from: io.Source | None = None,
     frozen: Sequence[str] | None = None,
     input_size: Sequence[int] | None = None,
+    changes: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> FitResult:
     """Train a recipe into the run `out`, by default runs/<the recipe's name>. The same call again resumes it.
 
     `epochs`, `start_from` and `frozen` override the recipe's. The `options` are those of `Trainer.fit`. Where the
     recipe is a checkpoint, its last layer follows the data's classes. `input_size` is the shape less its channels.
+    `changes`, such as {"learning_rate": 0.01, "conv1.filters": 16}, edit the recipe, and go into the default `out`.
     """
-    trainer, data = trainer_for(recipe, data, out, epochs, start_from, frozen, input_size)
+    trainer, data = trainer_for(recipe, data, out, epochs, start_from, frozen, input_size, changes)
     return trainer.fit(data, epochs=epochs, **options)
 
 
@@ -58,17 +62,19 @@ def trainer_for(
     start_from: io.Source | None = None,
     frozen: Sequence[str] | None = None,
     input_size: Sequence[int] | None = None,
+    changes: Mapping[str, Any] | None = None,
 ) -> tuple[Trainer, Any]:
     """The trainer that `train` makes, and its data."""
     _check_is_recipe(recipe, may_have_weights=start_from is not None)
     manifest = io.read_recipe(recipe)
     with at(recipe):
+        manifest = change_recipe(manifest, changes) if changes else manifest
         with at("[training]"):
             settings, written_start = _training_of(manifest.get("training", {}), Path(recipe).expanduser().parent)
         source = written_start if start_from is None else start_from
         start = None if source is None else source_snapshot(source)
         learned = None if start is None else settings_of(start)
-    run = Path("runs", Path(recipe).stem) if out is None else out
+    run = default_run(recipe, changes) if out is None else out
     manifest, data = recipe_data(recipe, with_recorded_shape(manifest, run), data, learned)
     with at(recipe):
         network = Network.from_manifest(manifest)
@@ -94,7 +100,7 @@ def trainer_for(
 
 
 def resume(
-    source: PathLike,
+    source: io.Source,
     out: PathLike | None = None,
     data: Data | None = None,
     *,
@@ -108,9 +114,10 @@ def resume(
     """
     if which == "best":
         source = _best_checkpoint(source)
-    path = Path(source).expanduser().resolve()
-    if out is None and path.is_dir() and is_run(path.parent) and path == max(checkpoints_of(path.parent).items())[1]:
-        source = os.path.relpath(path.parent)  # the newest step stands for its run
+    if out is None and isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser().resolve()
+        if path.is_dir() and is_run(path.parent) and path == max(checkpoints_of(path.parent).items())[1]:
+            source = os.path.relpath(path.parent)  # the newest step stands for its run
     trainer = Trainer.load(source, out, changes=changes)
     if trainer.run_dir is None:
         raise TimletError(
@@ -144,10 +151,9 @@ def _training_of(table: Any, folder: Path) -> tuple[TrainingSettings, Path | Non
     return TrainingSettings.from_table({name: value for name, value in table.items() if name != key}), start
 
 
-def _best_checkpoint(source: PathLike) -> Path:
+def _best_checkpoint(source: io.Source) -> Path:
     best = io.read(source, which="best")
-    assert best.path is not None
-    if not (folder := step_folder(best.path.parent, best.step)).is_dir():
+    if best.path is None or not (folder := step_folder(best.path.parent, best.step)).is_dir():
         start = either(
             python="start_from=timlet.io.read(RUN, which='best')",
             shell=f"{option('start_from')} with {option('which', 'best')}",
