@@ -28,6 +28,8 @@ from .layers import Normal as Normal
 from .layers import Parameter as Parameter
 from .layers import Spec as Spec
 from .layers import Uniform as Uniform
+from .layers.own_costs import ClassCost as ClassCost
+from .layers.own_costs import Cost as Cost
 from .network import Network as Network
 from .network import Scaling as Scaling
 from .network.editor import with_head as with_head

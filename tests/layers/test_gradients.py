@@ -101,6 +101,8 @@ CASES = [
     (L.SoftmaxCost((1, 0.2, 3), label_smoothing=0.2, ignore_label=1), (5, 3)),
     (L.SigmoidCost(), (2, 3)),
     (L.MeanSquaredError(), (2, 3)),
+    (L.MeanAbsoluteError(), (2, 3)),
+    (L.Huber(), (2, 3)),
 ]
 
 

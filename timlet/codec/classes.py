@@ -163,6 +163,13 @@ class YesOrNo(Choice, MultiLabel):
             raise _miscounted(found, "a lone sigmoid_cost output takes 2")
         return found
 
+    @property
+    def _spellings(self) -> list[list[str]]:
+        return [list(self.no_and_yes), ["0", "1"]]
+
+    def _arranged(self, weights: list[Any]) -> NDArray[np.float64]:
+        return np.array(weights)[:, None]
+
     def tally(self) -> Tally:
         return MultiLabelTally(self.no_and_yes[1:], self.threshold)
 
@@ -229,7 +236,7 @@ class Classes(Choice):
         y, ours, theirs = labels.y, self.classes, labels.classes or ()
         is_one_hot = not labels.names and self._is_one_hot(y)
         if is_one_hot:
-            check_each(y, _is_one_of_many, "a one-hot label has a 1 and otherwise 0")
+            check_each(y, _is_one_of_many, "a one-hot label has a 1 and otherwise 0; probabilities need soft_labels")
             y = _converted(y, lambda values: values.argmax(-1).astype(np.int32))
         if self._both_name_numbers(labels) and set(theirs) <= set(ours) and len(set(ours)) == len(ours):
             return self._renumbered(y, positions_in(ours, theirs))
@@ -285,6 +292,9 @@ class Classes(Choice):
         if not (sound := self._are_sound(values)).all():
             raise TimletError(f"a label has changed to {values[~sound][0]} since the labels were checked")
         return values.astype(np.int32, copy=False)
+
+    def _count_classes(self, y: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(y[y != self.ignored], minlength=self.count)
 
     def tally(self) -> Tally:
         return ClassTally(self.names, self.ignored)

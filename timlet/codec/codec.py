@@ -17,8 +17,9 @@ from timlet.codec.routing import by_name, samples_by_input
 from timlet.codec.samples import ColumnNames, Input, as_stored
 from timlet.codec.splits.record import HeldOut
 from timlet.codec.targets import Target
+from timlet.codec.weights import SAMPLE_WEIGHT, checked_sample_weights
 from timlet.errors import TimletError, at
-from timlet.settings import Settings
+from timlet.settings import Rate, Settings
 from timlet.support.arrays import Samples, digest_of, is_frame, map_rows
 from timlet.support.messages import option
 from timlet.support.names import column_stems, some_of
@@ -52,11 +53,12 @@ class HeadSettings(Settings):
     target_scaling: TargetScaling = None
     label_values: tuple[str, ...] | None = None
     columns: ColumnNames | None = None
+    class_counts: tuple[Rate, ...] | None = None
 
     def applied_to(self, target: Target) -> Target:
         classes = tuple(map(str, self.classes or ()))
         values = (self.label_values or ()) if classes else ()
-        return replace(target, classes=classes, values=values, scaling=self.target_scaling)
+        return replace(target, classes=classes, values=values, scaling=self.target_scaling, counts=self.class_counts)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Head:
 
     def settings(self) -> HeadSettings:
         target = self.target
-        return HeadSettings(target.classes or None, target.scaling, target.values or None, self.columns)
+        return HeadSettings(target.classes or None, target.scaling, target.values or None, self.columns, target.counts)
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,10 @@ class Codec:
         given = self.inputs[name]
         return len(given.shape) == 1 and (bool(given.sample_rate) or name in self.framed)
 
+    def batch_key(self, slot: str) -> str:
+        """The name of an array that a batch has once for all heads, such as the samples' weights."""
+        return f"{next(iter(self.scored))}/{slot}"
+
     def column(self, head: str, figure: str) -> str:
         """What the history calls a head's figure, after the split's name."""
         return f"{column_stems(list(self.scored))[head]}_{figure}" if len(self.scored) > 1 else figure
@@ -197,7 +203,7 @@ class Codec:
             raise TimletError(f"the inputs must have equally many samples, but {counts}")
         return batch
 
-    def batch(self, x: Any, y: Any = None) -> Batch:
+    def batch(self, x: Any, y: Any = None, sample_weight: Any = None) -> Batch:
         """Samples and labels as the network takes them, or an error that says why they don't fit."""
         self.check_is_scored()
         batch = self.samples(x)
@@ -207,6 +213,10 @@ class Codec:
             target = self.heads[name].target
             with self.naming(name):
                 batch[name] = target.encode(target.as_labels(given), size)
+                if target.class_weights is not None:
+                    target.weights()  # refuses those that are not known yet
+        if sample_weight is not None:
+            batch[self.batch_key(SAMPLE_WEIGHT)] = checked_sample_weights(sample_weight, size).astype(np.float32)
         return batch
 
     def checked(self, batch: Mapping[str, Any]) -> Batch:

@@ -18,7 +18,7 @@ from timlet.codec import dates
 from timlet.codec.splits.pool import Origins
 from timlet.codec.splits.record import HeldOut
 from timlet.errors import TimletError
-from timlet.settings import MAX_COUNT, Count, Settings
+from timlet.settings import MAX_COUNT, Count, Rate, Settings
 from timlet.support.arrays import chunks, map_rows
 
 Resize: TypeAlias = Literal["stretch", "crop", "pad"]
@@ -80,7 +80,7 @@ class Encoding(Settings):
     `label_values` has the user's own label for each class number. Samples whose stored shape is `channels_first` are
     transposed. `label_order` has the label columns in the outputs' order, where that is not the table's.
     `missing` has the user's words for a missing cell. `reading` is the version of the rules for a table's text, which
-    0.2.0 didn't record.
+    0.2.0 didn't record. `class_counts` has the training labels' counts, where the class weights are balanced.
     """
 
     columns: tuple[Column, ...] | None = None
@@ -92,6 +92,7 @@ class Encoding(Settings):
     missing: tuple[str, ...] | None = None
     reading: Literal[2] | None = None
     recording: RecordingForm | None = None
+    class_counts: tuple[Rate, ...] | None = None
 
     def table(self) -> dict[str, Any]:
         """As a list, the columns get a line each in level 1."""
@@ -99,7 +100,7 @@ class Encoding(Settings):
 
     def of_input(self) -> Self:
         """What a network inherits that goes on to learn from other data."""
-        return replace(self, label_values=None, held_out=None)
+        return replace(self, label_values=None, held_out=None, class_counts=None)
 
     @property
     def has_first_reading(self) -> bool:

@@ -150,7 +150,7 @@ def _learn_scalings(
     targets = {}
     for name, head in codec.heads.items():
         is_inherited = name in inherited and inherited[name].target_scaling is not None
-        targets[name] = head.target.learn_scaling(name, train, is_inherited)
+        targets[name] = head.target.learn_scaling(name, train, is_inherited).learn_weights(train.get(name))
     inputs = dict(codec.inputs)
     for name, each in codec.inputs.items():
         if name in twins and each.scaling == "standardize":

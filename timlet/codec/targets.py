@@ -15,8 +15,9 @@ from timlet.codec.encoding import Scaling, TargetScaling
 from timlet.codec.metrics import Kind
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
 from timlet.codec.scores import ErrorTally, MultiLabelTally, Tally
+from timlet.codec.weights import ClassWeights, balanced, by_name
 from timlet.errors import TimletError, suggest
-from timlet.support.arrays import Rows, Samples, reshape_samples
+from timlet.support.arrays import Rows, Samples, chunks, reshape_samples
 from timlet.support.mapped_files import guard_mapping
 from timlet.support.messages import counted, say, shape_text
 from timlet.support.names import number_labels
@@ -42,7 +43,8 @@ class Target:
     """A kind of label, with what has been learned about it. By default a label has a value for each output.
 
     `shape` is the head's output for one sample, and `classes` names its channels. `values` has the user's own label
-    for each class number. `scaling` is None until it is learned.
+    for each class number. `scaling` is None until it is learned. `class_weights` are as the cost layer has them, and
+    "balanced" ones come from the `counts` of the training labels.
     """
 
     shape: Shape
@@ -50,6 +52,8 @@ class Target:
     values: tuple[str, ...] = ()
     scaling: TargetScaling = None
     output_range: OutputRange = "any"
+    class_weights: ClassWeights | None = None
+    counts: tuple[float, ...] | None = None
 
     is_scored: ClassVar[bool] = True  # false for an output with no cost layer
     needs_labels: ClassVar[bool] = True
@@ -99,6 +103,41 @@ class Target:
     def learn_scaling(self, name: str, batch: Mapping[str, Samples], is_inherited: bool = False) -> Self:
         """With a scaling from the encoded training samples, if it needs and lacks one. `name` is its head's."""
         return self
+
+    @property
+    def weights_shape(self) -> Shape:
+        return self.shape[-1:]
+
+    def learn_weights(self, y: Samples | None) -> Self:
+        """With the counts that balanced weights need, from the encoded training labels."""
+        learned = self
+        if self.class_weights == "balanced":
+            counts = np.sum([self._count_classes(chunk) for _, chunk in chunks(y)], axis=0)
+            learned = replace(self, counts=tuple(counts.ravel().tolist()))
+        learned.weights()
+        return learned
+
+    def weights(self) -> NDArray[np.float64]:
+        """The class weights, as the cost layer reads them. It refuses while they are still to be learned."""
+        given = self.class_weights
+        if given is None:
+            return np.ones(self.weights_shape)
+        if given == "balanced":
+            if len(self.counts or ()) != prod(self.weights_shape):
+                raise TimletError('class_weights = "balanced" are learned by fit; without one, give numbers')
+            return balanced(np.reshape(np.array(self.counts), self.weights_shape))
+        return self._arranged(by_name(given, *self._spellings) if isinstance(given, dict) else list(given))
+
+    @property
+    def _spellings(self) -> list[list[str]]:
+        """What the classes may be called in `class_weights`."""
+        return [self.names, list(self.values or self.names)]
+
+    def _arranged(self, weights: list[Any]) -> NDArray[np.float64]:
+        return np.array(weights)
+
+    def _count_classes(self, y: NDArray[Any]) -> NDArray[Any]:
+        raise NotImplementedError
 
     def settled(self) -> Self:
         """With a scaling that is still to be learned fixed as it is now."""
@@ -174,6 +213,19 @@ class MultiLabel(Target):
 
     has_accuracy = True
     kind = "multi_label"
+
+    @property
+    def weights_shape(self) -> Shape:
+        """A row for no, and a row for yes."""
+        return 2, self.shape[-1]
+
+    def _arranged(self, weights: list[Any]) -> NDArray[np.float64]:
+        return np.array([np.ones(len(weights)), weights])
+
+    def _count_classes(self, y: NDArray[Any]) -> NDArray[Any]:
+        rows = y.reshape(-1, self.shape[-1])
+        yes = rows.sum(0, dtype=np.float64)
+        return np.array([len(rows) - yes, yes])
 
     def check_range(self, y: Samples) -> None:
         check_each(y, lambda values: (values >= 0) & (values <= 1), "sigmoid_cost takes labels from 0 to 1")

@@ -22,6 +22,7 @@ class Augment(Settings):
 
     For signals, `rotation` turns x, y and z by up to that many degrees, and `gain` amplifies or damps by up to that
     many decibels. `snr` is the range of a sound's ratio to the noise that is added from the data's `background`.
+    `mixup` is the alpha with which each sample is blended with another, and scored on both labels.
     """
 
     crop: _Pixels = 0
@@ -32,3 +33,4 @@ class Augment(Settings):
     gain: Annotated[float, Meta(ge=0, le=60, description="a number of decibels from 0 to 60, such as 6")] | None = None
     rotation: Annotated[float, Meta(ge=0, le=90, description="a number of degrees from 0 to 90")] | None = None
     snr: _Range | None = None
+    mixup: Annotated[float, Meta(ge=0, le=4, description="a number from 0 to 4, such as 0.2")] | None = None

@@ -171,8 +171,9 @@ class Loader:
     ) -> None:
         self._seals, self._inputs = seals, codec.inputs
         self._draws = Draws(seed, "augmentation", np.zeros(2, np.int64))
-        self._augmenters = _augmenters(augment, codec, self._draws) if augment and augment != Augment() else {}
-        self._signals = SignalAugmenter(augment or Augment(), codec, self._draws, background)
+        augment = replace(augment or Augment(), mixup=None)  # which is for a loader around this one
+        self._augmenters = _augmenters(augment, codec, self._draws) if augment != Augment() else {}
+        self._signals = SignalAugmenter(augment, codec, self._draws, background)
         self.noises = self._signals.noises
         self._passes: dict[tuple[int, int], _Pass] = {}
 

@@ -221,6 +221,8 @@ def _course_of(stored: Snapshot) -> Course | None:
 
 
 def _cost_of_guessing(table: dict[str, Any], labels: Moments) -> float | None:
+    if any(table.get(key) for key in ("focal", "dice", "temperature", "soft_labels")):  # another formula
+        return None
     if table["type"] == "mean_squared_error":
         return labels.spread**2
     if table["type"] in ("mean_absolute_error", "huber"):

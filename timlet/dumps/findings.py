@@ -139,7 +139,7 @@ def _among(layers: Sequence[LayerFigures], names: set[str]) -> list[LayerFigures
 
 def _huge_values(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     for layer in layers:
-        if layer.type == "mean_squared_error":  # its output is in the labels' units
+        if layer.type in ("mean_squared_error", "mean_absolute_error", "huber"):  # its output is in the labels' units
             continue
         if layer.output and layer.output.dtype.startswith("float") and layer.output.largest > _HUGE_VALUE:
             size = f"{layer.name} is the first layer whose output is huge: it reaches {layer.output.largest:.3g}"

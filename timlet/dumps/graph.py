@@ -8,7 +8,8 @@ from timlet.io.snapshot import ArrayView, Snapshot
 from timlet.support.names import column_stems
 
 PHASES = ("parameters", "input", "forward", "backward", "state")
-_COSTS = ("softmax_cost", "sigmoid_cost", "mean_squared_error")  # a user's own is known by its traced cost
+# A user's own is known by its traced cost.
+_COSTS = ("softmax_cost", "sigmoid_cost", "mean_squared_error", "mean_absolute_error", "huber")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Bundles of arrays and settings that layers hand to operations. Making one loads no compiler."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -86,12 +85,29 @@ NO_EPILOGUE = Epilogue()
 
 @dataclass(frozen=True, slots=True)
 class Targets:
-    """Class labels. A pixel's target is 1 - smoothing at its label, plus smoothing / classes, times class weights."""
+    """Class labels. A pixel's target is 1 - smoothing at its label, plus smoothing / classes, times class weights.
 
-    label: Ints
-    class_weights: Sequence[float] | None
+    Soft labels are float32, with a probability for each class.
+    """
+
+    label: Ints | Floats
+    class_weights: Floats | None
     smoothing: float
     ignored: int | None
+
+    @property
+    def is_weighed(self) -> bool:
+        """Whether a batch's mean cost is over its labels' weights, and not over its samples. As in PyTorch."""
+        return self.label.dtype == np.int32 and (self.class_weights is not None or self.ignored is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class Blend:
+    """What changes a cross-entropy: a focal exponent, a share of Dice's cost, and a softmax's temperature."""
+
+    focal: float = 0.0
+    dice: float = 0.0
+    temperature: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from timlet.kernels.passes import (
     batch_norm,
     binary,
     convolution,
+    cost_slopes,
     costs,
     depthwise,
     elementwise,
@@ -26,6 +27,7 @@ from timlet.kernels.passes import (
     sample_norms,
     sums,
     updates,
+    weighting,
     winograd,
 )
 from timlet.kernels.schedule.recorder import Recorder
@@ -119,6 +121,13 @@ class Ops(Recorder):
     score_squared_error = costs.squared_error
     score_multi_label = costs.sigmoid_cross_entropy
     scaled_difference = costs.scaled_difference
+    score_huber = cost_slopes.huber
+    score_softmax_blend = cost_slopes.softmax_blend
+    score_sigmoid_blend = cost_slopes.sigmoid_blend
+    add_up_costs = cost_slopes.add_up
+    slope_backward = cost_slopes.backward
+    weigh = weighting.weigh
+    add_weighed = weighting.add_weighed
 
     sgd = updates.sgd
     sgd_with_momentum = updates.sgd_with_momentum

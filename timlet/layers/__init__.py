@@ -20,7 +20,7 @@ from timlet.layers.attention import Attention, PositionEmbedding, TransformerEnc
 from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.layers.blocks import Branches, Residual, Shared
 from timlet.layers.convolution import Conv1D, Conv2D, DepthwiseConv2D
-from timlet.layers.costs import MeanSquaredError, SigmoidCost, SoftmaxCost
+from timlet.layers.costs import Huber, MeanAbsoluteError, MeanSquaredError, SigmoidCost, SoftmaxCost
 from timlet.layers.dense import Dense
 from timlet.layers.dropout import Dropout
 from timlet.layers.features import MFCC, FeatureLayer, LogMel, SpecAugment, Spectrum
@@ -61,6 +61,7 @@ __all__ = [
     "GlobalMaxPool",
     "GroupNorm",
     "HardSwish",
+    "Huber",
     "InstanceNorm",
     "Kept",
     "L2Norm",
@@ -71,6 +72,7 @@ __all__ = [
     "LogSoftmax",
     "Masking",
     "MaxPool",
+    "MeanAbsoluteError",
     "MeanSquaredError",
     "Mish",
     "Multiply",

@@ -32,6 +32,7 @@ _TRAITS = {
     *("elementwise", "keeps_scale", "moves_values", "training_only"),
     *("scales_channels", "foldable", "fuses", "may_tile"),
 }
+_OWN_COST = "subclass timlet.Cost or timlet.ClassCost, and write cost(self, x, target) and gradient(self, x, target)"
 
 
 def axes_of(shape: Shape) -> tuple[str, ...]:
@@ -257,11 +258,23 @@ class CostLayer(Layer):
 
     weight: Rate = field(default=1.0, kw_only=True)
 
+    _never_called: ClassVar[Mapping[str, str]] = dict.fromkeys(("cost", "gradient"), _OWN_COST)
+
+    def __init_subclass__(cls, type: str = "") -> None:
+        if not cls.__module__.startswith("timlet.") and not is_recorded(cls.score):
+            raise TimletError(f"{cls.__name__} could not add up its cost: {_OWN_COST}")
+        super().__init_subclass__(type)
+
+    @property
+    def weighs_labels(self) -> bool:
+        """Whether a batch's mean cost is over its labels' weights, and not over its samples."""
+        return False
+
     def target_for(self, x: Shape) -> Target:
         """The kind of label that it trains against, for an input of this shape."""
         raise NotImplementedError(f"{type(self).__name__} has no target_for method")
 
-    def total_weight(self, labels: NDArray[Any]) -> float:
+    def total_weight(self, labels: NDArray[Any], class_weights: NDArray[np.float32]) -> float:
         """What the sum of these samples' costs is divided by, to give their mean."""
         return len(labels)
 

@@ -1,8 +1,8 @@
 """The layers that a network trains against. A sample's cost is a mean over its pixels or outputs."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -11,14 +11,17 @@ from numpy.typing import NDArray
 
 from timlet.codec.classes import Classes, YesOrNo
 from timlet.codec.metrics import ThresholdRule
+from timlet.codec.soft_classes import SoftClasses
 from timlet.codec.targets import MultiLabel, Numbers, SameAs, Target
+from timlet.codec.weights import ClassWeights
 from timlet.errors import TimletError
-from timlet.kernels.operands import Targets
+from timlet.kernels.operands import Blend, Targets
 from timlet.layers.base import CostLayer, Frame, Kept, Parameter, Shape, Spec, axes_of, recorded
-from timlet.settings import Name, Share
+from timlet.settings import Name, Positive, Share
 from timlet.support.messages import shape_text
 
-_Weight = Annotated[float, Meta(ge=0, le=1e30)]
+_Exponent = Annotated[float, Meta(ge=0, le=20, description="a number from 0 to 20, such as 2")]
+_Portion = Annotated[float, Meta(ge=0, le=1, description="a share from 0 to 1")]
 _Threshold = Annotated[
     Annotated[float, Meta(ge=0, le=1)] | ThresholdRule,
     Meta(description='a number from 0 to 1, or what it is chosen for: "f1", "balanced_accuracy" or "accuracy"'),
@@ -26,15 +29,45 @@ _Threshold = Annotated[
 _INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")
 
 
-class SoftmaxCost(CostLayer, type="softmax_cost"):
+class _CrossEntropy(CostLayer):
+    """`focal` is the exponent of Lin et al., 2017, and `dice` the share of the cost that is Dice's."""
+
+    class_weights: ClassWeights | None = None
+    focal: _Exponent | None = field(default=None, kw_only=True)
+    dice: _Portion | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.class_weights, Mapping):  # as in Keras, its keys may be class numbers
+            object.__setattr__(self, "class_weights", {str(key): x for key, x in self.class_weights.items()})
+        super().__post_init__()
+
+    def _check_weights(self, classes: int) -> None:
+        weights = self.class_weights
+        if isinstance(weights, tuple) and (len(weights) != classes or not any(weights)):
+            raise TimletError(f"class_weights must have a value for each of the {classes} classes, and not only zeros")
+
+
+class SoftmaxCost(_CrossEntropy, type="softmax_cost"):
     """Softmax over the channels at every pixel, and the cross-entropy -ln y[label].
 
-    As in PyTorch, a batch's cost is the weighted mean over the pixels whose label is not the ignored one.
+    As in PyTorch, a batch's cost is the weighted mean over the pixels whose label is not the ignored one. With
+    `soft_labels`, it is the plain mean. A `temperature` is that of distillation (Hinton et al., 2015).
     """
 
-    class_weights: Annotated[Sequence[_Weight], Meta(description="a list of numbers of 0 or more")] | None = None
     label_smoothing: Share = 0.0
     ignore_label: Annotated[int, _INT32] | None = None
+    soft_labels: bool | None = None
+    temperature: Annotated[float, Meta(ge=0.01, le=1000, description="a number from 0.01 to 1,000")] | None = None
+
+    @property
+    def weighs_labels(self) -> bool:
+        return not self.soft_labels and (self.class_weights is not None or self.ignore_label is not None)
+
+    @property
+    def _blend(self) -> Blend | None:
+        """None for the plain cross-entropy, which has quicker kernels."""
+        blend = Blend(self.focal or 0.0, self.dice or 0.0, self.temperature or 1.0)
+        return blend if self.soft_labels or blend != Blend() else None
 
     def declare(self, x: Shape) -> Spec:
         if x[-1] < 2:
@@ -42,29 +75,28 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
                 f"needs a channel for each of at least 2 classes, but its input is {shape_text(x)}; "
                 "for one output that says yes or no, use sigmoid_cost"
             )
-        if self.class_weights is not None and (len(self.class_weights) != x[-1] or not any(self.class_weights)):
-            raise TimletError(f"class_weights must have a value for each of the {x[-1]} classes, and not only zeros")
+        self._check_weights(x[-1])
+        if self.soft_labels and self.ignore_label is not None:
+            raise TimletError("ignore_label is a class number, so it can't go with soft_labels")
         pixels, axes = x[:-1], axes_of(x)[:-1]
         # In the order of TIML's record, which level 3 keeps.
-        return Spec(
-            output=x,
-            kept={
-                "max": Kept(pixels, axes=axes),
-                "sum": Kept(pixels, axes=axes),
-                "cost": Kept(()),
-                "label": Kept(pixels, np.int32, axes),
-            },
-        )
+        kept = {
+            "max": Kept(pixels, axes=axes),
+            "sum": Kept(pixels, axes=axes),
+            "cost": Kept(()),
+            "label": Kept(x) if self.soft_labels else Kept(pixels, np.int32, axes),
+        }
+        return Spec(output=x, kept=kept | ({"slope": Kept(x)} if self._blend else {}))
 
     def target_for(self, x: Shape) -> Target:
-        return Classes(x, ignore_label=self.ignore_label)
+        kind = SoftClasses if self.soft_labels else Classes
+        return kind(x, class_weights=self.class_weights, ignore_label=self.ignore_label)
 
-    def total_weight(self, labels: NDArray[Any]) -> float:
+    def total_weight(self, labels: NDArray[Any], class_weights: NDArray[np.float32]) -> float:
+        if not self.weighs_labels:
+            return len(labels)
         counted = labels.ravel() if self.ignore_label is None else labels[labels != self.ignore_label]
-        if self.class_weights is None:
-            return counted.size / labels[0].size
-        counts = np.bincount(counted, minlength=len(self.class_weights))
-        return math.fsum(counts * np.array(self.class_weights, np.float32)) / labels[0].size
+        return math.fsum(np.bincount(counted, minlength=len(class_weights)) * class_weights) / labels[0].size
 
     @recorded
     def forward(self, f: Frame) -> None:
@@ -72,37 +104,53 @@ class SoftmaxCost(CostLayer, type="softmax_cost"):
 
     @recorded
     def score(self, f: Frame) -> None:
-        f.ops.score_classes(f.x, f.y, f.max, f.sum, self._targets(f), f.cost, f.totals)
+        if blend := self._blend:
+            f.ops.score_softmax_blend(f.x, f.y, f.max, self._targets(f), blend, f.cost, f.slope, f.totals)
+        else:
+            f.ops.score_classes(f.x, f.y, f.max, f.sum, self._targets(f), f.cost, f.totals)
 
     @recorded
     def backward(self, f: Frame) -> None:
-        f.ops.score_classes_backward(f.y, self._targets(f), f.totals, f.dx)
+        if self._blend:
+            f.ops.slope_backward(f.slope, f.dx, f.totals if self.weighs_labels else None)
+        else:
+            f.ops.score_classes_backward(f.y, self._targets(f), f.totals, f.dx)
 
     def _targets(self, f: Frame) -> Targets:
-        return Targets(f.label, self.class_weights, self.label_smoothing, self.ignore_label)
+        weights = None if self.class_weights is None else f.class_weights
+        return Targets(f.label, weights, self.label_smoothing, self.ignore_label)
 
 
-class SigmoidCost(CostLayer, type="sigmoid_cost"):
+class SigmoidCost(_CrossEntropy, type="sigmoid_cost"):
     """A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each.
 
     A lone output says yes above its `threshold`. Given a metric's name there, each validation chooses the threshold
-    that does best by it, and that is kept with the weights.
+    that does best by it, and that is kept with the weights. Its `class_weights` are for no and yes; those of several
+    outputs are for each one's yes.
     """
 
     threshold: _Threshold | None = None
 
+    @property
+    def _blend(self) -> Blend | None:
+        """None for the plain cross-entropy, which has quicker kernels."""
+        blend = Blend(self.focal or 0.0, self.dice or 0.0)
+        return blend if self.class_weights is not None or blend != Blend() else None
+
     def target_for(self, x: Shape) -> Target:
         if x[-1] > 1:
-            return MultiLabel(x)
+            return MultiLabel(x, class_weights=self.class_weights)
         if isinstance(self.threshold, str):
-            return YesOrNo(x, threshold_rule=self.threshold)
-        return YesOrNo(x, threshold=self.threshold)
+            return YesOrNo(x, class_weights=self.class_weights, threshold_rule=self.threshold)
+        return YesOrNo(x, class_weights=self.class_weights, threshold=self.threshold)
 
     def declare(self, x: Shape) -> Spec:
         if self.threshold is not None and x[-1] > 1:
             raise TimletError(f"threshold is for one output that says yes or no, but it has {x[-1]}")
+        self._check_weights(max(2, x[-1]))
         chosen = {"threshold": Parameter((1,), 0.5, dtype=np.float64)} if isinstance(self.threshold, str) else {}
-        return Spec(output=x, statistics=chosen, kept={"cost": Kept(()), "label": Kept(x)})
+        slope = {"slope": Kept(x)} if self._blend else {}
+        return Spec(output=x, statistics=chosen, kept={"cost": Kept(()), "label": Kept(x), **slope})
 
     @recorded
     def forward(self, f: Frame) -> None:
@@ -110,11 +158,17 @@ class SigmoidCost(CostLayer, type="sigmoid_cost"):
 
     @recorded
     def score(self, f: Frame) -> None:
-        f.ops.score_multi_label(f.x, f.label, f.cost, f.totals)
+        if blend := self._blend:
+            f.ops.score_sigmoid_blend(f.x, f.y, f.label, f.class_weights, blend, f.cost, f.slope, f.totals)
+        else:
+            f.ops.score_multi_label(f.x, f.label, f.cost, f.totals)
 
     @recorded
     def backward(self, f: Frame) -> None:
-        f.ops.scaled_difference(f.y, f.label, 1 / f.y.size, f.dx)
+        if self._blend:
+            f.ops.slope_backward(f.slope, f.dx)
+        else:
+            f.ops.scaled_difference(f.y, f.label, 1 / f.y.size, f.dx)
 
 
 class MeanSquaredError(CostLayer, type="mean_squared_error"):
@@ -146,3 +200,34 @@ class MeanSquaredError(CostLayer, type="mean_squared_error"):
     @recorded
     def backward(self, f: Frame) -> None:
         f.ops.scaled_difference(f.x, f.scaled_label, 2 / f.x.size, f.dx)
+
+
+class MeanAbsoluteError(MeanSquaredError, type="mean_absolute_error"):
+    """The mean of |x - target|, in scaled units."""
+
+    @property
+    def _delta(self) -> float:
+        return 0.0
+
+    def declare(self, x: Shape) -> Spec:
+        return Spec(output=x, kept={**super().declare(x).kept, "slope": Kept(x)})
+
+    @recorded
+    def score(self, f: Frame) -> None:
+        f.ops.standardize(f.label, f.target_mean, f.target_std, f.scaled_label)
+        f.ops.score_huber(f.x, f.scaled_label, self._delta, f.cost, f.slope, f.totals)
+
+    @recorded
+    def backward(self, f: Frame) -> None:
+        f.ops.slope_backward(f.slope, f.dx)
+
+
+class Huber(MeanAbsoluteError, type="huber"):  # noqa: N818
+    """The mean of e^2 / 2 for an error e of up to `delta`, and of delta * (|e| - delta / 2) beyond, in scaled units."""
+
+    target: Name = field(default="labels", kw_only=True)
+    delta: Positive = 1.0
+
+    @property
+    def _delta(self) -> float:
+        return self.delta

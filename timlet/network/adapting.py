@@ -102,7 +102,7 @@ def _resized(layer: L.Layer, last: Node, outputs: int) -> L.Layer:
     if isinstance(layer, L.Reshape) and layer.shape[-1] == last.spec.output[-1]:
         return replace(layer, shape=(*layer.shape[:-1], outputs))
     if isinstance(layer, L.SoftmaxCost):
-        return replace(layer, class_weights=None)
+        return replace(layer, class_weights="balanced" if layer.class_weights == "balanced" else None)
     if isinstance(layer, L.SigmoidCost):
         kind = L.SoftmaxCost if outputs > 1 else L.SigmoidCost
         return kind(name=layer.name, inputs=layer.inputs, weight=layer.weight)

@@ -28,13 +28,17 @@ def check_gradients(
 
     A layer needs the shape of one sample for each of its inputs. It runs in training mode, on seeded random inputs and
     parameters. `tolerance` is a share of each array's largest gradient. A straight-through layer has no slopes, so
-    name the smooth layer that it `stands_for`; in a network it is passed over. So is the cost, since one value
-    of a large output moves it by less than its rounding.
+    name the smooth layer that it `stands_for`; in a network it is passed over. So is a built-in cost. One of
+    your own is tried on a few pixels, since one value of a large output moves it by less than its rounding.
     """
     if isinstance(subject, Network):
         outputs = subject.map_shapes()
         for node in subject.nodes:
-            if not (node.layer.is_straight_through or isinstance(node.layer, CostLayer)):
+            if isinstance(node.layer, CostLayer):
+                *pixels, channels = node.spec.output
+                if node.layer.own_code():
+                    check_gradients(node.layer, (*(min(n, 3) for n in pixels), channels), tolerance=tolerance)
+            elif not node.layer.is_straight_through:
                 check_gradients(node.layer, *(outputs[source] for source in node.sources), tolerance=tolerance)
         return
     if not isinstance(subject, Layer) or not shapes:

@@ -73,7 +73,8 @@ class NetworkSettings(Settings):
 
     def named_heads(self, names: Sequence[str]) -> dict[str, HeadSettings]:
         """For a network whose heads have these names."""
-        lone = HeadSettings(self.classes, self.target_scaling, (self.encoding or Encoding()).label_values)
+        encoding = self.encoding or Encoding()
+        lone = HeadSettings(self.classes, self.target_scaling, encoding.label_values, None, encoding.class_counts)
         if len(names) > 1 and (self.classes or self.target_scaling):
             key = "classes" if self.classes else "target_scaling"
             raise TimletError(f'with several heads, {key} belongs in heads, as in {{"{names[0]}": {{"{key}": ...}}}}')
@@ -92,7 +93,7 @@ class NetworkSettings(Settings):
         if is_short and codec.is_plain:
             (head,) = named.values()
             heads = {"heads": None, "classes": head.classes, "target_scaling": head.target_scaling}
-            encoding = replace(encoding, label_values=head.label_values)
+            encoding = replace(encoding, label_values=head.label_values, class_counts=head.class_counts)
         recorded = _unless_empty(replace(encoding, held_out=codec.held_out))
         return replace(self, **inputs, **heads, encoding=recorded, sample_rate=first.sample_rate if is_short else None)
 

@@ -143,6 +143,18 @@ class Network:
                 raise TimletError(f"there is no layer called {name!r}; {suggest(name, known)}")
         return self.run_batch(self.codec.samples(x), names)
 
+    def gradients(self, x: Any, output: Any = None, *, head: str | None = None) -> Any:
+        """Saliency: how much an output rises for each unit of each input value, as `predict` computes it.
+
+        `output` is a channel's name or position, or one for each sample; by default it is each sample's largest.
+        A class counts by its logit, a number in the labels' units, and pixels by their sum. Several inputs give
+        a dictionary.
+        """
+        from timlet.network.saliency import input_gradients  # loads LLVM
+
+        found = input_gradients(self.nodes, self.storage, self.codec.samples(x), output, head)
+        return found if len(self.inputs) > 1 else next(iter(found.values()))
+
     def run_batch(self, batch: Batch, names: Sequence[str]) -> dict[str, NDArray[Any]]:
         """As `feature_maps`, for samples that the codec has encoded."""
         return dict(zip(names, self._inference.feature_maps(batch, names), strict=True))
@@ -197,7 +209,8 @@ class Network:
     def from_manifest(cls, manifest: Manifest) -> Self:
         """An untrained network from the tables of a recipe."""
         settings, layers = parse(manifest)
-        encoding = settings.encoding and replace(settings.encoding, held_out=None)  # new weights have seen no data
+        # New weights have seen no data.
+        encoding = settings.encoding and replace(settings.encoding, held_out=None, class_counts=None)
         return cls(layers, **vars(replace(settings, encoding=encoding, frozen=None, imported=None)))
 
     @classmethod

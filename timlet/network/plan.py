@@ -3,6 +3,7 @@
 The lasting arrays of each kind lie in one flat array, so that an update is one pass over it.
 """
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from numpy.typing import NDArray
 from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Codec
 from timlet.codec.targets import Target
+from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting
+from timlet.errors import TimletError
 from timlet.io import Record
 from timlet.kernels.operands import TOTALS
 from timlet.kernels.runtime.buffers import CACHE_LINE, blocks, buffer, constant
@@ -65,7 +68,7 @@ class Storage:
     """All that a network's passes read besides the batch.
 
     `scaling` has, for each input, the mean and the std of a run of its pixels. `target_scaling` has those of each
-    head's whole output.
+    head's whole output, and `class_weights` has each head's.
     """
 
     def __init__(self, nodes: Sequence[Node], codec: Codec, seed: int) -> None:
@@ -83,6 +86,7 @@ class Storage:
         self.scaling = {name: _room_for_scaling(each.shape[-1]) for name, each in codec.inputs.items()}
         self.target_scaling = {name: np.empty((2, *h.target.shape), np.float32) for name, h in codec.heads.items()}
         self.filterbanks = Filterbanks(nodes)
+        self.class_weights = {name: buffer(*head.target.weights_shape) for name, head in codec.scored.items()}
         self.adopt(codec)
 
     def adopt(self, codec: Codec) -> None:
@@ -92,6 +96,9 @@ class Storage:
             self.scaling[name][0], self.scaling[name][1] = each.applied_scaling.mean, each.applied_scaling.std
         for name, head in codec.scored.items():
             self.target_scaling[name][...] = head.target.scaling_arrays()
+            self.class_weights[name][...] = 1
+            with contextlib.suppress(TimletError):  # the codec makes no batch while they are still to be learned
+                self.class_weights[name][...] = head.target.weights()
         self.codec = codec
 
     def target(self, head: str) -> Target:
@@ -145,11 +152,18 @@ class Plan:
 
     `batch` has the buffers that a batch goes into: each input's `raw` samples, and the labels of each head that needs
     some. `totals` has a row for each head with a cost. Memory that no pass touches costs nothing. `frozen` layers get
-    no gradients for their parameters in a step, and use their running statistics as in inference.
+    no gradients for their parameters in a step, and use their running statistics as in inference. With a `weighting`,
+    a batch has its samples' weights too, and for mixup a second label and weight.
     """
 
     def __init__(
-        self, nodes: Sequence[Node], storage: Storage, capacity: int, training: bool, frozen: Collection[str] = ()
+        self,
+        nodes: Sequence[Node],
+        storage: Storage,
+        capacity: int,
+        training: bool,
+        frozen: Collection[str] = (),
+        weighting: Weighting = "none",
     ) -> None:
         codec = storage.codec
         self.nodes, self.storage, self.capacity, self.training, self.frozen = nodes, storage, capacity, training, frozen
@@ -162,9 +176,20 @@ class Plan:
         self.raw = {name: buffer(capacity, *each.shape, dtype=each.dtype) for name, each in codec.inputs.items()}
         self.shifts = {name: buffer(1, dtype=np.int64) for name in self.raw}  # to where a batch is read in place
         self.kept: dict[str, Arrays] = {}
+        self._declared = {node.name: {**node.spec.kept, **self._for_weighting(node, weighting)} for node in nodes}
         self.renew()
         self.batch = self.raw | {name: self.kept[name]["label"] for name in codec.labelled}
+        for node in nodes:
+            self.batch |= {f"{node.name}/{s}": self.kept[node.name][s] for s in self._for_weighting(node, weighting)}
         self.reconstructs = {name: head.target.reconstructs for name, head in codec.heads.items()}
+
+    def _for_weighting(self, node: Node, weighting: Weighting) -> dict[str, Kept]:
+        """The first head keeps the weights, and each head its own second label."""
+        slots = {"none": (), "samples": (SAMPLE_WEIGHT,), "mixup": (SAMPLE_WEIGHT, MIXED_WEIGHT)}[weighting]
+        kept = dict.fromkeys(slots if node.name in self.costs[:1] else (), Kept(()))
+        if weighting == "mixup" and node.name in self.storage.codec.labelled:
+            kept[MIXED_LABEL] = node.spec.kept["label"]
+        return kept
 
     def renew(self) -> None:
         """Give back the memory that passes have touched, but keep the batch. Earlier recordings are then void."""
@@ -177,7 +202,8 @@ class Plan:
             source = self.maps[node.sources[0]]
             self.maps[node.name] = source.reshape(shape) if spec.view else buffer(*shape, dtype=spec.dtype)
             if node.name not in self.kept or node.name not in self.costs:  # which have the labels
-                self.kept[node.name] = {slot: buffer(rows, *k.shape, dtype=k.dtype) for slot, k in spec.kept.items()}
+                declared = self._declared[node.name].items()
+                self.kept[node.name] = {slot: buffer(rows, *k.shape, dtype=k.dtype) for slot, k in declared}
             self.work[node.name] = {slot: buffer(*extents) for slot, extents in spec.work.items()}
 
     @cached_property
@@ -220,7 +246,7 @@ class Plan:
             yield f"{name}/gradient", record(gradients[name])
         for node in self.nodes:
             yield f"{node.name}/feature_map", record(self.maps[node.name])
-            for slot, kept in node.spec.kept.items():
+            for slot, kept in self._declared[node.name].items():
                 yield f"{node.name}/{slot}", record(self.kept[node.name][slot], kept)
             if not isinstance(node.layer, CostLayer):
                 yield f"{node.name}/gradient", record(gradients[node.name])

@@ -8,8 +8,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT
 from timlet.errors import TimletError
-from timlet.kernels.operands import Epilogue
+from timlet.kernels.operands import TOTALS, WEIGHT, Epilogue
 from timlet.kernels.ops import Ops
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.schedule.timing import Timer
@@ -21,6 +22,7 @@ from timlet.network.plan import Plan
 from timlet.support.randomness import Draws
 
 _LEAST_BYTES_RECOMPUTED = 1 << 19  # a smaller feature map is still in the cache when the backward pass needs it
+_WRITTEN_BY_SCORE = "cost", "scaled_label", "slope"
 
 Tap: TypeAlias = Callable[[Ops, str, NDArray[Any]], None]
 
@@ -49,6 +51,7 @@ class Recording:
         self._fixed += [array for head in plan.heads for array in plan.kept[head].values()]
         self._statistics = _chained_statistics(plan, self.ops)
         self._recomputed: set[str] = set()
+        self._mixed: dict[str, dict[str, NDArray[Any]]] = {}  # each head's arrays for its second labels
 
     def forward(self, scored: bool) -> Self:
         plan, ops, readers = self._plan, self.ops, sole_readers(self._plan.nodes)
@@ -102,6 +105,32 @@ class Recording:
         if source := plan.reconstructs.get(node.name):
             self.ops.copy(plan.raw[source][:samples], plan.kept[node.name]["label"][:samples])
         self._record(node, cost.score)
+        kept, weights, mixed_weights = plan.kept[node.name], self._weights(SAMPLE_WEIGHT), self._weights(MIXED_WEIGHT)
+        if weights is not None:
+            self.ops.weigh(kept["cost"][:samples], weights)
+        if mixed_weights is not None:
+            mixed = {slot: buffer(samples, *kept[slot].shape[1:]) for slot in _WRITTEN_BY_SCORE if slot in kept}
+            mixed["label"] = kept.get(MIXED_LABEL, kept["label"])[:samples]
+            mixed["totals"] = buffer(TOTALS, dtype=np.float64)
+            self._mixed[node.name] = mixed
+            self._record(node, cost.score, **mixed)
+            self.ops.add_weighed(kept["cost"][:samples], mixed["cost"], mixed_weights)
+
+    def _weights(self, slot: str) -> NDArray[np.float32] | None:
+        weights = self._plan.kept[self._plan.costs[0]].get(slot)
+        return None if weights is None else weights[: self.ops.samples]
+
+    def _weigh_gradient(self, node: Node, cost: CostLayer, dx: NDArray[np.float32], **given: Any) -> None:
+        """Allow for the samples' weights, and add the gradient for their second labels."""
+        if (weights := self._weights(SAMPLE_WEIGHT)) is not None:
+            self.ops.weigh(dx, weights)
+        if (mixed_weights := self._weights(MIXED_WEIGHT)) is not None:
+            mixed, second = self._mixed[node.name], buffer(*dx.shape)
+            self._record(node, cost.backward, dx=second, dxs=[second], **given, **mixed)
+            # Each gradient is of a mean over its own labels' weights, but the cost is one over the first labels'.
+            totals = self._plan.totals[self._plan.costs.index(node.name)]
+            ratio = (mixed["totals"][WEIGHT:], totals[WEIGHT:]) if cost.weighs_labels else None
+            self.ops.add_weighed(dx, second, mixed_weights, ratio)
 
     def backward(self, to_input: bool = False) -> Self:
         """Every gradient if it goes `to_input`, and otherwise only what a step needs."""
@@ -146,6 +175,8 @@ class Recording:
         dxs = [self._rows(dx) for dx in plan.map_gradients.at_inputs[node.name]]
         xs, y = [self._for_backward(source) for source in node.sources], self._for_backward(node.name)
         self._record(node, node.layer.backward, xs=xs, y=y, dy=dy, dx=dxs[0], dxs=dxs, **needs, **dparameters)
+        if isinstance(node.layer, CostLayer):
+            self._weigh_gradient(node, node.layer, dxs[0], xs=xs, y=y, dy=dy, **needs)
         if node.name in plan.costs and plan.head_weights.tolist() != [1]:
             self.ops.scale(dxs[0], plan.head_weights[plan.costs.index(node.name) :])
 
@@ -178,7 +209,7 @@ class Recording:
     def _values(self, node: Node, **given: Any) -> dict[str, Any]:
         plan, name, spec, storage = self._plan, node.name, node.spec, self._plan.storage
         values: dict[str, Any] = {"xs": [self._rows(plan.maps[source]) for source in node.sources]}
-        values |= {"y": self._rows(plan.maps[name]), **plan.work[name], **given}
+        values |= {"y": self._rows(plan.maps[name]), **plan.work[name]}
         values |= {slot: self._rows(batch) for slot, batch in plan.kept[name].items()}
         values |= {slot: storage.records[f"{node.owner}/{slot}"].values for slot in spec.parameters}
         values |= self._statistics[name]
@@ -192,6 +223,8 @@ class Recording:
         if isinstance(node.layer, CostLayer):
             mean, std = storage.target_scaling[name]
             values |= {"target_mean": mean, "target_std": std, "totals": plan.totals[plan.costs.index(name)]}
+            values["class_weights"] = storage.class_weights[name]
+        values |= given
         training = plan.training and not (spec.statistics and node.owner in plan.frozen)
         return values | {"x": values["xs"][0], "training": training, "draws": Draws(storage.seed, name, plan.clock)}
 

@@ -18,6 +18,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.weights import Weighting
 from timlet.errors import TimletError, at
 from timlet.io import Record
 from timlet.io.snapshot import StreamedRecord
@@ -154,6 +155,7 @@ class StepParts:
     frozen: Collection[str]
     record_update: Callable[[Ops, Plan, bool], None]  # told whether gradients may be made late
     timer: Timer | None
+    weighting: Weighting = "none"
 
 
 class WholeBatch:
@@ -161,7 +163,12 @@ class WholeBatch:
 
     def __init__(self, parts: StepParts, capacity: int) -> None:
         self.plan = plan = Plan(
-            parts.network.nodes, parts.network.storage, capacity, training=True, frozen=parts.frozen
+            parts.network.nodes,
+            parts.network.storage,
+            capacity,
+            training=True,
+            frozen=parts.frozen,
+            weighting=parts.weighting,
         )
         self.capacity, self.load, self.load_and_run = capacity, plan.load, plan.run_on
 

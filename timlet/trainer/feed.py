@@ -21,6 +21,7 @@ from timlet.codec.samples import ColumnNames, Input, Shape, input_shape_for
 from timlet.codec.splits.pool import Sides
 from timlet.codec.splits.record import HeldOut
 from timlet.codec.table import Table
+from timlet.codec.weights import Weighting, training_weights
 from timlet.datasets import Augment, Dataset, DataSettings, Split, own
 from timlet.datasets.own import Items
 from timlet.datasets.sources import load_for
@@ -33,7 +34,7 @@ from timlet.network.graph import INPUT, layer_names, twin_inputs
 from timlet.network.manifest import NetworkSettings, parse
 from timlet.settings import checked, spelled
 from timlet.support import randomness
-from timlet.support.arrays import is_frame
+from timlet.support.arrays import digest_of, is_frame
 from timlet.support.messages import either, option, say
 from timlet.support.paths import PathLike
 from timlet.trainer.evidence import Survey
@@ -59,8 +60,10 @@ class Feed:
         augment: Augment | None = None,
         inherited: Mapping[str, HeadSettings] | None = None,
         codec: Codec | None = None,
+        sample_weight: Any = None,
     ) -> None:
         from timlet.datasets.loader import Loader  # loads LLVM
+        from timlet.datasets.weighting import Load, MixingLoader, WeighingLoader
 
         codec = codec or network.codec
         prepared = prepare(codec, data, needs_validation, inherited, twin_inputs(network.nodes, network.inputs))
@@ -68,7 +71,17 @@ class Feed:
         self.network_settings = network.settings.with_codec(codec := prepared.codec)
         self.sides, self._source = prepared.sides, prepared.source
         self.claims = Claims(data, prepared.sides)
-        self._loader = Loader(self.claims.seal("train", self.train, codec), codec, augment, network.settings.seed)
+        seed, alpha = network.settings.seed, augment.mixup if augment else None
+        self._loader: Load = Loader(self.claims.seal("train", self.train, codec), codec, augment, seed)
+        self.weighting: Weighting = "mixup" if alpha else "none" if sample_weight is None else "samples"
+        if sample_weight is not None:
+            weights = training_weights(sample_weight, self.sides.train)
+            self.claims.digests["train"] += f"-{digest_of([weights])}"
+        if alpha:
+            weights = np.ones(self.train.size, np.float32) if sample_weight is None else weights
+            self._loader = MixingLoader(self._loader, codec, weights, alpha, seed)
+        elif sample_weight is not None:
+            self._loader = WeighingLoader(self._loader, codec, weights)
         if self.validation:
             seals = self.claims.seal("validation", self.validation, codec)
             self.validation = Batch({name: seal.checked() for name, seal in seals.items()})
@@ -260,6 +273,7 @@ def feed_for(
     needs_validation: bool = False,
     augment: Augment | None = None,
     inherited: Mapping[str, HeadSettings] | None = None,
+    sample_weight: Any = None,
     recorded: DataSettings,
     changes: DataChanges,
     run_dir: Path | None,
@@ -286,7 +300,7 @@ def feed_for(
         dataset = replace(dataset, may_hold_out=bool(codec.held_out and codec.held_out.count))
     elif (before := _held_out_by(run_dir)) and before.is_by_position:  # no rule of today's would find those again
         codec = replace(codec, held_out=before)
-    return Feed(dataset, network, needs_validation, augment, inherited, codec)
+    return Feed(dataset, network, needs_validation, augment, inherited, codec, sample_weight)
 
 
 def _held_out_by(run_dir: Path | None) -> HeldOut | None:

@@ -143,7 +143,9 @@ class Loop:
         samples = min(self._settings.batch_size, self._samples - first)
         try:
             self._stepper.load_from(
-                lambda rows, into: load(epoch, first + rows.start, rows.stop - rows.start, into), samples
+                lambda rows, into: load(epoch, first + rows.start, rows.stop - rows.start, into),
+                samples,
+                self._feed.weighting,
             )
         except BaseException:
             self._stepper.samples = 0  # half a batch is not one to trace

@@ -114,6 +114,8 @@ class Review:
         if not kept.answers or not np.isfinite((answers := _joined(kept.answers))["output"]).all():
             return
         outputs, labels, target = answers["output"], answers["label"], self._codec.heads[head].target
+        if target.kind == "classes" and labels.ndim > 1:  # soft labels
+            labels = labels.argmax(1)
         if len(doubted := _doubted_labels(outputs, labels, target.ignored)):
             doubted[:, 0] = self._positions[doubted[:, 0].astype(np.intp)]
             yield DOUBTED, Record(doubted, 3, ("doubted", "figures"))

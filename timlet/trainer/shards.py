@@ -141,8 +141,10 @@ class ShardedBatch:
     def _mean_label_weights(self, rows: slice) -> dict[str, float]:
         """Of several heads: what a sample counts for in each, which class weights and ignored labels change."""
         labelled = self._costs.keys() & self._batch.keys() if len(self._costs) > 1 else ()
-        count = rows.stop - rows.start
-        return {name: self._costs[name].total_weight(self._batch[name][rows]) / count for name in labelled}
+        count, weights = rows.stop - rows.start, self.plan.storage.class_weights
+        return {
+            name: self._costs[name].total_weight(self._batch[name][rows], weights[name]) / count for name in labelled
+        }
 
 
 def _room_for(records: dict[str, Record], rows: int) -> dict[str, Record]:

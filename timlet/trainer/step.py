@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
+from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting, weighting_of
 from timlet.errors import DivergedError, OutOfMemoryError, TimletError
 from timlet.io import Record, Snapshot
 from timlet.io.snapshot import average_name
@@ -30,7 +31,15 @@ def traced_batch(network: Network, snapshot: Snapshot, needs_labels: bool = True
             wanted[name] = f"{name}/label", head.target.label_shape
     first = snapshot.records.get(next(iter(wanted.values()))[0])
     rows = max([samples, *(first.shape[:1] if first else ())])
-    return codec.checked({name: snapshot.array(key, (rows, *shape))[:samples] for name, (key, shape) in wanted.items()})
+    batch = codec.checked(
+        {name: snapshot.array(key, (rows, *shape))[:samples] for name, (key, shape) in wanted.items()}
+    )
+    weights = map(codec.batch_key, (SAMPLE_WEIGHT, MIXED_WEIGHT) if codec.scored else ())
+    batch |= {key: snapshot.array(key, (rows,))[:samples] for key in weights if key in snapshot.records}
+    for name, head in codec.labelled.items() if weighting_of(batch) == "mixup" else ():
+        key, target = f"{name}/{MIXED_LABEL}", head.target
+        batch[key] = target.checked(snapshot.array(key, (rows, *target.label_shape))[:samples], samples)
+    return batch
 
 
 class Stepper:
@@ -64,10 +73,11 @@ class Stepper:
         self.averages = {name: kind.record(name, 3) for kind in self._averages for name in kind.views}
         optimizer.rules_for(list(kinds[0].views))  # refuses a group that matches nothing
         self._head_weights = [head.weight for head in network.codec.scored.values()]
+        self._plain_arrays = len(network.codec.inputs) + len(network.codec.labelled)  # of a batch without weights
         self._control = np.zeros(CONTROLS)
         self.learning_rate = optimizer.learning_rate
         self.samples = 0
-        self._make_room(batch_size)
+        self._make_room(batch_size, "none")
 
     @property
     def steps(self) -> int:
@@ -111,12 +121,12 @@ class Stepper:
         return weight and cost * (self.samples / weight), counted and hits * (self.samples / counted)
 
     def load(self, batch: Batch) -> None:
-        self._expect(batch.size)
+        self._expect(batch.size, self._weighting_of(batch))
         self._batch.load(batch)
 
-    def load_from(self, fetch: Fetch, samples: int) -> None:
+    def load_from(self, fetch: Fetch, samples: int, weighting: Weighting = "none") -> None:
         """For a batch of at most the batch size. `fetch` may be called until another is loaded."""
-        self.samples = samples
+        self._expect(samples, weighting)
         self._batch.load_from(fetch, samples)
 
     @property
@@ -139,7 +149,7 @@ class Stepper:
 
     def step_on(self, batch: Batch) -> None:
         """As `load` and then `step`, but the threads share the copying."""
-        self._expect(batch.size)
+        self._expect(batch.size, self._weighting_of(batch))
         self._batch.load_and_run(batch, self.step)
 
     def replay(self, folder: Path | None = None) -> dict[str, Record]:
@@ -171,20 +181,24 @@ class Stepper:
         if snapshot.traced_samples:
             self.load(traced_batch(self._network, snapshot))
 
-    def _expect(self, samples: int) -> None:
-        if samples > self._batch.capacity:
-            self._make_room(samples)
+    def _weighting_of(self, batch: Batch) -> Weighting:
+        return "none" if len(batch) == self._plain_arrays else weighting_of(batch)
+
+    def _expect(self, samples: int, weighting: Weighting) -> None:
+        if samples > self._batch.capacity or weighting != self._weighting:
+            self._make_room(max(samples, self._batch.capacity), weighting)
         self.samples = samples
 
-    def _make_room(self, capacity: int) -> None:
+    def _make_room(self, capacity: int, weighting: Weighting) -> None:
         updating, shards = Updating(self._optimizer, self.moments, self._control, self._averages), self._shards
-        parts = StepParts(self._network, self._frozen, updating, self._timer)
+        parts = StepParts(self._network, self._frozen, updating, self._timer, weighting)
         try:
             self._batch = (
                 ShardedBatch(parts, capacity, shards, self._world) if shards > 1 else WholeBatch(parts, capacity)
             )
         except MemoryError as error:
             raise self._out_of_memory(capacity) from error
+        self._weighting: Weighting = weighting
 
     def _out_of_memory(self, samples: int) -> OutOfMemoryError:
         if samples == 1:

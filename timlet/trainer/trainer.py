@@ -174,6 +174,7 @@ class Trainer:
         *,
         epochs: int | None = None,
         validation: Any = None,
+        sample_weight: ArrayLike | None = None,
         save_every: int | None = None,
         keep_last: int | str | None = None,
         tensorboard: bool = False,
@@ -186,7 +187,7 @@ class Trainer:
         ends the step, saves, and then raises.
         """
         with self._state.world.sharing_errors(), as_recorded(self._state, self.run_dir, data) as data:
-            feed = self._feed(data, y, validation)
+            feed = self._feed(data, y, validation, sample_weight)
             self._check_scaling(feed)
             self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
@@ -215,24 +216,24 @@ class Trainer:
         run, keeping = RunFolder(self.run_dir) if self.run_dir else None, Keeping(self.save_every, self.keep_last)
         return steps_until(self._state, checked("total", total, _Steps), run, self._loaded, keeping)
 
-    def step(self, x: Any, y: Any = None) -> float:
+    def step(self, x: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
         """One update on a batch of any size. Returns its mean cost before the update.
 
         It calls no callback, and learns no scaling: a network that has none yet takes its input as it is from now on.
         """
         state = self._state
         if state.world.size == 1:
-            return self._step(x, y)
+            return self._step(x, y, sample_weight)
         with state.world.sharing_errors():
             if not self._has_stepped:
                 state.check_ranks_agree()
             self._has_stepped = True
-            return self._step(x, y)
+            return self._step(x, y, sample_weight)
 
-    def _step(self, x: Any, y: Any) -> float:
+    def _step(self, x: Any, y: Any, sample_weight: ArrayLike | None) -> float:
         state, network, stepper = self._state, self.network, self._state.stepper
         try:
-            state.step_on(network.codec.batch(x, y))
+            state.step_on(network.codec.batch(x, y, sample_weight))
         except DivergedError as error:
             raise (
                 explain_divergence(error, state.live_snapshot(3), self.run_dir) if state.world.leads else error
@@ -283,7 +284,7 @@ class Trainer:
             check_needs_no_scaling(network.unsettled, feed.train)
         network.unsettled = None
 
-    def _feed(self, data: Any, y: Any, validation: Any) -> Feed:
+    def _feed(self, data: Any, y: Any, validation: Any, sample_weight: ArrayLike | None) -> Feed:
         state, loaded = self._state, self._loaded
         heads = self.transfer.heads if self.transfer else {}
         if self.steps:  # by now the weights have been trained with the target scaling as it is
@@ -296,6 +297,7 @@ class Trainer:
             needs_validation=state.settings.needs_validation or bool(self.network.codec.threshold_rules),
             augment=state.settings.augment,
             inherited=heads,
+            sample_weight=sample_weight,
             recorded=state.data,
             changes=loaded.data_changes if loaded else DataChanges(),
             run_dir=self.run_dir,

@@ -366,6 +366,8 @@ EMITTERS: dict[str, Callable[..., Value]] = {
     "softmax_cost": _over_channels("Softmax"),
     "sigmoid_cost": _each("Sigmoid"),
     "mean_squared_error": _mean_squared_error,
+    "mean_absolute_error": _mean_squared_error,
+    "huber": _mean_squared_error,
 }
 
 

@@ -16,6 +16,7 @@ from timlet.interop.building.assembly import COSTS
 from timlet.interop.building.steps import Imported, ImportedHead
 from timlet.layers import MeanSquaredError
 from timlet.layers.base import CostLayer, Layer
+from timlet.layers.own_costs import NumPyCost
 from timlet.network import Network
 
 PRODUCER = "timlet"
@@ -30,8 +31,9 @@ def metadata_of(network: Network, outputs: Mapping[str, str]) -> dict[str, str]:
     inputs = {name: _only(each.table(), "columns", "encoding", "sample_rate") for name, each in network.inputs.items()}
     heads = {}
     for name, head in network.heads.items():
-        heads[outputs[name]] = _only(head.settings().table(), "classes", "label_values", "columns")
+        heads[outputs[name]] = _only(head.settings().table(), "classes", "label_values", "columns", "class_counts")
         if isinstance(cost := layers[name], CostLayer):
+            cost = cost.built_in() if isinstance(cost, NumPyCost) else cost
             heads[outputs[name]]["cost"] = {key: value for key, value in cost.table().items() if key != "inputs"}
         if name in network.codec.threshold_rules:
             heads[outputs[name]]["cost"]["threshold"] = network.storage.threshold(name).item()
@@ -85,7 +87,7 @@ def _regression_cost(network: Network) -> str | None:
     last = network.nodes[-1].layer
     if len(network.heads) > 1 or not isinstance(last, MeanSquaredError):
         return None
-    return last.type if last.target == "labels" else "reconstruction"
+    return MeanSquaredError.type if last.target == "labels" else "reconstruction"
 
 
 def _only(table: dict[str, Any], *keys: str) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def _costs(
 
 
 @kernel
-def _count_hits(y: Matrix, label: Ints, ignored: int, hits: Ints) -> None:
+def count_hits(y: Matrix, label: Ints, ignored: int, hits: Ints) -> None:
     pixels = len(y) // len(hits)
     for sample in range(len(hits)):
         hits[sample] = 0
@@ -48,7 +48,7 @@ def _count_hits(y: Matrix, label: Ints, ignored: int, hits: Ints) -> None:
 
 
 @kernel
-def _weigh_labels(label: Ints, weights: Floats, ignored: int, pixels: int, totals: Doubles) -> None:
+def weigh_labels(label: Ints, weights: Floats, ignored: int, pixels: int, totals: Doubles) -> None:
     weight, counted = 0.0, 0
     for true in label:
         if true != ignored:
@@ -88,13 +88,9 @@ def _backward(
             dx[pixel, channel] = (y[pixel, channel] * (at_label + all_smoothed) - target) * share
 
 
-def _arguments(targets: Targets, classes: int) -> tuple[Floats, float, int]:
-    weights = constant(1 if targets.class_weights is None else targets.class_weights, classes)
+def label_arguments(targets: Targets, classes: int) -> tuple[Floats, float, int]:
+    weights = constant(1, classes) if targets.class_weights is None else targets.class_weights
     return weights, targets.smoothing, -1 if targets.ignored is None else targets.ignored
-
-
-def _is_weighed(targets: Targets) -> bool:
-    return targets.class_weights is not None or targets.ignored is not None
 
 
 def score(
@@ -102,23 +98,23 @@ def score(
 ) -> None:
     """Each sample's cost, as the mean over its pixels, and the batch's totals. The labels must be in range."""
     label, pixels, hits = targets.label, targets.label.size // len(x), buffer(len(x), dtype=np.int32)
-    settings = weights, _, ignored = _arguments(targets, x.shape[-1])
-    if _is_weighed(targets):
-        ops.prepare([[_weigh_labels(label, weights, ignored, pixels, totals)]])
+    settings = weights, _, ignored = label_arguments(targets, x.shape[-1])
+    if targets.is_weighed:
+        ops.prepare([[weigh_labels(label, weights, ignored, pixels, totals)]])
 
     def calls(b: Block) -> Iterator[Call]:
         own = b.samples
         yield _costs(by_pixel(x[own]), largest[own], sums[own], label[own], *settings, cost[own])
-        yield _count_hits(by_pixel(y[own]), label[own], ignored, hits[own])
+        yield count_hits(by_pixel(y[own]), label[own], ignored, hits[own])
 
     ops.for_each_block(calls)
-    ops.defer([[add_scores(cost, hits, pixels, _is_weighed(targets), totals)]])
+    ops.defer([[add_scores(cost, hits, pixels, targets.is_weighed, totals)]])
 
 
 def backward(ops: Recorder, y: Floats, targets: Targets, totals: Doubles, dx: Floats) -> None:
     """The gradient of the batch's mean cost with respect to the softmax's input."""
-    weight = totals[WEIGHT:] if _is_weighed(targets) else np.array([len(y)], np.float64)
-    settings = *_arguments(targets, y.shape[-1]), targets.label.size // len(y), weight
+    weight = totals[WEIGHT:] if targets.is_weighed else np.array([len(y)], np.float64)
+    settings = *label_arguments(targets, y.shape[-1]), targets.label.size // len(y), weight
     ops.for_each_block(
         lambda b: [_backward(by_pixel(y[b.samples]), targets.label[b.samples], *settings, by_pixel(dx[b.samples]))]
     )
