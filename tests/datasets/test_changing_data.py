@@ -32,11 +32,12 @@ def streaming(monkeypatch, request):
 
 def fit(*data, change=lambda: None, run_dir=None, shape=(700,), cost=None, **options):
     """The weights after three epochs, with a change after the first."""
+    changes = [change]  # what a list holds is no part of the code that a resume compares
 
     class Meddler(timlet.Callback, type="meddler"):
         def after_epoch(self, run):
             if len(run.history) == 1:
-                change()
+                changes[0]()
 
     network = dense_network(shape, 3, cost)
     trainer = timlet.Trainer(network, timlet.Adam(), 16, run_dir, callbacks=[Meddler()])
