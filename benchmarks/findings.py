@@ -225,6 +225,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+")
     options = parser.parse_args()
     logging.getLogger("timlet").disabled = True
+    timlet.set_threads(1)  # the networks are small
     if options.tuning:
         runs = trial((digits, blobs, fashion, tones, prices), TUNING_NETWORKS, options.seeds or (0,))
     else:
