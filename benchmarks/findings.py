@@ -229,7 +229,7 @@ def main():
     if options.tuning:
         runs = trial((digits, blobs, fashion, tones, prices), TUNING_NETWORKS, options.seeds or (0,))
     else:
-        runs = trial((tumours, strokes, echoes), NETWORKS, options.seeds or (200, 201))
+        runs = trial((tumours, strokes, echoes), NETWORKS, options.seeds or (200, 201, 202))
     planted, right = Counter(), Counter()
     for name, kind, found in runs:
         first = found[0].kind if found else "healthy"

@@ -127,7 +127,7 @@ def labels_unrelated(run: Evidence) -> Iterator[Finding]:
                 f"the labels{_at(head)} seem unrelated to the samples: the training cost fell to {last:.3g}, but the "
                 f"validation cost was never under {best:.3g}, where guessing costs {guessing:.3g}. So the network only "
                 "learns by heart. Check that samples and labels are in the same order, and that both splits number "
-                "the classes alike",
+                "the classes alike. If they do, this kind of network may not suit the data",
             )
 
 
