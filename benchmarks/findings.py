@@ -91,6 +91,7 @@ TUNING_NETWORKS = {
     "deep": lambda init, _: [[dense(48, init), L.LeakyReLU()] for _ in range(3)],
     "batch norm": lambda init, _: [dense(64, init), L.BatchNorm(), L.ReLU(), dense(32, init), L.ReLU()],
     "two convs": lambda init, _: [convolution(4, init), L.ReLU(), convolution(8, init), L.ReLU()],
+    "gru": lambda init, shape: [L.Reshape((shape[0], -1)), L.GRU(24), dense(32, init), L.ReLU()],
 }
 NETWORKS = {
     "funnel": lambda init, _: [[dense(units, init), L.GELU()] for units in (96, 48, 24)],
@@ -99,7 +100,7 @@ NETWORKS = {
         L.Residual([L.LayerNorm(), dense(80, init), L.ReLU(), dense(40, init)]),
     ],
     "strided": lambda init, _: [convolution(12, init, 2), L.BatchNorm(), L.ReLU(), dense(48, init), L.ReLU()],
-    "gru": lambda init, shape: [L.Reshape((shape[0], -1)), L.GRU(24), dense(32, init), L.ReLU()],
+    "lstm": lambda init, shape: [L.Reshape((shape[0], -1)), L.LSTM(16, bidirectional=True), dense(24, init), L.Tanh()],
 }
 OPTIMIZERS = (timlet.Adam(1e-3), timlet.Adam(3e-3), timlet.SGD(0.02, 0.9), timlet.RMSprop(1e-3))
 
@@ -229,7 +230,7 @@ def main():
     if options.tuning:
         runs = trial((digits, blobs, fashion, tones, prices), TUNING_NETWORKS, options.seeds or (0,))
     else:
-        runs = trial((tumours, strokes, echoes), NETWORKS, options.seeds or (200, 201, 202))
+        runs = trial((tumours, strokes, echoes), NETWORKS, options.seeds or (300, 301, 302))
     planted, right = Counter(), Counter()
     for name, kind, found in runs:
         first = found[0].kind if found else "healthy"

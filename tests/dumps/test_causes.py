@@ -81,6 +81,12 @@ def test_gradients_through_time(step, gain, expected):
     assert [(finding.kind, finding.layer) for finding in found] == [(kind, "rnn1") for kind in expected]
 
 
+def test_a_recurrent_bias_is_not_taken_for_weights_that_start_at_zero():
+    network = timlet.Network([L.GRU(4), L.Dense(3), L.SoftmaxCost()], (6, 2))
+    timlet.Trainer(network, timlet.SGD(0), 16, "run").fit(X.reshape(-1, 6, 2), Y, epochs=1)
+    assert kinds() == ["rate_too_low"]
+
+
 def test_a_healthy_run_is_told_what_was_checked(command, capsys):
     train()
     assert (kinds(), capsys.readouterr().err) == ([], "")

@@ -20,7 +20,8 @@ def zero_start(run: Evidence) -> Iterator[Finding]:
         return
     for number, name in enumerate(course.arrays[:-1]):
         start = course.values[0, number]
-        if (start != start[0]).any():
+        is_fixed_filter = start[0] != 0 and not course.movement[number]  # such as a frozen average
+        if (start != start[0]).any() or is_fixed_filter:
             continue
         weights = run.stored.views[name].view()
         if weights.shape[-1] > 1 and np.allclose(weights, weights[..., :1], rtol=1e-3, atol=0):
