@@ -98,7 +98,7 @@ def test_a_state_too_large_to_copy_at_each_step_is_not_called_exact(digits, caps
         steered("run", Hoard(), Meddle()).fit(digits, epochs=2)
     assert timlet.io.read("run").step == step
     timlet.resume("run")
-    saved = timlet.io.read("run")
+    saved = timlet.io.read("run", which="last")
     assert (saved.arrays["trainer/Hoard:hoard"][0] == 26) == is_exact
     assert ("is exact" in capsys.readouterr().err) == is_exact == ("changes" not in saved.manifest["state"])
 
@@ -124,7 +124,7 @@ def test_a_failing_callback_can_be_taken_away_at_the_last_step(digits):
     with pytest.raises(ZeroDivisionError):
         steered("run", Meddle()).fit(digits, epochs=1)
     assert len(timlet.resume("run", changes={"callbacks": []}).history) == 1
-    assert timlet.io.read("run").manifest["state"]["epoch"] == 1
+    assert timlet.io.read("run", which="last").manifest["state"]["epoch"] == 1
 
 
 @pytest.mark.parametrize(
