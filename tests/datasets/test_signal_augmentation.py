@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import soundfile
 import xxhash
 
 import timlet
-from tests.support import AVX2, python, x86_only
+from tests.support import AVX2, assert_same_end, newest, python, start_python, wait_for_checkpoints, x86_only
 from timlet import Augment, TimletError
 from timlet import layers as L
 from timlet.codec.codec import Codec
@@ -41,12 +42,14 @@ def test_gain_is_one_factor_about_the_mean_and_even_in_decibels():
     assert (counts.sum(), counts.min() > 200) == (1000, True)
 
 
-def test_rotation_turns_all_triples_alike_by_up_to_the_angle_about_any_axis():
-    after, before = augmented(Augment(rotation=20)).reshape(1000, -1, 3), SIGNAL.reshape(-1, 3)
+@pytest.mark.parametrize("degrees", [20, 90])
+def test_rotation_turns_all_triples_alike_by_up_to_the_angle_about_any_axis(degrees):
+    after, before = augmented(Augment(rotation=degrees)).reshape(1000, -1, 3), SIGNAL.reshape(-1, 3)
     turns = np.linalg.pinv(before) @ after
     np.testing.assert_allclose(before @ turns, after, atol=1e-5)
     np.testing.assert_allclose(turns @ turns.transpose(0, 2, 1), np.tile(np.eye(3), (1000, 1, 1)), atol=1e-5)
-    assert 19.9 < np.degrees(np.arccos((turns.trace(0, 1, 2) - 1) / 2)).max() < 20.01
+    angles = np.degrees(np.arccos((turns.trace(0, 1, 2) - 1) / 2))
+    assert angles.min() < degrees / 4 < 0.97 * degrees < angles.max() < degrees + 0.01
     axes = (turns - turns.transpose(0, 2, 1))[:, [1, 2, 0], [2, 0, 1]]
     axes /= np.linalg.norm(axes, axis=1, keepdims=True)
     np.testing.assert_allclose(axes.T @ axes / 1000, np.eye(3) / 3, atol=0.04)
@@ -127,3 +130,53 @@ def test_the_same_bits_at_another_vector_width_and_thread_count():
     script = "from tests.datasets.test_signal_augmentation import digest_of_augmented_features as f; print(f())"
     timlet.set_threads(3)
     assert python("-c", script, **AVX2)[0].strip() == digest_of_augmented_features()
+
+
+RECIPE = """
+[network]
+input_shape = [400]
+sample_rate = 2000
+[data]
+source = "clips.npz"
+background = "noise"
+[training]
+batch_size = 8
+epochs = 100
+optimizer = "adam"
+augment = { shift = 40, gain = 6, noise = 0.01, snr = [0, 20] }
+[[layer]]
+type = "log_mel"
+frame = 64
+bands = 8
+[[layer]]
+type = "spec_augment"
+time = 2
+frequency = 2
+[[layer]]
+type = "dense"
+units = 2
+[[layer]]
+type = "softmax_cost"
+"""
+
+
+def test_a_killed_run_resumes_to_the_same_bytes_and_only_with_the_same_background(command):
+    rng = np.random.default_rng(0)
+    y = np.arange(60) % 2
+    np.savez("clips.npz", x=np.sin(np.outer(1 + y, np.arange(400))) + rng.normal(size=(60, 400)), y=y)
+    write_sound("noise/hum.wav", rng.normal(size=3000), 4000)
+    Path("r.toml").write_text(RECIPE)
+    command("train r.toml --out whole")
+    process = start_python("-m", "timlet", "train", "r.toml", "--out", "killed", "--save-every", 5)
+    wait_for_checkpoints(process, "killed", 2)
+    process.kill()
+    process.communicate()
+    assert newest("killed").name < newest("whole").name
+    assert "noise" not in (newest("killed") / "level1.toml").read_text().replace("noise = 0.01", "")
+    shutil.move("noise", "moved")
+    assert "say where it is now with --background" in command("resume killed", 2).err
+    write_sound("other.wav", rng.normal(size=3000), 4000)
+    assert "the training data is not the same" in command("resume killed --background other.wav", 2).err
+    assert "The resume is exact" in command("resume killed --background moved").err
+    assert_same_end("whole", "killed")
+    assert np.size(timlet.load("whole").scaling.std) == 1

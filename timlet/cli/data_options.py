@@ -36,6 +36,7 @@ _LEARNING: dict[str, dict[str, Any]] = {
     "group": _COLUMNS | {"help": "the column that names a row's person or recording, whose rows stay on one side"},
     "split_by": {"choices": ["group", "time", "sample"], "help": "what is held out (default: the first that applies)"},
     "ahead": {"metavar": "N", "type": int, "help": "forecast: a window's label is that of N steps after its last"},
+    "background": {"metavar": "SRC", "action": _Once, "help": "sound to mix into the training samples as noise"},
     "ignore": _COLUMNS | {"help": "leave a column out"},
     "keep": _COLUMNS | {"help": "use a column as it is, although it looks like an id or a clock"},
     "text": _COLUMNS | {"help": "take a column's values as categories, not as numbers"},

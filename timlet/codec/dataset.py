@@ -62,6 +62,7 @@ class DataSettings(Settings):
     hop: Count | None = None
     ahead: Ahead | None = None
     names: Name | None = None
+    background: Annotated[str, Meta(min_length=1, description="a sound file, or a folder of them")] | None = None
 
     @property
     def choices(self) -> Choices:
@@ -90,6 +91,7 @@ class DataSettings(Settings):
         """The keys that name files."""
         sources = {"source": self.source, "validation": self.validation, "test": self.test}
         found = {key: source for key, source in sources.items() if source and not name_of(source)}
+        found |= {"background": self.background} if self.background else {}
         is_file = isinstance(self.label, str) and self.label.lower().endswith(".npy")
         return found | ({"label": self.label} if is_file else {})
 

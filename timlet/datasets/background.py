@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.datasets.naming import files_in, folders_in
+from timlet.datasets.recordings import find
 from timlet.datasets.sound_files import SoundFile, is_sound
 from timlet.errors import TimletError
 from timlet.kernels.runtime.buffers import buffer
@@ -23,7 +23,8 @@ def read_background(path: str, rate: float, length: int, channels: int) -> NDArr
     root = Path(path).expanduser()
     if not root.exists():
         raise TimletError(f"{path}: there is no such file or folder of background noise")
-    if not (files := [SoundFile.open(str(each)) for each in (_sounds_under(root, set()) if root.is_dir() else [root])]):
+    paths = [file.path for file in find(root, True) if is_sound(file.path)] if root.is_dir() else [str(root)]
+    if not (files := list(map(SoundFile.open, paths))):
         raise TimletError(f"{path}: it holds no sound files to take background noise from")
     lengths = [file.length_at(rate) for file in files]
     if (whole := sum(lengths)) * channels > MOST_VALUES:
@@ -43,12 +44,3 @@ def _fill(room: NDArray[np.float32], blocks: Iterator[NDArray[np.float32]]) -> N
     while len(room):
         block = next(blocks)[: len(room)]
         room[: len(block)], room = block, room[len(block) :]
-
-
-def _sounds_under(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """A folder that links lead to twice counts once."""
-    if folder.resolve() not in seen:
-        seen.add(folder.resolve())
-        yield from (file for file in files_in(folder) if is_sound(file.name))
-        for inner in folders_in(folder):
-            yield from _sounds_under(inner, seen)

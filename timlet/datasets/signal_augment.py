@@ -65,8 +65,7 @@ class SignalAugmenter:
         augment, task = self._augment, []
         samples = batch.reshape(len(batch), -1), self._draws.key, self._draws.clock, first
         if name in self._rotated:
-            half = math.radians(augment.rotation or 0) / 2
-            task.append(kernels.rotate(*samples, cosine(math.pi / 2 - half) / cosine(half)))
+            task.append(kernels.rotate(*samples, cosine(math.radians(180 - (augment.rotation or 0)) / 2)))
         if name in self._means:
             task.append(kernels.amplify(*samples, augment.gain or 0, self._means[name]))
         if (noise := self.noises.get(name)) is not None:

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from timlet import layers as L
 from timlet.codec.samples import Input
 from timlet.errors import TimletError
 from timlet.layers import Layer
-from timlet.network import Network
+from timlet.network import Network, Scaling
 from timlet.network.editor import Draft, arrays_of, scaling_of
 from timlet.network.graph import leading_to
+from timlet.support.messages import say, shape_text
 
 
 def without_front(network: Network, ends_front: Callable[[Layer], bool]) -> Network:
@@ -27,6 +30,23 @@ def without_front(network: Network, ends_front: Callable[[Layer], bool]) -> Netw
     shapes = network.map_shapes()
     inputs = {name: network.inputs.get(name) or Input(shapes[name], scaling="none") for name in shapes if name in read}
     draft.settings = replace(draft.settings, input_shape=None, scaling="standardize", inputs=inputs)
+    return draft.network()
+
+
+def after_features(network: Network, runtime: str) -> Network:
+    """What a runtime that has no feature layers can run. It takes the features, and a note says so."""
+    body = without_front(network, lambda layer: isinstance(layer, L.FeatureLayer))
+    if body is network:
+        return network
+    draft = Draft.of(body)
+    for name in (name for name in body.inputs if name not in network.inputs):
+        say(f"{runtime} has no feature layers, so the model takes the {shape_text(body.inputs[name].shape)} of {name}.")
+        reader = draft.sole_reader(name)
+        if reader and isinstance(rescale := draft.layers[reader], L.Rescale) and reader not in body.heads:
+            scale, offset = np.broadcast_arrays(np.atleast_1d(rescale.scale), rescale.offset)
+            if (scale > 0).all():  # as `with_front` made it of the input's scaling
+                draft.set_scaling(name, Scaling(tuple((-offset / scale).tolist()), tuple((1 / scale).tolist())))
+                draft.bypass(reader)
     return draft.network()
 
 

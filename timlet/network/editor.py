@@ -201,14 +201,14 @@ def scaling_of(given: Input) -> tuple[Array, Array]:
     return np.full(channels, scaling.mean), np.full(channels, scaling.std)
 
 
-def runner(layer: Layer, arrays: Mapping[str, Array]) -> Callable[..., Array]:
+def runner(layer: Layer, arrays: Mapping[str, Array], sample_rate: float | None = None) -> Callable[..., Array]:
     """A float layer as a function from a batch of each of its inputs to its output."""
 
     @functools.cache
     def alone(shapes: tuple[Shape, ...]) -> Network:
         dtype = np.dtype(layer.input_dtype).name
         inputs = {f"x{number}": {"shape": shape, "dtype": dtype} for number, shape in enumerate(shapes)}
-        draft = Draft(NetworkSettings(inputs=inputs, scaling="none"))
+        draft = Draft(NetworkSettings(inputs=inputs, scaling="none", sample_rate=sample_rate))
         draft.add("alone", layer, list(inputs), arrays)
         return draft.network()
 

@@ -16,17 +16,17 @@ class Filterbanks(dict[str, Filterbank]):
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._layers = {node.name: node.layer for node in nodes if isinstance(node.layer, FeatureLayer)}
         self._origins = {name: leading_to(nodes, [name]) for name in self._layers}
-        self._rates: dict[str, float | None] = {}
+        self.sample_rates: dict[str, float | None] = {}
 
     def tune_to(self, inputs: Mapping[str, Input]) -> None:
         """Give each layer the tables for the sample rate of the input that it reads."""
         for name, layer in self._layers.items():
             with at(name):
                 rate = _shared_rate({key: each for key, each in inputs.items() if key in self._origins[name]})
-                if name in self and rate == self._rates[name]:
+                if name in self and rate == self.sample_rates[name]:
                     continue
                 new = layer.filterbank(rate)
-            live, self._rates[name] = self.setdefault(name, new), rate
+            live, self.sample_rates[name] = self.setdefault(name, new), rate
             for old, values in zip(live.mel or (), new.mel or (), strict=True):
                 old[...] = values
 

@@ -72,7 +72,11 @@ class Feed:
         self.sides, self._source = prepared.sides, prepared.source
         self.claims = Claims(data, prepared.sides)
         seed, alpha = network.settings.seed, augment.mixup if augment else None
-        self._loader: Load = Loader(self.claims.seal("train", self.train, codec), codec, augment, seed)
+        options = data.settings or DataSettings(data.source)
+        loader = Loader(self.claims.seal("train", self.train, codec), codec, augment, seed, options.background)
+        self._loader: Load = loader
+        if loader.noises:  # they decide the steps, as the samples do
+            self.claims.digests["train"] += f"+{digest_of(loader.noises.values())}"
         self.weighting: Weighting = "mixup" if alpha else "none" if sample_weight is None else "samples"
         if sample_weight is not None:
             weights = training_weights(sample_weight, self.sides.train)
@@ -91,7 +95,6 @@ class Feed:
             x = data.validation.x
             self._validation_source = next(iter(x.values())) if isinstance(x, dict) else x
             self.validation_positions = np.arange(self.validation.size)
-        options = data.settings or DataSettings(data.source)
         self.source, self.settings = data.source, options.without_paths()
         other_paths = {key: path for key, path in options.paths().items() if key != "source"}
         self.logged = {"data": data.source, "data_paths": other_paths}

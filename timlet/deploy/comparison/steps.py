@@ -141,6 +141,8 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
         }
     if isinstance(layer, Dequantize | AffineDequantize):
         return {"compute": unchanged}
+    if isinstance(layer, L.FeatureLayer):
+        return {"compute": runner(layer, arrays, network.storage.filterbanks.sample_rates[node.name])}
     if isinstance(layer, DeviceCost):
         return {"compute": lambda logits, probabilities: probabilities}
     if isinstance(layer, L.MeanSquaredError):

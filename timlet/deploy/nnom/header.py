@@ -9,6 +9,7 @@ import numpy as np
 
 from timlet import io
 from timlet.deploy.formats import check_has_one_of_each
+from timlet.deploy.fronts import after_features
 from timlet.deploy.nnom import c_text
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel
 from timlet.deploy.nnom.memory import StaticBuffer, hooking_order
@@ -148,6 +149,7 @@ class NnomExport:
 def export_nnom(source: io.Source | Network, out: PathLike, *, force: bool = False) -> NnomExport:
     """Write an int8 network as a C header: `out` itself if that ends in .h, or else `weights.h` in that folder."""
     network, checkpoint = load_with_path(source, "exporting")
+    network = after_features(network, "NNoM")
     check_has_one_of_each(network, "NNoM's header")
     _check_is_int8(network)
     path = Path(out).expanduser()

@@ -7,7 +7,7 @@ from typing import ClassVar, TypeAlias
 from timlet.codec.codec import Batch
 from timlet.deploy.formats import Formats
 from timlet.errors import TimletError
-from timlet.layers import Layer
+from timlet.layers import FeatureLayer, Layer
 from timlet.layers.base import Shape, Spec, is_recorded
 from timlet.layers.integer.base import IntegerLayer
 from timlet.layers.integer.formats import Format
@@ -57,7 +57,7 @@ class Scheme(ABC):
 
     def ends_front(self, layer: Layer) -> bool:
         """Whether this layer and all before it stay as they are, so that calibration starts from its outputs."""
-        return False
+        return isinstance(layer, FeatureLayer)
 
     def lowered(self, network: Network) -> Network:
         """The same function, before folding, with the layers that the runtime lacks written in those that it has."""

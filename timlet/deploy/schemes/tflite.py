@@ -64,7 +64,7 @@ class TFLiteScheme(Scheme):
     table_rounding = "half_away"
 
     def ends_front(self, layer: Layer) -> bool:
-        return isinstance(layer, L.Embedding)
+        return super().ends_front(layer) or isinstance(layer, L.Embedding)
 
     def lowered(self, network: Network) -> Network:
         return unroll(network, for_int8=True)

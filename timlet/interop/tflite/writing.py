@@ -8,6 +8,7 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.deploy.folding import fold
+from timlet.deploy.fronts import after_features
 from timlet.deploy.unrolling import unroll
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
@@ -85,6 +86,7 @@ def write_tflite(network: Network, path: Path) -> TFLiteFile:
 def model_of(network: Network) -> tuple[Model, list[str]]:
     """The file's model, and what its user must be told."""
     _check_scheme(network)
+    network = after_features(network, "TFLite")
     if all(node.layer.trainable for node in network.nodes):
         network = fold(unroll(network, for_int8=False))
     graph, shapes = Graph(), network.map_shapes()

@@ -61,15 +61,15 @@ def _in_unit_ball(key: np.uint64) -> tuple[float, float, float]:
 
 
 @kernel
-def rotate(x: Matrix, key: int, clock: Words, first: int, most: float) -> None:
-    """Turn all of a sample's triples alike, by a Rodrigues vector of up to the length `most`: tan(angle / 2)."""
+def rotate(x: Matrix, key: int, clock: Words, first: int, longest: float) -> None:
+    """Turn all of a sample's triples alike, by a unit quaternion whose vector has up to the length sin(angle / 2)."""
     for sample in range(len(x)):
         a, b, c = _in_unit_ball(mixed(sample_key(key, clock, first + sample), _AXIS))
-        a, b, c, values = a * most, b * most, c * most, x[sample]
-        scale = single(2) / (single(1) + a * a + b * b + c * c)
+        a, b, c, values = a * longest, b * longest, c * longest, x[sample]
+        real = sqrt(max(single(1) - (a * a + b * b + c * c), single(0)))
         for i in range(0, len(values), 3):
             u, v, w = values[i], values[i + 1], values[i + 2]
-            p, q, r = b * w - c * v, c * u - a * w, a * v - b * u  # the Rodrigues vector, cross the triple
-            values[i] = u + scale * (p + b * r - c * q)
-            values[i + 1] = v + scale * (q + c * p - a * r)
-            values[i + 2] = w + scale * (r + a * q - b * p)
+            p, q, r = b * w - c * v, c * u - a * w, a * v - b * u  # that vector, cross the triple
+            values[i] = u + single(2) * (real * p + b * r - c * q)
+            values[i + 1] = v + single(2) * (real * q + c * p - a * r)
+            values[i + 2] = w + single(2) * (real * r + a * q - b * p)
