@@ -42,7 +42,7 @@ def test_gain_is_one_factor_about_the_mean_and_even_in_decibels():
     assert (counts.sum(), counts.min() > 200) == (1000, True)
 
 
-@pytest.mark.parametrize("degrees", [20, 90])
+@pytest.mark.parametrize("degrees", [20, 180])
 def test_rotation_turns_all_triples_alike_by_up_to_the_angle_about_any_axis(degrees):
     after, before = augmented(Augment(rotation=degrees)).reshape(1000, -1, 3), SIGNAL.reshape(-1, 3)
     turns = np.linalg.pinv(before) @ after

@@ -31,6 +31,6 @@ class Augment(Settings):
     cutout: _Pixels = 0
     noise: Annotated[float, Meta(ge=0, le=1e6, description="a number from 0, such as 0.1")] = 0.0
     gain: Annotated[float, Meta(ge=0, le=60, description="a number of decibels from 0 to 60, such as 6")] | None = None
-    rotation: Annotated[float, Meta(ge=0, le=90, description="a number of degrees from 0 to 90")] | None = None
+    rotation: Annotated[float, Meta(ge=0, le=180, description="a number of degrees from 0 to 180")] | None = None
     snr: _Range | None = None
     mixup: Annotated[float, Meta(ge=0, le=4, description="a number from 0 to 4, such as 0.2")] | None = None
