@@ -28,14 +28,14 @@ _BY_NAME = ("mean", "scale", "std", "classes", "cost", "input_shape")
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("import", import_model, "make a checkpoint of a Keras, ONNX, PyTorch or Caffe model")
+    command = commands.add("import", import_model, "make a checkpoint of a Keras, ONNX, TFLite, PyTorch or Caffe model")
     command.add_argument(
-        "file", metavar="FILE", help=".h5, .keras or .onnx; with --recipe, safetensors or Caffe's HDF5"
+        "file", metavar="FILE", help=".h5, .keras, .onnx or .tflite; with --recipe, safetensors or Caffe's HDF5"
     )
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
     add_force(command)
     command.add_argument("--recipe", metavar="RECIPE", help="the layers for weights alone: a recipe, or Keras's .json")
-    command.add_argument("--output", metavar="NAME", action="append", help="a Keras layer or ONNX tensor to end at")
+    command.add_argument("--output", metavar="NAME", action="append", help="a layer or tensor to end at")
     inputs = command.add_argument_group(
         "the model's input",
         "It was prepared as (x - mean) * scale, or (x - mean) / std, with one number or one for each channel. "

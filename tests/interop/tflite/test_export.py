@@ -1,13 +1,16 @@
 """Exported files against TFLite Micro, and imported again."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import timlet
+from tests.deploy.test_graphs import outputs, samples_for, siamese, two_of_each
 from tests.interop.tflite.support import Micro, assert_every_tensor_is_equal, in_int8
 from tests.random_networks import _Maker
+from tests.support import ROOT, small_network
 from timlet import layers as L
 
 
@@ -72,3 +75,52 @@ def test_a_float_file_gives_what_predict_does(seed, tmp_path):
     timlet.export(network, tmp_path / "m.tflite")
     micro = Micro(tmp_path / "m.tflite")
     np.testing.assert_allclose([micro.run(sample)[0] for sample in x], network.predict(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [L.Softplus(), L.Mish(), L.L2Norm(), L.GroupNorm(2), L.InstanceNorm(), L.Resize((7, 3)), L.Resize(9, True)],
+    ids=lambda layer: layer.type,
+)
+def test_more_float_layers(layer):
+    network, random = timlet.Network([layer], (4, 5, 6), scaling=None), np.random.default_rng(0)
+    for values in network.parameters.values():
+        values[...] = random.normal(size=values.shape)
+    x = random.normal(0, 5, (1, 4, 5, 6)).astype(np.float32)
+    timlet.export(network, "m.tflite")
+    np.testing.assert_allclose(Micro("m.tflite").run(x[0]), network.predict(x), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_int8", [False, True])
+@pytest.mark.parametrize("make", [two_of_each, siamese])
+def test_several_inputs_and_heads_go_out_and_come_back_by_name(make, is_int8):
+    network = make()
+    x = samples_for(network)
+    network = in_int8(network, x) if is_int8 else network
+    details = timlet.export(network, "m.tflite").details
+    back, expected, error = timlet.import_model("m.tflite"), outputs(network, x), 0 if is_int8 else 1e-5
+    assert [end.name for end in details.inputs] == list(back.inputs) == list(network.inputs)
+    assert list(outputs(back, x)) == list(expected)
+    on_device = Micro("m.tflite").run(*(values[0] for values in x.values()))
+    for (head, values), first in zip(expected.items(), on_device, strict=True):
+        np.testing.assert_allclose(first, values[0], atol=error, rtol=error)
+        np.testing.assert_allclose(outputs(back, x)[head], values, atol=error, rtol=error)
+
+
+def test_every_layer_that_cant_be_written_is_named():
+    network = timlet.Network([L.LRN(name="first"), L.Binarize(name="second"), L.LRN(name="third")], (3, 3, 4))
+    with pytest.raises(timlet.TimletError, match=r"lrn \(at first, third\); .* binarize \(at second\)"):
+        timlet.export(network, "m.tflite")
+    assert not Path("m.tflite").exists()
+
+
+def test_each_scheme_is_sent_to_the_other_with_the_step_to_take(command):
+    small_network().save("net")
+    command("quantize net --data digits --calibrate 8 --out default")
+    assert "again with --scheme nnom" in said(command("export default --to nnom --out weights.h", status=2))
+    stored = ROOT / "tests" / "deploy" / "recorded" / "lenet"
+    assert "again with --scheme tflite" in said(command(f"export {stored} --out m.tflite", status=2))
+
+
+def said(printed):
+    return " ".join(printed.err.split())
