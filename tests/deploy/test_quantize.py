@@ -150,7 +150,7 @@ def test_labels_of_another_task_are_left_aside(trained, digits, capsys):
     assert (report["accuracy_after"], report["agreement"] > 0.95) == (None, True)
 
 
-@pytest.mark.parametrize("scheme", ["nnom"])
+@pytest.mark.parametrize("scheme", ["tflite", "nnom"])
 def test_black_and_white_inputs_are_not_saturated_but_brighter_ones_are(capsys, scheme):
     x = (np.random.default_rng(0).random((64, 6, 6, 1)) < 0.4).astype(np.float32) * 255
     network = timlet.Network([L.Conv2D(4, 3), L.Dense(3)], (6, 6, 1), scaling=timlet.Scaling(0, 255))

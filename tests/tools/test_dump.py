@@ -91,12 +91,12 @@ def test_without_labels_there_are_no_costs_or_gradients(digits, command):
 
 def test_an_int8_dump_holds_the_integers(digits, command):
     small_trainer("run").fit(digits, epochs=1)
-    command("quantize run --data digits --scheme nnom --out int8")
+    command("quantize run --data digits --out int8")
     command("dump int8 --data digits --out dump --files raw --pick 0-2")
     expected = timlet.load("int8").feature_maps(digits.test.x[:3])["dense1"]
     assert (expected.dtype, Path("dump-layers/dense1.bin").read_bytes()) == (np.int8, expected.tobytes())
     digits.test.x[:3].astype(np.uint8).tofile("in.y")
-    command("frames int8 --input in.y --reference dump-layers/dense1.bin")
+    command("frames int8 --input in.y --reference dump-layers/int8_softmax.bin")
     assert "No findings" in command("inspect dump").out
     command("diff dump int8")
 

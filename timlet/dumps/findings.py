@@ -16,7 +16,7 @@ from timlet.io.snapshot import Snapshot
 TRACE_CHECKS = ["the traced batch's units and gradients"]
 
 _COMMON_KEYS = ("name", "type", "inputs", "output_shape")
-_SHARES = ("softmax", "softmax_cost", "sigmoid_cost")  # an unlikely class may well be 0 throughout
+_SHARES = ("softmax", "softmax_cost", "sigmoid_cost", "affine_softmax")  # an unlikely class may well be 0 throughout
 _ENOUGH_VALUES = 16  # for each unit, to tell a dead one from a quiet one
 _DEAD = 0.5  # of a layer's units
 _DEAD_IN_FEW = 0.7  # with few values for each, since a quarter of a sound ReLU layer can be silent for a whole batch
@@ -186,7 +186,7 @@ def _hidden(layers: Sequence[LayerFigures]) -> set[str]:
 
 def _saturation(stored: Snapshot, layers: Sequence[LayerFigures]) -> Iterator[Finding]:
     for layer in _among(layers, _hidden(layers)):
-        if layer.output is None:
+        if layer.output is None or _only_restates(layer):
             continue
         ceiling = layer.table.get("ceiling") if layer.type == "relu" else None
         bounds = (-math.inf, ceiling) if isinstance(ceiling, int | float) else _FLAT_BEYOND.get(layer.type)
@@ -194,12 +194,32 @@ def _saturation(stored: Snapshot, layers: Sequence[LayerFigures]) -> Iterator[Fi
         values = stored.views[layer.output.name]
         if layer.output.dtype == "int8":
             bounds, limit, where = (-128, 127), _CLIPPED, "at the ends of int8's range"
-        if layer.type == "int8_input" and isinstance(dec := layer.table.get("dec"), int) and abs(dec) < 128:
+            if layer.table.get("zero_point") == -128:  # the lowest value stands for 0
+                bounds = -math.inf, 127
+        if real_range := _range_of_int8_input(layer):
             # Black and white pixels rightly lie at the ends, so only what was cut off counts.
             values = stored.views.get(f"{next(iter(layer.inputs), None)}/feature_map", values)
-            bounds = -129 / 2**dec, 129 / 2**dec
+            bounds = real_range
         if bounds and (share := share_outside(values, *bounds)) >= limit:
             yield Finding("saturated", layer.name, f"{layer.name} is saturated: {share:.0%} of its outputs lie {where}")
+
+
+def _only_restates(layer: LayerFigures) -> bool:
+    """Whether it saturates only where its source does: a view, or the layer that holds an int8 input's scaling."""
+    is_scaling = layer.type == "affine_depthwise_conv2d" and layer.name.endswith("_scaling")
+    return is_scaling or layer.type in ("flatten", "reshape")
+
+
+def _range_of_int8_input(layer: LayerFigures) -> tuple[float, float] | None:
+    """For a layer that quantises, the real values beyond which it cuts off."""
+    match layer.table:
+        case {"type": "int8_input", "dec": int(dec)} if abs(dec) < 128:
+            return -129 / 2**dec, 129 / 2**dec
+        case {"type": "affine_quantize", "scale": float(scale), "zero_point": int(zero_point)} if (
+            abs(zero_point) <= 128
+        ):
+            return (-129 - zero_point) * scale, (128 - zero_point) * scale
+    return None
 
 
 def _exploding(layers: Sequence[LayerFigures]) -> Iterator[Finding]:
