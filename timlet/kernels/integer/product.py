@@ -21,7 +21,7 @@ from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
 
 # Rows in a tile that is 1, 2, ... vectors wide, and in the tiles for the last few rows.
 _TALL = (8, 8, 8, 6) if VECTOR_REGISTERS == 32 else (8, 5)
-_SHORT = 2
+_SHORT = 1
 
 
 def same_word(builder: ir.IRBuilder, place: ir.Value, column: ir.Value) -> ir.Value:
