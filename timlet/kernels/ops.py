@@ -1,6 +1,6 @@
 """The coarse operations that layers and optimizers call. Each call is recorded once and replayed at every step."""
 
-from timlet.kernels.integer import bits, rounding
+from timlet.kernels.integer import affine, bits, rounding
 from timlet.kernels.integer import convolution as int8_convolution
 from timlet.kernels.integer import elementwise as int8_elementwise
 from timlet.kernels.integer import moves as int8_moves
@@ -140,6 +140,17 @@ class Ops(Recorder):
     pass_unsaturated = rounding.pass_unsaturated
     derive_rounded = rounding.derive_rounded
 
+    affine_quantize = affine.quantize
+    affine_dequantize = affine.dequantize
+    affine_round = affine.round_to_format
+    affine_rescaling = affine.rescaling
+    affine_mean = affine.mean
+    affine_softmax = affine.softmax
+    affine_matrix_product = affine.matrix_product
+    look_up_int8_pairs = affine.look_up_pairs
+    normalise_in_order = affine.normalise_in_place
+
+    int8_shifting = int8_convolution.shifting
     convolve_int8 = int8_convolution.convolve
     convolve_depthwise_int8 = int8_convolution.convolve_depthwise
     max_pool_int8 = int8_pooling.max_pool

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.integer.convolution import shifting
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.convolution import BaseConv2D, BaseDepthwiseConv2D, Conv2D, DepthwiseConv2D
@@ -50,7 +49,7 @@ class Int8Weighted(Int8Layer, Weighted):
         """The weights, what each sum starts from, and each sum's shift."""
         shifts = np.broadcast_to(self.output_shift, f.bias.shape)
         bias, half = fixed(f.bias).astype(np.int64) << self.bias_shift, (1 << shifts) // 2
-        return fixed(f.weights), bias + half, shifting(f.ops, shifts)
+        return fixed(f.weights), bias + half, f.ops.int8_shifting(shifts)
 
 
 class Int8Conv2D(Int8Weighted, BaseConv2D, type="int8_conv2d"):

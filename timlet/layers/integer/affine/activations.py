@@ -8,7 +8,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.integer import affine, fixed_point
+from timlet.kernels.integer import fixed_point
 from timlet.kernels.integer.fixed_point import INT32_MAX, Multiplier, rounding_shift
 from timlet.layers.activations import Softmax
 from timlet.layers.base import Frame, Parameter, Shape, Spec, recorded
@@ -148,4 +148,4 @@ class AffineSoftmax(Rescaling, type="affine_softmax"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.softmax(f.ops, f.x, self.exponentials(), f.y)
+        f.ops.affine_softmax(f.x, self.exponentials(), f.y)

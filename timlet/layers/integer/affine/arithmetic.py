@@ -9,7 +9,6 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.integer import affine
 from timlet.kernels.integer.fixed_point import Multiplier
 from timlet.kernels.runtime.buffers import buffer
 from timlet.layers.base import Extents, Frame, Parameter, Shape, Spec, axes_of, recorded
@@ -51,7 +50,7 @@ class Pairwise(Activated):
     @recorded
     def forward(self, f: Frame) -> None:
         a, b = (x.reshape(len(x), *[1] * (f.y.ndim - x.ndim), *x.shape[1:]) for x in f.xs)
-        affine.look_up_pairs(f.ops, a, b, self.results(), f.y)
+        f.ops.look_up_int8_pairs(a, b, self.results(), f.y)
 
 
 class WithConstant(Pairwise):
@@ -67,7 +66,7 @@ class WithConstant(Pairwise):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.look_up_pairs(f.ops, f.x, fixed(f.constant), self.results(), f.y)
+        f.ops.look_up_int8_pairs(f.x, fixed(f.constant), self.results(), f.y)
 
 
 class Sum(Pairwise):
@@ -132,7 +131,7 @@ class AffineGlobalAvgPool(Rescaling, GlobalPool, type="affine_global_avg_pool"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.mean(f.ops, f.x, self.input_zero_points[0], self.multiplier(f.x.shape[1:]), self.zero_point, f.y)
+        f.ops.affine_mean(f.x, self.input_zero_points[0], self.multiplier(f.x.shape[1:]), self.zero_point, f.y)
 
 
 class AffineLayerNorm(Rescaling, type="affine_layer_norm"):
@@ -149,6 +148,6 @@ class AffineLayerNorm(Rescaling, type="affine_layer_norm"):
     @recorded
     def forward(self, f: Frame) -> None:
         real = buffer(*f.x.shape)
-        affine.dequantize(f.ops, f.x, *self.input_formats[0], real)
-        affine.normalise_in_place(f.ops, real, fixed(f.gamma), fixed(f.beta), self.epsilon)
-        affine.quantize(f.ops, real, *self.format, f.y)
+        f.ops.affine_dequantize(f.x, *self.input_formats[0], real)
+        f.ops.normalise_in_order(real, fixed(f.gamma), fixed(f.beta), self.epsilon)
+        f.ops.affine_quantize(real, *self.format, f.y)

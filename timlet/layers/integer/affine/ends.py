@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from timlet.errors import TimletError
-from timlet.kernels.integer import affine
 from timlet.kernels.runtime.buffers import buffer
 from timlet.layers.base import CostLayer, Frame, Layer, Shape, Spec, recorded
 from timlet.layers.costs import SigmoidCost, SoftmaxCost
@@ -26,7 +25,7 @@ class AffineQuantize(AffineLayer, type="affine_quantize"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.quantize(f.ops, f.x, *self.format, f.y)
+        f.ops.affine_quantize(f.x, *self.format, f.y)
 
 
 class AffineDequantize(Layer, type="affine_dequantize"):
@@ -50,7 +49,7 @@ class AffineDequantize(Layer, type="affine_dequantize"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.dequantize(f.ops, f.x, *self.input_format, f.y)
+        f.ops.affine_dequantize(f.x, *self.input_format, f.y)
 
 
 class DeviceCost(CostLayer):

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from timlet.errors import TimletError
-from timlet.kernels.integer import affine
 from timlet.kernels.integer.fixed_point import Multiplier
 from timlet.layers.base import Frame, Layer, Parameter, Shape, Spec, recorded
 from timlet.layers.integer.affine.base import AffineLayer, Rescaling, checked_multiplier, int8_spec
@@ -74,4 +73,4 @@ class AffineMatrixProduct(Rescaling, BaseMatrixProduct, type="affine_matrix_prod
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.matrix_product(f.ops, f.xs[0], f.xs[1], self.input_zero_points, self.multiplier, self.zero_point, f.y)
+        f.ops.affine_matrix_product(f.xs[0], f.xs[1], self.input_zero_points, self.multiplier, self.zero_point, f.y)

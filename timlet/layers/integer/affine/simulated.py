@@ -10,7 +10,6 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import ArrayLike
 
-from timlet.kernels.integer import affine
 from timlet.layers.base import Frame, Shape, Spec, recorded
 from timlet.layers.convolution import Conv2D, DepthwiseConv2D
 from timlet.layers.dense import Dense
@@ -32,7 +31,7 @@ class RoundToAffine(Rounder, type="round_to_affine"):
 
     @recorded
     def forward(self, f: Frame) -> None:
-        affine.round_to_format(f.ops, f.x, *self.format, f.y)
+        f.ops.affine_round(f.x, *self.format, f.y)
 
 
 class SimulatedAffine(Simulated):

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.errors import TimletError
-from timlet.kernels.integer import affine
 from timlet.kernels.integer.fixed_point import Multiplier
 from timlet.kernels.operands import Window
 from timlet.layers.base import Frame, Shape, Spec, recorded
@@ -41,7 +40,7 @@ class AffineWeighted(Activated, Weighted):
         return checked_multiplier(self.input_formats[0].scale * weight_scales.astype(np.float64) / self.format.scale)
 
     def _operands(self, f: Frame) -> tuple[NDArray[Any], NDArray[Any], Any]:
-        finish = affine.rescaling(f.ops, self.rescaling(fixed(f.weight_scales)), self.zero_point, *self.limits)
+        finish = f.ops.affine_rescaling(self.rescaling(fixed(f.weight_scales)), self.zero_point, *self.limits)
         return fixed(f.weights), fixed(f.bias), finish
 
 
