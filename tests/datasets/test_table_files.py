@@ -47,6 +47,13 @@ def test_a_separator_of_ones_own(written, given):
     assert same("t.csv", separator=given)
 
 
+def test_a_later_table_whose_separator_is_not_found_is_asked_about():
+    table = TABLE.assign(label=np.arange(40) % 3)
+    table.to_csv("t.csv", index=False, sep="~")
+    with pytest.raises(timlet.TimletError, match=r"lacks these columns.*give separator="):
+        timlet.predict(fitted(datasets.load(table), (2,)), "t.csv")
+
+
 def test_an_unlabelled_row_of_sums_is_left_out_but_a_large_sample_is_not(caplog):
     pd.concat([TABLE, TABLE.sum().round(1).to_frame().T]).to_csv("t.csv", index=False)
     assert same("t.csv")

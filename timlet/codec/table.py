@@ -282,7 +282,8 @@ class Table(Encodable):
         if leaked := [name for name in used if name in table.labels]:
             raise TimletError(f"the network takes the column {leaked[0]} as an input, so it can't be the label")
         if absent := [name for name in used if name not in table.columns]:
-            raise TimletError(f"it lacks these columns, which the network was trained on: {some_of(absent)}")
+            hint = "" if table.columns else f"; if its cells were not told apart, give {option('separator')}"
+            raise TimletError(f"it lacks these columns, which the network was trained on: {some_of(absent)}{hint}")
 
     def _check_choices(self, learned: Sequence[Column]) -> None:
         """A network that has its columns can't follow options that ask for others, and must not seem to."""

@@ -101,9 +101,10 @@ def read_arff(text: Text) -> "pd.DataFrame":
 
 @contextlib.contextmanager
 def _reading(kind: str, *errors: type[Exception]) -> Iterator[None]:
+    faults: tuple[type[Exception], ...] = ValueError, OverflowError, *errors
     try:
         yield
     except TimletError:
         raise
-    except (ValueError, OverflowError, *errors) as error:
+    except faults as error:
         raise TimletError(f"not a readable {kind} ({error})") from error
