@@ -9,6 +9,8 @@ import timlet
 from timlet import layers as L
 from timlet.dumps.evidence import Evidence
 from timlet.dumps.history import epochs_of
+from timlet.trainer.evidence import Survey, WeightCourse
+from timlet.trainer.review import Review
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(900, 12)).astype(np.float32)
@@ -85,6 +87,25 @@ def test_a_recurrent_bias_is_not_taken_for_weights_that_start_at_zero():
     network = timlet.Network([L.GRU(4), L.Dense(3), L.SoftmaxCost()], (6, 2))
     timlet.Trainer(network, timlet.SGD(0), 16, "run").fit(X.reshape(-1, 6, 2), Y, epochs=1)
     assert kinds() == ["rate_too_low"]
+
+
+def test_a_layer_that_normalises_may_get_any_scale_and_move_its_statistics():
+    network = timlet.Network([L.Spectrum(8), L.Dense(3), L.SoftmaxCost()], (12,), scaling="none")
+    result = timlet.Trainer(network, timlet.Adam(0.01), 32, "run").fit(3000 * X, Y, epochs=3)
+    assert result.history[-1].train_cost > 0.5 * np.log(3)  # so the rules do look for a cause
+    assert not {"unscaled_input", "rate_too_high"} & set(kinds())
+
+
+def test_recording_changes_no_weight(monkeypatch):
+    recorded = train(last=[L.Dropout(0.2)], epochs=2).network.parameters
+    monkeypatch.setattr(WeightCourse, "note", lambda *_: None)
+    monkeypatch.setattr(Survey, "watch", lambda self, name, samples, chunks: chunks)
+    monkeypatch.setattr(Survey, "records", lambda *_: {})
+    monkeypatch.setattr(Review, "add", lambda *_: None)
+    monkeypatch.setattr(Review, "records", {})
+    plain = train(last=[L.Dropout(0.2)], epochs=2, run_dir="plain").network.parameters
+    assert not any("worst" in name or "course" in name for name in timlet.io.read("plain").records)
+    assert all(recorded[name].tobytes() == plain[name].tobytes() for name in recorded)
 
 
 def test_a_healthy_run_is_told_what_was_checked(command, capsys):

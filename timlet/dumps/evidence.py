@@ -25,9 +25,8 @@ Floats: TypeAlias = NDArray[np.float64]
 
 
 def followed_arrays(records: Mapping[str, Record]) -> list[str]:
-    """The arrays of level 2 whose course is recorded. Biases start at zero, so they give no scale to go by."""
-    matrices = (name for name, record in records.items() if record.level == 2 and len(record.shape) > 1)
-    return [name for name in matrices if not name.endswith("bias")]  # a recurrent layer's has a row for each direction
+    """The arrays whose course is recorded. Biases and running statistics give no scale to go by."""
+    return [name for name, record in records.items() if record.level == 2 and name.endswith("weights")]
 
 
 def recorded(stored: Snapshot, name: str, *shape: int | None) -> Floats | None:

@@ -10,6 +10,7 @@ from timlet.dumps.findings import Finding
 
 _LARGE_INPUT, _SMALL_INPUT = 20, 0.02
 _CLIPPING = {"relu": "below 0", "sigmoid": "outside 0 to 1", "softmax": "outside 0 to 1", "tanh": "outside -1 to 1"}
+_NORMALISING = ("batch_norm", "layer_norm", "group_norm", "instance_norm", "spectrum", "log_mel", "mfcc")
 _PASSING_ON = ("dropout", "flatten", "reshape", "permute")
 TAKING_LOGITS = ("softmax_cost", "sigmoid_cost")
 
@@ -55,7 +56,8 @@ def unscaled_input(run: Evidence) -> Iterator[Finding]:
     began_badly = bool(run.guessing and (run.first_cost or 0) > SPIKE * run.guessing)
     fares_badly = run.has_diverged or is_struggling(run)
     for name, splits in run.inputs.items():
-        if not splits:
+        takers = {table["type"] for table in run.layers.values() if name in table.get("inputs", ())}
+        if not splits or takers.issubset(_NORMALISING):
             continue
         size, spread = splits[0].size, splits[0].spread
         is_large = size > _LARGE_INPUT and (began_badly or fares_badly or run.has_symptoms)
