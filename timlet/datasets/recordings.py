@@ -201,7 +201,7 @@ def _listed(folder: Path) -> dict[str, list[Found]]:
 def _with_labels(folder: Path, files: Sequence[Found]) -> list[Found]:
     """Those that have none yet get their folder's name, or else their own."""
     if all(not file.label and len(file.inside) == 1 for file in files):
-        labels = labels_in([file.inside[0] for file in files]) or [None] * len(files)
+        labels = labels_in([file.inside[0] for file in files]) or [""] * len(files)
         return [file._replace(label=label) for file, label in zip(files, labels, strict=True)]
     files = [
         file._replace(label=tidy(file.inside[0])) if not file.label and len(file.inside) > 1 else file for file in files

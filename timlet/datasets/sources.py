@@ -163,8 +163,8 @@ def _read(source: Any, options: DataSettings, schema: Schema) -> Dataset:
         reader = _reader_of(path, options, schema)
         return reader() if reader else _read_folder(path, options, schema)
     if is_frame(source):
-        data, reader = _of_frame(source, "the data frame", options, schema), _recordings_reader(options, schema)
-        is_log = reader.expects_recordings
+        data = _of_frame(source, "the data frame", options, schema)
+        is_log = _recordings_reader(options, schema).expects_recordings
         return Dataset(Split(Logs.of(data.splits["train"].x, options.recording_form))) if is_log else data
     if isinstance(source, Dataset):
         return source

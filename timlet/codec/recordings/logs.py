@@ -172,7 +172,7 @@ def _channels(table: Table, encoding: Encoding) -> NDArray[np.float32]:
 
 def _find_blanks(values: NDArray[np.float32]) -> NDArray[np.bool_]:
     """The steps with no reading at all, but for a few of them between others, which can be filled."""
-    is_blank = np.isnan(values).all(axis=1)
+    is_blank = np.asarray(np.isnan(values).all(axis=1))
     starts, stops = np.flatnonzero(np.diff(is_blank, prepend=False, append=False)).reshape(-1, 2).T
     is_gap = (stops - starts > _MOST_STEPS_FILLED) | (starts == 0) | (stops == len(values))
     is_blank[is_blank] = np.repeat(is_gap, stops - starts)
