@@ -1,7 +1,7 @@
 """Bundles of arrays and settings that layers hand to operations. Making one loads no compiler."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,7 +90,7 @@ class Targets:
     Soft labels are float32, with a probability for each class.
     """
 
-    label: Ints | Floats
+    label: NDArray[Any]
     class_weights: Floats | None
     smoothing: float
     ignored: int | None
