@@ -79,6 +79,7 @@ KERAS = {
     "attended": lambda k: [
         k.Input((7,), dtype="int32"), k.Embedding(9, 4, mask_zero=True), self_attention(k), k.GlobalAveragePooling1D(),
     ],
+    "pooled_frames": lambda k: [k.Input((7, 4, 2)), k.TimeDistributed(k.GlobalMaxPooling1D()), k.GRU(2)],
     "frames": lambda k: [
         k.Input((7, 8, 2)), k.TimeDistributed(k.Conv1D(3, 3, activation="relu")), k.TimeDistributed(k.MaxPooling1D(2)),
         k.TimeDistributed(k.Flatten()), k.LSTM(4), k.RepeatVector(3), k.LSTM(2, return_sequences=True),
@@ -139,8 +140,16 @@ def time_first(torch, nn):
     return module(torch, forward, conv=nn.Conv1d(5, 4, 3), cells=nn.LSTM(4, 3, bidirectional=True)), (5, 9)
 
 
+def cast_ids(torch, nn):
+    def forward(m, x):
+        return m.cells(m.table(x.int().long()) + m.places(torch.arange(7)))[0]
+
+    parts = {"table": nn.Embedding(9, 4), "places": nn.Embedding(7, 4), "cells": nn.GRU(4, 3, batch_first=True)}
+    return module(torch, forward, **parts), (7,)
+
+
 @pytest.mark.parametrize(("dynamo", "batch"), [(False, None), (False, 1), (True, 5)])
-@pytest.mark.parametrize("build", [last_output, last_states, time_first])
+@pytest.mark.parametrize("build", [last_output, last_states, time_first, cast_ids])
 def test_pytorch_models_agree_with_pytorch(twin, build, dynamo, batch):
     torch = twin.torch
     model, shape = build(torch, torch.nn)

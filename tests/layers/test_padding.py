@@ -10,6 +10,7 @@ from timlet import layers as L
 BODIES = {
     "lstm": [L.LSTM(7, True, True), L.Dropout(0.2), L.GRU(5)],
     "mean": [L.Conv1D(6, 3, padding="same"), L.ReLU(), L.Residual(L.Conv1D(6, 5, padding="same")), L.GlobalAvgPool()],
+    "attention": [L.Conv1D(4, 1), L.TransformerEncoder(4, 2), L.Attention(1, causal=True), L.GlobalAvgPool()],
     "max": [L.RNN(19, True, holds_output=True), L.LayerNorm(), L.Rescale(offset=-5), L.GlobalMaxPool()],
 }
 
@@ -56,7 +57,6 @@ def test_a_padded_sequence_gives_what_it_gives_alone(body):
         ([L.MaxPool(2)], "can't leave out the padding that masking1 marks"),
         ([L.Conv1D(2, 3)], "loses track of the padding"),
         ([L.BatchNorm(), L.GlobalAvgPool()], "statistics of batch_norm1 would count the padding"),
-        ([], "would count the padding that masking1 marks"),
     ],
 )
 def test_what_padding_would_sway_is_refused_unless_the_mask_is_ended(layers, message):
@@ -67,6 +67,42 @@ def test_what_padding_would_sway_is_refused_unless_the_mask_is_ended(layers, mes
     with pytest.raises(TimletError, match=message):
         step(L.Masking(-1))
     assert step(L.Masking(-1), L.Unmask()) > 0
+
+
+def test_a_cost_that_would_count_padding_is_refused():
+    network = timlet.Network([L.Masking(-1), L.Conv1D(2, 1), L.SigmoidCost()], (6, 3))
+    with pytest.raises(TimletError, match="would count the padding that masking1 marks"):
+        timlet.Trainer(network, timlet.SGD(0.1), 6).step(padded(6), np.zeros((6, 6, 2)))
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("cost", [L.SoftmaxCost(), L.MeanSquaredError(), L.Huber(), L.MeanSquaredError("input")])
+def test_a_cost_at_every_step_leaves_out_the_labels_of_padding(cost, shards):
+    results = []
+    for length, filler in ((6, 0), (17, 2)):
+        x = padded(length)
+        labels = (x > 40).sum(-1) % 3 if cost.type == "softmax_cost" else x[..., ::-1] / 4
+        labels[x[..., 0] == -1] = filler
+        labels = None if getattr(cost, "target", "") == "input" else labels
+        for epochs in (2, 3):  # the second is a resume
+            network = timlet.Network([L.Masking(-1), L.GRU(4, True), L.Conv1D(3, 1), cost], x.shape[1:])
+            trainer = timlet.Trainer(network, timlet.SGD(0.1), 4, f"run{length}", shards=shards)
+            last = trainer.fit(x, labels, epochs=epochs).history[-1]
+        scores = network.evaluate(x, labels)
+        figures = [last.train_cost, scores.cost, scores.accuracy or scores.mean_absolute_error, scores.samples]
+        results.append(np.concatenate([figures, *(values.ravel() for values in network.parameters.values())]))
+    np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-6)
+
+
+def test_a_padded_sample_costs_what_it_costs_alone():
+    def cost(x, *start):
+        settings = {"scaling": timlet.Scaling(40.0, 9.0), "target_scaling": timlet.Scaling(30.0, 5.0)}
+        network = timlet.Network([*start, L.GRU(3, True), L.MeanSquaredError()], x.shape[1:], **settings)
+        return timlet.Trainer(network, timlet.SGD(0.1), 1).step(x, x), network.parameters["gru1/bias"]
+
+    x = padded(9, lengths=(4,))
+    for ours, alone in zip(cost(x, L.Masking(-1)), cost(x[:, :4]), strict=True):
+        np.testing.assert_allclose(ours, alone, rtol=1e-5)
 
 
 def tagger():

@@ -98,6 +98,14 @@ class Tally:
         else:
             self._count(outputs, labels)
 
+    def add_real_steps(
+        self, outputs: NDArray[np.float32], labels: NDArray[Any], totals: NDArray[np.float64], real: NDArray[np.bool_]
+    ) -> None:
+        """As `add`, for padded sequences. Metrics get a row for each real step."""
+        samples = self._samples + len(labels)
+        self.add(outputs[real], labels[real], totals)
+        self._samples = samples
+
     def extend(self, later: Self) -> None:
         """Add the tally of the batches that follow these, as another process counted them."""
         self._samples += later._samples
@@ -254,6 +262,7 @@ class ErrorTally(Tally):
 
     def _evaluation(self) -> Evaluation:
         squared, absolute, values = np.cumsum(self._sums, 0)[-1].tolist()
+        values = values or 1  # all may be padding
         return replace(
             super()._evaluation(), mean_squared_error=squared / values, mean_absolute_error=absolute / values
         )

@@ -44,7 +44,8 @@ class Target:
 
     `shape` is the head's output for one sample, and `classes` names its channels. `values` has the user's own label
     for each class number. `scaling` is None until it is learned. `class_weights` are as the cost layer has them, and
-    "balanced" ones come from the `counts` of the training labels.
+    "balanced" ones come from the `counts` of the training labels. Labels at every step of a sequence may be
+    `padded_like` an input: that is its name, and the value that its padded steps have.
     """
 
     shape: Shape
@@ -54,6 +55,7 @@ class Target:
     output_range: OutputRange = "any"
     class_weights: ClassWeights | None = None
     counts: tuple[float, ...] | None = None
+    padded_like: tuple[str, float] | None = None
 
     is_scored: ClassVar[bool] = True  # false for an output with no cost layer
     needs_labels: ClassVar[bool] = True
@@ -253,7 +255,7 @@ class Numbers(Target):
     def learn_scaling(self, name: str, batch: Mapping[str, Samples], is_inherited: bool = False) -> Self:
         if self.scaling is not None and not (is_inherited and isinstance(self.scaling, Scaling)):
             return self
-        fresh = self._scaling_for(batch[name])
+        fresh = self._scaling_for(self._real_steps(batch[name], batch))
         if self.scaling is None:
             return replace(self, scaling=fresh)
         # A scaling that came with loaded weights would hide targets of another kind or in other units.
@@ -261,6 +263,16 @@ class Numbers(Target):
             say("These targets are on another scale than the source's, so their scaling is learned anew.")
             return replace(self, scaling=fresh)
         return self
+
+    def _real_steps(self, targets: Samples, batch: Mapping[str, Samples]) -> Samples:
+        """The targets, without those of padded steps."""
+        if not self.padded_like or self.padded_like[0] not in batch:
+            return targets
+        (source, value), found = self.padded_like, []
+        for start, x in chunks(batch[source]):
+            is_real = (np.asarray(x, np.float32) != np.float32(value)).reshape(*x.shape[:2], -1).any(axis=-1)
+            found.append(np.asarray(targets[start : start + len(x)])[is_real])
+        return np.concatenate(found) if any(map(len, found)) else targets
 
     def _scaling_for(self, targets: Samples) -> TargetScaling:
         if self.output_range == "shares":  # scaled one by one, they would no longer add up to 1

@@ -17,7 +17,7 @@ from timlet.errors import TimletError, at, suggest
 from timlet.layers.base import CostLayer, Layer, Parameter, Shape, Spec
 from timlet.layers.blocks import Path, Placed, unfold
 from timlet.layers.sequences import Embedding, Masking
-from timlet.network.masks import mask_read, passes_mask_on
+from timlet.network.masks import ignoring_padding, mask_read, passes_mask_on
 from timlet.support.messages import shape_text
 
 INPUT = "input"  # the name of a lone input that has no other
@@ -233,7 +233,8 @@ def _place(name: str, layer: Layer, specs: dict[str, Spec], earlier: Mapping[str
         layer = replace(layer, weights_of=None)
     x = specs[sources[0]].output
     layer, masks = layer.written_out(x), [earlier[source].output_mask for source in sources if source in earlier]
-    return Node(name, tuple(sources), layer, spec, mask_read(name, layer, spec, x, masks))
+    mask = mask_read(name, layer, spec, x, masks)
+    return Node(name, tuple(sources), ignoring_padding(layer, mask), spec, mask)
 
 
 def _check_sharing(node: Node, nodes: Mapping[str, Node]) -> None:

@@ -15,6 +15,7 @@ from timlet.codec.metrics import Metric
 from timlet.codec.scores import Evaluation, MultiLabelTally
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
+from timlet.network.padded_costs import real_steps_of
 from timlet.network.plan import Plan, Storage
 from timlet.network.recording import Recording
 from timlet.ranks import Communicator
@@ -38,6 +39,7 @@ class Inference:
             lambda samples, scored, names: Recording(plan, samples, names).forward(scored).finish()
         )
         self._outputs = [plan.maps[name] for name in plan.heads]
+        self._real_steps = {node.name: real_steps_of(plan, node) for node in nodes if node.mask}
         self._lock = threading.Lock()  # callers share the plan's buffers
         system.in_each_child(self, Inference._forget_callers)
 
@@ -87,7 +89,11 @@ class Inference:
                 if watch:
                     watch(chunk, taken, plan)
                 for (name, tally), totals in zip(tallies.items(), plan.totals, strict=True):
-                    tally.add(plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals)
+                    scored = plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals
+                    if name in self._real_steps:
+                        tally.add_real_steps(*scored, self._real_steps[name][:samples] != 0)
+                    else:
+                        tally.add(*scored)
         tallies, *others = world.all_gather("scoring", tallies)
         for other in others:
             for name, tally in tallies.items():

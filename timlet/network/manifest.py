@@ -16,6 +16,7 @@ from timlet.layers.base import CostLayer, Layer
 from timlet.layers.blocks import Path
 from timlet.layers.features import FeatureLayer
 from timlet.network.graph import INPUT, TRAINER, Node, as_read, before_cost, connect, head_nodes
+from timlet.network.masks import padding_value
 from timlet.settings import Name, Settings, checked
 
 
@@ -128,7 +129,7 @@ def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
         layer, own = node.layer, given[node.name]
         if isinstance(layer, CostLayer):
             reach = before_cost(nodes, node).layer.output_range
-            target = replace(layer.target_for(node.spec.output), output_range=reach)
+            target = replace(layer.target_for(node.spec.output), output_range=reach, padded_like=_padding(nodes, node))
             heads[node.name] = Head(own.applied_to(target), layer.weight, own.columns)
         else:
             heads[node.name] = Head(own.applied_to(Unscored(node.spec.output)))
@@ -136,6 +137,11 @@ def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
     inputs = as_read(settings.named_inputs(), (node.layer for node in nodes))
     framed = frozenset(node.sources[0] for node in nodes if isinstance(node.layer, FeatureLayer))
     return Codec(inputs, heads, held_out, bool(settings.imported), framed)
+
+
+def _padding(nodes: Sequence[Node], head: Node) -> tuple[str, float] | None:
+    """For a head that gives a padded sequence: what its mask is made of, and the value of padding there."""
+    return next(((node.sources[0], padding_value(node.layer)) for node in nodes if node.name == head.mask), None)
 
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:

@@ -6,6 +6,7 @@ and mean nothing. Each layer's `on_padding` says how it keeps them out.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from timlet import layers as L
 from timlet.errors import TimletError
@@ -13,6 +14,7 @@ from timlet.layers.base import Layer, OnPadding, Shape, Spec
 from timlet.support.messages import shape_text
 
 REAL_STEPS = "real_steps"
+_PADDING_LABEL = -100  # as in PyTorch
 _TO_COUNT_IT = "To let the padding count, put an unmask layer before it"
 
 
@@ -66,10 +68,13 @@ def check_statistics_skip_padding(layer: Layer, mask: str | None) -> None:
         )
 
 
-def check_cost_skips_padding(cost: Layer, mask: str | None) -> None:
-    """A cost at every step counts all those that have a label."""
-    if mask and getattr(cost, "ignore_label", None) is None:
-        raise TimletError(
-            f"the cost {cost.name} would count the padding that {mask} marks. Score the last step or a global pool, "
-            "or use softmax_cost with an ignore_label, and give the padded steps that label"
-        )
+def ignoring_padding(layer: Layer, mask: str | None) -> Layer:
+    """A softmax cost at every step needs a label that doesn't count, for the padded ones."""
+    if mask and isinstance(layer, L.SoftmaxCost) and layer.ignore_label is None and not layer.soft_labels:
+        return replace(layer, ignore_label=_PADDING_LABEL)
+    return layer
+
+
+def padding_value(layer: Layer) -> float:
+    """What stands at the padded steps in the input of a layer that starts a mask."""
+    return layer.value if isinstance(layer, L.Masking) else 0

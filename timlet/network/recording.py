@@ -16,8 +16,9 @@ from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.schedule.timing import Timer
 from timlet.layers import BatchNorm, ReLU
 from timlet.layers.base import CostLayer, Frame, is_recorded
+from timlet.network import padded_costs
 from timlet.network.graph import TRAINER, Node, leading_to
-from timlet.network.masks import REAL_STEPS, check_cost_skips_padding, check_statistics_skip_padding, rule_for
+from timlet.network.masks import REAL_STEPS, check_statistics_skip_padding, rule_for
 from timlet.network.plan import Plan
 from timlet.support.randomness import Draws
 
@@ -100,11 +101,15 @@ class Recording:
                     self.ops.zero_padding(self._rows(batch), real_steps)
 
     def _score(self, node: Node, cost: CostLayer) -> None:
-        check_cost_skips_padding(cost, node.mask)
         plan, samples = self._plan, self.ops.samples
         if source := plan.reconstructs.get(node.name):
             self.ops.copy(plan.raw[source][:samples], plan.kept[node.name]["label"][:samples])
+        if node.mask:
+            padded_costs.neutralise_labels(self.ops, plan, node)
+            self._fixed.append(padded_costs.real_steps_of(plan, node))  # the metrics read it
         self._record(node, cost.score)
+        if node.mask:
+            padded_costs.average_over_real_steps(self.ops, plan, node, plan.kept[node.name]["cost"])
         kept, weights, mixed_weights = plan.kept[node.name], self._weights(SAMPLE_WEIGHT), self._weights(MIXED_WEIGHT)
         if weights is not None:
             self.ops.weigh(kept["cost"][:samples], weights)
@@ -176,6 +181,8 @@ class Recording:
         xs, y = [self._for_backward(source) for source in node.sources], self._for_backward(node.name)
         self._record(node, node.layer.backward, xs=xs, y=y, dy=dy, dx=dxs[0], dxs=dxs, **needs, **dparameters)
         if isinstance(node.layer, CostLayer):
+            if node.mask:
+                padded_costs.average_over_real_steps(self.ops, plan, node, dxs[0])
             self._weigh_gradient(node, node.layer, dxs[0], xs=xs, y=y, dy=dy, **needs)
         if node.name in plan.costs and plan.head_weights.tolist() != [1]:
             self.ops.scale(dxs[0], plan.head_weights[plan.costs.index(node.name) :])

@@ -7,7 +7,7 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.errors import TimletError
-from timlet.interop.building import sequences
+from timlet.interop.building import operations, sequences
 from timlet.interop.building.steps import history
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.keras.converters import Call, Converter
@@ -84,6 +84,10 @@ def _along_each_step(converter: Converter) -> Converter:
     return Converter(convert, {**converter.only, "data_format": ["channels_last"]})
 
 
+def _pool_each_step(pool: L.Layer) -> Converter:
+    return Converter(lambda c: operations.reduce(c.x, pool, [2], c["keepdims"]), {"data_format": ["channels_last"]})
+
+
 def table(plain: dict[str, Converter]) -> dict[str, Converter]:
     """The entries for sequences. `plain` has those of the layers that TimeDistributed may wrap."""
     by_step = ("Dense", "Activation", "Dropout", "ReLU", "LeakyReLU", "ELU")
@@ -100,6 +104,8 @@ def table(plain: dict[str, Converter]) -> dict[str, Converter]:
             f"TimeDistributed {kind}": replace(plain[kind], only={**plain[kind].only, "axis": [-1, [-1]]})
             for kind in ("BatchNormalization", "LayerNormalization", "Softmax")
         },
+        "TimeDistributed GlobalAveragePooling1D": _pool_each_step(L.GlobalAvgPool()),
+        "TimeDistributed GlobalMaxPooling1D": _pool_each_step(L.GlobalMaxPool()),
         "TimeDistributed Flatten": Converter(
             lambda c: c.x.reshape((*c.x.shape[:2], -1)), {"data_format": ["channels_last"]}
         ),

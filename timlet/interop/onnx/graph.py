@@ -18,7 +18,7 @@ from timlet.interop.onnx.batch_axis import ACROSS_SAMPLES, FIRST, BatchAxis
 from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
 from timlet.interop.onnx.converters import Call, Operator
 from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
-from timlet.interop.onnx.recurrent import EMBEDDING
+from timlet.interop.onnx.recurrent import operator_for_ids
 from timlet.interop.refusals import Refusals
 
 _ON_CONSTANTS = FOLDED | {"Constant", "Shape"}
@@ -100,8 +100,8 @@ class Conversion:
             on_scores = any(isinstance(value, Scores) for value in inputs)
             if on_scores and kind not in ON_SCORES:
                 raise TimletError("it takes the product of two computed tensors, which only attention may")
-            is_embedding = kind == "Gather" and isinstance(inputs[0], np.ndarray)
-            if not (operator := EMBEDDING if is_embedding else (ON_SCORES if on_scores else OPERATORS).get(kind)):
+            operator = (ON_SCORES if on_scores else OPERATORS).get(kind)
+            if not (operator := operator and (operator_for_ids(node, inputs) or operator)):
                 self._refusals.add(kind, place)
             elif self._allowed(node, operator, place) and not is_lost:
                 return self._convert(node, operator, inputs)
@@ -138,7 +138,7 @@ class Conversion:
         if not held:
             raise TimletError("all its inputs are constants")
         for kind in set(held).difference(operator.takes):
-            found = {"integers": self._integer_type, "flags": "bool", "reals": "float"}[kind]
+            found = {"integers": self._integer_type, "ids": "int", "flags": "bool", "reals": "float"}[kind]
             raise TimletError(f"its input is of type {found}")
         declared = self.constants.schema(node).attributes.values()
         defaults = onnx.NodeProto(attribute=[entry.default_value for entry in declared if entry.default_value.name])

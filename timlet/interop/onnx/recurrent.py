@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import NodeProto, TensorProto
 
 from timlet import layers as L
 from timlet.errors import TimletError
@@ -80,4 +81,13 @@ OPERATORS = {
     )
     for kind in _KINDS
 }
-EMBEDDING = Operator(_embedding, takes=["integers"], gives="reals", batch_after=stays)  # a Gather from a constant
+_EMBEDDING = Operator(_embedding, takes=["integers", "ids"], gives="reals", batch_after=stays)
+_TO_IDS = Operator(lambda c: c.x, takes=["integers", "reals", "ids"], gives="ids", batch_after=stays)
+
+
+def operator_for_ids(node: NodeProto, inputs: list[Any]) -> Operator | None:
+    """That of a Gather from a constant, or of a Cast to whole numbers, whose result only such a Gather may read."""
+    if node.op_type == "Gather" and isinstance(inputs[0], np.ndarray):
+        return _EMBEDDING
+    kinds = [entry.i for entry in node.attribute if node.op_type == "Cast" and entry.name == "to"]
+    return _TO_IDS if kinds in ([TensorProto.INT32], [TensorProto.INT64]) else None

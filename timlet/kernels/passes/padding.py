@@ -65,6 +65,44 @@ def zero_padding(ops: Recorder, x: Floats, real_steps: Floats) -> None:
 
 
 @kernel
+def _fill_padding(x: Matrix, real_steps: Floats, sample: Matrix) -> None:
+    for step in range(len(x)):
+        if not real_steps[step]:
+            copy_slice(sample[step % len(sample)], 0, x[step], 0, x.shape[1])
+
+
+def fill_padding(ops: Recorder, x: Floats, real_steps: Floats, sample: Matrix) -> None:
+    """In place: each padded step gets the values that `sample` has there."""
+    ops.for_each_block(lambda b: [_fill_padding(by_pixel(x[b.samples]), real_steps[b.samples], sample)])
+
+
+@kernel
+def _fill_labels(label: Ints, real_steps: Floats, value: int) -> None:
+    for step in range(len(label)):
+        if not real_steps[step]:
+            label[step] = value
+
+
+def fill_labels(ops: Recorder, label: Ints, real_steps: Floats, value: int) -> None:
+    ops.for_each_block(lambda b: [_fill_labels(label[b.samples], real_steps[b.samples], value)])
+
+
+@kernel
+def _undilute(values: Matrix, real_steps: Matrix) -> None:
+    length = real_steps.shape[1]
+    for sample in range(len(values)):
+        factor = single(length) / max(sum_of(real_steps[sample], length), single(1))
+        for i in range(values.shape[1]):
+            values[sample, i] *= factor
+
+
+def undilute(ops: Recorder, values: Floats, real_steps: Floats) -> None:
+    """In place: turn each sample's mean over all steps, or its gradient, into that over the real ones."""
+    rows = values.reshape(len(values), -1)
+    ops.for_each_block(lambda b: [_undilute(rows[b.samples], real_steps[b.samples])])
+
+
+@kernel
 def _mean(x: Floats, real_steps: Matrix, y: Matrix) -> None:
     length, channels = real_steps.shape[1], y.shape[1]
     for sample in range(len(y)):

@@ -120,6 +120,11 @@ class Recorder:
         """Record tasks that read only weights or labels. They run before the pass, where they break no chain."""
         self._prepared.append(self._as_work(tasks))
 
+    def prepare_here(self) -> None:
+        """Run the tasks that are prepared from now on at this point of the pass, since it has changed the labels."""
+        self._prepared = []
+        self._add_step(self._prepared)
+
     def defer(self, tasks: Stage) -> None:
         """Record tasks whose results nothing reads before `settle`."""
         self._deferred.append(self._as_work(tasks))
