@@ -24,6 +24,7 @@ from timlet.io.commit import new_file
 from timlet.io.outputs import OutputKind, Sources, check_output
 from timlet.network import Network
 from timlet.network.loading import load_trained
+from timlet.support.annotations import MaybeNone
 from timlet.support.messages import counted, inert_cell, printable
 from timlet.support.names import number_of_name
 from timlet.support.paths import PathLike
@@ -47,6 +48,8 @@ class Prediction:
     output_names: Any = field(default_factory=list)
     files: list[str] | None = None
     noes: dict[str, str] = field(default_factory=dict, repr=False)  # what each yes-or-no head calls a no
+    times: NDArray[Any] | MaybeNone = None
+    time_unit: str = ""
 
     def __repr__(self) -> str:
         first = next(iter(self.outputs.values())) if isinstance(self.outputs, dict) else self.outputs
@@ -55,9 +58,6 @@ class Prediction:
         return printable(
             f"<Prediction for {counted(len(first), 'sample')} of {self.input}: {' '.join(answers.split())}>"
         )
-
-    times: NDArray[Any] | None = None
-    time_unit: str = ""
 
 
 class Piece(NamedTuple):
