@@ -18,6 +18,7 @@ from timlet.kernels.runtime.buffers import buffer
 
 SIGNAL = np.random.default_rng(0).normal(size=(50, 6)).astype(np.float32)
 SOUND = SIGNAL[:, :1]
+FOUR_LANES = AVX2 | {"NUMBA_CPU_FEATURES": "+fma"}
 
 
 def augmented(augment, signal=SIGNAL, count=1000, position=0, noise=None, rate=1000, mean=0.0):
@@ -129,7 +130,7 @@ def digest_of_augmented_features():
 def test_the_same_bits_at_another_vector_width_and_thread_count():
     script = "from tests.datasets.test_signal_augmentation import digest_of_augmented_features as f; print(f())"
     timlet.set_threads(3)
-    assert python("-c", script, **AVX2)[0].strip() == digest_of_augmented_features()
+    assert python("-c", script, **FOUR_LANES)[0].strip() == digest_of_augmented_features()
 
 
 RECIPE = """

@@ -34,6 +34,7 @@ PROBES = {
     "wide": ([L.Dense(300)], (5000,), 4),
     "recurrent": ([L.LSTM(20, True), L.GRU(17)], (40, 3), 48),
     "attention": ([L.TransformerEncoder(8, 2), L.GlobalAvgPool()], (21, 8), 8),
+    "features": ([L.Conv1D(2, 3), L.MFCC(50, 20, 8, 5), L.SpecAugment(2, 1)], (300, 1), 24),
 }
 # If this fails, raise NUMERICS and add its digests. Never change those of a version that is released.
 DIGESTS = {
@@ -48,6 +49,7 @@ DIGESTS = {
         "wide": "351697f56eda5ef7",
         "recurrent": "f016196bdbc85d2b",
         "attention": "129b110dd3b873f8",
+        "features": "c47c36637933136c",
     }
 }
 # For each constant: another value, and a probe whose bits that changes.
