@@ -110,7 +110,7 @@ class Target:
     def weights_shape(self) -> Shape:
         return self.shape[-1:]
 
-    def learn_weights(self, y: Samples | None) -> Self:
+    def learn_weights(self, y: Samples) -> Self:
         """With the counts that balanced weights need, from the encoded training labels."""
         learned = self
         if self.class_weights == "balanced":
