@@ -12,7 +12,7 @@ from timlet.kernels.numerics import LONGEST_CHAIN
 from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import buffer
 from timlet.layers.activations import GELU
-from timlet.layers.base import Frame, Kept, Layer, Normal, Parameter, Shape, Spec, Uniform, axes_of, recorded
+from timlet.layers.base import Block, Frame, Kept, Layer, Normal, Parameter, Shape, Spec, Uniform, axes_of, recorded
 from timlet.layers.blocks import Path, Residual
 from timlet.layers.convolution import Conv2D
 from timlet.layers.dropout import Dropout
@@ -122,7 +122,7 @@ class PositionEmbedding(Layer, type="position_embedding"):
 
 
 @dataclass(frozen=True)
-class TransformerEncoder:
+class TransformerEncoder(Block):
     """Attention and then two dense layers at each step, each half a `Residual` with a layer norm.
 
     `width` is the input's channels, and `hidden` is four times that by default. With `norm_first`, each half normalises
