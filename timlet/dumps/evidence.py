@@ -43,6 +43,12 @@ def number_in(table: Any, key: str, default: float = 0.0) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else default
 
 
+def median(values: Floats) -> Any:
+    """Along the first axis. NumPy's own imports its masked arrays, which `inspect` has no time for."""
+    ordered = np.sort(values, 0)
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
 def rms(values: Floats) -> Any:
     """The root mean square along the last axis."""
     return np.sqrt(np.square(values).mean(-1))
@@ -75,7 +81,7 @@ class Course:
     @cached_property
     def _update_scale(self) -> Floats:
         """A layer that was started small on purpose soon grows, and is none the worse for it."""
-        return np.maximum(self._scale, np.median(self._scale) / 2)
+        return np.maximum(self._scale, median(self._scale) / 2)
 
     @property
     def growth(self) -> Floats:

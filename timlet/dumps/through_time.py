@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timlet.dumps.evidence import median
 from timlet.io.snapshot import ArrayView
 
 RECURRENT = ("rnn", "lstm", "gru")
@@ -31,4 +32,4 @@ def fading_of(gradient: ArrayView | None) -> Fading | None:
         sizes = np.abs(sequence.reshape(len(sequence), -1)).max(1).astype(np.float64)
         if len(sizes := sizes[sizes > 0]):
             figures.append((len(sizes), (sizes > FAINT * sizes.max()).sum(), sizes.max() / min(sizes[0], sizes[-1])))
-    return Fading(*np.median(figures, axis=0).tolist()) if figures else None
+    return Fading(*median(np.array(figures)).tolist()) if figures else None

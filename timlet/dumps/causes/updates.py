@@ -14,7 +14,7 @@ from timlet.dumps.causes.harm import (
     is_struggling,
     is_under_way,
 )
-from timlet.dumps.evidence import Evidence, number_in
+from timlet.dumps.evidence import Evidence, median, number_in
 from timlet.dumps.findings import Finding
 
 # Updates and movements, as shares of the weights' starting size.
@@ -58,7 +58,7 @@ def decay_too_strong(run: Evidence) -> Iterator[Finding]:
     if not decay or not course or not is_struggling(run):
         return
     moved = course.growth[course.movement > 0]  # not the frozen layers
-    if len(moved) and np.median(moved) < _SHRUNK:
+    if len(moved) and median(moved) < _SHRUNK:
         layer = course.layer(least := course.growth.argmin())
         yield Finding(
             "decay_too_strong",
