@@ -26,7 +26,7 @@ def test_python_blocks_run_twice_with_the_same_result(page):
     assert "Nothing is left to train" in notes
 
 
-@pytest.mark.parametrize("page", ["features", "inputs_and_heads", "extending", "experiments"])
+@pytest.mark.parametrize("page", ["features", "inputs_and_heads", "sequences", "extending", "experiments"])
 def test_a_pages_python_blocks_run(page):
     assert python("-c", "\n".join(code_blocks(f"docs/{page}.md", "python")))[0]
 
