@@ -1,6 +1,6 @@
 """The activity recipe's accuracy on held-out recordings, and the peak memory of training on hours of sound.
 
-python -m benchmarks.recordings activity FOLDER
+python -m benchmarks.recordings activity FOLDER [SPLIT_SEED]
 python -m benchmarks.recordings memory [HOURS...]    # needs 350 MB of disk for each hour
 """
 
@@ -39,14 +39,14 @@ type = "softmax_cost"
 """
 
 
-def activity(folder):
-    """Each seed gives both the starting weights and the recordings that are held out."""
+def activity(folder, split_seed=0):
+    """The mean of three seeds, with the recordings held out that `split_seed` picks."""
     scores = []
     for seed in range(3):
         with tempfile.TemporaryDirectory() as scratch:
             recipe = Path(scratch, "activity.toml")
             recipe.write_text(_ACTIVITY.read_text().replace("[network]", f"[network]\nseed = {seed}"))
-            data, start = timlet.datasets.DataSettings(folder, hop=13, split_seed=seed), time.perf_counter()
+            data, start = timlet.datasets.DataSettings(folder, hop=13, split_seed=split_seed), time.perf_counter()
             result = timlet.train(recipe, data, Path(scratch, "run"), progress=False)
         scores.append(result.history[-1].validation_accuracy)
         print(f"seed {seed}: {scores[-1]:.2%} after the last epoch, in {time.perf_counter() - start:.1f} s")

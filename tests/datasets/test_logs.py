@@ -252,6 +252,7 @@ def test_a_checkpoint_reads_a_new_log_as_it_was_trained(command):
     assert list(table) == ["input", "sample", "time", "prediction", "run", "sit"]
     assert table["time"].tolist() == printed["times"] == list(range(0, 1100, 100)) * 10
     assert "on 22 samples of the validation split" in command("eval model --data logs").out
+    assert "on 16 samples of the validation split" in command("eval model --data logs --hop 7").out
 
 
 def test_folds_go_by_recording():

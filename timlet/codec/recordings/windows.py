@@ -64,13 +64,15 @@ class Signal:
         names = [fold_name(each.group or "") for each in self.stretches]
         if all(names):
             return hash_names(names), "group"
-        own = np.array([self._hash(number) for number in range(len(self.paths))], np.uint64)[self.bounds[:, 0]]
+        numbers, firsts = np.unique(self.bounds[:, 0], return_index=True)
+        own = self.hashes[firsts][np.searchsorted(numbers, self.bounds[:, 0])]
         return np.where(np.array(names) == "", own, hash_names(names)), "group" if any(names) else "recording"
 
-    def _hash(self, recording: int) -> int:
-        start, stop = self.edges[recording : recording + 2].tolist()
-        first = np.ascontiguousarray(self.values[start : min(stop, start + _STEPS_IN_HASH)], "<f4")
-        return xxhash.xxh3_64_intdigest(first.data, stop - start)
+    @cached_property
+    def hashes(self) -> Hashes:
+        """Of each stretch's start."""
+        starts = (self.values[start : min(stop, start + _STEPS_IN_HASH)] for _, start, stop in self.bounds.tolist())
+        return np.array([xxhash.xxh3_64_intdigest(np.ascontiguousarray(x, "<f4").data) for x in starts], np.uint64)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -131,7 +133,9 @@ class Windows(Encodable):
 
     def origins(self) -> Origins:
         groups, noun = self.signal.groups
-        return Origins(groups[self.stretches], self.starts, self.overlap, noun)
+        return Origins(
+            groups[self.stretches], self.starts, self.overlap, noun, stretches=self.signal.hashes[self.stretches]
+        )
 
     def input_shape(self) -> tuple[int, ...]:
         return self.length, self.signal.values.shape[1]

@@ -64,6 +64,8 @@ class Finder:
             return None
         if record.group or record.clock:
             origins = self.of_columns(record.group, record.clock)
+        elif record.by == "group":
+            origins = self._own_origins or origins
         if origins is None or not recognises(record, (rule := self._rule(record, origins)).identities):
             return None
         if record.by in ("group", "time") and not (record.group or record.clock):

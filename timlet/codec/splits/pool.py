@@ -20,7 +20,8 @@ class Origins:
 
     `groups` has a hash of each sample's group, as `hash_names` gives. `times` put the samples of a group in order, and
     a sample shares values with the next `overlap` ones. `noun` is what a note calls a group. The other fields say where
-    all this was found, if that was in a table's columns or in the overlap of windows.
+    all this was found, if that was in a table's columns or in the overlap of windows. `stretches` has a hash of the
+    part of a recording that each window was cut from, which is the same at any hop.
     """
 
     groups: Hashes | None = None
@@ -30,6 +31,7 @@ class Origins:
     group_columns: tuple[str, ...] = ()
     clock_column: str = ""
     hop: int = 0
+    stretches: Hashes | None = None
 
 
 class Sides(NamedTuple):

@@ -41,6 +41,8 @@ class Rule:
     @property
     def identities(self) -> Hashes:
         """What the samples are recognised by."""
+        if self.by == "group" and self.pool.origins.stretches is not None:
+            return self.pool.origins.stretches
         return self.pool.rows if self.by == "row" else self.pool.identities
 
     def hold_out(self, share: float | None, seed: int) -> tuple[Sides, HeldOut]:
