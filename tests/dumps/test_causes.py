@@ -170,3 +170,10 @@ def test_records_of_any_other_form_are_passed_over(change):
         values = change(stored.records[name].values)
         record = timlet.io.Record(values, 3, ("axis",) * values.ndim)
         assert timlet.inspect(replace(stored, records=stored.records | {name: record})).level == 3
+
+
+@pytest.mark.parametrize("cost", [L.MeanSquaredError(), L.MeanAbsoluteError(), L.Huber(delta=0.5)])
+def test_guessing_costs_what_a_constant_answer_does(cost):
+    trainer = timlet.Trainer(timlet.Network([L.Dense(1, init="zeros"), cost], (12,)), timlet.SGD(0))
+    result = trainer.fit(X, 7 * X[:, :1] + 3, epochs=1)
+    assert Evidence(trainer.snapshot(), []).guessing == pytest.approx(result.history[0].train_cost, rel=0.05)

@@ -67,3 +67,13 @@ def test_the_report_draws_samples_and_masks(shape, drawing):
     section = timlet.report("run").read_text().partition('id="worst"')[2].partition("</section>")[0]
     assert [section.count(f'alt="{word} ') for word in ("sample", "label", "predicted")] == [12, 12, 12]
     assert section.partition("data:image/")[2].startswith(drawing)
+
+
+def test_soft_labels_go_by_their_likeliest_class():
+    x = np.random.default_rng(0).normal(size=(90, 3))
+    y = 0.1 + 0.7 * np.eye(3)[x.argmax(1)]
+    network = timlet.Network([L.Dense(3), L.SoftmaxCost(soft_labels=True)], (3,))
+    timlet.Trainer(network, timlet.Adam(), run_dir="run").fit(x[:60], y[:60], validation=(x[60:], y[60:]), epochs=1)
+    worst = timlet.inspect("run").worst_validation_samples
+    assert [sample.label for sample in worst] == [str(y[60 + sample.position].argmax()) for sample in worst]
+    assert len(worst) == 12
