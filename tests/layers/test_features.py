@@ -6,6 +6,7 @@ import pytest
 import timlet
 from timlet import TimletError
 from timlet import layers as L
+from timlet.dumps.evidence import followed_arrays
 from timlet.support.trigonometry import cosine_of_turns, sine_of_turns
 
 
@@ -136,6 +137,11 @@ def test_features_are_standardised_after_a_few_steps_whatever_the_units(layer, s
     (y,) = network.feature_maps(x, network.nodes[0].name).values()
     assert np.abs(y.mean((0, 1))).max() < 0.15
     assert np.abs(y.std((0, 1)) - 1).max() < 0.3
+
+
+def test_the_statistics_are_not_taken_for_weights_that_move_too_fast():
+    network = classifier(L.LogMel(64, bands=8))
+    assert followed_arrays(network.snapshot().records) == ["conv1/weights", "dense1/weights"]
 
 
 def test_features_are_in_the_dump_the_checkpoint_and_the_onnx_file():

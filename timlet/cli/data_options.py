@@ -26,6 +26,7 @@ _READING: dict[str, dict[str, Any]] = {
     "missing": {"metavar": "VALUE", "action": "append", "help": "a value that means no value, such as -200"},
     "hop": {"metavar": "N", "type": int, "help": "cut recordings into windows of the input's length, N steps apart"},
     "names": {"metavar": "PATTERN", "help": "what the names of recordings say, as in '{label}_{group}_*.wav'"},
+    "normal": {"metavar": "LABEL", "action": "append", "help": "for an auto-encoder: a label that is no anomaly"},
     "channels_first": {"action": BooleanOptionalAction, "help": "whether arrays have their channels first"},
 }
 _LEARNING: dict[str, dict[str, Any]] = {

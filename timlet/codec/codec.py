@@ -12,11 +12,11 @@ from msgspec import Meta
 from timlet.codec.classes import YesOrNo
 from timlet.codec.dataset import is_by_name
 from timlet.codec.encoding import Schema, TargetScaling
-from timlet.codec.metrics import Metric, ThresholdRule
+from timlet.codec.metrics import Metric
 from timlet.codec.routing import by_name, samples_by_input
 from timlet.codec.samples import ColumnNames, Input, as_stored
 from timlet.codec.splits.record import HeldOut
-from timlet.codec.targets import Target
+from timlet.codec.targets import SameAs, Target
 from timlet.codec.weights import SAMPLE_WEIGHT, checked_sample_weights
 from timlet.errors import TimletError, at
 from timlet.settings import Rate, Settings
@@ -140,10 +140,20 @@ class Codec:
         }
 
     @cached_property
-    def threshold_rules(self) -> dict[str, ThresholdRule]:
+    def threshold_rules(self) -> dict[str, str]:
         """For the heads that choose their threshold on the validation split."""
         targets = {name: head.target for name, head in self.heads.items()}
-        return {name: t.threshold_rule for name, t in targets.items() if isinstance(t, YesOrNo) and t.threshold_rule}
+        return {
+            name: t.threshold_rule
+            for name, t in targets.items()
+            if isinstance(t, YesOrNo | SameAs) and t.threshold_rule
+        }
+
+    @cached_property
+    def detectors(self) -> list[str]:
+        """The heads of auto-encoders that have a threshold."""
+        targets = {name: head.target for name, head in self.heads.items()}
+        return [name for name, target in targets.items() if isinstance(target, SameAs) and target.is_detector]
 
     def is_flat_signal(self, name: str) -> bool:
         """Whether an input of one axis has steps in time along it, and not features."""

@@ -62,6 +62,7 @@ class DataSettings(Settings):
     hop: Count | None = None
     ahead: Ahead | None = None
     names: Name | None = None
+    normal: _Values | None = None
     background: Annotated[str, Meta(min_length=1, description="a sound file, or a folder of them")] | None = None
 
     @property
@@ -80,8 +81,11 @@ class DataSettings(Settings):
 
     @property
     def missing_words(self) -> tuple[str, ...]:
-        values = self.missing if isinstance(self.missing, tuple) else () if self.missing is None else (self.missing,)
-        return tuple(map(str, values))
+        return _as_words(self.missing)
+
+    @property
+    def normal_labels(self) -> tuple[str, ...]:
+        return _as_words(self.normal)
 
     def over(self, defaults: Self) -> Self:
         """These settings, with what they leave open taken from `defaults`."""
@@ -106,6 +110,10 @@ class DataSettings(Settings):
     def without(self, keys: Iterable[str]) -> Self:
         changes: dict[str, Any] = dict.fromkeys(keys)
         return replace(self, **changes)
+
+
+def _as_words(values: Any) -> tuple[str, ...]:
+    return tuple(map(str, values if isinstance(values, tuple) else () if values is None else (values,)))
 
 
 def name_of(source: object) -> str | None:

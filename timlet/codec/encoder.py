@@ -29,10 +29,14 @@ _TO_RECONSTRUCT = '. To make this an auto-encoder, give its cost target = "input
 
 @dataclass(frozen=True)
 class Routed:
-    """A split, not yet encoded: each input's `samples`, and for each head that needs them a split with its `labels`."""
+    """A split, not yet encoded: each input's `samples`, and for each head that needs them a split with its `labels`.
+
+    `whole` has the samples with any labels that they came with, also where no head needs them.
+    """
 
     samples: dict[str, Any]
     labels: dict[str, Split]
+    whole: Split
 
     @property
     def first(self) -> Any:
@@ -87,12 +91,12 @@ class Encoder:
         codec, x = self.codec, split.x
         if not codec.is_plain or isinstance(x, dict) or isinstance(split.y, dict):
             with contextlib.nullcontext() if isinstance(x, Table) else self.placing(name, None):
-                return Routed(*route(codec.known, split, self.options))
+                return Routed(*route(codec.known, split, self.options), split)
         if split.y is None and isinstance(x, Table) and not x.labels:  # then they are those of the training table
             split = Split.of_table(x.with_label_columns(codec.known.encoding, needed=False))
         split = _in_order_of_outputs(split, codec.head.target.classes, codec.known.encoding.label_columns)
         files = split.x.files_for(codec.input.encoding, codec.input.shape) if isinstance(split.x, Table) else None
-        return Routed(dict.fromkeys(codec.inputs, files or split.x), dict.fromkeys(codec.labelled, split))
+        return Routed(dict.fromkeys(codec.inputs, files or split.x), dict.fromkeys(codec.labelled, split), split)
 
     def samples(self, name: str, may_be_single: bool = False, only: Sequence[str] | None = None) -> Batch:
         """Of every input, or of `only` these."""

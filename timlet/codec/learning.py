@@ -10,10 +10,11 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from timlet.codec.anomalies import anomalies_in
 from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch, Codec, HeadSettings
 from timlet.codec.columns import inputs_among, like_twins
-from timlet.codec.dataset import SPLITS, Dataset
+from timlet.codec.dataset import SPLITS, Dataset, Split
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Scaling
 from timlet.codec.routing import say_columns
@@ -25,7 +26,7 @@ from timlet.codec.table import Table
 from timlet.codec.targets import are_far_apart
 from timlet.errors import TimletError
 from timlet.support.arrays import select_rows
-from timlet.support.messages import counted, say
+from timlet.support.messages import counted, option, say
 from timlet.support.names import positions_in, some_of
 
 
@@ -72,6 +73,8 @@ def prepare(
     sides, record, note = part(finder, has_test, needs_validation)
     if needs_validation and not data.validation and not record.count:
         raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
+    if (codec.detectors or encoder.options.normal_labels) and not codec.labelled:
+        sides = _without_anomalies(encoder, sides)
     encoder = _like_twins(_learn_samples(encoder, tables, np.flatnonzero(sides.train)), twins or {})
     _check_twins(encoder.codec, twins or {})
     encoded = {**finder.encoded, **encoder.samples("train", only=tables)}
@@ -87,6 +90,25 @@ def prepare(
         say_what_is_shared(finder, Finder(encoder, "test", test))
     codec = _learn_scalings(replace(encoder.codec, held_out=record), train, inherited, twins or {})
     return Prepared(train, validation, test, codec, source, sides)
+
+
+def _without_anomalies(encoder: Encoder, sides: Sides) -> Sides:
+    """A detector learns its weights and its threshold from normal samples alone."""
+    normal = encoder.options.normal_labels
+    if encoder.data.validation:
+        with encoder.placing("validation", None):
+            if np.any(anomalies_in(encoder.routed("validation").whole, normal)):
+                raise TimletError(f"a threshold needs normal samples alone; give anomalies with {option('test')}")
+    with encoder.placing("train", None):
+        if (is_anomaly := anomalies_in(encoder.routed("train").whole, normal)) is None or not is_anomaly.any():
+            return sides
+        kept = Sides(*(side & ~is_anomaly for side in sides))
+        if not kept.train.any() or kept.held.any() != sides.held.any():
+            raise TimletError(
+                f"too few samples are normal to train and validate on; {option('normal')} names their label"
+            )
+    say(f"Left out {counted(int(is_anomaly.sum()), 'sample')} whose label is not normal.")
+    return kept
 
 
 def finder_for(codec: Codec, data: Dataset, inherited: Mapping[str, HeadSettings] | None = None) -> Finder:
@@ -193,6 +215,8 @@ class Selection:
     description: str
     batch: Batch
     is_scored: bool  # whether the network has a cost, and the batch all the labels for it
+    source: Split  # that the samples are of, with any labels that no head needs
+    rows: NDArray[np.bool_] | slice  # which of its samples they are
 
 
 def select(
@@ -226,23 +250,33 @@ def select(
             if is_scored := is_scored and (labels == "required" or encoder.routed("train").is_labelled):
                 batch = Batch(batch | encoder.labels("train", checks_names=True))
             train, validation = _divide(batch, sides)
-            whole = counted(len(sides.held), "sample")
+            whole, source = counted(len(sides.held), "sample"), encoder.routed("train").whole
             if name == "train" or not validation:
                 return Selection(
-                    name, f"the train split, which is what was not held out of the {whole}", train, is_scored
+                    name,
+                    f"the train split, which is what was not held out of the {whole}",
+                    train,
+                    is_scored,
+                    source,
+                    sides.train,
                 )
             return Selection(
-                name, f"the validation split, which training held out of the {whole}", validation, is_scored
+                name,
+                f"the validation split, which training held out of the {whole}",
+                validation,
+                is_scored,
+                source,
+                sides.held,
             )
         if not data.splits.get(name):
             continue
-        batch = samples_of(name)
+        batch, source = samples_of(name), encoder.routed(name).whole
         if is_scored := is_scored and (labels == "required" or encoder.routed(name).is_labelled):
             batch = Batch(batch | _with_names_in_order(encoder, name).labels(name, checks_names=True))
         if split or len(data.splits) > 1:
-            return Selection(name, f"the {name} split", batch, is_scored)
+            return Selection(name, f"the {name} split", batch, is_scored, source, slice(None))
         seen = ", which the network was trained on" if sides else ""
-        return Selection("only", f"all of {data.source or 'the data'}{seen}", batch, is_scored)
+        return Selection("only", f"all of {data.source or 'the data'}{seen}", batch, is_scored, source, slice(None))
     raise TimletError(f"{data.source or 'the data'}: there are no {f'{split} ' if split else ''}samples")
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -39,7 +40,7 @@ class Evaluation:
     one head that has any.
 
     `metrics` has those that were asked for, each None where the samples leave it undefined. `threshold` is that of a
-    yes-or-no head that has its own.
+    yes-or-no head or an auto-encoder that has its own.
     """
 
     samples: int
@@ -97,6 +98,13 @@ class Tally:
             self._kept.append((outputs.copy(), labels.copy()))
         else:
             self._count(outputs, labels)
+
+    def add_costs(self, costs: NDArray[np.float32]) -> None:
+        """Each sample's own cost, which few tallies need."""
+
+    def choose_threshold(self, rule: Any) -> float:
+        """Go by the threshold that this rule gives for what has been added."""
+        raise NotImplementedError
 
     def add_real_steps(
         self, outputs: NDArray[np.float32], labels: NDArray[Any], totals: NDArray[np.float64], real: NDArray[np.bool_]
@@ -266,3 +274,32 @@ class ErrorTally(Tally):
         return replace(
             super()._evaluation(), mean_squared_error=squared / values, mean_absolute_error=absolute / values
         )
+
+
+class ReconstructionTally(ErrorTally):
+    """A tally for an auto-encoder that has a threshold. A sample's score is its cost."""
+
+    def __init__(self, threshold: float | None) -> None:
+        super().__init__()
+        self._threshold = threshold
+        self._scores: list[NDArray[np.float32]] = []
+
+    def add_costs(self, costs: NDArray[np.float32]) -> None:
+        self._scores.append(costs.copy())
+
+    def extend(self, later: Self) -> None:
+        super().extend(later)
+        self._scores += later._scores
+
+    def choose_threshold(self, rule: str) -> float:
+        """For "99%", the lowest score that a new sample like these stays within with that chance, or else the highest.
+
+        A new sample is as likely to fall into any of the n + 1 gaps around n scores.
+        """
+        scores = np.sort(np.concatenate(self._scores))
+        rank = math.ceil(Fraction(rule.removesuffix("%")) / 100 * (len(scores) + 1))
+        self._threshold = float(scores[min(rank, len(scores)) - 1])
+        return self._threshold
+
+    def _evaluation(self) -> Evaluation:
+        return replace(super()._evaluation(), threshold=self._threshold)

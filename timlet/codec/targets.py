@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from timlet.codec.encoding import Scaling, TargetScaling
 from timlet.codec.metrics import Kind
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
-from timlet.codec.scores import ErrorTally, MultiLabelTally, Tally
+from timlet.codec.scores import ErrorTally, MultiLabelTally, ReconstructionTally, Tally
 from timlet.codec.weights import ClassWeights, balanced, by_name
 from timlet.errors import TimletError, suggest
 from timlet.support.arrays import Rows, Samples, chunks, reshape_samples
@@ -292,16 +292,28 @@ class Numbers(Target):
 
 @dataclass(frozen=True)
 class SameAs(Numbers):
-    """An auto-encoder's target: the input called `source`. Until it has a scaling of its own, it has that input's."""
+    """An auto-encoder's target: the input called `source`. Until it has a scaling of its own, it has that input's.
+
+    A sample whose cost is above the `threshold` is an anomaly. Each validation chooses that by any `threshold_rule`.
+    """
 
     source: str = ""
     input: Input = Input((1,))  # noqa: RUF009, as it is frozen
+    threshold: float | None = None
+    threshold_rule: str | None = None
 
     needs_labels = False
 
     @property
     def reconstructs(self) -> str:
         return self.source
+
+    @property
+    def is_detector(self) -> bool:
+        return self.threshold is not None or self.threshold_rule is not None
+
+    def tally(self) -> Tally:
+        return ReconstructionTally(self.threshold) if self.is_detector else super().tally()
 
     @property
     def _scaled_shape(self) -> Shape:

@@ -26,6 +26,10 @@ _Threshold = Annotated[
     Annotated[float, Meta(ge=0, le=1)] | ThresholdRule,
     Meta(description='a number from 0 to 1, or what it is chosen for: "f1", "balanced_accuracy" or "accuracy"'),
 ]
+_ScoreThreshold = Annotated[
+    Annotated[float, Meta(ge=0, le=3e38)] | Annotated[str, Meta(pattern=r"^([1-9][0-9]?(\.[0-9]{1,9})?|100)%$")],
+    Meta(description='a score, or the share of normal samples that is to stay within it, such as "99%"'),
+]
 _INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")
 
 
@@ -175,18 +179,28 @@ class MeanSquaredError(CostLayer, type="mean_squared_error"):
     """The mean of (x - target)^2. `target` is "labels" or, for an auto-encoder, "input" or an input's name.
 
     The network's `target_scaling` gives the target in x's units, and this layer's output in the user's.
+    An auto-encoder takes a sample whose cost is above its `threshold` for an anomaly. Given a share such as "99%",
+    each validation chooses the threshold, which is then stored with the weights.
     """
 
     target: Name = "labels"
+    threshold: _ScoreThreshold | None = field(default=None, kw_only=True)
 
     def target_for(self, x: Shape) -> Target:
-        return Numbers(x) if self.target.lower() == "labels" else SameAs(x, source=self.target)
+        if self.target.lower() == "labels":
+            return Numbers(x)
+        if isinstance(self.threshold, str):
+            return SameAs(x, source=self.target, threshold_rule=self.threshold)
+        return SameAs(x, source=self.target, threshold=self.threshold)
 
     def written_out(self, x: Shape) -> Self:
         return replace(self, target=word) if (word := self.target.lower()) in ("labels", "input") else self
 
     def declare(self, x: Shape) -> Spec:
-        return Spec(output=x, kept={"cost": Kept(()), "label": Kept(x), "scaled_label": Kept(x)})
+        if self.threshold is not None and self.target.lower() == "labels":
+            raise TimletError('threshold is for an auto-encoder, which has target = "input"')
+        chosen = {"threshold": Parameter((1,), 0, dtype=np.float64)} if isinstance(self.threshold, str) else {}
+        return Spec(x, statistics=chosen, kept={"cost": Kept(()), "label": Kept(x), "scaled_label": Kept(x)})
 
     @recorded
     def forward(self, f: Frame) -> None:
@@ -210,7 +224,8 @@ class MeanAbsoluteError(MeanSquaredError, type="mean_absolute_error"):
         return 0.0
 
     def declare(self, x: Shape) -> Spec:
-        return Spec(output=x, kept={**super().declare(x).kept, "slope": Kept(x)})
+        spec = super().declare(x)
+        return replace(spec, kept={**spec.kept, "slope": Kept(x)})
 
     @recorded
     def score(self, f: Frame) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
 from timlet.codec.metrics import Metric
-from timlet.codec.scores import Evaluation, MultiLabelTally
+from timlet.codec.scores import Evaluation
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
 from timlet.network.padded_costs import real_steps_of
@@ -71,6 +71,17 @@ class Inference:
                     result[chunk] = values[:samples]
         return results
 
+    def costs(self, batch: Batch, heads: Sequence[str]) -> list[NDArray[np.float32]]:
+        """Each sample's cost at these heads, which need no labels."""
+        plan, results = self._plan, [np.empty(batch.size, np.float32) for _ in heads]
+        with self._lock:
+            for chunk in blocks(batch.size, plan.capacity):
+                plan.load(batch.take(chunk))
+                self._program(samples := chunk.stop - chunk.start, True, ())()
+                for result, head in zip(results, heads, strict=True):
+                    result[chunk] = plan.kept[head]["cost"][:samples]
+        return results
+
     def evaluate(
         self, batch: Batch, world: Communicator, metrics: Sequence[Metric], chooses: bool, watch: Watcher | None
     ) -> Evaluation:
@@ -80,7 +91,8 @@ class Inference:
         asked, rules = codec.metrics_by_head(metrics), codec.threshold_rules if chooses else {}
         tallies = {name: plan.storage.target(name).tally() for name in codec.scored}
         for name, tally in tallies.items():
-            tally.keeps_outputs = name in rules or any(metric.needs_outputs for metric in asked[name])
+            is_chosen_by_outputs = name in rules and name not in codec.detectors
+            tally.keeps_outputs = is_chosen_by_outputs or any(metric.needs_outputs for metric in asked[name])
         with self._lock:
             for chunk in chunks[cut(len(chunks), world.size)[world.rank]]:
                 samples = chunk.stop - chunk.start
@@ -90,6 +102,7 @@ class Inference:
                     watch(chunk, taken, plan)
                 for (name, tally), totals in zip(tallies.items(), plan.totals, strict=True):
                     scored = plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals
+                    tally.add_costs(plan.kept[name]["cost"][:samples])
                     if name in self._real_steps:
                         tally.add_real_steps(*scored, self._real_steps[name][:samples] != 0)
                     else:
@@ -99,7 +112,7 @@ class Inference:
             for name, tally in tallies.items():
                 tally.extend(other[name])
         for name, tally in tallies.items():
-            if name in rules and isinstance(tally, MultiLabelTally):
+            if name in rules:
                 plan.storage.threshold(name)[0] = tally.choose_threshold(rules[name])
         heads = {name: tally.result(asked[name]) for name, tally in tallies.items()}
         cost = sum(codec.heads[name].weight * scores.cost for name, scores in heads.items())

@@ -159,6 +159,21 @@ class Network:
         """As `feature_maps`, for samples that the codec has encoded."""
         return dict(zip(names, self._inference.feature_maps(batch, names), strict=True))
 
+    def anomaly_scores(self, x: Any) -> Any:
+        """An auto-encoder's cost for each sample, which is high for one unlike those that it was trained on.
+
+        Of several heads, each that reconstructs an input has its scores in a dictionary.
+        """
+        scores = self.score_batch(self.codec.samples(x))
+        if not scores:
+            raise TimletError('only an auto-encoder gives anomaly scores: its cost layer has target = "input"')
+        return scores if len(self.heads) > 1 else next(iter(scores.values()))
+
+    def score_batch(self, batch: Batch) -> dict[str, NDArray[np.float32]]:
+        """As `anomaly_scores`, by head, for samples that the codec has encoded."""
+        heads = [name for name, head in self.heads.items() if head.target.reconstructs]
+        return dict(zip(heads, self._inference.costs(batch, heads), strict=True)) if heads else {}
+
     def evaluate(self, x: Any, y: Any = None, metrics: Any = ()) -> Evaluation:
         """The cost and the scores on labelled samples. `metrics` are names or functions, as for a `Trainer`."""
         batch = self.codec.batch(x, y)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Codec
-from timlet.codec.targets import Target
+from timlet.codec.targets import SameAs, Target
 from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting
 from timlet.errors import TimletError
 from timlet.io import Record
@@ -104,7 +104,7 @@ class Storage:
     def target(self, head: str) -> Target:
         """A head's target, with any threshold that was chosen for these weights."""
         target = self.codec.heads[head].target
-        if isinstance(target, YesOrNo) and target.threshold_rule:
+        if isinstance(target, YesOrNo | SameAs) and target.threshold_rule:
             return replace(target, threshold=self.threshold(head).item())
         return target
 

@@ -5,12 +5,13 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
+from timlet.codec.anomalies import VERDICTS, is_flagged
 from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Batch
 from timlet.codec.encoder import Encoder
@@ -110,6 +111,11 @@ def _prediction(network: Network, name: str, batch: Batch, x: ImageFiles | Windo
     outputs = network.run_batch(batch, list(network.heads))
     classes = {key: network.storage.target(key).decode(outputs[key]) for key in network.heads}
     names = {key: head.target.names for key, head in network.heads.items()}
+    scores = network.score_batch(batch) if network.codec.detectors else {}
+    for key in network.codec.detectors:  # which give their verdict and their score, and not what they reconstruct
+        is_anomaly = is_flagged(scores[key], cast(Any, network.storage.target(key)).threshold)
+        classes[key] = np.array(VERDICTS, object)[is_anomaly.astype(int)]
+        outputs[key], names[key] = scores[key][:, None], ["score"]
     noes = {key: head.target.no_and_yes[0] for key, head in network.heads.items() if isinstance(head.target, YesOrNo)}
     if len(outputs) > 1:
         return Prediction(name, classes, outputs, names, files, noes, times, unit)

@@ -1,11 +1,12 @@
 """Score a checkpoint on labelled files: the command `eval`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from timlet import io
+from timlet.codec.anomalies import UnclearNormalError, anomalies_in, detection_figures, labels_in
 from timlet.codec.classes import YesOrNo
-from timlet.codec.learning import select
+from timlet.codec.learning import Selection, select
 from timlet.codec.metrics import Metric, as_metrics
 from timlet.datasets import Dataset, DataSettings
 from timlet.datasets.sources import load_for
@@ -38,6 +39,8 @@ def score(
         data = load_for(network.codec.known, data, DataSettings.from_table(options))
     found = select(network.codec, data, split, labels="required")
     evaluation, labels = network.evaluate_batch(found.batch, metrics=metrics), {}
+    if not network.codec.labelled:  # every cost is an auto-encoder's
+        evaluation = _with_detection(evaluation, network, found, _normal_labels(stored, data))
     for name, head in network.codec.scored.items():
         target = head.target
         labels[name] = list(target.no_and_yes) if isinstance(target, YesOrNo) else target.names
@@ -54,6 +57,34 @@ def evaluate(
     """
     found = score(source, data, split, metrics, **options)
     return found.split, found.evaluation
+
+
+def _normal_labels(stored: io.Snapshot | Network, data: Dataset) -> tuple[str, ...]:
+    """As the user says now, or said for the training, or else the only label of the data's train split."""
+    then = {} if isinstance(stored, Network) else stored.manifest.get("data", {})
+    if normal := (data.settings or DataSettings()).over(DataSettings(normal=then.get("normal"))).normal_labels:
+        return normal
+    found = labels_in(data.train) if data.train and len(data.splits) > 1 else None
+    return tuple(found[0]) if found and len(found[0]) == 1 else ()
+
+
+def _with_detection(evaluation: Evaluation, network: Network, found: Selection, normal: tuple[str, ...]) -> Evaluation:
+    """Add how well an auto-encoder's scores tell the anomalies from the normal samples."""
+    try:
+        is_anomaly = anomalies_in(found.source, normal)
+    except UnclearNormalError as error:
+        if normal:
+            raise
+        say(f"The labels are not used. To score the detection of anomalies, {error}")
+        is_anomaly = None
+    if is_anomaly is None and not network.codec.detectors:
+        return evaluation
+    heads = dict(evaluation.heads)
+    for head, scores in network.score_batch(found.batch).items():
+        own = heads.get(head, evaluation)
+        figures = detection_figures(scores, None if is_anomaly is None else is_anomaly[found.rows], own.threshold)
+        heads[head] = replace(own, metrics=own.metrics | figures)
+    return replace(evaluation, heads=heads) if evaluation.heads else next(iter(heads.values()))
 
 
 def _metrics_of_training(stored: io.Snapshot | Network) -> list[Metric]:

@@ -1,0 +1,139 @@
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import timlet
+from tests.support import ROOT, assert_same_end, code_blocks
+from timlet import TimletError
+from timlet import layers as L
+from timlet.datasets import Dataset
+
+
+def points(count, spread, seed):
+    """Near a line."""
+    rng = np.random.default_rng(seed)
+    return (rng.normal(size=(count, 1)) * [1, 2, -1, 3] + spread * rng.normal(size=(count, 4))).astype(np.float32)
+
+
+TRAIN, VALIDATION = points(400, 0.1, 0), points(199, 0.1, 1)
+X, IS_ANOMALY = np.concatenate([points(150, 0.1, 2), points(50, 0.3, 3)]), np.arange(200) >= 150
+
+
+def trainer_for(threshold, cost=L.MeanSquaredError, **options):
+    network = timlet.Network([L.Dense(1), L.Dense(4), cost(target="input", threshold=threshold)], (4,))
+    return timlet.Trainer(network, timlet.Adam(0.03), 32, **options)
+
+
+def trained(threshold, **options):
+    trainer = trainer_for(threshold, **options)
+    trainer.fit(TRAIN, validation=VALIDATION, epochs=8, progress=False)
+    return trainer.network
+
+
+@pytest.fixture(scope="module")
+def detector():
+    return trained("90%")
+
+
+def test_a_score_is_the_mean_squared_error_in_scaled_units(detector):
+    expected = np.square((detector.predict(X) - X) / TRAIN.std(0)).mean(1)
+    np.testing.assert_allclose(detector.anomaly_scores(X), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("share", "rank", "cost"), [("90%", 180, L.MeanSquaredError), ("99.9%", 199, L.Huber)])
+def test_the_threshold_is_a_validation_score_and_is_kept(share, rank, cost):
+    network = timlet.load(trained(share, cost=cost).save("saved"))
+    assert network.evaluate(X).threshold == np.sort(network.anomaly_scores(VALIDATION))[rank - 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [((0, 1), {}), (("Normal", "worn"), {}), (("pump", "anomaly"), {}), (("no", "yes"), {}), ((1, 0), {"normal": 1})],
+)
+def test_eval_reports_the_auc_and_the_rates(detector, labels, options):
+    metrics = pytest.importorskip("sklearn.metrics")
+    _, found = timlet.evaluate(detector, (X, np.array(labels)[IS_ANOMALY.astype(int)]), **options)
+    flags = (scores := detector.anomaly_scores(X)) > found.threshold
+    auc, rates = metrics.roc_auc_score(IS_ANOMALY, scores), (flags[150:].mean(), flags[:150].mean())
+    assert found.metrics == pytest.approx({"auc": auc, "detection_rate": rates[0], "false_alarm_rate": rates[1]})
+    assert (auc > 0.85, 0.03 < rates[1] < 0.2) == (True, True)
+
+
+def test_what_eval_reports_without_a_threshold_or_clear_labels(detector, caplog):
+    labels = np.where(IS_ANOMALY, "run", "walk")
+    assert list(timlet.evaluate(trained(None), (X, IS_ANOMALY))[1].metrics) == ["auc"]
+    assert list(timlet.evaluate(detector, X)[1].metrics) == ["flagged"]
+    assert list(timlet.evaluate(detector, (X, labels))[1].metrics) == ["flagged"]
+    assert "say which of the labels run, walk is normal" in caplog.text
+    assert timlet.evaluate(detector, Dataset((TRAIN, ["walk"] * 400), test=(X, labels)))[1].metrics["auc"] > 0.85
+    with pytest.raises(TimletError, match="no label is wlak"):
+        timlet.evaluate(detector, (X, labels), normal="wlak")
+
+
+def test_labelled_anomalies_are_neither_trained_on_nor_in_the_threshold():
+    x = np.concatenate([TRAIN, points(200, 50, 4)])
+    data, trainer = timlet.datasets.load((x, np.arange(600) >= 400)), trainer_for("100%")
+    trainer.fit(data, epochs=8, progress=False)
+    assert max(trainer.network.scaling.std) < 4
+    split, found = timlet.evaluate(trainer.network, data)
+    assert (split, found.metrics) == ("validation", {"auc": 1, "detection_rate": 1, "false_alarm_rate": 0})
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (Dataset((X, np.where(IS_ANOMALY, "run", "walk")), (X, None)), "say which of the labels run, walk is normal"),
+        (Dataset((TRAIN, None), (X, IS_ANOMALY)), "a threshold needs normal samples alone"),
+        (Dataset((X, ["anomaly"] * 200), (X, None)), "too few samples are normal"),
+    ],
+)
+def test_a_detector_refuses_to_learn_from_what_may_not_be_normal(data, message):
+    with pytest.raises(TimletError, match=message):
+        trainer_for("99%").fit(data, epochs=1)
+
+
+def test_a_threshold_is_a_score_or_a_share_and_only_for_an_auto_encoder():
+    with pytest.raises(TimletError, match='such as "99%"'):
+        L.MeanSquaredError("input", threshold="101%")
+    with pytest.raises(TimletError, match="threshold is for an auto-encoder"):
+        timlet.Network([L.MeanSquaredError(threshold=1)], (4,))
+    with pytest.raises(TimletError, match="only an auto-encoder"):
+        timlet.Network([L.Dense(4)], (4,)).anomaly_scores(X)
+
+
+def test_predict_gives_verdicts_and_scores(detector, command):
+    detector.save("saved")
+    np.save("x.npy", X)
+    command("predict saved x.npy --out answers.csv")
+    table, scores = pd.read_csv("answers.csv"), detector.anomaly_scores(X)
+    assert (
+        table["prediction"].tolist() == np.where(scores > detector.evaluate(X).threshold, "anomaly", "normal").tolist()
+    )
+    np.testing.assert_allclose(table["score"], scores, rtol=1e-6)
+
+
+def test_the_threshold_survives_a_resume_onnx_and_int8(detector):
+    pytest.importorskip("onnx")
+    trainer_for("90%", run_dir="whole").fit(TRAIN, validation=VALIDATION, epochs=3)
+    for epochs in (2, 3):
+        trainer_for("90%", run_dir="parts").fit(TRAIN, validation=VALIDATION, epochs=epochs)
+    assert_same_end("whole", "parts")
+    timlet.export(detector, "model.onnx")
+    for other in (timlet.import_model("model.onnx"), timlet.quantize(detector, Dataset((TRAIN, None))).network):
+        assert other.evaluate(X).threshold == detector.evaluate(X).threshold
+
+
+def test_one_that_has_seen_only_walking_tells_running_from_it(real_files, command):
+    with tarfile.open(real_files / "recordings" / "har.tar.xz") as archive:
+        archive.extractall(filter="data")
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("new.csv").symlink_to(min(Path("har/running").iterdir()))
+    Path("har/stationary").rename("stationary")
+    lines = code_blocks("docs/anomalies.md", "sh")[0].splitlines()
+    _, evaluated, predicted = (command(line.removeprefix("timlet ")).out for line in lines)
+    _, found = timlet.evaluate("runs/anomalies", "har", hop=13)
+    assert found.metrics["auc"] >= 0.95
+    assert ("detection rate" in evaluated, "anomaly" in predicted) == (True, True)
