@@ -80,3 +80,4 @@ def assert_every_tensor_is_equal(network, x, path):
             np.testing.assert_array_equal(maps[name][index].ravel(), tensors[name].ravel(), name)
     whole = {n.name for n in network.nodes if n.layer.type in ("affine_slice", "affine_zero_pad")}  # may do nothing
     assert computed - whole <= tensors.keys()
+    np.testing.assert_array_equal(timlet.import_model(path).predict(x).ravel(), outputs.ravel())

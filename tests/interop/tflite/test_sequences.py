@@ -15,7 +15,7 @@ BODIES = {
     "gru both ways": L.GRU(5, bidirectional=True),
     "stacked": [L.GRU(4, True, reset_after=False, reverse=True), L.LayerNorm(), L.LSTM(4)],
     "attention": [L.PositionEmbedding(), L.Attention(2, head_size=3), L.GlobalAvgPool()],
-    "causal encoder": L.TransformerEncoder(4, 2, causal=True),
+    "causal encoder": L.TransformerEncoder(4, 2, causal=True, activation=L.ReLU()),
 }
 
 
@@ -30,6 +30,7 @@ def assert_both_files_are_right(network, x, most_error):
     timlet.export(network, "float.tflite")
     micro, expected = Micro("float.tflite"), network.predict(x)
     np.testing.assert_allclose([micro.run(sample)[0] for sample in x[:4]], expected[:4], atol=1e-5)
+    np.testing.assert_allclose(timlet.import_model("float.tflite").predict(x), expected, atol=1e-5)
     quantised = timlet.load(in_int8(network, x[4:]).save("int8"))
     assert_every_tensor_is_equal(quantised, x[:4], "int8.tflite")
     assert relative_error(quantised.predict(x), expected) < most_error

@@ -7,6 +7,7 @@ are here for float32, and in `int8.py` for int8.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +15,13 @@ import tflite
 
 from timlet import layers as L
 from timlet.errors import TimletError
-from timlet.interop.building import operations, windows
+from timlet.interop.building import operations, sequences, windows
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.building.windows import Sliding
 from timlet.interop.tflite.file import MAX_OPERANDS, FileTensor, Operator, names_of
 from timlet.layers.integer.affine.base import RANGES
+from timlet.layers.integer.affine.sequences import MatrixProduct
 
 Value: TypeAlias = Tensor | Array
 Converter: TypeAlias = Callable[["Call"], Value | Sequence[Value]]
@@ -80,14 +82,17 @@ class Call:
         if values.dtype.kind == "f" or not stored.scales.size:
             return values.astype(np.float32)
         shape = [-1 if axis == stored.axis else 1 for axis in range(values.ndim)]
-        return ((values - stored.zero_points.reshape(shape)) * stored.scales.reshape(shape)).astype(np.float32)
+        return ((values.astype(np.int64) - stored.zero_points.reshape(shape)) * stored.scales.reshape(shape)).astype(
+            np.float32
+        )
 
     @property
     def has_bias(self) -> bool:
         return len(self.values) > 2 and self.values[2] is not None
 
     def sliding(self, size: Sequence[int]) -> Sliding:
-        pads: Any = "same" if self["Padding"] == tflite.Padding.SAME else [(0, 0), (0, 0)]
+        own_pads = self.operator.options.get("Pads", [(0, 0), (0, 0)])
+        pads: Any = "same" if self["Padding"] == tflite.Padding.SAME else own_pads
         dilation = [self.operator.options.get(f"Dilation{axis}Factor", 1) for axis in "HW"]
         return Sliding(size, (self["StrideH"], self["StrideW"]), pads, dilation)
 
@@ -120,6 +125,20 @@ def convolve_transposed(call: Call, x: Tensor, weights: Array, bias: Array | Non
 
 
 WEIGHTED = {"CONV_2D": convolve, "DEPTHWISE_CONV_2D": convolve_depthwise, "FULLY_CONNECTED": connect_fully}
+
+
+def multiply_matrices(layer: L.Layer, call: Call) -> Tensor:
+    a, b = (call.tensor(i).move_axis(-1, -2) if call[f"Adj{side}"] else call.tensor(i) for i, side in enumerate("XY"))
+    if a.shape[:-2] != b.shape[:-2]:
+        raise TimletError("it repeats the matrices of one input")
+    first, second = (x.stored((prod(x.shape[:-2]), *x.shape[-2:])) for x in (a, b))
+    return Tensor.of(first.then(layer, second)).reshape(call.output.shape)
+
+
+def embed(call: Call) -> Tensor:
+    if call.operator.options.get("Axis") or call.operator.options.get("BatchDims") or call.stored(1).dtype != "int32":
+        raise TimletError("it takes other than rows, by int32 ids")
+    return sequences.embed(call.tensor(1), call.real(0))
 
 
 def _activated(call: Call, y: Tensor) -> Tensor:
@@ -282,5 +301,8 @@ FLOAT: dict[str, Converter] = {
     "LOGISTIC": lambda call: call.x.each(L.Sigmoid()),
     "TANH": lambda call: call.x.each(L.Tanh()),
     "SOFTMAX": _softmax,
+    "BATCH_MATMUL": partial(multiply_matrices, MatrixProduct()),
+    "GATHER": embed,
+    "LAYER_NORM": lambda call: call.x.along(-1, L.LayerNorm(call["Epsilon"], gamma=False, beta=False)),
     "LOG_SOFTMAX": lambda call: operations.across(call.x, [-1], L.LogSoftmax()),
 }

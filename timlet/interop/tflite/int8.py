@@ -10,7 +10,16 @@ from timlet.errors import TimletError
 from timlet.interop.building import operations
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
-from timlet.interop.tflite.converters import WEIGHTED, Call, Converter, convolve_transposed, pool, reduce
+from timlet.interop.tflite.converters import (
+    WEIGHTED,
+    Call,
+    Converter,
+    convolve_transposed,
+    embed,
+    multiply_matrices,
+    pool,
+    reduce,
+)
 from timlet.interop.tflite.file import FileTensor
 from timlet.layers.integer.affine import AFFINE
 from timlet.layers.integer.affine.activations import AffineLookup, AffineSoftmax, Function
@@ -18,11 +27,13 @@ from timlet.layers.integer.affine.arithmetic import (
     AffineAdd,
     AffineAddConstant,
     AffineGlobalAvgPool,
+    AffineLayerNorm,
     AffineMultiply,
     AffineMultiplyConstant,
 )
 from timlet.layers.integer.affine.base import RANGES, format_settings
 from timlet.layers.integer.affine.ends import AffineDequantize, AffineQuantize
+from timlet.layers.integer.affine.sequences import AffineMatrixProduct
 from timlet.layers.integer.affine.weighted import AffineWeighted
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.formats import Format
@@ -134,6 +145,11 @@ def _quantize(call: Call) -> Tensor:
     return call.x if format_of(call.stored(0)) == format_of(call.output) else _look_up(call)
 
 
+def _layer_norm(call: Call) -> Tensor:
+    layer = AffineLayerNorm(call["Epsilon"], **_formats(call))
+    return call.x.along(-1, layer, {"gamma": call.constant(1), "beta": call.constant(2)})
+
+
 def dequantized(x: Tensor, format: Format) -> Tensor:
     return x.each(AffineDequantize(**format_settings(format)))
 
@@ -144,6 +160,10 @@ INT8: dict[str, Converter] = {
     **dict.fromkeys(["MAXIMUM", "MINIMUM"], _limit),
     **dict.fromkeys(FUNCTIONS, _look_up),
     "QUANTIZE": _quantize,
+    "TABLE": lambda call: with_table(call.x, call.constant(1), format_of(call.stored(0)), format_of(call.output)),
+    "LAYER_NORM": _layer_norm,
+    "BATCH_MATMUL": lambda call: multiply_matrices(AffineMatrixProduct(**_formats(call, 0, 1)), call),
+    "GATHER": lambda call: embed(call).each(AffineQuantize(**format_settings(format_of(call.output)))),
     "DEQUANTIZE": lambda call: dequantized(call.x, format_of(call.stored(0))),
     "MAX_POOL_2D": partial(_pool, L.MaxPool),
     "AVERAGE_POOL_2D": partial(_pool, L.AvgPool),

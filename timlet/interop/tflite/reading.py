@@ -19,6 +19,7 @@ from timlet.interop.refusals import Refusals
 from timlet.interop.tflite.converters import FLOAT, MOVES, WEIGHTED, Call, Value
 from timlet.interop.tflite.file import FileTensor, Model, Operator, parse
 from timlet.interop.tflite.int8 import INT8, dequantized, format_of
+from timlet.interop.tflite.patterns import with_chains_joined
 from timlet.layers.integer.affine import AFFINE
 from timlet.layers.integer.affine.activations import AffineLookup, AffineSoftmax
 from timlet.layers.integer.affine.base import AffineLayer, format_settings
@@ -31,11 +32,13 @@ from timlet.support.messages import say, shape_text
 MAX_BYTES = 2**31 - 1  # a flatbuffer's own limit
 PRODUCER = METADATA = "timlet"  # how our files' description starts, and their entry of metadata
 
+_CHANGING_TYPES = ("QUANTIZE", "DEQUANTIZE", "SHAPE", "GATHER")
+
 
 def read_tflite(path: Path, choices: Choices) -> Imported:
     model = load(path)
     outputs = _chosen_outputs(model, choices.outputs)
-    operators = needed_for(list(outputs.values()), model.operators)
+    operators = needed_for(list(outputs.values()), with_chains_joined(model.operators))
     _refuse_unknown(operators, list(outputs))
     used = {*outputs.values(), *(tensor for operator in operators for tensor in operator.inputs)}
     inputs = {name: tensor for name, tensor in model.inputs.items() if tensor in used}
@@ -115,7 +118,7 @@ def _convert(
     values: dict[FileTensor, Value] = {}
     for name, tensor in inputs.items():
         values[tensor] = x = xs[name].reshape(tensor.shape)
-        if tensor.dtype != "float32":
+        if tensor.dtype not in ("float32", "int32"):
             values[tensor] = x.each(AffineQuantize(**format_settings(format_of(tensor))))
     refusals, first = Refusals(), next_number()
     for operator in operators:
@@ -146,7 +149,7 @@ def _results(call: Call) -> dict[FileTensor, Value]:
     computed = [
         stored for stored, x in zip(operator.inputs, call.values, strict=True) if stored and isinstance(x, Tensor)
     ]
-    if operator.kind not in ("QUANTIZE", "DEQUANTIZE", "SHAPE") and any(x.dtype != call.output.dtype for x in computed):
+    if operator.kind not in _CHANGING_TYPES and any(x.dtype != call.output.dtype for x in computed):
         raise TimletError("its inputs and its output are of different types")
     if operator.kind in ("CONCATENATION", "PACK") and _is_int8(operator) and len({*map(format_of, computed)}) > 1:
         raise TimletError("its inputs have different scales or zero points")
