@@ -124,3 +124,10 @@ def test_each_scheme_is_sent_to_the_other_with_the_step_to_take(command):
 
 def said(printed):
     return " ".join(printed.err.split())
+
+
+def test_the_report_gives_a_chosen_threshold():
+    network = timlet.Network([L.Dense(1), L.SigmoidCost(threshold="f1", name="alarm")], (2,))
+    network.storage.threshold("alarm")[0] = 0.125
+    report = timlet.export(in_int8(network, np.eye(2)), "m.tflite").details
+    assert "alarm says yes above a probability of 0.125." in str(report)

@@ -83,3 +83,19 @@ def test_what_cant_be_written_out_is_named(layers, shape, message):
         timlet.export(network, "m.tflite")
     with pytest.raises(timlet.TimletError, match=message):
         in_int8(network, np.ones((2, *shape)))
+
+
+@pytest.mark.parametrize("after", [L.SpecAugment(time=2), L.BatchNorm()], ids=lambda layer: layer.type)
+def test_a_file_starts_after_the_feature_layer_and_says_so(after, caplog):
+    layers = [L.LogMel(64, 32, bands=8, name="mel"), after, L.Conv2D(4, 3, padding="same"), L.ReLU(), L.Dense(3)]
+    network = unsettled(layers, (256, 1), sample_rate=4000)
+    for name, values in network.parameters.items():
+        values[...] += 0.5 * name.endswith(("/mean", "/gamma"))
+    x = np.random.default_rng(0).normal(size=(40, 256, 1)).astype(np.float32)
+    quantised, features = timlet.load(in_int8(network, x).save("int8")), network.feature_maps(x, "mel")["mel"]
+    assert relative_error(quantised.predict(x), network.predict(x)) < 0.05
+    for each, dtype, error in ((network, "float32", 1e-5), (quantised, "int8", 0)):
+        details = timlet.export(each, "m.tflite").details
+        assert [(end.name, end.shape, end.dtype) for end in details.inputs] == [("mel", (1, 7, 8, 1), dtype)]
+        assert "7x8x1 of mel" in caplog.messages[-1]
+        np.testing.assert_allclose(Micro("m.tflite").run(features[0]), each.predict(x[:1]), atol=error, rtol=0)

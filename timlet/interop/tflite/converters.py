@@ -184,8 +184,8 @@ def _softmax(call: Call) -> Tensor:
 
 def _reshape(call: Call) -> Value:
     """The output's shape in the file says it all."""
-    value = call.values[0]
-    assert value is not None
+    if (value := call.values[0]) is None:
+        raise TimletError("its input is missing")
     return value.reshape(call.output.shape)
 
 

@@ -184,7 +184,8 @@ def _take_int8_inputs(model: Model) -> None:
 
 
 def _notes(network: Network, model: Model) -> list[str]:
-    notes = []
+    thresholds = {name: network.storage.threshold(name).item() for name in network.codec.threshold_rules}
+    notes = [f"{name} says yes above a probability of {value:.6g}." for name, value in thresholds.items()]
     if any(tensor.dtype == "int8" for operator in model.operators for tensor in operator.outputs):
         floats = [name for name, end in (*model.inputs.items(), *model.outputs.items()) if end.dtype == "float32"]
         if floats:
