@@ -86,7 +86,7 @@ class _Rig:
         self._plan = plan = Plan(network.nodes, network.storage, _SAMPLES, training=True)
         for name, ids in plan.raw.items():
             if vocabulary := network.inputs[name].vocabulary:  # ids have no gradient
-                ids.flat = randomness.random_bits(ids.size, 0, name) % np.uint64(vocabulary)
+                ids.flat[:] = randomness.random_bits(ids.size, 0, name) % np.uint64(vocabulary)
         self._arrays = {name: x for name, x in plan.raw.items() if x.dtype == np.float32} | {
             slot: network.parameters[f"tested/{slot}"] for slot in network.nodes[-1].spec.parameters
         }

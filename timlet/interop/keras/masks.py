@@ -69,7 +69,8 @@ def drop_automatic_masks(model: KerasLayer) -> None:
     Any other mask is the user's own, and is left as a setting that no converter allows.
     """
     sought = [(call[0][:1], _padding_of(layer)) for layer in model.layers for call in layer.calls]
-    joining, masks = {f"keras.ops.{name}" for name in _JOINING.split()}, set()
+    joining = {f"keras.ops.{name}" for name in _JOINING.split()}
+    masks: set[Link] = set()
     for layer in model.layers:  # each comes after those that it reads
         for number, (arguments, keywords) in enumerate(layer.calls):
             given = [*arguments, *keywords.values()]

@@ -67,6 +67,11 @@ class _Layout:
             return _NOTHING
         return batch[group].ravel()[direction * batch[0, 0].size // self.directions :]
 
+    def kept(self, r: Recurrence, group: slice, direction: int) -> tuple[Floats, Floats, Floats, Floats]:
+        """A group's part of the mask, and of what the forward pass keeps."""
+        gates, memory, state = (self.part(batch, group, direction) for batch in (r.gates, r.memory, r.state))
+        return self.part(r.real_steps, group), gates, memory, state
+
     def joined(self, tasks: Stage) -> Stage:
         """Small work stays with one thread."""
         return [[call for task in tasks for call in task]] if self.is_small else tasks
@@ -123,9 +128,9 @@ def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats 
     def task(group: slice, direction: int) -> Iterator[Call]:
         samples = group.stop - group.start
         factors = weights[direction], weight_rows, recurrent_bias[direction], columns
-        scratch = hidden, memory, hidden_rows[:samples], recurrent, row_starts, spare
-        kept = [layout.part(batch, group, direction) for batch in (r.gates, r.memory, r.state)]
-        batches = layout.part(r.real_steps, group), *kept, layout.part(y if y.ndim == 3 else None, group, direction)
+        scratch: tuple[Any, ...] = hidden, memory, hidden_rows[:samples], recurrent, row_starts, spare
+        kept = layout.kept(r, group, direction)
+        batches = *kept, layout.part(y if y.ndim == 3 else None, group, direction)
         pairs = [] if carried is None else list(zip(carried[:, group], states, strict=True))
         yield clear(states)
         yield from (copy_columns(lasting, units, own, pitch, samples, units) for lasting, own in pairs)
@@ -209,9 +214,19 @@ def backward(
     def task(number: int, group: slice, direction: int) -> Iterator[Call]:
         samples, onward = group.stop - group.start, layout.onward[direction]
         product = dsums, dsum_rows[:samples], columns, weights[direction], weight_rows, zeros
-        kept = [layout.part(batch, group, direction) for batch in (r.gates, r.memory, r.state)]
-        batches = layout.part(r.real_steps, group), *kept, layout.part(dy if dy.ndim == 3 else None, group, direction)
-        operands = onward, units, *product, *states, hidden_rows[:samples], *batches, by_pixel(x[group]), factors
+        kept = layout.kept(r, group, direction)
+        batches = *kept, layout.part(dy if dy.ndim == 3 else None, group, direction)
+        operands = (
+            onward,
+            units,
+            *product,
+            states[0],
+            states[1],
+            hidden_rows[:samples],
+            *batches,
+            by_pixel(x[group]),
+            factors,
+        )
         yield clear(states)
         if dy.ndim == 2:
             last = dy[group].ravel()[direction * units :]

@@ -228,7 +228,7 @@ def _sparse_tasks(table: TableGradient, parameters: Floats, span: slice, control
     for rows in embedding.shares_of(table.dtable):
         summing = embedding.gradient_of_rows(table, rows.start, table.dtable[rows], only_used=True)
         update = _sgd_of_rows(table.ids, rows.start, weights[rows], table.dtable[rows], control)
-        tasks[span.start + rows.start * weights.shape[1]] = [*summing, update]
+        tasks[span.start + rows.start * table.dtable[0].size] = [*summing, update]
     return tasks
 
 
