@@ -18,9 +18,11 @@ from timlet.codec.dataset import SPLITS
 from timlet.codec.recordings.windows import time_text
 from timlet.codec.scores import Evaluation
 from timlet.datasets.sources import paths_of
+from timlet.network import Network
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted, printable, say
 from timlet.tools import scoring
+from timlet.tools.mask_files import class_names, is_for_masks, is_segmenter, masks_in, write_masks
 from timlet.tools.predicting import Answer, Piece, Prediction, predict_in_pieces, rows_of, write_csv
 
 _MOST_CLASSES_IN_MATRIX = 20
@@ -42,7 +44,9 @@ def add_commands(commands: Commands) -> None:
     command = commands.add("predict", predict, "print each sample's likeliest class, or its outputs", runs_network=True)
     add_checkpoint(command)
     command.add_argument("inputs", metavar="INPUT", nargs="+", help="a table, image, recording, folder or array file")
-    command.add_argument("--out", metavar="FILE", help="write the predictions to a CSV file")
+    command.add_argument(
+        "--out", metavar="FILE", help="write the predictions to a CSV file, or a segmenter's masks into a folder"
+    )
     add_force(command)
     add_reading_options(command)
 
@@ -83,8 +87,15 @@ def predict(a: Namespace) -> int:
     pieces: Iterator[Piece] = (piece for given in a.inputs for piece in predict_in_pieces(network, given, settings))
     if a.json:
         pieces = _printed_as_json(pieces, snapshot.place)
+    sources, gives_masks = [snapshot.path, *paths_of(*a.inputs, settings)], is_segmenter(network)
+    if a.out and gives_masks and is_for_masks(a.out):
+        say(f"Wrote {counted(write_masks(network, pieces, a.out, sources, a.force), 'mask')} to {a.out}")
+        return 0
+    if gives_masks and not (a.out or a.json):
+        _print_shares(network, pieces)
+        return 0
     if a.out:
-        count = write_csv(pieces, a.out, [snapshot.path, *paths_of(*a.inputs, settings)], a.force)
+        count = write_csv(pieces, a.out, sources, a.force)
         say(f"Wrote {counted(count, 'prediction')} to {a.out}")
         return 0
     for piece in pieces:
@@ -92,6 +103,18 @@ def predict(a: Namespace) -> int:
             when = [] if time is None else [time_text(time, piece.prediction.time_unit)]
             print_line("  ".join([f"{file}{list(place) or ''}", *when, *map(_answer_text, answers)]))
     return 0
+
+
+def _print_shares(network: Network, pieces: Iterator[Piece]) -> None:
+    """A line for each image, with the share of its pixels that each class has, the largest first."""
+    names = class_names(network)
+    for piece in pieces:
+        for image, number, classes in masks_in(network, piece):
+            shares = np.bincount(classes.ravel()) / classes.size
+            found = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), _MOST_OUTPUTS_IN_LINE)]
+            place = image or f"{piece.prediction.input}[{number}]"
+            print_line("  ".join([place, *(f"{names[each]}: {shares[each]:.1%}" for each in found)]))
+    say("--out FOLDER writes the masks as images.")
 
 
 def _answer_text(answer: Answer) -> str:

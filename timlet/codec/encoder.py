@@ -10,7 +10,7 @@ import numpy as np
 from timlet.codec.classes import Choice, check_order_is_clear
 from timlet.codec.codec import Batch, Codec
 from timlet.codec.dataset import Dataset, DataSettings, Split
-from timlet.codec.encoding import Encodable
+from timlet.codec.encoding import Encodable, Encoding
 from timlet.codec.recordings.logs import as_recordings
 from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.recordings.windows import Windows
@@ -65,8 +65,12 @@ class Encoder:
         return self._routed[name]
 
     def cut(self, name: str) -> Split:
-        """A split with any recordings cut into windows, each with its label. Other samples stay as they are."""
+        """A split with any recordings cut into windows, each with its label, and with any masks as its labels."""
         split, network_input = self.data.splits[name], next(iter(self.codec.inputs.values()))
+        if split.y is None and isinstance(split.x, Encodable) and self.codec.is_plain and self.codec.labelled:
+            shapes = network_input.shape, self.codec.head.target.shape
+            if masks := split.x.pixel_labels(network_input.encoding or Encoding(), *shapes):
+                return Split(split.x, *masks)
         if not isinstance(x := as_recordings(split.x, network_input.encoding), Recordings):
             return split
         if len(self.codec.inputs) > 1:

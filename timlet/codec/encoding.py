@@ -218,6 +218,12 @@ class Encodable(ABC):
     def place(self, row: int) -> str:
         """Where a sample is, for a message."""
 
+    def pixel_labels(
+        self, known: Encoding, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
+    ) -> tuple[Any, tuple[str, ...] | None] | None:
+        """Any masks that came with the samples, fitted to this output, and the names that their values stand for."""
+        return None
+
     def origins(self) -> Origins | None:
         """Each sample's group and time, for the split, if the source knows them."""
         return None

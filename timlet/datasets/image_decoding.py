@@ -20,19 +20,19 @@ _FILTER = Image.Resampling.BILINEAR  # it averages over all the pixels that it s
 
 def decode(path: str, form: ImageForm) -> NDArray[Any]:
     """Bytes, or for a `deep` form float32 on the same scale."""
-    with _opened(path) as stored:
+    with opened(path) as stored:
         if form.deep and _is_deep(stored):
-            grey = np.asarray(_fitted(_at_full_depth(stored), form))
+            grey = np.asarray(fitted(_at_full_depth(stored), form))
             return np.stack([np.full_like(grey, 255) if band == "A" else grey for band in form.mode], -1)
         side = 4 * max(form.width, form.height)
         stored.draft(None, (side, side))  # a JPEG can skip detail that would be averaged away
         image = _in_mode(ImageOps.exif_transpose(stored) or stored, form.mode)
-        return np.asarray(_fitted(image, form)).reshape(form.height, form.width, len(form.mode))
+        return np.asarray(fitted(image, form)).reshape(form.height, form.width, len(form.mode))
 
 
 def is_deep(path: str) -> bool:
     """Whether it is grey with more than 8 bits."""
-    with _opened(path) as stored:
+    with opened(path) as stored:
         return _is_deep(stored)
 
 
@@ -59,12 +59,12 @@ def _at_full_depth(stored: Image.Image) -> Image.Image:
 
 def upright_size(path: str) -> tuple[int, int]:
     """Height and width."""
-    with _opened(path) as stored:
+    with opened(path) as stored:
         return (ImageOps.exif_transpose(stored) or stored).size[::-1]
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def opened(path: str) -> Iterator[Image.Image]:
     with at(path), open(path, "rb") as file:  # noqa: PTH123
         try:
             with Image.open(file, formats=_FORMATS) as image:
@@ -94,10 +94,10 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _fitted(image: Image.Image, form: ImageForm) -> Image.Image:
+def fitted(image: Image.Image, form: ImageForm, resampling: Image.Resampling = _FILTER) -> Image.Image:
     size = form.width, form.height
     if image.size == size:
         return image
     if form.resize == "stretch":
-        return image.resize(size, _FILTER)
-    return (ImageOps.fit if form.resize == "crop" else ImageOps.pad)(image, size, _FILTER)
+        return image.resize(size, resampling)
+    return (ImageOps.fit if form.resize == "crop" else ImageOps.pad)(image, size, resampling)
