@@ -128,7 +128,7 @@ def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats 
     def task(group: slice, direction: int) -> Iterator[Call]:
         samples = group.stop - group.start
         factors = weights[direction], weight_rows, recurrent_bias[direction], columns
-        scratch: tuple[Any, ...] = hidden, memory, hidden_rows[:samples], recurrent, row_starts, spare
+        scratch = hidden, memory, hidden_rows[:samples], recurrent, row_starts, spare
         kept = layout.kept(r, group, direction)
         batches = *kept, layout.part(y if y.ndim == 3 else None, group, direction)
         pairs = [] if carried is None else list(zip(carried[:, group], states, strict=True))
@@ -137,7 +137,8 @@ def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats 
         for steps in layout.runs(layout.onward[direction]):
             a = x[group], layout.x_rows(steps, samples), channels
             yield Product(*a, input_weights[direction], input_rows, sums, row_starts, bias[direction]).call()
-            yield time_steps.forward(*layout.settings, steps, sums, *factors, *scratch, *batches)
+            arguments = *layout.settings, steps, sums, *factors, *scratch, *batches
+            yield time_steps.forward(*arguments)
         yield from (copy_columns(own, pitch, lasting, units, samples, units) for lasting, own in pairs)
         if y.ndim == 2:
             yield copy_columns(hidden, pitch, y[group].ravel()[direction * units :], y.shape[1], samples, units)
@@ -216,24 +217,16 @@ def backward(
         product = dsums, dsum_rows[:samples], columns, weights[direction], weight_rows, zeros
         kept = layout.kept(r, group, direction)
         batches = *kept, layout.part(dy if dy.ndim == 3 else None, group, direction)
-        operands = (
-            onward,
-            units,
-            *product,
-            states[0],
-            states[1],
-            hidden_rows[:samples],
-            *batches,
-            by_pixel(x[group]),
-            factors,
-        )
+        scratch = states[0], states[1], hidden_rows[:samples]
+        operands = onward, units, *product, *scratch, *batches, by_pixel(x[group]), factors
         yield clear(states)
         if dy.ndim == 2:
             last = dy[group].ravel()[direction * units :]
             yield copy_columns(last, dy.shape[1], states[0], states.shape[2], samples, units)
         for run, steps in enumerate(layout.runs(-onward)):
             rows = len(steps) * samples
-            yield time_steps.backward(*layout.settings, steps, *operands)
+            arguments = *layout.settings, steps, *operands
+            yield time_steps.backward(*arguments)
             if gradients:
                 yield from gradients.add_run(direction, number, rows, run == 0)
             if dxs:
