@@ -177,6 +177,15 @@ def test_a_number_to_learn_is_that_of_the_last_step_or_of_the_name():
     assert cut("logs", names="rpm {label}.csv", **regression)[1].ravel().tolist() == [12.5, 12.5, 900, 900]
 
 
+def test_labels_of_ones_own_for_each_recording_and_head():
+    write_classes(each=1, steps=20)
+    heads = [L.Dense(2), L.SoftmaxCost(name="kind"), L.Dense(1, inputs=["flat"]), L.MeanSquaredError(name="speed")]
+    network = timlet.Network([L.Flatten(name="flat"), heads], (10, 3))
+    split = datasets.Split(datasets.load_samples("logs"), {"kind": [1, 0], "speed": [2.5, 4.0]})
+    train = Feed(datasets.Dataset(split), network).train
+    assert (train["kind"][:].tolist(), train["speed"][:].ravel().tolist()) == ([1, 1, 0, 0], [2.5, 2.5, 4, 4])
+
+
 def test_a_short_log_is_padded_and_a_missing_reading_repeats(caplog):
     short, values = readings(6), readings(10, 1)
     write_log("logs/run/short.csv", short)

@@ -118,6 +118,12 @@ def test_a_truncated_file_is_named(ending, caplog):
             windows(path)
 
 
+def test_a_network_that_knows_no_rate_says_which_it_gets(caplog):
+    write_sound("a.wav", tone(440, 0.1, 4000), 4000)
+    assert len(windows("a.wav", sample_rate=None)) == 1
+    assert "the network has no sample_rate, so it gets this sound at 4,000 Hz" in caplog.text
+
+
 def test_sound_that_the_network_can_not_take():
     write_sound("a.wav", np.full(500, np.nan), subtype="FLOAT")
     with pytest.raises(TimletError, match=r"a\.wav: it holds values that are not finite"):

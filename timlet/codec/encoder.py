@@ -82,6 +82,8 @@ class Encoder:
         windows, labels = x.cut(network_input.wanted("numbers" if are_numbers else "classes"))
         if labels is not None or split.y is None or x is not split.x:
             return Split(windows, labels)
+        if isinstance(split.y, dict):
+            return Split(windows, {head: each[windows.recordings] for head, each in split.y.items()})
         numbers = [number_of_name(each) for each in split.names or ()]
         labels = np.array(numbers)[split.y] if are_numbers and numbers and None not in numbers else split.y
         return Split(windows, labels[windows.recordings])

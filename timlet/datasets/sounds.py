@@ -42,6 +42,8 @@ class Sounds(Recordings):
                 "Give one such as [16000, 1], and start with a layer such as mfcc"
             )
         rate = wanted.sample_rate or self._usual_rate()
+        if not wanted.sample_rate and wanted.labels is None:
+            say(f"{self.origin}: the network has no sample_rate, so it gets this sound at {rate:,g} Hz")
         if others := [file for file in self.files if file.rate != rate]:
             example = f"{others[0].path} from {others[0].rate:,} Hz"
             say(f"{self.origin}: resampling {counted(len(others), 'file')} to {rate:,g} Hz, such as {example}")
