@@ -27,7 +27,8 @@ def freeze(simulated: Network) -> Network:
         layer, arrays, first = node.layer, arrays_of(simulated, node), node.sources[0]
         if not formats.keys() & node.sources:  # the front, and the layers that end it
             if isinstance(layer, Rounder):
-                layer, formats[node.name] = scheme.quantizer(layer.format), layer.format
+                formats[node.name] = layer.format
+                layer = scheme.quantizer(layer.format)
             now[node.name] = draft.add(node.name, layer, node.sources, arrays)
             continue
         if any(source not in formats for source in node.sources):

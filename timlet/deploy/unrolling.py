@@ -14,6 +14,7 @@ from timlet.network import Network
 from timlet.network.editor import Array, Draft, arrays_of
 from timlet.network.graph import MAX_LAYERS, Node
 
+_MOST_FOR_INT8 = MAX_LAYERS * 9 // 16  # calibration adds up to three layers that round for every four
 _NEVER = -1e30  # a score that a softmax gives no share
 
 
@@ -44,7 +45,7 @@ class _Parts:
         self.step = ""  # in the names of the parts
 
     def add(self, what: str, layer: L.Layer, *sources: str, **arrays: Array) -> str:
-        if len(self.draft.layers) >= MAX_LAYERS * (5 if self.for_int8 else 8) // 8:  # calibration adds those that round
+        if len(self.draft.layers) >= (_MOST_FOR_INT8 if self.for_int8 else MAX_LAYERS):
             raise TimletError(
                 f"the layer {self.node.name} ({self.node.layer.type}) takes several layers for each step, and these "
                 f"come to more than the limit of {MAX_LAYERS:,}; shorten the signal with a strided convolution"

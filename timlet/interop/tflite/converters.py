@@ -24,7 +24,7 @@ from timlet.layers.integer.affine.base import RANGES
 from timlet.layers.integer.affine.sequences import MatrixProduct
 
 Value: TypeAlias = Tensor | Array
-Converter: TypeAlias = Callable[["Call"], Value | Sequence[Value]]
+Converter: TypeAlias = Callable[["Call"], Value | list[Tensor]]
 
 _ACTIVATIONS = names_of(tflite.ActivationFunctionType)
 
@@ -163,6 +163,8 @@ def reduce(layer: L.Layer, call: Call) -> Tensor:
 
 
 def _arithmetic(sign: str, call: Call) -> Tensor:
+    if not any(isinstance(value, Tensor) for value in call.values):
+        raise TimletError("its inputs are all constants")
     rank = len(call.output.shape)
     a, b = (
         value.reshape((1,) * (rank - value.rank) + value.shape) if isinstance(value, Tensor) else call.real(index)

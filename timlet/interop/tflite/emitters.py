@@ -161,7 +161,7 @@ def _matrix_product(use: Use) -> FileTensor:
 def _look_up(use: Use) -> FileTensor:
     graph, layer, table = use.graph, use.layer, use.arrays["table"]
     if layer.function and np.array_equal(table, layer.operator_table()):
-        slope = {"Alpha": layer.slope or 0.0} if layer.function == "leaky_relu" else {}
+        slope: dict[str, Any] = {"Alpha": layer.slope or 0.0} if layer.function == "leaky_relu" else {}
         return graph.add(_OPERATORS[layer.function], use.tensors[0], to=layer.format, **slope)
     places = graph.add("ADD", graph.add("CAST", use.tensors[0], to="int32"), graph.integers(128))
     return graph.add("GATHER", typed(graph.constant(table, "int8", "table"), layer.format), places, shape=places.shape)

@@ -113,7 +113,7 @@ class _Parser:
             options_type = OPTIONS[number]
             reader = getattr(tflite, options_type)()
             reader.Init(table.Bytes, table.Pos)
-            options = {key: getattr(reader, key)() for key in _plain_fields(type(reader))}
+            options = {key: getattr(reader, key)() for key in _plain_fields(options_type)}
         return Operator(kind, given, [self._tensor(index) for index in outputs], options_type, options)
 
     def _read_tensor(self, index: int) -> FileTensor:
@@ -164,8 +164,9 @@ def _items(table: Any, vector: str, limit: int) -> list[Any]:
 
 
 @functools.cache
-def _plain_fields(reader: type) -> list[str]:
+def _plain_fields(table: str) -> list[str]:
     """The fields of a table that are single numbers."""
+    reader = getattr(tflite, table)
     methods = {name: method for name, method in vars(reader).items() if inspect.isfunction(method)}
     takes_nothing = [name for name, method in methods.items() if method.__code__.co_argcount == 1]
     return [name for name in takes_nothing if not name.endswith(("AsNumpy", "Length", "IsNone"))]

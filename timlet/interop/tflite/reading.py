@@ -23,7 +23,13 @@ from timlet.interop.tflite.patterns import with_chains_joined
 from timlet.layers.integer.affine import AFFINE
 from timlet.layers.integer.affine.activations import AffineLookup, AffineSoftmax
 from timlet.layers.integer.affine.base import AffineLayer, format_settings
-from timlet.layers.integer.affine.ends import AffineDequantize, AffineQuantize, AffineSigmoidCost, AffineSoftmaxCost
+from timlet.layers.integer.affine.ends import (
+    AffineDequantize,
+    AffineQuantize,
+    AffineSigmoidCost,
+    AffineSoftmaxCost,
+    DeviceCost,
+)
 from timlet.layers.integer.base import recast
 from timlet.layers.integer.formats import Format
 from timlet.network.graph import MAX_LAYERS
@@ -123,7 +129,7 @@ def _convert(
     refusals, first = Refusals(), next_number()
     for operator in operators:
         with refusals.gathering(operator.kind, operator.outputs[0].name):
-            call = Call(operator, [tensor and _value_of(tensor, values) for tensor in operator.inputs])
+            call = Call(operator, [_value_of(tensor, values) if tensor else None for tensor in operator.inputs])
             values |= _results(call)
         refusals.raise_any()
         if next_number() - first > 16 * MAX_LAYERS:
@@ -154,7 +160,7 @@ def _results(call: Call) -> dict[FileTensor, Value]:
     if operator.kind in ("CONCATENATION", "PACK") and _is_int8(operator) and len({*map(format_of, computed)}) > 1:
         raise TimletError("its inputs have different scales or zero points")
     given = (MOVES.get(operator.kind) or (INT8 if _is_int8(operator) else FLOAT)[operator.kind])(call)
-    results = dict(zip(operator.outputs, given if isinstance(given, list) else [given], strict=True))
+    results = dict[FileTensor, Value](zip(operator.outputs, given if isinstance(given, list) else [given], strict=True))
     for tensor, y in results.items():
         if y.shape != tensor.shape:
             found, stated = shape_text(y.shape), shape_text(tensor.shape)
@@ -189,6 +195,7 @@ def _score_probabilities(head: ImportedHead) -> None:
     if not isinstance(head.step.layer, AffineDequantize):
         return
     last = head.step.sources[0]
+    cost: DeviceCost
     if isinstance(last.layer, AffineSoftmax) and last.shape[-1] > 1:
         cost, factor = AffineSoftmaxCost(), last.layer.beta
     elif isinstance(last.layer, AffineLookup) and last.layer.function == "sigmoid":

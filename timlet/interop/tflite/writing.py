@@ -44,7 +44,9 @@ class End:
     zero_point: int | None
 
     def __str__(self) -> str:
-        format = "" if self.scale is None else f", real = (q - {self.zero_point}) * {self.scale:.9g}"
+        zero_point = self.zero_point or 0
+        steps = f"q {'+' if zero_point < 0 else '-'} {abs(zero_point)}"
+        format = "" if self.scale is None else f", real = ({steps}) * {self.scale:.9g}"
         return f"{self.name}, {shape_text(self.shape)} {self.dtype}{format}"
 
 

@@ -117,7 +117,8 @@ def _dequantize(x: Int8s, scale: float, zero_point: int, y: Floats) -> None:
 @kernel
 def _round_to_format(x: Floats, scale: float, zero_point: int, y: Floats) -> None:
     for i in range(len(x)):
-        y[i] = single(np.int32(_steps(x[i], scale, zero_point))) * scale if x[i] == x[i] else x[i]
+        steps: Any = np.int32(_steps(x[i], scale, zero_point))
+        y[i] = single(steps) * scale if x[i] == x[i] else x[i]
 
 
 @kernel

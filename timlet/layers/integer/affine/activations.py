@@ -35,7 +35,8 @@ def _relu(x: _Steps, scale: float, output: Format, slope: float) -> _Steps:
 
 def _relu6(x: _Steps, scale: float, output: Format, slope: float) -> _Steps:
     """TFLite Micro only clamps here, whatever the output's format."""
-    return x.clip(0, int(min(ROUNDINGS["half_away"](np.array(_single(6) / _single(scale))), 255)))
+    six = ROUNDINGS["half_away"](np.array(_single(6) / _single(scale)))
+    return x.clip(0, int(six.clip(0, 255)))
 
 
 def _leaky_relu(x: _Steps, scale: float, output: Format, slope: float) -> _Steps:
