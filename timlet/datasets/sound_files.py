@@ -1,9 +1,11 @@
 """Sound files, decoded by libsndfile and resampled by SoX's resampler, to float32 from -1 to 1."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,7 @@ _ENDINGS = (
 )  # fmt: skip
 _VALUES_AT_ONCE = 1 << 18
 _MOST_UPSAMPLING = 100
+_MOST_FRAMES_IN_BYTE = 100
 _PROMISED_SIZE = re.compile(r"(?:data|SSND|Data Size|[Rr]iff(?: size)?) *: (\d+) \(should be (\d+)\)")
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that writes to a pipe gives at least this, since it can't go back
 
@@ -42,9 +45,10 @@ class SoundFile:
             frames, sizes = file.frames, _PROMISED_SIZE.findall(file.extra_info)
             is_cut = any(int(found) + 1 < int(promised) < _UNKNOWN_SIZE for promised, found in sizes)
             is_cut |= "ended unexpectedly" in file.extra_info
-            if file.format == "MP3":  # its header has only an estimate
+            is_doubtful = file.format == "MP3" or frames > _MOST_FRAMES_IN_BYTE * Path(path).stat().st_size
+            if is_doubtful:  # the header has only an estimate, or stands for an unknown length with a huge one
                 frames = sum(map(len, _blocks_of(file, _VALUES_AT_ONCE)))
-                is_cut = frames < 0.9 * file.frames
+                is_cut |= frames < 0.9 * file.frames < _UNKNOWN_SIZE
             if not frames:
                 raise TimletError("it is cut short, and holds no sound" if is_cut else "it holds no sound")
             if is_cut:
@@ -102,9 +106,10 @@ def _blocks_of(file: Any, frames: int) -> Iterator[NDArray[np.float32]]:
 def _opened(path: str) -> Iterator[Any]:
     import soundfile  # slow to import
 
-    with at(path), open(path, "rb", buffering=0) as raw:  # noqa: PTH123, so that a failure has the system's reason
+    with at(path):
+        Path(path).open("rb").close()  # so that a failure has the system's reason
         try:
-            with soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+            with soundfile.SoundFile(path if path.isprintable() else os.fsencode(path)) as file:  # it may be no Unicode
                 yield file
         except soundfile.LibsndfileError as error:
             raise TimletError(f"it is cut short, damaged or no sound file ({error.error_string})") from error
