@@ -207,3 +207,12 @@ def test_spec_augment_zeroes_one_stripe_each_way_of_every_width_and_only_in_trai
 def test_settings_that_make_no_sense_are_refused(layer, shape, message):
     with pytest.raises(TimletError, match=message):
         timlet.Network([layer], shape, sample_rate=8000)
+
+
+@pytest.mark.parametrize("options", [{"shards": 2}, {"frozen": ["log_mel1"]}, {"batch_size": 1}])
+def test_the_statistics_are_counted_in_shards_and_left_alone_where_frozen_or_of_one_value(options):
+    layers = [L.LogMel(600 if "batch_size" in options else 64, bands=8), L.Dense(2), L.SoftmaxCost()]
+    network = timlet.Network(layers, (600, 1))
+    timlet.Trainer(network, timlet.Adam(), **{"batch_size": 4} | options).fit(sound(12, 600), [0, 1] * 6, epochs=1)
+    batches, mean = network.parameters["log_mel1/batches"].item(), network.parameters["log_mel1/mean"]
+    assert (batches, mean.any()) == ((3, True) if "shards" in options else (0, False))
