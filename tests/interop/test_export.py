@@ -116,7 +116,9 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
         stranger.producer_name = "another"  # so that the layout has to be read from the graph
         onnx.save(stranger, "other.onnx")
         assert_close(imported_outputs("other.onnx", x)[1], network.predict(x))
-    assert set(EMITTERS) - seen == {"rnn", "lstm", "gru", "embedding", "masking", "unmask"}  # see test_sequences.py
+    of_sequences = {"rnn", "lstm", "gru", "embedding", "masking", "unmask"}  # see test_sequences.py
+    of_features = {"spectrum", "log_mel", "mfcc", "spec_augment"}  # see layers/test_features.py
+    assert set(EMITTERS) - seen == of_sequences | of_features
 
 
 @pytest.mark.parametrize(
