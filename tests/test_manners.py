@@ -107,5 +107,10 @@ def test_a_script_chooses_where_notes_go(setup, out, err):
     assert python("-c", script + "say('5%'); say('an epoch', is_progress=True)")[:2] == (out, err)
 
 
+def test_the_version_imports_no_command():
+    script = "import sys, timlet.cli\ntry: timlet.cli.main(['--version'])\n"
+    assert python("-c", script + "finally: print('timlet.layers' in sys.modules)")[0].splitlines()[1:] == ["False"]
+
+
 def test_the_commands_that_read_files_do_not_import_logging():
     assert python("-c", "import sys, timlet.cli.reading; print('logging' in sys.modules)")[0] == "False\n"

@@ -42,7 +42,7 @@ def peak_of(line):
 )
 def test_a_large_trace_costs_no_memory(line):
     x, y = RANDOM.normal(size=(8, 4)), np.arange(8) % 3
-    np.savez("few.npz", x=x, y=y)
+    np.savez("few.npz", x=x + 1, y=y)  # fine-tuning can't validate on samples that were trained on
     Path("recipe.toml").write_text('[[layer]]\ntype = "dense"\nunits = 3\n[[layer]]\ntype = "softmax_cost"\n')
     network = timlet.Network([L.Dense(3), L.SoftmaxCost()], (4,))
     timlet.Trainer(network, timlet.Adam(), 8, "small").fit(x, y, validation=(x, y), epochs=1, progress=False)

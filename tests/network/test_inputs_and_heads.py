@@ -80,8 +80,9 @@ def test_two_inputs_and_two_heads_resume_to_the_same_bytes(shards):
 
 
 def test_a_tables_columns_go_to_inputs_and_heads():
-    frame = pd.DataFrame(RANDOM.normal(size=(400, 3)), columns=["accel_x", "accel_y", "age"])
-    frame["site"] = RANDOM.choice(["wrist", "hip"], 400)
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(400, 3)), columns=["accel_x", "accel_y", "age"])
+    frame["site"] = random.choice(["wrist", "hip"], 400)
     frame["activity"], frame["speed"] = np.where(frame.accel_x > 0, "run", "walk"), 10 * frame.age + 50
     frame.loc[3, "speed"] = np.nan
     frame.to_csv("log.csv", index=False)
@@ -89,11 +90,13 @@ def test_a_tables_columns_go_to_inputs_and_heads():
     heads = [L.Dense(2), L.SoftmaxCost(name="activity"), L.Dense(1, inputs="trunk"), L.MeanSquaredError(name="speed")]
     network = timlet.Network([trunk, heads], inputs={"accel": (2,), "person": (3,)})
     trainer = timlet.Trainer(network, timlet.Adam(0.02), 32, "run", monitor="validation_speed_cost")
-    last = trainer.fit("log.csv", epochs=20, progress=False).history[-1]
+    result = trainer.fit("log.csv", epochs=20, progress=False)
+    last, held_out = result.history[-1], len(result.held_out)
+    assert held_out == 76  # rows are held out by their content, so it is only near a fifth of the 399
     assert last.validation_activity_accuracy > 0.9
     assert network.heads["activity"].target.classes == ("run", "walk")
     split, scores = timlet.evaluate("run", "log.csv")
-    assert (split, scores.samples, scores.cost) == ("validation", 80, last.validation_cost)
+    assert (split, scores.samples, scores.cost) == ("validation", held_out, last.validation_cost)
     speeds = timlet.load("run").predict(frame[["site", "age", "accel_y", "accel_x"]])["speed"]
     assert np.nanmean(np.abs(speeds[:, 0] - frame.speed)) < 1
 

@@ -172,8 +172,8 @@ def test_someone_elses_metrics_are_not_overwritten(digits):
 def test_fit_goes_on_exactly_after_ctrl_c(whole, digits, monkeypatch, signals, at_step):
     real_step, handler = Stepper.step, signal.getsignal(signal.SIGINT)
 
-    def interrupted_step(stepper):
-        real_step(stepper)
+    def interrupted_step(stepper, *arguments):
+        real_step(stepper, *arguments)
         for _ in range(signals if stepper.steps == at_step else 0):
             os.kill(os.getpid(), signal.SIGINT)
 

@@ -26,11 +26,18 @@ AREAS = {
 }
 
 
+def _areas_for(word: str) -> list[str]:
+    """The modules that a command line needs, by its first word. Help and a mistyped command list every command."""
+    if word == "--version":
+        return []
+    return [area for area, names in AREAS.items() if word in names] or list(AREAS)
+
+
 @spelled_by(CommandLine())
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 1 for a difference or damage, 2 for bad usage or input, 128 + the signal after a stop."""
     words, commands = sys.argv[1:] if argv is None else argv, Commands()
-    for area in [area for area, names in AREAS.items() if words and words[0] in names] or AREAS:
+    for area in _areas_for(words[0] if words else ""):
         importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
     arguments = commands.parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):

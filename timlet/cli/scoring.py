@@ -31,6 +31,8 @@ _MISTAKES_SHOWN = 10
 
 _SPOOLED = 1 << 22  # characters that wait in memory
 
+_JSON_FIELDS = "input", "outputs", "output_names", "files", "classes", "times", "time_unit"
+
 
 def add_commands(commands: Commands) -> None:
     summary = "report accuracy, cost, per-class figures and the confusion matrix"
@@ -175,11 +177,10 @@ def _printed_as_json(pieces: Iterator[Piece], checkpoint: str) -> Iterator[Piece
 
 def _cut_at_arrays(prediction: Prediction) -> tuple[list[str], list[NDArray[Any]]]:
     """A prediction's arrays, and the JSON text before, between and after their values."""
-    fields = {key: getattr(prediction, key) for key in ("input", "outputs", "output_names", "files", "classes")}
+    fields = {key: getattr(prediction, key) for key in _JSON_FIELDS}
     fields["files"] = np.array(prediction.files, object) if prediction.files else None
-    if (times := prediction.times) is not None:
-        fields["times"] = times.astype(str).astype(object) if times.dtype.kind == "M" else times
-        fields["time_unit"] = prediction.time_unit
+    if (times := prediction.times) is not None and times.dtype.kind == "M":
+        fields["times"] = times.astype(str).astype(object)
     texts, arrays = [""], []
     for part in _json_parts(fields):
         if isinstance(part, str):

@@ -37,8 +37,8 @@ def anomalies_in(split: Split, normal: Sequence[str]) -> NDArray[np.bool_] | Non
     if not (found := labels_in(split)):
         return None
     names, positions = found
-    is_normal = positions_in(normal or _NORMAL_WORDS, names) >= 0
-    if not normal and not is_normal.any():
+    is_normal: NDArray[np.bool_] | None = positions_in(normal or _NORMAL_WORDS, names) >= 0
+    if not normal and not np.any(is_normal):
         is_normal = _usual_normal(names)
         if is_normal is None and len(names) == 1:
             return None

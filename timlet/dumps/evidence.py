@@ -233,8 +233,6 @@ def _cost_of_guessing(table: dict[str, Any], labels: Moments) -> float | None:
         return labels.spread**2
     if table["type"] in ("mean_absolute_error", "huber"):
         return _absolute_cost(labels.std, number_in(table, "delta"))
-    if any(table.get(key) for key in ("focal", "dice", "temperature", "soft_labels")):
-        return None
     if table["type"] == "sigmoid_cost" and not table.get("class_weights"):
         return float((_surprise(labels.mean) + _surprise(1 - labels.mean)).mean())
     if table["type"] != "softmax_cost":

@@ -48,7 +48,6 @@ class Prediction:
     outputs: Any
     output_names: Any = field(default_factory=list)
     files: list[str] | None = None
-    noes: dict[str, str] = field(default_factory=dict, repr=False)  # what each yes-or-no head calls a no
     times: NDArray[Any] | MaybeNone = None
     time_unit: str = ""
 
@@ -66,6 +65,7 @@ class Piece(NamedTuple):
 
     start: int
     prediction: Prediction
+    noes: dict[str, str]  # what each yes-or-no head calls a no. A lone head has no name here
 
 
 class Answer(NamedTuple):
@@ -89,9 +89,14 @@ def predict_in_pieces(network: Network, given: Any, settings: DataSettings) -> I
     inputs = sum(prod(each.shape) for each in network.inputs.values())
     outputs = sum(prod(head.target.shape) for head in network.heads.values())
     step = max(1, min(_OUTPUTS_IN_PIECE // outputs, _INPUTS_IN_PIECE // inputs))
+    noes = {
+        key if len(network.heads) > 1 else "": head.target.no_and_yes[0]
+        for key, head in network.heads.items()
+        if isinstance(head.target, YesOrNo)
+    }
     for start in range(0, max(1, batch.size), step):
         rows = slice(start, start + step)
-        yield Piece(start, _prediction(network, name, batch.take(rows), x and x[rows]))
+        yield Piece(start, _prediction(network, name, batch.take(rows), x and x[rows]), noes)
 
 
 def _encoded(network: Network, given: Any, settings: DataSettings) -> tuple[str, Batch, ImageFiles | Windows | None]:
@@ -116,13 +121,10 @@ def _prediction(network: Network, name: str, batch: Batch, x: ImageFiles | Windo
         is_anomaly = is_flagged(scores[key], cast(Any, network.storage.target(key)).threshold)
         classes[key] = np.array(VERDICTS, object)[is_anomaly.astype(int)]
         outputs[key], names[key] = scores[key][:, None], ["score"]
-    noes = {key: head.target.no_and_yes[0] for key, head in network.heads.items() if isinstance(head.target, YesOrNo)}
     if len(outputs) > 1:
-        return Prediction(name, classes, outputs, names, files, noes, times, unit)
+        return Prediction(name, classes, outputs, names, files, times, unit)
     (head,) = outputs
-    return Prediction(
-        name, classes[head], outputs[head], names[head], files, {"": noes[head]} if noes else {}, times, unit
-    )
+    return Prediction(name, classes[head], outputs[head], names[head], files, times, unit)
 
 
 def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], Any, list[Answer]]]:
@@ -135,7 +137,7 @@ def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], Any, list[Answ
         answers = []
         for head, (chosen, values, _) in heads.items():
             name = None if chosen is None else str(chosen[index])
-            answers.append(Answer(head, name, list(values[index].flat), name == prediction.noes.get(head)))
+            answers.append(Answer(head, name, list(values[index].flat), name == piece.noes.get(head)))
         yield file, place, None if prediction.times is None else prediction.times[index[0]], answers
 
 

@@ -9,9 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from timlet.dumps.causes.harm import (
-    is_under_way,
-)
+from timlet.dumps.causes.harm import is_under_way
 from timlet.dumps.causes.splits import labels_unrelated, majority_class, overfitting, splits_differ
 from timlet.dumps.causes.start import TAKING_LOGITS, clipped_logits, unscaled_input, zero_start
 from timlet.dumps.causes.updates import decay_too_strong, rate_too_high, rate_too_low, schedule_ran_out

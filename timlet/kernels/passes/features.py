@@ -135,7 +135,7 @@ def backward(ops: Recorder, x: Floats, dy: Images, dx: Floats, bank: Filterbank)
 
 
 @inline
-def _stripe(key: np.uint64, which: int, widest: int, extent: int) -> tuple[int, int]:
+def _stripe(key: np.uint64, which: int, widest: int, extent: int) -> tuple[np.int64, np.int64]:
     """Where a stripe of a random width starts and ends."""
     width = below(key, 2 * which, widest + 1)
     start = below(key, 2 * which + 1, extent - width + 1)
