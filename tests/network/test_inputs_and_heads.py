@@ -92,7 +92,7 @@ def test_a_tables_columns_go_to_inputs_and_heads():
     trainer = timlet.Trainer(network, timlet.Adam(0.02), 32, "run", monitor="validation_speed_cost")
     result = trainer.fit("log.csv", epochs=20, progress=False)
     last, held_out = result.history[-1], len(result.held_out)
-    assert held_out == 76  # rows are held out by their content, so it is only near a fifth of the 399
+    assert held_out == 90  # rows are held out by their content, so it is only near a fifth of the 399
     assert last.validation_activity_accuracy > 0.9
     assert network.heads["activity"].target.classes == ("run", "walk")
     split, scores = timlet.evaluate("run", "log.csv")

@@ -45,6 +45,11 @@ class Batch(dict[str, Samples]):
         """Some of the samples, as arrays."""
         return Batch({name: values[rows] for name, values in self.items()})
 
+    def copy_into(self, arrays: Mapping[str, Samples], chunk: slice) -> None:
+        """Put a run of the samples at the start of the arrays of the same names."""
+        for name, values in self.items():
+            arrays[name][: chunk.stop - chunk.start] = values[chunk]
+
 
 class HeadSettings(Settings):
     """What level 1 records of a head. `columns` are its labels' in a table."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from timlet.codec.codec import Codec
+from timlet.codec.codec import Batch, Codec
 from timlet.codec.encoding import Scaling
 from timlet.codec.samples import Shape
 from timlet.datasets.augment import Augment
@@ -19,7 +19,7 @@ from timlet.kernels.passes.loading import TAKERS
 from timlet.kernels.runtime.buffers import buffer, cut
 from timlet.kernels.runtime.language import Call
 from timlet.kernels.runtime.program import Program, Task, as_function
-from timlet.support.arrays import Positions, Rows, Samples, chunks
+from timlet.support.arrays import Samples, chunks
 from timlet.support.messages import shape_text
 from timlet.support.randomness import Draws
 
@@ -39,12 +39,12 @@ class Seal:
         self._keys = np.random.default_rng(0).integers(1, 1 << 32, prod(values.shape[1:]), np.uint32)
         self._fingerprints = np.zeros(len(values), np.uint64)
         self._changed = np.full(1, -1, np.int64)
-        self._comparisons: dict[int, tuple[NDArray[Any], NDArray[np.int64], Callable[[], None]]] = {}
 
     def taking(self) -> Iterator[NDArray[Any]]:
         """Take the fingerprints, and give the very values that they are of, a few samples at a time."""
         for start, chunk in chunks(self.values):
-            copy = self._converted(np.require(chunk, requirements="O"))
+            with np.errstate(over="ignore"):  # only a value that has changed can be too large
+                copy = np.ascontiguousarray(np.require(chunk, requirements="O"), self.dtype)
             call = kernels.take_fingerprints(copy.view(np.uint32), self._keys, self._fingerprints[start:][: len(copy)])
             as_function(call)()
             yield copy
@@ -57,32 +57,6 @@ class Seal:
         if (row := self._changed.item()) >= 0:
             self._changed[0] = -1
             self._on_change(row)
-
-    def checked(self) -> Rows:
-        """Copies of the values, checked whenever they are read."""
-        return Rows(len(self.values), self._read)
-
-    def _read(self, chosen: Positions) -> NDArray[Any]:
-        batch, count = np.require(self.values[chosen], requirements="O"), len(self.values)
-        rows = np.arange(*chosen.indices(count)) if isinstance(chosen, slice) else chosen.astype(np.int64) % count
-        for start, chunk in chunks(batch):
-            self._compare(chunk, rows[start : start + len(chunk)])
-        self.check()
-        return batch
-
-    def _compare(self, chunk: NDArray[Any], rows: NDArray[np.int64]) -> None:
-        """Making a call takes longer than it runs on a small chunk, so each size keeps one, and room for it."""
-        if len(chunk) not in self._comparisons:
-            room, numbers = buffer(*chunk.shape, dtype=self.dtype), np.zeros(len(chunk), np.int64)
-            self._comparisons[len(chunk)] = room, numbers, as_function(self.comparison(room, numbers))
-        room, numbers, compare = self._comparisons[len(chunk)]
-        with np.errstate(over="ignore"):  # only a value that has changed can be too large
-            room[...], numbers[:] = chunk, rows
-        compare()
-
-    def _converted(self, values: NDArray[Any]) -> NDArray[Any]:
-        with np.errstate(over="ignore"):  # only a value that has changed can be too large
-            return np.ascontiguousarray(values, self.dtype)
 
 
 class Augmenter:
@@ -158,6 +132,7 @@ def _augmenters(augment: Augment, codec: Codec, draws: Draws) -> dict[str, Augme
 class _Pass:
     """The loading of one size of batch. `staged` arrays take their samples first, as kernels can't read the source."""
 
+    into: Mapping[str, NDArray[Any]]  # held, so that no other mapping gets its id
     rows: NDArray[np.int64]
     staged: list[tuple[NDArray[Any], Samples]]
     run: Program
@@ -212,7 +187,18 @@ class Loader:
                 task.append(seal.comparison(taken[part], rows[part]))
                 task += augmenter.calls(taken[part], target[part], part.start) if augmenter else ()
                 task += self._signals.calls(name, target[part], part.start)
-        return _Pass(rows, staged, Program([tasks], private=[], max_threads=len(tasks)))
+        return _Pass(into, rows, staged, Program([tasks], private=[], max_threads=len(tasks)))
+
+
+class SealedBatch(Batch):
+    """A split that is scored in order. Its samples are checked against their `seals` as they are loaded."""
+
+    def __init__(self, seals: Mapping[str, Seal], codec: Codec) -> None:
+        super().__init__({name: seal.values for name, seal in seals.items()})
+        self._load = Loader(seals, codec, None, 0)
+
+    def copy_into(self, arrays: Mapping[str, NDArray[Any]], chunk: slice) -> None:
+        self._load(np.arange(chunk.start, chunk.stop), arrays, 0, 0)
 
 
 def _is_readable_by_kernels(x: Samples) -> bool:

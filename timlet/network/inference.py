@@ -25,7 +25,7 @@ _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
 _LARGEST_CHUNK_VALUES = 1 << 28
 
-Watcher: TypeAlias = Callable[[slice, Batch, Plan], None]  # sees each chunk of samples once it is scored
+Watcher: TypeAlias = Callable[[slice, Plan], None]  # sees each chunk of samples once it is scored
 
 
 class Inference:
@@ -76,7 +76,7 @@ class Inference:
         plan, results = self._plan, [np.empty(batch.size, np.float32) for _ in heads]
         with self._lock:
             for chunk in blocks(batch.size, plan.capacity):
-                plan.load(batch.take(chunk))
+                batch.copy_into(plan.batch, chunk)
                 self._program(samples := chunk.stop - chunk.start, True, ())()
                 for result, head in zip(results, heads, strict=True):
                     result[chunk] = plan.kept[head]["cost"][:samples]
@@ -96,10 +96,10 @@ class Inference:
         with self._lock:
             for chunk in chunks[cut(len(chunks), world.size)[world.rank]]:
                 samples = chunk.stop - chunk.start
-                plan.load(taken := batch.take(chunk))
+                batch.copy_into(plan.batch, chunk)
                 self._program(samples, True, ())()
                 if watch:
-                    watch(chunk, taken, plan)
+                    watch(chunk, plan)
                 for (name, tally), totals in zip(tallies.items(), plan.totals, strict=True):
                     scored = plan.maps[name][:samples], plan.kept[name]["label"][:samples], totals
                     tally.add_costs(plan.kept[name]["cost"][:samples])

@@ -62,7 +62,7 @@ class Feed:
         codec: Codec | None = None,
         sample_weight: Any = None,
     ) -> None:
-        from timlet.datasets.loader import Loader  # loads LLVM
+        from timlet.datasets.loader import Loader, SealedBatch  # loads LLVM
         from timlet.datasets.weighting import Load, MixingLoader, WeighingLoader
 
         codec = codec or network.codec
@@ -87,8 +87,7 @@ class Feed:
         elif sample_weight is not None:
             self._loader = WeighingLoader(self._loader, codec, weights)
         if self.validation:
-            seals = self.claims.seal("validation", self.validation, codec)
-            self.validation = Batch({name: seal.checked() for name, seal in seals.items()})
+            self.validation = SealedBatch(self.claims.seal("validation", self.validation, codec), codec)
         self.split_moments = self.claims.survey.records(codec)
         self.validation_positions, self._validation_source = np.flatnonzero(self.sides.held), self._source
         if data.validation and self.validation:  # it was not held out of the train split

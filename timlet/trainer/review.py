@@ -3,6 +3,7 @@
 Scoring only keeps what passes by. It is sorted out when a checkpoint is saved, which few epochs are.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,8 +12,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.classes import Classes
-from timlet.codec.codec import Batch, Codec
+from timlet.codec.codec import Codec
 from timlet.codec.metrics import Outcomes
 from timlet.dumps.review import CURVES, DOUBTED, WORST
 from timlet.io import Record
@@ -37,25 +37,44 @@ def _joined(parts: list[_Arrays]) -> _Arrays:
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def _worst_of(arrays: _Arrays) -> _Arrays:
+def _worst_first(costs: NDArray[np.float32], rows: NDArray[np.intp]) -> NDArray[np.intp]:
     """The highest cost first, and a NaN before that. Ties go by row."""
-    size = sum(4 * values[0].size for values in arrays.values())
-    order = np.lexsort((arrays["row"], np.fmax(-arrays["cost"], -np.inf)))
-    order = order[: max(1, min(_MOST_WORST, _MOST_WORST_BYTES // size))]
-    return {key: values[order] for key, values in arrays.items()}
+    return np.lexsort((rows, np.fmax(-costs, -np.inf)))
 
 
 @dataclass
 class _Kept:
-    """What is kept for one head: `candidates` for the worst samples, and a classifier's `answers` for all."""
+    """What is kept for one head: `candidates` for the worst samples, and a classifier's `answers` for all.
+
+    A later sample is no candidate unless it costs more than `cutoff`.
+    """
 
     candidates: list[_Arrays] = field(default_factory=list)
     answers: list[_Arrays] = field(default_factory=list)
     bytes_held: int = 0
+    cutoff: float = math.nan
+
+    def offer(self, arrays: _Arrays) -> None:
+        """Copy those of these samples that may be among the worst."""
+        costs = arrays["cost"]
+        (chosen,) = (~(costs <= self.cutoff)).nonzero()
+        if len(chosen) > _MOST_WORST:
+            chosen = chosen[_worst_first(costs[chosen], chosen)[:_MOST_WORST]]
+            self.cutoff = costs[chosen[-1]]
+        if len(chosen):
+            self.candidates.append(copies := {key: values.take(chosen, 0) for key, values in arrays.items()})
+            self.bytes_held += sum(values.nbytes for values in copies.values())
+        if self.bytes_held > _MOST_BYTES_HELD:
+            self.keep_only_worst()
 
     def keep_only_worst(self) -> None:
-        parts = [_worst_of(part) for part in self.candidates]  # before they are joined, which copies them
-        self.candidates, self.bytes_held = [_worst_of(_joined(parts))] if parts else [], 0
+        if not self.candidates:
+            return
+        arrays = _joined(self.candidates)
+        sample_bytes = sum(4 * values[0].size for values in arrays.values())
+        count = max(1, min(_MOST_WORST, _MOST_WORST_BYTES // sample_bytes))
+        order = _worst_first(arrays["cost"], arrays["row"])[:count]
+        self.candidates, self.bytes_held = [{key: values[order] for key, values in arrays.items()}], 0
 
 
 class Review:
@@ -64,23 +83,26 @@ class Review:
     def __init__(self, codec: Codec, positions: NDArray[np.intp]) -> None:
         self._codec, self._positions = codec, positions
         self._kept = {name: _Kept() for name in codec.scored}
+        self._classifiers = {
+            name
+            for name, head in codec.scored.items()
+            if head.target.has_accuracy
+            and len(head.target.shape) == 1
+            and head.target.shape[0] * len(positions) < _MOST_OUTPUTS
+        }
 
-    def add(self, chunk: slice, batch: Batch, plan: Plan) -> None:
-        """Called when the plan has scored these samples, which are the caller's own copy."""
+    def add(self, chunk: slice, plan: Plan) -> None:
+        """Called when the plan has scored these samples, and still holds them."""
         size, rows = chunk.stop - chunk.start, np.arange(chunk.start, chunk.stop)
-        samples = {f"sample:{name}": batch[name] for name in plan.raw}
+        samples = {f"sample:{name}": values[:size] for name, values in plan.raw.items()}
         for name, kept in self._kept.items():
-            own, target = plan.kept[name], self._codec.heads[name].target
-            answers = {"output": plan.maps[name][:size].copy(), "label": own["label"][:size].copy()}
-            if isinstance(target, Classes) and own["label"].shape[1:] == target.shape and target.shape[-1] > 1:
-                answers["label"] = answers["label"].argmax(-1).astype(np.int32)  # soft labels
-            is_classifier = target.has_accuracy and len(target.shape) == 1
-            if is_classifier and target.shape[0] * len(self._positions) < _MOST_OUTPUTS:
-                kept.answers.append(answers)
-            kept.candidates.append(arrays := {"row": rows, "cost": own["cost"][:size].copy(), **answers, **samples})
-            kept.bytes_held += sum(values.nbytes for values in arrays.values())
-            if kept.bytes_held > _MOST_BYTES_HELD:
-                kept.keep_only_worst()
+            outputs, labels = plan.maps[name][:size], plan.kept[name]["label"][:size]
+            if self._codec.heads[name].target.kind == "classes" and labels.shape == outputs.shape:  # soft labels
+                labels = labels.argmax(-1).astype(np.int32)
+            if name in self._classifiers:
+                kept.answers.append({"output": outputs.copy(), "label": labels.copy()})
+            costs = plan.kept[name]["cost"][:size]
+            kept.offer({"row": rows, "cost": costs, "output": outputs, "label": labels, **samples})
 
     def gathered(self, world: Communicator) -> Self:
         """With what the other ranks have seen."""
@@ -107,15 +129,11 @@ class Review:
         worst = dict(kept.candidates[0])
         worst["position"] = self._positions[worst.pop("row")].astype(np.int64)
         for key, values in worst.items():
-            if key.startswith("sample:"):  # as the network gets them, whatever type they are stored in
-                values = values.astype(self._codec.inputs[key.removeprefix("sample:")].dtype)
             axes = "worst", *(f"axis{n}" for n in range(1, values.ndim))
             yield f"{WORST}_{key.replace('/', ':')}", Record(np.nan_to_num(values), 3, axes)
         if not kept.answers or not np.isfinite((answers := _joined(kept.answers))["output"]).all():
             return
         outputs, labels, target = answers["output"], answers["label"], self._codec.heads[head].target
-        if target.kind == "classes" and labels.ndim > 1:  # soft labels
-            labels = labels.argmax(1)
         if len(doubted := _doubted_labels(outputs, labels, target.ignored)):
             doubted[:, 0] = self._positions[doubted[:, 0].astype(np.intp)]
             yield DOUBTED, Record(doubted, 3, ("doubted", "figures"))
@@ -158,8 +176,7 @@ def _curves(outputs: NDArray[np.float32], labels: NDArray[Any], ignored: int | N
         if not ranking.has_both_kinds:
             continue
         curve = ranking.curve()
-        found, mistaken = curve.true_positives, curve.false_positives
-        points = np.column_stack([mistaken / mistaken[-1], found / found[-1], found / (found + mistaken)])
+        points = np.column_stack([curve.false_positive_rate, curve.recall, curve.precision])
         way = points[:, 0] + points[:, 1]  # so that the points are spread evenly along the ROC curve
         chosen = way.searchsorted(np.arange(_POINTS_ON_CURVE) * 2 / (_POINTS_ON_CURVE - 1))
         curves.append(np.vstack([[c, ranking.auc(), ranking.average_precision()], points[chosen]]))
