@@ -55,7 +55,8 @@ def add_commands(commands: Commands) -> None:
     command = commands.add("export", export, "write a checkpoint in another format", runs_network=True)
     add_checkpoint(command)
     command.add_argument("--to", metavar="FORMAT", help=f"{', '.join(FORMATS)}; default: by the suffix of --out")
-    command.add_argument("--out", metavar="FILE", required=True, help="where to write it")
+    command.add_argument("--out", metavar="FILE", required=True, help="where to write it; for C, a folder")
+    command.add_argument("--name", help="for C: of the two files, and the start of their names in C; default: model")
     add_force(command)
     command.add_argument("--level", type=int, choices=(1, 2, 3), default=2, help="default: 2; level 3 holds samples")
 
@@ -115,7 +116,7 @@ def _say_how_to_train(network: Network, path: Path) -> None:
 
 def export(a: Namespace) -> int:
     snapshot = read_chosen(a, a.level, default="last" if a.level == 3 else None)
-    result = interop.export(snapshot, a.out, a.to, a.level, force=a.force)
+    result = interop.export(snapshot, a.out, a.to, a.level, name=a.name, force=a.force)
     if a.json:
         print_json({"checkpoint": snapshot.place, **vars(result), "path": str(result.path)})
         return 0

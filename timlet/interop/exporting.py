@@ -50,30 +50,39 @@ class RuntimeCheck:
 
 @dataclass(frozen=True)
 class Format:
-    write: Callable[[io.Snapshot, Path, int, bool], object]
+    write: Callable[..., object]  # of a snapshot, a path, a level and `force`
     levels: tuple[int, ...]
     suffixes: tuple[str, ...] = ()
 
 
 def export(
-    source: io.Source | Network, path: PathLike, to: str | None = None, level: int = 2, *, force: bool = False
+    source: io.Source | Network,
+    path: PathLike,
+    to: str | None = None,
+    level: int = 2,
+    *,
+    name: str | None = None,
+    force: bool = False,
 ) -> Export:
     """Write `source` in the format `to`, by default the one that the path's suffix names.
 
     Only level 3 holds samples. It is for the formats that are plain arrays, and never the default.
+    For "c", the path is a folder, and `name` is that of the two files and starts their C names.
     """
     target, level = Path(path).expanduser(), checked_level(level)
-    name = _format_name(to, target)
-    if level not in FORMATS[name].levels:
-        raise TimletError(f"{name} takes level {' or '.join(map(str, FORMATS[name].levels))}, not {level}")
+    to = _format_name(to, target)
+    if level not in FORMATS[to].levels:
+        raise TimletError(f"{to} takes level {' or '.join(map(str, FORMATS[to].levels))}, not {level}")
+    if name is not None and to != "c":
+        raise TimletError(f"{option('name')} is only for C, not for {to}")
     which: Which = "last" if level == 3 else None  # a run's best weights have no level 3
     snapshot = source.snapshot(level) if isinstance(source, Network) else io.read(source, level, which)
-    snapshot.require_level(level, f"exporting to {name}")
-    details = FORMATS[name].write(snapshot, target, level, force)
+    snapshot.require_level(level, f"exporting to {to}")
+    details = FORMATS[to].write(snapshot, target, level, force, **({} if name is None else {"name": name}))
     for each in NetworkSettings.from_table(snapshot.manifest["network"]).named_inputs().values():
         for line in explain(each.encoding.columns or ()) if each.encoding else ():
             say(line)
-    return Export(target, name, level, None if isinstance(details, Path) else details)
+    return Export(target, to, level, None if isinstance(details, Path) else details)
 
 
 def _format_name(to: str | None, path: Path) -> str:
@@ -103,6 +112,12 @@ def _tflite(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> objec
     network = load_trained(snapshot, "exporting")
     with at(path):
         return write_tflite(network, target)
+
+
+def _c(snapshot: io.Snapshot, path: Path, level: int, force: bool, name: str = "model") -> object:
+    from timlet.deploy.c.writing import export_c
+
+    return export_c(snapshot, path, name, force=force)
 
 
 def _safetensors(snapshot: io.Snapshot, path: Path, level: int, force: bool) -> None:
@@ -150,6 +165,7 @@ _SAFETENSORS = OutputKind.starting_with("a safetensors file that timlet exported
 FORMATS: dict[str, Format] = {
     "onnx": Format(_onnx, (2,), (".onnx",)),
     "tflite": Format(_tflite, (2,), (".tflite",)),
+    "c": Format(_c, (2,)),
     "nnom": Format(_nnom, (2,), (".h",)),
     "safetensors": Format(_safetensors, (2, 3), (".safetensors",)),
     "npz": Format(_npz, (2, 3), (".npz",)),

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
-from timlet.deploy.nnom import c_text
+from timlet.deploy import c_text
 from timlet.errors import TimletError
 from timlet.kernels.operands import Pads, Window
 from timlet.layers.base import Shape

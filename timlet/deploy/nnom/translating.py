@@ -6,7 +6,8 @@ from string import Template
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.nnom import c_text, weighted, weightless
+from timlet.deploy import c_text
+from timlet.deploy.nnom import weighted, weightless
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel, as_image
 from timlet.errors import TimletError, at
 from timlet.layers import Flatten

@@ -5,7 +5,7 @@ from string import Template
 
 import numpy as np
 
-from timlet.deploy.nnom import c_text
+from timlet.deploy import c_text
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel, check_extents, fills_as_same
 from timlet.errors import TimletError
 from timlet.kernels.operands import Window

@@ -1,0 +1,1 @@
+"""A network as one C file and its header, and the memory that those need."""

@@ -1,0 +1,132 @@
+"""A network as a list of calls: each layer's step, with the feature maps that it reads and writes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from timlet.deploy import c_text
+from timlet.deploy.c import ends
+from timlet.deploy.c.steps import Definition, Emitter, Step, Tensor, Use, View
+from timlet.deploy.c.table import EMITTERS
+from timlet.errors import TimletError, at
+from timlet.layers.integer.affine.ends import AffineQuantize
+from timlet.layers.integer.base import Int8Layer
+from timlet.network import Network
+from timlet.network.editor import Arrays, arrays_of, readers_of, scaling_of
+from timlet.support.messages import abridged, command, option
+
+FLOAT, INT8 = np.dtype(np.float32), np.dtype(np.int8)
+
+
+@dataclass(eq=False)
+class Call:
+    """A layer's step. `inputs` has only those that the code reads, by their names in it: x0, x1..."""
+
+    name: str
+    step: Step
+    inputs: dict[str, Tensor]
+    output: Tensor
+    definitions: Sequence[Definition] = ()
+
+
+def calls_of(network: Network) -> tuple[list[Call], dict[str, Tensor]]:
+    """The calls that the heads need, in order, and the feature map of every input and layer.
+
+    The inputs are read from the caller's `sample`, and the heads written to its `outputs`, one after another.
+    """
+    _check_layers(network)
+    builder, readers, start = _Builder(network), readers_of(network), 0
+    scalings: dict[str, Arrays] = {}
+    for name, each in network.inputs.items():
+        raw = builder.tensors[name] = Tensor(FLOAT, prod(each.shape), _address("sample", start))
+        start += raw.values
+        if name not in network.heads and all(isinstance(node.layer, AffineQuantize) for node in readers[name]):
+            scalings |= {node.name: dict(zip(("mean", "std"), scaling_of(each), strict=True)) for node in readers[name]}
+        else:
+            builder.add(name, ends.scale_input, each, {}, [name], FLOAT)
+    for node in network.nodes:
+        emit = (lambda _: View()) if node.spec.view else EMITTERS[node.layer.type]
+        arrays = scalings.get(node.name) or arrays_of(network, node)
+        builder.add(node.name, emit, node.layer, arrays, node.sources, np.dtype(node.spec.dtype), node.owner)
+    calls = _needed(builder.calls, [builder.tensors[name] for name in network.heads])
+    return _with_outputs(calls, {name: builder.tensors[name] for name in network.heads}), builder.tensors
+
+
+class _Builder:
+    def __init__(self, network: Network) -> None:
+        self._network, self._shapes = network, network.map_shapes()
+        self._prefixes = {name: c_text.identifier(number, name) for number, name in enumerate(self._shapes)}
+        self.tensors: dict[str, Tensor] = {}
+        self.calls: list[Call] = []
+
+    def add(
+        self,
+        name: str,
+        emit: Emitter,
+        layer: Any,
+        arrays: Arrays,
+        sources: Sequence[str],
+        dtype: np.dtype[Any],
+        owner: str | None = None,
+    ) -> None:
+        inputs, shapes = [self.tensors[source] for source in sources], [self._shapes[source] for source in sources]
+        prefixes = self._prefixes[name], self._prefixes[owner or name]
+        use = Use(self._network, name, layer, arrays, inputs, shapes, self._shapes[name], *prefixes)
+        with at(f"the layer {name}"):
+            step = emit(use)
+        if isinstance(step, View):
+            self.tensors[name] = inputs[step.source]
+            return
+        self.tensors[name] = output = Tensor(dtype, use.values)
+        read = {f"x{number}": inputs[int(number)] for number in sorted(re.findall(r"\$x(\d+)", step.code))}
+        self.calls.append(Call(name, step, read, output, use.definitions))
+
+
+def _check_layers(network: Network) -> None:
+    if any(isinstance(node.layer, Int8Layer) for node in network.nodes):
+        raise TimletError(
+            f"this network is in NNoM's scheme; quantise its float source again with {option('scheme', 'tflite')}"
+        )
+    if any(node.layer.type.startswith("round_to_") for node in network.nodes):
+        raise TimletError(f"this network only simulates int8; {command('quantize')} makes the int8 one of it")
+    lacking = [node for node in network.nodes if not node.spec.view and node.layer.type not in EMITTERS]
+    if lacking:
+        raise TimletError(f"there is no C for {abridged([f'{n.name} ({n.layer.type})' for n in lacking], 6)}")
+
+
+def _needed(calls: list[Call], results: list[Tensor]) -> list[Call]:
+    needed = set(results)
+    for call in reversed(calls):
+        if call.output in needed:
+            needed.update(call.inputs.values())
+    return [call for call in calls if call.output in needed]
+
+
+def _with_outputs(calls: list[Call], heads: dict[str, Tensor]) -> list[Call]:
+    """Put each head in the caller's array, and with it the floats that become it in place."""
+    writers = {call.output: call for call in calls}
+    readers = Counter([*heads.values(), *(tensor for call in calls for tensor in call.inputs.values())])
+    start, copies = 0, []
+    for name, tensor in heads.items():
+        if tensor.dtype != FLOAT:
+            raise TimletError(f"the output {name} gives {tensor.dtype} values, and the C gives real ones")
+        address = _address("outputs", start)
+        start += tensor.values
+        if tensor.outside:
+            step = Step(f"copy($x0, $y, {tensor.bytes});", ["copy"], tensor.bytes)
+            copies.append(Call(name, step, {"x0": tensor}, replace(tensor, outside=address)))
+        while not tensor.outside:
+            tensor.outside, writer = address, writers[tensor]
+            source = writer.inputs.get("x0")
+            if source and writer.step.in_place and readers[source] == 1 and source.dtype == FLOAT:
+                tensor = source if source.values == tensor.values else tensor
+    return calls + copies
+
+
+def _address(array: str, offset: int) -> str:
+    return f"{array} + {offset}" if offset else array

@@ -1,0 +1,106 @@
+//: format
+/* real = (q - zero_point) * scale */
+typedef struct {
+    float scale;
+    int32_t zero_point;
+} Format;
+
+/* Halves are rounded away from zero, and NaN gives the lowest value. */
+INLINE int8_t nearest(float real, Format format)
+{
+    float steps = real / format.scale;
+    steps = steps > 256.0f ? 256.0f : steps > -256.0f ? steps : -256.0f;
+    return saturate((int32_t)(steps + (steps < 0 ? -0.49999997f : 0.49999997f)) + format.zero_point);
+}
+
+INLINE float real_of(int8_t q, Format format) { return (float)(q - format.zero_point) * format.scale; }
+
+//: channel_scaling
+typedef struct {
+    int32_t channels;
+    const float *mean, *std;
+} ChannelScaling;
+
+//: scale_input needs=channel_scaling flash=0 stack=0
+KERNEL void scale_input(const ChannelScaling *s, const float *x, float *y, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) y[i] = (x[i] - s->mean[i % s->channels]) / s->std[i % s->channels];
+}
+
+//: multiply_add
+/* a * b + c, where the product is not rounded */
+INLINE float multiply_add(float a, float b, float c)
+{
+#ifdef __FP_FAST_FMAF
+    return __builtin_fmaf(a, b, c);
+#else
+    return (float)((double)a * (double)b + (double)c);
+#endif
+}
+
+//: unscale_output needs=channel_scaling,multiply_add flash=0 stack=0
+KERNEL void unscale_output(const ChannelScaling *s, const float *x, float *y, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) y[i] = multiply_add(x[i], s->std[i % s->channels], s->mean[i % s->channels]);
+}
+
+//: quantize needs=format,channel_scaling flash=0 stack=0
+KERNEL void quantize(const ChannelScaling *s, const Format *format, const float *x, int8_t *y, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        y[i] = nearest((x[i] - s->mean[i % s->channels]) / s->std[i % s->channels], *format);
+    }
+}
+
+//: dequantize needs=format flash=0 stack=0
+KERNEL void dequantize(const Format *format, const int8_t *x, float *y, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) y[i] = real_of(x[i], *format);
+}
+
+//: embed needs=copy flash=0 stack=0
+/* An id that the table lacks gets the nearest row. */
+KERNEL void embed(const void *table, int32_t rows, int32_t row_bytes, const float *ids, void *y, int32_t count)
+{
+    for (int32_t i = 0; i < count; i++) {
+        int32_t row = ids[i] >= (float)rows ? rows - 1 : ids[i] > 0 ? (int32_t)ids[i] : 0;
+        copy((const int8_t *)table + row * row_bytes, (int8_t *)y + i * row_bytes, row_bytes);
+    }
+}
+
+//: square_root flash=0 stack=0
+/* The nearest float to the root of a positive normal number, digit by digit. */
+KERNEL float square_root(float x)
+{
+    union { float real; uint32_t bits; } number = {x};
+    uint32_t exponent = (number.bits >> 23) + 127, root = 0;
+    uint32_t rest = ((number.bits & 0x7FFFFF) | 0x800000) << (1 + (exponent & 1));
+    for (uint32_t bit = 0x1000000; bit; bit >>= 1, rest *= 2) {
+        if (2 * root + bit <= rest) rest -= 2 * root + bit, root += bit;
+    }
+    number.bits = ((root + 1) >> 1) + (((exponent >> 1) - 1) << 23);
+    return number.real;
+}
+
+//: normalise_int8 needs=format,square_root flash=0 stack=0
+typedef struct {
+    Format input, output;
+    float epsilon;
+    int32_t channels;
+    const float *gamma, *beta;
+} Int8Norm;
+
+KERNEL void normalise_int8(const Int8Norm *layer, const int8_t *x, int8_t *y)
+{
+    float total = 0, squares = 0, count = (float)layer->channels;
+    for (int32_t c = 0; c < layer->channels; c++) total += real_of(x[c], layer->input);
+    for (int32_t c = 0; c < layer->channels; c++) {
+        float centred = real_of(x[c], layer->input) - total / count;
+        squares += centred * centred;
+    }
+    float factor = 1.0f / square_root(squares / count + layer->epsilon);
+    for (int32_t c = 0; c < layer->channels; c++) {
+        float centred = real_of(x[c], layer->input) - total / count;
+        y[c] = nearest(centred * factor * layer->gamma[c] + layer->beta[c], layer->output);
+    }
+}
