@@ -7,6 +7,7 @@ import numpy as np
 
 import timlet
 from timlet import layers as L
+from timlet.layers.base import CostLayer
 from timlet.network.manifest import parse
 
 MOMENTUM, ADAM = timlet.SGD(0.01, momentum=0.9), timlet.Adam(1e-3)
@@ -19,7 +20,7 @@ class Case(NamedTuple):
     optimizer: object
 
     def network(self):
-        cost = [] if isinstance(self.layers[-1], L.CostLayer) else [L.SoftmaxCost()]
+        cost = [] if isinstance(self.layers[-1], CostLayer) else [L.SoftmaxCost()]
         return timlet.Network([*self.layers, *cost], self.input_shape, scaling=None)
 
     def data(self, network, samples=None):

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 import timlet
 from timlet import layers as L
+from timlet.layers.base import CostLayer
 
 
 def to_torch(batch, dtype=None):
@@ -72,7 +73,7 @@ class Twin(nn.Module):
                 isinstance(node.layer, L.BatchNorm | L.Dropout),
             )
             for node in network.nodes
-            if not isinstance(node.layer, L.CostLayer)
+            if not isinstance(node.layer, CostLayer)
         ]
 
     @property

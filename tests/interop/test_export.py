@@ -14,6 +14,7 @@ from tests.support import files_of, small_network, small_trainer
 from timlet import TimletError
 from timlet import layers as L
 from timlet.interop.onnx.emitters import EMITTERS
+from timlet.layers.base import CostLayer
 
 
 def candidates(random, shape, names):
@@ -110,7 +111,7 @@ def test_random_networks_agree_with_onnx_runtime_and_come_back():
         assert_close(runtime_outputs("net.onnx", x), network.predict(x))
         back = timlet.import_model("net.onnx")
         assert_close(back.predict(x), network.predict(x))
-        if isinstance(network.nodes[-1].layer, L.CostLayer):
+        if isinstance(network.nodes[-1].layer, CostLayer):
             assert type(back.codec.head.target) is type(network.codec.head.target)
         stranger = onnx.load("net.onnx")
         stranger.producer_name = "another"  # so that the layout has to be read from the graph

@@ -8,6 +8,7 @@ from tests.support import assert_same_end, code_blocks, files_of
 from tests.trainer.test_own_optimizers import Sign
 from timlet import TimletError
 from timlet import layers as L
+from timlet.layers.base import CostLayer
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -229,7 +230,7 @@ def test_a_cost_of_ones_own_is_logged_and_checked():
         bare(Summed(), (4,)).evaluate(TABLE, TABLE)
 
 
-@pytest.mark.parametrize(("base", "method"), [(L.CostLayer, "score"), (timlet.Cost, "forward"), (L.Huber, "cost")])
+@pytest.mark.parametrize(("base", "method"), [(CostLayer, "score"), (timlet.Cost, "forward"), (L.Huber, "cost")])
 def test_a_subclass_that_would_not_be_called_is_refused(base, method):
     with pytest.raises(TimletError, match=r"timlet\.Cost|never be called"):
         type("Trap", (base,), {method: lambda self, f: None})

@@ -12,7 +12,8 @@ from timlet.interop.building.assembly import COSTS, assemble
 from timlet.interop.building.steps import Array, Imported
 from timlet.interop.choices import Choices
 from timlet.interop.refusals import well_formed
-from timlet.layers import CostLayer, MeanSquaredError
+from timlet.layers import MeanSquaredError
+from timlet.layers.base import CostLayer
 from timlet.layers.integer.affine.ends import DeviceCost
 from timlet.network import Network, Scaling
 from timlet.settings import spelled

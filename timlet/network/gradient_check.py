@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError, at
 from timlet.kernels.operands import COST, WEIGHT
-from timlet.layers import CostLayer, Layer
-from timlet.layers.base import Extents, Shape
+from timlet.layers import Layer
+from timlet.layers.base import CostLayer, Extents, Shape
 from timlet.network.network import Network
 from timlet.settings import checked
 from timlet.support import randomness

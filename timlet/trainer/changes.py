@@ -19,7 +19,7 @@ from timlet.network.manifest import NetworkSettings, parse, parse_layers
 from timlet.network.plan import level2_of
 from timlet.settings import Settings, spelled
 from timlet.support.messages import command, either, option
-from timlet.trainer.feed import DataChanges
+from timlet.trainer.data_arguments import DataChanges
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings
 from timlet.trainer.state import TrainingState

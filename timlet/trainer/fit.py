@@ -13,7 +13,6 @@ from timlet.io.run_folder import RunFolder
 from timlet.network import Evaluation
 from timlet.ranks.stop_requests import StopRequests
 from timlet.support.messages import open_bar, say
-from timlet.support.threads import thread_count
 from timlet.trainer import resuming
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
@@ -22,10 +21,9 @@ from timlet.trainer.history import FitResult, History
 from timlet.trainer.loop import Loop
 from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import Loaded, check_same_data, take_up
-from timlet.trainer.run_writer import Keeping, RunWriter
+from timlet.trainer.run_writer import Keeping, RunWriter, begin_writing, stop_for_signal
 from timlet.trainer.state import TrainingState
 from timlet.trainer.watching import EpochView, ReadOnlyNetwork, Watcher
-from timlet.version import NUMERICS, __version__
 
 
 @dataclass
@@ -78,16 +76,8 @@ class Fit:
         lines = resuming.adopt(state, feed, self.epochs, start, is_loaded=loaded is not None, is_done=bool(is_done))
         for line in lines if is_done or self.run or self.show_progress or state.unsaved_changes else ():
             say(line)
-        if not self.run or state.stepper.steps < start.saved_step:  # a look back leaves the run as it is
-            state.unsaved_changes = []
-            return None
-        writer = RunWriter(self.run, state, start, self.keeping)
         asked = feed.logged | ({} if is_done else {"epochs": self.epochs})
-        asked |= {"threads": thread_count(), "ranks": state.world.size}
-        stack.enter_context(writer.begin(**asked, version=__version__, numerics=NUMERICS))
-        if state.unsaved_changes and not is_done:
-            writer.note_changes()
-        return writer
+        return begin_writing(stack, self.run, state, start, self.keeping, asked, is_done=bool(is_done))
 
     def _train(self, writer: RunWriter | None) -> None:
         loop = Loop(self.state, self.feed, self.epochs, bool(self.watchers))
@@ -116,25 +106,22 @@ class Fit:
                     display.show_step()
                 if writer and writer.is_due(stepper.steps):
                     writer.save()
-            if writer and loop.is_done:
-                writer.end()
-            elif writer:
-                writer.save(is_last=True)
             if writer:
-                log_places(self.state, self.feed, writer)
+                self._save_last(writer, loop.is_done)
             world.barrier("the last save")
         if self._is_stopped:
             if writer:
                 writer.log("stop", by="callback")
             say(f"Stopped by a callback at step {stepper.steps:,}.")
         if requests.received:
-            if writer:
-                writer.log("stop", signal=requests.received)
-            saved = f", and saved in {writer.run.path}" if writer and stepper.steps else ""
-            say(f"Stopped at step {stepper.steps:,}{saved}.")
-            if writer and self.state.unsaved_changes:
-                say("No step was taken with the change, so the run doesn't have it yet: ask for it again.")
-            requests.stop()
+            stop_for_signal(requests, self.state, writer)
+
+    def _save_last(self, writer: RunWriter, is_done: bool) -> None:
+        if is_done:
+            writer.end()
+        else:
+            writer.save(is_last=True)
+        log_places(self.state, self.feed, writer)
 
     def _watch(self, loop: Loop) -> bool:
         """Call the plain functions. Gives whether one of them, on any rank, has asked to stop."""

@@ -22,9 +22,9 @@ from timlet.settings import checked, spelled
 from timlet.support.messages import command, either, in_recipe, option, say
 from timlet.support.paths import PathLike
 from timlet.trainer.changes import change_recipe
-from timlet.trainer.feed import recipe_data
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.history import FitResult
+from timlet.trainer.recipe_inputs import recipe_data
 from timlet.trainer.recorded_input import with_recorded_shape
 from timlet.trainer.run_names import default_run
 from timlet.trainer.settings import TrainingSettings

@@ -116,10 +116,11 @@ class Loop:
         finally:  # a second Ctrl-C lands just here, and must not part the weights from the position
             if stepper.steps > before:
                 cost_sum, accuracy_sum = stepper.totals
+                step, cost = before + 1, cost_sum / stepper.samples
                 self._progress.add_step(stepper.samples, cost_sum, accuracy_sum, stepper.head_totals)
-                self._progress.unfinished = Unfinished(cost_sum / stepper.samples, stepper.learning_rate)
-                if not before & (before + 1):  # the step's number is a power of two
-                    self._state.course.note(before + 1, cost_sum / stepper.samples)
+                self._progress.unfinished = Unfinished(cost, stepper.learning_rate)
+                if step.bit_count() == 1:  # a power of two
+                    self._state.course.note(step, cost)
         return self._finish_step(self._rate_moves)
 
     def _finish_step(self, sets_rate: bool) -> Epoch | None:

@@ -7,12 +7,11 @@ from timlet.errors import at
 from timlet.io.run_folder import RunFolder
 from timlet.ranks.stop_requests import StopRequests
 from timlet.support.messages import say
-from timlet.support.threads import thread_count
 from timlet.trainer.resume_rules import Asked, Saved, decide, deciding_settings
 from timlet.trainer.resuming import Loaded, Start, is_new_trainer_for, raise_if_refused
-from timlet.trainer.run_writer import Keeping, RunWriter
+from timlet.trainer.run_writer import Keeping, RunWriter, begin_writing, stop_for_signal
 from timlet.trainer.state import TrainingState
-from timlet.version import NUMERICS, __version__
+from timlet.version import NUMERICS
 
 
 def steps_until(
@@ -44,12 +43,10 @@ def steps_until(
                     writer.end()
                 elif writer:
                     writer.save(is_last=True)
-                    writer.log("stop", signal=requests.received)
                 world.barrier("the last save")
         state.take_average()
         if requests.received:
-            say(f"Stopped at step {stepper.steps:,}" + (f", and saved in {writer.run.path}." if writer else "."))
-            requests.stop()
+            stop_for_signal(requests, state, writer)
 
 
 def _begin(
@@ -67,15 +64,7 @@ def _begin(
         _adopt(state, start)
     elif start.source:
         say(f"Nothing is left to train: {start.source} has reached step {state.stepper.steps:,}.")
-    if not run or state.stepper.steps < start.saved_step:  # a look back leaves the run as it is
-        state.unsaved_changes = []
-        return None
-    writer = RunWriter(run, state, start, keeping)
-    asked = {"steps": total, "threads": thread_count(), "ranks": state.world.size}
-    stack.enter_context(writer.begin(**asked, version=__version__, numerics=NUMERICS))
-    if state.unsaved_changes and state.stepper.steps < total:
-        writer.note_changes()
-    return writer
+    return begin_writing(stack, run, state, start, keeping, {"steps": total}, is_done=state.stepper.steps >= total)
 
 
 def _take_up(state: TrainingState, total: int, run: RunFolder | None, loaded: Loaded | None) -> Start:

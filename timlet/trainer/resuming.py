@@ -17,7 +17,8 @@ from timlet.io.snapshot import EARLY_STOPPING, average_name, best_name
 from timlet.network import Network
 from timlet.support.messages import abridged, command, counted, option
 from timlet.trainer.changes import apply_changes, note_changes
-from timlet.trainer.feed import DataChanges, Feed
+from timlet.trainer.data_arguments import DataChanges
+from timlet.trainer.feed import Feed
 from timlet.trainer.progress import Progress
 from timlet.trainer.resume_rules import Asked, Decision, Saved, code_differences, decide, deciding_settings
 from timlet.trainer.settings import TrainingSettings

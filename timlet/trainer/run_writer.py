@@ -3,21 +3,24 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Literal, NoReturn, Self, TypeAlias
 
 from msgspec import Meta
 
 from timlet import io
 from timlet.errors import TimletError
 from timlet.io.run_folder import Retention, RunFolder
+from timlet.ranks.stop_requests import StopRequests
 from timlet.settings import Count, checked
 from timlet.support.messages import say
+from timlet.support.threads import thread_count
 from timlet.trainer.progress import Epoch
 from timlet.trainer.resuming import Start
 from timlet.trainer.state import TrainingState
 from timlet.trainer.tensorboard import EpochBoard, tensorboard_x
+from timlet.version import NUMERICS, __version__
 
 KeepLast: TypeAlias = Annotated[Count | Literal["all"], Meta(description='a whole number from 1, or "all"')]
 DEFAULT_KEEP_LAST = 3
@@ -172,3 +175,35 @@ class RunWriter:
     def _prune(self) -> None:
         best = self._state.progress.best
         self._retention.prune([best.step] if best else [])
+
+
+def begin_writing(
+    stack: contextlib.ExitStack,
+    run: RunFolder | None,
+    state: TrainingState,
+    start: Start,
+    keeping: Keeping,
+    asked: Mapping[str, object],
+    is_done: bool,
+) -> RunWriter | None:
+    """The run's writer, open until `stack` closes. A look back at an earlier step gets none."""
+    if not run or state.stepper.steps < start.saved_step:
+        state.unsaved_changes = []
+        return None
+    writer = RunWriter(run, state, start, keeping)
+    machine = {"threads": thread_count(), "ranks": state.world.size, "version": __version__, "numerics": NUMERICS}
+    stack.enter_context(writer.begin(**asked, **machine))
+    if state.unsaved_changes and not is_done:
+        writer.note_changes()
+    return writer
+
+
+def stop_for_signal(requests: StopRequests, state: TrainingState, writer: RunWriter | None) -> NoReturn:
+    """Log and say where the run has stopped, and raise what the signal would have."""
+    if writer:
+        writer.log("stop", signal=requests.received)
+    saved = f", and saved in {writer.run.path}" if writer and state.stepper.steps else ""
+    say(f"Stopped at step {state.stepper.steps:,}{saved}.")
+    if writer and state.unsaved_changes:
+        say("No step was taken with the change, so the run doesn't have it yet: ask for it again.")
+    requests.stop()

@@ -81,12 +81,12 @@ class Stepper:
 
     @property
     def steps(self) -> int:
-        return int(self._control[STEP])
+        return int(self._control.item(STEP))
 
     @property
     def learning_rate(self) -> float:
         """That of the next step."""
-        return float(self._control[LEARNING_RATE])
+        return self._control.item(LEARNING_RATE)
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:

@@ -22,8 +22,9 @@ from timlet.support.annotations import Indexable, MaybeNone
 from timlet.support.messages import counted, option, say
 from timlet.support.paths import PathLike
 from timlet.trainer.callbacks import Callback
+from timlet.trainer.data_arguments import DataChanges, feed_for
 from timlet.trainer.failures import explain_divergence
-from timlet.trainer.feed import DataChanges, Feed, feed_for
+from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
 from timlet.trainer.fit import Fit
 from timlet.trainer.history import FitResult, History

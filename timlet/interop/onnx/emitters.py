@@ -19,8 +19,7 @@ from timlet.interop.building.steps import Array
 from timlet.interop.onnx import sequences
 from timlet.interop.onnx.features import emit_features
 from timlet.interop.onnx.fusing import GELU_CUBE_FACTOR
-from timlet.layers import CostLayer
-from timlet.layers.base import Shape
+from timlet.layers.base import CostLayer, Shape
 from timlet.network import Network
 from timlet.network.graph import Node
 

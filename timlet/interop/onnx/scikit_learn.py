@@ -12,6 +12,7 @@ from timlet import layers as L
 from timlet.codec.codec import HeadSettings
 from timlet.interop.building.steps import ImportedHead
 from timlet.interop.onnx.fusing import Finder
+from timlet.layers.base import CostLayer
 
 _ML = "ai.onnx.ml"
 _DENSE = ("Add", ("MatMul", "hidden", "weights"), "bias")
@@ -25,7 +26,7 @@ class Estimator:
 
     scores: str
     labels: Sequence[str] = ()
-    cost: L.CostLayer | None = None
+    cost: CostLayer | None = None
 
     def describe(self, head: ImportedHead) -> None:
         head.cost = self.cost
