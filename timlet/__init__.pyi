@@ -39,6 +39,8 @@ from .network.streaming import Stream as Stream
 from .ranks import rank as rank
 from .support.threads import set_threads as set_threads
 from .tools.cross_validation import cross_validate as cross_validate
+from .tools.mask_files import segment as segment
+from .tools.mask_files import write_masks as write_masks
 from .tools.predicting import predict as predict
 from .tools.profiling import profile as profile
 from .tools.replaying import replay as replay

@@ -2,9 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 import timlet
+from tests.support import assert_same_end, code_blocks
 from timlet import TimletError
 from timlet import layers as L
 from timlet.codec.encoder import Encoder
@@ -55,7 +56,7 @@ def segmenter(shape=(4, 8, 3), *front):
 
 
 def labels_of(network, split="train", **options):
-    return np.asarray(Encoder(network.codec, timlet.datasets.load("data", **options)).cut(split).y)
+    return np.asarray(Encoder(network.codec, timlet.datasets.load("data", **options)).labels(split)[next(iter(network.heads))])
 
 
 def trained(network, **options):
@@ -86,6 +87,12 @@ def test_every_form_of_mask_trains_alike_and_comes_back_as_it_was(form, command)
         ("data/test/images/{}.png", "data/test/labels/{}.png", "test"),
         ("data/images/val/{}.png", "data/masks/val/{}.png", "validation"),
         ("data/train_images/{}.png", "data/train_masks/{}.tif", "train"),
+        ("data/{}.png", "data/{}_mask.png", "train"),
+        ("data/test/{}_sat.png", "data/test/{}_mask.png", "test"),
+        ("data/Kit-SEG/imgs/img_{}.png", "data/Kit-SEG/ground_truth/mask_{}.png", "train"),
+        ("data/val/{}.png", "data/val_labels/{}_L.png", "validation"),
+        ("data/{}/image.png", "data/{}/label.png", "train"),
+        ("data/photos/{}.bmp", "data/trimaps/{}.bmp.png", "train"),
     ],
 )
 def test_the_usual_layouts(images, masks, split):
@@ -142,8 +149,8 @@ def test_predict_prints_a_line_for_an_image_and_replaces_only_its_own_masks(comm
     ("name", "mask", "message"),
     [
         ("other.png", layout(0), "p00.bmp: it has no mask of its name"),
-        ("p00.jpg", layout(0), "p00.jpg: a mask can't be a JPEG"),
-        ("p00.png", layout(0).T, "p00.png: it has 16x8 pixels, but its image has 8x16"),
+        ("p00.jpg", layout(0), "p00.jpg: JPEG has blurred its labels"),
+        ("p00.png", layout(0).T, "p00.png: it is 16x8 pixels and its image 8x16, so one of them is turned"),
         ("p00.png", np.dstack([layout(0) * 0, layout(0) * 127]), "both black and transparent"),
     ],
 )
@@ -159,3 +166,160 @@ def test_a_classifier_is_not_trained_on_masks():
     write_pairs(2)
     with pytest.raises(TimletError, match=r"masks are for a network that gives \[height, width, classes\]"):
         labels_of(timlet.Network([L.Dense(2), L.SoftmaxCost()], (8, 16, 3)))
+
+
+PASCAL = np.zeros((256, 3), np.uint8)
+PASCAL[[1, 2, 255]] = (128, 0, 0), (0, 128, 0), (224, 224, 192)
+PAINTS = np.uint8([[0, 0, 0], [250, 10, 10], [10, 10, 250]])  # not in the order of their values
+ALL = np.array([layout(seed) for seed in range(20)])
+
+
+def write_masks(draw, name="data/masks/p{:02}.png", count=20):
+    for seed in range(count):
+        save(draw(layout(seed), seed), name.format(seed))
+
+
+def network_for(classes, names=None, **cost):
+    return timlet.Network([L.Conv2D(classes, 1), L.SoftmaxCost(**cost)], (8, 16, 3), classes=names)
+
+
+def shuffled_palette(numbers, seed):
+    """As an optimiser of PNG files leaves it."""
+    order = np.random.default_rng(seed).permutation(3)
+    return with_palette(order.argsort().astype(np.uint8)[numbers], PAINTS[order])
+
+
+def test_palettes_that_differ_go_by_colour():
+    write_pairs(20)
+    write_masks(shuffled_palette)
+    assert np.array_equal(PAINTS[[0, 2, 1]][labels_of(trained(network_for(3)))], PAINTS[ALL])
+
+
+@pytest.mark.parametrize(
+    "draw", [shuffled_palette, lambda n, _: Image.fromarray(PAINTS[n]), lambda n, _: Image.fromarray(n)]
+)
+def test_later_masks_match_however_they_were_saved(draw):
+    write_pairs(20)
+    write_masks(lambda numbers, _: with_palette(numbers, PAINTS))
+    trained(network_for(3))
+    write_masks(draw)
+    assert np.array_equal(labels_of(timlet.load("model")), ALL)
+    save(Image.new("RGB", (16, 8), (1, 2, 3)), "data/masks/p07.png")
+    with pytest.raises(TimletError, match=r"p07\.png: it has the label #010203"):
+        timlet.evaluate("model", "data")
+
+
+@pytest.mark.parametrize(
+    "draw", [Image.fromarray, lambda n: with_palette(n, PASCAL), lambda n: Image.fromarray(PASCAL[n])]
+)
+def test_pascal_voc_with_its_lists_and_its_void(draw):
+    write_pairs(22, images="data/VOC/JPEGImages/{}.png", masks="data/VOC/SegmentationObject/{}.png")
+    expected = ALL.copy()
+    expected[:, 0] = 255
+    write_masks(lambda _, seed: draw(expected[seed]), "data/VOC/SegmentationClass/p{:02}.png")
+    (lists := Path("data/VOC/ImageSets/Segmentation")).mkdir(parents=True)
+    (lists / "val.txt").write_bytes(b"p18\r\np19\r\n")
+    with pytest.raises(TimletError, match=r"p00\.png: it has the label 255; .* ignore_label = 255"):
+        trained(network_for(21))
+    network = trained(network_for(21, ignore_label=255))
+    assert np.array_equal(np.concatenate([labels_of(network), labels_of(network, "validation")]), expected)
+    assert sum(each.count for each in timlet.evaluate("model", "data")[1].classes) == 2 * 7 * 16
+
+
+def test_padding_is_ignored_where_it_can_be_and_white_never_is():
+    write_pairs(1)
+    network = timlet.Network([L.Conv2D(3, 1), L.SoftmaxCost(ignore_label=255)], (16, 16, 3))
+    assert np.array_equal(labels_of(network, resize="pad")[0], np.pad(layout(0), [(4, 4), (0, 0)], constant_values=255))
+    write_masks(lambda numbers, _: Image.fromarray(numbers > 0), count=1)
+    with pytest.raises(TimletError, match="would leave one class"):
+        trained(network_for(2, ignore_label=255))
+
+
+@pytest.mark.parametrize("resize", ["stretch", "crop", "pad"])
+@pytest.mark.parametrize("size", [(4, 2), (48, 24), (16, 16)])
+def test_a_mask_of_another_size_covers_its_image(size, resize):
+    write_pairs(2)
+    expected = labels_of(segmenter((8, 8, 3)), resize=resize)
+    write_masks(lambda numbers, _: Image.fromarray(numbers).resize(size, Image.Resampling.NEAREST), count=2)
+    assert np.array_equal(labels_of(segmenter((8, 8, 3)), resize=resize), expected)
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+def test_a_mask_fits_a_photograph_that_exif_turns(turns):
+    write_pairs(1, images="data/images/{}.png")
+    (exif := Image.Exif())[274] = 6
+    Image.new("RGB", (8, 16)).save("data/images/p00.png", exif=exif)
+    save(Image.fromarray(np.rot90(layout(0), turns)), "data/masks/p00.png")
+    assert np.array_equal(labels_of(network_for(3))[0], layout(0))
+
+
+@pytest.mark.parametrize(("ending", "blur"), [("jpg", 0), ("png", 1)])
+def test_black_and_white_survives_jpeg_and_soft_edges(ending, blur):
+    write_pairs(6, masks="unused/{}.png")
+
+    def draw(numbers, _):
+        large = Image.fromarray(numbers > 0).resize((112, 56)).convert("RGB")
+        return large.filter(ImageFilter.GaussianBlur(blur))
+
+    write_masks(draw, "data/masks/p{:02}." + ending, 6)
+    assert np.array_equal(labels_of(trained(network_for(2))), ALL[:6] > 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("labelmap.txt", "# label:color_rgb:parts:actions\nsoil:0,0,0::\nweed 2:250,10,10::\ncrop:10,10,250::\n"),
+        ("class_dict.csv", 'Classes\r\nname;r;g;b\r\n\r\nsoil;0;0;0\r\n"weed 2";250;10;10\r\ncrop;10;10;250\r\n;;;'),
+        ("label_colors.txt", "0 0 0\tsoil\n250 10 10\tweed 2\n10 10 250\tcrop\n"),
+        ("_classes.csv", "Pixel Value, Class\n0, soil\n2, crop\n1, weed 2\n"),
+        ("class_names.txt", "soil\nweed 2\ncrop\n"),
+    ],
+)
+def test_a_list_names_the_classes(name, text):
+    write_pairs(6)
+    if "250" in text:
+        write_masks(lambda numbers, _: Image.fromarray(PAINTS[numbers]), count=6)
+    Path("data", name).write_bytes(text.encode("utf-8-sig"))
+    network = trained(network_for(3))
+    assert (network.classes, labels_of(network).tolist()) == (["soil", "weed 2", "crop"], ALL[:6].tolist())
+
+
+def test_names_are_not_dealt_to_colours_by_chance():
+    write_pairs(6, "colours")
+    with pytest.raises(TimletError, match="nothing says which of the colours"):
+        trained(network_for(3, ["soil", "weed", "crop"]))
+
+
+def test_a_class_that_is_called_mask_stays_a_class():
+    write_pairs(3, images="data/plain/{}.png", masks="data/with_mask/{}.png")
+    assert timlet.datasets.load("data").classes == ("plain", "with_mask")
+
+
+def test_masks_in_python(capsys):
+    write_pairs(20)
+    network = trained(network_for(3))
+    x, y = timlet.datasets.load("data").train
+    assert network.evaluate(x[:5], y[:5]).accuracy == 1
+    save(Image.fromarray(np.uint8(255 * np.eye(3))[layout(1)]).resize((48, 40), 0), "new-roads/large.png")
+    Path("runs").mkdir()
+    network.save("runs/recipe")
+    exec(code_blocks("docs/images.md", "python")[0], {})
+    assert "(40, 48)" in capsys.readouterr().out
+    with Image.open("predicted/large.png") as mask:
+        assert np.array_equal(np.asarray(mask)[2::5, 1::3], layout(1))
+    (of_array,) = timlet.segment(network, np.uint8(255 * np.eye(3))[layout(2)])
+    assert np.array_equal(of_array.numbers, layout(2))
+
+
+def test_a_run_on_masks_resumes_cross_validates_and_is_fine_tuned(command):
+    write_pairs(20, "colours")
+    layers = '[[layer]]\ntype = "conv2d"\nfilters = 3\nkernel = 1\n' * 2 + '[[layer]]\ntype = "softmax_cost"\n'
+    Path("r.toml").write_text("[network]\ninput_shape = [8, 16, 3]\n[training]\naugment = { flip = true }\n" + layers)
+    command("train r.toml --data data --epochs 2 --out whole")
+    command("train r.toml --data data --epochs 1 --out parts")
+    command("resume parts --epochs 2")
+    assert_same_end("whole", "parts")
+    command("train r.toml --data data --epochs 1 --folds 2 --out folds")
+    write_masks(lambda numbers, _: Image.fromarray(numbers > 0))
+    command("train whole --data data --epochs 1 --out tuned")
+    assert timlet.load("tuned").classes == ["0", "255"]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from msgspec import Meta
 
 from timlet.codec.encoding import Ahead, RecordingForm, Resize
+from timlet.codec.masks import Masks
 from timlet.codec.samples import as_stored, input_shape_for
 from timlet.codec.splits.record import SplitBy
 from timlet.codec.table import Choices, ColumnKeys, Table
@@ -209,7 +210,7 @@ def _by_name(values: Any) -> Mapping[str, Samples]:
 
 
 def _as_labels(given: Any, names: tuple[str, ...] | None) -> tuple[Samples, tuple[str, ...] | None]:
-    if isinstance(given, Rows | None):
+    if isinstance(given, Rows | Masks | None):
         return given, names
     y, found = number_labels(given)
     names = found or names or names_behind(given)

@@ -10,7 +10,8 @@ import numpy as np
 from timlet.codec.classes import Choice, check_order_is_clear
 from timlet.codec.codec import Batch, Codec
 from timlet.codec.dataset import Dataset, DataSettings, Split
-from timlet.codec.encoding import Encodable, Encoding
+from timlet.codec.encoding import Encodable
+from timlet.codec.masks import Masks
 from timlet.codec.recordings.logs import as_recordings
 from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.recordings.windows import Windows
@@ -65,12 +66,8 @@ class Encoder:
         return self._routed[name]
 
     def cut(self, name: str) -> Split:
-        """A split with any recordings cut into windows, each with its label, and with any masks as its labels."""
+        """A split with any recordings cut into windows, each with its label. Other samples stay as they are."""
         split, network_input = self.data.splits[name], next(iter(self.codec.inputs.values()))
-        if split.y is None and isinstance(split.x, Encodable) and self.codec.is_plain and self.codec.labelled:
-            shapes = network_input.shape, self.codec.head.target.shape
-            if masks := split.x.pixel_labels(network_input.encoding or Encoding(), *shapes):
-                return Split(split.x, *masks)
         if not isinstance(x := as_recordings(split.x, network_input.encoding), Recordings):
             return split
         if len(self.codec.inputs) > 1:
@@ -121,6 +118,9 @@ class Encoder:
         batch = Batch()
         for head, split in self.routed(name).labels.items():
             target = self.codec.heads[head].target
+            if isinstance(split.y, Masks):  # whose messages name their files
+                batch[head] = split.y.fitted(self.codec.input, target).encode(target)
+                continue
             with self.placing(name, split.x, head):
                 labels = self.given_labels(split, target)
                 batch[head] = target.encode(labels, len(split))

@@ -187,12 +187,14 @@ class Schema:
     """What a network expects of data: its `inputs`, and the `heads` that need labels, each with any columns it names.
 
     `learned` has the inputs' encodings. If it `is_plain`, one input and one head take all the samples and labels.
+    It `takes_masks` if that head chooses a class for each pixel.
     """
 
     inputs: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     heads: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     learned: Mapping[str, Encoding] = field(default_factory=dict)
     is_plain: bool = True
+    takes_masks: bool = False
 
     @property
     def encoding(self) -> Encoding:
@@ -217,12 +219,6 @@ class Encodable(ABC):
     @abstractmethod
     def place(self, row: int) -> str:
         """Where a sample is, for a message."""
-
-    def pixel_labels(
-        self, known: Encoding, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
-    ) -> tuple[Any, tuple[str, ...] | None] | None:
-        """Any masks that came with the samples, fitted to this output, and the names that their values stand for."""
-        return None
 
     def origins(self) -> Origins | None:
         """Each sample's group and time, for the split, if the source knows them."""

@@ -17,6 +17,7 @@ from timlet.codec.columns import inputs_among, like_twins
 from timlet.codec.dataset import SPLITS, Dataset, Split
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Scaling
+from timlet.codec.masks import Masks
 from timlet.codec.routing import say_columns
 from timlet.codec.splits.finding import Finder
 from timlet.codec.splits.holding_out import part, say_what_is_shared, sides_in_training
@@ -124,9 +125,11 @@ def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> En
     heads = dict(encoder.codec.heads)
     for name, split in encoder.routed("train").labels.items():
         target = heads[name].target
+        masks = split.y.fitted(encoder.codec.input, target) if isinstance(split.y, Masks) else None
         with encoder.placing("train", split.x, name):
             theirs = inherited[name].applied_to(target) if name in inherited else None
-            heads[name] = replace(heads[name], target=target.learn(encoder.given_labels(split, target), theirs))
+            learned = masks.learn(target, theirs) if masks else target.learn(encoder.given_labels(split, target), theirs)
+        heads[name] = replace(heads[name], target=learned)
         if isinstance(split.x, Table) and split.x.labels and not encoder.codec.is_plain:
             heads[name] = replace(heads[name], columns=split.x.labels)
     return encoder.with_codec(heads=heads)

@@ -18,7 +18,6 @@ from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Encodable, Encoding, ImageForm, Resize
 from timlet.codec.table import Table
 from timlet.datasets import cache
-from timlet.datasets.masks import masks_of, paired_folders, read_masks
 from timlet.datasets.naming import entries_of, folders_in, role_of, splits_among
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
@@ -44,15 +43,11 @@ def is_image(name: str) -> bool:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ImageFiles(Encodable):
-    """Images from the folder or the list `origin`. They are decoded once a network says what size it takes.
-
-    `masks` has a file for each, where they are labelled pixel by pixel.
-    """
+    """Images from the folder or the list `origin`. They are decoded once a network says what size it takes."""
 
     paths: Sequence[str]
     origin: str
     resize: Resize | None = None
-    masks: Sequence[str] = ()
 
     are_pixels = True
 
@@ -61,10 +56,7 @@ class ImageFiles(Encodable):
 
     def __getitem__(self, chosen: Any) -> "ImageFiles":
         positions = np.atleast_1d(np.arange(len(self))[chosen])
-        paths, masks = (
-            [files[position] for position in positions] if files else [] for files in (self.paths, self.masks)
-        )
-        return replace(self, paths=paths, masks=masks, origin=f"part of {self.origin}")
+        return replace(self, paths=[self.paths[position] for position in positions], origin=f"part of {self.origin}")
 
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'image')} in {self.origin}>"
@@ -82,20 +74,6 @@ class ImageFiles(Encodable):
         height, width, channels = self._extents(known.image, input_shape)
         deep = known.image.deep if known.image else (rows is not None and self._are_deep()) or None
         return replace(known, image=ImageForm(height, width, _MODES[channels], resize, deep))
-
-    def pixel_labels(
-        self, known: Encoding, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
-    ) -> tuple[Samples, tuple[str, ...] | None] | None:
-        if not self.masks:
-            return None
-        if len(output_shape) != 3:
-            raise TimletError(
-                f"{self.origin}: masks are for a network that gives [height, width, classes], "
-                f"but this one gives {shape_text(output_shape)}"
-            )
-        form = self.learn(known, input_shape).image
-        assert form
-        return read_masks(self.masks, self.paths, self.origin, form, (output_shape[0], output_shape[1]))
 
     def _are_deep(self) -> bool:
         from timlet.datasets.image_decoding import is_deep  # loads Pillow
@@ -155,10 +133,8 @@ class ImageFiles(Encodable):
 def read_folder(folder: Path, options: DataSettings) -> Dataset:
     """The images in folders of classes, perhaps under train, val and test. Loose images have no labels."""
     folder = _inside_wrappers(folder)
-    if (pair := paired_folders(folder)) and (data := _splits_inside(pair, options)):
-        return data
     inner = folders_in(folder)
-    splits = {} if pair else splits_among(inner)
+    splits = splits_among(inner)
     are_classes = len(splits) < len(inner) and not any(map(folders_in, splits))  # as "train" is, beside "bus"
     if not splits or are_classes:
         return Dataset(_classes_in(folder, options))
@@ -171,9 +147,9 @@ def read_folder(folder: Path, options: DataSettings) -> Dataset:
 
 
 def all_under(folder: Path) -> ImageFiles:
-    """Every image in a folder, at any depth, but for a folder of masks beside one of images."""
+    """Every image in a folder, at any depth."""
     others: list[str] = []
-    images = _images_under(str((paired_folders(folder) or [folder])[0]), others)
+    images = images_under(str(folder), others)
     _check_found(folder, images, others)
     return ImageFiles(images, f"{folder}/**")
 
@@ -193,12 +169,10 @@ def _has_images(folder: Path) -> bool:
 
 
 def _classes_in(folder: Path, options: DataSettings) -> Split:
-    if pair := paired_folders(folder):
-        return _with_masks(folder, pair, options)
     others: list[str] = []
     by_class: dict[str, list[str]] = {}
     for child in folders_in(folder):
-        by_class.setdefault(tidy(child.name), []).extend(_images_under(str(child), others))
+        by_class.setdefault(tidy(child.name), []).extend(images_under(str(child), others))
     loose = [entry.path for entry in entries_of(folder) if is_image(entry.name) and not entry.is_dir()]
     names = in_order(name for name, images in by_class.items() if images)
     images = [image for name in names for image in by_class[name]] or loose
@@ -214,30 +188,13 @@ def _classes_in(folder: Path, options: DataSettings) -> Split:
     return Split(files, np.repeat(np.arange(len(names), dtype=np.int32), counts), names)
 
 
-def _splits_inside(pair: tuple[Path, Path], options: DataSettings) -> Dataset | None:
-    """The data, where the folders of images and of masks each have a folder for a split, as images/train is."""
-    images, masks = ({split: inner for inner, split in splits_among(folders_in(each)).items()} for each in pair)
-    found = {
-        split: _with_masks(inner, (inner, masks[split]), options) if split in masks else Split(all_under(inner))
-        for split, inner in images.items()
-    }
-    return Dataset(found.get("train"), found.get("validation"), found.get("test")) if found else None
-
-
-def _with_masks(folder: Path, pair: tuple[Path, Path], options: DataSettings) -> Split:
-    others: list[str] = []
-    images, masks = (_images_under(str(each), others) for each in pair)
-    _check_found(pair[0], images, others)
-    return Split(ImageFiles(images, str(folder), options.resize, masks_of(images, masks, pair) if masks else ()))
-
-
-def _images_under(folder: str, others: list[str], depth: int = 0) -> list[str]:
+def images_under(folder: str, others: list[str], depth: int = 0) -> list[str]:
     if depth > _DEEPEST:
         raise TimletError(f"{folder}: folders are nested more than {_DEEPEST} deep; does a link lead in a circle?")
     images = []
     for entry in entries_of(folder):
         if entry.is_dir():
-            images += _images_under(entry.path, others, depth + 1)
+            images += images_under(entry.path, others, depth + 1)
         else:
             (images if is_image(entry.name) else others).append(entry.path)
     return images

@@ -1,159 +1,157 @@
-"""Masks, which are images that give each pixel of another image its label: finding, reading and drawing them."""
+"""Images with their masks, as a data set for a segmenter."""
 
-import io
 import os
-import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.encoding import ImageForm
+from timlet.codec.classes import Choice
+from timlet.codec.dataset import SPLITS, Dataset, DataSettings, Split
+from timlet.codec.encoding import Encoding, ImageForm
+from timlet.codec.masks import PADDING, FittedMasks, Legend, Masks
+from timlet.codec.samples import Input
 from timlet.datasets import cache
-from timlet.datasets.naming import folders_in, role_of, words_of
+from timlet.datasets.images import ImageFiles, images_under
+from timlet.datasets.mask_layout import Entry, entries_among, legend_in, listed_splits, masks_by_image, may_be_mask
 from timlet.errors import TimletError
-from timlet.support.arrays import Samples, chunks
-from timlet.support.messages import counted, say, shape_text
+from timlet.support.arrays import Samples
+from timlet.support.messages import counted, say
+from timlet.support.threads import thread_count
 
-_IMAGE_WORDS = {"image", "images", "img", "imgs"}
-_MASK_WORDS = {"mask", "masks", "label", "labels", "annotation", "annotations"}
-_SUFFIX = re.compile(r"[-_. ](mask|label|seg|segmentation|gt)$")
-_COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour is taken for a grey level
-_MOST_COLOURS = 256
-_DECODER_VERSION = 1  # raise it when `_decode` gives other values, so that no cache is trusted
+_DECODER_VERSION = 2  # raise it when `decode` gives other codes, so that no cache is trusted
 _FEW_MASKS = 16  # these are quicker to decode than to cache
-_NAME_OF_COLOUR = re.compile("#[0-9a-f]{6}")
-MARK = "Software", "timlet"  # in the PNG files that timlet writes
+_MOST_SHADES = 4096  # a colour may have another slot in each file's palette
 
 
-def paired_folders(folder: Path) -> tuple[Path, Path] | None:
-    """The folder of images and the folder of their masks, if it has one of each."""
-    inner = folders_in(folder)
-    images, masks = ([each for each in inner if _says(each.name, words)] for words in (_IMAGE_WORDS, _MASK_WORDS))
-    return (images[0], masks[0]) if len(images) == len(masks) == 1 else None
+@dataclass(frozen=True, repr=False, eq=False)
+class MaskFiles(Masks):
+    """A mask for each of the `images`. They are decoded once a network says what size it gives."""
+
+    paths: Sequence[str]
+    images: ImageFiles
+    legend: Legend
+    origin: str
+    _fitted: dict[Any, FittedMasks] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, chosen: Any) -> Self:
+        positions = np.atleast_1d(np.arange(len(self))[chosen])
+        return replace(self, paths=[self.paths[position] for position in positions], images=self.images[chosen])
+
+    def __repr__(self) -> str:
+        return f"<{counted(len(self), 'mask')} in {self.origin}>"
+
+    def _fit(self, source: Input, target: Choice) -> FittedMasks:
+        form = self.images.learn(source.encoding or Encoding(), source.shape).image
+        assert form
+        how = ImageForm(form.height, form.width, "L", form.resize), (target.shape[0], target.shape[1]), target.count == 2
+        files = map(os.path.abspath, (*self.paths, *self.images.paths))
+        if (key := (how, state := cache.state_of(files))) not in self._fitted:
+            codes = self._codes(how, state)
+            self._fitted[key] = FittedMasks(codes, self._shades_in(codes), self.legend)
+        return self._fitted[key]
+
+    def _codes(self, how: tuple[ImageForm, tuple[int, int], bool], state: str) -> Samples:
+        import PIL
+
+        if len(self) <= _FEW_MASKS:
+            return np.concatenate(list(self._decoded(how)))
+        identity = f"masks {os.path.abspath(self.images.origin)} {how}"  # noqa: PTH100
+        state = f"{state}-{PIL.__version__}-{_DECODER_VERSION}"
+        return cache.cached(identity, state, (len(self), *how[1]), np.int64, lambda: self._decoded(how))
+
+    def _decoded(self, how: tuple[ImageForm, tuple[int, int], bool]) -> Iterator[NDArray[np.int64]]:
+        from timlet.datasets.mask_decoding import decode  # loads Pillow
+
+        def decode_one(row: int) -> NDArray[np.int64]:
+            return decode(self.paths[row], self.images.paths[row], *how)
+
+        threads = thread_count()
+        with ThreadPoolExecutor(threads) as pool, cache.progress_bar(len(self), "Decoding", "mask") as bar:
+            for start in range(0, len(self), 8 * threads):  # a few at a time, to bound the memory
+                rows = range(start, min(start + 8 * threads, len(self)))
+                yield np.stack(list(pool.map(decode_one, rows)))
+                bar.update(len(rows))
+
+    def _shades_in(self, codes: Samples) -> dict[int, str]:
+        shades: dict[int, str] = {}
+        for row, path in enumerate(self.paths):
+            for code in np.unique(codes[row]).tolist():
+                shades.setdefault(code, path)
+            if len(shades) > _MOST_SHADES:
+                raise TimletError(f"{path}: with this, the masks have over {_MOST_SHADES:,} colours; is it a photograph?")
+        shades.pop(PADDING, None)
+        return shades
 
 
-def _says(name: str, words: set[str]) -> bool:
-    found = words_of(name)
-    return len(found) == 1 + bool(role_of(name).split) and bool(words.intersection(found))
+def read_folder(folder: Path, options: DataSettings, are_expected: bool) -> Dataset | None:
+    """The images that have masks. None if there are no masks, or unless they `are_expected`, if that is not plain."""
+    entries = _entries_under(folder)
+    if not any(entry.is_mask for entry in entries):
+        return None
+    try:
+        masks = masks_by_image(entries)
+    except TimletError:
+        if are_expected:
+            raise
+        return None
+    root = Path(os.path.commonpath([entry.path for entry in entries]))
+    listed = listed_splits(root, options.charset)
+    by_split: dict[str, list[Entry]] = {name: [] for name in SPLITS}
+    for image in (entry for entry in entries if not entry.is_mask):
+        split = image.split or masks.get(image, image).split or listed.get(image.stem, "train")
+        by_split[split].append(image)
+    first = Path(next(entry.path for entry in entries if entry.is_mask))
+    is_pascal = first.parent.name.lower() == "segmentationclass"
+    if not (are_expected or is_pascal or _are_plainly_pairs(entries)):
+        return None
+    legend = legend_in([root, folder, first.parent], options.charset)
+    splits: dict[str, Any] = {
+        name: _split_of(images, masks, legend, f"{folder}, {name}" if name != "train" else str(folder), options)
+        for name, images in by_split.items()
+        if any(image in masks for image in images) or (images and name == "test")
+    }
+    labelled = (images for name, images in by_split.items() if name != "test" or any(i in masks for i in images))
+    if bare := [image.path for images in labelled for image in images if image not in masks]:
+        if not is_pascal:  # whose images serve other tasks too
+            more = f", and nor have {counted(len(bare) - 1, 'other')}" if len(bare) > 1 else ""
+            raise TimletError(f"{bare[0]}: it has no mask of its name{more}")
+        say(f"{folder}: left out {counted(len(bare), 'image')} with no mask, such as {bare[0]}")
+    if spare := sorted({entry.path for entry in entries if entry.is_mask} - {mask.path for mask in masks.values()}):
+        say(f"{folder}: left out {counted(len(spare), 'mask')} of no image, such as {spare[0]}")
+    return Dataset(splits.get("train"), splits.get("validation"), splits.get("test"))
 
 
-def masks_of(images: Sequence[str], masks: Sequence[str], folders: tuple[Path, Path]) -> list[str]:
-    """Each image's mask: the one of the same name, but for its ending, its letter case and a suffix such as _mask."""
-    stems = _by_stem(images, folders[0])
-    found = _by_stem(masks, folders[1])
-    found = {_SUFFIX.sub("", stem): path for stem, path in found.items() if stem not in stems} | found
-    if lacking := [path for stem, path in stems.items() if stem not in found]:
-        more = f", and nor have {counted(len(lacking) - 1, 'other')}" if len(lacking) > 1 else ""
-        raise TimletError(f"{lacking[0]}: it has no mask of its name in {folders[1]}{more}")
-    paired = [found[stem] for stem in stems]
-    if spare := sorted(set(masks) - set(paired)):
-        say(f"{folders[1]}: left out {counted(len(spare), 'mask')} of no image, such as {spare[0]}")
-    return paired
+def _are_plainly_pairs(entries: Sequence[Entry]) -> bool:
+    """Folders of classes may be called with_mask and plain, and both hold a 1.jpg."""
+    places = [{entry.place for entry in entries if entry.is_mask == side} for side in (False, True)]
+    return places[0] == places[1]
 
 
-def _by_stem(paths: Sequence[str], folder: Path) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for path in paths:
-        stem = Path(path).relative_to(folder).with_suffix("").as_posix().lower()
-        if (first := found.setdefault(stem, path)) != path:
-            raise TimletError(f"{first} and {path} have one name, so images and masks can't be paired")
-    return found
+def _split_of(
+    images: Sequence[Entry], masks: dict[Entry, Entry], legend: Legend, origin: str, options: DataSettings
+) -> Split:
+    paired = [image for image in images if image in masks]
+    files = ImageFiles([image.path for image in paired or images], origin, options.resize)
+    return Split(files, MaskFiles([masks[image].path for image in paired], files, legend, origin) if paired else None)
 
 
-def read_masks(
-    masks: Sequence[str], images: Sequence[str], origin: str, form: ImageForm, extents: tuple[int, int]
-) -> tuple[Samples, tuple[str, ...] | None]:
-    """The labels of so many rows and columns, for images that get this form. Colours become positions among names."""
-
-    def decoded() -> Iterator[NDArray[np.int32]]:
-        return (_decode(mask, image, form, extents)[None] for mask, image in zip(masks, images, strict=True))
-
-    if len(masks) <= _FEW_MASKS:
-        labels = np.concatenate(list(decoded()))
-    else:
-        identity = f"masks {os.path.abspath(origin)} {form}"  # noqa: PTH100
-        state = f"{cache.state_of(map(os.path.abspath, [*masks, *images]))}-{_DECODER_VERSION}"
-        labels = cache.cached(identity, state, (len(masks), *extents), np.int32, decoded)
-    if all(chunk.max() < _COLOUR for _, chunk in chunks(labels)):
-        return labels, None
-    values = np.empty(0, np.int32)
-    for _, chunk in chunks(labels):
-        if len(values := np.union1d(values, chunk)) > _MOST_COLOURS:
-            raise TimletError(f"{origin}: the masks have over {_MOST_COLOURS} colours; were their edges smoothed?")
-    positions = np.concatenate([values.searchsorted(chunk).astype(np.uint8) for _, chunk in chunks(labels)])
-    return positions, tuple(f"#{value - _COLOUR:06x}" if value >= _COLOUR else str(value) for value in values.tolist())
+def images_beside_masks(folder: Path) -> ImageFiles | None:
+    """Every image under a folder but the masks, if it has some that are named after images."""
+    entries = _entries_under(folder)
+    keys = {entry.key for entry in entries if not entry.is_mask}
+    if not any(entry.is_mask and (entry.key in keys or entry.key[:-1] in keys) for entry in entries):
+        return None
+    return ImageFiles([entry.path for entry in entries if not entry.is_mask], f"{folder}/**")
 
 
-def _decode(path: str, image: str, form: ImageForm, extents: tuple[int, int]) -> NDArray[np.int32]:
-    from PIL import Image, ImageOps
-
-    from timlet.datasets.image_decoding import fitted, opened, upright_size
-
-    wanted = upright_size(image)
-    with opened(path) as stored:
-        if stored.format == "JPEG":
-            raise TimletError("a mask can't be a JPEG, which changes the values of pixels; save it as PNG")
-        mask = ImageOps.exif_transpose(stored) or stored
-        if mask.size[::-1] != wanted:
-            raise TimletError(f"it has {shape_text(mask.size[::-1])} pixels, but its image has {shape_text(wanted)}")
-        labels = Image.fromarray(_labels_in(mask))
-    nearest = Image.Resampling.NEAREST
-    return np.asarray(fitted(labels, form, nearest).resize(extents[::-1], nearest))
-
-
-def _labels_in(mask: Any) -> NDArray[np.int32]:
-    """Each pixel's grey level, its index in a palette of colours, or else its colour."""
-    palette = np.reshape(mask.getpalette() or [], (-1, 3))
-    if mask.mode[0] in "IF" or (mask.mode == "P" and np.ptp(palette, axis=1).any()):
-        values = np.asarray(mask)
-        if not ((values >= 0) & (values < _COLOUR) & (values == np.floor(values))).all():
-            raise TimletError(f"a mask's values must be whole numbers from 0 to {_COLOUR - 1:,}")
-        return values.astype(np.int32)
-    red, green, blue, alpha = np.moveaxis(np.asarray(mask.convert("RGBA"), np.int32), -1, 0)
-    labels = np.where((red == green) & (green == blue), red, _COLOUR | red << 16 | green << 8 | blue)
-    if "A" not in mask.mode or alpha.min() > 0:
-        return labels
-    if (labels[alpha > 0] == 0).any():
-        raise TimletError("it has both black and transparent pixels, and either could be the background; flatten it")
-    return np.where(alpha > 0, labels, 0).astype(np.int32)
-
-
-def drawn_mask(positions: NDArray[Any], labels: Sequence[str], image: str | None, form: ImageForm | None) -> bytes:
-    """A PNG file with the label at each of these positions, as a mask would have it. It fits the image, given one."""
-    from PIL import Image, ImageOps, PngImagePlugin
-
-    from timlet.datasets.image_decoding import upright_size
-
-    mask, nearest = Image.fromarray(positions.astype(np.int32)), Image.Resampling.NEAREST
-    if image and form:
-        size, mask = upright_size(image)[::-1], mask.resize((form.width, form.height), nearest)
-        undo = {"stretch": Image.Image.resize, "crop": ImageOps.pad, "pad": ImageOps.fit}[form.resize]
-        mask = undo(mask, size, nearest)  # type: ignore[operator]
-    mask = Image.fromarray(_pixels_for(labels)[np.asarray(mask)])
-    if mask.mode == "L":
-        mask.putpalette(_palette())
-    content, notes = io.BytesIO(), PngImagePlugin.PngInfo()
-    notes.add_text(*MARK)
-    mask.save(content, "PNG", pnginfo=notes)
-    return content.getvalue()
-
-
-def _pixels_for(labels: Sequence[str]) -> NDArray[Any]:
-    """For each label its colour, or the number that it is. Labels of another kind get their class's number."""
-    levels = [int(label) if label.isdecimal() else None for label in labels]
-    colours = [bytes.fromhex(label[1:]) if _NAME_OF_COLOUR.fullmatch(label) else None for label in labels]
-    if any(colours):
-        pairs = zip(colours, levels, strict=True)
-        return np.array([list(colour) if colour else [min(level or 0, 255)] * 3 for colour, level in pairs], np.uint8)
-    numbers = np.array(levels if all(level is not None and level < 1 << 16 for level in levels) else range(len(labels)))
-    return numbers.astype(np.uint8 if numbers.max() < 256 else np.uint16)
-
-
-def _palette() -> bytes:
-    """Black for 0, white for 255, and between them colours that are far from their neighbours'."""
-    colours = np.arange(256)[:, None] * [199, 83, 37] % 256
-    colours[255] = 255
-    return colours.astype(np.uint8).tobytes()
+def _entries_under(folder: Path) -> list[Entry]:
+    paths = images_under(str(folder), [])
+    return entries_among(paths) if any(map(may_be_mask, paths)) else []

@@ -13,7 +13,7 @@ from timlet.codec.encoding import Schema
 from timlet.codec.recordings.logs import Logs
 from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.table import Table
-from timlet.datasets import arrays, cifar, idx, images, named, own, recordings, table_formats, text_files
+from timlet.datasets import arrays, cifar, idx, images, masks, named, own, recordings, table_formats, text_files
 from timlet.datasets.naming import files_in, folders_in, role_of
 from timlet.datasets.sound_files import is_sound
 from timlet.datasets.sounds import Sounds
@@ -84,6 +84,8 @@ def samples_for(schema: Schema, source: Any, options: DataSettings) -> Samples:
     """As `load_samples`, for a network."""
     source, options = _with_source(source, options)
     is_folder = options.source and not name_of(source) and (path := _existing(source)).is_dir()
+    if is_folder and schema.takes_masks and (found := masks.images_beside_masks(path)):
+        return found
     if is_folder and not _reader_of(path, options, schema):
         reader = _recordings_reader(options, schema)
         files = recordings.find(path, reader.expects_recordings)
@@ -160,6 +162,8 @@ def _read(source: Any, options: DataSettings, schema: Schema) -> Dataset:
     if isinstance(source, str | os.PathLike):
         if not (path := _existing(source)).is_dir():
             return _read_file(path, options, schema)
+        if schema.takes_masks and (data := masks.read_folder(path, options, are_expected=True)):
+            return data
         reader = _reader_of(path, options, schema)
         return reader() if reader else _read_folder(path, options, schema)
     if is_frame(source):
@@ -188,7 +192,9 @@ def _read_folder(folder: Path, options: DataSettings, schema: Schema) -> Dataset
     """Recordings, or else images."""
     reader = _recordings_reader(options, schema)
     files = recordings.find(folder, reader.expects_recordings)
-    return reader.read_folder(folder, files) if files else images.read_folder(folder, options)
+    if files:
+        return reader.read_folder(folder, files)
+    return masks.read_folder(folder, options, are_expected=False) or images.read_folder(folder, options)
 
 
 def _recordings_reader(options: DataSettings, schema: Schema) -> recordings.Reader:

@@ -9,6 +9,7 @@ from timlet import io
 from timlet import layers as L
 from timlet.codec.classes import Choice, YesOrNo
 from timlet.codec.dataset import Dataset, Split
+from timlet.codec.masks import Masks
 from timlet.codec.encoding import Encodable
 from timlet.errors import TimletError, at
 from timlet.network import Network
@@ -56,7 +57,11 @@ def with_classes_of(network: Network, data: Dataset, start: io.Snapshot) -> tupl
     target = network.codec.head.target if len(network.heads) == 1 else None
     if len(weighted) < 2 or not isinstance(target, Choice) or not data.train:
         return network, start
-    names, known = _classes_in(data.train, data.classes, target), target.values or target.classes
+    masks = data.train.y.fitted(network.codec.input, target) if isinstance(data.train.y, Masks) else None
+    if masks and masks.suits(target):
+        return network, start
+    names = masks.labels(target) if masks else _classes_in(data.train, data.classes, target)
+    known = target.values or target.classes
     if isinstance(target, YesOrNo) and known:
         known = target.no_and_yes
     has_names = bool(data.classes or target.values)

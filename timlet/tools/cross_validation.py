@@ -14,6 +14,7 @@ from timlet.codec.encoding import Encodable
 from timlet.codec.learning import prepare
 from timlet.codec.scores import Evaluation
 from timlet.codec.splits.finding import Finder
+from timlet.codec.masks import Masks
 from timlet.codec.splits.pool import Mask, Sides
 from timlet.codec.splits.rules import deal_folds
 from timlet.datasets import Data
@@ -99,7 +100,7 @@ def _rows_of(values: Any, rows: NDArray[np.intp]) -> Any:
         return {name: _rows_of(each, rows) for name, each in values.items()}
     if values is None:
         return None
-    return values[rows] if isinstance(values, np.ndarray | Encodable) else select_rows(values, rows)  # type: ignore[index]
+    return values[rows] if isinstance(values, np.ndarray | Encodable | Masks) else select_rows(values, rows)  # type: ignore[index]
 
 
 def _figures(scores: Evaluation) -> dict[str, float]:
