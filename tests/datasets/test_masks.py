@@ -56,7 +56,8 @@ def segmenter(shape=(4, 8, 3), *front):
 
 
 def labels_of(network, split="train", **options):
-    return np.asarray(Encoder(network.codec, timlet.datasets.load("data", **options)).labels(split)[next(iter(network.heads))])
+    (labels,) = Encoder(network.codec, timlet.datasets.load("data", **options)).labels(split).values()
+    return np.asarray(labels)
 
 
 def trained(network, **options):
@@ -321,5 +322,6 @@ def test_a_run_on_masks_resumes_cross_validates_and_is_fine_tuned(command):
     assert_same_end("whole", "parts")
     command("train r.toml --data data --epochs 1 --folds 2 --out folds")
     write_masks(lambda numbers, _: Image.fromarray(numbers > 0))
-    command("train whole --data data --epochs 1 --out tuned")
+    timlet.load("whole").save("base")
+    command("train base --start-from base --data data --epochs 1 --out tuned")
     assert timlet.load("tuned").classes == ["0", "255"]

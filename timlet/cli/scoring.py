@@ -18,11 +18,11 @@ from timlet.codec.dataset import SPLITS
 from timlet.codec.recordings.windows import time_text
 from timlet.codec.scores import Evaluation
 from timlet.datasets.sources import paths_of
-from timlet.network import Network
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted, printable, say
 from timlet.tools import scoring
-from timlet.tools.mask_files import class_names, is_for_masks, is_segmenter, masks_in, write_masks
+from timlet.tools.mask_drawing import Mask
+from timlet.tools.mask_files import is_for_masks, is_segmenter, masks_in, save_masks
 from timlet.tools.predicting import Answer, Piece, Prediction, predict_in_pieces, rows_of, write_csv
 
 _MOST_CLASSES_IN_MATRIX = 20
@@ -91,10 +91,11 @@ def predict(a: Namespace) -> int:
         pieces = _printed_as_json(pieces, snapshot.place)
     sources, gives_masks = [snapshot.path, *paths_of(*a.inputs, settings)], is_segmenter(network)
     if a.out and gives_masks and is_for_masks(a.out):
-        say(f"Wrote {counted(write_masks(network, pieces, a.out, sources, a.force), 'mask')} to {a.out}")
+        written = save_masks(masks_in(network, pieces), a.out, sources, a.force)
+        say(f"Wrote {counted(len(written), 'mask')} to {a.out}")
         return 0
     if gives_masks and not (a.out or a.json):
-        _print_shares(network, pieces)
+        _print_shares(masks_in(network, pieces))
         return 0
     if a.out:
         count = write_csv(pieces, a.out, sources, a.force)
@@ -107,15 +108,11 @@ def predict(a: Namespace) -> int:
     return 0
 
 
-def _print_shares(network: Network, pieces: Iterator[Piece]) -> None:
+def _print_shares(masks: Iterator[Mask]) -> None:
     """A line for each image, with the share of its pixels that each class has, the largest first."""
-    names = class_names(network)
-    for piece in pieces:
-        for image, number, classes in masks_in(network, piece):
-            shares = np.bincount(classes.ravel()) / classes.size
-            found = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), _MOST_OUTPUTS_IN_LINE)]
-            place = image or f"{piece.prediction.input}[{number}]"
-            print_line("  ".join([place, *(f"{names[each]}: {shares[each]:.1%}" for each in found)]))
+    for mask in masks:
+        shares = [f"{name}: {share:.1%}" for name, share in mask.shares.items()]
+        print_line("  ".join([mask.file or f"{mask.input}[{mask.sample}]", *shares[:_MOST_OUTPUTS_IN_LINE]]))
     say("--out FOLDER writes the masks as images.")
 
 

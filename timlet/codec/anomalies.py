@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.dataset import Split
+from timlet.codec.masks import Masks
 from timlet.errors import TimletError
 from timlet.support.curves import Ranking
 from timlet.support.messages import option
@@ -23,7 +24,7 @@ class UnclearNormalError(TimletError):
 
 def labels_in(split: Split) -> tuple[list[str], NDArray[np.intp]] | None:
     """The labels that occur, and each sample's position among them. None unless a sample has just one label."""
-    if split.y is None or isinstance(split.y, dict) or split.y.size != len(split):
+    if split.y is None or isinstance(split.y, dict | Masks) or split.y.size != len(split):
         return None
     values, positions = np.unique(np.asarray(split.y).ravel(), return_inverse=True)
     return [split.names[value] if split.names else f"{value:g}" for value in values.tolist()], positions

@@ -12,6 +12,7 @@ from msgspec import Meta
 from timlet.codec.classes import YesOrNo
 from timlet.codec.dataset import is_by_name
 from timlet.codec.encoding import Schema, TargetScaling
+from timlet.codec.masks import Masks, is_segmenting
 from timlet.codec.metrics import Metric
 from timlet.codec.routing import by_name, samples_by_input
 from timlet.codec.samples import ColumnNames, Input, as_stored
@@ -117,7 +118,7 @@ class Codec:
         inputs = {name: each.columns or () for name, each in self.inputs.items()}
         heads = {name: head.columns or () for name, head in self.labelled.items()}
         learned = {name: each.encoding for name, each in self.inputs.items() if each.encoding}
-        return Schema(inputs, heads, learned, self.is_plain)
+        return Schema(inputs, heads, learned, self.is_plain, self.is_plain and is_segmenting(self.head.target))
 
     @cached_property
     def scored(self) -> dict[str, Head]:
@@ -227,7 +228,10 @@ class Codec:
         for name, given in self.by_head(y).items():
             target = self.heads[name].target
             with self.naming(name):
-                batch[name] = target.encode(target.as_labels(given), size)
+                if isinstance(given, Masks):
+                    batch[name] = given.fitted(self.input, target).encode(target, size)
+                else:
+                    batch[name] = target.encode(target.as_labels(given), size)
                 if target.class_weights is not None:
                     target.weights()  # refuses those that are not known yet
         if sample_weight is not None:

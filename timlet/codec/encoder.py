@@ -119,7 +119,7 @@ class Encoder:
         for head, split in self.routed(name).labels.items():
             target = self.codec.heads[head].target
             if isinstance(split.y, Masks):  # whose messages name their files
-                batch[head] = split.y.fitted(self.codec.input, target).encode(target)
+                batch[head] = split.y.fitted(self.codec.input, target).encode(target, len(split))
                 continue
             with self.placing(name, split.x, head):
                 labels = self.given_labels(split, target)

@@ -128,8 +128,8 @@ def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> En
         masks = split.y.fitted(encoder.codec.input, target) if isinstance(split.y, Masks) else None
         with encoder.placing("train", split.x, name):
             theirs = inherited[name].applied_to(target) if name in inherited else None
-            learned = masks.learn(target, theirs) if masks else target.learn(encoder.given_labels(split, target), theirs)
-        heads[name] = replace(heads[name], target=learned)
+            target = masks.learn(target, theirs) if masks else target.learn(encoder.given_labels(split, target), theirs)
+        heads[name] = replace(heads[name], target=target)
         if isinstance(split.x, Table) and split.x.labels and not encoder.codec.is_plain:
             heads[name] = replace(heads[name], columns=split.x.labels)
     return encoder.with_codec(heads=heads)

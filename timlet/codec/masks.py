@@ -110,9 +110,8 @@ class FittedMasks:
         found = [Shade.of(code) for code in self.shades]
         if target.values or colours_of(target):
             return target
-        if inherited and not target.classes and colours_of(inherited):
-            if self.suits(inherited):
-                return replace(target, classes=inherited.classes, values=inherited.values)
+        if inherited and not target.classes and colours_of(inherited) and self.suits(inherited):
+            return replace(target, classes=inherited.classes, values=inherited.values)
         if len(self.legend.names) > target.count:
             raise _miscounted(self.legend.names, target, "the list of classes has")
         if self.legend.colours or not self._are_grey:
@@ -132,8 +131,8 @@ class FittedMasks:
         counted = [shade for shade in found if not self._is_void(shade, target)]
         return tuple(dict.fromkeys(self._spelled(shade) for shade in counted))
 
-    def encode(self, target: Any) -> Samples:
-        """As the cost layer takes them."""
+    def encode(self, target: Any, samples: int) -> Samples:
+        """The labels of so many samples, as the cost layer takes them."""
         numbers = {PADDING: target.ignored or 0}
         for code, file in self.shades.items():
             if (number := self._class_of(Shade.of(code), target)) is None:
@@ -145,7 +144,7 @@ class FittedMasks:
         def translate(chunk: NDArray[np.int64]) -> NDArray[np.int32]:
             return table.take(np.searchsorted(codes, chunk), mode="clip")
 
-        return replace(target, values=()).encode(Labels(map_rows(self.codes, translate)), len(self.codes))
+        return replace(target, values=()).encode(Labels(map_rows(self.codes, translate)), samples)
 
     @property
     def _are_grey(self) -> bool:
@@ -189,7 +188,9 @@ class FittedMasks:
         names, colours = self.legend.names, self.legend.colours
         if colours and len(target.classes) == target.count:
             if ((numbers := positions_in(target.classes, names)) < 0).any():
-                raise TimletError(f"the list of classes has {some_of(names)}, but the network {some_of(target.classes)}")
+                raise TimletError(
+                    f"the list of classes has {some_of(names)}, but the network {some_of(target.classes)}"
+                )
             return dict(zip(colours, numbers.tolist(), strict=True))
         if colours:
             return {colour: number for number, colour in enumerate(colours)}

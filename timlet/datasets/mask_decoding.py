@@ -51,7 +51,9 @@ def _codes(image: Image.Image) -> NDArray[np.int64]:
         return slots << 24 | colours if tells_apart else _of_greys(slots)
     if image.mode.endswith("A") and not (is_painted := np.asarray(image.getchannel("A")) > 0).all():
         if not colours[is_painted].all():
-            raise TimletError("it has both black and transparent pixels, and either could be the background; flatten it")
+            raise TimletError(
+                "it has both black and transparent pixels, and either could be the background; flatten it"
+            )
         colours = np.where(is_painted, colours, 0)
     return _of_greys(colours & 0xFF) if image.mode in ("1", "L", "LA") else colours
 

@@ -19,7 +19,7 @@ _MASK_WORDS = {
 }  # fmt: skip
 _ANY_MASK_WORD = re.compile("|".join(_MASK_WORDS), re.IGNORECASE)
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "photo", "photos", "input", "inputs", "sat", "rgb"}
-_FILLERS = {"ground", "class", "dir", "png", "jpg", "jpeg"}
+_FILLERS = {"ground", "class", "dir", "png", "jpg", "jpeg", "bmp", "tif", "tiff"}
 _NOT_CLASSES = re.compile(r"segmentation(object|class.+)", re.IGNORECASE)  # Pascal VOC's other folders
 _LEGENDS = re.compile(r"_?(label_?map|label_?colou?rs|labels|class_?(dict|names)|classes)\.(txt|csv)", re.IGNORECASE)
 _GAP = r"[\s,;:]+"
@@ -28,7 +28,7 @@ _LINES_OF_LEGENDS = [
     re.compile(rf"(?P<name>.*?[^\s,;:]){_GAP}{_COLOUR}(:.*)?"),
     re.compile(rf"{_COLOUR}{_GAP}(?P<name>.+)"),
     re.compile(rf"(?P<grey>\d{{1,3}}){_GAP}(?P<name>.+)"),
-    re.compile(rf"(?P<name>.*?[^\s,;:]) *[,;:\t]\s*(?P<grey>\d{{1,3}})"),
+    re.compile(r"(?P<name>.*?[^\s,;:]) *[,;:\t]\s*(?P<grey>\d{1,3})"),
 ]
 _LONGEST_LINE = 256
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,14 @@ from timlet.support.threads import thread_count
 _DECODER_VERSION = 2  # raise it when `decode` gives other codes, so that no cache is trusted
 _FEW_MASKS = 16  # these are quicker to decode than to cache
 _MOST_SHADES = 4096  # a colour may have another slot in each file's palette
+
+
+class _Fitting(NamedTuple):
+    """The `form` of the images, the `size` of the output, and whether that has two classes."""
+
+    form: ImageForm
+    size: tuple[int, int]
+    is_binary: bool
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,23 +59,23 @@ class MaskFiles(Masks):
     def _fit(self, source: Input, target: Choice) -> FittedMasks:
         form = self.images.learn(source.encoding or Encoding(), source.shape).image
         assert form
-        how = ImageForm(form.height, form.width, "L", form.resize), (target.shape[0], target.shape[1]), target.count == 2
+        how = _Fitting(form, (target.shape[0], target.shape[1]), target.count == 2)
         files = map(os.path.abspath, (*self.paths, *self.images.paths))
         if (key := (how, state := cache.state_of(files))) not in self._fitted:
             codes = self._codes(how, state)
             self._fitted[key] = FittedMasks(codes, self._shades_in(codes), self.legend)
         return self._fitted[key]
 
-    def _codes(self, how: tuple[ImageForm, tuple[int, int], bool], state: str) -> Samples:
+    def _codes(self, how: _Fitting, state: str) -> Samples:
         import PIL
 
         if len(self) <= _FEW_MASKS:
             return np.concatenate(list(self._decoded(how)))
         identity = f"masks {os.path.abspath(self.images.origin)} {how}"  # noqa: PTH100
         state = f"{state}-{PIL.__version__}-{_DECODER_VERSION}"
-        return cache.cached(identity, state, (len(self), *how[1]), np.int64, lambda: self._decoded(how))
+        return cache.cached(identity, state, (len(self), *how.size), np.int64, lambda: self._decoded(how))
 
-    def _decoded(self, how: tuple[ImageForm, tuple[int, int], bool]) -> Iterator[NDArray[np.int64]]:
+    def _decoded(self, how: _Fitting) -> Iterator[NDArray[np.int64]]:
         from timlet.datasets.mask_decoding import decode  # loads Pillow
 
         def decode_one(row: int) -> NDArray[np.int64]:
@@ -86,7 +94,9 @@ class MaskFiles(Masks):
             for code in np.unique(codes[row]).tolist():
                 shades.setdefault(code, path)
             if len(shades) > _MOST_SHADES:
-                raise TimletError(f"{path}: with this, the masks have over {_MOST_SHADES:,} colours; is it a photograph?")
+                raise TimletError(
+                    f"{path}: with this, the masks have over {_MOST_SHADES:,} colours; is it a photograph?"
+                )
         shades.pop(PADDING, None)
         return shades
 

@@ -12,9 +12,9 @@ from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Encodable
 from timlet.codec.learning import prepare
+from timlet.codec.masks import Masks
 from timlet.codec.scores import Evaluation
 from timlet.codec.splits.finding import Finder
-from timlet.codec.masks import Masks
 from timlet.codec.splits.pool import Mask, Sides
 from timlet.codec.splits.rules import deal_folds
 from timlet.datasets import Data

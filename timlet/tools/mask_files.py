@@ -56,10 +56,11 @@ def is_for_masks(path: PathLike) -> bool:
 def masks_in(network: Network, pieces: Iterable[Piece]) -> Iterator[Mask]:
     target, first = network.storage.target(next(iter(network.heads))), next(iter(network.inputs.values()))
     form = (first.encoding and first.encoding.image) or ImageForm(target.shape[0], target.shape[1], "L")
-    for start, prediction in pieces:
+    for piece in pieces:
+        prediction = piece.prediction
         for row, outputs in enumerate(prediction.outputs):
             file = prediction.files[row] if prediction.files and prediction.times is None else None
-            yield Mask.of(prediction.input, start + row, file, outputs, target, form)
+            yield Mask.of(prediction.input, piece.start + row, file, outputs, target, form)
 
 
 def save_masks(masks: Iterable[Mask], out: PathLike, sources: Sources, force: bool = False) -> list[Path]:
