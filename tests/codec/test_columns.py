@@ -41,6 +41,14 @@ def encoded(network, source):
     ("name", "values", "kind"),
     [
         ("n", 1001 + 5 * ROWS, "a counter"),
+        ("n", 1001 + ROWS + ROWS // 40, "a counter"),
+        ("userid", 1000 + 7 * SHUFFLED, "a row id"),
+        ("account_number", 10**6 + 913 * SHUFFLED, "a row id"),
+        ("doctor_name", [f"Dr {n % 30}" for n in SHUFFLED], "an id"),
+        ("session", [f"s{n % 4}" for n in SHUFFLED], "an id"),
+        ("notes", ["ok" if n % 9 else "her husband died in May" for n in ROWS], "free text"),
+        ("created", 1_700_000_000 + np.cumsum(1 + ROWS % 7), "a clock"),
+        ("seconds_elapsed", np.cumsum(NOISE**2), "a clock"),
         ("Sample Number", ROWS % 110 + ROWS // 200, "a counter"),
         ("time_ms", np.cumsum(1 + ROWS % 7), "a clock"),
         ("timestamp", 5000 + SHUFFLED, "a clock"),
@@ -62,6 +70,7 @@ def test_what_only_tells_rows_apart_is_no_input_and_is_not_saved(name, values, k
 @pytest.mark.parametrize(
     ("name", "values"),
     [
+        ("revenue", np.sort(1e9 * np.exp(NOISE / 2))[150:].repeat(2)),
         ("dose", np.sort(NOISE)),
         ("reaction_time", np.sort(NOISE)),
         ("time", NOISE**2),
@@ -203,3 +212,30 @@ def test_inputs_that_share_weights_share_their_fill_values():
     timlet.Trainer(network, timlet.Adam()).fit(saved(left=NOISE, right=NOISE + 9), epochs=1, progress=False)
     left, right = (each.encoding.columns[0].fill for each in network.inputs.values())
     assert left == right < 1
+
+
+def test_a_selection_of_rows_has_the_same_inputs_as_its_table():
+    table = datasets.load(saved(n=1001 + ROWS, subject=np.array(["ann", "bob", "cy"])[ROWS % 3])).train.x
+    some = table[np.flatnonzero(ROWS % 3)]
+    assert (some.input_shape(), some.group_columns) == ((1,), ("subject",))
+
+
+def test_a_counter_is_no_input_where_rows_lack_their_label():
+    pd.DataFrame({"n": 1001 + ROWS, "a": NOISE, "label": np.where(SHUFFLED % 3, LABELS, np.nan)}).to_csv(
+        "t.csv", index=False
+    )
+    assert datasets.load("t.csv").input_shape == (1,)
+
+
+def test_a_frame_of_inputs_keeps_its_numbers_but_shares_no_ids():
+    frame = pd.DataFrame({"n": ROWS, "a": NOISE, "email": [f"secret{n}@example.org" for n in ROWS]})
+    network = timlet.Network([L.Dense(3), L.SoftmaxCost()], (2,))
+    timlet.Trainer(network, timlet.Adam()).fit(frame, LABELS, epochs=1, progress=False)
+    network.save("shared")
+    assert "secret" not in Path("shared/level1.toml").read_text()
+    assert network.predict(frame).shape == (300, 3)
+
+
+def test_a_few_plain_words_are_categories_and_no_sessions():
+    table = datasets.load(saved(session=np.array(["morning", "noon", "evening"])[SHUFFLED % 3])).train.x
+    assert (table.input_shape(), table.group_columns) == ((4,), ())

@@ -18,12 +18,19 @@ _PERSON = re.compile(
     r"(patient|subject|subj|person|participant|individual|volunteer|user|customer|speaker|writer|animal)" + _NUMBERED
 )
 _OCCASION = re.compile(r"(recording|session|encounter)" + _NUMBERED + r"|(visit|trial|run|record) ?id")
-_PERSONAL = re.compile(r"(.* )?(e ?mail|phone|address|surname|ssn)( (no|number))?|((first|last|full) ?)?name")
+_OR_A_CATEGORY = "animal", "customer", "session"  # as with cat and dog, new and returning, or morning and evening
+_PERSONAL = re.compile(
+    r"(.* )?(e ?mail|phone|address|surname|ssn)( (no|number))?|name|(.* )?(first|last|full|given|family|user) ?name"
+    r"|(doctor|physician|nurse|employee|operator|driver|owner|client|student|teacher|author|contact) ?name"
+)
+_REFERENCE = re.compile(r"(account|card|order|invoice|ticket|policy|serial|member) ?(id|no|nr|num|number|#)|mrn")
 _COUNTER = re.compile(r"(sample|record|case|obs|observation|seq|sequence|serial|frame|line|counter)" + _NUMBERED)
 _UNIT = r"( ?[(\[]?(s|secs?|seconds|ms|millis|us|µs|ns|min|h|utc)[)\]]?)?"
 _STAMP = re.compile(r"(.* )?(time ?stamp|date ?time|unix ?time)" + _UNIT)
+_UNIX_TIMES = 946_684_800, 2**31  # in seconds, from the year 2000
 _CLOCK = re.compile(
-    r"(t|ts|time|date|clock|epoch|elapsed( time)?|uptime|ticks?|millis|micros|seconds|year|week|day)" + _UNIT
+    r"(t|ts|time|date|clock|epoch|uptime|ticks?|millis|micros|seconds|year|week|day"
+    r"|(\w+ )?elapsed( time| seconds)?|(sample|sensor|device|system|gps|log|relative|rel) time)" + _UNIT
 )
 _REMARK = re.compile(r"(.* )?(comment|note|remark|description)s?")
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
@@ -33,11 +40,19 @@ _FEWEST_GROUPS = 3
 _MOST_RESTARTS = 0.05  # of the steps from row to row, as where a log holds several recordings
 _LONGEST_CYCLE = 60  # so few values that come round, as hours and weeks do, are worth learning from
 _WORDS_TO_JUDGE_BY = 200
+_EVEN_STEPS = 0.9  # of a counter's, since rows get deleted
+_ROWS_AT_FIRST = 200  # which settle it for nearly every column
 
 
 def kind_of(name: str, cells: Cells) -> Kind | None:
-    """What a column is, if it is nothing to learn from. Groups are found apart, by `group_among`."""
-    name = _spaced(name)
+    """What a column is, if it is nothing to learn from. Groups are found apart, by `group_among`.
+
+    It stays so in any selection of its rows, such as a fold, although a counter has gaps there.
+    """
+    return _kind_of(_spaced(name), cells) or (cells.whole and kind_of(name, cells.whole))
+
+
+def _kind_of(name: str, cells: Cells) -> Kind | None:
     if cells.are_dates:
         return "a clock" if _is_clock(name, cells) else None
     if cells.is_categorical and not _PERSONAL.fullmatch(name):
@@ -47,7 +62,7 @@ def kind_of(name: str, cells: Cells) -> Kind | None:
     values = cells.readable_numbers
     if _is_clock(name, cells):
         return "a clock"
-    is_named = bool(_ID.fullmatch(name))
+    is_named = any(pattern.fullmatch(name) for pattern in (_ID, _PERSON, _OCCASION, _REFERENCE))
     if (is_named or _ROW_ID.fullmatch(name)) and _are_whole(values) and cells.distinct == len(values) > 1:
         return "a row id"
     if (is_named or _PERSONAL.fullmatch(name)) and _are_whole(values) and _has_many_values(cells):
@@ -64,12 +79,21 @@ def group_among(table: Mapping[str, Cells]) -> str | None:
     """The column that plainly is a person, or else a recording, or else another id that several rows share."""
     for pattern in _PERSON, _OCCASION, _ID:
         for name, cells in table.items():
-            if not pattern.fullmatch(_spaced(name)) or not (cells.is_text or _are_whole(cells.readable_numbers)):
+            if not pattern.fullmatch(spaced := _spaced(name)):
                 continue
-            is_shared = _FEWEST_GROUPS <= cells.distinct < cells.filled
-            if is_shared and (pattern is not _ID or _has_many_values(cells)):
-                return name
+            for each in filter(None, (cells, cells.whole)):
+                if _are_groups(spaced, each) and (pattern is not _ID or _has_many_values(each)):
+                    return name
     return None
+
+
+def _are_groups(name: str, cells: Cells) -> bool:
+    if not _FEWEST_GROUPS <= cells.distinct < cells.filled:
+        return False
+    if not cells.is_text:
+        return _are_whole(cells.readable_numbers)
+    is_numbered = any(map(str.isdigit, "".join(cells.some_words(_WORDS_TO_JUDGE_BY))))
+    return name not in _OR_A_CATEGORY or is_numbered or cells.distinct >= _FEWEST_TO_JUDGE
 
 
 def times_of(cells: Cells) -> NDArray[np.float64]:
@@ -88,10 +112,11 @@ def _spaced(name: str) -> str:
 def _kind_of_words(name: str, cells: Cells) -> Kind | None:
     words = cells.some_words(_WORDS_TO_JUDGE_BY)
     is_prose = sum(len(word.split()) for word in words) >= 4 * len(words)
-    is_named = any(pattern.fullmatch(name) for pattern in (_ID, _ROW_ID, _PERSON, _OCCASION, _PERSONAL))
+    is_named = any(pattern.fullmatch(name) for pattern in (_ID, _ROW_ID, _PERSON, _OCCASION, _REFERENCE, _PERSONAL))
     all_differ = cells.distinct > 0.9 * cells.filled and cells.filled >= (2 if is_named else _FEWEST_TO_JUDGE)
     most_differ = cells.distinct >= 50 and cells.distinct > 0.3 * cells.filled
-    if is_prose and (all_differ or most_differ or _REMARK.fullmatch(name)):
+    has_remarks = _REMARK.fullmatch(name) and any(len(word.split()) >= 4 for word in words)
+    if has_remarks or (is_prose and (all_differ or most_differ)):
         return "free text"
     if all_differ:
         return "a row id"
@@ -105,7 +130,17 @@ def _is_clock(name: str, cells: Cells) -> bool:
         return cells.distinct >= _FEWEST_TO_JUDGE
     if cells.are_dates:  # an export may have the newest first
         return _runs_forward(cells, cells.seconds) or _runs_forward(cells, -cells.seconds)
-    return bool(_CLOCK.fullmatch(name)) and _runs_forward(cells, cells.readable_numbers)
+    values = cells.readable_numbers
+    return bool(_CLOCK.fullmatch(name) or _are_unix_times(values)) and _runs_forward(cells, values)
+
+
+def _are_unix_times(values: NDArray[Any]) -> bool:
+    """In seconds, or in thousandths of those and so on. Sorted amounts would hardly all lie in that span."""
+    start, end = _UNIX_TIMES
+    for unit in 1, 1e3, 1e6, 1e9:
+        if start * unit <= values[0] < end * unit:
+            return bool(start * unit <= np.nanmin(values) and np.nanmax(values) < end * unit)
+    return False
 
 
 def _runs_forward(cells: Cells, values: NDArray[Any]) -> bool:
@@ -117,9 +152,12 @@ def _runs_forward(cells: Cells, values: NDArray[Any]) -> bool:
 
 
 def _steps_evenly(values: NDArray[Any]) -> bool:
-    for some in values[:_FEWEST_TO_JUDGE], values:  # the first rows settle it for nearly every column
+    for some in values[:_ROWS_AT_FIRST], values:
         steps = np.diff(some.astype(np.float64))
-        if not steps[0] or not (np.abs(steps - steps[0]) <= 1e-3 * abs(steps[0])).all():
+        if not ((steps > 0).all() or (steps < 0).all()):
+            return False
+        steps = np.abs(steps)
+        if np.mean(steps <= 1.002 * steps.min()) < _EVEN_STEPS:
             return False
     return True
 

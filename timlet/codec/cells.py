@@ -43,7 +43,7 @@ class Cells:
 
     `values` are numbers, with NaN for none. Or, if there are `words`, they are positions there, with -1 for none.
     With `has_signs`, a minus sign is a word like any other, and not a missing cell. With `is_categorical`, the source
-    says that these are categories, whatever they look like.
+    says that these are categories, whatever they look like. `whole` is the column that these are some rows of.
     """
 
     values: NDArray[Any]
@@ -51,6 +51,7 @@ class Cells:
     decimal: str | None = None
     has_signs: bool = False
     is_categorical: bool = False
+    whole: "Cells | None" = field(default=None, repr=False)
 
     @classmethod
     def from_series(cls, series: "pd.Series[Any]", decimal: str | None) -> Self:
@@ -72,7 +73,7 @@ class Cells:
         return cls(positions.astype(np.int32), words, decimal)
 
     def __getitem__(self, rows: Any) -> "Cells":
-        return replace(self, values=self.values[rows])
+        return replace(self, values=self.values[rows], whole=self.whole or self)
 
     @cached_property
     def missing(self) -> NDArray[np.bool_]:

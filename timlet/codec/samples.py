@@ -166,11 +166,16 @@ def _may_be_channels_first(x: Any) -> bool:
 
 
 def as_stored(x: Any) -> Samples:
-    """Samples as a split holds them. In a data frame each column is an input, and True and False are numbers."""
+    """Samples as a split holds them. In a data frame each column of numbers is an input, as True and False are.
+
+    Its other columns are judged as any table's, so that no id and no free text reaches a checkpoint.
+    """
     if is_frame(x) and all(isinstance(name, str) for name in x.columns):
         flags = x.select_dtypes(bool).dtypes.items()  # pandas's own type for them allows gaps
         numeric = x.astype({name: "uint8" if isinstance(dtype, np.dtype) else "UInt8" for name, dtype in flags})
-        return Table.from_frame(numeric, Choices(keep=tuple(range(x.shape[1]))))
+        table = Table.from_frame(numeric, Choices())
+        kept = tuple(position for position, cells in enumerate(table.columns.values()) if not cells.is_text)
+        return replace(table, choices=Choices(keep=kept))
     return x if isinstance(x, Rows | Encodable) else as_numbers(x, "the samples")
 
 
