@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
+from PIL import Image
 
 import timlet
 from tests.support import ROOT, assert_same_end, code_blocks
@@ -137,3 +139,75 @@ def test_one_that_has_seen_only_walking_tells_running_from_it(real_files, comman
     _, found = timlet.evaluate("runs/anomalies", "har", hop=13)
     assert found.metrics["auc"] >= 0.95
     assert ("detection rate" in evaluated, "anomaly" in predicted) == (True, True)
+
+
+def hum(seed, whine=0.0):
+    """A machine's note at any phase, with noise. A worn one also whines."""
+    rng, turns = np.random.default_rng(seed), np.arange(8000) / 8000
+    tones = 0.3 * np.sin(2 * np.pi * (300 * turns + rng.random())) + whine * np.sin(2 * np.pi * 2500 * turns)
+    return tones + 0.02 * rng.normal(size=8000)
+
+
+def test_one_behind_a_feature_layer_reconstructs_the_features(capsys, command):
+    for number, folder in enumerate(["train/normal"] * 12 + ["test/normal", "test/anomaly"] * 2):
+        Path("pump", folder).mkdir(parents=True, exist_ok=True)
+        soundfile.write(f"pump/{folder}/{number}.wav", hum(number, 0.03 * ("anomaly" in folder)), 8000)
+    exec(code_blocks("docs/anomalies.md", "python")[0], scope := {})
+    assert float(capsys.readouterr().out) > 0.99
+    network, x = scope["net"], hum(99)[:7680].reshape(10, 768).astype(np.float32)
+    error = network.predict(x) - network.feature_maps(x, "mel")["mel"].reshape(10, -1)
+    np.testing.assert_allclose(network.anomaly_scores(x), np.square(error).mean(1), rtol=1e-4)
+    threshold = network.evaluate(x).threshold
+    network.save("float")
+    command("quantize float --data pump --out int8")
+    command("export int8 --out int8.tflite")
+    command("export float --out float.onnx")
+    for other in ("float", "int8"):
+        found = timlet.evaluate(other, "pump")[1]
+        assert (found.threshold, found.metrics["detection_rate"] > 0.9) == (threshold, True)
+        assert found.metrics["false_alarm_rate"] < 0.1
+    assert "anomaly" in command("predict int8 pump/test/anomaly/13.wav").out
+
+
+def test_features_that_dont_fit_the_output_are_named():
+    with pytest.raises(TimletError, match="the 3x8x1 features of mel, but it gets 5"):
+        timlet.Network([L.LogMel(64, bands=8, name="mel"), L.Dense(5), L.MeanSquaredError("mel")], (128,))
+
+
+def write_table(folder):
+    labels = np.where(IS_ANOMALY, "anomaly", "normal")
+    Path(folder).mkdir()
+    pd.DataFrame(TRAIN, columns=[*"abcd"]).assign(label="normal").to_csv(f"{folder}/train.csv", index=False)
+    worse = np.where(IS_ANOMALY[:, None], points(200, 2, 5), X)
+    pd.DataFrame(worse, columns=[*"abcd"]).assign(label=labels).to_csv(f"{folder}/test.csv", index=False)
+    return [4]
+
+
+def write_images(folder):
+    """As MVTec AD lays them out, with masks of the defects that an auto-encoder has no use for."""
+    for number, place in enumerate(["train/good"] * 300 + ["test/good", "test/crack", "ground_truth/crack"] * 20):
+        pixels = 128 + 12 * points(1, 2 if "crack" in place else 0.1, number).reshape(2, 2)
+        name = f"{number - 1}_mask" if "truth" in place else number
+        Path(folder, place).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(f"{folder}/{place}/{name}.png")
+    return [2, 2, 1]
+
+
+@pytest.mark.parametrize("write", [write_table, write_images])
+def test_tables_and_images_keep_their_threshold_at_level_2_and_in_int8(write, command):
+    Path("r.toml").write_text(
+        f"""layer = [
+            {{ type = "dense", units = 1 }},
+            {{ type = "dense", units = 4 }},
+            {{ type = "mean_squared_error", target = "input", threshold = "99%" }},
+        ]
+        network = {{ input_shape = {write("data")} }}
+        training = {{ epochs = 10, batch_size = 16, optimizer = {{ type = "adam", learning_rate = 0.03 }} }}"""
+    )
+    command("train r.toml --data data --out run")
+    command("export run --to checkpoint --level 2 --out level2")
+    command("quantize level2 --data data --out int8")
+    whole, *others = (timlet.evaluate(each, "data")[1] for each in ("run", "level2", "int8"))
+    for found in (whole, *others):
+        assert (found.threshold, found.metrics["auc"] > 0.95) == (whole.threshold, True)
+        assert found.metrics["detection_rate"] > 0.9 > 0.15 > found.metrics["false_alarm_rate"]

@@ -79,7 +79,7 @@ class Target:
 
     @property
     def reconstructs(self) -> str | None:
-        """The input whose samples are its labels."""
+        """The input, or the feature layer, whose values are its labels."""
         return None
 
     def bound_to(self, inputs: Mapping[str, Input]) -> Self:
@@ -294,6 +294,7 @@ class Numbers(Target):
 class SameAs(Numbers):
     """An auto-encoder's target: the input called `source`. Until it has a scaling of its own, it has that input's.
 
+    With `of_features`, `source` is a feature layer, and `input` stands for its output, which is scaled already.
     A sample whose cost is above the `threshold` is an anomaly. Each validation chooses that by any `threshold_rule`.
     """
 
@@ -301,6 +302,7 @@ class SameAs(Numbers):
     input: Input = Input((1,))  # noqa: RUF009, as it is frozen
     threshold: float | None = None
     threshold_rule: str | None = None
+    of_features: bool = False
 
     needs_labels = False
 
@@ -323,11 +325,23 @@ class SameAs(Numbers):
     def _applied_scaling(self) -> Scaling:
         return self.input.applied_scaling if self.scaling is None else super()._applied_scaling
 
+    def of_feature_layer(self, shape: Shape) -> Self:
+        """Where `source` names a feature layer that gives this shape."""
+        if prod(shape) != prod(self.shape):
+            raise TimletError(
+                f"its target is the {shape_text(shape)} features of {self.source}, but it gets {shape_text(self.shape)}"
+            )
+        return replace(self, input=Input(shape, scaling="none"), of_features=True)
+
     def bound_to(self, inputs: Mapping[str, Input]) -> Self:
+        if self.of_features:
+            return Numbers.bound_to(self, inputs)
         source = next(iter(inputs)) if self.source == "input" and len(inputs) == 1 else self.source
         if source not in inputs or inputs[source].dtype != "float32":
             choices = ["labels", *(name for name in inputs if inputs[name].dtype == "float32")]
-            raise TimletError(f'target must be "labels" or an input, not {source!r}; {suggest(source, choices)}')
+            raise TimletError(
+                f'target must be "labels", an input or a feature layer, not {source!r}; {suggest(source, choices)}'
+            )
         if prod(shape := inputs[source].shape) != prod(self.shape):
             raise TimletError(
                 f"its target is the network's {shape_text(shape)} input, but it gets {shape_text(self.shape)}"

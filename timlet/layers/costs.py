@@ -176,7 +176,7 @@ class SigmoidCost(_CrossEntropy, type="sigmoid_cost"):
 
 
 class MeanSquaredError(CostLayer, type="mean_squared_error"):
-    """The mean of (x - target)^2. `target` is "labels" or, for an auto-encoder, "input" or an input's name.
+    """The mean of (x - target)^2. `target` is "labels" or, for an auto-encoder, an input or a feature layer.
 
     The network's `target_scaling` gives the target in x's units, and this layer's output in the user's.
     An auto-encoder takes a sample whose cost is above its `threshold` for an anomaly. Given a share such as "99%",

@@ -9,13 +9,13 @@ from msgspec import Meta
 from timlet.codec.codec import Codec, Head, HeadSettings
 from timlet.codec.encoding import Encoding, SampleRate, ScalingRule, TargetScaling
 from timlet.codec.samples import Input, InputShape
-from timlet.codec.targets import Unscored
+from timlet.codec.targets import SameAs, Target, Unscored
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import Manifest
 from timlet.layers.base import CostLayer, Layer
 from timlet.layers.blocks import Path
 from timlet.layers.features import FeatureLayer
-from timlet.network.graph import INPUT, TRAINER, Node, as_read, before_cost, connect, head_nodes
+from timlet.network.graph import INPUT, TRAINER, Node, as_read, before_cost, connect, head_nodes, leading_to
 from timlet.network.masks import padding_value
 from timlet.settings import Name, Settings, checked
 
@@ -130,13 +130,25 @@ def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
         if isinstance(layer, CostLayer):
             reach = before_cost(nodes, node).layer.output_range
             target = replace(layer.target_for(node.spec.output), output_range=reach, padded_like=_padding(nodes, node))
-            heads[node.name] = Head(own.applied_to(target), layer.weight, own.columns)
+            heads[node.name] = Head(own.applied_to(_with_features(target, nodes, node)), layer.weight, own.columns)
         else:
             heads[node.name] = Head(own.applied_to(Unscored(node.spec.output)))
     held_out = settings.encoding.held_out if settings.encoding else None
     inputs = as_read(settings.named_inputs(), (node.layer for node in nodes))
     framed = frozenset(node.sources[0] for node in nodes if isinstance(node.layer, FeatureLayer))
     return Codec(inputs, heads, held_out, bool(settings.imported), framed)
+
+
+def _with_features(target: Target, nodes: Sequence[Node], head: Node) -> Target:
+    """An auto-encoder may reconstruct the output of a feature layer that it is computed from."""
+    if not isinstance(target, SameAs):
+        return target
+    earlier = leading_to(nodes, [head.name])
+    for node in nodes:
+        if node.name == target.source and node.name in earlier and isinstance(node.layer, FeatureLayer):
+            with at(head.name):
+                return target.of_feature_layer(node.spec.output)
+    return target
 
 
 def _padding(nodes: Sequence[Node], head: Node) -> tuple[str, float] | None:

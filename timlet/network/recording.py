@@ -46,6 +46,7 @@ class Recording:
     ) -> None:
         self._plan, self._is_lean, self._tap = plan, keeping is not None, tap
         self._keeping = set(plan.maps if keeping is None else [*keeping, *plan.heads])
+        self._keeping |= {source for source in plan.reconstructs.values() if source and source not in plan.raw}
         self.ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in plan.maps.values()), timer)
         self._batches: list[NDArray[Any]] = []  # that the passes use
         self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.raw.values()]
@@ -103,7 +104,8 @@ class Recording:
     def _score(self, node: Node, cost: CostLayer) -> None:
         plan, samples = self._plan, self.ops.samples
         if source := plan.reconstructs.get(node.name):
-            self.ops.copy(plan.raw[source][:samples], plan.kept[node.name]["label"][:samples])
+            values = plan.raw[source][:samples] if source in plan.raw else self._rows(plan.maps[source])
+            self.ops.copy(values, plan.kept[node.name]["label"][:samples])
         if node.mask:
             padded_costs.neutralise_labels(self.ops, plan, node)
             self._fixed.append(padded_costs.real_steps_of(plan, node))  # the metrics read it
