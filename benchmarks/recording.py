@@ -63,7 +63,7 @@ def main():
         evidence.Survey: ["records"],
         evidence.WeightCourse: ["note"],
         review.Review: ["__init__", "add"],
-        state.TrainingState: ["_evidence"],
+        state.TrainingState: ["_evidence", "review_records"],
         fit: ["say_findings", "log_places"],
     }.items():
         for name in names:

@@ -35,6 +35,7 @@ _LEARNING: dict[str, dict[str, Any]] = {
     "hold_out": {"metavar": "SHARE", "type": float, "help": "the share of the training data to validate on, or 0"},
     "split_seed": {"metavar": "N", "type": int, "help": "chooses which samples are held out"},
     "group": _COLUMNS | {"help": "the column that names a row's person or recording, whose rows stay on one side"},
+    "sample_weight": {"metavar": "COLUMN", "help": "the column that says how much each row counts in training"},
     "split_by": {"choices": ["group", "time", "sample"], "help": "what is held out (default: the first that applies)"},
     "ahead": {"metavar": "N", "type": int, "help": "forecast: a window's label is that of N steps after its last"},
     "background": {"metavar": "SRC", "action": _Once, "help": "sound to mix into the training samples as noise"},

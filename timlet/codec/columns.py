@@ -50,12 +50,6 @@ def width_of(columns: Sequence[Column]) -> int:
     return sum(len(column.categories or ()) or dates.width_of(column.parts) or 1 for column in inputs_among(columns))
 
 
-def offsets_of(columns: Sequence[Column]) -> NDArray[np.float64]:
-    """What is taken off each of a row's values, where those are given as numbers."""
-    used = inputs_among(columns)
-    return np.repeat([0.0 if c.parts else c.offset for c in used], [width_of([column]) for column in used])
-
-
 def explain(columns: Sequence[Column]) -> list[str]:
     """What a program that feeds an exported network must do to a row, besides filling its gaps."""
     used, lines = inputs_among(columns), []

@@ -65,11 +65,13 @@ class DataSettings(Settings):
     names: Name | None = None
     normal: _Values | None = None
     background: Annotated[str, Meta(min_length=1, description="a sound file, or a folder of them")] | None = None
+    sample_weight: Annotated[str, Meta(min_length=1, description="a column's name")] | None = None
 
     @property
     def choices(self) -> Choices:
         label = None if self.label is None else listed(self.label)
-        return Choices(label, listed(self.ignore), listed(self.keep), listed(self.text), listed(self.group))
+        ignore = listed(self.ignore) + listed(self.sample_weight)
+        return Choices(label, ignore, listed(self.keep), listed(self.text), listed(self.group))
 
     @property
     def recording_form(self) -> RecordingForm:

@@ -60,15 +60,15 @@ class Outcomes:
         return outputs[labels != self.ignored], labels[labels != self.ignored]
 
     @cached_property
-    def rankings(self) -> list[Ranking]:
-        """One for each class that is there in some samples and not in others."""
+    def rankings(self) -> dict[int, Ranking]:
+        """By class, for each that is there in some samples and not in others."""
         outputs, labels = self.rows
         classes = range(outputs.shape[1])
         if self.kind == "multi_label":
-            found = [Ranking(outputs[:, c], labels[:, c] > 0.5) for c in classes]
+            found = {c: Ranking(outputs[:, c], labels[:, c] > 0.5) for c in classes}
         else:
-            found = [Ranking(outputs[:, c], labels == c) for c in ([1] if len(classes) == 2 else classes)]
-        return [ranking for ranking in found if ranking.has_both_kinds]
+            found = {c: Ranking(outputs[:, c], labels == c) for c in ([1] if len(classes) == 2 else classes)}
+        return {c: ranking for c, ranking in found.items() if ranking.has_both_kinds}
 
     @property
     def averaged_counts(self) -> Counts:
@@ -112,6 +112,10 @@ def _of_counts(ratio: Callable[[Counts], tuple[Any, Any]], outcomes: Outcomes) -
     return _mean((above / np.maximum(below, 1)).tolist())
 
 
+def _of_rankings(figure: Callable[[Ranking], float], outcomes: Outcomes) -> float:
+    return _mean(map(figure, outcomes.rankings.values()))
+
+
 def _balanced_accuracy(outcomes: Outcomes) -> float:
     labelled, predicted, found = outcomes.counts
     if outcomes.kind == "multi_label":  # each output has the two classes yes and no
@@ -147,8 +151,8 @@ _RATIOS: dict[str, Callable[[Counts], tuple[Any, Any]]] = {
 _BUILT_IN = {
     metric.name: metric
     for metric in (
-        Metric("auc", lambda o: _mean(map(Ranking.auc, o.rankings)), _CLASSIFIERS, True),
-        Metric("average_precision", lambda o: _mean(map(Ranking.average_precision, o.rankings)), _CLASSIFIERS, True),
+        Metric("auc", partial(_of_rankings, Ranking.auc), _CLASSIFIERS, True),
+        Metric("average_precision", partial(_of_rankings, Ranking.average_precision), _CLASSIFIERS, True),
         *(Metric(name, partial(_of_counts, ratio), _CLASSIFIERS) for name, ratio in _RATIOS.items()),
         Metric("balanced_accuracy", _balanced_accuracy, _CLASSIFIERS),
         Metric("mean_squared_error", lambda o: o.errors[0], ("numbers",)),

@@ -1,7 +1,7 @@
 """How much each sample and each class counts in the cost."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -30,14 +30,16 @@ def weighting_of(batch: Collection[str]) -> Weighting:
     return "mixup" if MIXED_WEIGHT in slots else "samples" if SAMPLE_WEIGHT in slots else "none"
 
 
-def checked_sample_weights(given: Any, samples: int) -> NDArray[np.float64]:
+def checked_sample_weights(
+    given: Any, samples: int, place: Callable[[int], str] = "sample {}".format
+) -> NDArray[np.float64]:
     weights = np.asarray(as_numbers(given, "sample_weight"), np.float64)
     if weights.shape not in ((samples,), (samples, 1)):
         wanted = counted(samples, "sample")
         raise TimletError(f"sample_weight needs a number for each of {wanted}, but has the shape {weights.shape}")
     if not (sound := (weights >= 0) & (weights <= 1e30)).all():
         row = int(sound.argmin())
-        raise TimletError(f"sample {row} has the weight {weights.flat[row]}, but a weight is a number from 0 to 1e30")
+        raise TimletError(f"{place(row)} has the weight {weights.flat[row]}, but a weight is a number from 0 to 1e30")
     return weights.ravel()
 
 

@@ -97,8 +97,10 @@ def say(message: str, *, is_progress: bool = False) -> None:
 
     if rank() == 0:  # ranks that train together would all say the same
         log = logger(STDERR).info if is_progress else logger(STDERR).warning
+        may_have_bars = "tqdm" in sys.modules
+        above_bars = _bar_class().external_write_mode(file=STDERR) if may_have_bars else contextlib.nullcontext()
         # A script's handler that fails reports it on stderr, which may be closed.
-        with _bar_class().external_write_mode(file=STDERR), contextlib.suppress(ValueError):
+        with above_bars, contextlib.suppress(ValueError):
             log(printable(message), stacklevel=2)
 
 

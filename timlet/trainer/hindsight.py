@@ -1,6 +1,7 @@
 """The end of `fit`: say what looks wrong in the run, and log where its worst samples lie."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
 from timlet.dumps.graph import heads_of
@@ -29,6 +30,7 @@ def log_places(state: TrainingState, feed: Feed, writer: RunWriter) -> None:
     if not feed.validation or not feed.validation_places([0]):
         return
     stored = state.evidence_snapshot()
+    stored = replace(stored, records=stored.records | state.review_records())
     samples = (find(stored, head) for head in heads_of(stored) for find in (worst_validation_samples, doubted_labels))
     if places := feed.validation_places(sample.position for found in samples for sample in found):
         writer.log(PLACES, places=places)

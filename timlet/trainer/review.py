@@ -18,7 +18,6 @@ from timlet.dumps.review import CURVES, DOUBTED, WORST
 from timlet.io import Record
 from timlet.network.plan import Plan
 from timlet.ranks import Communicator
-from timlet.support.curves import Ranking
 
 _MOST_WORST = 12
 _MOST_WORST_BYTES = 1 << 21  # for each head
@@ -168,13 +167,9 @@ def _curves(outputs: NDArray[np.float32], labels: NDArray[Any], ignored: int | N
 
     A point is the false positive rate, the recall and the precision at one threshold.
     """
-    is_multi_label = labels.ndim > 1
-    outputs, labels = Outcomes("multi_label" if is_multi_label else "classes", outputs, labels, ignored).rows
+    outcomes = Outcomes("multi_label" if labels.ndim > 1 else "classes", outputs, labels, ignored)
     curves = []
-    for c in [1] if outputs.shape[1] == 2 and not is_multi_label else range(outputs.shape[1]):
-        ranking = Ranking(outputs[:, c], labels[:, c] > 0.5 if is_multi_label else labels == c)
-        if not ranking.has_both_kinds:
-            continue
+    for c, ranking in outcomes.rankings.items():
         curve = ranking.curve()
         points = np.column_stack([curve.false_positive_rate, curve.recall, curve.precision])
         way = points[:, 0] + points[:, 1]  # so that the points are spread evenly along the ROC curve

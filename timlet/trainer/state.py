@@ -240,16 +240,19 @@ class TrainingState:
         return self._level3(trace, self.progress.origin_digest or self.origin())
 
     def evidence_snapshot(self) -> io.Snapshot:
-        """Of level 3, only what findings read that need no trace."""
+        """The part of level 3 that findings read where they have no trace."""
         state = self.progress.table(self.stepper.steps, self.columns, callbacks={})
         records = self.network.storage.records | self._evidence() | (self.confusion or {})
         return io.Snapshot(3, self.recipe() | {"state": state}, records | self.progress.records(self.columns))
 
     def _evidence(self) -> dict[str, io.Record]:
-        records = self.course.records(self.stepper.steps) | self.split_moments
-        if self.confusion is not None:
-            records |= self.review.records if isinstance(self.review, Review) else self.review
-        return records
+        return self.course.records(self.stepper.steps) | self.split_moments
+
+    def review_records(self) -> dict[str, io.Record]:
+        """The worst samples, the doubted labels and the curves of the latest validation."""
+        if self.confusion is None:
+            return {}
+        return self.review.records if isinstance(self.review, Review) else self.review
 
     def _level3(self, trace: dict[str, io.Record], origin: str) -> io.Snapshot:
         progress, stepper = self.progress, self.stepper
@@ -258,7 +261,7 @@ class TrainingState:
         records = self.network.storage.records | trace | stepper.moment_records()
         if progress.best:
             records |= {best_name(name): record for name, record in self.best_weights.items()}
-        records |= self._evidence()
+        records |= self._evidence() | self.review_records()
         records |= callbacks_arrays | (self.confusion or {}) | progress.records(self.columns)
         if progress.unfinished:
             records |= self.kept_gradients
