@@ -65,6 +65,17 @@ def test_fine_tuning_takes_a_column_that_the_network_never_saw(command, frame):
     assert timlet.load("tuned").predict(frame).mean() == pytest.approx(0.9, abs=0.02)
 
 
+def test_a_trained_network_takes_such_columns_too(frame):
+    network = timlet.Network([L.Dense(1), L.SigmoidCost()], (1,))
+    first = timlet.datasets.load(frame.drop(columns="worth"), hold_out=0)
+    timlet.Trainer(network, timlet.SGD(1), 200).fit(first, epochs=1, progress=False)
+    frame.assign(noise=-frame.noise, shop=frame.index // 10).to_csv("later.csv", index=False)
+    later = timlet.datasets.DataSettings("later.csv", sample_weight="worth", group="shop")
+    result = timlet.Trainer(network, timlet.SGD(1), 200).fit(later, epochs=60, progress=False)
+    assert network.predict(frame[["noise"]]).mean() == pytest.approx(0.9, abs=0.02)
+    assert set(np.bincount(result.held_out // 10)) == {0, 10}
+
+
 @pytest.mark.parametrize(("cell", "shown"), [("-1", "-1.0"), ("", "nan")])
 def test_a_bad_weight_is_named_by_its_line(command, frame, cell, shown):
     frame["worth"] = frame.worth.astype(str).mask(frame.index == 4, cell)

@@ -37,6 +37,11 @@ class Choices(NamedTuple):
     text: ColumnKeys = ()
     group: ColumnKeys = ()
 
+    @property
+    def of_inputs(self) -> tuple[ColumnKeys, ColumnKeys, ColumnKeys]:
+        """Those that decide how a column enters the network."""
+        return self.ignore, self.keep, self.text
+
 
 class Clock(NamedTuple):
     """The column that says when each row was recorded. Dates are in seconds."""
@@ -129,7 +134,8 @@ class Table(Encodable):
 
     def only(self, names: Sequence[str]) -> Self:
         """These columns, with no labels. The user's choices follow them."""
-        chosen = (tuple(n for n in self.names_of(keys) if n in names) for keys in self.choices[1:])
+        options = *self.choices.of_inputs, self.choices.group
+        chosen = (tuple(name for name in self.names_of(keys) if name in names) for keys in options)
         columns = {name: self.columns[name] for name in names}
         return replace(self, columns=columns, labels=(), choices=Choices((), *chosen))
 
@@ -199,7 +205,7 @@ class Table(Encodable):
         bookkeeping: dict[str, Kind] = dict.fromkeys(self.group_columns, "an id")
         bookkeeping |= self._kinds
         with at(self.origin):
-            ignored, kept, text = (set(self.names_of(keys)) for keys in self.choices[1:4])
+            ignored, kept, text = (set(self.names_of(keys)) for keys in self.choices.of_inputs)
             bookkeeping = {name: kind for name, kind in bookkeeping.items() if name not in kept}
             return survey(self.columns, self.place_in, self.labels, ignored, kept, text, bookkeeping)
 
@@ -257,11 +263,18 @@ class Table(Encodable):
         if self.has_header and known != list(map(str, range(len(known)))):
             positions = positions_in(own, known).tolist()
             renamed = {own[position]: name for name, position in zip(known, positions, strict=True) if position >= 0}
+            renamed |= {name: name for name in self._named_non_inputs() if name not in (*renamed, *self.labels)}
         else:
             renamed = self._matched_by_position(learned)
         names = {name: f"label {name}" if name in renamed.values() else name for name in self.labels} | renamed
         by_name = {new: self.columns[old] for old, new in names.items()}
         return replace(self, columns=by_name, labels=tuple(names[name] for name in self.labels), is_aligned=True)
+
+    def _named_non_inputs(self) -> list[str]:
+        """Columns that options need although no network does, such as the groups and the weights."""
+        own = list(self.columns)
+        keys = [key for key in (*self.choices.ignore, *self.choices.group) if isinstance(key, str)]
+        return [own[position] for position in positions_in(own, keys) if position >= 0]
 
     def _matched_by_position(self, learned: Sequence[Column]) -> dict[str, str]:
         own = [name for name in self.columns if name not in self.labels]
@@ -292,7 +305,7 @@ class Table(Encodable):
         def named_by(keys: ColumnKeys) -> list[Column]:
             return [learned[n] for n in positions_in(names, [key for key in keys if isinstance(key, str)]) if n >= 0]
 
-        ignored, kept, text = map(named_by, self.choices[1:4])
+        ignored, kept, text = map(named_by, self.choices.of_inputs)
         filled = [c for c in kept if c.name in self.columns and not self.columns[c.name].missing.all()]
         unmet = [f"leave out the column {c.name}" for c in inputs_among(ignored)]
         unmet += [f"use the column {c.name}" for c in filled if c.role == "unused" and c not in ignored]
