@@ -11,6 +11,7 @@ import pytest
 import timlet
 from timlet import datasets
 from timlet import layers as L
+from timlet.codec.learning import select
 from timlet.errors import TimletError
 from timlet.trainer.feed import Feed
 
@@ -155,6 +156,31 @@ def test_with_one_log_for_each_class_the_ends_are_held_out():
     assert {bytes(log[-1]) for log in logs} <= last_steps <= {bytes(step) for log in logs for step in log[230:]}
 
 
+@pytest.mark.parametrize(("trained_with", "hop"), [(7, 1), (1, 9), (10, 3), (25, 4)])
+def test_a_held_out_end_is_found_again_at_any_hop(trained_with, hop):
+    write_log("logs/run.csv", readings(600))
+    write_log("logs/sit.csv", readings(600, 1, 1))
+    network = flat_network((10, 3), 2)
+    steps_in = lambda batch: set(map(bytes, np.asarray(batch["input"]).reshape(-1, 3)))  # noqa: E731
+    seen = set()
+    for each in trained_with, hop, trained_with:
+        data = datasets.load("logs", hop=each)
+        feed = Feed(data, network)
+        seen |= steps_in(feed.train)
+        assert not seen & steps_in(feed.validation)
+        timlet.Trainer(network, timlet.Adam(0.05), 64).fit(data, epochs=1, progress=False)
+        found = select(network.codec, datasets.load("logs", hop=hop))
+        assert found.split == "validation"
+        assert not seen & steps_in(found.batch)
+        assert 150 <= found.batch.size * hop <= 260
+
+
+def test_logs_that_were_all_trained_on_are_known_at_another_hop():
+    write_classes(each=2, steps=200)
+    network = trained(datasets.load("logs", hop=7, hold_out=0))
+    assert "which the network was trained on" in select(network.codec, datasets.load("logs", hop=10)).description
+
+
 def test_forecasting():
     values = readings(200)
     write_log("log.csv", values)
@@ -226,14 +252,52 @@ def test_logs_with_other_columns():
         cut("logs", (10, 4))
 
 
+def waves(seconds, hertz):
+    return 1000 + 100 * np.sin(2 * np.pi * hertz * seconds[:, None] + np.arange(3))
+
+
+@pytest.mark.parametrize("rate", [20, 30, 100, 208])
+def test_resampling_keeps_what_the_new_rate_holds_and_takes_out_the_rest(rate):
+    seconds = np.arange(8 * rate) / rate
+    hum = waves(seconds, 45) - 1000 if rate > 90 else 0  # it would pass for 5 Hz
+    write_log("log.csv", waves(seconds, 7) + hum, time=seconds, label=1)
+    x = cut("log.csv", hop=10, sample_rate=25)[0].reshape(-1, 3)
+    np.testing.assert_allclose(x[15:-15], waves(np.arange(len(x)) / 25, 7)[15:-15], atol=1)
+
+
+def test_resampling_takes_nothing_from_across_a_gap():
+    levels = np.repeat([[1, 2, 3], [900, 800, 700]], 80, axis=0)
+    write_log("log.csv", levels, time=10 * np.arange(160) + 5000 * (np.arange(160) >= 80), label=1)
+    assert np.array_equal(cut("log.csv", hop=10, sample_rate=25)[0].reshape(-1, 3), levels[::4])
+
+
+@pytest.mark.parametrize("step", [15, 50])
+def test_resampling_shows_a_forecast_nothing_of_the_future(step):
+    values, found = readings(200), []
+    for later in 0, 5000:
+        write_log("log.csv", values + later * (np.arange(200) > 100)[:, None], step=step)
+        x, *_ = cut("log.csv", outputs=1, cost=L.MeanSquaredError(), sample_rate=25, label="y", ahead=1)
+        found.append(x[: 100 * step // 40 - 8])
+    assert np.array_equal(*found)
+
+
+def test_with_a_sample_rate_clocks_may_have_any_unit():
+    write_classes(each=2)
+    network, values, steps = trained("logs", sample_rate=50), readings(40, 1, 99), np.arange(40)
+    for time in steps / 50, steps * 20_000_000, pd.Timestamp("2024-03-01") + pd.to_timedelta(20 * steps, "ms"):
+        write_log("new.csv", values, time=time)
+        assert np.array_equal(timlet.predict(network, "new.csv")[0].outputs, network.predict(values.reshape(4, 10, 3)))
+
+
 def test_logs_with_other_rates(caplog):
     write_classes(each=2)
-    fast, expected = readings(119), cut("logs")[0]
+    fast, expected = waves(np.arange(119) / 100, 1), cut("logs")[0]
     write_log("logs/run/0.csv", fast, step=10)
     x = cut("logs")[0]
-    assert np.array_equal(x, np.concatenate([windows_of(fast[::2], 10, 10), expected[6:]]))
+    assert np.array_equal(x[6:], expected[6:])
+    np.testing.assert_allclose(x[1:5], windows_of(fast[::2], 10, 10)[1:5], atol=0.1)
     assert "resampled 1 log of another rate, such as " + str(Path("logs/run/0.csv")) in caplog.text
-    assert np.array_equal(cut("logs", sample_rate=25)[0][:3], windows_of(fast[::4], 10, 10))
+    np.testing.assert_allclose(cut("logs", sample_rate=25)[0][1], fast[40:80:4], atol=0.1)
     write_log("logs/run/0.csv", fast, step=0.02)
     with pytest.raises(TimletError, match=r"0\.csv: its clock steps by 0\.02, where the network's steps by 20"):
         cut("logs")
@@ -245,9 +309,10 @@ def test_a_checkpoint_reads_a_new_log_as_it_was_trained(command):
     network, values = timlet.load("model"), readings(41, 1, 99)
     frame = write_log("new.csv", values, label=["run", "sit"] * 20 + ["run"])
     expected = network.predict(windows_of(values, 10, 5))
-    twice = pd.DataFrame(np.repeat(values, 2, axis=0)[:, ::-1], columns=list("zyx")).assign(t=10 * np.arange(82))
-    twice.to_csv("twice as fast.csv", index=False)
-    for source in "new.csv", "twice as fast.csv", frame:
+    pd.DataFrame(values[:, ::-1], columns=list("zyx")).assign(t=20 * np.arange(41)).to_csv("other.csv", index=False)
+    write_log("twice as fast.csv", np.repeat(values, 2, axis=0), step=10)
+    assert timlet.predict("model", "twice as fast.csv")[0].times.tolist() == list(range(0, 700, 100))
+    for source in "new.csv", "other.csv", frame:
         (found,) = timlet.predict("model", source)
         assert np.array_equal(found.outputs, expected)
         assert found.times.tolist() == list(range(0, 700, 100))

@@ -17,6 +17,7 @@ from timlet.codec.encoding import Encoding, RecordingForm
 from timlet.codec.recordings import clocks
 from timlet.codec.recordings.log_columns import OWN_CLOCK, aligned, learn_columns
 from timlet.codec.recordings.recordings import Recordings, Wanted
+from timlet.codec.recordings.resampling import values_at
 from timlet.codec.recordings.windows import Signal, Stretch
 from timlet.codec.table import Table
 from timlet.errors import TimletError, at
@@ -80,7 +81,7 @@ class Logs(Recordings):
             raise TimletError(f"{odd.origin}: it lacks the label column {some_of(labelled[0].labels)}")
         logs = [_read(table, encoding, group) for table, group in zip(tables, self.groups, strict=True)]
         form = _with_interval(encoding.recording or form, logs, wanted.sample_rate)
-        logs = self._at_one_rate(logs, form.interval)
+        logs = self._at_one_rate(logs, form, wanted.sample_rate)
 
         edges = np.cumsum([0, *(len(log.values) for log in logs)])
         keeps_label = wanted.labels == "classes" and form.ahead is None
@@ -115,15 +116,19 @@ class Logs(Recordings):
             )
         return length
 
-    def _at_one_rate(self, logs: list[_Log], interval: float | None) -> list[_Log]:
+    def _at_one_rate(self, logs: list[_Log], form: RecordingForm, sample_rate: float | None) -> list[_Log]:
         result, changed = [], []
         for log in logs:
+            interval = _interval_for(log, form.interval, sample_rate)
             if interval and log.interval and abs(interval / log.interval - 1) > _SAME_RATE:
                 steps = f"its clock steps by {log.interval:g}, where the network's steps by {interval:g}"
-                if not 1 / _MOST_RESAMPLING <= interval / log.interval <= _MOST_RESAMPLING:
-                    raise TimletError(f"{log.path}: {steps}, so it has another unit, or a rate that is too far off")
+                if not _are_near(interval, log.interval):
+                    hint = "" if sample_rate else "; with a sample_rate, a network takes clocks in any unit"
+                    raise TimletError(
+                        f"{log.path}: {steps}, so it has another unit, or a rate that is too far off{hint}"
+                    )
                 changed.append(f"{log.path}: {steps}")
-                log = _resampled(log, interval / log.interval)
+                log = _resampled(log, interval / log.interval, is_forecast=bool(form.ahead))
             result.append(log)
         if changed:
             say(f"{self.origin}: resampled {counted(len(changed), 'log')} of another rate, such as {changed[0]}")
@@ -219,19 +224,34 @@ def _with_interval(form: RecordingForm, logs: Sequence[_Log], sample_rate: float
     usual = median_low(found)
     if not sample_rate or (usual == 1 and not logs[0].has_dates):  # it may only count the rows
         return replace(form, interval=usual)
-    ticks = 1 if logs[0].has_dates else clocks.ticks_in_second(usual, sample_rate)
-    return replace(form, interval=float(f"{ticks / sample_rate:.6g}"))
+    return replace(form, interval=_interval_at(sample_rate, next(log for log in logs if log.interval == usual)))
 
 
-def _resampled(log: _Log, stride: float) -> _Log:
-    """With a step for every `stride` rows, on straight lines between them."""
+def _interval_at(sample_rate: float, log: _Log) -> float:
+    """The step that this log's clock would have at that rate."""
+    ticks = 1 if log.has_dates else clocks.ticks_in_second(log.interval or 1, sample_rate)
+    return float(f"{ticks / sample_rate:.6g}")
+
+
+def _interval_for(log: _Log, usual: float | None, sample_rate: float | None) -> float | None:
+    """The network's step, in the unit of this log's clock if the rate tells that."""
+    has_other_unit = usual and log.interval and (log.has_dates or not _are_near(usual, log.interval))
+    return _interval_at(sample_rate, log) if sample_rate and has_other_unit else usual
+
+
+def _are_near(interval: float, other: float) -> bool:
+    return 1 / _MOST_RESAMPLING <= interval / other <= _MOST_RESAMPLING
+
+
+def _resampled(log: _Log, stride: float, is_forecast: bool) -> _Log:
+    """With a step for every `stride` rows. A forecast takes the latest row, since a filter would show it the future."""
     edges = [0, *(np.flatnonzero(log.breaks) + 1).tolist(), len(log.values)]
     pieces = [start + stride * np.arange((stop - 1 - start) // stride + 1) for start, stop in pairwise(edges)]
     places, rows = np.concatenate(pieces), np.arange(len(log.values))
-    values = np.stack([np.interp(places, rows, channel) for channel in log.values.T], axis=1)
     assert log.times is not None
-    result = replace(log.take(places.astype(np.intp)), values=values.astype(np.float32))
-    result = replace(result, times=np.interp(places, rows, log.times))
+    result = replace(log.take(places.astype(np.intp)), times=np.interp(places, rows, log.times))
+    if not is_forecast:
+        result = replace(result, values=values_at(log.values, places, np.array(edges), stride))
     ends = np.cumsum([len(piece) for piece in pieces]) - 1
     return replace(result, known_breaks=np.isin(np.arange(len(places) - 1), ends))
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.encoding import Encodable, Encoding
 from timlet.codec.splits.hashing import hash_names
-from timlet.codec.splits.pool import Hashes, Origins
+from timlet.codec.splits.pool import Hashes, Mask, Origins
 from timlet.errors import TimletError
 from timlet.support.arrays import Positions, Rows, Samples
 from timlet.support.messages import counted, shape_text
@@ -84,7 +84,8 @@ class Windows(Encodable):
     length: int
     stretches: NDArray[np.intp]
     starts: NDArray[np.int64]
-    overlap: int  # how many of the next windows share steps with one
+    hop: int
+    ahead: int
 
     @classmethod
     def of(cls, origin: str, signal: Signal, length: int, hop: int, ahead: int = 0) -> Self:
@@ -95,7 +96,17 @@ class Windows(Encodable):
             counts = np.maximum(counts, [each.is_whole for each in signal.stretches])
         stretches = np.repeat(np.arange(len(counts)), counts)
         places = np.arange(len(stretches)) - (np.cumsum(counts) - counts)[stretches]
-        return cls(origin, signal, length, stretches, starts[stretches] + hop * places, (length + ahead - 1) // hop)
+        return cls(origin, signal, length, stretches, starts[stretches] + hop * places, hop, ahead)
+
+    def at_hop(self, hop: int) -> Self:
+        """All the windows of the same signal that are so far apart."""
+        return self.of(self.origin, self.signal, self.length, hop, self.ahead)
+
+    def between(self, others: Self, chosen: Mask) -> Mask:
+        """Which of these have only `chosen` ones for neighbours among the `others`, which are of the same signal."""
+        before = np.searchsorted(others.starts, self.starts, "right") - 1
+        after = np.searchsorted(others.starts, self.starts).clip(max=len(others) - 1)
+        return chosen[before] & (chosen[after] | (others.stretches[after] != self.stretches))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -133,9 +144,8 @@ class Windows(Encodable):
 
     def origins(self) -> Origins:
         groups, noun = self.signal.groups
-        return Origins(
-            groups[self.stretches], self.starts, self.overlap, noun, stretches=self.signal.hashes[self.stretches]
-        )
+        overlap = (self.length + self.ahead - 1) // self.hop
+        return Origins(groups[self.stretches], self.starts, overlap, noun, stretches=self.signal.hashes[self.stretches])
 
     def input_shape(self) -> tuple[int, ...]:
         return self.length, self.signal.values.shape[1]

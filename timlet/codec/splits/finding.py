@@ -13,6 +13,7 @@ from timlet.codec.cells import Cells
 from timlet.codec.columns import inputs_among
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Column, Encodable
+from timlet.codec.recordings.windows import Windows
 from timlet.codec.splits.hashing import hash_columns, hash_names, hash_samples
 from timlet.codec.splits.pool import Hashes, Origins, Pool
 from timlet.codec.splits.record import HeldOut, distinct, recognises
@@ -33,11 +34,24 @@ class Finder:
     """Looks at the split of this `name`. `encoded` has at least the inputs that are no tables, and any labels.
 
     A table's rows are taken as they are, since it is the training rows that its encoding is learned from.
+    `recut` has samples to look at in place of the split's own.
     """
 
     encoder: Encoder
     name: str
     encoded: Mapping[str, Samples]
+    recut: dict[str, Windows] | None = None
+
+    @property
+    def windows(self) -> Windows | None:
+        """The samples, if they are cut from recordings."""
+        return next((x for x in self._samples.values() if isinstance(x, Windows)), None)
+
+    def at_hop(self, hop: int) -> "Finder":
+        """Looks at the same recordings, cut with this hop, and with no labels."""
+        ((name, windows),) = self._samples.items()
+        windows, network_input = windows.at_hop(hop), self.encoder.codec.inputs[name]
+        return Finder(self.encoder, self.name, {name: network_input.as_numbers(windows)}, {name: windows})
 
     @cached_property
     def pool(self) -> Pool:
@@ -103,7 +117,7 @@ class Finder:
 
     @property
     def _samples(self) -> dict[str, Any]:
-        return self.encoder.routed(self.name).samples
+        return self.recut or self.encoder.routed(self.name).samples
 
     @cached_property
     def _columns(self) -> dict[str, list[NDArray[Any]]]:

@@ -31,13 +31,25 @@ class Known(NamedTuple):
     record: HeldOut
     rule: Rule
     sides: Sides | None
+    has_other_hop: bool = False
 
 
 def recognise(finder: Finder) -> Known | None:
-    for record in _records(finder):
-        if rule := finder.rule_of(record):
-            return Known(record, rule, rule.find_again(record))
-    return None
+    return next(filter(None, (_known_by(record, finder) for record in _records(finder))), None)
+
+
+def _known_by(record: HeldOut, finder: Finder) -> Known | None:
+    """Windows are known by their values, so recordings are looked at with the hop that the record was made with."""
+    windows = finder.windows
+    if not windows or record.by == "group" or record.hop in (0, windows.hop):
+        rule = finder.rule_of(record)
+        return rule and Known(record, rule, rule.find_again(record))
+    as_then = finder.at_hop(record.hop)
+    if not (known := _known_by(record, as_then)) or known.sides is None:
+        return known
+    assert as_then.windows
+    sides = Sides(*(windows.between(as_then.windows, side) for side in known.sides))
+    return Known(record, Rule(known.rule.by, finder.pool), sides, has_other_hop=True)
 
 
 def sides_in_training(finder: Finder) -> Sides | None:
@@ -91,7 +103,9 @@ def part(finder: Finder, has_test: bool, needs_validation: bool) -> Parting:
             )
             how = _by_what(rule, sides) + _remark(rule, pool, options)
     earlier = [each for each in _records(finder) if not each.is_by_position and not (known and each == known.record)]
-    note = f"Held out {record.count:,} of {counted(samples, 'sample')} {how}." if record.count else ""
+    note = f"Held out {int(sides.held.sum()):,} of {counted(samples, 'sample')} {how}." if record.count else ""
+    if finder.windows and not record.hop:
+        record = structs.replace(record, hop=finder.windows.hop)
     return Parting(sides, structs.replace(record, earlier=tuple(earlier[:_MOST_EARLIER])), note)
 
 
@@ -106,8 +120,8 @@ def _as_before(known: Known, finder: Finder) -> tuple[Sides, HeldOut]:
     others = f"Give other samples with {option('validation')}, or do without with {option('hold_out', 0)}"
     if known.sides is None:
         raise TimletError(f"{_lost_track(known)}. {others}")
-    sides, record = known.rule.go_on(known.record, known.sides)
-    if not record.count:
+    sides, record = (known.sides, known.record) if known.has_other_hop else known.rule.go_on(known.record, known.sides)
+    if not sides.held.any():
         raise TimletError(f"the network was trained on these samples, so none is left to validate on. {others}")
     _check_options(finder.encoder.options, known.record, finder)
     return sides, record

@@ -17,8 +17,8 @@ class HeldOut(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     """How `count` of a source's `samples` were kept for validation.
 
     `digest` is a `sketch` of the samples that were trained on. `group`, `clock` and `hop` say where the groups and the
-    times came from. `draw`, `cut` and `spared` belong to a `Lottery`, and `gap` and `spans` to a `Timeline`. `earlier`
-    has the records of other data that the weights were trained on before.
+    times came from, and how recordings were cut. `draw`, `cut` and `spared` belong to a `Lottery`, and `gap` and
+    `spans` to a `Timeline`. `earlier` has the records of other data that the weights were trained on before.
 
     With a `count` but no rule `by`, the samples were chosen by position, and `digest` is of those held out.
     """
