@@ -265,6 +265,38 @@ def test_resampling_keeps_what_the_new_rate_holds_and_takes_out_the_rest(rate):
     np.testing.assert_allclose(x[15:-15], waves(np.arange(len(x)) / 25, 7)[15:-15], atol=1)
 
 
+@pytest.mark.parametrize("steps", [(20, 10), (10, 20), (20, 40, 20)])
+def test_a_log_whose_rate_changes_is_resampled_part_by_part(steps):
+    times = np.cumsum(np.repeat(steps, 500))
+    write_log("log.csv", waves(times / 1000, 2), time=times, label=1)
+    windows = datasets.load_samples("log.csv", hop=10)
+    network = trained(datasets.load("log.csv", hop=10), sample_rate=50)
+    starts, x = timlet.predict(network, windows)[0].times, cut("log.csv", hop=10, sample_rate=50)[0]
+    errors = np.abs(x - [waves((start + 20 * np.arange(10)) / 1000, 2) for start in starts]).max(axis=(1, 2))
+    assert len(x) >= times[-1] // 200 - len(steps)
+    assert np.count_nonzero(errors > 0.5) <= 2 * len(steps)  # at the ends of the parts
+
+
+def test_a_clock_in_milliseconds_that_steps_by_one_is_no_counter():
+    write_log("log.csv", readings(400), step=0, time_ms=np.arange(400), label=1)
+    assert len(cut("log.csv", hop=10, sample_rate=250)[0]) == 10
+
+
+@pytest.mark.parametrize("step", [20, 0])
+def test_no_clock_is_a_channel(step):
+    values, seconds = readings(100), np.arange(100) / 50 + np.random.default_rng(0).uniform(0, 0.002, 100)
+    write_log("log.csv", values, step, seconds_elapsed=seconds + 9 * (seconds > 0.3), label=1)
+    assert np.array_equal(cut("log.csv", hop=10)[0][1], values[15:25] if not step else values[10:20])
+
+
+def test_sensors_that_take_turns_are_not_mixed():
+    values = readings(80)
+    write_log("log.csv", values, sensor=["wrist", "ankle"] * 40, label=1)
+    with pytest.raises(TimletError, match=r"log\.csv: the column sensor .* in turns from ankle, wrist"):
+        cut("log.csv", hop=10)
+    assert np.array_equal(cut("log.csv", hop=10, group="sensor")[0][0], values[1:20:2])
+
+
 def test_resampling_takes_nothing_from_across_a_gap():
     levels = np.repeat([[1, 2, 3], [900, 800, 700]], 80, axis=0)
     write_log("log.csv", levels, time=10 * np.arange(160) + 5000 * (np.arange(160) >= 80), label=1)

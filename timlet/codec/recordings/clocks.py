@@ -1,5 +1,6 @@
 """A log's clock: which column it is, where it has gaps, and how long a step takes."""
 
+import re
 from math import log
 from typing import Any
 
@@ -11,18 +12,36 @@ from timlet.codec.table import Table
 _FEWEST_ROWS = 20
 _MOSTLY = 0.95
 _USUAL_STEP, _GAP = 0.9, 1.75  # a gap is so many times longer than this quantile of the steps
+_TICKS_COMPARED, _OTHER_RATE = 100, 1.25  # before and after a row, and the ratio of their rates
+_OF_TIME = re.compile(r"time|stamp|elapsed|clock|tick|epoch|seconds|millis|micros|nanos", re.IGNORECASE)
+_UNIT = re.compile(r"(?<![a-z])(s|secs?|seconds|ms|millis|milliseconds)(?![a-z])|(?-i:[a-z]Ms$)", re.IGNORECASE)
 
 
 def clock_of(table: Table) -> str | None:
-    """The table's own clock, or else a first column that keeps rising or falling, as a clock with no name does."""
+    """The table's own clock, or else a column that runs like one, if it is the first or its name speaks of time."""
     if table.clock:
         return table.clock.name
-    name, cells = next(iter(table.columns.items()))
+    first = next(iter(table.columns))
+    return first if _keeps_running(table, first) else next(iter(named_clocks(table)), None)
+
+
+def named_clocks(table: Table) -> list[str]:
+    """Phones write several, such as "time" and "seconds_elapsed". As a channel, one would give the label away."""
+    return [name for name in table.columns if _OF_TIME.search(name) and _keeps_running(table, name)]
+
+
+def may_count_rows(name: str | None) -> bool:
+    """Whether a clock that steps by 1 may be a mere counter, as one that names its unit is not."""
+    return not _UNIT.search(name or "")
+
+
+def _keeps_running(table: Table, name: str) -> bool:
+    cells = table.columns[name]
     is_taken = name in (*table.labels, *table.group_columns, *table.names_of(table.choices.keep))
     if is_taken or cells.is_text or len(table) < _FEWEST_ROWS or len(table.columns) - len(table.labels) < 2:
-        return None
+        return False
     values = cells.readable_numbers
-    return name if max(np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1])) >= _MOSTLY else None
+    return bool(max(np.mean(values[1:] > values[:-1]), np.mean(values[1:] < values[:-1])) >= _MOSTLY)
 
 
 def find_gaps(times: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -33,6 +52,18 @@ def find_gaps(times: NDArray[np.float64]) -> NDArray[np.bool_]:
     usual = float(np.quantile(forward, _USUAL_STEP, method="lower"))
     is_rounded = not (times % 1).any()  # then a steady step may come out one longer
     return (steps < 0) | (steps > max(_GAP * usual, usual + 1 if is_rounded else 0))
+
+
+def find_changes_of_rate(times: NDArray[np.float64], breaks: NDArray[np.bool_]) -> list[int]:
+    """The rows at which another rate begins, as where a phone wakes up, or where the next person's phone takes over."""
+    steps, span = np.where(breaks, 0, np.diff(times)), _TICKS_COMPARED
+    ticks = np.flatnonzero(steps)
+    elapsed, rows = np.cumsum(steps)[ticks], np.cumsum(~breaks)[ticks]
+    intervals = (elapsed[span:] - elapsed[:-span]) / (rows[span:] - rows[:-span])
+    before, after = intervals[:-span], intervals[span:]
+    ratios = np.maximum(before, after) / np.minimum(before, after)
+    runs = np.flatnonzero(np.diff(ratios > _OTHER_RATE, prepend=False, append=False)).reshape(-1, 2)
+    return [int(ticks[span + start + ratios[start:stop].argmax()]) + 1 for start, stop in runs]
 
 
 def interval_of(times: NDArray[np.float64], breaks: NDArray[np.bool_]) -> float | None:

@@ -1,5 +1,6 @@
 """What each column of a log is: a channel, the clock, the labels or a group."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,13 +10,16 @@ import numpy as np
 from timlet.codec.bookkeeping import group_among
 from timlet.codec.cells import Cells
 from timlet.codec.encoding import Column, Encoding, RecordingForm
-from timlet.codec.recordings.clocks import clock_of
+from timlet.codec.recordings.clocks import clock_of, named_clocks
 from timlet.codec.table import Table
 from timlet.errors import TimletError, at
 from timlet.support.messages import option, say
 from timlet.support.names import positions_in, some_of
 
 OWN_CLOCK = ""  # what a log's clock is called, where the logs for training had none
+
+_SENDER = re.compile(r"(sensor|device|node|stream)[ _]?(type|name|id)?", re.IGNORECASE)
+_TAKING_TURNS = 0.05  # of the rows come from another sender than the row before
 
 
 def learn_columns(origin: str, tables: Sequence[Table], form: RecordingForm) -> Encoding:
@@ -31,10 +35,12 @@ def learn_columns(origin: str, tables: Sequence[Table], form: RecordingForm) -> 
     if form.ahead and not table.labels:
         raise TimletError(f"{origin}: say which column to forecast: {option('label')}")
     forecast = [name for name in table.labels if form.ahead and name not in ignored and not table.columns[name].is_text]
-    columns, left_out = [], []
+    _check_has_one_sender(table, (*table.labels, *ignored, *group))
+    clocks, columns, left_out = (clock, *named_clocks(table)), [], []
     for column in replace(table, labels=tuple(set(table.labels) - set(forecast))).survey.columns:
         name = column.name
-        if name in forecast or (column.role == "input" and name != clock and not (column.categories or column.parts)):
+        is_reading = column.role == "input" and name not in clocks and not (column.categories or column.parts)
+        if name in forecast or is_reading:
             columns.append(Column(name, unit=column.unit))
         else:
             columns.append(Column(name, "label" if name in table.labels else "unused"))
@@ -46,6 +52,18 @@ def learn_columns(origin: str, tables: Sequence[Table], form: RecordingForm) -> 
     say(f"{origin}: " + "; ".join(f"{use}: {some_of(names)}" for use, names in uses.items() if names))
     form = replace(form, clock=clock, group=group or None, labels=table.labels or None)
     return Encoding(columns=tuple(columns), recording=form, missing=table.missing or None, reading=2)
+
+
+def _check_has_one_sender(table: Table, settled: Sequence[str]) -> None:
+    """Refuse a log in which several sensors take turns, since its rows are no steps of one signal."""
+    for name, cells in table.columns.items():
+        if _SENDER.fullmatch(name) and name not in settled and cells.is_text:
+            senders, names = cells.categories()
+            if np.count_nonzero(np.diff(senders)) > _TAKING_TURNS * len(table) + len(names):
+                raise TimletError(
+                    f"{table.origin}: the column {name} shows that its rows come in turns from {some_of(names)}. Give "
+                    f"each its own columns, or take them as separate signals with {option('group', name)}"
+                )
 
 
 def _group_of_whole_logs(tables: Sequence[Table]) -> tuple[str, ...]:

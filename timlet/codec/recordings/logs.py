@@ -1,11 +1,9 @@
 """Sensor logs: tables with a row for each step, and a column for each channel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import pairwise
 from math import prod
-from statistics import median_low
 from typing import Any, Self
 
 import numpy as np
@@ -16,47 +14,15 @@ from timlet.codec.columns import inputs_among, numbers_of
 from timlet.codec.encoding import Encoding, RecordingForm
 from timlet.codec.recordings import clocks
 from timlet.codec.recordings.log_columns import OWN_CLOCK, aligned, learn_columns
+from timlet.codec.recordings.rates import Log, at_one_rate, with_interval
 from timlet.codec.recordings.recordings import Recordings, Wanted
-from timlet.codec.recordings.resampling import values_at
 from timlet.codec.recordings.windows import Signal, Stretch
 from timlet.codec.table import Table
 from timlet.errors import TimletError, at
 from timlet.support.messages import counted, option, say, shape_text
 from timlet.support.names import name_of_number, names_behind, some_of
 
-_SAME_RATE = 0.05  # so far a sensor's own oscillator may be off
-_MOST_RESAMPLING = 10
 _MOST_STEPS_FILLED = 5
-
-
-@dataclass(frozen=True, eq=False)
-class _Log:
-    """One log's steps, in order. `groups` has the name of each one's group. No window takes a step that `is_blank`."""
-
-    path: str
-    values: NDArray[np.float32]
-    times: NDArray[np.float64] | None
-    groups: NDArray[Any]
-    targets: NDArray[Any] | None
-    is_blank: NDArray[np.bool_]
-    has_dates: bool
-    known_breaks: NDArray[np.bool_] | None = None  # once it is resampled, its clock may no longer show them
-
-    def take(self, steps: NDArray[np.intp]) -> Self:
-        arrays = {key: getattr(self, key) for key in ("values", "times", "groups", "targets", "is_blank")}
-        return replace(self, **{key: values[steps] for key, values in arrays.items() if values is not None})
-
-    @cached_property
-    def breaks(self) -> NDArray[np.bool_]:
-        """For each step but the last, whether the next doesn't go on from it."""
-        if self.known_breaks is not None:
-            return self.known_breaks
-        changes = (self.groups[1:] != self.groups[:-1]) | (self.is_blank[1:] != self.is_blank[:-1])
-        return changes if self.times is None else changes | clocks.find_gaps(self.times)
-
-    @cached_property
-    def interval(self) -> float | None:
-        return None if self.times is None else clocks.interval_of(self.times, self.breaks)
 
 
 class Logs(Recordings):
@@ -80,8 +46,8 @@ class Logs(Recordings):
         if labelled and (odd := next((table for table in tables if not table.labels), None)):
             raise TimletError(f"{odd.origin}: it lacks the label column {some_of(labelled[0].labels)}")
         logs = [_read(table, encoding, group) for table, group in zip(tables, self.groups, strict=True)]
-        form = _with_interval(encoding.recording or form, logs, wanted.sample_rate)
-        logs = self._at_one_rate(logs, form, wanted.sample_rate)
+        form = with_interval(encoding.recording or form, logs, wanted.sample_rate)
+        logs = at_one_rate(self.origin, logs, form, wanted.sample_rate)
 
         edges = np.cumsum([0, *(len(log.values) for log in logs)])
         keeps_label = wanted.labels == "classes" and form.ahead is None
@@ -116,31 +82,13 @@ class Logs(Recordings):
             )
         return length
 
-    def _at_one_rate(self, logs: list[_Log], form: RecordingForm, sample_rate: float | None) -> list[_Log]:
-        result, changed = [], []
-        for log in logs:
-            interval = _interval_for(log, form.interval, sample_rate)
-            if interval and log.interval and abs(interval / log.interval - 1) > _SAME_RATE:
-                steps = f"its clock steps by {log.interval:g}, where the network's steps by {interval:g}"
-                if not _are_near(interval, log.interval):
-                    hint = "" if sample_rate else "; with a sample_rate, a network takes clocks in any unit"
-                    raise TimletError(
-                        f"{log.path}: {steps}, so it has another unit, or a rate that is too far off{hint}"
-                    )
-                changed.append(f"{log.path}: {steps}")
-                log = _resampled(log, interval / log.interval, is_forecast=bool(form.ahead))
-            result.append(log)
-        if changed:
-            say(f"{self.origin}: resampled {counted(len(changed), 'log')} of another rate, such as {changed[0]}")
-        return result
-
 
 def as_recordings(x: Any, encoding: Encoding | None) -> Any:
     """To a network that was trained on recordings, a table is a log. Other samples stay as they are."""
     return Logs.of(x, RecordingForm()) if isinstance(x, Table) and encoding and encoding.recording else x
 
 
-def _read(table: Table, encoding: Encoding, group: str | None) -> _Log:
+def _read(table: Table, encoding: Encoding, group: str | None) -> Log:
     """With a clock, the rows of each group come together, and the oldest comes first."""
     form = encoding.recording or RecordingForm()
     clock, times = table.columns.get(form.clock or OWN_CLOCK), None
@@ -156,7 +104,7 @@ def _read(table: Table, encoding: Encoding, group: str | None) -> _Log:
             groups = groups + np.array([*(f"\n{each}" for each in names), ""], object)[positions]
     has_dates = bool(clock and clock.are_dates)
     values = _channels(table, encoding)
-    log = _Log(table.origin, values, times, groups, _targets(table), _find_blanks(values), has_dates)
+    log = Log(table.origin, values, times, groups, _targets(table), _find_blanks(values), has_dates)
     if times is not None:
         order = np.argsort(groups, kind="stable") if form.group else np.arange(len(table))
         steps = np.diff(times[order])
@@ -184,7 +132,7 @@ def _find_blanks(values: NDArray[np.float32]) -> NDArray[np.bool_]:
     return is_blank
 
 
-def _without_missing(log: _Log) -> _Log:
+def _without_missing(log: Log) -> Log:
     """A missing reading repeats the one before it, as on a device. The log's first take the earliest that there is."""
     if not (is_missing := np.isnan(log.values)).any():
         return log
@@ -216,47 +164,7 @@ def _joined(targets: list[NDArray[Any]]) -> NDArray[Any]:
     return np.concatenate([each if each.dtype == object else spell(each) for each in targets])
 
 
-def _with_interval(form: RecordingForm, logs: Sequence[_Log], sample_rate: float | None) -> RecordingForm:
-    """The step of the clock that all logs are brought to: that of the network's rate, or else the usual one."""
-    found = [log.interval for log in logs if log.interval]
-    if form.interval or not found:
-        return form
-    usual = median_low(found)
-    if not sample_rate or (usual == 1 and not logs[0].has_dates):  # it may only count the rows
-        return replace(form, interval=usual)
-    return replace(form, interval=_interval_at(sample_rate, next(log for log in logs if log.interval == usual)))
-
-
-def _interval_at(sample_rate: float, log: _Log) -> float:
-    """The step that this log's clock would have at that rate."""
-    ticks = 1 if log.has_dates else clocks.ticks_in_second(log.interval or 1, sample_rate)
-    return float(f"{ticks / sample_rate:.6g}")
-
-
-def _interval_for(log: _Log, usual: float | None, sample_rate: float | None) -> float | None:
-    """The network's step, in the unit of this log's clock if the rate tells that."""
-    has_other_unit = usual and log.interval and (log.has_dates or not _are_near(usual, log.interval))
-    return _interval_at(sample_rate, log) if sample_rate and has_other_unit else usual
-
-
-def _are_near(interval: float, other: float) -> bool:
-    return 1 / _MOST_RESAMPLING <= interval / other <= _MOST_RESAMPLING
-
-
-def _resampled(log: _Log, stride: float, is_forecast: bool) -> _Log:
-    """With a step for every `stride` rows. A forecast takes the latest row, since a filter would show it the future."""
-    edges = [0, *(np.flatnonzero(log.breaks) + 1).tolist(), len(log.values)]
-    pieces = [start + stride * np.arange((stop - 1 - start) // stride + 1) for start, stop in pairwise(edges)]
-    places, rows = np.concatenate(pieces), np.arange(len(log.values))
-    assert log.times is not None
-    result = replace(log.take(places.astype(np.intp)), times=np.interp(places, rows, log.times))
-    if not is_forecast:
-        result = replace(result, values=values_at(log.values, places, np.array(edges), stride))
-    ends = np.cumsum([len(piece) for piece in pieces]) - 1
-    return replace(result, known_breaks=np.isin(np.arange(len(places) - 1), ends))
-
-
-def _stretches(log: _Log, number: int, first: int, keeps_label: bool) -> list[Stretch]:
+def _stretches(log: Log, number: int, first: int, keeps_label: bool) -> list[Stretch]:
     """A stretch is whole if it is all that the log has of its group."""
     breaks = log.breaks
     if keeps_label and log.targets is not None:
@@ -271,7 +179,7 @@ def _stretches(log: _Log, number: int, first: int, keeps_label: bool) -> list[St
     ]
 
 
-def _times_of(logs: Sequence[_Log], sample_rate: float | None) -> tuple[NDArray[Any] | None, str]:
+def _times_of(logs: Sequence[Log], sample_rate: float | None) -> tuple[NDArray[Any] | None, str]:
     """Each step's time if all logs have a clock, and the unit of a window's time."""
     found = [log.times for log in logs if log.times is not None]
     if len(found) < len(logs):
