@@ -45,3 +45,9 @@ def test_the_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("".join(code_blocks("docs/scikit_learn.md", "python")), names := {})
     assert names["search"].best_score_ > 0.93
+
+
+def test_large_inputs_keep_their_digits():
+    seconds = np.random.default_rng(0).uniform(0, 100, (300, 1))
+    model = timlet.sklearn.Regressor().fit(1.7e9 + seconds, seconds[:, 0])
+    assert model.score(1.7e9 + seconds, seconds[:, 0]) > 0.99

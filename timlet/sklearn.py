@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from timlet import layers as L
 from timlet.codec.dataset import Dataset, Split
+from timlet.codec.survey import loses_digits
 from timlet.errors import TimletError, needs_extra
 from timlet.network import Network
 from timlet.settings import Count, checked
@@ -23,6 +25,7 @@ with needs_extra("sklearn"):
 __all__ = ["Classifier", "Regressor"]
 
 _LEAST_STEPS, _LEAST_EPOCHS = 100, 20
+_FLOATS = np.float64, np.float32
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -46,12 +49,21 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         self.learning_rate, self.weight_decay, self.random_state = learning_rate, weight_decay, random_state
 
     def _training_data(self, x: Any, y: Any, **checks: bool) -> tuple[Any, NDArray[Any]]:
-        """A frame with text or gaps is read as timlet reads any table."""
+        """A frame with text or gaps is read as timlet reads any table. So are numbers that need an offset."""
         self._reads_table = is_frame(x) and (x.select_dtypes("number").shape != x.shape or bool(x.isna().any().any()))
+        self._has_offsets = False
         if not self._reads_table:
-            return validate_data(self, x, y, dtype=np.float32, **checks)
+            x, y = validate_data(self, x, y, dtype=_FLOATS, **checks)
+            self._has_offsets = bool(loses_digits(x[0], np.ptp(x, axis=0)).any())
+            return self._as_samples(x), y
         y = validate_data(self, y=y, **checks)
         return validate_data(self, x, skip_check_array=True), y
+
+    def _as_samples(self, x: NDArray[Any]) -> Any:
+        if not self._has_offsets:
+            return x.astype(np.float32, copy=False)
+        names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(x.shape[1])])
+        return pd.DataFrame(x, columns=names)
 
     def _train(self, x: Any, y: NDArray[Any], head: list[L.Layer], classes: list[str] | None = None) -> Self:
         data = Dataset(Split(x, y))
@@ -72,8 +84,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, x: Any) -> NDArray[np.float64]:
         check_is_fitted(self, "network_")
-        x = validate_data(self, x, reset=False, skip_check_array=self._reads_table, dtype=np.float32)
-        return self.network_.predict(x).astype(np.float64)
+        x = validate_data(self, x, reset=False, skip_check_array=self._reads_table, dtype=_FLOATS)
+        return self.network_.predict(x if self._reads_table else self._as_samples(x)).astype(np.float64)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

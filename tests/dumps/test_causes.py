@@ -177,3 +177,24 @@ def test_guessing_costs_what_a_constant_answer_does(cost):
     trainer = timlet.Trainer(timlet.Network([L.Dense(1, init="zeros"), cost], (12,)), timlet.SGD(0))
     result = trainer.fit(X, 7 * X[:, :1] + 3, epochs=1)
     assert Evidence(trainer.snapshot(), []).guessing == pytest.approx(result.history[0].train_cost, rel=0.05)
+
+
+def yes_or_no(epochs, rate, **cost):
+    network = timlet.Network([L.Dense(48), L.ReLU(), L.Dense(1), L.SigmoidCost(**cost)], (12,))
+    y = np.where(np.arange(900) % 10, "well", "ill")
+    trainer = timlet.Trainer(network, timlet.Adam(rate), 32, "run")
+    trainer.fit(X[:600], y[:600], validation=(X[600:], y[600:]), epochs=epochs, progress=False)
+    return timlet.inspect("run").findings[0]
+
+
+def test_the_commonest_class_of_a_yes_or_no_head_has_its_name():
+    assert "the commonest class, well." in yes_or_no(3, 0.005).message
+
+
+def test_balanced_weights_are_not_told_to_weigh_their_classes():
+    assert yes_or_no(20, 0.02, class_weights="balanced", threshold="f1").kind == "labels_unrelated"
+
+
+def test_an_input_that_has_lost_its_digits_is_not_told_to_standardize():
+    train(x=1.7e9 + 60 * X.astype(float))
+    assert timlet.inspect("run").findings[0].message.endswith("take their mean off them first")

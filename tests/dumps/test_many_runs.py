@@ -167,3 +167,9 @@ def test_new_runs_are_numbered_and_never_shared(digits):
     assert run == Path("runs/run-021")
     with pytest.raises(timlet.TimletError, match="this is a run itself"):
         timlet.new_run(run)
+
+
+def test_a_key_of_the_data_needs_no_table(command):
+    Path("plain.toml").write_text(RECIPE)
+    command("train plain.toml --set split_seed=3 --out run")
+    assert timlet.io.read("run").manifest["data"]["split_seed"] == 3

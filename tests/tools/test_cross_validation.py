@@ -76,3 +76,19 @@ def test_a_folder_of_images():
         (folder := Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
         Image.new("L", (4, 4), 200 * (number % 2) + number).save(folder / f"{number}.png")
     assert timlet.cross_validate("r.toml", "photos", folds=2, progress=False).mean["accuracy"] == 1
+
+
+@pytest.mark.usefixtures("visits")
+def test_weights_that_have_seen_the_data_are_refused(command):
+    command("train r.toml --data t.csv --group who --epochs 1")
+    words = "train r.toml --group who --epochs 1 --start-from runs/r --folds 2"
+    assert "were trained on this data" in command(f"{words} --data t.csv", 2).err
+    pd.read_csv("t.csv").eval("x0 = x0 + 1").to_csv("other.csv", index=False)
+    command(f"{words} --data other.csv")
+
+
+@pytest.mark.usefixtures("visits")
+def test_a_counter_is_no_input_of_a_fold():
+    pd.read_csv("t.csv").sort_values("label").assign(n=range(1000, 1300)).to_csv("t.csv", index=False)
+    found = timlet.cross_validate("r.toml", timlet.datasets.load("t.csv", group="who"), folds=2, epochs=1)
+    assert timlet.load(found.runs[0]).input_shape == (12,)

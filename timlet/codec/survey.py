@@ -180,11 +180,16 @@ def _with_fill(column: Column, values: NDArray[Any], may_be_constant: bool, note
     if low == high:
         return structs.replace(column, fill=low, constant=may_be_constant)
     middle = float(np.median(values))
-    if abs(middle) < _LOSES_DIGITS * (high - low):
+    if not loses_digits(middle, high - low):
         return structs.replace(column, fill=shortest(middle))
     offset = round(middle, -floor(log10(high - low)) - 1)
     notes.append(f"{name_of_number(offset)} is taken off the column {column.name}, so that float32 keeps its digits")
     return structs.replace(column, fill=middle, offset=offset)
+
+
+def loses_digits(size: Any, reach: Any) -> Any:
+    """Whether values of this size, which differ by up to `reach`, need an offset before they become float32."""
+    return (reach > 0) & (abs(size) >= _LOSES_DIGITS * reach)
 
 
 def _with_codes(column: Column, cells: Cells, notes: list[str]) -> Column:

@@ -20,6 +20,7 @@ class Head:
     classes: Any  # as level 1 has them, unchecked
     is_alone: bool
     stem: str = ""  # what stands for it in the history's columns
+    label_values: Any = None  # also unchecked
 
     def column(self, split: str, metric: str) -> str:
         """The name of one of its metrics in the run's history."""
@@ -37,9 +38,12 @@ def heads_of(stored: Snapshot) -> list[Head]:
     network, layers = stored.manifest["network"], stored.manifest["layer"]
     names = [t["name"] for t in layers if t["type"] in _COSTS or f"{t['name']}/cost" in stored.views]
     tables, stems = network.get("heads", {}), column_stems(names)
+    encoding = network.get("encoding")
+    lone = network | (encoding if isinstance(encoding, dict) else {})
+    found = {name: tables.get(name, lone) for name in names or [layers[-1]["name"]]}
     return [
-        Head(name, tables.get(name, network).get("classes"), len(names) < 2, stems.get(name, ""))
-        for name in names or [layers[-1]["name"]]
+        Head(name, table.get("classes"), len(names) < 2, stems.get(name, ""), table.get("label_values"))
+        for name, table in found.items()
     ]
 
 

@@ -106,5 +106,6 @@ def _traced_classes(stored: Snapshot, head: Head) -> tuple[list[tuple[int, int]]
 
 
 def class_names(head: Head, count: int) -> list[str]:
-    are_named = isinstance(head.classes, list | tuple) and len(head.classes) == count
-    return [str(name) for name in (head.classes if are_named else range(count))]
+    """A yes-or-no head names only its yes as a class, but has both among its labels' values."""
+    lists = (names for names in (head.classes, head.label_values) if isinstance(names, list | tuple))
+    return [str(name) for name in next((names for names in lists if len(names) == count), range(count))]

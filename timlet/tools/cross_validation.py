@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Encodable
-from timlet.codec.learning import prepare
+from timlet.codec.learning import finder_for, prepare
 from timlet.codec.masks import Masks
 from timlet.codec.scores import Evaluation
 from timlet.codec.splits.finding import Finder
+from timlet.codec.splits.holding_out import recognise
 from timlet.codec.splits.pool import Mask, Sides
 from timlet.codec.splits.rules import deal_folds
 from timlet.datasets import Data
@@ -71,6 +72,11 @@ def _deal(network: Network, data: Dataset, count: int) -> tuple[str, list[Sides]
     options = data.settings or DataSettings()
     data = replace(data, validation=None, test=None, settings=replace(options, hold_out=0))
     prepared = prepare(network.codec, data)
+    if _was_trained_on(network, data):
+        raise TimletError(
+            f"the weights of {option('start_from')} were trained on this data, so each fold would be scored on samples "
+            "that they have seen. Start from weights that were trained on other data, or from none"
+        )
     pool = Finder(Encoder(prepared.codec, data), "train", prepared.train).pool
     asked = options.split_by or ("group" if options.has_groups else None)
     with at(data.source or "the data"):
@@ -80,6 +86,13 @@ def _deal(network: Network, data: Dataset, count: int) -> tuple[str, list[Sides]
     if asked is None and pool.group_count > 1 and rule.by not in ("group", "time"):
         say(f"The folds can't go by {pool.origins.noun}, so the score says nothing about a new one.")
     return pool.origins.noun if rule.by == "group" else rule.by, sides
+
+
+def _was_trained_on(network: Network, data: Dataset) -> bool:
+    if not (record := network.codec.held_out):
+        return False
+    finder = finder_for(network.codec, data)
+    return record.samples == len(finder.content) if record.is_by_position else bool(recognise(finder))
 
 
 def _fold_of(data: Dataset, sides: Sides) -> Dataset:

@@ -141,6 +141,8 @@ def _path(manifest: Manifest, key: str) -> list[str]:
     matches = [path for path in known if spelled(key, [".".join(path[-len(parts) :])])]
     if len(matches) > 1:
         raise TimletError(f"that could be {' or '.join('.'.join(path) for path in matches[:4])}")
+    if not matches and spelled(key, vars(DataSettings())):
+        return ["data", key]
     if not matches:
         choices = dict.fromkeys(path[-1] for path in known if path[0] != "layer")
         raise TimletError(f"there is no such key; {suggest_keyword(key, choices)}")

@@ -70,7 +70,7 @@ def _at(head: HeadCurves) -> str:
 
 def majority_class(run: Evidence) -> Iterator[Finding]:
     for head in run.heads if is_under_way(run) or len(run.epochs) > 1 else ():
-        if not (answers := _constant_answer(run, head)):
+        if head.table.get("class_weights") == "balanced" or not (answers := _constant_answer(run, head)):
             continue
         commonest, shares = answers
         if shares[commonest] >= 2 * np.delete(shares, commonest).max() > 0:

@@ -7,8 +7,10 @@ import numpy as np
 from timlet.dumps.causes.harm import SPIKE, UNFINISHED, harm_text, input_text, is_struggling
 from timlet.dumps.evidence import Evidence
 from timlet.dumps.findings import Finding
+from timlet.dumps.graph import inputs_of
 
 _LARGE_INPUT, _SMALL_INPUT = 20, 0.02
+_LARGEST_WITH_EVERY_DIGIT = 1 << 24
 _CLIPPING = {"relu": "below 0", "sigmoid": "outside 0 to 1", "softmax": "outside 0 to 1", "tanh": "outside -1 to 1"}
 _NORMALISING = ("batch_norm", "layer_norm", "group_norm", "instance_norm", "spectrum", "log_mel", "mfcc")
 _PASSING_ON = ("dropout", "flatten", "reshape", "permute")
@@ -68,5 +70,13 @@ def unscaled_input(run: Evidence) -> Iterator[Finding]:
                 "unscaled_input",
                 name,
                 f"{input_text(run, name)} is far from unit scale: the network gets values of about {size:.3g}, which "
-                f'vary by {spread:.3g}, and {harm}. Train anew with scaling = "standardize"',
+                f"vary by {spread:.3g}, and {harm}. {_cure_for_scale(run, name)}",
             )
+
+
+def _cure_for_scale(run: Evidence, name: str) -> str:
+    scaling = inputs_of(run.stored.manifest["network"])[name].get("scaling")
+    means = np.ravel(scaling.get("mean", 0) if isinstance(scaling, dict) else 0)
+    if means.dtype.kind in "if" and (np.abs(means) > _LARGEST_WITH_EVERY_DIGIT).any():
+        return "Some are too large for float32 to keep their digits, so take their mean off them first"
+    return 'Train anew with scaling = "standardize"'
