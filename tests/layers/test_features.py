@@ -169,6 +169,26 @@ def test_onnx_runtime_gives_the_same_features(layer, shape):
     np.testing.assert_allclose(theirs, network.predict(x), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("front", "shape"),
+    [
+        ([L.MFCC(32, 9, 5, 3, low=20, floor=0.01)], (100, 1)),
+        ([L.Spectrum(20, 7)], (100,)),
+        ([L.Conv1D(2, 3), L.LogMel(32, 9, 5)], (100, 3)),
+    ],
+)
+def test_an_onnx_file_with_features_imports_again(front, shape):
+    x, body = 9 * sound(8, *shape).reshape(8, *shape), [L.Conv2D(2, 2), L.Dense(2), L.SoftmaxCost()]
+    network = timlet.Network([front, body], shape, sample_rate=300)
+    timlet.Trainer(network, timlet.Adam(), 4).fit(x, np.arange(8) % 2, epochs=2, progress=False)
+    timlet.export(network, "model.onnx")
+    again = timlet.import_model("model.onnx")
+    np.testing.assert_allclose(again.predict(x), network.predict(x), atol=1e-6)
+    assert again.parameters.keys() == network.parameters.keys()
+    for name, values in network.parameters.items():
+        np.testing.assert_allclose(again.parameters[name].ravel(), values.ravel(), rtol=1e-6)
+
+
 def test_a_sample_rate_that_is_learned_later_retunes_the_compiled_passes():
     x, layer = sound(2, 300), L.LogMel(64, bands=6)
     network = timlet.Network([layer], (300, 1))

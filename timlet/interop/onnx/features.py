@@ -1,14 +1,25 @@
-"""The feature layers as ONNX nodes, of operators that every runtime has."""
+"""The feature layers as ONNX nodes, of operators that every runtime has, and those nodes as layers again."""
 
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
+from onnx import helper
 
+from timlet.errors import TimletError
+from timlet.interop.building.tensor import Tensor
+from timlet.layers.base import Layer
 from timlet.layers.features import EPSILON, FeatureLayer
+from timlet.network import Network
 from timlet.support.trigonometry import cosine_of_turns, sine_of_turns
 
 if TYPE_CHECKING:
     from timlet.interop.onnx.emitters import Graph, Value
+
+FEATURES = "timlet.Features"  # the node that stands for all of a layer's, in an import
 
 
 def emit_features(graph: "Graph", layer: FeatureLayer, x: "Value") -> "Value":
@@ -30,3 +41,38 @@ def emit_features(graph: "Graph", layer: FeatureLayer, x: "Value") -> "Value":
     y = graph.apply("Sub", graph.apply("Transpose", y, perm=(0, 1, 3, 2)), graph.parameter("mean"))
     y = graph.apply("Mul", y, 1 / np.sqrt(np.add(graph.parameter("variance"), EPSILON)))  # type: ignore[arg-type]
     return type(x)(y.name, (frames, bins, channels))
+
+
+def describe_features(network: Network) -> dict[str, Any]:
+    """For the metadata: what each feature layer's nodes don't show."""
+    return {
+        node.name: {
+            "layer": replace(node.layer, name=None, inputs=None, weights_of=None).table(),
+            "batches": network.parameters[f"{node.owner}/batches"].item(),
+        }
+        for node in network.nodes
+        if isinstance(node.layer, FeatureLayer)
+    }
+
+
+def fuse_features(graph: onnx.GraphProto, described: Mapping[str, Any]) -> None:
+    """The last node of each layer that is `described` becomes one that takes the signal, the mean and the scale."""
+    for name, description in described.items():
+        nodes = [node for node in graph.node if node.doc_string == name]
+        if [node.op_type for node in nodes[:2] + nodes[-2:]] == ["Reshape", "Conv", "Sub", "Mul"]:
+            inputs, last = [nodes[0].input[0], nodes[-2].input[1], nodes[-1].input[1]], nodes[-1]
+            domain, operator = FEATURES.split(".")
+            last.CopyFrom(
+                helper.make_node(operator, inputs, last.output, last.name, name, domain, layer=json.dumps(description))
+            )
+
+
+def convert_features(node: onnx.NodeProto, inputs: Sequence[Any]) -> Tensor:
+    (x, mean, scale), description = inputs, json.loads(node.attribute[0].s)
+    if not isinstance(layer := Layer.from_table(description["layer"]), FeatureLayer):
+        raise TimletError(f"{layer.type} is no feature layer")
+    variance = (np.float64(scale) ** -2 - EPSILON).clip(0).astype(np.float32)
+    arrays = {"mean": mean, "variance": variance, "batches": np.float32([description["batches"]])}
+    step = x.move_axis(1, -1).stored().then(layer, arrays=arrays)
+    step.name = node.doc_string
+    return Tensor.of(step)

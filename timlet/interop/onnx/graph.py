@@ -17,12 +17,13 @@ from timlet.interop.onnx.attention import ON_SCORES, Scores
 from timlet.interop.onnx.batch_axis import ACROSS_SAMPLES, FIRST, BatchAxis
 from timlet.interop.onnx.constants import FOLDED, Constants, per_batch
 from timlet.interop.onnx.converters import Call, Operator
+from timlet.interop.onnx.features import FEATURES, convert_features
 from timlet.interop.onnx.operators import NEWEST_OPSET, OPERATORS
 from timlet.interop.onnx.recurrent import operator_for_ids
 from timlet.interop.refusals import Refusals
 
 _ON_CONSTANTS = FOLDED | {"Constant", "Shape"}
-KNOWN = _ON_CONSTANTS.union(OPERATORS, ON_SCORES)
+KNOWN = _ON_CONSTANTS.union(OPERATORS, ON_SCORES, [FEATURES])
 
 
 def kind_of(node: onnx.NodeProto) -> str:
@@ -97,6 +98,9 @@ class Conversion:
         with self._refusals.gathering(kind, place):
             if is_constant and kind in _ON_CONSTANTS:
                 return [_Lost.CONSTANT] * len(node.output) if is_lost else self._constant(node, inputs)
+            if kind == FEATURES and not is_lost:
+                self._holds[node.output[0]] = "reals"
+                return [convert_features(node, inputs)]
             on_scores = any(isinstance(value, Scores) for value in inputs)
             if on_scores and kind not in ON_SCORES:
                 raise TimletError("it takes the product of two computed tensors, which only attention may")

@@ -14,6 +14,7 @@ from timlet.codec.samples import Input
 from timlet.errors import TimletError, at
 from timlet.interop.building.assembly import COSTS
 from timlet.interop.building.steps import Imported, ImportedHead
+from timlet.interop.onnx.features import describe_features, fuse_features
 from timlet.layers import MeanSquaredError
 from timlet.layers.base import CostLayer, Layer
 from timlet.layers.own_costs import NumPyCost
@@ -44,8 +45,15 @@ def metadata_of(network: Network, outputs: Mapping[str, str]) -> dict[str, str]:
         "inputs": inputs,
         "heads": heads,
         "frozen": settings.frozen,
+        "features": describe_features(network),
     }
     return {key: msgspec.json.encode(value).decode() for key, value in entries.items() if value}
+
+
+def restore_features(model: onnx.ModelProto) -> None:
+    for entry in model.metadata_props:
+        if entry.key == "features" and model.producer_name == PRODUCER:
+            fuse_features(model.graph, json.loads(entry.value))
 
 
 def restore_metadata(model: onnx.ModelProto, imported: Imported) -> None:

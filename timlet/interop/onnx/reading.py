@@ -17,7 +17,7 @@ from timlet.interop.containers import Allowance
 from timlet.interop.onnx.constants import Constants
 from timlet.interop.onnx.fusing import fuse
 from timlet.interop.onnx.graph import KNOWN, Conversion, kind_of
-from timlet.interop.onnx.metadata import PRODUCER, restore_metadata
+from timlet.interop.onnx.metadata import PRODUCER, restore_features, restore_metadata
 from timlet.interop.onnx.scikit_learn import find_estimator, lower_ml_operators
 from timlet.interop.refusals import UnsupportedError
 from timlet.network.graph import MAX_LAYERS
@@ -33,6 +33,7 @@ def read_onnx(path: Path, choices: Choices) -> Imported:
     allowance = Allowance(path)
     _load_external_data(model.graph, path, allowance)
     _sort_nodes(model.graph)
+    restore_features(model)
     fuse(model.graph)
     estimator = find_estimator(model, choices.outputs)
     lower_ml_operators(model.graph)
