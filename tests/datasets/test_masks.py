@@ -271,6 +271,7 @@ def test_black_and_white_survives_jpeg_and_soft_edges(ending, blur):
     [
         ("labelmap.txt", "# label:color_rgb:parts:actions\nsoil:0,0,0::\nweed 2:250,10,10::\ncrop:10,10,250::\n"),
         ("class_dict.csv", 'Classes\r\nname;r;g;b\r\n\r\nsoil;0;0;0\r\n"weed 2";250;10;10\r\ncrop;10;10;250\r\n;;;'),
+        ("classes.csv", "id,b,g,r,name,note\n0,0.0,0,0,soil,\n1,10,10,250.0,weed 2,rare\n2,250,10,10,crop,\n"),
         ("label_colors.txt", "0 0 0\tsoil\n250 10 10\tweed 2\n10 10 250\tcrop\n"),
         ("_classes.csv", "Pixel Value, Class\n0, soil\n2, crop\n1, weed 2\n"),
         ("class_names.txt", "soil\nweed 2\ncrop\n"),
@@ -283,6 +284,21 @@ def test_a_list_names_the_classes(name, text):
     Path("data", name).write_bytes(text.encode("utf-8-sig"))
     network = trained(network_for(3))
     assert (network.classes, labels_of(network).tolist()) == (["soil", "weed 2", "crop"], ALL[:6].tolist())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name,r,g,b\nsoil,n/a,0,0\nweed,1,1,1\ncrop,2,2,2", "line 2: expected a name with a colour"),
+        ("value,name\n,soil\n1,weed\n2,crop", "the label 0, which the list of classes lacks"),
+        ("weed\ncrop", "the list of classes has 2 labels"),
+    ],
+)
+def test_a_list_that_would_shift_the_names_is_refused(text, message):
+    write_pairs(6)
+    Path("data/classes.txt").write_text(text)
+    with pytest.raises(TimletError, match=message):
+        trained(network_for(3))
 
 
 def test_names_are_not_dealt_to_colours_by_chance():

@@ -112,11 +112,15 @@ class FittedMasks:
             return target
         if inherited and not target.classes and colours_of(inherited) and self.suits(inherited):
             return replace(target, classes=inherited.classes, values=inherited.values)
-        if len(self.legend.names) > target.count:
+        is_short = 0 < len(self.legend.names) < target.count and not (self.legend.colours or self.legend.greys)
+        if is_short or len(self.legend.names) > target.count:  # a list that lacks the background would shift all names
             raise _miscounted(self.legend.names, target, "the list of classes has")
         if self.legend.colours or not self._are_grey:
             return self._with_colours(target, found)
-        greys = sorted({shade.grey or 0 for shade in found} | set(self.legend.greys))
+        greys = list(self.legend.greys) or sorted({shade.grey or 0 for shade in found})
+        for shade, file in zip(found, self.shades.values(), strict=True):
+            if shade.grey not in (*greys, target.ignored) and shade.grey != VOID:
+                raise TimletError(f"{file}: it has the label {shade.grey}, which the list of classes lacks")
         if target.ignored == VOID and greys == [0, VOID]:
             raise TimletError("the masks are black and white, so ignore_label = 255 would leave one class; remove it")
         return target.learn(Labels(np.array(greys), classes=self.legend.names or None), inherited)

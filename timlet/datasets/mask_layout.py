@@ -1,4 +1,4 @@
-"""Which images in a folder are masks, whose they are, and what the lists beside them say."""
+"""Which images in a folder are masks, whose they are, and to which split they belong."""
 
 import os
 import re
@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from timlet.codec.masks import MOST_CLASSES, Legend
 from timlet.datasets.naming import SPLIT_WORDS, files_in, folders_in, role_of, words_of
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError
@@ -21,16 +20,6 @@ _ANY_MASK_WORD = re.compile("|".join(_MASK_WORDS), re.IGNORECASE)
 _IMAGE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "photo", "photos", "input", "inputs", "sat", "rgb"}
 _FILLERS = {"ground", "class", "dir", "png", "jpg", "jpeg", "bmp", "tif", "tiff"}
 _NOT_CLASSES = re.compile(r"segmentation(object|class.+)", re.IGNORECASE)  # Pascal VOC's other folders
-_LEGENDS = re.compile(r"_?(label_?map|label_?colou?rs|labels|class_?(dict|names)|classes)\.(txt|csv)", re.IGNORECASE)
-_GAP = r"[\s,;:]+"
-_COLOUR = rf"(?P<red>\d{{1,3}}){_GAP}(?P<green>\d{{1,3}}){_GAP}(?P<blue>\d{{1,3}})"
-_LINES_OF_LEGENDS = [
-    re.compile(rf"(?P<name>.*?[^\s,;:]){_GAP}{_COLOUR}(:.*)?"),
-    re.compile(rf"{_COLOUR}{_GAP}(?P<name>.+)"),
-    re.compile(rf"(?P<grey>\d{{1,3}}){_GAP}(?P<name>.+)"),
-    re.compile(r"(?P<name>.*?[^\s,;:]) *[,;:\t]\s*(?P<grey>\d{1,3})"),
-]
-_LONGEST_LINE = 256
 
 
 class Entry(NamedTuple):
@@ -113,36 +102,3 @@ def listed_splits(root: Path, charset: str | None) -> dict[str, str]:
         if file.stem.lower() in SPLIT_WORDS
         for line in Text(file, charset).whole.splitlines()
     }
-
-
-def legend_in(folders: Sequence[Path], charset: str | None) -> Legend:
-    """From the first list of classes in these folders. A line has a name, and a colour, a grey value or neither."""
-    path = next((file for folder in folders for file in files_in(folder) if _LEGENDS.fullmatch(file.name)), None)
-    if not path:
-        return Legend()
-    stripped = (line.replace('"', "").strip(" \t,;") for line in Text(path, charset).whole.splitlines())
-    lines = [line[:_LONGEST_LINE] for line in stripped if line and line[0] != "#" and line != "__ignore__"]
-    for pattern in _LINES_OF_LEGENDS:
-        matches = [pattern.fullmatch(line) for line in lines]
-        if 2 * sum(map(bool, matches)) < len(lines) or not any(matches):
-            continue
-        start = next(number for number, match in enumerate(matches) if match)  # after any title and header
-        for number, (line, match) in enumerate(zip(lines, matches, strict=True)):
-            if not match and (number > start or re.search(_COLOUR, line)):
-                raise TimletError(f"{path}: expected a class as in {lines[start]!r}, but found {line!r}")
-        return _checked(path, [match.groupdict() for match in matches if match])
-    return _checked(path, [{"name": line} for line in lines])
-
-
-def _checked(path: Path, rows: list[dict[str, str]]) -> Legend:
-    if any(int(text) >= MOST_CLASSES for row in rows for key, text in row.items() if key != "name"):
-        raise TimletError(f"{path}: grey values and the parts of colours run from 0 to 255")
-    rows = sorted(rows, key=lambda row: int(row.get("grey", 0)))
-    legend = Legend(
-        tuple(tidy(row["name"]) for row in rows),
-        tuple(int(row["red"]) << 16 | int(row["green"]) << 8 | int(row["blue"]) for row in rows if "red" in row),
-        tuple(int(row["grey"]) for row in rows if "grey" in row),
-    )
-    if any(len(set(column)) < len(column) for column in legend):
-        raise TimletError(f"{path}: two classes have the same name, colour or value")
-    return legend

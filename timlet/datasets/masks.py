@@ -17,7 +17,8 @@ from timlet.codec.masks import PADDING, FittedMasks, Legend, Masks
 from timlet.codec.samples import Input
 from timlet.datasets import cache
 from timlet.datasets.images import ImageFiles, images_under
-from timlet.datasets.mask_layout import Entry, entries_among, legend_in, listed_splits, masks_by_image, may_be_mask
+from timlet.datasets.mask_layout import Entry, entries_among, listed_splits, masks_by_image, may_be_mask
+from timlet.datasets.mask_legends import legend_in
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.messages import counted, say
