@@ -162,7 +162,9 @@ def test_one_behind_a_feature_layer_reconstructs_the_features(capsys, command):
     command("quantize float --data pump --out int8")
     command("export int8 --out int8.tflite")
     command("export float --out float.onnx")
-    for other in ("float", "int8"):
+    command("export float --out float.safetensors")
+    command("import float.safetensors --out imported")
+    for other in ("float", "int8", "imported"):
         found = timlet.evaluate(other, "pump")[1]
         assert (found.threshold, found.metrics["detection_rate"] > 0.9) == (threshold, True)
         assert found.metrics["false_alarm_rate"] < 0.1

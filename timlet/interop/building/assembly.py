@@ -91,8 +91,10 @@ def _shortened(scaling: Scaling) -> Scaling | Literal["none"]:
 
 
 def _target_of(model: Imported, cost: Layer | None) -> ImportedInput | None:
-    """The input that a cost layer compares with, if it is an auto-encoder's."""
+    """The input that a cost layer compares with, if it is an auto-encoder's whose target is no feature layer."""
     if not isinstance(cost, L.MeanSquaredError) or cost.target == "labels":
+        return None
+    if any(isinstance(step.layer, L.FeatureLayer) and step.layer.name == cost.target for step in model.steps()):
         return None
     if cost.target == INPUT and len(model.inputs) == 1:
         return next(iter(model.inputs.values()))
