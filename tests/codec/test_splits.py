@@ -11,6 +11,7 @@ from timlet import TimletError, datasets
 from timlet import layers as L
 from timlet.codec.splits.hashing import hash_names
 from timlet.codec.splits.pool import Origins, Pool
+from timlet.codec.splits.record import marks_in, sketch
 from timlet.codec.splits.rules import deal_folds
 from timlet.codec.splits.windows import find_hop
 from timlet.trainer.feed import Feed
@@ -125,6 +126,30 @@ def test_windows_of_one_recording_stay_together(shape, is_shuffled):
     assert held.any()
     assert not set(recording[train]) & set(recording[held])
     assert timlet.evaluate(trained(data), (x[::-1], recording[::-1] % 3))[1].samples == held.sum()
+
+
+def test_windows_with_their_channels_first_stay_together_too():
+    x, recording = windows(20)
+    train, held = sides(data := (x.swapaxes(1, 2).copy(), recording % 3))
+    assert held.any()
+    assert not set(recording[train]) & set(recording[held])
+    assert timlet.evaluate(trained(data), (data[0][::-1], data[1][::-1]))[1].samples == held.sum()
+
+
+def test_a_given_split_that_earlier_training_saw_is_named(capsys):
+    table(300).to_csv("seen.csv", index=False)
+    table(50, seed=1).to_csv("unseen.csv", index=False)
+    base = trained("seen.csv", validation="unseen.csv")
+    trained(table(300, seed=2), base, validation="unseen.csv")
+    assert "lifts its score" not in capsys.readouterr().err
+    trained(table(300, seed=2), base, validation="seen.csv")
+    assert "the validation split has samples that the weights were trained on" in capsys.readouterr().err
+
+
+def test_a_sketch_is_the_smallest_hashes_of_any_number():
+    for count in 5, 3000, 50_000:
+        hashes = np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64).repeat(2)
+        assert marks_in(sketch(hashes)).tolist() == sorted({each >> 32 for each in hashes.tolist()})[:32]
 
 
 @pytest.mark.parametrize("recordings", [1, 3])

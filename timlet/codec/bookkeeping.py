@@ -49,7 +49,10 @@ def kind_of(name: str, cells: Cells) -> Kind | None:
 
     It stays so in any selection of its rows, such as a fold, although a counter has gaps there.
     """
-    return _kind_of(_spaced(name), cells) or (cells.whole and kind_of(name, cells.whole))
+    if (kind := _kind_of(_spaced(name), cells)) or not (whole := cells.whole):
+        return kind
+    reads_alike = (whole.is_text, whole.are_dates) == (cells.is_text, cells.are_dates)  # a row of totals may not
+    return kind_of(name, whole) if reads_alike else None
 
 
 def _kind_of(name: str, cells: Cells) -> Kind | None:

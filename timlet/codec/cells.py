@@ -82,7 +82,7 @@ class Cells:
         if min(map(len, map(str.strip, self.words)), default=0) > LONGEST_MISSING:  # quick for a million timestamps
             return self.values < 0
         gaps = [len(word.strip()) <= LONGEST_MISSING and self._is_missing(word) for word in self.words]
-        return np.array([*gaps, True])[self.values]
+        return np.array([*gaps, True])[self.values] if any(gaps) else self.values < 0
 
     def without(self, codes: Collection[str]) -> "Cells":
         """The cells with these values missing, however a number among them is spelt."""
@@ -147,7 +147,7 @@ class Cells:
         """The words of up to so many filled cells, from all over the column."""
         if not self.words:
             return []
-        values = self.values[~self.missing]
+        values = self.values if self.filled == len(self.values) else self.values[~self.missing]
         return [self.words[i] for i in values[:: 1 + len(values) // count].tolist()]
 
     @cached_property
@@ -205,19 +205,25 @@ class Cells:
     def numbers(self, place: Place) -> NDArray[Any]:
         """The cells as numbers, with NaN for a missing one."""
         values = self.values if self.words is None else self._parsed(self.words, place)
-        if values.dtype.kind == "f" and (huge := np.abs(values) > _LARGEST).any():
+        if values.dtype.kind == "f" and _largest_among(values) > _LARGEST:
+            huge = np.abs(values) > _LARGEST
             raise TimletError(f"{place(int(huge.argmax()))}: {values[huge.argmax()]} is not a finite float32")
         return values
 
     def spellings(self) -> tuple[NDArray[Any], list[str]]:
         """Each cell's position among some words, or -1, and those words."""
         if self.words is not None:
-            return np.where(self.missing, -1, self.values), [tidy(word) for word in self.words]
+            positions = self.values if self.filled == len(self.values) else np.where(self.missing, -1, self.values)
+            return positions, [tidy(word) for word in self.words]
         numbers, positions = np.unique(self.values, return_inverse=True)
         return np.where(self.missing, -1, positions), [name_of_number(number) for number in numbers]
 
     def categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
         """Each cell's position among the names, or -1, and the names. A word has its commonest spelling."""
+        return self._categories
+
+    @cached_property
+    def _categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
         positions, words = self.spellings()
         counts: Counter[str] = Counter()
         for word, count in zip(words, np.bincount(positions + 1, minlength=len(words) + 1)[1:].tolist(), strict=True):
@@ -240,7 +246,8 @@ class Cells:
 
     def as_binary(self) -> "Cells":
         """The cells with 1 and 0 for true and false, as pandas and spreadsheets write one-hot columns."""
-        return replace(self, words=self.words and [_YES_AND_NO.get(fold_name(word), word) for word in self.words])
+        words = self.words and [_YES_AND_NO.get(fold_name(word), word) for word in self.words]
+        return self if words == self.words else replace(self, words=words)  # and so with all that it has worked out
 
     def _is_missing(self, word: str) -> bool:
         return is_missing(word) and not (self.has_signs and word.strip() == "-")
@@ -270,6 +277,11 @@ class Cells:
             row = int(np.isin(self.values, list(faults)).argmax())
             raise TimletError(f"{place(row)}: {words[self.values[row]][:60]!r} {faults[self.values[row]]}")
         return numbers[self.values]
+
+
+def _largest_among(values: NDArray[Any]) -> float:
+    """By size, passing over NaN, and without a copy."""
+    return float(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)))
 
 
 def _case_tells_apart(spellings: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "#N/A", "?", "-", "–", "—")  # noqa: RUF001
 _MISSING = {word.casefold() for word in MISSING} - {"na"} | {"n.a.", "."}  # "Na" is sodium
@@ -26,6 +27,7 @@ def is_missing(cell: str) -> bool:
     return cell in MISSING or cell.casefold() in _MISSING
 
 
+@lru_cache(maxsize=1 << 12)  # the first rows of a table are looked at several times
 def marks_that_fit(cell: str) -> str:
     """The decimal marks with which it is a number. Both fit 12 and 1,234, and none fits a word."""
     return _marks_of(cell) or _marks_of(_bare(cell))

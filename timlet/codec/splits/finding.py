@@ -18,7 +18,7 @@ from timlet.codec.splits.hashing import hash_columns, hash_names, hash_samples
 from timlet.codec.splits.pool import Hashes, Origins, Pool
 from timlet.codec.splits.record import HeldOut, distinct, recognises
 from timlet.codec.splits.rules import Rule
-from timlet.codec.splits.windows import find_hop, recordings_of
+from timlet.codec.splits.windows import find_hop, recordings_of, with_time_first
 from timlet.codec.table import Table
 from timlet.errors import at
 from timlet.support.arrays import Samples
@@ -57,7 +57,7 @@ class Finder:
     def pool(self) -> Pool:
         """With the origins that the options name, or that the data shows."""
         has_none = self._table is None and self._own_origins is None
-        return self._pool_with(self._of_windows(None) if has_none else self.named_origins())
+        return self._pool_with(self._of_windows() if has_none else self.named_origins())
 
     def named_origins(self) -> Origins:
         """Those that a table's columns or the source itself give."""
@@ -83,7 +83,7 @@ class Finder:
         if origins is None or not recognises(record, (rule := self._rule(record, origins)).identities):
             return None
         if record.by in ("group", "time") and not (record.group or record.clock):
-            return self._rule(record, self._own_origins or self._of_windows(record.hop))
+            return self._rule(record, self._own_origins or self._of_windows(record))
         return rule
 
     def _rule(self, record: HeldOut, origins: Origins | None) -> Rule:
@@ -183,12 +183,13 @@ class Finder:
         found = (x.origins() for x in self._samples.values() if isinstance(x, Encodable))
         return next(filter(None, found), None)
 
-    def _of_windows(self, known_hop: int | None) -> Origins | None:
-        for name, x in self._samples.items():
-            if not isinstance(x, Encodable):
-                windows = self.encoded[name]
-                if 0 < (hop := find_hop(windows) if known_hop is None else known_hop) < windows.shape[1]:
-                    return recordings_of(windows, hop, self.content)
+    def _of_windows(self, record: HeldOut | None = None) -> Origins | None:
+        """With the hop and the layout that the record has, or else with those that the windows show."""
+        arrays = [self.encoded[name] for name, x in self._samples.items() if not isinstance(x, Encodable)]
+        for has_time_last in [record.has_time_last] if record else [False, True]:
+            for windows in [with_time_first(x) for x in arrays if len(x.shape) == 3] if has_time_last else arrays:
+                if 0 < (hop := record.hop if record else find_hop(windows)) < windows.shape[1]:
+                    return replace(recordings_of(windows, hop, self.content), has_time_last=has_time_last)
         return None
 
 

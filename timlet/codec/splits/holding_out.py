@@ -188,3 +188,5 @@ def say_what_is_shared(train: Finder, other: Finder) -> None:
             found.append(f"{shared:,} of its {counted(len(groups), 'group')} by {ours.noun}")
     if found:
         say(f"{place}: the {other.name} split shares {' and '.join(found)} with training, which lifts its score")
+    elif recognise(other):
+        say(f"{place}: the {other.name} split has samples that the weights were trained on, which lifts its score")

@@ -32,6 +32,7 @@ class Origins:
     clock_column: str = ""
     hop: int = 0
     stretches: Hashes | None = None
+    has_time_last: bool = False
 
 
 class Sides(NamedTuple):

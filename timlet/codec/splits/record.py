@@ -11,6 +11,7 @@ SplitBy: TypeAlias = Annotated[Literal["group", "time", "sample"], Meta(descript
 _Word: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 32)]
 
 _MARKS = 32
+_LOW = np.uint64(1 << 56)  # one hash in 256 is below it
 
 
 class HeldOut(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -32,6 +33,7 @@ class HeldOut(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     group: tuple[str, ...] = ()
     clock: str = ""
     hop: _Word = 0
+    has_time_last: bool = False  # in windows that are given as an array
     draw: _Word = 0
     cut: _Word = 0
     spared: tuple[_Word, ...] = ()
@@ -56,7 +58,9 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
 
 def sketch(hashes: NDArray[np.uint64]) -> str:
     """The few smallest hashes, which are a random sample that no order changes (MinHash; Broder, 1997)."""
-    return distinct(short(hashes))[:_MARKS].astype(">u4").tobytes().hex()
+    lowest = distinct(short(hashes[hashes < _LOW]))  # enough in a large table, which then needs no sorting
+    marks = lowest if len(lowest) >= _MARKS else distinct(short(hashes))
+    return marks[:_MARKS].astype(">u4").tobytes().hex()
 
 
 def marks_in(digest: str) -> NDArray[np.uint32]:

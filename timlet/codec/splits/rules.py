@@ -90,7 +90,7 @@ class Rule:
         origins = self.pool.origins
         record = HeldOut(len(self.pool), int(sides.held.sum()), digest=sketch(self.identities[sides.train]), **details)
         found_in = {"group": origins.group_columns, "clock": origins.clock_column, "hop": origins.hop}
-        return sides, structs.replace(record, by=self.by, **found_in)
+        return sides, structs.replace(record, by=self.by, has_time_last=origins.has_time_last, **found_in)
 
     def _default_share(self) -> float:
         """It is halved in steps, so that adding rows seldom moves any. A short end of a long log would say little."""

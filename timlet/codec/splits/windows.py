@@ -1,4 +1,6 @@
-"""Find the recordings behind windows that are given as an array, in any order. A sample's first axis is its time."""
+"""Find the recordings behind windows that are given as an array, in any order. A sample's first axis is its time,
+once `with_time_first` has turned those that are laid out as in PyTorch.
+"""
 
 from collections import Counter
 from math import prod
@@ -10,13 +12,18 @@ from numpy.typing import NDArray
 
 from timlet.codec.splits.hashing import hash_samples
 from timlet.codec.splits.pool import Hashes, Mask, Origins
-from timlet.support.arrays import Samples, chunks
+from timlet.support.arrays import Samples, chunks, map_rows
 
 _PROBES = 32
 _VALUES_IN_START = 8  # by which a window is looked up
 _FEWEST_VALUES = 4  # in an overlap
 _MOST_SEARCHED, _MOST_READ = 1 << 18, 1 << 23  # samples, and values that are not in memory
 _MOST_TRIED = 4
+
+
+def with_time_first(x: Samples) -> Samples:
+    """Windows of (channels, steps) as (steps, channels)."""
+    return x.swapaxes(1, 2) if isinstance(x, np.ndarray) else map_rows(x, lambda batch: batch.swapaxes(1, 2))
 
 
 def find_hop(x: Samples) -> int:
