@@ -34,13 +34,13 @@ def time_calls(owner, name):
     setattr(owner, name, timed)
 
 
-def time_survey():
+def time_moments():
     """The chunks are read first, since `fit` reads them anyway."""
-    watch = evidence.Survey.watch
-    evidence.Survey.watch = lambda *arguments: list(watch(*arguments))
-    time_calls(evidence.Survey, "watch")
-    timed = evidence.Survey.watch
-    evidence.Survey.watch = lambda self, name, samples, chunks: timed(self, name, samples, list(chunks))
+    watch = evidence.SplitMoments.watch
+    evidence.SplitMoments.watch = lambda *arguments: list(watch(*arguments))
+    time_calls(evidence.SplitMoments, "watch")
+    timed = evidence.SplitMoments.watch
+    evidence.SplitMoments.watch = lambda self, name, samples, chunks: timed(self, name, samples, list(chunks))
 
 
 def share_of(layers, data, epochs):
@@ -58,9 +58,9 @@ def share_of(layers, data, epochs):
 def main():
     logging.getLogger("timlet").disabled = True
     timlet.set_threads(1)
-    time_survey()
+    time_moments()
     for owner, names in {
-        evidence.Survey: ["records"],
+        evidence.SplitMoments: ["records"],
         evidence.WeightCourse: ["note"],
         review.Review: ["__init__", "add"],
         state.TrainingState: ["_evidence", "review_records"],

@@ -77,3 +77,17 @@ def test_soft_labels_go_by_their_likeliest_class():
     worst = timlet.inspect("run").worst_validation_samples
     assert [sample.label for sample in worst] == [str(y[60 + sample.position].argmax()) for sample in worst]
     assert len(worst) == 12
+
+
+@pytest.mark.parametrize(("samples", "width"), [(5, 3), (3000, 3), (700, 2000)])
+def test_the_worst_samples_are_those_of_a_full_sort(samples, width):
+    """The splits have fewer samples than are kept, many chunks, and more bytes than are held."""
+    random = np.random.default_rng(samples)
+    x, y = random.normal(size=(samples, width)).astype(np.float32), random.normal(size=(samples, 1))
+    network = timlet.Network([L.Dense(1), L.MeanSquaredError(name="cost")], (width,))
+    trainer = timlet.Trainer(network, timlet.SGD(1e-4))
+    trainer.fit(x[:4] + 1, y[:4], validation=(x, y), epochs=1, progress=False)
+    worst = np.argsort(-np.abs(network.predict(x) - y).ravel())[:12]
+    records = trainer.snapshot().records
+    assert records["cost/worst_position"].values.tolist() == worst.tolist()
+    assert np.array_equal(records["cost/worst_sample:input"].values, x[worst])

@@ -15,9 +15,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError, at
 from timlet.support.arrays import Samples
+from timlet.support.bars import open_bar
 from timlet.support.files import patiently
 from timlet.support.mapped_files import NpyHeader
-from timlet.support.messages import open_bar
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 _ABANDONED_SECONDS = 3600

@@ -25,7 +25,7 @@ _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
 _LARGEST_CHUNK_VALUES = 1 << 28
 
-Watcher: TypeAlias = Callable[[slice, Plan], None]  # sees each chunk of samples once it is scored
+ChunkHook: TypeAlias = Callable[[slice, Plan], None]  # sees each chunk of samples once it is scored
 
 
 class Inference:
@@ -83,7 +83,7 @@ class Inference:
         return results
 
     def evaluate(
-        self, batch: Batch, world: Communicator, metrics: Sequence[Metric], chooses: bool, watch: Watcher | None
+        self, batch: Batch, world: Communicator, metrics: Sequence[Metric], chooses: bool, watch: ChunkHook | None
     ) -> Evaluation:
         """Each rank scores a run of the chunks. If it `chooses`, the heads that have a rule take a new threshold."""
         plan, codec = self._plan, self._plan.storage.codec

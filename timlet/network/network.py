@@ -29,7 +29,7 @@ from timlet.support.messages import shape_text
 from timlet.support.paths import PathLike
 
 if TYPE_CHECKING:
-    from timlet.network.inference import Inference, Watcher
+    from timlet.network.inference import ChunkHook, Inference
 
 
 class Network:
@@ -188,7 +188,7 @@ class Network:
         world: ranks.Communicator | None = None,
         metrics: Sequence[Metric] = (),
         chooses_thresholds: bool = False,
-        watch: "Watcher | None" = None,
+        watch: "ChunkHook | None" = None,
     ) -> Evaluation:
         """For a batch that the codec has made. The kernels index by label, so any other is unsafe."""
         return self._inference.evaluate(batch, world or ranks.Communicator(), metrics, chooses_thresholds, watch)

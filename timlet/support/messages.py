@@ -98,23 +98,14 @@ def say(message: str, *, is_progress: bool = False) -> None:
     if rank() == 0:  # ranks that train together would all say the same
         log = logger(STDERR).info if is_progress else logger(STDERR).warning
         may_have_bars = "tqdm" in sys.modules
-        above_bars = _bar_class().external_write_mode(file=STDERR) if may_have_bars else contextlib.nullcontext()
+        above_bars = bar_class().external_write_mode(file=STDERR) if may_have_bars else contextlib.nullcontext()
         # A script's handler that fails reports it on stderr, which may be closed.
         with above_bars, contextlib.suppress(ValueError):
             log(printable(message), stacklevel=2)
 
 
-def open_bar(**options: Any) -> Any:
-    """A tqdm progress bar on stderr, or in a notebook's cell."""
-    from timlet.support.notebook import is_notebook, notebook_bar  # which imports this module
-
-    if is_notebook() and not options.get("disable"):
-        return notebook_bar(_bar_class())(**options)
-    return _bar_class()(file=STDERR, **options)
-
-
 @functools.cache
-def _bar_class() -> Any:
+def bar_class() -> Any:
     """tqdm with a lock of its own. tqdm's is shared with forked workers, and one that is killed would hang the rest."""
     from tqdm import tqdm  # slow to import, and the commands that only read files never need it
 

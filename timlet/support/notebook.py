@@ -1,11 +1,10 @@
-"""What Jupyter shows: tables, a progress bar and whole pages. None of it needs widgets."""
+"""What Jupyter shows: tables and whole pages. None of it needs widgets."""
 
 import html
-import io
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from timlet.support.messages import printable
 
@@ -48,23 +47,3 @@ class PagePath(_ConcretePath):
         # Without a base of its own, a link within the page would load the notebook into the frame.
         page = self.read_text("utf-8").replace("<head>", '<head><base href="about:srcdoc">', 1)
         return f'<iframe sandbox style="width: 100%; height: 720px; border: 0" srcdoc="{html.escape(page)}"></iframe>'
-
-
-def notebook_bar(bar_class: Any) -> Any:
-    """A subclass of a tqdm class that draws into one output of the cell, in place of a stream."""
-
-    class NotebookBar(bar_class):  # type: ignore[misc]
-        def __init__(self, **options: Any) -> None:
-            self._output: Any = None
-            super().__init__(**options | {"file": io.StringIO(), "disable": False, "mininterval": 0.25})
-
-        def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            text = self.format_meter(**self.format_dict | {"ncols": 0})
-            bar = f'<progress value="{self.n}" max="{self.total}"></progress> {html.escape(text)}'
-            shown = {"text/html": bar, "text/plain": text} if msg is None else {"text/plain": ""}
-            if self._output:
-                self._output.update(shown, raw=True)
-            else:
-                self._output = sys.modules["IPython.display"].display(shown, raw=True, display_id=True)
-
-    return NotebookBar

@@ -12,7 +12,7 @@ from timlet.datasets import Dataset
 from timlet.datasets.own import Items
 from timlet.errors import TimletError
 from timlet.support.messages import say
-from timlet.trainer.evidence import Survey
+from timlet.trainer.evidence import SplitMoments
 
 if TYPE_CHECKING:
     from timlet.datasets.loader import Seal
@@ -29,7 +29,7 @@ class Claims:
 
     def __init__(self, data: Dataset, sides: Sides) -> None:
         self.digests: dict[str, str] = {}
-        self.survey = Survey()  # it sees the values as the digests do, so that no sample is read once more
+        self.moments = SplitMoments()  # it sees the values as the digests do, so that no sample is read once more
         self.on_void: Callable[[], None] = lambda: None
         self._data, self._sides = data, sides
 
@@ -44,7 +44,7 @@ class Claims:
             else:
                 dtype = codec.heads[key].target.label_dtype
                 seals[key] = Seal(values, partial(self._changed, name, "the label of sample"), dtype)
-        taking = {key: self.survey.watch(key, batch.size, seal.taking()) for key, seal in seals.items()}
+        taking = {key: self.moments.watch(key, batch.size, seal.taking()) for key, seal in seals.items()}
         self.digests[name] = codec.digest((key, chunk) for key, chunks in taking.items() for chunk in chunks)
         return seals
 

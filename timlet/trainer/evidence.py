@@ -65,7 +65,7 @@ class WeightCourse:
         return np.array(rows, np.float32).reshape(len(rows), FOLLOWED_WEIGHTS)
 
 
-class Survey:
+class SplitMoments:
     """Takes some values of each split as `fit` first reads it, for their means and standard deviations."""
 
     def __init__(self) -> None:

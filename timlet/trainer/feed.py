@@ -62,7 +62,7 @@ class Feed:
         self.weighting, self._loader = self._weighed(loader, codec, sample_weight, augment.mixup if augment else None)
         if self.validation:
             self.validation = SealedBatch(self.claims.seal("validation", self.validation, codec), codec)
-        self.split_moments = self.claims.survey.records(codec)
+        self.split_moments = self.claims.moments.records(codec)
         self.validation_positions, self._validation_source = np.flatnonzero(self.sides.held), self._source
         if data.validation and self.validation:  # it was not held out of the train split
             x = data.validation.x

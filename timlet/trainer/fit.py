@@ -12,7 +12,8 @@ from timlet.errors import DivergedError
 from timlet.io.run_folder import RunFolder
 from timlet.network import Evaluation
 from timlet.ranks.stop_requests import StopRequests
-from timlet.support.messages import open_bar, say
+from timlet.support.bars import open_bar
+from timlet.support.messages import say
 from timlet.trainer import resuming
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
