@@ -1,6 +1,7 @@
 """A classifier and a regressor for scikit-learn's pipelines and searches."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -73,14 +74,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state if is_seed else check_random_state(self.random_state).randint(2**31 - 1)
         network = Network([*layers, head], data.input_shape, seed, classes=classes)
 
-        batch_size = checked("batch_size", self.batch_size, Count | None) or min(max(-(-len(y) // 8), 16), 256)
-        steps = -(-len(y) // batch_size)
-        epochs = checked("epochs", self.epochs, Count | None) or max(_LEAST_EPOCHS, -(-_LEAST_STEPS // steps))
+        batch_size, epochs = self._batch_size_and_epochs(len(y))
         optimizer = AdamW(self.learning_rate, weight_decay=self.weight_decay)
         trainer = Trainer(network, optimizer, batch_size, schedule=CosineSchedule(warmup=epochs / 20))
         self.history_ = trainer.fit(data, epochs=epochs, progress=False).history
         self.network_ = network
         return self
+
+    def _batch_size_and_epochs(self, samples: int) -> tuple[int, int]:
+        usual_size = min(max(ceil(samples / 8), 16), 256)
+        batch_size = checked("batch_size", self.batch_size, Count | None) or usual_size
+        usual_epochs = max(_LEAST_EPOCHS, ceil(_LEAST_STEPS / ceil(samples / batch_size)))
+        return batch_size, checked("epochs", self.epochs, Count | None) or usual_epochs
 
     def _outputs(self, x: Any) -> NDArray[np.float64]:
         check_is_fitted(self, "network_")
@@ -98,8 +103,8 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise OneClassError(f"the labels have only one class, {self.classes_[0]}")
         names = [str(label) for label in self.classes_]
-        labels = Split(x, np.array(names)[numbers])  # by name, since the labels 1 and 2 are the outputs 0 and 1
-        return self._train(x, labels.y, [L.Dense(len(names)), L.SoftmaxCost()], names)
+        labels = np.array(names)[numbers]  # by name, since the labels 1 and 2 are the outputs 0 and 1
+        return self._train(x, labels, [L.Dense(len(names)), L.SoftmaxCost()], names)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         outputs = self._outputs(X)

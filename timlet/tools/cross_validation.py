@@ -117,7 +117,6 @@ def _rows_of(values: Any, rows: NDArray[np.intp]) -> Any:
 
 
 def _figures(scores: Evaluation) -> dict[str, float]:
-    found = {"cost": scores.cost, "accuracy": scores.accuracy, "mean_absolute_error": scores.mean_absolute_error}
-    for head, own in scores.heads.items():
-        found |= {f"{head}_{name}": value for name, value in _figures(own).items()}
-    return {name: value for name, value in (found | scores.metrics).items() if value is not None}
+    """The network's scores, and then each head's under its name."""
+    of_heads = {f"{head}_{name}": x for head, own in scores.heads.items() for name, x in own.figures().items()}
+    return scores.figures() | of_heads

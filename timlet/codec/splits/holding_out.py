@@ -112,7 +112,7 @@ def part(finder: Finder, has_test: bool, needs_validation: bool) -> Parting:
 def _without_any(pool: Pool) -> tuple[Sides, HeldOut]:
     everything = np.ones(len(pool), bool)
     rule = Rule("row" if pool.are_combinations else "content", pool)
-    sides, record = rule.recorded(Sides(everything, ~everything), seed=0)
+    sides, record = rule.with_record(Sides(everything, ~everything), seed=0)
     return sides, structs.replace(record, by=None) if rule.by == "content" else record
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.splits.pool import Hashes, Mask, Pool, Sides
-from timlet.codec.splits.record import distinct, short
+from timlet.codec.splits.record import HeldOut, distinct, top_bits
 from timlet.support.randomness import mixed, random_bits
 
 _TICKETS = 1 << 32
@@ -43,8 +43,12 @@ class Lottery:
                 best, least = lottery, error
         return best
 
+    @classmethod
+    def from_record(cls, record: HeldOut) -> Self:
+        return cls(record.seed, record.draw, record.cut, record.spared)
+
     def tickets(self, keys: Hashes) -> NDArray[np.uint32]:
-        return short(mixed(keys ^ random_bits(1, self.seed, "held-out samples", self.draw)))
+        return top_bits(mixed(keys ^ random_bits(1, self.seed, "held-out samples", self.draw)))
 
     def held(self, keys: Hashes) -> Mask:
         tickets = self.tickets(keys)

@@ -46,7 +46,7 @@ class HeldOut(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         return self.count > 0 and self.by is None
 
 
-def short(hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
+def top_bits(hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
     return (hashes >> np.uint64(32)).astype(np.uint32)
 
 
@@ -58,8 +58,8 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
 
 def sketch(hashes: NDArray[np.uint64]) -> str:
     """The few smallest hashes, which are a random sample that no order changes (MinHash; Broder, 1997)."""
-    lowest = distinct(short(hashes[hashes < _LOW]))  # enough in a large table, which then needs no sorting
-    marks = lowest if len(lowest) >= _MARKS else distinct(short(hashes))
+    lowest = distinct(top_bits(hashes[hashes < _LOW]))  # enough in a large table, which then needs no sorting
+    marks = lowest if len(lowest) >= _MARKS else distinct(top_bits(hashes))
     return marks[:_MARKS].astype(">u4").tobytes().hex()
 
 
@@ -72,7 +72,7 @@ def marks_in(digest: str) -> NDArray[np.uint32]:
 
 def recognises(record: HeldOut, hashes: NDArray[np.uint64]) -> bool:
     """Whether these samples hold much of the training data, or are largely part of it. A stray copy is not enough."""
-    marks, ours = marks_in(record.digest), short(hashes)
+    marks, ours = marks_in(record.digest), top_bits(hashes)
     if not len(marks):
         return False
     in_range = distinct(ours[ours <= marks.max()] if len(marks) == _MARKS else ours)

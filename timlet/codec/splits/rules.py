@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.splits.lottery import Lottery, is_mostly_one_for_each_class
 from timlet.codec.splits.pool import Hashes, Origins, Pool, Sides
-from timlet.codec.splits.record import HeldOut, SplitBy, distinct, marks_in, short, sketch
+from timlet.codec.splits.record import HeldOut, SplitBy, distinct, marks_in, sketch, top_bits
 from timlet.codec.splits.timeline import Timeline
 from timlet.errors import TimletError
 from timlet.support import randomness
@@ -50,11 +50,11 @@ class Rule:
         share = share or self._default_share()
         if self.by != "time":
             lottery = Lottery.holding(share, self.keys, self.pool, seed)
-            return self.recorded(lottery.sides(self.keys), share=share, **vars(lottery))
+            return self.with_record(lottery.sides(self.keys), share=share, **vars(lottery))
         timeline = Timeline(self.pool)
         gap = timeline.gap_for(stretches := timeline.stretches(share))
         sides = timeline.sides(stretches, gap, 1 - share)
-        return self.recorded(sides, seed=seed, share=share, gap=gap, spans=timeline.spans_of(sides.train))
+        return self.with_record(sides, seed=seed, share=share, gap=gap, spans=timeline.spans_of(sides.train))
 
     def folds(self, count: int, seed: int) -> list[Sides]:
         """Sides for cross-validation, which hold each sample out once."""
@@ -70,23 +70,23 @@ class Rule:
         if self.by == "time":
             sides = Timeline(self.pool).found_again(record.spans, record.gap)
         else:
-            sides = Lottery(record.seed, record.draw, record.cut, record.spared).sides(self.keys)
-        marks, ours = marks_in(record.digest), short(self.identities)
+            sides = Lottery.from_record(record).sides(self.keys)
+        marks, ours = marks_in(record.digest), top_bits(self.identities)
         return sides if (np.isin(marks, ours) == np.isin(marks, ours[sides.train])).all() else None
 
     def go_on(self, record: HeldOut, before: Sides) -> tuple[Sides, HeldOut]:
         """The sides for more training on that data, which may have grown. What was trained on stays so."""
         if self.by != "time":
-            lottery = Lottery(record.seed, record.draw, record.cut, record.spared).sparing(self.keys, self.pool)
-            return self.recorded(lottery.sides(self.keys), share=record.share, **vars(lottery))
+            lottery = Lottery.from_record(record).sparing(self.keys, self.pool)
+            return self.with_record(lottery.sides(self.keys), share=record.share, **vars(lottery))
         timeline, sides = Timeline(self.pool), before
         if len(self.pool) > record.samples:
             ends = timeline.sides(timeline.stretches(record.share), record.gap, 1 - record.share).held
             sides = timeline.around(ends & before.held, record.gap)
         spans = timeline.spans_of(sides.train)
-        return self.recorded(sides, seed=record.seed, share=record.share, gap=record.gap, spans=spans)
+        return self.with_record(sides, seed=record.seed, share=record.share, gap=record.gap, spans=spans)
 
-    def recorded(self, sides: Sides, **details: Any) -> tuple[Sides, HeldOut]:
+    def with_record(self, sides: Sides, **details: Any) -> tuple[Sides, HeldOut]:
         origins = self.pool.origins
         record = HeldOut(len(self.pool), int(sides.held.sum()), digest=sketch(self.identities[sides.train]), **details)
         found_in = {"group": origins.group_columns, "clock": origins.clock_column, "hop": origins.hop}

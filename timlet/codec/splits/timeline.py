@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.splits.pool import Mask, Pool, Sides
-from timlet.codec.splits.record import short
+from timlet.codec.splits.record import top_bits
 
 _GAP_SHARE = 0.01  # of a stretch, since readings that are close in time are alike
 
@@ -79,13 +79,13 @@ class Timeline:
     def spans_of(self, train: Mask) -> tuple[tuple[int, int], ...]:
         """The first and the last sample of each run of training moments, as hashes, since times are private."""
         marks = np.zeros(self._length, np.uint32)
-        np.maximum.at(marks, self._moments, short(self.pool.identities))
+        np.maximum.at(marks, self._moments, top_bits(self.pool.identities))
         runs = self._runs_of(self._at_moments(train))
         return tuple((int(marks[start]), int(marks[stop - 1])) for start, stop, *_ in runs)
 
     def found_again(self, spans: tuple[tuple[int, int], ...], gap: int) -> Sides:
         """The samples in those spans, and those that are beyond the gap. A span that has lost an end reaches on."""
-        marks, is_trained = short(self.pool.identities), np.zeros(self._length, bool)
+        marks, is_trained = top_bits(self.pool.identities), np.zeros(self._length, bool)
         known = np.flatnonzero(np.isin(marks, np.ravel(spans)))
         moment_of = dict(zip(marks[known].tolist(), self._moments[known].tolist(), strict=True))
         for first, last in spans:
