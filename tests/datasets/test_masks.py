@@ -312,6 +312,12 @@ def test_a_class_that_is_called_mask_stays_a_class():
     assert timlet.datasets.load("data").classes == ("plain", "with_mask")
 
 
+def test_a_stray_name_makes_no_masks():
+    write_pairs(5, images="data/shots/{}.png", masks="unused/{}.png")
+    Path("data/shots/p01.png").rename("data/shots/p00_target.png")
+    assert len(timlet.datasets.load("data").train) == 5
+
+
 def test_masks_in_python(capsys):
     write_pairs(20)
     network = trained(network_for(3))

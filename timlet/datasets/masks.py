@@ -141,9 +141,10 @@ def read_folder(folder: Path, options: DataSettings, are_expected: bool) -> Data
 
 
 def _are_plainly_pairs(entries: Sequence[Entry]) -> bool:
-    """Folders of classes may be called with_mask and plain, and both hold a 1.jpg."""
-    places = [{entry.place for entry in entries if entry.is_mask == side} for side in (False, True)]
-    return places[0] == places[1]
+    """Folders of classes may be called with_mask and plain, and one of many photographs may be called target.jpg."""
+    images = [entry.place for entry in entries if not entry.is_mask and entry.split != "test"]
+    masks = [entry.place for entry in entries if entry.is_mask and entry.split != "test"]
+    return {*images} == {*masks} and 2 * len(masks) >= len(images)
 
 
 def _split_of(
