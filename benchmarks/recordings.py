@@ -25,10 +25,13 @@ input_shape = [16000, 1]
 [training]
 epochs = 1
 [[layer]]
-type = "conv1d"
+type = "mfcc"
+frame = 512
+hop = 320
+[[layer]]
+type = "conv2d"
 filters = 4
-kernel = 64
-stride = 64
+kernel = 3
 [[layer]]
 type = "global_max_pool"
 [[layer]]

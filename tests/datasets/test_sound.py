@@ -13,6 +13,7 @@ from tests.support import assert_same_end, python, start_python, wait_for_checkp
 from timlet import datasets
 from timlet import layers as L
 from timlet.datasets import sounds
+from timlet.datasets.sound_files import SoundFile
 from timlet.errors import TimletError
 from timlet.support import mapped_files
 from timlet.trainer.feed import Feed
@@ -184,3 +185,12 @@ def test_a_killed_run_resumes_to_the_same_bytes():
     assert "Resuming from" in python("-m", "timlet", "resume", "killed", "--save-every", "9999")[1]
     timlet.train("r.toml", datasets.DataSettings("clips", names="{label}_{group}_*", hop=100), "whole", progress=False)
     assert_same_end(Path("killed"), Path("whole"))
+
+
+@pytest.mark.parametrize("riff_size", [0, 36])
+def test_a_file_whose_recorder_never_wrote_its_sizes_is_read_to_its_end(riff_size):
+    soundfile.write("whole.wav", tone(440, 0.5), 8000)
+    content = bytearray(Path("whole.wav").read_bytes())
+    content[4:8], content[40:44] = riff_size.to_bytes(4, "little"), bytes(4)
+    Path("open.wav").write_bytes(content)
+    assert np.array_equal(SoundFile.open("open.wav").read(8000), SoundFile.open("whole.wav").read(8000))

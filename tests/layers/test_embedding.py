@@ -1,6 +1,7 @@
 """An embedding against float64 PyTorch, and its updates, which skip what they can and change no bit for that."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import timlet
@@ -61,3 +62,14 @@ def test_a_shared_table_gets_the_gradient_of_both_uses():
         return net.parameters["embedding1/weights"].tobytes()
 
     assert table_after(timlet.SGD(0.1)) == table_after(timlet.SGD(0.1, clip_norm=1e9))  # which needs it dense
+
+
+def test_a_table_of_ids_is_padded_with_zeros_and_keeps_every_id():
+    rng = np.random.default_rng(0)
+    ids = rng.integers(1, 20, (200, 4)) * (np.arange(4) < rng.integers(1, 4, (200, 1)))
+    ids[::9, 0], ids[::2, 3] = 999, 5
+    table = pd.DataFrame(ids, columns=list("abcd")).replace(0, np.nan)
+    network = timlet.Network([L.Embedding(1000, 2, mask_zero=True), L.GRU(2), L.Dense(2), L.SoftmaxCost()], (4,))
+    timlet.Trainer(network, timlet.SGD(0.1)).fit(table, ids[:, 1] % 2, epochs=1, progress=False)
+    ids[0, 3] = table.loc[0, "d"] = 7
+    assert np.array_equal(network.predict(table), network.predict(ids))

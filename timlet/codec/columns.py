@@ -45,6 +45,16 @@ def like_twins(columns: Sequence[Column], twins: Sequence[Column]) -> tuple[Colu
     return tuple(shared.get(column.name, column) for column in columns)
 
 
+def as_ids(columns: Sequence[Column]) -> tuple[Column, ...]:
+    """Columns whose numbers are ids, so that each stays as it is. An empty cell is 0, which is the usual padding."""
+    ids = {
+        column.name: Column(column.name, fill=0.0, unit=column.unit)
+        for column in inputs_among(columns)
+        if not (column.categories or column.parts)
+    }
+    return tuple(ids.get(column.name, column) for column in columns)
+
+
 def width_of(columns: Sequence[Column]) -> int:
     """How many values a row gives: one for each column of numbers, one for each category, and a few for a date."""
     return sum(len(column.categories or ()) or dates.width_of(column.parts) or 1 for column in inputs_among(columns))

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from timlet.codec.columns import as_ids
 from timlet.codec.encoding import Encodable, Encoding, SampleRate, Scaling, ScalingRule
 from timlet.codec.recordings.logs import as_recordings
 from timlet.codec.recordings.recordings import LabelKind, Recordings, Wanted
@@ -76,6 +77,8 @@ class Input(Settings):
         encoding = self.encoding or Encoding()
         if isinstance(x, Encodable):
             encoding = x.learn(encoding, self.shape, rows)
+        if self.dtype == "int32" and encoding.columns and not (self.encoding and self.encoding.columns):
+            encoding = replace(encoding, columns=as_ids(encoding.columns))
         stored = (prod(self.shape),) if isinstance(x, Encodable) else x.shape[1:]
         if _may_be_channels_first(x) and is_channels_first(stored, self.shape, channels_first):
             encoding = replace(encoding, channels_first=stored)

@@ -1,6 +1,7 @@
 """Sound files, decoded by libsndfile and resampled by SoX's resampler, to float32 from -1 to 1."""
 
 import contextlib
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ _ENDINGS = (
 )  # fmt: skip
 _VALUES_AT_ONCE = 1 << 18
 _MOST_UPSAMPLING = 100
+_LONGEST_HEADER = 1024  # bytes, of a recorder's WAV file
 _MOST_FRAMES_IN_BYTE = 100
 _PROMISED_SIZE = re.compile(r"(?:data|SSND|Data Size|[Rr]iff(?: size)?) *: (\d+) \(should be (\d+)\)")
 _UNKNOWN_SIZE = 0x7FFF0000  # a program that writes to a pipe gives at least this, since it can't go back
@@ -102,14 +104,24 @@ def _blocks_of(file: Any, frames: int) -> Iterator[NDArray[np.float32]]:
         yield block
 
 
+def _if_never_closed(path: str) -> io.BytesIO | None:
+    """A WAV file whose recorder lost power before it wrote the sizes, with those given as unknown."""
+    with Path(path).open("rb") as file:
+        head = file.read(_LONGEST_HEADER)
+        header, found, rest = head.partition(b"data" + bytes(4))
+        if not (head.startswith(b"RIFF") and found and rest) or int.from_bytes(head[4:8], "little") > len(header) + 8:
+            return None
+        return io.BytesIO(b"RIFF" + b"\xff" * 4 + header[8:] + b"data" + b"\xff" * 4 + rest + file.read())
+
+
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[Any]:
     import soundfile  # slow to import
 
     with at(path):
-        Path(path).open("rb").close()  # so that a failure has the system's reason
+        name = path if path.isprintable() else os.fsencode(path)  # it may be no Unicode
         try:
-            with soundfile.SoundFile(path if path.isprintable() else os.fsencode(path)) as file:  # it may be no Unicode
+            with soundfile.SoundFile(_if_never_closed(path) or name) as file:
                 yield file
         except soundfile.LibsndfileError as error:
             raise TimletError(f"it is cut short, damaged or no sound file ({error.error_string})") from error
