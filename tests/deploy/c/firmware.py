@@ -1,5 +1,6 @@
 """Build exported C and run it: on the host under the sanitizers, or on QEMU's Cortex-M4."""
 
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import timlet
+from timlet.deploy.c import library
 from timlet.io.layer_files import file_stems
 
 HERE = Path(__file__).parent
@@ -81,3 +83,19 @@ def assert_same_bytes(network, x, folder, targets=("host", "m4")):
                 np.testing.assert_array_equal(found, maps[node.name].ravel(), f"{node.name} on {target}")
         np.testing.assert_array_equal(result.outputs, predicted(network, x))
         assert result.figures["self_test"] == 1
+
+
+def kernel_sizes(folder):
+    """The bytes of code and of stack of each piece of the library, by name."""
+    pieces = library.pieces_for(library.all_pieces())
+    (folder / "all.c").write_text("\n".join(["#include <stdint.h>", *(piece.text for piece in pieces)]))
+    call([*M4, "-std=c99", "-fkeep-static-functions", "-fstack-usage", "-c", "all.c"], folder)
+    symbols = map(str.split, call(["arm-none-eabi-nm", "-S", "--defined-only", "all.o"], folder).splitlines())
+    code = {name: -(-int(size, 16) // 4) * 4 for _, size, _, name in symbols}
+    stack = {name: int(size) for name, size in re.findall(r":(\w+)\t(\d+)", (folder / "all.su").read_text())}
+    sizes = {}
+    for piece in pieces:
+        names = re.findall(r"^KERNEL [^(]*?(\w+)\(", piece.text, re.MULTILINE)
+        names += re.findall(r"^static const [^=(]*?(\w+)\[", piece.text, re.MULTILINE)
+        sizes[piece.name] = sum(code.get(name, 0) for name in names), sum(stack.get(name, 0) for name in names)
+    return sizes

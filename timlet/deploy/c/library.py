@@ -1,7 +1,7 @@
 """The C in `kernels/`, as named pieces. A model's file gets only the pieces that it uses.
 
 A piece starts at a line such as `//: name needs=other,another flash=120 stack=32`. The figures are the bytes of its
-code and of its own stack frame on a Cortex-M4; `benchmarks/c_export.py --kernels` measures them.
+code and of its own stack frame on a Cortex-M4; `python -m benchmarks.c_export --kernels` measures them.
 """
 
 import functools

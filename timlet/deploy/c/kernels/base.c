@@ -1,7 +1,8 @@
 //: base
 #if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 8
-/* Early scheduling spills the sums, some loops would become library calls, and a fused multiply-add rounds otherwise. */
-#pragma GCC optimize("O2", "no-schedule-insns", "no-tree-loop-distribute-patterns", "fp-contract=off")
+/* These passes would spill the sums, lengthen short loops, call the C library, and round floats otherwise. */
+#pragma GCC optimize("O2", "no-schedule-insns", "no-tree-scev-cprop")
+#pragma GCC optimize("no-tree-loop-distribute-patterns", "fp-contract=off")
 #define KERNEL static __attribute__((noipa))
 #elif defined(__GNUC__)
 #define KERNEL static __attribute__((noinline))
@@ -27,8 +28,23 @@
 #define WITH_DSP 1
 #include <arm_acle.h>
 
-typedef int32_t __attribute__((may_alias, aligned(1))) Word;      /* four bytes, at any address */
-typedef uint64_t __attribute__((may_alias, aligned(4))) TwoWords; /* for one LDRD */
+typedef int32_t __attribute__((may_alias, aligned(1))) Word; /* four bytes, at any address */
+typedef struct __attribute__((may_alias)) {
+    int32_t low, high;
+} TwoWords;
+
+/* One load for two aligned words. Left to itself, the compiler makes two. */
+INLINE TwoWords two_words(const void *array, int index)
+{
+#ifdef __thumb2__
+    typedef uint64_t __attribute__((may_alias, aligned(4))) Both;
+    TwoWords two;
+    __asm__("ldrd %0, %1, %2" : "=r"(two.low), "=r"(two.high) : "m"(((const Both *)array)[index]));
+    return two;
+#else
+    return ((const TwoWords *)array)[index];
+#endif
+}
 
 /* Bytes 1 and 3 of a word as two int16, as __sxtb16 gives bytes 0 and 2. */
 INLINE int32_t odd_bytes(int32_t x)
@@ -96,7 +112,7 @@ typedef struct {
     int32_t output_width;
 } Window;
 
-//: slide flash=0 stack=0
+//: slide flash=56 stack=0
 /* Moves a feature map within the arena, to close a gap. Both places and the size are multiples of 4. */
 KERNEL void slide(const int8_t *from, int8_t *to, int32_t bytes)
 {
@@ -114,7 +130,7 @@ KERNEL void slide(const int8_t *from, int8_t *to, int32_t bytes)
     }
 }
 
-//: copy flash=0 stack=0
+//: copy flash=44 stack=0
 KERNEL void copy(const void *from, void *to, int32_t bytes)
 {
     const int8_t *x = (const int8_t *)from, *end = x + bytes;
@@ -125,20 +141,20 @@ KERNEL void copy(const void *from, void *to, int32_t bytes)
     while (x != end) *y++ = *x++;
 }
 
-//: pick flash=0 stack=0
+//: pick flash=24 stack=0
 /* Copies bytes that lie `step` apart. */
 KERNEL void pick(const int8_t *x, int32_t step, int8_t *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) y[i] = x[i * step];
 }
 
-//: fill flash=0 stack=0
+//: fill flash=20 stack=0
 KERNEL void fill(void *to, int8_t value, int32_t bytes)
 {
     for (int32_t i = 0; i < bytes; i++) ((int8_t *)to)[i] = value;
 }
 
-//: check flash=0 stack=0
+//: check flash=48 stack=8
 static uint32_t checksum; /* of every layer's output, in the self-test; otherwise 0 */
 
 KERNEL void check(const void *values, int32_t bytes)
@@ -150,7 +166,7 @@ KERNEL void check(const void *values, int32_t bytes)
     }
 }
 
-//: fill_with_noise flash=0 stack=0
+//: fill_with_noise flash=56 stack=4
 KERNEL void fill_with_noise(int8_t *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) {

@@ -49,20 +49,20 @@ INLINE void finish(const Convolution *layer, const int32_t *sums, int8_t *y, int
     } while (y != end);
 }
 
-//: finish_rectified needs=finish flash=0 stack=0
+//: finish_rectified needs=finish flash=128 stack=36
 /* After a ReLU, it doesn't matter how results below zero are rounded. */
 KERNEL void finish_rectified(const Convolution *layer, const int32_t *sums, int8_t *y, int32_t pixels)
 {
     finish(layer, sums, y, pixels, RECTIFIED);
 }
 
-//: finish_signed needs=finish flash=0 stack=0
+//: finish_signed needs=finish flash=148 stack=36
 KERNEL void finish_signed(const Convolution *layer, const int32_t *sums, int8_t *y, int32_t pixels)
 {
     finish(layer, sums, y, pixels, SIGNED);
 }
 
-//: finish_general needs=finish flash=0 stack=0
+//: finish_general needs=finish flash=468 stack=56
 KERNEL void finish_general(const Convolution *layer, const int32_t *sums, int8_t *y, int32_t pixels)
 {
     finish(layer, sums, y, pixels, GENERAL);
@@ -70,24 +70,29 @@ KERNEL void finish_general(const Convolution *layer, const int32_t *sums, int8_t
 
 //: widen needs=convolution
 /* A tile holds the inputs of three pixels as int16. Of every four terms, it has terms 0 and 2 of each pixel, and then
- * terms 1 and 3 of each. This fills one pixel's places, and may read three bytes too many. */
+ * terms 1 and 3 of each. */
+INLINE void widen_four(const int8_t *x, int16_t *tile)
+{
+#if WITH_DSP
+    int32_t four = *(const Word *)x;
+    *(Word *)(tile + 6) = odd_bytes(four);
+    *(Word *)tile = __sxtb16(four);
+#else
+    tile[0] = x[0], tile[1] = x[2], tile[6] = x[1], tile[7] = x[3];
+#endif
+}
+
+/* Fills one pixel's places in a tile. It may read three bytes too many. */
 INLINE int16_t *widen(const int8_t *x, int32_t count, int16_t *tile)
 {
-    const int8_t *end = x + count;
-    do {
-#if WITH_DSP
-        int32_t four = *(const Word *)x;
-        *(Word *)(tile + 6) = odd_bytes(four);
-        *(Word *)tile = __sxtb16(four);
-#else
-        tile[0] = x[0], tile[1] = x[2], tile[6] = x[1], tile[7] = x[3];
-#endif
-        x += 4, tile += 12;
-    } while (x < end);
+    for (; count >= 16; count -= 16, x += 16, tile += 48) {
+        widen_four(x, tile), widen_four(x + 4, tile + 12), widen_four(x + 8, tile + 24), widen_four(x + 12, tile + 36);
+    }
+    for (; count > 0; count -= 4, x += 4, tile += 12) widen_four(x, tile);
     return tile;
 }
 
-//: gather_pixel needs=widen flash=0 stack=0
+//: gather_pixel needs=widen flash=128 stack=0
 /* For a 1x1 window that visits every pixel. */
 KERNEL void gather_pixel(const Convolution *layer, const int8_t *x, int32_t pixel, int16_t *tile)
 {
@@ -140,14 +145,14 @@ INLINE void gather(const Convolution *layer, const int8_t *x, int32_t pixel, int
     }
 }
 
-//: gather_words needs=gather flash=0 stack=0
+//: gather_words needs=gather flash=560 stack=48
 /* For a multiple of four channels. */
 KERNEL void gather_words(const Convolution *layer, const int8_t *x, int32_t pixel, int16_t *tile)
 {
     gather(layer, x, pixel, &tile, 0);
 }
 
-//: gather_bytes needs=gather flash=0 stack=0
+//: gather_bytes needs=gather flash=420 stack=48
 /* For any channels. The window's bytes are first put side by side, behind the tile. */
 KERNEL void gather_bytes(const Convolution *layer, const int8_t *x, int32_t pixel, int16_t *tile)
 {
@@ -162,17 +167,17 @@ KERNEL void gather_bytes(const Convolution *layer, const int8_t *x, int32_t pixe
  * taken out afterwards. Otherwise the high byte is the second filter's. */
 #if WITH_DSP
 #define TWO_PRODUCTS(pixel, x) \
-    (a##pixel = __smlad((int32_t)(x), first, a##pixel), b##pixel = __smlad((int32_t)(x), second, b##pixel))
+    (a##pixel = __smlad(x, first, a##pixel), b##pixel = __smlad(x, second, b##pixel))
 #define TWO_WEIGHTS(i) \
     (second = ((const Word *)w)[i], first = __sxtb16(second), second = mixed ? second : odd_bytes(second))
 #define FOUR_TERMS(i) do { \
         int32_t first, second; \
-        uint64_t two = ((const TwoWords *)x)[3 * i]; \
-        TWO_WEIGHTS(2 * i), TWO_PRODUCTS(0, two), TWO_PRODUCTS(1, two >> 32); \
-        two = ((const TwoWords *)x)[3 * i + 1]; \
-        TWO_PRODUCTS(2, two), TWO_WEIGHTS(2 * i + 1), TWO_PRODUCTS(0, two >> 32); \
-        two = ((const TwoWords *)x)[3 * i + 2]; \
-        TWO_PRODUCTS(1, two), TWO_PRODUCTS(2, two >> 32); \
+        TwoWords two = two_words(x, 3 * i); \
+        TWO_WEIGHTS(2 * i), TWO_PRODUCTS(0, two.low), TWO_PRODUCTS(1, two.high); \
+        two = two_words(x, 3 * i + 1); \
+        TWO_PRODUCTS(2, two.low), TWO_WEIGHTS(2 * i + 1), TWO_PRODUCTS(0, two.high); \
+        two = two_words(x, 3 * i + 2); \
+        TWO_PRODUCTS(1, two.low), TWO_PRODUCTS(2, two.high); \
     } while (0)
 #else
 #define ONE_TERM(both, x) do { \
@@ -208,32 +213,32 @@ INLINE void multiply(const Convolution *layer, const int16_t *tile, int32_t *sum
     } while (sums < last);
 }
 
-//: multiply_by_4 needs=multiply flash=0 stack=0
+//: multiply_by_4 needs=multiply flash=184 stack=56
 KERNEL void multiply_by_4(const Convolution *layer, const int16_t *tile, int32_t *sums)
 {
     multiply(layer, tile, sums, 4, 1);
 }
 
-//: multiply_by_8 needs=multiply flash=0 stack=0
+//: multiply_by_8 needs=multiply flash=256 stack=56
 KERNEL void multiply_by_8(const Convolution *layer, const int16_t *tile, int32_t *sums)
 {
     multiply(layer, tile, sums, 8, 1);
 }
 
-//: multiply_by_16 needs=multiply flash=0 stack=0
+//: multiply_by_16 needs=multiply flash=428 stack=56
 KERNEL void multiply_by_16(const Convolution *layer, const int16_t *tile, int32_t *sums)
 {
     multiply(layer, tile, sums, 16, 1);
 }
 
-//: multiply_unmixed needs=multiply flash=0 stack=0
+//: multiply_unmixed needs=multiply flash=180 stack=56
 /* For sums that may need more than 24 bits. */
 KERNEL void multiply_unmixed(const Convolution *layer, const int16_t *tile, int32_t *sums)
 {
     multiply(layer, tile, sums, 4, 0);
 }
 
-//: convolve needs=convolution flash=0 stack=0
+//: convolve needs=convolution flash=164 stack=56
 /* Writes `count` output pixels to y, from pixel `first` on. */
 KERNEL void convolve(const Convolution *layer, const int8_t *x, int32_t first, int32_t count, int8_t *y, void *scratch)
 {

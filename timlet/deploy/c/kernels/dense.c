@@ -1,4 +1,4 @@
-//: dense needs=rescale flash=0 stack=0
+//: dense needs=rescale flash=412 stack=48
 /* The weights are in the order [four units][four terms][unit][term]. Units that are left over follow one by one. */
 typedef struct {
     int32_t terms, units, zero_point, low, high;
@@ -8,15 +8,35 @@ typedef struct {
     const int8_t *shifts;
 } Dense;
 
-INLINE int32_t add_four_terms(int32_t sum, const int8_t *x, const int8_t *w)
-{
 #if WITH_DSP
-    int32_t values = *(const Word *)x, weights = *(const Word *)w;
-    return __smlad(odd_bytes(values), odd_bytes(weights), __smlad(__sxtb16(values), __sxtb16(weights), sum));
-#else
-    return sum + x[0] * w[0] + x[1] * w[1] + x[2] * w[2] + x[3] * w[3];
-#endif
+INLINE int32_t add_products(int32_t sum, int32_t x, int32_t w)
+{
+    return __smlad(odd_bytes(x), odd_bytes(w), __smlad(__sxtb16(x), __sxtb16(w), sum));
 }
+
+INLINE void add_one_unit(int32_t *sum, const int8_t *x, const int8_t *w)
+{
+    *sum = add_products(*sum, *(const Word *)x, *(const Word *)w);
+}
+
+INLINE void add_two_units(int32_t *first, int32_t *second, const int8_t *x, const int8_t *w)
+{
+    TwoWords two = two_words(w, 0);
+    *first = add_products(*first, *(const Word *)x, two.low);
+    *second = add_products(*second, *(const Word *)x, two.high);
+}
+#else
+INLINE void add_one_unit(int32_t *sum, const int8_t *x, const int8_t *w)
+{
+    *sum += x[0] * w[0] + x[1] * w[1] + x[2] * w[2] + x[3] * w[3];
+}
+
+INLINE void add_two_units(int32_t *first, int32_t *second, const int8_t *x, const int8_t *w)
+{
+    add_one_unit(first, x, w);
+    add_one_unit(second, x, w + 4);
+}
+#endif
 
 KERNEL void dense(const Dense *layer, const int8_t *input, int8_t *y)
 {
@@ -26,12 +46,12 @@ KERNEL void dense(const Dense *layer, const int8_t *input, int8_t *y)
         const int8_t *x = input;
         if (count == 4) {
             do {
-                s0 = add_four_terms(s0, x, w), s1 = add_four_terms(s1, x, w + 4);
-                s2 = add_four_terms(s2, x, w + 8), s3 = add_four_terms(s3, x, w + 12);
+                add_two_units(&s0, &s1, x, w);
+                add_two_units(&s2, &s3, x, w + 8);
                 x += 4, w += 16;
             } while (x != end);
         } else {
-            do s0 = add_four_terms(s0, x, w), x += 4, w += 4; while (x != end);
+            do add_one_unit(&s0, x, w), x += 4, w += 4; while (x != end);
         }
         for (; count--; unit++, s0 = s1, s1 = s2, s2 = s3) {
             int32_t own = unit * layer->has_scales;
@@ -41,7 +61,7 @@ KERNEL void dense(const Dense *layer, const int8_t *input, int8_t *y)
     }
 }
 
-//: multiply_matrices needs=rescale flash=0 stack=0
+//: multiply_matrices needs=rescale flash=272 stack=56
 typedef struct {
     int32_t matrices, rows, terms, columns, a_zero_point, b_zero_point, multiplier, shift, zero_point;
 } MatrixProduct;

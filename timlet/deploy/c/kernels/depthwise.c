@@ -19,11 +19,16 @@ INLINE void sum_taps_plainly(const Convolution *layer, const int8_t *x, const in
 }
 
 #if WITH_DSP
-#define ONE_TAP(i) do { \
-        int32_t four = *(const Word *)(x + tap[i]), even = __sxtb16(four), odd = odd_bytes(four); \
-        uint64_t two = ((const TwoWords *)w)[i]; \
-        s0 = __smlabb(even, (int32_t)two, s0), s2 = __smlatt(even, (int32_t)two, s2); \
-        s1 = __smlabb(odd, (int32_t)(two >> 32), s1), s3 = __smlatt(odd, (int32_t)(two >> 32), s3); \
+#define ONE_TAP(i, offset) do { \
+        int32_t four = *(const Word *)(x + (offset)), even = __sxtb16(four), odd = odd_bytes(four); \
+        TwoWords two = two_words(w, i); \
+        s0 = __smlabb(even, two.low, s0), s2 = __smlatt(even, two.low, s2); \
+        s1 = __smlabb(odd, two.high, s1), s3 = __smlatt(odd, two.high, s3); \
+    } while (0)
+#define TWO_TAPS(i) do { \
+        TwoWords offsets = two_words(tap, i); \
+        ONE_TAP(2 * i, offsets.low); \
+        ONE_TAP(2 * i + 1, offsets.high); \
     } while (0)
 #endif
 
@@ -36,10 +41,10 @@ INLINE void sum_taps(const Convolution *layer, const int8_t *x, const int32_t *t
         int32_t s0 = 0, s1 = 0, s2 = 0, s3 = 0;
         const int32_t *tap = taps;
         if (are_nine) {
-            ONE_TAP(0); ONE_TAP(1); ONE_TAP(2); ONE_TAP(3); ONE_TAP(4); ONE_TAP(5); ONE_TAP(6); ONE_TAP(7); ONE_TAP(8);
+            TWO_TAPS(0); TWO_TAPS(1); TWO_TAPS(2); TWO_TAPS(3); ONE_TAP(8, tap[8]);
             w += 36;
         } else {
-            do { ONE_TAP(0); w += 4; } while (++tap != taps + layer->terms);
+            do { ONE_TAP(0, *tap); w += 4; } while (++tap != taps + layer->terms);
         }
         sums[0] = s0, sums[3] = s1, sums[6] = s2, sums[9] = s3;
         sums += 12, x += 4;
@@ -50,25 +55,25 @@ INLINE void sum_taps(const Convolution *layer, const int8_t *x, const int32_t *t
 #endif
 }
 
-//: sum_nine_taps needs=taps flash=0 stack=0
+//: sum_nine_taps needs=taps flash=372 stack=56
 KERNEL void sum_nine_taps(const Convolution *layer, const int8_t *x, const int32_t *taps, int32_t *sums)
 {
     sum_taps(layer, x, taps, sums, 1);
 }
 
-//: sum_any_taps needs=taps flash=0 stack=0
+//: sum_any_taps needs=taps flash=132 stack=48
 KERNEL void sum_any_taps(const Convolution *layer, const int8_t *x, const int32_t *taps, int32_t *sums)
 {
     sum_taps(layer, x, taps, sums, 0);
 }
 
-//: sum_shared_taps needs=taps flash=0 stack=0
+//: sum_shared_taps needs=taps flash=236 stack=72
 KERNEL void sum_shared_taps(const Convolution *layer, const int8_t *x, const int32_t *taps, int32_t *sums)
 {
     sum_taps_plainly(layer, x, taps, sums, layer->filters / layer->window.channels);
 }
 
-//: list_taps needs=window flash=0 stack=0
+//: list_taps needs=window flash=100 stack=24
 KERNEL void list_taps(const Window *w, int32_t row, int32_t left, int32_t *taps, int32_t padding)
 {
     for (int32_t rows = w->rows; rows--; row += w->row_dilation) {
@@ -79,7 +84,7 @@ KERNEL void list_taps(const Window *w, int32_t row, int32_t left, int32_t *taps,
     }
 }
 
-//: convolve_depthwise needs=taps,list_taps flash=0 stack=0
+//: convolve_depthwise needs=taps,list_taps flash=332 stack=80
 /* Writes `count` output pixels to y, from pixel `first` on. */
 KERNEL void convolve_depthwise(
     const Convolution *layer, SumTaps *sum, const int8_t *x, int32_t first, int32_t count, int8_t *y, void *scratch)

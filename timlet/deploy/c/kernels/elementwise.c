@@ -1,4 +1,4 @@
-//: add flash=0 stack=0
+//: add flash=232 stack=96
 /* Both terms go to one fine scale, and their sum to the output's. `a` has the coarser scale, so its part is exact. */
 typedef struct {
     int32_t a_step, b_step; /* 1, or 0 to repeat a value */
@@ -23,7 +23,7 @@ KERNEL void add(const Sum *layer, const int8_t *a, const int8_t *b, int8_t *y, i
     }
 }
 
-//: multiply_values needs=rescale flash=0 stack=0
+//: multiply_values needs=rescale flash=228 stack=80
 typedef struct {
     int32_t a_step, b_step; /* 1, or 0 to repeat a value */
     int32_t a_zero_point, b_zero_point, multiplier, shift, zero_point, low, high;
@@ -38,14 +38,14 @@ KERNEL void multiply_values(const Product *layer, const int8_t *a, const int8_t 
     }
 }
 
-//: look_up flash=0 stack=0
+//: look_up flash=28 stack=0
 KERNEL void look_up(const int8_t *table, const int8_t *x, int8_t *y, int32_t count)
 {
     table += 128;
     for (const int8_t *end = x + count; x != end;) *y++ = table[*x++];
 }
 
-//: softmax needs=rescale flash=0 stack=0
+//: softmax needs=rescale flash=436 stack=48
 /* 1 / (1 + x) for x from 0 to 1, both with 31 fraction bits, by three of Newton's steps. */
 INLINE int32_t one_over_one_plus(int32_t x)
 {

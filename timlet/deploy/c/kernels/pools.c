@@ -17,7 +17,7 @@ INLINE Cells cells_of(const Window *w, const int8_t *x, int32_t pixel)
     return cells;
 }
 
-//: max_pool needs=cells flash=0 stack=0
+//: max_pool needs=cells flash=372 stack=64
 KERNEL void max_pool(const Window *w, const int8_t *x, int8_t *y, int32_t pixels)
 {
     int32_t channels = w->channels, row_size = w->width * channels;
@@ -46,7 +46,7 @@ KERNEL void max_pool(const Window *w, const int8_t *x, int8_t *y, int32_t pixels
     }
 }
 
-//: average_pool needs=cells flash=0 stack=0
+//: average_pool needs=cells flash=264 stack=64
 KERNEL void average_pool(const Window *w, const int8_t *x, int8_t *y, int32_t pixels)
 {
     int32_t channels = w->channels, row_size = w->width * channels;
@@ -63,7 +63,7 @@ KERNEL void average_pool(const Window *w, const int8_t *x, int8_t *y, int32_t pi
     }
 }
 
-//: average_channels needs=rescale flash=0 stack=0
+//: average_channels needs=rescale flash=188 stack=36
 typedef struct {
     int32_t values, channels, start, multiplier, shift, zero_point;
 } Mean;

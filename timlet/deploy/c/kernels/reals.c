@@ -21,7 +21,7 @@ typedef struct {
     const float *mean, *std;
 } ChannelScaling;
 
-//: scale_input needs=channel_scaling flash=0 stack=0
+//: scale_input needs=channel_scaling flash=68 stack=16
 KERNEL void scale_input(const ChannelScaling *s, const float *x, float *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) y[i] = (x[i] - s->mean[i % s->channels]) / s->std[i % s->channels];
@@ -38,13 +38,13 @@ INLINE float multiply_add(float a, float b, float c)
 #endif
 }
 
-//: unscale_output needs=channel_scaling,multiply_add flash=0 stack=0
+//: unscale_output needs=channel_scaling,multiply_add flash=60 stack=16
 KERNEL void unscale_output(const ChannelScaling *s, const float *x, float *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) y[i] = multiply_add(x[i], s->std[i % s->channels], s->mean[i % s->channels]);
 }
 
-//: quantize needs=format,channel_scaling flash=0 stack=0
+//: quantize needs=format,channel_scaling flash=192 stack=16
 KERNEL void quantize(const ChannelScaling *s, const Format *format, const float *x, int8_t *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) {
@@ -52,13 +52,13 @@ KERNEL void quantize(const ChannelScaling *s, const Format *format, const float 
     }
 }
 
-//: dequantize needs=format flash=0 stack=0
+//: dequantize needs=format flash=52 stack=4
 KERNEL void dequantize(const Format *format, const int8_t *x, float *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) y[i] = real_of(x[i], *format);
 }
 
-//: embed needs=copy flash=0 stack=0
+//: embed needs=copy flash=112 stack=40
 /* An id that the table lacks gets the nearest row. */
 KERNEL void embed(const void *table, int32_t rows, int32_t row_bytes, const float *ids, void *y, int32_t count)
 {
@@ -68,7 +68,7 @@ KERNEL void embed(const void *table, int32_t rows, int32_t row_bytes, const floa
     }
 }
 
-//: square_root flash=0 stack=0
+//: square_root flash=100 stack=16
 /* The nearest float to the root of a positive normal number, digit by digit. */
 KERNEL float square_root(float x)
 {
@@ -82,7 +82,7 @@ KERNEL float square_root(float x)
     return number.real;
 }
 
-//: normalise_int8 needs=format,square_root flash=0 stack=0
+//: normalise_int8 needs=format,square_root flash=352 stack=24
 typedef struct {
     Format input, output;
     float epsilon;
