@@ -22,6 +22,7 @@ from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
 # Rows in a tile that is 1, 2, ... vectors wide, and in the tiles for the last few rows.
 _TALL = (8, 8, 8, 6) if VECTOR_REGISTERS == 32 else (8, 5)
 _SHORT = 1
+ONE_ROW = (1,) * 8  # which leaves registers for wider tiles
 
 
 def same_word(builder: ir.IRBuilder, place: ir.Value, column: ir.Value) -> ir.Value:
@@ -52,18 +53,18 @@ class _Operands(NamedTuple):
 
 
 class Product:
-    """The kernel for one arithmetic."""
+    """The kernel for one arithmetic. `heights` has the rows of a tile that is 1, 2, ... vectors wide."""
 
-    def __init__(self, arithmetic: Arithmetic) -> None:
+    def __init__(self, arithmetic: Arithmetic, heights: tuple[int, ...] = _TALL) -> None:
         @primitive
         def tile(
             builder: ir.IRBuilder, height: int, vectors: int, a: Bytes, a_rows: Ints, a_columns: Ints, panel: Ints,
             c: Bytes, rows: int, depth: int, column: int, width: int,
         ) -> None:  # fmt: skip
             operands = _Operands(a, a_rows, a_columns, panel, c, rows, depth, column, width)
-            for tile_vectors, tall in enumerate(_TALL, start=1):
+            for tile_vectors, tall in enumerate(heights, start=1):
                 with builder.if_then(builder.icmp_signed("==", vectors, I64(tile_vectors))):
-                    for tile_height in (tall, _SHORT):
+                    for tile_height in sorted({tall, _SHORT}):
                         with builder.if_then(builder.icmp_signed("==", height, I64(tile_height))):
                             _emit_tile(builder, arithmetic, operands, tile_height, tile_vectors)
 
@@ -74,13 +75,13 @@ class Product:
             vectors, row_bytes = len(panel) // ((depth + head) * LANES), len(c) // height
             m = 0
             while m < height:
-                rows = _SHORT if height - m <= 2 * _SHORT else _TALL[vectors - 1]
+                rows = _SHORT if height - m <= 2 * _SHORT else heights[vectors - 1]
                 tile(
                     rows, vectors, a, a_rows[m:], a_columns, panel, c[m * row_bytes :], height - m, depth, column, width
                 )
                 m += rows
 
-        self._kernel = kernel(multiply, arithmetic.name)
+        self._kernel, self.widest = kernel(multiply, arithmetic.name), len(heights)
 
     def calls(self, a: Bytes, a_rows: Ints, a_columns: Ints, b: "Panels", c: NDArray[Any]) -> list[Call]:
         """Offsets count bytes of A. The last panel goes first, since its spare lanes spill into the next row."""
@@ -99,15 +100,17 @@ class Panels:
     width: int
 
     @classmethod
-    def of(cls, words: NDArray[Any], start: NDArray[Any], extras: Sequence[NDArray[Any]]) -> "Panels":
-        """An extra row may run on into the last vector's spare lanes."""
+    def of(
+        cls, words: NDArray[Any], start: NDArray[Any], extras: Sequence[NDArray[Any]], widest: int = len(_TALL)
+    ) -> "Panels":
+        """A strip has at most `widest` vectors. An extra row may run on into the last vector's spare lanes."""
         vectors, head = ceil_div(len(start), LANES), [start, *extras]
         rows = np.zeros((len(head) + len(words), vectors * LANES), np.int32)
         for row, values in zip(rows, head, strict=False):
             row[: len(values)] = values
         rows[len(head) :, : len(start)] = words.view(np.int32)
         by_column = {}
-        for strip in blocks(vectors * LANES, ceil_div(vectors, ceil_div(vectors, len(_TALL))) * LANES):
+        for strip in blocks(vectors * LANES, ceil_div(vectors, ceil_div(vectors, widest)) * LANES):
             by_column[strip.start] = buffer(len(rows), strip.stop - strip.start, dtype=np.int32)
             by_column[strip.start][...] = rows[:, strip]
         return cls(by_column, len(start))

@@ -70,7 +70,7 @@ def _digest_of_sources(module: Path) -> str:
 
 @functools.cache
 def cache_folder() -> Path:
-    key = f"{llvmlite.__version__} {target.TRIPLE} {target.CPU_NAME} {target.CPU_FEATURES}"
+    key = f"{llvmlite.__version__} {target.TRIPLE} {target.CPU_NAME} {target.CPU_FEATURES} {target.EMULATED_FEATURES}"
     return platformdirs.user_cache_path("timlet") / "kernels" / xxhash.xxh3_64_hexdigest(key.encode())
 
 
