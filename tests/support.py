@@ -18,7 +18,7 @@ from timlet.io.runs import checkpoints_of
 
 ROOT = Path(__file__).parents[1]
 DIGITS_RECIPE = ROOT / "examples" / "digits.toml"
-AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "TIMLET_EMULATED_FEATURES": ""}
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
 
 

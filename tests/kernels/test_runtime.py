@@ -58,12 +58,8 @@ def test_the_thread_count_changes_no_bit(seed):
 
 
 @x86_only
-@pytest.mark.parametrize(
-    ("processor", "lanes"),
-    [(AVX2, "8"), ({"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "+sse4.2"}, "4")],
-    ids=["AVX2", "SSE without FMA"],
-)
-def test_the_vector_width_changes_no_bit(processor, lanes):
+@pytest.mark.parametrize("lanes", OTHER_WIDTHS)
+def test_the_vector_width_changes_no_bit(lanes):
     _, *native = python("-c", RANDOM_NETWORKS)[0].split()
     used, *other = python("-c", RANDOM_NETWORKS, **processor)[0].split()
     assert used == lanes
