@@ -4,8 +4,9 @@ import pytest
 import timlet
 from tests.deploy.networks import SHAPES, binary_network, float_network, in_int8
 from tests.deploy.reference_device import device_maps
+from tests.kernels.widths import OTHER_WIDTHS, WIDEST_OTHER
 from tests.random_networks import random_network
-from tests.support import AVX2, python, x86_only
+from tests.support import python, x86_only
 from timlet import deploy
 from timlet import layers as L
 from timlet.layers.integer.int8 import Dequantize, Int8Add, Int8Input, Int8Multiply, Int8Slice
@@ -70,7 +71,7 @@ def test_any_batch_size_and_thread_count_give_the_same_bytes(name, quantised):
 
 
 @x86_only
-def test_avx2_gives_the_same_bytes(quantised):
+def test_another_vector_width_gives_the_same_bytes(quantised):
     cases = {"int8": quantised("ds_cnn"), "packed": binary_network(np.random.default_rng(0))}
     cases["packed"] = deploy.pack(cases["packed"][0]), cases["packed"][1]
     for name, (network, x) in cases.items():
@@ -79,7 +80,8 @@ def test_avx2_gives_the_same_bytes(quantised):
     script = (
         f"import timlet, numpy\nfor n in {list(cases)}: print(timlet.load(n).predict(numpy.load(n + '.npy')).tolist())"
     )
-    assert python("-c", script, **AVX2)[0].splitlines() == [str(net.predict(x).tolist()) for net, x in cases.values()]
+    printed = python("-c", script, **OTHER_WIDTHS[WIDEST_OTHER])[0]
+    assert printed.splitlines() == [str(net.predict(x).tolist()) for net, x in cases.values()]
 
 
 def test_a_checkpoint_holds_integers_and_their_formats(quantised):

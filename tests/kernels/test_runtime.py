@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import timlet
+from tests.kernels.widths import OTHER_WIDTHS
 from tests.random_networks import random_network
-from tests.support import AVX2, ROOT, flip_bit, python, small_trainer, x86_only
+from tests.support import ROOT, flip_bit, python, small_trainer, x86_only
 from timlet.kernels.passes.elementwise import add_values
 from timlet.kernels.runtime.buffers import buffer
 from timlet.network.plan import Plan
@@ -61,8 +62,8 @@ def test_the_thread_count_changes_no_bit(seed):
 @pytest.mark.parametrize("lanes", OTHER_WIDTHS)
 def test_the_vector_width_changes_no_bit(lanes):
     _, *native = python("-c", RANDOM_NETWORKS)[0].split()
-    used, *other = python("-c", RANDOM_NETWORKS, **processor)[0].split()
-    assert used == lanes
+    used, *other = python("-c", RANDOM_NETWORKS, **OTHER_WIDTHS[lanes])[0].split()
+    assert int(used) == lanes
     assert len(native) == 40
     assert other == native
 
@@ -128,9 +129,9 @@ def test_a_kernel_refuses_an_array_that_it_would_misread(wrong):
 
 def test_other_processors_dont_get_each_others_code_from_a_shared_cache(tmp_path):
     cache = {"XDG_CACHE_HOME": str(tmp_path)}
-    processors = {}, {"NUMBA_CPU_NAME": "generic"}
+    processors = {}, {"NUMBA_CPU_NAME": "generic"}, {"TIMLET_EMULATED_FEATURES": "+avx512f"}
     compiled = [python("-c", PREDICT, **cache, **processor)[0].split()[-1] for processor in processors * 2]
-    assert compiled == ["True", "True", "False", "False"]
+    assert compiled == ["True"] * 3 + ["False"] * 3
 
 
 @pytest.mark.parametrize("name", ["lenet", "resnet8", "ds_cnn"])

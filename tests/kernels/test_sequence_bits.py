@@ -3,9 +3,9 @@
 import numpy as np
 
 import timlet
-from tests.support import AVX2, python, x86_only
+from tests.kernels.widths import OTHER_WIDTHS, WIDEST_OTHER
+from tests.support import python, x86_only
 from timlet import layers as L
-from timlet.kernels.runtime.target import LANES
 from timlet.support.arrays import digest_of
 
 # Each is its layers, its input's shape and its batch size.
@@ -43,8 +43,5 @@ def test_the_thread_count_changes_no_bit():
 
 @x86_only
 def test_the_vector_width_changes_no_bit():
-    processor = AVX2 if LANES > 8 else {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "+sse4.2"}
-    script = "from tests.kernels.test_sequence_bits import LANES, digests; print(LANES, *digests())"
-    lanes, *found = python("-c", script, **processor)[0].split()
-    assert int(lanes) < LANES
-    assert found == digests()
+    script = "from tests.kernels.test_sequence_bits import digests; print(*digests())"
+    assert python("-c", script, **OTHER_WIDTHS[WIDEST_OTHER])[0].split() == digests()

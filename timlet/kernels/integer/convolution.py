@@ -1,8 +1,8 @@
 """int8 convolutions: y = finish(start + sum of (x - zero point) * weights), with int32 sums.
 
 Values are multiplied in one of two forms, neither of which saturates on the way, so both give the same integers.
-As *bytes*, a word holds four, which VNNI multiplies in one instruction. It wants one side unsigned, so 128 is added to x
-and taken out of the start again. As *pairs*, a word holds two int16 values, in the pattern that LLVM knows as pmaddwd.
+As *bytes*, a word holds four, which VNNI multiplies in one instruction. It wants one side unsigned, so 128 is added to
+x and taken out of the start again. As *pairs*, a word holds two int16 values, in the pattern of LLVM's pmaddwd.
 Without VNNI pairs are quicker, except for a single row, whose time goes into fetching the weights.
 """
 
@@ -46,7 +46,7 @@ def _add_pairs(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weights: ir.V
 
 
 def _add_bytes(builder: ir.IRBuilder, sums: ir.Value, x: ir.Value, weights: ir.Value) -> ir.Value:
-    """x is unsigned, and the weights are signed. Without VNNI, the even bytes make one pair and the odd ones another."""
+    """x is unsigned, and the weights signed. Without VNNI, the even bytes make one pair and the odd ones another."""
     if HAS_VNNI:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", INT_VECTOR, sums, x, weights)
     x, weights, byte = builder.bitcast(x, _INT16S), builder.bitcast(weights, _INT16S), _INT16S(8)
@@ -74,7 +74,7 @@ def _shift_down(builder: ir.IRBuilder, sums: ir.Value, shifts: ir.Value) -> ir.V
 
 
 class Products(NamedTuple):
-    """The kernels of the convolutions that end in the same way: a full one, one with a single row, and a depthwise one."""
+    """The kernels of the convolutions that end in the same way."""
 
     full: Product
     one_row: Product
@@ -134,7 +134,7 @@ def convolve_depthwise(
 
 
 def _in_form(form: _Form, spans: Int8s, start: Ints, zero_point: int) -> tuple[Ints, Ints]:
-    """The weights as words, and a start that takes the offset and the zero point out of the sums. It may wrap around."""
+    """The weights as words, and a start that takes the offset and the zero point out of the sums."""
     start = start - (form.offset + zero_point) * spans.sum((0, 1), np.int64)
     return as_words(spans.astype(f"i{form.value_bytes}")), start.astype(np.int32)
 
