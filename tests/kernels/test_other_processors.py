@@ -10,7 +10,7 @@ from tests.support import python, x86_only
 
 def check_arm():
     compiler = Compiler("arm")
-    from timlet.kernels.integer.affine import _RECTIFIED
+    from timlet.kernels.integer.rescaling import _RECTIFIED
     from timlet.kernels.matmul import product
     from timlet.kernels.matmul.winograd import transform_kernel
     from timlet.kernels.passes import layer_norm
@@ -31,7 +31,7 @@ def check_arm():
 
 def check_vnni():
     compiler = Compiler("vnni")
-    from timlet.kernels.integer.affine import _RECTIFIED
+    from timlet.kernels.integer.rescaling import _RECTIFIED
 
     assembly = compiler.assembly(_RECTIFIED.one_row._kernel)
     assert re.search(r"\tvpdpbusd\t.*%zmm", assembly)

@@ -120,11 +120,14 @@ class RecurrentWeights:
     candidate_bias: Floats | None
 
 
+RNN, LSTM, GRU_RESET_AFTER, GRU_RESET_BEFORE = range(4)  # the kinds of cell, as numbers that kernels can compare
+
+
 @dataclass(frozen=True, slots=True)
 class Recurrence:
     """A recurrent layer at work. The last three are what forward keeps of each step, if anything will read that."""
 
-    cell: str
+    cell: int
     is_relu: bool
     reverse: bool
     holds: bool  # a padded step gives the state, and not zeros

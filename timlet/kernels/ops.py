@@ -1,6 +1,6 @@
 """The coarse operations that layers and optimizers call. Each call is recorded once and replayed at every step."""
 
-from timlet.kernels.integer import affine, bits, rounding
+from timlet.kernels.integer import affine, bits, rescaling, rounding
 from timlet.kernels.integer import convolution as int8_convolution
 from timlet.kernels.integer import elementwise as int8_elementwise
 from timlet.kernels.integer import moves as int8_moves
@@ -19,6 +19,7 @@ from timlet.kernels.passes import (
     features,
     layer_norm,
     lrn,
+    matrix_products,
     moves,
     padding,
     pooling,
@@ -77,6 +78,8 @@ class Ops(Recorder):
 
     attend = attention.forward
     attend_backward = attention.backward
+    multiply_matrices = matrix_products.forward
+    multiply_matrices_backward = matrix_products.backward
     add_positions = attention.add_positions
     grad_positions = attention.grad_positions
 
@@ -143,7 +146,7 @@ class Ops(Recorder):
     affine_quantize = affine.quantize
     affine_dequantize = affine.dequantize
     affine_round = affine.round_to_format
-    affine_rescaling = affine.rescaling
+    affine_rescaling = rescaling.rescaling
     affine_mean = affine.mean
     affine_softmax = affine.softmax
     affine_matrix_product = affine.matrix_product

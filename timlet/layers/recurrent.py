@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from timlet.errors import TimletError
+from timlet.kernels import operands
 from timlet.kernels.operands import Recurrence, RecurrentWeights
 from timlet.layers.base import Frame, Kept, Layer, Parameter, Shape, Spec, Uniform, recorded
 from timlet.settings import Count
@@ -85,8 +86,8 @@ class Recurrent(Layer):
         f.ops.recur_backward(self._recurrence(f), f.x, f.dy, f.dx if f.needs_dx else None, dweights)
 
     @property
-    def _cell(self) -> str:
-        return "rnn"
+    def _cell(self) -> int:
+        return operands.RNN
 
     def _recurrence(self, f: Frame) -> Recurrence:
         kept = (f.optional(slot) if f.needs_kept else None for slot in ("gates", self.memory_slot, "state"))
@@ -116,8 +117,8 @@ class LSTM(Recurrent, type="lstm"):
     memory_slot = "cell"
 
     @property
-    def _cell(self) -> str:
-        return "lstm"
+    def _cell(self) -> int:
+        return operands.LSTM
 
 
 class GRU(Recurrent, type="gru"):
@@ -133,8 +134,8 @@ class GRU(Recurrent, type="gru"):
     memory_slot = "recalled"
 
     @property
-    def _cell(self) -> str:
-        return "gru" if self.reset_after else "gru_reset_before"
+    def _cell(self) -> int:
+        return operands.GRU_RESET_AFTER if self.reset_after else operands.GRU_RESET_BEFORE
 
     def _parameters(self, channels: int) -> dict[str, Parameter]:
         parameters = super()._parameters(channels)

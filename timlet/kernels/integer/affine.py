@@ -8,7 +8,6 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.integer.convolution import Finish, Products
 from timlet.kernels.integer.fixed_point import (
     INT32_MAX,
     Multiplier,
@@ -17,75 +16,16 @@ from timlet.kernels.integer.fixed_point import (
     rounding_shift,
     two_over_one_plus,
 )
-from timlet.kernels.integer.instructions import I8, Bytes, Int8s, larger
+from timlet.kernels.integer.instructions import Int8s
 from timlet.kernels.integer.moves import gather
 from timlet.kernels.runtime.buffers import buffer, constant
-from timlet.kernels.runtime.instructions import F32, I32, I64, INT_VECTOR, call
-from timlet.kernels.runtime.language import Floats, Ints, inline, kernel, primitive, single
+from timlet.kernels.runtime.instructions import F32, I32, I64, call
+from timlet.kernels.runtime.language import Bytes, Floats, Ints, inline, kernel, primitive, single
 from timlet.kernels.runtime.scalars import sqrt
-from timlet.kernels.runtime.target import LANES
 from timlet.kernels.schedule.recorder import Recorder
 
-_WIDE = ir.VectorType(I64, LANES // 2)  # processors multiply the even lanes of int32 vectors to these
 _JUST_UNDER_A_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 _SUM_BITS = 12  # the integer bits of a softmax's sum
-
-
-def _wide_products(builder: ir.IRBuilder, x: ir.Value, even: ir.Value, odd: ir.Value) -> list[ir.Value]:
-    """The products of x's even lanes, and of its odd ones. Both rows of factors have them in their even lanes."""
-
-    def widened(lanes: ir.Value) -> ir.Value:
-        return builder.ashr(builder.shl(builder.bitcast(lanes, _WIDE), _WIDE(32)), _WIDE(32))
-
-    moved_down = builder.shuffle_vector(x, x, INT_VECTOR([lane | 1 for lane in range(LANES)]))
-    return [builder.mul(widened(x), widened(even)), builder.mul(widened(moved_down), widened(odd))]
-
-
-def _interleaved(builder: ir.IRBuilder, halves: list[ir.Value], high: bool) -> ir.Value:
-    lanes = [lane % 2 * LANES + lane // 2 * 2 + high for lane in range(LANES)]
-    return builder.shuffle_vector(*(builder.bitcast(half, INT_VECTOR) for half in halves), INT_VECTOR(lanes))
-
-
-def _as_int8(builder: ir.IRBuilder, x: ir.Value, zero_point: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-    x = larger(builder, builder.add(x, zero_point), low)
-    return builder.trunc(builder.select(builder.icmp_signed("<", x, high), x, high), ir.VectorType(I8, LANES))
-
-
-def _rescale_rectified(builder: ir.IRBuilder, sums: ir.Value, *rows: ir.Value) -> ir.Value:
-    """Where results below 0 are clamped away, both roundings are one addition, and the high words hold the answer."""
-    products = _wide_products(builder, sums, *rows[:2])
-    halves = [builder.add(p, builder.bitcast(nudge, _WIDE)) for p, nudge in zip(products, rows[2:4], strict=True)]
-    return _as_int8(builder, builder.ashr(_interleaved(builder, halves, high=True), rows[4]), *rows[5:])
-
-
-def _rescale(builder: ir.IRBuilder, sums: ir.Value, left: ir.Value, *rows: ir.Value) -> ir.Value:
-    halves = []
-    for half, product in enumerate(_wide_products(builder, builder.shl(sums, left), *rows[:2])):
-        nudge, nudge_below_zero, bits = (builder.bitcast(row, _WIDE) for row in rows[2 + half : 8 : 2])
-        nudge = builder.select(builder.icmp_signed("<", product, _WIDE(0)), nudge_below_zero, nudge)
-        halves.append(builder.ashr(builder.add(product, nudge), bits))
-    return _as_int8(builder, _interleaved(builder, halves, high=False), *rows[8:])
-
-
-_RECTIFIED, _ANY = Products.of("affine_rectified", _rescale_rectified, 8), Products.of("affine", _rescale, 12)
-
-
-def rescaling(ops: Recorder, multiplier: Multiplier, zero_point: int, low: int, high: int) -> Finish:
-    """The end of a convolution: y = clamp(multiplier(sum) + zero point, low, high), with a multiplier by filter."""
-    value, shift = multiplier
-    right = np.where(value == 0, 1, np.maximum(-shift, 0))
-    nudge = (1 << 30) + ((1 << right) >> 1 << 31)
-    limits = [np.full(len(value), number) for number in (zero_point, low, high)]
-    if low >= zero_point and right.all():
-        return Finish(_RECTIFIED, [*_wide_rows(value, nudge), right - 1, *limits])
-    nudge_below_zero = nudge - ((right > 0) << 31)
-    return Finish(_ANY, [np.maximum(shift, 0), *_wide_rows(value, nudge, nudge_below_zero, 31 + right), *limits])
-
-
-def _wide_rows(*arrays: NDArray[np.int64]) -> list[Ints]:
-    """Each array as two rows of words: its even int64 values, and its odd ones."""
-    pairs = [np.pad(values, (0, len(values) % 2)).reshape(-1, 2) for values in arrays]
-    return [np.ascontiguousarray(pair[:, half], np.int64).view(np.int32) for pair in pairs for half in (0, 1)]
 
 
 @primitive
@@ -130,6 +70,13 @@ def _look_up_pairs(a: Bytes, b: Bytes, table: Int8s, y: Int8s) -> None:
             target[i] = table[np.uint32(first[i]) * np.uint32(256) + np.uint32(b[i])]
 
 
+@inline
+def _store_rescaled(sums: Ints, multiplier: int, shift: int, zero_point: int, y: Int8s) -> None:
+    for i in range(len(sums)):
+        steps = rescaled(np.int64(sums[i]), multiplier, shift)
+        y[i] = min(max(steps + zero_point, -128), 127)
+
+
 @kernel
 def _mean(x: Int8s, sums: Ints, start: int, multiplier: int, shift: int, zero_point: int, y: Int8s) -> None:
     channels = len(sums)
@@ -141,14 +88,14 @@ def _mean(x: Int8s, sums: Ints, start: int, multiplier: int, shift: int, zero_po
             pixel = x[place:]
             for i in range(channels):
                 sums[i] += pixel[i]
-        target = y[sample * channels :]
-        for i in range(channels):
-            target[i] = min(max(rescaled(np.int64(sums[i]), multiplier, shift) + zero_point, -128), 127)
+        _store_rescaled(sums, multiplier, shift, zero_point, y[sample * channels :])
 
 
 @kernel
-def _multiply_matrices(a: Int8s, b: Int8s, sums: Ints, rows: int, numbers: Ints, y: Int8s) -> None:
-    a_zero, b_zero, multiplier, shift, zero_point = numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]
+def _multiply_matrices(
+    a: Int8s, b: Int8s, sums: Ints, rows: int, a_zero: int, b_zero: int, multiplier: int, shift: int, zero_point: int,
+    y: Int8s,
+) -> None:  # fmt: skip
     columns = len(sums)
     terms = len(a) // (len(y) // columns)
     for row in range(len(y) // columns):
@@ -158,10 +105,7 @@ def _multiply_matrices(a: Int8s, b: Int8s, sums: Ints, rows: int, numbers: Ints,
             factor, values = np.int32(a[row * terms + term] - a_zero), b[(row // rows * terms + term) * columns :]
             for i in range(columns):
                 sums[i] += factor * np.int32(values[i] - b_zero)
-        target = y[row * columns :]
-        for i in range(columns):
-            steps = rescaled(np.int64(sums[i]), np.int64(multiplier), np.int64(shift))
-            target[i] = min(max(steps + zero_point, -128), 127)
+        _store_rescaled(sums, multiplier, shift, zero_point, y[row * columns :])
 
 
 @kernel
@@ -241,10 +185,9 @@ def matrix_product(
 ) -> None:
     """y = saturate(multiplier((a - its zero point) @ (b - its zero point)) + zero_point), over the last two axes."""
     sums = ops.scratch(y.shape[-1]).view(np.int32)[: y.shape[-1]]
-    numbers = np.array([*zero_points, *multiplier, zero_point], np.int32)
-    ops.for_each_block(
-        lambda k: [_multiply_matrices(a[k.samples], b[k.samples], sums, y.shape[-2], numbers, y[k.samples])]
-    )
+    a_zero, b_zero = zero_points
+    numbers = y.shape[-2], a_zero, b_zero, int(multiplier.value), int(multiplier.shift), zero_point
+    ops.for_each_block(lambda k: [_multiply_matrices(a[k.samples], b[k.samples], sums, *numbers, y[k.samples])])
 
 
 def softmax(ops: Recorder, x: Int8s, exponentials: Ints, y: Int8s) -> None:

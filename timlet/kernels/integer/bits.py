@@ -6,13 +6,13 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.integer.instructions import I8, Bytes, load
+from timlet.kernels.integer.instructions import I8, load
 from timlet.kernels.integer.moves import AS_THEY_ARE, Staged
 from timlet.kernels.integer.product import Arithmetic, Panels, Product, as_words, same_word
 from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import buffer, ceil_div
 from timlet.kernels.runtime.instructions import F32, INT_VECTOR, VECTOR, call
-from timlet.kernels.runtime.language import Floats, kernel, primitive
+from timlet.kernels.runtime.language import Bytes, Floats, kernel, primitive
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.schedule.recorder import Recorder
 

@@ -10,7 +10,6 @@ from timlet.kernels.runtime.instructions import I32, I64, VOID, broadcast, call
 from timlet.kernels.runtime.language import ArrayType
 
 Int8s: TypeAlias = Annotated[NDArray[np.int8], ArrayType(np.int8, 1)]
-Bytes: TypeAlias = Annotated[NDArray[np.uint8], ArrayType(np.uint8, 1)]
 
 I8, I16 = ir.IntType(8), ir.IntType(16)
 

@@ -8,11 +8,11 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.integer.instructions import I8, I16, Bytes, Int8s, load, store
+from timlet.kernels.integer.instructions import I8, I16, Int8s, load, store
 from timlet.kernels.operands import Window
 from timlet.kernels.runtime.buffers import ceil_div, offsets
 from timlet.kernels.runtime.instructions import I32, I64, broadcast
-from timlet.kernels.runtime.language import Call, Ints, inline, kernel, primitive
+from timlet.kernels.runtime.language import Bytes, Call, Ints, inline, kernel, primitive
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.schedule.recorder import Block, Recorder
 

@@ -13,10 +13,10 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from timlet.kernels.integer.instructions import Bytes, load, store_before
+from timlet.kernels.integer.instructions import load, store_before
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
 from timlet.kernels.runtime.instructions import I32, I64, INT_VECTOR, broadcast, repeat, variable
-from timlet.kernels.runtime.language import Call, Ints, kernel, primitive
+from timlet.kernels.runtime.language import Bytes, Call, Ints, kernel, primitive
 from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
 
 # Rows in a tile that is 1, 2, ... vectors wide, and in the tiles for the last few rows.

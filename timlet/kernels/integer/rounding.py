@@ -4,6 +4,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import ArrayLike
 
+from timlet.kernels.integer import affine
 from timlet.kernels.integer.instructions import Int8s
 from timlet.kernels.runtime.buffers import blocks, constant
 from timlet.kernels.runtime.instructions import F32, I32, I64
@@ -44,12 +45,6 @@ def _quantize(x: Floats, scale: float, y: Int8s) -> None:
 
 
 @kernel
-def _dequantize(x: Int8s, step: float, y: Floats) -> None:
-    for i in range(len(x)):
-        y[i] = single(x[i]) * step
-
-
-@kernel
 def _round_to_format(x: Floats, scale: float, mode: int, y: Floats) -> None:
     """y stays float32, but holds only values that the format has. NaN propagates."""
     step = single(1) / scale
@@ -78,7 +73,7 @@ def quantize(ops: Recorder, x: Floats, dec: int, y: Int8s) -> None:
 
 
 def dequantize(ops: Recorder, x: Int8s, dec: int, y: Floats) -> None:
-    ops.for_each_block(lambda b: [_dequantize(x[b.samples], 2.0**-dec, y[b.samples])])
+    affine.dequantize(ops, x, 2.0**-dec, 0, y)
 
 
 def round_to_format(ops: Recorder, x: Floats, dec: int, rounding: str, y: Floats) -> None:

@@ -5,7 +5,7 @@ made for a run of steps at a time. The weights' gradient has one partial result 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from timlet.kernels import numerics
 from timlet.kernels.matmul.product import TASK_WORK, Product, transposing
 from timlet.kernels.matmul.tile import ACCUMULATE, OVERWRITE
-from timlet.kernels.operands import Recurrence, RecurrentWeights
+from timlet.kernels.operands import GRU_RESET_AFTER, GRU_RESET_BEFORE, Recurrence, RecurrentWeights
 from timlet.kernels.passes import elementwise, time_steps
 from timlet.kernels.passes.sums import sum_rows
 from timlet.kernels.runtime.buffers import blocks, buffer, by_pixel, ceil_div, cut, offsets, uncrowded
@@ -22,12 +22,6 @@ from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.vectors import clear, copy_columns
 from timlet.kernels.schedule.recorder import Recorder
 
-_CELLS = {
-    "rnn": time_steps.RNN,
-    "lstm": time_steps.LSTM,
-    "gru": time_steps.GRU_RESET_AFTER,
-    "gru_reset_before": time_steps.GRU_RESET_BEFORE,
-}
 _NOTHING = buffer(0)
 _VALUES_IN_TASK = 16384
 _LEAST_ROWS_PACKED = 16  # fewer steps of all samples together don't repay a copy of the weights
@@ -39,7 +33,7 @@ class _Layout:
     def __init__(self, r: Recurrence, x: Floats) -> None:
         self.samples, self.length, self.channels = x.shape
         self.directions, self.units, self.width = r.weights.recurrent.shape
-        self.cell = _CELLS[r.cell]
+        self.cell = r.cell
         self.settings = self.cell, r.is_relu, r.holds, self.length, self.directions * self.units
         self.is_small = self.samples * self.length * self.width * (self.units + self.channels) < TASK_WORK
         self.groups = _in_whole_tiles(self.samples, self._group_count())
@@ -147,33 +141,56 @@ def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats 
     ops.parallel_stage(layout.joined(tasks))
 
 
-class _WeightGradients:
-    """Each task's partial gradient, as one matrix with the rows of the input weights, the bias and the recurrent ones.
+class _Piece(NamedTuple):
+    """One product of a weights' gradient: these columns of `factors`, by the `dsums` from a column on."""
 
-    They are products of `factors` and `dsums`, which have a row for each sample at each step of a run.
+    factor_columns: Ints
+    first_dsum: int
+    targets: Ints  # where each row of the result starts in the partial gradient
+    zeros: Floats  # as wide as the result
+
+
+def _pieces_of(layout: _Layout, recalled_at: int) -> list[_Piece]:
+    """A GRU's candidate needs products of its own: its recurrent weights have other factors, or another gradient."""
+    channels, units, width = layout.channels, layout.units, layout.width
+    rows = np.arange(channels + 1 + units, dtype=np.int32)
+    input_rows, recurrent_rows = rows[: channels + 1], rows[channels + 1 :]  # the former with the bias
+    candidate = 2 * units
+
+    def for_candidate(factor_columns: Ints, first_dsum: int, target_rows: Ints) -> _Piece:
+        return _Piece(factor_columns, first_dsum, target_rows * width + candidate, buffer(units))
+
+    if layout.cell == GRU_RESET_BEFORE:
+        own = [for_candidate(np.append(input_rows, recurrent_rows + units), candidate, rows)]
+    elif layout.cell == GRU_RESET_AFTER:
+        with_own_bias = np.append(np.int32(len(rows)), recurrent_rows)
+        own = [for_candidate(input_rows, candidate, input_rows)]
+        own.append(for_candidate(rows[channels:], recalled_at, with_own_bias))
+    else:
+        own = []
+    return [_Piece(rows, 0, rows * width, buffer(candidate if own else width)), *own]
+
+
+class _WeightGradients:
+    """Each task's partial gradient, as one matrix.
+
+    Its rows are those of the input weights, the bias, the recurrent weights and a GRU's candidate bias. They are
+    products of `factors` and `dsums`, which have a row for each sample at each step of a run.
     """
 
     def __init__(self, ops: Recorder, layout: _Layout, dsums: Matrix, recalled_at: int, totals: RecurrentWeights):
         channels, units, width = layout.channels, layout.units, layout.width
-        height, self._dsums = channels + 1 + units, dsums
-        self.factors = ops.transient(
-            len(dsums), uncrowded(height + units * (layout.cell == time_steps.GRU_RESET_BEFORE))
-        )
+        height = channels + 1 + units
+        reset_state = units if layout.cell == GRU_RESET_BEFORE else 0
+        self.factors, self._dsums = ops.transient(len(dsums), uncrowded(height + reset_state)), dsums
         self._partials = buffer(layout.directions, len(layout.groups), uncrowded((height + 1) * width))
-        rows, inputs = np.arange(height, dtype=np.int32), channels + 1
-        # Each is: columns of `factors`, the first column of `dsums`, rows and first column of the result, its width.
-        pieces = [(rows, 0, rows, 0, width if layout.cell in (time_steps.RNN, time_steps.LSTM) else 2 * units)]
-        if layout.cell == time_steps.GRU_RESET_BEFORE:
-            pieces += [(np.append(rows[:inputs], rows[inputs:] + units), 2 * units, rows, 2 * units, units)]
-        elif layout.cell == time_steps.GRU_RESET_AFTER:
-            with_bias = np.append(np.int32(height), rows[inputs:])  # the candidate's own bias has the last row
-            pieces += [(rows[:inputs], 2 * units, rows[:inputs], 2 * units, units)]
-            pieces += [(rows[channels:], recalled_at, with_bias, 2 * units, units)]
-        self._pieces = [(a, b, c * width + column, buffer(span)) for a, b, c, column, span in pieces]
+        self._pieces = _pieces_of(layout, recalled_at)
         self._tables = _rows_of(self.factors), _rows_of(dsums)
-        starts = 0, inputs * width, channels * width, height * width + 2 * units
-        for start, total in zip(
-            starts, (totals.input, totals.recurrent, totals.bias, totals.candidate_bias), strict=True
+        for total, start in (
+            (totals.input, 0),
+            (totals.recurrent, (channels + 1) * width),
+            (totals.bias, channels * width),
+            (totals.candidate_bias, height * width + 2 * units),
         ):
             if total is not None:
                 ops.defer(layout.joined(list(self._adding(start, total))))
@@ -198,12 +215,10 @@ def backward(
     units, width, size = layout.units, layout.width, layout.group_size
     all_columns = columns = offsets((width, 1))
     recalled_at, dsum_width = uncrowded(width), width
-    if layout.cell == time_steps.GRU_RESET_AFTER:  # the candidate's recurrent product has a gradient of its own
+    if layout.cell == GRU_RESET_AFTER:  # the candidate's recurrent product has a gradient of its own
         columns, dsum_width = np.append(columns[: 2 * units], columns[:units] + recalled_at), recalled_at + units
-    dsums, states = (
-        ops.transient(layout.run_length * size, uncrowded(dsum_width)),
-        ops.transient(2, size, uncrowded(units)),
-    )
+    dsums = ops.transient(layout.run_length * size, uncrowded(dsum_width))
+    states = ops.transient(2, size, uncrowded(units))
     dsum_rows, hidden_rows, zeros = _rows_of(dsums), _rows_of(states[0]), buffer(max(units, layout.channels))
     weights = _transposed(ops, layout, r.weights.recurrent)
     weight_rows = _rows_of(weights[0])

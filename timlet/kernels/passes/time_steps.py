@@ -8,6 +8,7 @@ for each sample at each step of the run. An array that is not wanted is empty.
 from llvmlite import ir
 
 from timlet.kernels.matmul.tile import CONTINUE, OVERWRITE, SHORT, TALL, WIDEST, WIDEST_ROW, row_tile, tile
+from timlet.kernels.operands import GRU_RESET_AFTER, GRU_RESET_BEFORE, LSTM, RNN
 from timlet.kernels.passes import cells
 from timlet.kernels.runtime.buffers import ceil_div
 from timlet.kernels.runtime.instructions import I32, VOID, call
@@ -15,7 +16,16 @@ from timlet.kernels.runtime.language import Floats, Ints, Matrix, inline, kernel
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import add, copy_slice, fill_slice, load, store
 
-RNN, LSTM, GRU_RESET_AFTER, GRU_RESET_BEFORE = range(4)
+
+@inline
+def _count_gates(cell: int) -> int:
+    return 1 if cell == RNN else 4 if cell == LSTM else 3
+
+
+@inline
+def _count_phases(cell: int) -> int:
+    """How many recurrent products a step has. Where the reset comes before the candidate's, the gates' goes first."""
+    return 2 if cell == GRU_RESET_BEFORE else 1
 
 
 @primitive
@@ -99,9 +109,9 @@ def forward(
     `spare` takes the gates where they are not kept.
     """
     samples, units = len(hidden_rows), len(columns)
-    count = 1 if cell == RNN else 4 if cell == LSTM else 3
+    count = _count_gates(cell)
     for number, t in enumerate(steps):
-        for phase in range(2 if cell == GRU_RESET_BEFORE else 1):
+        for phase in range(_count_phases(cell)):
             first = 2 * units * phase
             width = 2 * units - units * phase if cell == GRU_RESET_BEFORE else count * units
             source = memory[0] if phase else hidden[0]
@@ -174,10 +184,10 @@ def backward(
     A row of `factors` gets what the weights were multiplied by: x, 1, the state before, and a GRU's reset state.
     """
     samples, channels = len(hidden_rows), x.shape[1]
-    count = 1 if cell == RNN else 4 if cell == LSTM else 3
+    count = _count_gates(cell)
     for number, t in enumerate(steps):
         is_first = not 0 <= t - onward < length
-        for phase in range(2 if cell == GRU_RESET_BEFORE else 1):
+        for phase in range(_count_phases(cell)):
             for s in range(samples):
                 place, own, dh = s * length + t, dsums[number * samples + s], dhidden[s]
                 is_real, start = not len(real_steps) or real_steps[place] != 0, place * stride

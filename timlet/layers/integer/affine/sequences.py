@@ -45,13 +45,13 @@ class MatrixProduct(BaseMatrixProduct, type="matrix_product"):
     def declare(self, x: Shape, *others: Shape) -> Spec:
         return self._spec(x, others, np.float32)
 
+    @recorded
     def forward(self, f: Frame) -> None:
-        f.y[...] = np.matmul(*f.xs, dtype=np.float64)  # wide enough that the order of the sums hardly ever shows
+        f.ops.multiply_matrices(f.xs[0], f.xs[1], f.y)
 
+    @recorded
     def backward(self, f: Frame) -> None:
-        a, b = f.xs
-        f.dxs[0][...] = np.matmul(f.dy, b.mT, dtype=np.float64)
-        f.dxs[1][...] = np.matmul(a.mT, f.dy, dtype=np.float64)
+        f.ops.multiply_matrices_backward(f.xs[0], f.xs[1], f.dy, f.dxs[0], f.dxs[1])
 
 
 class AffineMatrixProduct(Rescaling, BaseMatrixProduct, type="affine_matrix_product"):
