@@ -87,9 +87,9 @@ KERAS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("suffix", "is_functional"), [(".keras", True), (".h5", False), (".h5", True)])
+@pytest.mark.parametrize("is_functional", [True, False])
 @pytest.mark.parametrize("name", KERAS)
-def test_keras_models_agree_with_keras(keras, name, suffix, is_functional):
+def test_keras_models_agree_with_keras(keras, name, is_functional):
     start, *layers = KERAS[name](keras.layers)
     end = start
     for layer in layers if is_functional else ():
@@ -97,11 +97,13 @@ def test_keras_models_agree_with_keras(keras, name, suffix, is_functional):
     model = keras.Model(start, end) if is_functional else keras.Sequential([start, *layers])
     rng = np.random.default_rng(0)
     model.set_weights([values + rng.normal(0, 0.2, values.shape) for values in model.get_weights()])
-    model.save(path := f"model{suffix}")
     x = samples(start.shape[1:])[[0, 1, 2, 4]]
-    network = timlet.import_model(path)
-    assert network.codec.input.dtype == x.dtype
-    assert_close(network.predict(x), keras.ops.convert_to_numpy(model(x)))
+    expected = keras.ops.convert_to_numpy(model(x))
+    for path in ("model.h5", "model.keras") if is_functional else ("model.h5",):
+        model.save(path)
+        network = timlet.import_model(path)
+        assert network.codec.input.dtype == x.dtype
+        assert_close(network.predict(x), expected)
 
 
 def test_a_keras_mask_of_the_users_own_is_refused(keras):

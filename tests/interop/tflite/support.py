@@ -1,5 +1,6 @@
 """TFLite Micro, the oracle."""
 
+import functools
 import importlib.metadata
 import re
 import warnings
@@ -13,14 +14,20 @@ from tests.support import ROOT
 from timlet import deploy
 
 
+@functools.cache
+def _pinned_runtime():
+    with warnings.catch_warnings(action="ignore"):
+        runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    (pinned,) = re.findall(r'"tflite-micro==([\w.]+)', (ROOT / "pyproject.toml").read_text())
+    assert importlib.metadata.version("tflite-micro") == pinned
+    return runtime
+
+
 class Micro:
     """A file in the interpreter, with every tensor kept."""
 
     def __init__(self, path):
-        with warnings.catch_warnings(action="ignore"):
-            runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
-        (pinned,) = re.findall(r'"tflite-micro==([\w.]+)', (ROOT / "pyproject.toml").read_text())
-        assert importlib.metadata.version("tflite-micro") == pinned
+        runtime = _pinned_runtime()
         import tflite
 
         content = Path(path).read_bytes()

@@ -1,14 +1,7 @@
-"""TFLite's operators as operations on tensors, in a table by the operator's name.
+"""TFLite's float32 operators that compute, as operations on tensors. `int8.py` shares what lays their weights out."""
 
-Operators that only move values are converted once, to float layers; `reading` gives those their int8 form. The others
-are here for float32, and in `int8.py` for int8.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any, TypeAlias
 
 import numpy as np
 import tflite
@@ -19,82 +12,9 @@ from timlet.interop.building import operations, sequences, windows
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
 from timlet.interop.building.windows import Sliding
-from timlet.interop.tflite.file import MAX_OPERANDS, FileTensor, Operator, names_of
+from timlet.interop.tflite.call import Call, Converter
 from timlet.layers.integer.affine.base import RANGES
 from timlet.layers.integer.affine.sequences import MatrixProduct
-
-Value: TypeAlias = Tensor | Array
-Converter: TypeAlias = Callable[["Call"], Value | list[Tensor]]
-
-_ACTIVATIONS = names_of(tflite.ActivationFunctionType)
-
-
-@dataclass(frozen=True)
-class Call:
-    """An operator with the values of its inputs: tensors, constants, or None for those that are left out."""
-
-    operator: Operator
-    values: Sequence[Value | None]
-
-    def __getitem__(self, option: str) -> Any:
-        return self.operator.options[option]
-
-    @property
-    def x(self) -> Tensor:
-        return self.tensor(0)
-
-    @property
-    def output(self) -> FileTensor:
-        return self.operator.outputs[0]
-
-    @property
-    def activation(self) -> Any:
-        """A key of RANGES."""
-        name = _ACTIVATIONS[self.operator.options.get("FusedActivationFunction", 0)].lower()
-        if name not in RANGES:
-            raise TimletError(f"its fused activation is {name}")
-        return name
-
-    def stored(self, index: int) -> FileTensor:
-        found = self.operator.inputs[index]
-        if found is None:
-            raise TimletError(f"its input {index} is missing")
-        return found
-
-    def tensor(self, index: int) -> Tensor:
-        if not isinstance(value := self.values[index], Tensor):
-            raise TimletError(f"its input {index} is a constant")
-        return value
-
-    def constant(self, index: int) -> Array:
-        if not isinstance(value := self.values[index], np.ndarray):
-            raise TimletError(f"its input {index} is no constant")
-        return value
-
-    def integers(self, index: int) -> list[int]:
-        if (values := self.constant(index)).size > MAX_OPERANDS or values.dtype.kind != "i":
-            raise TimletError(f"its input {index} is no short list of integers")
-        return values.ravel().tolist()
-
-    def real(self, index: int) -> Array:
-        """A constant's real values."""
-        values, stored = self.constant(index), self.stored(index)
-        if values.dtype.kind == "f" or not stored.scales.size:
-            return values.astype(np.float32)
-        shape = [-1 if axis == stored.axis else 1 for axis in range(values.ndim)]
-        return ((values.astype(np.int64) - stored.zero_points.reshape(shape)) * stored.scales.reshape(shape)).astype(
-            np.float32
-        )
-
-    @property
-    def has_bias(self) -> bool:
-        return len(self.values) > 2 and self.values[2] is not None
-
-    def sliding(self, size: Sequence[int]) -> Sliding:
-        own_pads = self.operator.options.get("Pads", [(0, 0), (0, 0)])
-        pads: Any = "same" if self["Padding"] == tflite.Padding.SAME else own_pads
-        dilation = [self.operator.options.get(f"Dilation{axis}Factor", 1) for axis in "HW"]
-        return Sliding(size, (self["StrideH"], self["StrideW"]), pads, dilation)
 
 
 def convolve(call: Call, weights: Array, bias: Array | None) -> Tensor:
@@ -146,11 +66,11 @@ def _activated(call: Call, y: Tensor) -> Tensor:
 
 
 def _weighted(call: Call) -> Tensor:
-    return _activated(call, WEIGHTED[call.operator.kind](call, call.real(1), call.real(2) if call.has_bias else None))
+    return _activated(call, WEIGHTED[call.operator.kind](call, call.real(1), call.real(2) if call.has(2) else None))
 
 
 def _transposed(call: Call) -> Tensor:
-    bias = call.real(3) if len(call.values) > 3 and call.values[3] is not None else None
+    bias = call.real(3) if call.has(3) else None
     return _activated(call, convolve_transposed(call, call.tensor(2), call.real(1), bias))
 
 
@@ -173,110 +93,20 @@ def _arithmetic(sign: str, call: Call) -> Tensor:
     return _activated(call, operations.arithmetic(sign, a, b))
 
 
-def _limit(side: str, call: Call) -> Tensor:
-    limits = np.unique(call.real(1))
-    if len(limits) > 1:
+def only_limit(values: Array) -> float:
+    """What a MAXIMUM or a MINIMUM compares with."""
+    if len(limits := np.unique(values)) > 1:
         raise TimletError("its limit is not one number")
-    return operations.clip(call.x, **{side: float(limits[0])})
+    return float(limits[0])
+
+
+def _limit(side: str, call: Call) -> Tensor:
+    return operations.clip(call.x, **{side: only_limit(call.real(1))})
 
 
 def _softmax(call: Call) -> Tensor:
     return operations.across(operations.rescale(call.x, call["Beta"]), [-1], L.Softmax())
 
-
-def _reshape(call: Call) -> Value:
-    """The output's shape in the file says it all."""
-    if (value := call.values[0]) is None:
-        raise TimletError("its input is missing")
-    return value.reshape(call.output.shape)
-
-
-def _join(call: Call) -> Value:
-    """PACK joins along a new axis."""
-    axis, values = call["Axis"], call.values
-    is_new = call.operator.kind == "PACK"
-    if not any(isinstance(value, Tensor) for value in values):
-        return (np.stack if is_new else np.concatenate)([call.constant(i) for i in range(len(values))], axis)
-    if call.activation != "none":
-        raise TimletError("it has a fused activation")
-    parts, axis = [call.tensor(index) for index in range(len(values))], axis % len(call.output.shape)
-    return operations.concat([x.reshape((*x.shape[:axis], 1, *x.shape[axis:])) if is_new else x for x in parts], axis)
-
-
-def _pad(call: Call) -> Tensor:
-    amounts = call.integers(1)
-    if min(amounts) < 0 or (call.operator.kind == "PADV2" and call.real(2).any()):
-        raise TimletError("it pads with something other than zeros")
-    return windows.pad(call.x, list(zip(amounts[::2], amounts[1::2], strict=True)))
-
-
-def _cut(call: Call, cuts: Sequence[slice]) -> Value:
-    if isinstance(values := call.values[0], np.ndarray):
-        return values[tuple(cuts)].reshape(call.output.shape)
-    x = call.x
-    for axis, cut in enumerate(cuts):
-        x = operations.part(x, axis, range(x.shape[axis])[cut])
-    return x.reshape(call.output.shape)
-
-
-def _slice(call: Call) -> Value:
-    pairs = zip(call.integers(1), call.integers(2), strict=True)
-    return _cut(call, [slice(start, None if size < 0 else start + size) for start, size in pairs])
-
-
-def _strided_slice(call: Call) -> Value:
-    if call["EllipsisMask"] or call["NewAxisMask"] or call["Offset"]:
-        raise TimletError("it has an ellipsis, a new axis or an offset")
-    cuts = []
-    for axis, (start, stop, step) in enumerate(zip(*map(call.integers, (1, 2, 3)), strict=True)):
-        no_start, no_stop, is_one = (call[f"{mask}Mask"] >> axis & 1 for mask in ("Begin", "End", "ShrinkAxis"))
-        if is_one:
-            start = 0 if no_start else start
-            cuts.append(slice(start, start + 1 or None))
-        else:
-            cuts.append(slice(None if no_start else start, None if no_stop else stop, step))
-    return _cut(call, cuts)
-
-
-def _split(call: Call) -> list[Tensor]:
-    kind = call.operator.kind
-    x = call.tensor(1 if kind == "SPLIT" else 0)
-    axis = x.axis(call["Axis"] if kind == "UNPACK" else call.integers(0 if kind == "SPLIT" else 2)[0])
-    parts, start = [], 0
-    for output in call.operator.outputs:
-        stop = start + (1 if kind == "UNPACK" else output.shape[axis])
-        parts.append(operations.part(x, axis, range(x.shape[axis])[start:stop]).reshape(output.shape))
-        start = stop
-    return parts
-
-
-def _resize(call: Call) -> Tensor:
-    factors, rests = np.divmod(call.integers(1), call.x.shape[1:3])
-    if rests.any() or factors.min() < 1 or call.operator.options.get("AlignCorners"):
-        raise TimletError("it doesn't repeat each pixel a whole number of times")
-    return windows.upsample(call.x, factors.tolist())
-
-
-def _swap_depth_and_space(call: Call) -> Tensor:
-    (one, height, width, _), size = call.x.shape, call["BlockSize"]
-    is_to_space = call.operator.kind == "DEPTH_TO_SPACE"
-    blocks = (height, width, size, size) if is_to_space else (height // size, size, width // size, size)
-    return call.x.reshape((one, *blocks, -1)).transpose([0, 1, 3, 2, 4, 5]).reshape(call.output.shape)
-
-
-MOVES: dict[str, Converter] = {
-    **dict.fromkeys(["RESHAPE", "SQUEEZE", "EXPAND_DIMS"], _reshape),
-    **dict.fromkeys(["CONCATENATION", "PACK"], _join),
-    **dict.fromkeys(["PAD", "PADV2"], _pad),
-    **dict.fromkeys(["SPLIT", "SPLIT_V", "UNPACK"], _split),
-    **dict.fromkeys(["DEPTH_TO_SPACE", "SPACE_TO_DEPTH"], _swap_depth_and_space),
-    "SHAPE": lambda call: np.array(call.stored(0).shape, np.int32),
-    "SLICE": _slice,
-    "STRIDED_SLICE": _strided_slice,
-    "TRANSPOSE": lambda call: call.x.transpose([call.x.axis(axis) for axis in call.integers(1)]),
-    "RESIZE_NEAREST_NEIGHBOR": _resize,
-    "REDUCE_MAX": partial(reduce, L.GlobalMaxPool()),
-}
 
 FLOAT: dict[str, Converter] = {
     **dict.fromkeys(WEIGHTED, _weighted),

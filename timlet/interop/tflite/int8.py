@@ -10,13 +10,13 @@ from timlet.errors import TimletError
 from timlet.interop.building import operations
 from timlet.interop.building.steps import Array
 from timlet.interop.building.tensor import Tensor
+from timlet.interop.tflite.call import Call, Converter
 from timlet.interop.tflite.converters import (
     WEIGHTED,
-    Call,
-    Converter,
     convolve_transposed,
     embed,
     multiply_matrices,
+    only_limit,
     pool,
     reduce,
 )
@@ -64,16 +64,14 @@ def _formats(call: Call, *inputs: int) -> dict[str, Any]:
 def _weighted(call: Call) -> Tensor:
     """The float layer's conversion lays the weights out. Its step then becomes the affine layer's."""
     weights, is_transposed = call.stored(1), call.operator.kind == "TRANSPOSE_CONV"
-    filters_axis, (x, bias_at) = 3 * (call.operator.kind == "DEPTHWISE_CONV_2D"), (2, 3) if is_transposed else (0, 2)
-    if (
-        weights.dtype != "int8"
-        or weights.zero_points.any()
-        or (len(weights.scales) > 1 and weights.axis != filters_axis)
-    ):
+    filters_axis = 3 if call.operator.kind == "DEPTHWISE_CONV_2D" else 0
+    x, bias_at = (2, 3) if is_transposed else (0, 2)
+    is_by_filter = len(weights.scales) <= 1 or weights.axis == filters_axis
+    if weights.dtype != "int8" or weights.zero_points.any() or not is_by_filter:
         raise TimletError("its weights are not symmetric int8, with a scale for each filter or one for all")
     filters = weights.shape[filters_axis]
     bias = np.zeros(filters, np.int32)
-    if len(call.values) > bias_at and call.values[bias_at] is not None:
+    if call.has(bias_at):
         bias = call.constant(bias_at).astype(np.int32, casting="safe")
     if is_transposed:
         y = convolve_transposed(call, call.tensor(x), call.constant(1), bias)
@@ -132,10 +130,8 @@ def _pool(kind: type[L.MaxPool | L.AvgPool], call: Call) -> Tensor:
 
 def _limit(call: Call) -> Tensor:
     """TFLite compares the integers as they are."""
-    limits = np.unique(call.constant(1))
-    if len(limits) > 1:
-        raise TimletError("its limit is not one number")
-    low, high = (int(limits[0]), 127) if call.operator.kind == "MAXIMUM" else (-128, int(limits[0]))
+    limit = int(only_limit(call.constant(1)))
+    low, high = (limit, 127) if call.operator.kind == "MAXIMUM" else (-128, limit)
     return _clamped(call.x, format_of(call.output), low, high)
 
 

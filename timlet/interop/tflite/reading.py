@@ -16,9 +16,11 @@ from timlet.interop.building.tensor import Tensor
 from timlet.interop.choices import Choices
 from timlet.interop.containers import Allowance
 from timlet.interop.refusals import Refusals
-from timlet.interop.tflite.converters import FLOAT, MOVES, WEIGHTED, Call, Value
+from timlet.interop.tflite.call import Call, Converter, Value
+from timlet.interop.tflite.converters import FLOAT, WEIGHTED
 from timlet.interop.tflite.file import FileTensor, Model, Operator, parse
 from timlet.interop.tflite.int8 import INT8, dequantized, format_of
+from timlet.interop.tflite.moves import MOVES
 from timlet.interop.tflite.patterns import with_chains_joined
 from timlet.layers.integer.affine import AFFINE
 from timlet.layers.integer.affine.activations import AffineLookup, AffineSoftmax
@@ -99,6 +101,13 @@ def _is_int8(operator: Operator) -> bool:
     return operator.outputs[0].dtype in ("int8", "uint8") or operator.kind == "DEQUANTIZE"
 
 
+def _converters_for(operator: Operator) -> dict[str, Converter]:
+    """Those that give its type of output."""
+    if _is_int8(operator):
+        return MOVES | INT8
+    return MOVES | FLOAT if operator.outputs[0].dtype == "float32" else MOVES
+
+
 def _is_hybrid(operator: Operator) -> bool:
     has_int8_weights = any(tensor and tensor.dtype == "int8" for tensor in operator.inputs)
     return operator.kind in WEIGHTED and has_int8_weights and not _is_int8(operator)
@@ -113,7 +122,7 @@ def _refuse_unknown(operators: list[Operator], outputs: list[str]) -> None:
             refusals.add(f"the operator {kind}", output.name)
         elif output.dtype == "uint8" and kind != "QUANTIZE":
             refusals.add("TensorFlow 1's uint8 scheme; convert the model to int8", output.name)
-        elif kind not in MOVES | (INT8 if _is_int8(operator) else FLOAT if output.dtype == "float32" else {}):
+        elif kind not in _converters_for(operator):
             refusals.add(f"{kind} in {output.dtype}", output.name)
     refusals.raise_any(outputs)
 
@@ -159,7 +168,7 @@ def _results(call: Call) -> dict[FileTensor, Value]:
         raise TimletError("its inputs and its output are of different types")
     if operator.kind in ("CONCATENATION", "PACK") and _is_int8(operator) and len({*map(format_of, computed)}) > 1:
         raise TimletError("its inputs have different scales or zero points")
-    given = (MOVES.get(operator.kind) or (INT8 if _is_int8(operator) else FLOAT)[operator.kind])(call)
+    given = _converters_for(operator)[operator.kind](call)
     results = dict[FileTensor, Value](zip(operator.outputs, given if isinstance(given, list) else [given], strict=True))
     for tensor, y in results.items():
         if y.shape != tensor.shape:

@@ -1,7 +1,6 @@
 """Write a float or an affine int8 network as a .tflite file that takes and gives what `predict` does."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from timlet.interop.tflite.emitters import emitter_of
 from timlet.interop.tflite.file import FileTensor, Model
 from timlet.interop.tflite.graph import Graph
 from timlet.interop.tflite.reading import METADATA, PRODUCER, load, needed_for
+from timlet.interop.tflite.report import TFLiteFile, report_on
 from timlet.interop.tflite.serialising import serialised
 from timlet.interop.tflite.use import Use
 from timlet.io import commit
@@ -25,44 +25,12 @@ from timlet.layers.integer.base import Int8Layer
 from timlet.network import Network
 from timlet.network.editor import arrays_of, readers_of, scaling_of
 from timlet.network.graph import Node
-from timlet.support.messages import command, option, shape_text
+from timlet.support.messages import command, option
 from timlet.version import __version__
 
 OUTPUT = "output"  # the file's name for a lone head
 
 _TAKING_ACTIVATIONS = ("conv2d", "depthwise_conv2d", "dense", "add", "multiply")
-
-
-@dataclass(frozen=True)
-class End:
-    """An input or an output of the file. In int8, real = (q - zero_point) * scale."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    scale: float | None
-    zero_point: int | None
-
-    def __str__(self) -> str:
-        zero_point = self.zero_point or 0
-        steps = f"q {'+' if zero_point < 0 else '-'} {abs(zero_point)}"
-        format = "" if self.scale is None else f", real = ({steps}) * {self.scale:.9g}"
-        return f"{self.name}, {shape_text(self.shape)} {self.dtype}{format}"
-
-
-@dataclass(frozen=True)
-class TFLiteFile:
-    """What firmware needs to know of the file. Its resolver must have the `operators`."""
-
-    bytes: int
-    inputs: list[End]
-    outputs: list[End]
-    operators: list[str]
-    notes: list[str]
-
-    def __str__(self) -> str:
-        ends = [*(f"input:  {end}" for end in self.inputs), *(f"output: {end}" for end in self.outputs)]
-        return "\n".join([*ends, f"{self.bytes:,} bytes, with the operators {', '.join(self.operators)}", *self.notes])
 
 
 def _is_ours(path: Path) -> bool:
@@ -78,26 +46,29 @@ TFLITE_FILE = OutputKind("a TFLite file that timlet exported", _is_ours)
 def write_tflite(network: Network, path: Path) -> TFLiteFile:
     if sum(values.nbytes for values in network.parameters.values()) >= 2**31 - 2**26:
         raise TimletError("a TFLite file can't be larger than 2 GiB")
-    model, notes = model_of(network)
+    network = _as_exported(network)
+    model = _model_of(network)
     content = serialised(model)
     commit.replace_file(path, content)
-    operators = sorted({operator.kind for operator in model.operators})
-    return TFLiteFile(len(content), _ends(model.inputs), _ends(model.outputs), operators, notes)
+    return report_on(network, model, len(content))
 
 
-def model_of(network: Network) -> tuple[Model, list[str]]:
-    """The file's model, and what its user must be told."""
+def _as_exported(network: Network) -> Network:
+    """From after its feature layers, with recurrent layers written out step by step and batch norms folded."""
     _check_scheme(network)
     network = after_features(network, "TFLite")
-    if all(node.layer.trainable for node in network.nodes):
-        network = fold(unroll(network, for_int8=False))
+    is_float = all(node.layer.trainable for node in network.nodes)
+    return fold(unroll(network, for_int8=False)) if is_float else network
+
+
+def _model_of(network: Network) -> Model:
     graph, shapes = Graph(), network.map_shapes()
     inputs = {name: FileTensor(name, (1, *each.shape), each.dtype) for name, each in network.inputs.items()}
     tensors = {}
     for name, each in network.inputs.items():
         mean, std = scaling_of(each)
         graph.layer = name
-        tensors[name] = _unless(1, graph, "DIV", _unless(0, graph, "SUB", inputs[name], mean), std)
+        tensors[name] = _apply_constant(graph, "DIV", _apply_constant(graph, "SUB", inputs[name], mean), std)
     _add_layers(graph, network, tensors)
     int8_of = {operator.outputs[0]: operator.inputs[0] for operator in graph.operators if operator.kind == "DEQUANTIZE"}
     outputs: dict[str, FileTensor] = {}
@@ -113,7 +84,7 @@ def model_of(network: Network) -> tuple[Model, list[str]]:
         inputs, outputs, needed_for(list(outputs.values()), graph.operators), f"{PRODUCER} {__version__}", metadata
     )
     _take_int8_inputs(model)
-    return model, _notes(network, model)
+    return model
 
 
 def _check_scheme(network: Network) -> None:
@@ -168,10 +139,12 @@ def _unscaled(graph: Graph, network: Network, node: Node, y: FileTensor) -> File
     if not mean.any() and (std == 1).all():
         return y
     y = graph.shaped(y, node.spec.output)
-    return _unless(0, graph, "ADD", _unless(1, graph, "MUL", y, std), mean)
+    return _apply_constant(graph, "ADD", _apply_constant(graph, "MUL", y, std), mean)
 
 
-def _unless(neutral: float, graph: Graph, kind: str, x: FileTensor, values: Array) -> FileTensor:
+def _apply_constant(graph: Graph, kind: str, x: FileTensor, values: Array) -> FileTensor:
+    """An operator that would change nothing is left out."""
+    neutral = 1 if kind in ("MUL", "DIV") else 0
     return x if (values == neutral).all() else graph.with_constant(kind, x, values)
 
 
@@ -183,26 +156,3 @@ def _take_int8_inputs(model: Model) -> None:
             model.operators.remove(readers[0])
             model.inputs[name] = readers[0].outputs[0]
             model.inputs[name].name = name
-
-
-def _notes(network: Network, model: Model) -> list[str]:
-    thresholds = {name: network.storage.threshold(name).item() for name in network.codec.threshold_rules}
-    notes = [f"{name} says yes above a probability of {value:.6g}." for name, value in thresholds.items()]
-    if any(tensor.dtype == "int8" for operator in model.operators for tensor in operator.outputs):
-        floats = [name for name, end in (*model.inputs.items(), *model.outputs.items()) if end.dtype == "float32"]
-        if floats:
-            notes.append(
-                f"For {', '.join(floats)}, the file works in float32: one int8 format would not hold the values."
-            )
-    columns = [column for each in network.inputs.values() if each.encoding for column in each.encoding.columns or ()]
-    if any(column.categories for column in columns if column.role == "input"):
-        notes.append("It takes a 0 or 1 for each category of a text column, in the order that level1.toml lists them.")
-    return notes
-
-
-def _ends(tensors: dict[str, FileTensor]) -> list[End]:
-    ends = []
-    for name, tensor in tensors.items():
-        format = (float(tensor.scales[0]), int(tensor.zero_points[0])) if len(tensor.scales) else (None, None)
-        ends.append(End(name, tensor.shape, tensor.dtype, *format))
-    return ends
