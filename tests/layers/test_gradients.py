@@ -5,6 +5,7 @@ import timlet
 from tests.random_networks import random_network
 from timlet import TimletError, check_gradients
 from timlet import layers as L
+from timlet.layers.integer.affine.sequences import MatrixProduct
 
 
 class HardClip(L.Layer, type="hard_clip"):
@@ -109,6 +110,11 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=[f"{layer.type}{shape}" for layer, shape, *_ in CASES])
 def test_backward_is_the_derivative_of_forward(case):
     check_gradients(*case, stands_for=HardClip() if isinstance(case[0], L.Binarize) else None)
+
+
+@pytest.mark.parametrize("shapes", [((2, 3, 5), (2, 5, 4)), ((1, 2, 17), (1, 17, 19))])
+def test_the_product_of_two_feature_maps(shapes):
+    check_gradients(MatrixProduct(), *shapes)
 
 
 def test_the_checker_covers_every_built_in_layer():

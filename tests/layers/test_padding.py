@@ -76,7 +76,16 @@ def test_a_cost_that_would_count_padding_is_refused():
 
 
 @pytest.mark.parametrize("shards", [1, 2])
-@pytest.mark.parametrize("cost", [L.SoftmaxCost(), L.MeanSquaredError(), L.Huber(), L.MeanSquaredError("input")])
+@pytest.mark.parametrize(
+    "cost",
+    [
+        L.SoftmaxCost(),
+        L.SoftmaxCost(class_weights="balanced"),
+        L.MeanSquaredError(),
+        L.Huber(),
+        L.MeanSquaredError("input"),
+    ],
+)
 def test_a_cost_at_every_step_leaves_out_the_labels_of_padding(cost, shards):
     results = []
     for length, filler in ((6, 0), (17, 2)):
@@ -92,6 +101,35 @@ def test_a_cost_at_every_step_leaves_out_the_labels_of_padding(cost, shards):
         figures = [last.train_cost, scores.cost, scores.accuracy or scores.mean_absolute_error, scores.samples]
         results.append(np.concatenate([figures, *(values.ravel() for values in network.parameters.values())]))
     np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("class_weights", [None, (1, 2, 5)])
+def test_shards_weigh_several_heads_by_their_real_steps(class_weights):
+    x, results = padded(9), []
+    labels = {"tags": (x > 40).sum(-1) % 3, "kind": np.arange(6) % 2}
+    for shards in (1, 3):
+        layers = [L.Masking(-1), L.GRU(4, True, name="body")]
+        layers += [L.Conv1D(3, 1), L.SoftmaxCost(class_weights=class_weights, name="tags")]
+        layers += [L.GlobalAvgPool(inputs=["body"]), L.Dense(2), L.SoftmaxCost(name="kind")]
+        network = timlet.Network(layers, (9, 3), scaling=timlet.Scaling(40.0, 9.0))
+        cost = timlet.Trainer(network, timlet.SGD(0.5), 6, shards=shards).step(x, labels)
+        results.append(np.concatenate([[cost], *(values.ravel() for values in network.parameters.values())]))
+    np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-6)
+
+
+def test_labels_are_not_counted_where_their_padding_is_not_known_yet():
+    layers = [L.ReLU(name="early"), L.Masking(), L.Conv1D(2, 1), L.SoftmaxCost(class_weights="balanced")]
+    with pytest.raises(TimletError, match="only found after early; put the masking layer first"):
+        timlet.Trainer(timlet.Network(layers, (6, 3)), timlet.SGD(0.1), 3).fit(
+            padded(6), np.eye(6, dtype=int), epochs=1
+        )
+
+
+@pytest.mark.parametrize("change", [{"noise": 0.1}, {"gain": 3}, {"mixup": 0.2}])
+def test_augmentation_may_not_make_real_steps_of_padding(change):
+    x, augment = padded(6), timlet.Augment(**change)
+    with pytest.raises(TimletError, match="it would change the padding of input"):
+        timlet.Trainer(classifier(L.GRU(2), x), timlet.SGD(0.1), 3, augment=augment).fit(x, np.arange(6) % 2, epochs=1)
 
 
 def test_a_padded_sample_costs_what_it_costs_alone():

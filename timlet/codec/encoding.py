@@ -15,6 +15,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from timlet.codec import dates
+from timlet.codec.padding import real_steps_in
 from timlet.codec.splits.pool import Origins
 from timlet.codec.splits.record import HeldOut
 from timlet.errors import TimletError
@@ -169,7 +170,7 @@ def _without_padding(x: Any, padding: float) -> tuple[Any, NDArray[np.float32], 
     """The sequences with the first real step in the place of each padded one; that step; and how many are real."""
 
     def is_real(batch: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.asarray((np.asarray(batch, np.float32) != np.float32(padding)).any(axis=-1))
+        return real_steps_in(batch, padding)
 
     if not (count := sum(int(is_real(chunk).sum()) for _, chunk in chunks(x))):
         raise TimletError(f"every step of every sample is padding, since all values are {padding:g}")

@@ -175,7 +175,7 @@ def _learn_scalings(
     targets = {}
     for name, head in codec.heads.items():
         is_inherited = name in inherited and inherited[name].target_scaling is not None
-        targets[name] = head.target.learn_scaling(name, train, is_inherited).learn_weights(train.get(name))
+        targets[name] = head.target.learn_scaling(name, train, is_inherited).learn_weights(name, train)
     inputs = dict(codec.inputs)
     for name, each in codec.inputs.items():
         if name in twins and each.scaling == "standardize":

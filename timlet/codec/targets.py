@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from timlet.codec.encoding import Scaling, TargetScaling
 from timlet.codec.metrics import Kind
+from timlet.codec.padding import Padding
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
 from timlet.codec.scores import ErrorTally, MultiLabelTally, ReconstructionTally, Tally
 from timlet.codec.weights import ClassWeights, balanced, by_name
@@ -44,8 +45,8 @@ class Target:
 
     `shape` is the head's output for one sample, and `classes` names its channels. `values` has the user's own label
     for each class number. `scaling` is None until it is learned. `class_weights` are as the cost layer has them, and
-    "balanced" ones come from the `counts` of the training labels. Labels at every step of a sequence may be
-    `padded_like` an input: that is its name, and the value that its padded steps have.
+    "balanced" ones come from the `counts` of the training labels. Labels at every step of a sequence may have
+    `padding`, which nothing is learned from.
     """
 
     shape: Shape
@@ -55,7 +56,7 @@ class Target:
     output_range: OutputRange = "any"
     class_weights: ClassWeights | None = None
     counts: tuple[float, ...] | None = None
-    padded_like: tuple[str, float] | None = None
+    padding: Padding | None = None
 
     is_scored: ClassVar[bool] = True  # false for an output with no cost layer
     needs_labels: ClassVar[bool] = True
@@ -110,11 +111,13 @@ class Target:
     def weights_shape(self) -> Shape:
         return self.shape[-1:]
 
-    def learn_weights(self, y: Samples) -> Self:
-        """With the counts that balanced weights need, from the encoded training labels."""
+    def learn_weights(self, name: str, batch: Mapping[str, Samples]) -> Self:
+        """With the counts that balanced weights need, from the encoded training labels. `name` is its head's."""
         learned = self
         if self.class_weights == "balanced":
-            counts = np.sum([self._count_classes(chunk) for _, chunk in chunks(y)], axis=0)
+            y = batch[name]
+            pieces = self.padding.real_labels(y, batch) if self.padding else (chunk for _, chunk in chunks(y))
+            counts = np.sum([self._count_classes(labels) for labels in pieces], axis=0)
             learned = replace(self, counts=tuple(counts.ravel().tolist()))
         learned.weights()
         return learned
@@ -266,12 +269,7 @@ class Numbers(Target):
 
     def _real_steps(self, targets: Samples, batch: Mapping[str, Samples]) -> Samples:
         """The targets, without those of padded steps."""
-        if not self.padded_like or self.padded_like[0] not in batch:
-            return targets
-        (source, value), found = self.padded_like, []
-        for start, x in chunks(batch[source]):
-            is_real = (np.asarray(x, np.float32) != np.float32(value)).reshape(*x.shape[:2], -1).any(axis=-1)
-            found.append(np.asarray(targets[start : start + len(x)])[is_real])
+        found = list(self.padding.real_labels(targets, batch)) if self.padding else []
         return np.concatenate(found) if any(map(len, found)) else targets
 
     def _scaling_for(self, targets: Samples) -> TargetScaling:

@@ -12,6 +12,7 @@ from timlet.codec.codec import Batch, Codec
 from timlet.datasets.augment import Augment
 from timlet.datasets.augmenter import make_augmenters
 from timlet.datasets.signal_augment import SignalAugmenter
+from timlet.errors import TimletError
 from timlet.kernels.passes import loading as kernels
 from timlet.kernels.passes.loading import TAKERS
 from timlet.kernels.runtime.buffers import buffer, cut
@@ -74,6 +75,8 @@ class Loader:
     ) -> None:
         self._seals, self._inputs = seals, codec.inputs
         self._draws = Draws(seed, "augmentation", np.zeros(2, np.int64))
+        if background or augment not in (None, Augment()):
+            _check_nothing_is_padded(codec)
         augment = replace(augment or Augment(), mixup=None)  # which is for a loader around this one
         self._augmenters = make_augmenters(augment, codec, self._draws) if augment != Augment() else {}
         self._signals = SignalAugmenter(augment, codec, self._draws, background)
@@ -116,6 +119,15 @@ class Loader:
                 task += augmenter.calls(taken[part], target[part], part.start) if augmenter else ()
                 task += self._signals.calls(name, target[part], part.start)
         return _Pass(into, rows, staged, Program([tasks], private=[], max_threads=len(tasks)))
+
+
+def _check_nothing_is_padded(codec: Codec) -> None:
+    for name, each in codec.inputs.items():
+        if each.padding is not None:
+            raise TimletError(
+                f"augment: it would change the padding of {name}, which would then count as real steps; "
+                "augment the sequences before you pad them"
+            )
 
 
 class SealedBatch(Batch):

@@ -125,6 +125,7 @@ class Softmax(Layer, type="softmax"):
     """y = e^x / the sum of e^x over a pixel's channels. To train a classifier, end in `SoftmaxCost` instead."""
 
     output_range = "shares"
+    on_padding = "ignores"
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x)
@@ -140,6 +141,8 @@ class Softmax(Layer, type="softmax"):
 
 class LogSoftmax(Layer, type="log_softmax"):
     """The logarithm of `Softmax`."""
+
+    on_padding = "ignores"
 
     def declare(self, x: Shape) -> Spec:
         return Spec(output=x)
@@ -159,6 +162,7 @@ class Rescale(Layer, type="rescale"):
     scale: _PerChannel = 1.0
     offset: _PerChannel = 0.0
 
+    on_padding = "ignores"
     scales_channels = True
 
     def scale_and_offset(self, arrays: Mapping[str, NDArray[Any]]) -> tuple[ArrayLike, ArrayLike]:
@@ -185,6 +189,8 @@ class Binarize(Layer, type="binarize"):
 
     threshold: _PerChannel = 0.0
     mask: _Mask = True
+
+    on_padding = "ignores"
 
     @property
     def is_straight_through(self) -> bool:

@@ -258,6 +258,7 @@ class CostLayer(Layer):
 
     weight: Rate = field(default=1.0, kw_only=True)
 
+    on_padding = "ignores"  # see `network/padded_costs.py`
     _never_called: ClassVar[Mapping[str, str]] = dict.fromkeys(("cost", "gradient"), _OWN_COST)
 
     def __init_subclass__(cls, type: str = "") -> None:

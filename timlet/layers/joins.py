@@ -26,6 +26,7 @@ class BaseAdd(Layer):
 class Add(BaseAdd, type="add"):
     """The sum of its inputs, in their order."""
 
+    on_padding = "ignores"
     fuses = ("relu",)
 
     @recorded
@@ -45,6 +46,8 @@ class BaseMultiply(Layer):
 
 class Multiply(BaseMultiply, type="multiply"):
     """The product of two inputs. The second may have just one value for each channel, as in squeeze-and-excite."""
+
+    on_padding = "ignores"
 
     @recorded
     def forward(self, f: Frame) -> None:

@@ -36,6 +36,7 @@ class BatchNorm(Layer, type="batch_norm"):
     gamma: bool = True
     beta: bool = True
 
+    on_padding = "ignores"  # with its running statistics; in training, a mask is refused
     scales_channels = True
     fuses = ("relu",)
 
@@ -78,6 +79,8 @@ class LayerNorm(Layer, type="layer_norm"):
     epsilon: Positive = 1e-5
     gamma: bool = True
     beta: bool = True
+
+    on_padding = "ignores"
 
     def declare(self, x: Shape) -> Spec:
         if x[-1] < 2:
@@ -172,6 +175,8 @@ class LRN(Layer, type="lrn"):
     alpha: Annotated[float, Meta(ge=0, le=3e38, description="a finite number of 0 or more")] = 1e-4
     beta: Finite = 0.75
     k: Positive = 1.0
+
+    on_padding = "ignores"
 
     def declare(self, x: Shape) -> Spec:
         if self.size % 2 == 0:

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from timlet.codec.codec import Codec, Head, HeadSettings
 from timlet.codec.encoding import Encoding, SampleRate, ScalingRule, TargetScaling
+from timlet.codec.padding import Padding
 from timlet.codec.samples import Input, InputShape
 from timlet.codec.targets import SameAs, Target, Unscored
 from timlet.errors import TimletError, at
@@ -129,7 +130,7 @@ def codec_of(settings: NetworkSettings, nodes: Sequence[Node]) -> Codec:
         layer, own = node.layer, given[node.name]
         if isinstance(layer, CostLayer):
             reach = before_cost(nodes, node).layer.output_range
-            target = replace(layer.target_for(node.spec.output), output_range=reach, padded_like=_padding(nodes, node))
+            target = replace(layer.target_for(node.spec.output), output_range=reach, padding=_padding(nodes, node))
             heads[node.name] = Head(own.applied_to(_with_features(target, nodes, node)), layer.weight, own.columns)
         else:
             heads[node.name] = Head(own.applied_to(Unscored(node.spec.output)))
@@ -151,9 +152,10 @@ def _with_features(target: Target, nodes: Sequence[Node], head: Node) -> Target:
     return target
 
 
-def _padding(nodes: Sequence[Node], head: Node) -> tuple[str, float] | None:
-    """For a head that gives a padded sequence: what its mask is made of, and the value of padding there."""
-    return next(((node.sources[0], padding_value(node.layer)) for node in nodes if node.name == head.mask), None)
+def _padding(nodes: Sequence[Node], head: Node) -> Padding | None:
+    """For a head that gives a padded sequence: what its mask is made of."""
+    starts = (node for node in nodes if node.name == head.mask)
+    return next((Padding(node.sources[0], padding_value(node.layer)) for node in starts), None)
 
 
 def describe(settings: NetworkSettings, nodes: Sequence[Node]) -> Manifest:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from timlet import layers as L
 from timlet.errors import TimletError
-from timlet.layers.base import CostLayer, Layer, OnPadding, Shape, Spec
+from timlet.layers.base import Layer, OnPadding, Shape, Spec
 from timlet.support.messages import shape_text
 
 REAL_STEPS = "real_steps"
@@ -27,10 +27,6 @@ def rule_for(layer: Layer) -> OnPadding:
             return "ignores" if layer.axis else "refuses"
         case L.Permute():
             return "refuses" if layer.axes[0] else "ignores"
-        case L.Add() | L.Multiply() | L.LayerNorm() | L.LRN() | L.Softmax() | L.LogSoftmax() | CostLayer():
-            return "ignores"
-        case L.Rescale() | L.Binarize() | L.BatchNorm():  # see `check_statistics_skip_padding`
-            return "ignores"
     return "ignores" if layer.elementwise or layer.training_only else layer.on_padding
 
 

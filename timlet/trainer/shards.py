@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
@@ -143,8 +143,15 @@ class ShardedBatch:
         labelled = self._costs.keys() & self._batch.keys() if len(self._costs) > 1 else ()
         count, weights = rows.stop - rows.start, self.plan.storage.class_weights
         return {
-            name: self._costs[name].total_weight(self._batch[name][rows], weights[name]) / count for name in labelled
+            name: self._costs[name].total_weight(self._labels(name, rows), weights[name]) / count for name in labelled
         }
+
+    def _labels(self, head: str, rows: slice) -> NDArray[Any]:
+        """As the cost layer will see them, with the ignored label at padded steps."""
+        target, labels = self.plan.storage.codec.heads[head].target, self._batch[head][rows]
+        if target.padding and target.ignored is not None:
+            return np.where(target.padding.real_steps(self._batch, rows), labels, target.ignored)
+        return labels
 
 
 def _room_for(records: dict[str, Record], rows: int) -> dict[str, Record]:
