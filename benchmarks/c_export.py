@@ -16,7 +16,7 @@ from tabulate import tabulate
 import timlet
 from tests.deploy.c import firmware
 from timlet.deploy.c import library
-from timlet.deploy.c.sizing import size
+from timlet.deploy.c.fitting import size
 
 # Instructions, RAM and flash of TFLite Micro with CMSIS-NN and only the operators that each needs, by the same method.
 TFLITE_MICRO = {

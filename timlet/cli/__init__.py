@@ -23,6 +23,7 @@ AREAS = {
     "tracing": ("dump", "replay", "frames", "profile"),
     "exchange": ("import", "export"),
     "deploying": ("quantize", "compare"),
+    "sizing": ("size",),
 }
 
 

@@ -1,27 +1,27 @@
 """The memory and the work that a network's C needs on a Cortex-M4, without compiling it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, prod
 
-from timlet import io
 from timlet.deploy.c import library
-from timlet.deploy.c.program import Program, program_of
+from timlet.deploy.c.arena import Placed
+from timlet.deploy.c.program import Program
 from timlet.deploy.c.source import class_lists, statements
 from timlet.deploy.c.steps import WORD, Step, rounded_up
-from timlet.network import Network
-from timlet.network.loading import load
 
 # Bytes of the functions that call the kernels, as GCC compiles them. Each is a little over what was measured.
-_FRAMES = 64
+_SAVED_REGISTERS, _SPILLED_IN_LOOPS = 36, 8
 _FIXED_CODE, _PER_CALL, _PER_ARGUMENT, _PER_LOOP = 120, 4, 4, 40
 
 
 @dataclass(frozen=True)
 class Size:
-    """What the C needs, in bytes. `ram` includes the `arena` and the `stack`, but not the caller's arrays of floats.
+    """What the C needs, in bytes. `ram` includes the `arena` and the `stack`, but not the `caller_bytes`.
 
-    `peak` is the layer that needs the whole arena. `instructions` is an estimate, for one sample.
+    Those are the two arrays of floats that `model_predict` is given. `peak` is the layer that needs the whole arena.
+    `instructions` is an estimate, for one sample. `kind` is "int8", "packed" or "float".
     """
 
     ram: int
@@ -31,27 +31,43 @@ class Size:
     arena: int
     stack: int
     peak: str
-
-
-def size(source: io.Source | Network) -> Size:
-    return size_of(program_of(source if isinstance(source, Network) else load(source)))
+    caller_bytes: int
+    kind: str
 
 
 def size_of(program: Program) -> Size:
-    stack = _FRAMES + max(_stack(call.step) for call in program.calls)
+    ends = [*program.before, *program.after]
+    in_core = _frame(program, program.core) + _deepest(program.core) if program.core else 0
+    stack = _frame(program, ends) + max(_deepest(ends), in_core)
     constants = sum(each.flash for each in (*program.definitions, *program.pieces))
     names = [str(name) for classes in class_lists(program).values() for name in classes]
     constants += sum(WORD + rounded_up(len(name.encode()) + 1) for name in names)
     slid = sum(slide.bytes for placed in program.stages for slide in placed.slides)
+    network, shapes = program.network, program.network.map_shapes()
+    is_packed = any(node.layer.type.startswith("packed_") for node in network.nodes)
     return Size(
         ram=program.arena + WORD + sum(each.ram for each in program.definitions) + stack,
         flash=constants + _code(program),
-        multiply_adds=sum(node.spec.multiply_adds for node in program.network.nodes),
+        multiply_adds=sum(node.spec.multiply_adds for node in network.nodes),
         instructions=ceil(slid + sum(call.step.instructions for call in program.calls)),
         arena=program.arena,
         stack=stack,
         peak=max(program.stages, key=lambda placed: placed.need).stage.name,
+        caller_bytes=WORD * sum(prod(shapes[name]) for name in (*network.inputs, *network.heads)),
+        kind="packed" if is_packed else "int8" if program.entries else "float",
     )
+
+
+def _frame(program: Program, stages: Sequence[Placed]) -> int:
+    """The stack of a function that runs these stages. Arguments after the fourth go there."""
+    text = _bare_code(program, stages)
+    arguments = max((line.count(",") + 1 for line in text.splitlines()), default=0)
+    return rounded_up(_SAVED_REGISTERS + WORD * max(arguments - 4, 0) + _SPILLED_IN_LOOPS * ("for (" in text), 8)
+
+
+def _deepest(stages: Sequence[Placed]) -> int:
+    steps = [call.step for placed in stages for call in placed.stage.calls]
+    return max([library.stack_of("check"), *map(_stack, steps)])
 
 
 def _stack(step: Step) -> int:
@@ -61,7 +77,12 @@ def _stack(step: Step) -> int:
     return first.stack + max(map(library.stack_of, (*first.needs, *step.kernels[1:])), default=0)
 
 
+def _bare_code(program: Program, stages: Sequence[Placed]) -> str:
+    """Without the layers' names, which only a trace has."""
+    return re.sub(r'".*", ', "", statements(program, stages))
+
+
 def _code(program: Program) -> int:
-    text = re.sub(r'".*", ', "", statements(program, program.stages))
+    text = _bare_code(program, program.stages)
     calls = text.count(");\n") + 1
     return _FIXED_CODE + _PER_CALL * calls + _PER_ARGUMENT * (calls + text.count(",")) + _PER_LOOP * text.count("for (")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from timlet import io
 from timlet.deploy.c.program import program_of
+from timlet.deploy.c.sizing import Size, size_of
 from timlet.deploy.c.source import files_of
 from timlet.errors import TimletError, at
 from timlet.io import commit
@@ -20,10 +21,14 @@ _C_FILE = OutputKind.starting_with(
 
 @dataclass(frozen=True)
 class CFiles:
+    """The files that were written, and what they need on a Cortex-M4."""
+
     files: list[str]
+    size: Size
 
     def __str__(self) -> str:
-        return " and ".join(self.files)
+        needs = f"{self.size.ram:,} bytes of RAM and {self.size.flash:,} of flash"
+        return f"{' and '.join(self.files)} need {needs} on a Cortex-M4."
 
 
 def export_c(snapshot: io.Snapshot, folder: Path, name: str, *, force: bool = False) -> CFiles:
@@ -36,4 +41,4 @@ def export_c(snapshot: io.Snapshot, folder: Path, name: str, *, force: bool = Fa
     for each, text in files_of(program, name).items():
         with at(folder / each):
             commit.replace_file(targets[each], text.encode())
-    return CFiles(list(names))
+    return CFiles(list(names), size_of(program))

@@ -1,0 +1,79 @@
+"""`size`: what a checkpoint will need on a device, or a recipe before it is trained."""
+
+import os
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from timlet import io
+from timlet import layers as L
+from timlet.deploy.c.program import program_of
+from timlet.deploy.c.sizing import Size, size_of
+from timlet.deploy.freezing import freeze, is_simulated
+from timlet.deploy.packing import is_binary, pack
+from timlet.deploy.simulation import simulate
+from timlet.io.sources import is_recipe
+from timlet.network import Network
+from timlet.network.loading import load
+
+_NAME_BYTES = 20  # of a class that has no name yet, with its pointer
+_SCALING_CODE = 100
+
+
+def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
+    """The RAM, the flash and the work of the C that `export` writes, on a Cortex-M4.
+
+    A checkpoint counts as it is, and a recipe as it will be after `quantize`, unless `quantized` says otherwise.
+    """
+    if isinstance(source, str | os.PathLike) and is_recipe(source):
+        network, is_trained = load(source), False
+    else:
+        snapshot = source.snapshot() if isinstance(source, Network) else io.read(source, 2)
+        is_trained = snapshot.level > 1
+        network = Network.from_snapshot(snapshot) if is_trained else Network.from_manifest(snapshot.manifest)
+    to_learn = 0
+    if not is_trained:
+        to_learn = _bytes_to_learn(network)
+        _unsettle(network)
+    if is_simulated(network):
+        network = freeze(network)
+    elif (not is_trained if quantized is None else quantized) and all(node.layer.trainable for node in network.nodes):
+        network = pack(network) if is_binary(network) else freeze(simulate(network, _noise(network)).network)
+    found = size_of(program_of(network))
+    return replace(found, flash=found.flash + to_learn)
+
+
+def _bytes_to_learn(network: Network) -> int:
+    """The constants that come from the data: means, spreads and class names."""
+    total = sum(
+        8 * each.shape[-1]
+        for each in network.inputs.values()
+        if isinstance(each.scaling, str) and each.scaling != "none"
+    )
+    for node in network.nodes:
+        if isinstance(node.layer, L.MeanSquaredError):
+            total += _SCALING_CODE + 8 * prod(node.spec.output)
+        elif node.name in network.codec.scored and not network.heads[node.name].settings().classes:
+            total += _NAME_BYTES * max(node.spec.output[-1], 2)
+    return total
+
+
+def _unsettle(network: Network) -> None:
+    """Weights that start out equal would take less room than trained ones."""
+    random = np.random.default_rng(0)
+    for name, values in network.parameters.items():
+        if name.endswith("/weight_scales"):
+            values[...] = random.uniform(0.001, 0.002, values.shape)
+        elif values.dtype == np.float32:
+            values += random.uniform(0, 0.01, values.shape)
+
+
+def _noise(network: Network) -> dict[str, np.ndarray]:
+    """Two samples to calibrate on. The formats that come of them take the same room as any."""
+    random, x = np.random.default_rng(0), {}
+    for name, each in network.inputs.items():
+        shape, scaling = (2, *each.shape), each.applied_scaling
+        real = random.normal(scaling.mean, scaling.std, shape).astype(np.float32)
+        x[name] = random.integers(each.vocabulary or 2, size=shape) if each.dtype == "int32" else real
+    return x
