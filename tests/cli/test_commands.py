@@ -90,7 +90,7 @@ def test_a_difference_or_damage_gives_status_1(command, run):
         (
             "train r.toml",
             ("learning_rate", "lr"),
-            "[training]: optimizer: unknown key 'lr'; the choices are learning_rate",
+            "[training]: optimizer: unknown key 'lr'; timlet calls it 'learning_rate'",
         ),
         ("train r.toml", ("source", "sorce"), "r.toml: [data]: unknown key 'sorce'"),
         (

@@ -234,7 +234,7 @@ def _cost_of_guessing(table: dict[str, Any], labels: Moments) -> float | None:
     if table["type"] in ("mean_absolute_error", "huber"):
         return _absolute_cost(labels.std, number_in(table, "delta"))
     if table.get("class_weights") == "balanced" and (table["type"] == "softmax_cost" or len(labels.mean) == 1):
-        return float(np.log(max(2, np.count_nonzero(labels.mean))))  # as if the classes were equally common
+        return math.log(max(2, int(np.count_nonzero(labels.mean))))  # as if the classes were equally common
     if table["type"] == "sigmoid_cost" and not table.get("class_weights"):
         return float((_surprise(labels.mean) + _surprise(1 - labels.mean)).mean())
     if table["type"] != "softmax_cost":

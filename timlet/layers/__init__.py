@@ -17,7 +17,8 @@ from timlet.layers.activations import (
     Tanh,
 )
 from timlet.layers.attention import Attention, PositionEmbedding, TransformerEncoder
-from timlet.layers.base import CostLayer, Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
+from timlet.layers.base import CostLayer as CostLayer  # not public: users subclass timlet.Cost
+from timlet.layers.base import Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.layers.blocks import Branches, Residual, Shared
 from timlet.layers.convolution import Conv1D, Conv2D, DepthwiseConv2D
 from timlet.layers.costs import Huber, MeanAbsoluteError, MeanSquaredError, SigmoidCost, SoftmaxCost
@@ -49,7 +50,6 @@ __all__ = [
     "Concat",
     "Conv1D",
     "Conv2D",
-    "CostLayer",
     "Dense",
     "DepthwiseConv2D",
     "Dropout",

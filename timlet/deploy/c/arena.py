@@ -50,7 +50,7 @@ def plan(stages: Sequence[Stage]) -> tuple[int, list[Placed]]:
     places: Places = {}
     placed = []
     for stage, need in needs.items():
-        slides = []
+        slides: list[Slide] = []
         if (found := _fit(stage, need, places, size)) is None:
             slides, places = _open_gap(places, need.overwritten, size)
             found = _fit(stage, need, places, size)

@@ -52,7 +52,8 @@ def files_of(program: Program, name: str) -> dict[str, str]:
 
 def class_lists(program: Program) -> dict[str, Sequence[str]]:
     """The class names of each head that has some."""
-    return {name: classes for name, head in program.network.heads.items() if (classes := head.settings().classes)}
+    named = {name: head.settings().classes for name, head in program.network.heads.items()}
+    return {name: [*map(str, classes)] for name, classes in named.items() if classes}
 
 
 def statements(program: Program, stages: Sequence[Placed]) -> str:

@@ -31,6 +31,7 @@ def convolution(use: Use) -> Step:
     both = (first if is_mixed else first & 255) + 256 * second
     packed = use.array("weights", both.T.reshape(-1, 4)[:, _PAIRED], np.int16, shared=True)
     scratch = TILE * (WORD * padded.shape[1] + 2 * len(padded))
+    gathering: float
     if terms == window.channels and _visits_each_pixel(window, pixels):
         gather, gathering = "gather_pixel", 15 + 2 * terms
     elif window.channels % 4 == 0:

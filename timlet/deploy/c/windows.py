@@ -34,7 +34,7 @@ class Sliding(NamedTuple):
         if width == 1 and not any(window.pads[2:]):
             pairs, output = [pair[::-1] for pair in pairs], output[::-1]
         image, *others = pairs
-        return cls(*image, channels, *(number for pair in others for number in pair), output[1])
+        return cls._make([*image, channels, *(number for pair in others for number in pair), output[1]])
 
     def first_reads(self, pixels: int) -> NDArray[np.int64]:
         """For each output pixel, the first value of the input that it or any later pixel reads."""

@@ -72,7 +72,7 @@ def convert_features(node: onnx.NodeProto, inputs: Sequence[Any]) -> Tensor:
     if not isinstance(layer := Layer.from_table(description["layer"]), FeatureLayer):
         raise TimletError(f"{layer.type} is no feature layer")
     variance = (np.float64(scale) ** -2 - EPSILON).clip(0).astype(np.float32)
-    arrays = {"mean": mean, "variance": variance, "batches": np.float32([description["batches"]])}
+    arrays = {"mean": mean, "variance": variance, "batches": np.array([description["batches"]], np.float32)}
     step = x.move_axis(1, -1).stored().then(layer, arrays=arrays)
     step.name = node.doc_string
     return Tensor.of(step)
