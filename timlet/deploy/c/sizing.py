@@ -39,7 +39,7 @@ def size_of(program: Program) -> Size:
     ends = [*program.before, *program.after]
     in_core = _frame(program, program.core) + _deepest(program.core) if program.core else 0
     stack = _frame(program, ends) + max(_deepest(ends), in_core)
-    constants = sum(each.flash for each in (*program.definitions, *program.pieces))
+    constants = sum(each.flash for each in program.definitions) + sum(each.flash for each in program.pieces)
     names = [str(name) for classes in class_lists(program).values() for name in classes]
     constants += sum(WORD + rounded_up(len(name.encode()) + 1) for name in names)
     slid = sum(slide.bytes for placed in program.stages for slide in placed.slides)
