@@ -240,3 +240,17 @@ def test_folds_hold_each_sample_out_once(by):
             assert np.abs(rows[train][:, None] - rows[held]).min() == 10
         else:
             assert not set(rule.keys[train]) & set(rule.keys[held])
+
+
+def test_validation_that_has_one_class_only_is_named(capsys):
+    sides(log((np.arange(300) % 50 == 49) & (np.arange(300) < 200)).astype({"label": int}))
+    assert "They are all of one class" in capsys.readouterr().err
+    sides(table(300))
+    assert "of one class" not in capsys.readouterr().err
+
+
+def test_targets_that_float32_would_flatten_are_refused():
+    frame, network = table(300), timlet.Network([L.Dense(1), L.MeanSquaredError()], (3,))
+    with pytest.raises(TimletError, match="float32 can hardly tell apart"):
+        sides(frame.assign(label=1.7e9 + 30 * frame.a), network)
+    assert sides(frame.assign(label=4.8e6 + 30 * frame.a), network).held.any()

@@ -24,11 +24,14 @@ from timlet.codec.splits.holding_out import part, say_what_is_shared, sides_in_t
 from timlet.codec.splits.pool import Sides
 from timlet.codec.splits.rules import by_position
 from timlet.codec.table import Table
-from timlet.codec.targets import are_far_apart
+from timlet.codec.targets import Numbers, are_far_apart
 from timlet.errors import TimletError
 from timlet.support.arrays import select_rows
 from timlet.support.messages import counted, option, say
 from timlet.support.names import positions_in, some_of
+
+_FEWEST_STEPS = 32  # of float32, between a target's least and greatest value
+_ROUNDING = 1e-12  # what differs by no greater share is one value
 
 
 @dataclass(frozen=True)
@@ -127,12 +130,29 @@ def _learn_labels(encoder: Encoder, inherited: Mapping[str, HeadSettings]) -> En
         target = heads[name].target
         masks = split.y.fitted(encoder.codec.input, target) if isinstance(split.y, Masks) else None
         with encoder.placing("train", split.x, name):
+            if isinstance(target, Numbers):
+                _check_keeps_digits(split.y)
             theirs = inherited[name].applied_to(target) if name in inherited else None
             target = masks.learn(target, theirs) if masks else target.learn(encoder.given_labels(split, target), theirs)
         heads[name] = replace(heads[name], target=target)
         if isinstance(split.x, Table) and split.x.labels and not encoder.codec.is_plain:
             heads[name] = replace(heads[name], columns=split.x.labels)
     return encoder.with_codec(heads=heads)
+
+
+def _check_keeps_digits(labels: Any) -> None:
+    """Refuse targets that float32 would round to a few values. The scores would be of those, and look good."""
+    if not isinstance(labels, np.ndarray) or labels.ndim > 2 or labels.dtype.kind not in "if" or labels.itemsize < 8:
+        return
+    low, high = np.atleast_1d(labels.min(0).astype(float), labels.max(0).astype(float))
+    with np.errstate(invalid="ignore", over="ignore"):  # labels that are not finite have a message of their own
+        is_lost = (high - low > _ROUNDING * abs(low)) & (high - low < _FEWEST_STEPS * 2.0**-23 * abs(low))
+    if is_lost.any():
+        first = is_lost.argmax()
+        raise TimletError(
+            f"the labels run from {low[first]} to {high[first]}, which float32 can hardly tell apart; "
+            "take their mean off them, and add it to the predictions"
+        )
 
 
 def _learn_samples(encoder: Encoder, names: list[str], rows: NDArray[np.intp]) -> Encoder:

@@ -104,6 +104,8 @@ def part(finder: Finder, has_test: bool, needs_validation: bool) -> Parting:
             how = _by_what(rule, sides) + _remark(rule, pool, options)
     earlier = [each for each in _records(finder) if not each.is_by_position and not (known and each == known.record)]
     note = f"Held out {int(sides.held.sum()):,} of {counted(samples, 'sample')} {how}." if record.count else ""
+    if note and np.count_nonzero(in_each := finder.plain_pool.per_class(sides.held)) == 1 < len(in_each):
+        note += f" They are all of one class, so the score says nothing about another; {option('hold_out')} takes more."
     if finder.windows and not record.hop:
         record = structs.replace(record, hop=finder.windows.hop)
     return Parting(sides, structs.replace(record, earlier=tuple(earlier[:_MOST_EARLIER])), note)
