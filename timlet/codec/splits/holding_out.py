@@ -43,7 +43,7 @@ def _known_by(record: HeldOut, finder: Finder) -> Known | None:
     windows = finder.windows
     if not windows or record.by == "group" or record.hop in (0, windows.hop):
         rule = finder.rule_of(record)
-        return rule and Known(record, rule, rule.find_again(record))
+        return Known(record, rule, rule.find_again(record)) if rule else None
     as_then = finder.at_hop(record.hop)
     if not (known := _known_by(record, as_then)) or known.sides is None:
         return known
