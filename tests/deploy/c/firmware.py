@@ -71,16 +71,31 @@ def predicted(network, x):
     return np.hstack([each.reshape(len(each), -1) for each in arrays])
 
 
+def _is_traced(node):
+    """A view has no code, and neither may a head, or logits that only a cost reads."""
+    is_end = isinstance(node.layer, timlet.layers.CostLayer) or node.layer.type == "affine_dequantize"
+    return not (node.spec.view or node.layer.training_only or is_end)
+
+
+def _real_steps(network, mask, x):
+    node = next(node for node in network.nodes if node.name == mask)
+    values = x[node.sources[0]] if isinstance(x, dict) else x
+    return (values != getattr(node.layer, "value", 0)).reshape(*values.shape[:2], -1).any(-1)
+
+
 def assert_same_bytes(network, x, folder, targets=("host", "m4")):
-    """Every int8 layer gives timlet's bytes, and so do the outputs."""
+    """Every layer gives timlet's bytes, and so do the outputs."""
     timlet.export(network, folder, to="c")
     maps, stems = network.feature_maps(x), file_stems(network.map_shapes())
     for target in targets:
         result = run(folder, x, target)
-        for node in network.nodes:
-            if node.spec.dtype == np.int8 and not node.spec.view:
-                found = np.fromfile(result.trace / f"{stems[node.name]}.bin", np.int8)
-                np.testing.assert_array_equal(found, maps[node.name].ravel(), f"{node.name} on {target}")
+        for node in filter(_is_traced, network.nodes):
+            expected = maps[node.name]
+            found = np.fromfile(result.trace / f"{stems[node.name]}.bin", expected.dtype).reshape(expected.shape)
+            if node.output_mask:  # later layers may write zeros at the padded steps
+                found, expected = (each[_real_steps(network, node.mask, x)] for each in (found, expected))
+            bits = f"i{found.itemsize}"
+            np.testing.assert_array_equal(found.view(bits), expected.view(bits), f"{node.name} on {target}")
         np.testing.assert_array_equal(result.outputs, predicted(network, x))
         assert result.figures["self_test"] == 1
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -11,16 +11,22 @@ import numpy as np
 
 from timlet.deploy import c_text
 from timlet.deploy.c import ends
+from timlet.deploy.c.floats.masks import with_zeros
 from timlet.deploy.c.steps import Definition, Emitter, Step, Tensor, Use, View
 from timlet.deploy.c.table import EMITTERS
 from timlet.errors import TimletError, at
+from timlet.layers import FeatureLayer, Layer
+from timlet.layers.base import Shape
 from timlet.layers.integer.affine.ends import AffineQuantize
 from timlet.layers.integer.base import Int8Layer
+from timlet.layers.own_costs import NumPyCost
 from timlet.network import Network
 from timlet.network.editor import Arrays, arrays_of, readers_of, scaling_of
 from timlet.support.messages import abridged, command, option
 
 FLOAT, INT8 = np.dtype(np.float32), np.dtype(np.int8)
+
+_SCALES_INPUT = AffineQuantize, FeatureLayer  # as they read it, so that no scaled copy needs room
 
 
 @dataclass(eq=False)
@@ -34,33 +40,56 @@ class Call:
     definitions: Sequence[Definition] = ()
 
 
-def calls_of(network: Network) -> tuple[list[Call], dict[str, Tensor]]:
+def calls_of(network: Network, by_step: Mapping[str, Shape] | None = None) -> tuple[list[Call], dict[str, Tensor]]:
     """The calls that the heads need, in order, and the feature map of every input and layer.
 
     The inputs are read from the caller's `sample`, and the heads written to its `outputs`, one after another.
+    The calls of a stream have the shapes `by_step`.
     """
     _check_layers(network)
-    builder, readers, start = _Builder(network), readers_of(network), 0
-    scalings: dict[str, Arrays] = {}
-    for name, each in network.inputs.items():
-        raw = builder.tensors[name] = Tensor(FLOAT, prod(each.shape), _address("sample", start))
-        start += raw.values
-        if name not in network.heads and all(isinstance(node.layer, AffineQuantize) for node in readers[name]):
-            scalings |= {node.name: dict(zip(("mean", "std"), scaling_of(each), strict=True)) for node in readers[name]}
-        else:
-            builder.add(name, ends.scale_input, each, {}, [name], FLOAT)
-    for node in network.nodes:
-        emit = (lambda _: View()) if node.spec.view else EMITTERS[node.layer.type]
-        arrays = scalings.get(node.name) or arrays_of(network, node)
-        builder.add(node.name, emit, node.layer, arrays, node.sources, np.dtype(node.spec.dtype), node.owner)
+    builder = _built(network, by_step)
     calls = _needed(builder.calls, [builder.tensors[name] for name in network.heads])
     return _with_outputs(calls, {name: builder.tensors[name] for name in network.heads}), builder.tensors
 
 
+def step_calls(network: Network, by_step: Mapping[str, Shape]) -> list[Call]:
+    """A stream's calls of the first layers: those that have a shape here."""
+    return _built(network, by_step).calls
+
+
+def prefixes_of(network: Network) -> dict[str, str]:
+    """What starts the C names of each input and layer."""
+    return {name: c_text.identifier(number, name) for number, name in enumerate(network.map_shapes())}
+
+
+def _built(network: Network, by_step: Mapping[str, Shape] | None) -> "_Builder":
+    builder, readers, start = _Builder(network, by_step), readers_of(network), 0
+    scalings: dict[str, Arrays] = {}
+    for name, each in network.inputs.items():
+        raw = builder.tensors[name] = Tensor(FLOAT, prod(builder.shapes[name]), _address("sample", start))
+        start += raw.values
+        if name not in network.heads and all(isinstance(node.layer, _SCALES_INPUT) for node in readers[name]):
+            scaling = dict(zip(("input_mean", "input_std"), scaling_of(each), strict=True))
+            scalings |= {node.name: scaling for node in readers[name]}
+        else:
+            builder.add(name, ends.scale_input, each, {}, [name], FLOAT)
+    for node in network.nodes:
+        if node.name in builder.shapes:
+            emit = (lambda _: View()) if node.spec.view else EMITTERS[_type_of(node.layer)]
+            arrays, dtype = arrays_of(network, node) | scalings.get(node.name, {}), np.dtype(node.spec.dtype)
+            builder.add(node.name, emit, node.layer, arrays, node.sources, dtype, node.owner, node.mask)
+    return builder
+
+
+def _type_of(layer: Layer) -> str:
+    """A cost of the user's own gives the outputs of a built-in one."""
+    return layer.built_in().type if isinstance(layer, NumPyCost) else layer.type
+
+
 class _Builder:
-    def __init__(self, network: Network) -> None:
-        self._network, self._shapes = network, network.map_shapes()
-        self._prefixes = {name: c_text.identifier(number, name) for number, name in enumerate(self._shapes)}
+    def __init__(self, network: Network, by_step: Mapping[str, Shape] | None) -> None:
+        self._network, self._prefixes, self._streams = network, prefixes_of(network), by_step is not None
+        self.shapes = by_step or network.map_shapes()
         self.tensors: dict[str, Tensor] = {}
         self.calls: list[Call] = []
 
@@ -73,12 +102,13 @@ class _Builder:
         sources: Sequence[str],
         dtype: np.dtype[Any],
         owner: str | None = None,
+        mask: str | None = None,
     ) -> None:
-        inputs, shapes = [self.tensors[source] for source in sources], [self._shapes[source] for source in sources]
-        prefixes = self._prefixes[name], self._prefixes[owner or name]
-        use = Use(self._network, name, layer, arrays, inputs, shapes, self._shapes[name], *prefixes)
+        inputs, shapes = [self.tensors[source] for source in sources], [self.shapes[source] for source in sources]
+        prefixes = self._prefixes[name], self._prefixes[owner or name], self._prefixes[mask] if mask else None
+        use = Use(self._network, name, layer, arrays, inputs, shapes, self.shapes[name], *prefixes, self._streams)
         with at(f"the layer {name}"):
-            step = emit(use)
+            step = with_zeros(use, emit(use))
         if isinstance(step, View):
             self.tensors[name] = inputs[step.source]
             return
@@ -94,7 +124,7 @@ def _check_layers(network: Network) -> None:
         )
     if any(node.layer.type.startswith("round_to_") for node in network.nodes):
         raise TimletError(f"this network only simulates int8; {command('quantize')} makes the int8 one of it")
-    lacking = [node for node in network.nodes if not node.spec.view and node.layer.type not in EMITTERS]
+    lacking = [node for node in network.nodes if not node.spec.view and _type_of(node.layer) not in EMITTERS]
     if lacking:
         raise TimletError(f"there is no C for {abridged([f'{n.name} ({n.layer.type})' for n in lacking], 6)}")
 

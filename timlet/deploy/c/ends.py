@@ -14,14 +14,13 @@ def scale_input(use: Use) -> Step | View:
     mean, std = scaling_of(use.layer)
     if not mean.any() and (std == 1).all():
         return View()
-    code = f"scale_input({_scaling(use, mean, std)}, $x0, $y, {use.values});"
+    code = f"scale_input({scaling(use, mean, std)}, $x0, $y, {use.values});"
     return Step(code, ["scale_input"], 16 * use.values, in_place=True)
 
 
 def quantize(use: Use) -> Step:
     """If it is all that reads an input, it scales that too, and so no floats need room in the arena."""
-    scaling = _scaling(use, use.arrays.get("mean", 0), use.arrays.get("std", 1))
-    code = f"quantize({scaling}, {use.struct('Format', *use.layer.format)}, $x0, $y, {use.values});"
+    code = f"quantize({input_scaling(use)}, {use.struct('Format', *use.layer.format)}, $x0, $y, {use.values});"
     return Step(code, ["quantize"], 32 * use.values, lead=0)
 
 
@@ -42,7 +41,7 @@ def regression(use: Use) -> Step | View:
     mean, std = use.network.storage.target_scaling[use.name]
     if not mean.any() and (std == 1).all():
         return View()
-    code = f"unscale_output({_scaling(use, mean, std)}, $x0, $y, {use.values});"
+    code = f"unscale_output({scaling(use, mean, std)}, $x0, $y, {use.values});"
     return Step(code, ["unscale_output"], 16 * use.values, in_place=True)
 
 
@@ -51,7 +50,13 @@ def probabilities(use: Use) -> View:
     return View(1)
 
 
-def _scaling(use: Use, mean: ArrayLike, std: ArrayLike) -> str:
+def input_scaling(use: Use) -> str:
+    """The scaling that is left to a layer which reads raw values. For any other it changes nothing."""
+    return scaling(use, use.arrays.get("input_mean", 0), use.arrays.get("input_std", 1))
+
+
+def scaling(use: Use, mean: ArrayLike, std: ArrayLike) -> str:
+    """The address of a `ChannelScaling`."""
     both = np.array(np.broadcast_arrays(mean, std), np.float32).reshape(2, -1)
     if (both == both[:, :1]).all():
         both = both[:, :1]

@@ -2,6 +2,7 @@
 
 A piece starts at a line such as `//: name needs=other,another flash=120 stack=32`. The figures are the bytes of its
 code and of its own stack frame on a Cortex-M4; `python -m benchmarks.c_export --kernels` measures them.
+`linked=` counts the code that it draws from the compiler's own library.
 """
 
 import functools
@@ -20,6 +21,7 @@ class Piece:
     needs: tuple[str, ...]
     flash: int
     stack: int
+    linked: int
 
 
 @functools.cache
@@ -32,7 +34,8 @@ def all_pieces() -> dict[str, Piece]:
             keys = dict(setting.split("=") for setting in settings)
             needs = tuple(keys["needs"].split(",")) if "needs" in keys else ()
             assert name not in pieces, name
-            pieces[name] = Piece(name, text.strip(), needs, int(keys.get("flash", 0)), int(keys.get("stack", 0)))
+            figures = (int(keys.get(key, 0)) for key in ("flash", "stack", "linked"))
+            pieces[name] = Piece(name, text.strip(), needs, *figures)
     return pieces
 
 

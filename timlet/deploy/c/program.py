@@ -1,7 +1,7 @@
 """A network as a planned program, in three parts: up to the integers, the int8 layers, and on to the outputs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from timlet.deploy.c import library
@@ -9,6 +9,8 @@ from timlet.deploy.c.arena import Placed, plan
 from timlet.deploy.c.calls import INT8, Call, calls_of
 from timlet.deploy.c.stages import stages_of
 from timlet.deploy.c.steps import Definition, Tensor
+from timlet.deploy.c.streaming import Stream, stream_of
+from timlet.deploy.c.trial import Trial, trial_of
 from timlet.layers.integer.formats import Format
 from timlet.network import Network
 
@@ -38,6 +40,8 @@ class Program:
     after: list[Placed]
     entries: list[Port]
     exits: list[Port]
+    stream: Stream | None = None
+    trial: Trial | None = None  # without one, the self-test runs the int8 layers alone
 
     @property
     def stages(self) -> list[Placed]:
@@ -47,20 +51,47 @@ class Program:
     def calls(self) -> Iterator[Call]:
         return (call for placed in self.stages for call in placed.stage.calls)
 
+    @property
+    def stream_stages(self) -> list[Placed]:
+        """Those that a stream has besides."""
+        return self.stream.front if self.stream else []
+
+    @property
+    def stream_calls(self) -> list[Call]:
+        return [call for placed in self.stream_stages for call in placed.stage.calls]
+
+    @cached_property
+    def has_floats(self) -> bool:
+        """Whether any layer computes in floats, apart from the scaling of inputs and outputs."""
+        kernels = [kernel for call in self.calls for kernel in call.step.kernels]
+        return any(piece.name == "floats" for piece in library.pieces_for(kernels))
+
     @cached_property
     def definitions(self) -> list[Definition]:
         """Those that layers share come once."""
-        return list(dict.fromkeys(definition for call in self.calls for definition in call.definitions))
+        users = [*self.calls, *self.stream_calls, *([self.trial] if self.trial else [])]
+        return list(dict.fromkeys(definition for user in users for definition in user.definitions))
 
     @cached_property
     def pieces(self) -> list[library.Piece]:
-        names = [kernel for call in self.calls for kernel in call.step.kernels]
-        names += ["slide"] * any(placed.slides for placed in self.stages)
-        names += ["check", "fill_with_noise"] * bool(self.entries)
+        names = [kernel for call in (*self.calls, *self.stream_calls) for kernel in call.step.kernels]
+        names += ["slide"] * any(placed.slides for placed in (*self.stages, *self.stream_stages))
+        names += ["next_row"] * bool(self.stream and (self.stream.frame or self.stream.row))
+        names += ["fill"] * bool(self.stream and self.stream.states)
+        names += ["check", "fill_with_sample" if self.trial else "fill_with_noise"]
         return library.pieces_for(names)
 
 
 def program_of(network: Network) -> Program:
+    program = _for_samples(network)
+    stream = stream_of(network, program.stages)
+    needs_trial = not program.entries or bool(stream and stream.frame)
+    trial = trial_of(network, program.stages, stream) if needs_trial else None
+    arena = max(each.arena for each in (program, stream, trial) if each)
+    return replace(program, arena=arena, stream=stream, trial=trial)
+
+
+def _for_samples(network: Network) -> Program:
     calls, _ = calls_of(network)
     parts = _parts(calls)
     stages = [stages_of(part, _read_by(set(calls) - set(part))) for part in parts]

@@ -7,8 +7,9 @@ from math import ceil, prod
 
 from timlet.deploy.c import library
 from timlet.deploy.c.arena import Placed
+from timlet.deploy.c.exports import statements
 from timlet.deploy.c.program import Program
-from timlet.deploy.c.source import class_lists, statements
+from timlet.deploy.c.source import class_lists
 from timlet.deploy.c.steps import WORD, Step, rounded_up
 
 # Bytes of the functions that call the kernels, as GCC compiles them. Each is a little over what was measured.
@@ -40,6 +41,7 @@ def size_of(program: Program) -> Size:
     in_core = _frame(program, program.core) + _deepest(program.core) if program.core else 0
     stack = _frame(program, ends) + max(_deepest(ends), in_core)
     constants = sum(each.flash for each in program.definitions) + sum(each.flash for each in program.pieces)
+    constants += sum(piece.linked for piece in program.pieces)
     names = [str(name) for classes in class_lists(program).values() for name in classes]
     constants += sum(WORD + rounded_up(len(name.encode()) + 1) for name in names)
     slid = sum(slide.bytes for placed in program.stages for slide in placed.slides)

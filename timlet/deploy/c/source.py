@@ -1,9 +1,6 @@
 """A program as the text of a header and a C file."""
 
-import re
-import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from string import Template
@@ -11,25 +8,12 @@ from string import Template
 import numpy as np
 
 from timlet.deploy import c_text
-from timlet.deploy.c.arena import Placed
-from timlet.deploy.c.calls import INT8
+from timlet.deploy.c.decisions import decisions
+from timlet.deploy.c.exports import Export, function, in_float_mode, statements, suffixes, to_the_end
 from timlet.deploy.c.program import Port, Program
 from timlet.deploy.c.self_test import self_test
-from timlet.deploy.c.steps import Tensor, c_type
-from timlet.io.layer_files import file_stems
+from timlet.deploy.c.stream_source import stream_exports
 from timlet.version import __version__
-
-
-@dataclass(frozen=True)
-class Export:
-    """Something that firmware may use: its lines in the header, and those in the C file."""
-
-    declaration: str
-    definition: str = ""
-
-
-def function(comment: str, signature: str, body: str) -> Export:
-    return Export(f"/* {comment} */\n{signature};", f"{signature}\n{{\n{textwrap.indent(body, '    ')}\n}}")
 
 
 def files_of(program: Program, name: str) -> dict[str, str]:
@@ -56,25 +40,7 @@ def class_lists(program: Program) -> dict[str, Sequence[str]]:
     return {name: [*map(str, classes)] for name, classes in named.items() if classes}
 
 
-def statements(program: Program, stages: Sequence[Placed]) -> str:
-    """The stages' code. Layers are traced under the names that `compare` looks for."""
-    stems, lines = file_stems(program.network.map_shapes()), []
-    for placed in stages:
-
-        def address(tensor: Tensor, placed: Placed = placed) -> str:
-            if tensor.outside:
-                return tensor.outside
-            place = f"ARENA({placed.places[tensor]})"
-            return place if tensor.dtype == INT8 else f"({c_type(tensor.dtype)} *)(void *){place}"
-
-        lines += [f"slide(ARENA({s.source}), ARENA({s.target}), {s.bytes});" for s in placed.slides]
-        lines.append(placed.stage.code(address, stems))
-    return "\n".join(lines)
-
-
 def _arena(program: Program) -> str:
-    if not any(placed.places for placed in program.stages):
-        return ""
     return f"static union {{\n    int8_t bytes[{program.arena}];\n    int32_t alignment;\n}} arena;"
 
 
@@ -83,23 +49,22 @@ def _exports(program: Program, name: str) -> Iterator[Export]:
     for what, names in (("sample", network.inputs), ("outputs", network.heads)):
         sizes = [prod(shapes[each]) for each in names]
         lines = [f"#define {name.upper()}_{what.upper()}_SIZE {sum(sizes)}"]
-        for suffix, start in zip(_suffixes(list(names)), np.cumsum([0, *sizes]), strict=False):
+        for suffix, start in zip(suffixes(list(names)), np.cumsum([0, *sizes]), strict=False):
             lines += [f"#define {name.upper()}_{what.upper()}{suffix.upper()}_START {start}"] * bool(suffix)
         layout = ", then ".join(" x ".join(map(str, shapes[each])) for each in names)
         yield Export(f"/* The floats of `{what}`: {layout} */\n" + "\n".join(lines))
-    head_suffixes = dict(zip(network.heads, _suffixes(list(network.heads)), strict=True))
+    head_suffixes = dict(zip(network.heads, suffixes(list(network.heads)), strict=True))
     for head, classes in class_lists(program).items():
         array = f"const char *const {name}_classes{head_suffixes[head]}[{len(classes)}]"
         count = f"#define {name.upper()}_CLASSES{head_suffixes[head].upper()} {len(classes)}"
         texts = "".join(f"    {c_text.string(str(each))},\n" for each in classes)
         yield Export(f"/* The class names, in UTF-8 */\n{count}\nextern {array};", f"{array} = {{\n{texts}}};")
-    invoke = f"{name}_invoke();" if program.exits else ""
-    body = "\n".join(filter(None, [statements(program, program.before), invoke, statements(program, program.after)]))
     yield function(
         "Takes raw values, channels last, and gives what `predict` does. The two arrays must not overlap.",
         f"void {name}_predict(const float *sample, float *outputs)",
-        body,
+        in_float_mode(program, to_the_end(program, name)),
     )
+    yield from decisions(program, name)
     if program.exits:
         yield from _ports(program.entries, name, "input", "int8_t")
         yield from _ports(program.exits, name, "output", "const int8_t")
@@ -108,12 +73,14 @@ def _exports(program: Program, name: str) -> Iterator[Export]:
             f"const int8_t *{name}_invoke(void)",
             f"{statements(program, program.core)}\nreturn ARENA({program.exits[0].place});".lstrip(),
         )
+    if program.stream:
+        yield from stream_exports(program, program.stream, name)
     comment = "1 if this build computes what timlet does. It overwrites the input and the output."
     yield function(comment, f"int {name}_self_test(void)", self_test(program, name))
 
 
 def _ports(ports: Sequence[Port], name: str, what: str, kind: str) -> Iterator[Export]:
-    for port, suffix in zip(ports, _suffixes([port.name for port in ports]), strict=True):
+    for port, suffix in zip(ports, suffixes([port.name for port in ports]), strict=True):
         macro, scale = "#define " + f"{name}_{what}{suffix}".upper(), port.format.scale
         yield Export(
             f"{macro}_SIZE {port.values}\n{macro}_SCALE {c_text.braces(np.float32(scale))[1:-1]}\n"
@@ -121,12 +88,3 @@ def _ports(ports: Sequence[Port], name: str, what: str, kind: str) -> Iterator[E
         )
         comment = f"The {what} as integers q, which stand for (q - ZERO_POINT) * SCALE."
         yield function(comment, f"{kind} *{name}_{what}{suffix}(void)", f"return ARENA({port.place});")
-
-
-def _suffixes(names: Sequence[str]) -> list[str]:
-    """What tells several things apart in C names: their own names if those will do, and else numbers."""
-    if len(names) == 1:
-        return [""]
-    words = [name.lower() for name in names]
-    are_plain = len(set(words)) == len(words) and all(re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)*", word) for word in words)
-    return [f"_{word}" for word in (words if are_plain else range(len(names)))]

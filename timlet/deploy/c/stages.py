@@ -103,7 +103,7 @@ class Stage:
             taken, given = call.step.band or 1, call.step.band_output
             ratio = f" * {channels}" if taken == 1 else f" / {taken // channels} * {given}"
             y = f"{address(self.output)} + first{ratio}" if call is self.calls[-1] else band
-            bytes_ = f"count{ratio}" + f" * {size}" * (size > 1)
+            bytes_ = f"count{ratio}" + f" * {call.output.dtype.itemsize}" * (call.output.dtype.itemsize > 1)
             lines.append(_filled(call, stems, bytes_, **names, y=y, scratch=scratch, values=f"count * {channels}"))
         body = textwrap.indent("\n".join(lines), "    ")
         return f"for (int32_t first = 0; first < {pixels}; first += {step}) {{\n{body}\n}}"

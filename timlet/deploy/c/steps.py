@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from math import prod
 from typing import Any, TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.deploy import c_text
+from timlet.errors import TimletError
 from timlet.layers.base import Shape
 from timlet.network import Network
 from timlet.network.editor import Arrays
@@ -84,7 +86,8 @@ class View:
 class Use:
     """A layer in its place, with the shapes of a sample. It collects the data that the layer's step refers to.
 
-    `prefix` starts the C names of those, and `owner` that of the layer whose weights it has.
+    `prefix` starts the C names of those, and `owner` that of the layer whose weights it has. `mask` is the
+    prefix of the layer that marks its padding. One that `streams` gets one time step at a call.
     """
 
     network: Network
@@ -96,22 +99,41 @@ class Use:
     output: Shape
     prefix: str
     owner: str
+    mask: str | None = None
+    streams: bool = False
     definitions: list[Definition] = field(default_factory=list)
 
     @property
     def values(self) -> int:
         return prod(self.output)
 
+    @property
+    def suffix(self) -> str:
+        """What tells a stream's structs from those for a whole sample."""
+        return "_in_stream" if self.streams else ""
+
+    def raw(self, name: str) -> str:
+        """Where the caller's `sample` has an input."""
+        sizes = {key: prod(each.shape) for key, each in self.network.inputs.items()}
+        start = sum(sizes[key] for key in takewhile(name.__ne__, sizes))
+        return f"sample + {start}" if start else "sample"
+
+    def floats(self, slot: str, values: ArrayLike) -> str:
+        """Define an array that the layer's weights alone fix."""
+        return self.array(slot, values, np.float32, shared=True)
+
     def array(self, slot: str, values: ArrayLike, dtype: DTypeLike, *, shared: bool = False) -> str:
         """Define a constant array, and give its name. A `shared` one is the same for all users of the weights."""
         name, flat = f"{self.owner if shared else self.prefix}_{slot}", np.ravel(values).astype(dtype)
+        if not np.isfinite(flat).all():
+            raise TimletError(f"its {slot.replace('_', ' ')} are not all finite")
         text = f"static const {c_type(dtype)} {name}[{flat.size}] ALIGNED = {c_text.braces(flat)};"
         self.definitions.append(Definition(text, rounded_up(flat.nbytes)))
         return name
 
     def struct(self, kind: str, *fields: Any, slot: str = "") -> str:
         """Define a constant struct of 32-bit fields, and give its address. A tuple is a struct within it."""
-        name = f"{self.prefix}_{slot}".rstrip("_")
+        name = f"{self.prefix}_{slot}".rstrip("_") + self.suffix
         text = f"static const {kind} {name} = {_initialiser(fields)};"
         self.definitions.append(Definition(text, WORD * (_initialiser(fields).count(",") + 1)))
         return f"&{name}"
@@ -120,11 +142,16 @@ class Use:
 Emitter: TypeAlias = Callable[[Use], Step | View]
 
 
+def literal(value: ArrayLike) -> str:
+    """A float in C."""
+    return c_text.braces(np.asarray(value, np.float32))[1:-1]
+
+
 def _initialiser(value: Any) -> str:
     if isinstance(value, tuple):
         return f"{{{', '.join(map(_initialiser, value))}}}"
     if isinstance(value, float | np.floating):
-        return c_text.braces(np.float32(value))[1:-1]
+        return literal(value)
     return value if isinstance(value, str) else str(int(value))
 
 

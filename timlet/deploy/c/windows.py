@@ -31,10 +31,14 @@ class Sliding(NamedTuple):
         (height, width, channels), window = image_shape(use.shapes[0]), use.layer.window(use.shapes[0])
         pairs = [(height, width), window.size, window.stride, window.dilation, window.pads[::2]]
         output = window.output(height, width)
-        if width == 1 and not any(window.pads[2:]):
+        if cls.is_turned(use):
             pairs, output = [pair[::-1] for pair in pairs], output[::-1]
         image, *others = pairs
         return cls._make([*image, channels, *(number for pair in others for number in pair), output[1]])
+
+    @staticmethod
+    def is_turned(use: Use) -> bool:
+        return image_shape(use.shapes[0])[1] == 1 and not any(use.layer.window(use.shapes[0]).pads[2:])
 
     def first_reads(self, pixels: int) -> NDArray[np.int64]:
         """For each output pixel, the first value of the input that it or any later pixel reads."""

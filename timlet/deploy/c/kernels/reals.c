@@ -28,13 +28,22 @@ KERNEL void scale_input(const ChannelScaling *s, const float *x, float *y, int32
 }
 
 //: multiply_add
-/* a * b + c, where the product is not rounded */
+/* a * b + c, rounded once */
 INLINE float multiply_add(float a, float b, float c)
 {
-#ifdef __FP_FAST_FMAF
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_FMA)
+    __asm__("vfma.f32 %0, %1, %2" : "+t"(c) : "t"(a), "t"(b));
+    return c;
+#elif defined(__OPTIMIZE__) && (defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__))
     return __builtin_fmaf(a, b, c);
 #else
-    return (float)((double)a * (double)b + (double)c);
+    double product = (double)a * (double)b; /* which is exact */
+    union { double real; uint64_t bits; } sum = {product + (double)c};
+    if ((sum.bits & 0x1FFFFFFF) == 0x10000000) { /* just between two floats, so what the sum lost decides */
+        double part = sum.real - product, lost = (product - (sum.real - part)) + ((double)c - part);
+        if (lost != 0) sum.bits = (lost > 0) == (sum.real > 0) ? sum.bits + 1 : sum.bits - 1;
+    }
+    return (float)sum.real;
 #endif
 }
 
@@ -68,10 +77,16 @@ KERNEL void embed(const void *table, int32_t rows, int32_t row_bytes, const floa
     }
 }
 
-//: square_root flash=100 stack=16
-/* The nearest float to the root of a positive normal number, digit by digit. */
+//: square_root flash=8 stack=0
+/* The nearest float to the root of a number that is not negative: by an instruction, or digit by digit. */
 KERNEL float square_root(float x)
 {
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FP) && !defined(TIMLET_PORTABLE)
+    __asm__("vsqrt.f32 %0, %0" : "+t"(x));
+    return x;
+#else
+    if (x < 1.17549435e-38f) return 0;
+    if (!(x <= 3.40282347e38f)) return x;
     union { float real; uint32_t bits; } number = {x};
     uint32_t exponent = (number.bits >> 23) + 127, root = 0;
     uint32_t rest = ((number.bits & 0x7FFFFF) | 0x800000) << (1 + (exponent & 1));
@@ -80,6 +95,7 @@ KERNEL float square_root(float x)
     }
     number.bits = ((root + 1) >> 1) + (((exponent >> 1) - 1) << 23);
     return number.real;
+#endif
 }
 
 //: normalise_int8 needs=format,square_root flash=352 stack=24
