@@ -9,7 +9,7 @@ import timlet
 from timlet import layers as L
 from timlet.dumps.evidence import Evidence
 from timlet.dumps.history import epochs_of
-from timlet.trainer.evidence import Survey, WeightCourse
+from timlet.trainer.evidence import SplitMoments, WeightCourse
 from timlet.trainer.review import Review
 
 RANDOM = np.random.default_rng(0)
@@ -99,8 +99,8 @@ def test_a_layer_that_normalises_may_get_any_scale_and_move_its_statistics():
 def test_recording_changes_no_weight(monkeypatch):
     recorded = train(last=[L.Dropout(0.2)], epochs=2).network.parameters
     monkeypatch.setattr(WeightCourse, "note", lambda *_: None)
-    monkeypatch.setattr(Survey, "watch", lambda self, name, samples, chunks: chunks)
-    monkeypatch.setattr(Survey, "records", lambda *_: {})
+    monkeypatch.setattr(SplitMoments, "watch", lambda self, name, samples, chunks: chunks)
+    monkeypatch.setattr(SplitMoments, "records", lambda *_: {})
     monkeypatch.setattr(Review, "add", lambda *_: None)
     monkeypatch.setattr(Review, "records", {})
     plain = train(last=[L.Dropout(0.2)], epochs=2, run_dir="plain").network.parameters
