@@ -213,3 +213,13 @@ def test_tables_and_images_keep_their_threshold_at_level_2_and_in_int8(write, co
     for found in (whole, *others):
         assert (found.threshold, found.metrics["auc"] > 0.95) == (whole.threshold, True)
         assert found.metrics["detection_rate"] > 0.9 > 0.15 > found.metrics["false_alarm_rate"]
+
+
+def test_which_label_is_normal_goes_with_the_weights(command):
+    labels = np.where(IS_ANOMALY, "run", "walk")
+    trainer = trainer_for("90%")
+    trainer.fit(timlet.datasets.load((X, labels), normal="walk"), epochs=30, progress=False)
+    timlet.quantize(trainer.network, Dataset((TRAIN, None))).network.save("int8")
+    assert timlet.evaluate("int8", (X, labels), "all")[1].metrics["auc"] > 0.85
+    printed = command("export int8 --out int8.tflite")
+    assert "for an anomaly if its score is above" in printed.out + printed.err

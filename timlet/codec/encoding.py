@@ -82,6 +82,7 @@ class Encoding(Settings):
     transposed. `label_order` has the label columns in the outputs' order, where that is not the table's.
     `missing` has the user's words for a missing cell. `reading` is the version of the rules for a table's text, which
     0.2.0 didn't record. `class_counts` has the training labels' counts, where the class weights are balanced.
+    `normal` has the labels that the user gave an auto-encoder as no anomalies.
     """
 
     columns: tuple[Column, ...] | None = None
@@ -94,6 +95,7 @@ class Encoding(Settings):
     reading: Literal[2] | None = None
     recording: RecordingForm | None = None
     class_counts: tuple[Rate, ...] | None = None
+    normal: tuple[str, ...] | None = None
 
     def table(self) -> dict[str, Any]:
         """As a list, the columns get a line each in level 1."""

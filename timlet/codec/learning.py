@@ -16,7 +16,7 @@ from timlet.codec.codec import Batch, Codec, HeadSettings
 from timlet.codec.columns import inputs_among, like_twins
 from timlet.codec.dataset import SPLITS, Dataset, Split
 from timlet.codec.encoder import Encoder
-from timlet.codec.encoding import Scaling
+from timlet.codec.encoding import Encoding, Scaling
 from timlet.codec.masks import Masks
 from timlet.codec.routing import say_columns
 from timlet.codec.splits.finding import Finder
@@ -78,7 +78,7 @@ def prepare(
     if needs_validation and not data.validation and not record.count:
         raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
     if (codec.detectors or encoder.options.normal_labels) and not codec.labelled:
-        sides = _without_anomalies(encoder, sides)
+        sides, encoder = _without_anomalies(encoder, sides), _with_normal_labels(encoder)
     encoder = _like_twins(_learn_samples(encoder, tables, np.flatnonzero(sides.train)), twins or {})
     _check_twins(encoder.codec, twins or {})
     encoded = {**finder.encoded, **encoder.samples("train", only=tables)}
@@ -94,6 +94,14 @@ def prepare(
         say_what_is_shared(finder, Finder(encoder, "test", test))
     codec = _learn_scalings(replace(encoder.codec, held_out=record), train, inherited, twins or {})
     return Prepared(train, validation, test, codec, source, sides)
+
+
+def _with_normal_labels(encoder: Encoder) -> Encoder:
+    """The first input keeps them, so that they go with the weights into an int8 checkpoint or an export."""
+    name, first = next(iter(encoder.codec.inputs.items()))
+    encoding = replace(first.encoding or Encoding(), normal=encoder.options.normal_labels or None)
+    first = replace(first, encoding=None if encoding == Encoding() else encoding)
+    return encoder.with_codec(inputs={**encoder.codec.inputs, name: first})
 
 
 def _without_anomalies(encoder: Encoder, sides: Sides) -> Sides:

@@ -40,7 +40,7 @@ def score(
     found = select(network.codec, data, split, labels="required")
     evaluation, labels = network.evaluate_batch(found.batch, metrics=metrics), {}
     if not network.codec.labelled:  # every cost is an auto-encoder's
-        evaluation = _with_detection(evaluation, network, found, _normal_labels(stored, data))
+        evaluation = _with_detection(evaluation, network, found, _normal_labels(network, data))
     for name, head in network.codec.scored.items():
         target = head.target
         labels[name] = list(target.no_and_yes) if isinstance(target, YesOrNo) else target.names
@@ -59,10 +59,10 @@ def evaluate(
     return found.split, found.evaluation
 
 
-def _normal_labels(stored: io.Snapshot | Network, data: Dataset) -> tuple[str, ...]:
+def _normal_labels(network: Network, data: Dataset) -> tuple[str, ...]:
     """As the user says now, or said for the training, or else the only label of the data's train split."""
-    then = {} if isinstance(stored, Network) else stored.manifest.get("data", {})
-    if normal := (data.settings or DataSettings()).over(DataSettings(normal=then.get("normal"))).normal_labels:
+    learned = next(iter(network.inputs.values())).encoding
+    if normal := (data.settings or DataSettings()).normal_labels or (learned.normal if learned else None):
         return normal
     found = labels_in(data.train) if data.train and len(data.splits) > 1 else None
     return tuple(found[0]) if found and len(found[0]) == 1 else ()

@@ -46,7 +46,9 @@ def report_on(network: Network, model: Model, size: int) -> TFLiteFile:
 
 def _notes(network: Network, model: Model) -> list[str]:
     thresholds = {name: network.storage.threshold(name).item() for name in network.codec.threshold_rules}
-    notes = [f"{name} says yes above a probability of {value:.6g}." for name, value in thresholds.items()]
+    rules = dict.fromkeys(thresholds, "says yes above a probability of")
+    rules |= dict.fromkeys(network.codec.detectors, "takes a sample for an anomaly if its score is above")
+    notes = [f"{name} {rules[name]} {value:.6g}." for name, value in thresholds.items()]
     if any(tensor.dtype == "int8" for operator in model.operators for tensor in operator.outputs):
         floats = [name for name, end in (*model.inputs.items(), *model.outputs.items()) if end.dtype == "float32"]
         if floats:
