@@ -392,3 +392,25 @@ def test_an_export_from_edge_impulse(ending):
     path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(TimletError, match=rf"c\.{ending}: it is not a log as Edge Impulse writes one"):
         datasets.load("export")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_step_that_a_forecast_was_trained_on_is_scored_at_another_hop(seed):
+    rng = np.random.default_rng(seed)
+    trained_with, hop, ahead = rng.integers(1, 14, 3).tolist()
+    times = 20 * np.arange(900) + 500 * np.cumsum(rng.random(900) < 0.01)
+    write_log("log.csv", readings(900), time=times, y=rng.permutation(900))
+    options = {"label": "y", "ahead": ahead}
+    network = trained(datasets.load("log.csv", hop=trained_with, **options), 1, L.MeanSquaredError())
+    values = []
+    for split, each in ("train", trained_with), ("validation", hop):
+        x, y = map(np.asarray, select(network.codec, datasets.load("log.csv", hop=each), split).batch.values())
+        values.append({*x[..., 1].ravel(), *y.ravel()})
+    assert len(values[1]) > 50
+    assert not values[0] & values[1]
+
+
+def test_labels_only_where_they_change_are_named_as_the_cause():
+    write_log("log.csv", readings(60), label=["run", *[""] * 29, "sit", *[""] * 29])
+    with pytest.raises(TimletError, match="needs its label in every row"):
+        cut("log.csv", hop=5)

@@ -194,6 +194,8 @@ def _in_order_of_outputs(split: Split, classes: Sequence[str], trained_on: Seque
 def _why_no_labels(x: Any) -> str:
     if isinstance(x, Table):
         return x.why_no_labels()
+    if isinstance(x, Windows) and x.signal.targets is not None:
+        return "no window has a label; a log needs its label in every row, and not only where that changes"
     if isinstance(x, Windows):
         return (
             "the recordings have no labels; put those of each class in a folder of their own, or say where the labels "
