@@ -7,6 +7,7 @@ from timlet.cli.arguments import Commands, add_checkpoint, read_chosen
 from timlet.cli.output import print_json, print_line
 from timlet.deploy.c.fitting import size as size_of
 from timlet.io.sources import is_recipe
+from timlet.support.messages import counted
 
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "ki": 1024, "mi": 1024**2}
 
@@ -40,7 +41,7 @@ def size(a: Namespace) -> int:
     print_line(f"instructions:  about {round(found.instructions, 2 - len(str(found.instructions))):,} (an estimate)")
     print_line(f"Your own arrays for model_predict take {found.caller_bytes:,} bytes more.")
     for memory, amount in excess.items():
-        verdict = f"doesn't fit, by {amount:,} bytes" if amount > 0 else f"fits, with {-amount:,} bytes to spare"
+        verdict = f"doesn't fit, by {counted(amount, 'byte')}" if amount > 0 else f"fits, with {counted(-amount, 'byte')} to spare"
         print_line(f"In {limits[memory][1]:,} bytes of {memory} it {verdict}.")
     return int(not fits)
 

@@ -101,7 +101,7 @@ class Stage:
                 n: band if x is before.output else f"{address(x)} + first * {channels}" for n, x in call.inputs.items()
             }
             taken, given = call.step.band or 1, call.step.band_output
-            ratio = f" * {channels}" if taken == 1 else f" / {taken // channels} * {given}"
+            ratio = f" * {channels}" + f" / {taken} * {given}" * (taken > 1)
             y = f"{address(self.output)} + first{ratio}" if call is self.calls[-1] else band
             bytes_ = f"count{ratio}" + f" * {call.output.dtype.itemsize}" * (call.output.dtype.itemsize > 1)
             lines.append(_filled(call, stems, bytes_, **names, y=y, scratch=scratch, values=f"count * {channels}"))

@@ -29,7 +29,7 @@ def convolution(use: Use) -> Step:
     else:
         at_once, multiply = 4, "multiply_unmixed"
     both = (first if is_mixed else first & 255) + 256 * second
-    packed = use.array("weights", both.T.reshape(-1, 4)[:, _PAIRED], np.int16, shared=True)
+    packed = use.array("weight_pairs", both.T.reshape(-1, 4)[:, _PAIRED], np.int16, shared=True)
     scratch = TILE * (WORD * padded.shape[1] + 2 * len(padded))
     gathering: float
     if terms == window.channels and _visits_each_pixel(window, pixels):

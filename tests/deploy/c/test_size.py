@@ -1,0 +1,63 @@
+"""`size` beside the linked firmware, and the plan of the arena."""
+
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import timlet
+from tests.deploy.c.firmware import kernel_sizes, measure
+from tests.deploy.c.random_networks import random_network
+from tests.support import ROOT, code_blocks
+from timlet import layers as L
+from timlet.deploy.c import library
+from timlet.deploy.c.fitting import size
+
+
+def assert_just_over(said, found):
+    assert found["ram"] <= said["ram"] <= 1.05 * found["ram"]
+    assert found["flash"] <= said["flash"] <= 1.1 * found["flash"]
+    assert said["instructions"] == pytest.approx(found["predict"], rel=0.25)
+
+
+def test_the_kernels_headings_have_their_sizes(tmp_path):
+    """If not, run `python -m benchmarks.c_export --kernels`."""
+    assert {name: (piece.flash, piece.stack) for name, piece in library.all_pieces().items()} == kernel_sizes(tmp_path)
+
+
+def test_the_page_tells_the_firmwares_size_before_training(command, digits, tmp_path):
+    Path("examples").symlink_to(ROOT / "examples")
+    printed = [command(shlex.split(line)[1:]).out for line in code_blocks("docs/c.md", "sh")[0].splitlines()]
+    assert printed[0].splitlines() == code_blocks("docs/c.md", "text")[0].splitlines()
+    found = measure(tmp_path / "firmware", np.zeros((1, 64)))
+    for source in ("examples/digits.toml", "int8", "runs/digits --quantized"):
+        assert_just_over(json.loads(command(f"size {source} --json").out), found)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 7])
+def test_random_networks(seed, tmp_path):
+    _, network, x = random_network(seed)
+    timlet.export(network, tmp_path, to="c")
+    assert_just_over(vars(size(network)), measure(tmp_path, x))
+
+
+def test_limits_decide_the_status(command):
+    timlet.Network([L.Dense(40), L.Dense(30)], (25,)).save("net", level=1)
+    found = json.loads(command("size net --json").out)
+    assert (found["kind"], found["multiply_adds"], found["fits"]) == ("int8", 2200, None)
+    command(["size", "net", "--ram", found["ram"], "--flash", f"{found['flash']:,}"])
+    assert "doesn't fit, by 1 byte" in command(["size", "net", "--ram", found["ram"] - 1], status=1).out
+    assert "In 2,048 bytes of flash it doesn't" in command("size net --ram 1M --flash 2KiB", status=1).out
+    assert "such as 20000" in command("size net --ram 1.5", status=2).err
+
+
+def test_a_pooled_or_added_map_is_never_whole():
+    def found(*layers):
+        return size(timlet.Network([*layers, L.GlobalAvgPool()], (32, 32, 1), scaling="none"), quantized=True)
+
+    whole, wide = 32 * 32 * 16, L.Conv2D(16, 3, padding="same", name="wide")
+    assert found(wide, L.ReLU(), L.MaxPool(2)).arena < 0.4 * whole
+    assert found(L.Conv2D(16, 1), L.Residual(wide)).arena < 1.2 * whole
+    assert found(L.Conv2D(16, 1), wide, L.MaxPool(2), L.Conv2D(8, 1)).peak == "wide"
