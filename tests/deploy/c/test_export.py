@@ -57,7 +57,7 @@ def test_several_inputs_and_heads(tmp_path):
     x = {name: random.normal(3, 2, (8, *shape)).astype(np.float32) for name, shape in shapes.items()}
     network = unsettle(timlet.Network(layers, inputs=shapes), random)
     labels = {"activity": np.arange(8) % 4, "speed": random.normal(50, 9, (8, 2))}
-    timlet.Trainer(network).fit(x, labels, epochs=1, progress=False)
+    timlet.Trainer(network, timlet.Adam()).fit(x, labels, epochs=1, progress=False)
     assert_same_bytes(in_int8(network, x, scheme="tflite"), x, tmp_path, ["host"])
     header = Path("model.h").read_text()
     assert all(f"model_{port}(void)" in header for port in ("input_imu", "input_profile", "output_speed"))
