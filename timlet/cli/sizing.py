@@ -41,7 +41,11 @@ def size(a: Namespace) -> int:
     print_line(f"instructions:  about {round(found.instructions, 2 - len(str(found.instructions))):,} (an estimate)")
     print_line(f"Your own arrays for model_predict take {found.caller_bytes:,} bytes more.")
     for memory, amount in excess.items():
-        verdict = f"doesn't fit, by {counted(amount, 'byte')}" if amount > 0 else f"fits, with {counted(-amount, 'byte')} to spare"
+        verdict = (
+            f"doesn't fit, by {counted(amount, 'byte')}"
+            if amount > 0
+            else f"fits, with {counted(-amount, 'byte')} to spare"
+        )
         print_line(f"In {limits[memory][1]:,} bytes of {memory} it {verdict}.")
     return int(not fits)
 

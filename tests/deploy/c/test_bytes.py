@@ -43,7 +43,9 @@ def test_extreme_weights_scales_and_limits(tmp_path):
         ends.AffineQuantize(scale=1.0, zero_point=3, name="x"),
         weighted.AffineConv2D(5, 3, padding="same", name="wide", **formats(*a_format, x_format)),
         weighted.AffineConv2D(5, 1, activation="relu_n1_to_1", name="b", inputs=["x"], **formats(*b_format, x_format)),
-        arithmetic.AffineAdd(inputs=["wide", "b"], negated="first", name="c", **formats(*sum_format, a_format, b_format)),
+        arithmetic.AffineAdd(
+            inputs=["wide", "b"], negated="first", name="c", **formats(*sum_format, a_format, b_format)
+        ),
         arithmetic.AffineAdd(inputs=["c", "b"], negated="first", **formats(*sum_format, sum_format, b_format)),
         weighted.AffineDense(6, name="dense", **formats(1.0, 0, sum_format)),
         ends.AffineDequantize(1.0, 0),

@@ -38,7 +38,9 @@ def resnet():
 
 def test_two_models_with_any_class_names_link_into_one_program(resnet, command, tmp_path):
     layers, random = [L.Dense(5, name="*/ odd"), L.SoftmaxCost()], np.random.default_rng(0)
-    small = in_int8(timlet.Network(layers, (6,), scaling="none", classes=CLASSES), random.normal(size=(9, 6)), scheme="tflite")
+    small = in_int8(
+        timlet.Network(layers, (6,), scaling="none", classes=CLASSES), random.normal(size=(9, 6)), scheme="tflite"
+    )
     Path("main.c").write_text(TWO_MODELS)
     command(["export", small.save("small"), "--to", "c", "--out", "."])
     command(["export", resnet[0].save("resnet"), "--to", "C", "--out", ".", "--name", "scale"])
@@ -81,7 +83,9 @@ def test_a_damaged_weight_fails_the_self_test_and_compare_finds_its_layer(resnet
     run(tmp_path, x, "host")
     assert "agrees exactly" in command("compare dump trace").out
     source = Path("model.c")
-    source.write_text(re.sub(r"(conv3_weight_pairs\[\d+\] ALIGNED = \{\s*)-?\d+, -?\d+", r"\g<1>32639, -32639", source.read_text()))
+    source.write_text(
+        re.sub(r"(conv3_weight_pairs\[\d+\] ALIGNED = \{\s*)-?\d+, -?\d+", r"\g<1>32639, -32639", source.read_text())
+    )
     assert run(tmp_path, x, "host").figures["self_test"] == 0
     assert "first departs at conv3" in command("compare dump trace", status=1).out
 

@@ -14,8 +14,8 @@ def scale_input(use: Use) -> Step | View:
     mean, std = scaling_of(use.layer)
     if not mean.any() and (std == 1).all():
         return View()
-    code = f"scale_input({scaling(use, mean, std)}, $x0, $y, {use.values});"
-    return Step(code, ["scale_input"], 16 * use.values, in_place=True)
+    code = f"standardize({scaling(use, mean, std)}, $x0, $y, {use.values});"
+    return Step(code, ["standardize"], 16 * use.values, in_place=True)
 
 
 def quantize(use: Use) -> Step:
@@ -41,8 +41,8 @@ def regression(use: Use) -> Step | View:
     mean, std = use.network.storage.target_scaling[use.name]
     if not mean.any() and (std == 1).all():
         return View()
-    code = f"unscale_output({scaling(use, mean, std)}, $x0, $y, {use.values});"
-    return Step(code, ["unscale_output"], 16 * use.values, in_place=True)
+    code = f"unstandardize({scaling(use, mean, std)}, $x0, $y, {use.values});"
+    return Step(code, ["unstandardize"], 16 * use.values, in_place=True)
 
 
 def probabilities(use: Use) -> View:

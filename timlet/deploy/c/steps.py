@@ -57,7 +57,7 @@ class Step:
 
     The rest says how memory can be saved:
     - `lead`: the output may overwrite the first input if it starts at least this many bytes before it.
-    - `in_place`: it may lie just where an input of its own size does.
+    - `in_place`: it may start at an input of its own size, or anywhere before.
     - `first_reads`: it writes `$count` pixels to `$y`, from pixel `$first` on, and no pixel reads a byte of the input
       before the one that is listed for it. The layers after it can then take its output in bands.
     - `band`: it can take such bands, of any multiple of this many values. `$values` is how many it gets, and

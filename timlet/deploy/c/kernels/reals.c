@@ -21,8 +21,8 @@ typedef struct {
     const float *mean, *std;
 } ChannelScaling;
 
-//: scale_input needs=channel_scaling flash=68 stack=16
-KERNEL void scale_input(const ChannelScaling *s, const float *x, float *y, int32_t count)
+//: standardize needs=channel_scaling flash=68 stack=16
+KERNEL void standardize(const ChannelScaling *s, const float *x, float *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) y[i] = (x[i] - s->mean[i % s->channels]) / s->std[i % s->channels];
 }
@@ -47,8 +47,8 @@ INLINE float multiply_add(float a, float b, float c)
 #endif
 }
 
-//: unscale_output needs=channel_scaling,multiply_add flash=60 stack=16
-KERNEL void unscale_output(const ChannelScaling *s, const float *x, float *y, int32_t count)
+//: unstandardize needs=channel_scaling,multiply_add flash=60 stack=16
+KERNEL void unstandardize(const ChannelScaling *s, const float *x, float *y, int32_t count)
 {
     for (int32_t i = 0; i < count; i++) y[i] = multiply_add(x[i], s->std[i % s->channels], s->mean[i % s->channels]);
 }
