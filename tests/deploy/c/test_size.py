@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.deploy.c.firmware import kernel_sizes, measure
+from tests.deploy.c.firmware import assert_same_bytes, kernel_sizes, measure
 from tests.deploy.c.random_networks import random_network
 from tests.support import ROOT, code_blocks
 from timlet import layers as L
@@ -31,7 +31,9 @@ def test_the_page_tells_the_firmwares_size_before_training(command, digits, tmp_
     Path("examples").symlink_to(ROOT / "examples")
     printed = [command(shlex.split(line)[1:]).out for line in code_blocks("docs/c.md", "sh")[0].splitlines()]
     assert printed[0].splitlines() == code_blocks("docs/c.md", "text")[0].splitlines()
-    found = measure(tmp_path / "firmware", np.zeros((1, 64)))
+    x = digits.test.x[:2]
+    assert_same_bytes(timlet.load("int8"), x, tmp_path / "firmware", ["m4"])
+    found = measure(tmp_path / "firmware", x)
     for source in ("examples/digits.toml", "int8", "runs/digits --quantized"):
         assert_just_over(json.loads(command(f"size {source} --json").out), found)
 

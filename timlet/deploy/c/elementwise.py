@@ -10,7 +10,10 @@ from timlet.layers.integer.affine.arithmetic import ADD_SHIFT
 
 
 def lookup(use: Use) -> Step:
-    table = use.array("table", use.arrays["table"], np.int8, shared=True)
+    return look_up_in(use, use.array("table", use.arrays["table"], np.int8, shared=True))
+
+
+def look_up_in(use: Use, table: str) -> Step:
     return Step(f"look_up({table}, $x0, $y, $values);", ["look_up"], 5 * use.values, in_place=True, band=1)
 
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from timlet import io
 from timlet import layers as L
+from timlet.codec.samples import Input
 from timlet.deploy.c.program import program_of
 from timlet.deploy.c.sizing import Size, size_of
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.deploy.packing import is_binary, pack
 from timlet.deploy.simulation import simulate
 from timlet.io.sources import is_recipe
-from timlet.network import Network
+from timlet.network import Network, Scaling
+from timlet.network.editor import Draft
 from timlet.network.loading import load
 
 _NAME_BYTES = 20  # of a class that has no name yet, with its pointer
@@ -32,25 +34,40 @@ def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
         snapshot = source.snapshot() if isinstance(source, Network) else io.read(source, 2)
         is_trained = snapshot.level > 1
         network = Network.from_snapshot(snapshot) if is_trained else Network.from_manifest(snapshot.manifest)
-    to_learn = 0
+    is_float = all(node.layer.trainable for node in network.nodes)
+    quantizes = is_float and (not is_trained if quantized is None else quantized)
+    more_flash = 0
     if not is_trained:
-        to_learn = _bytes_to_learn(network)
+        more_flash += _bytes_for_heads(network)
         _unsettle(network)
     if is_simulated(network):
         network = freeze(network)
-    elif (not is_trained if quantized is None else quantized) and all(node.layer.trainable for node in network.nodes):
-        network = pack(network) if is_binary(network) else freeze(simulate(network, _noise(network)).network)
+    elif is_float and (quantizes or not is_trained):
+        scaled = [name for name, each in network.inputs.items() if _is_scaled(each, is_trained)]
+        more_flash += sum(8 * network.inputs[name].shape[-1] for name in scaled)
+        network = _with_plain_scaling(network, scaled)
+        if quantizes:
+            network = pack(network) if is_binary(network) else freeze(simulate(network, _noise(network)).network)
     found = size_of(program_of(network))
-    return replace(found, flash=found.flash + to_learn)
+    return replace(found, flash=found.flash + more_flash)
 
 
-def _bytes_to_learn(network: Network) -> int:
-    """The constants that come from the data: means, spreads and class names."""
-    total = sum(
-        8 * each.shape[-1]
-        for each in network.inputs.values()
-        if isinstance(each.scaling, str) and each.scaling != "none"
-    )
+def _is_scaled(given: Input, is_trained: bool) -> bool:
+    is_to_be_learned = not is_trained and isinstance(given.scaling, str) and given.scaling != "none"
+    return is_to_be_learned or given.applied_scaling != Scaling()
+
+
+def _with_plain_scaling(network: Network, inputs: list[str]) -> Network:
+    """Data decide whether a scaling becomes an int8 layer, which takes more room. This one always does."""
+    draft = Draft.of(network)
+    for name in inputs:
+        draft.set_scaling(name, Scaling(0.5, 2))
+    return draft.network()
+
+
+def _bytes_for_heads(network: Network) -> int:
+    """The constants that come from the labels: means, spreads and class names."""
+    total = 0
     for node in network.nodes:
         if isinstance(node.layer, L.MeanSquaredError):
             total += _SCALING_CODE + 8 * prod(node.spec.output)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.deploy.c.elementwise import look_up_in
 from timlet.deploy.c.steps import WORD, Definition, Step, Use, lead_for, rounded_up
 from timlet.deploy.c.windows import Sliding
 
@@ -21,6 +22,11 @@ def convolution(use: Use) -> Step:
     is_whole = (window.rows, window.columns, window.top, window.left) == (window.height, window.width, 0, 0)
     if pixels == 1 and is_whole and window.row_dilation == window.column_dilation == 1:
         return dense(use)
+    if weights.size == 1 and _visits_each_pixel(window, pixels):  # as the scaling of a grey image is
+        steps = use.layer.rescaling(use.arrays["weight_scales"])(
+            np.arange(-128, 128) * weights[0] + _biases(use, weights)
+        )
+        return look_up_in(use, use.array("table", (steps + use.layer.zero_point).clip(*use.layer.limits), np.int8))
     padded = _padded(weights, 4, 2)
     first, second = padded[:, ::2], padded[:, 1::2]
     if is_mixed := padded.min() > -128 and 128 * np.abs(second).sum(0).max() < 2**23:
