@@ -36,7 +36,7 @@ def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
         network = Network.from_snapshot(snapshot) if is_trained else Network.from_manifest(snapshot.manifest)
     is_float = all(node.layer.trainable for node in network.nodes)
     quantizes = is_float and (not is_trained if quantized is None else quantized)
-    more_flash = 0
+    more_flash, multiply_adds = 0, sum(node.spec.multiply_adds for node in network.nodes)
     if not is_trained:
         more_flash += _bytes_for_heads(network)
         _unsettle(network)
@@ -49,7 +49,7 @@ def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
         if quantizes:
             network = pack(network) if is_binary(network) else freeze(simulate(network, _noise(network)).network)
     found = size_of(program_of(network))
-    return replace(found, flash=found.flash + more_flash)
+    return replace(found, flash=found.flash + more_flash, multiply_adds=multiply_adds)
 
 
 def _is_scaled(given: Input, is_trained: bool) -> bool:
