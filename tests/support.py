@@ -19,7 +19,22 @@ from timlet.io.runs import checkpoints_of
 ROOT = Path(__file__).parents[1]
 DIGITS_RECIPE = ROOT / "examples" / "digits.toml"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "TIMLET_EMULATED_FEATURES": ""}
-x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 processor")
+x86_only = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86-64 processor")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+def needs_posix(what):
+    """Marks a test of something that Windows lacks, or allows only to administrators."""
+    return pytest.mark.skipif(sys.platform == "win32", reason=f"needs {what}, as on Linux and macOS")
+
+
+def native(text):
+    """Text with this system's separator in its paths."""
+    return text.replace("/", os.sep)
+
+
+def native_pattern(pattern):
+    return pattern.replace("/", re.escape(os.sep))
 
 
 def small_network(**options):
@@ -33,7 +48,7 @@ def small_trainer(run_dir=None, optimizer=None, batch_size=100, **options):
 
 
 def code_blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def newest(run):
@@ -41,7 +56,9 @@ def newest(run):
 
 
 def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()
+    }
 
 
 def assert_same_files(a, b):
@@ -70,8 +87,9 @@ def write_idx(path, array):
 
 def start_python(*arguments, **environment):
     command = [sys.executable, *map(str, arguments)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)} | environment, **pipes)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    ours = {"PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "utf-8"}
+    return subprocess.Popen(command, env=os.environ | ours | environment, **pipes)
 
 
 def python(*arguments, **environment):

@@ -1,6 +1,8 @@
 """What each operating system does in its own way. All of it must pass on Linux, macOS and Windows."""
 
+import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,9 +17,11 @@ from llvmlite import ir
 import timlet
 from tests.support import ROOT, assert_same_end, small_network, small_trainer, start_python
 from timlet import layers as L
+from timlet.datasets import cache
+from timlet.io import commit, run_folder
 from timlet.io.layer_files import file_stems
 from timlet.io.run_folder import RunFolder
-from timlet.io.runs import checkpoints_of
+from timlet.io.runs import checkpoints_of, read_metrics
 from timlet.kernels.runtime.instructions import I64
 from timlet.kernels.runtime.language import Words, kernel, primitive
 from timlet.kernels.runtime.program import as_function
@@ -44,6 +48,75 @@ def test_a_read_at_an_offset_leaves_the_position_alone():
         assert files.bytes_at(file.fileno(), 100, 5) == content[5:105]
         assert files.bytes_at(file.fileno(), 100, 200) == content[200:]
         assert file.tell() == 7
+
+
+def test_syncing_a_file_keeps_a_last_byte_that_ends_text_on_windows():
+    commit.replace_file(Path("file"), b"abc\x1a")
+    assert Path("file").read_bytes() == b"abc\x1a"
+
+
+def test_a_file_that_is_rewritten_with_its_old_size_and_date_counts_as_changed():
+    (path := Path("file")).write_bytes(b"old")
+    status, before = path.stat(), cache.state_of([path])
+    time.sleep(0.05)
+    assert cache.state_of([path]) == before
+    path.write_bytes(b"new")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert cache.state_of([path]) != before
+
+
+def test_a_run_goes_on_while_a_spreadsheet_shows_its_metrics(digits, monkeypatch, capsys):
+    """Excel lets others only read. The refusals are staged, so that they come on every system."""
+    small_trainer("whole").fit(digits, epochs=4)
+    small_trainer("run").fit(digits, epochs=1)
+    rows_seen = []
+
+    def unless_shown(call):
+        def refuse(*arguments):
+            if len(rows_seen) < 2 and any(str(each).endswith("metrics.csv") for each in arguments):
+                raise PermissionError(13, "Permission denied")
+            return call(*arguments)
+
+        return refuse
+
+    monkeypatch.setattr(files, "_PAUSES", ())
+    monkeypatch.setattr(Path, "replace", unless_shown(Path.replace))
+    monkeypatch.setattr(run_folder, "FileIO", unless_shown(run_folder.FileIO))
+    add_metrics = RunFolder.add_metrics
+
+    def add_and_look(run, epoch):
+        add_metrics(run, epoch)
+        rows_seen.append(len(read_metrics(run.path)))
+
+    monkeypatch.setattr(RunFolder, "add_metrics", add_and_look)
+    small_trainer("run").fit(digits, epochs=4)
+    assert rows_seen == [1, 1, 4]
+    assert_same_end("whole", "run")
+    assert capsys.readouterr().err.count("metrics.csv is open in another program") == 1
+
+
+def test_a_run_can_be_copied_and_moved_while_its_trainer_lives(digits):
+    (trainer := small_trainer("run")).fit(digits, epochs=1)
+    shutil.copytree("run", "copy")
+    Path("run").rename("moved")
+    assert not list(Path("moved").glob(".*"))
+    assert timlet.io.read("copy").step == trainer.steps
+
+
+def test_a_run_keeps_its_names_in_any_letter_case(digits):
+    small_trainer("run").fit(digits, epochs=1)
+    with pytest.raises(timlet.TimletError, match="keeps STEP-00000026 for itself"):
+        small_network().save("run/STEP-00000026")
+
+
+def test_a_run_resumes_after_git_has_changed_its_line_ends(digits):
+    small_trainer("whole").fit(digits, epochs=2)
+    small_trainer("run").fit(digits, epochs=1)
+    for path in Path("run").rglob("*.*"):
+        if path.suffix != ".bin":
+            path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    small_trainer("run").fit(digits, epochs=2)
+    assert_same_end("whole", "run")
 
 
 def test_a_second_process_is_kept_out_of_a_run():
@@ -117,6 +190,12 @@ def test_a_save_needs_no_more_room_in_the_path_than_its_files_do():
 def test_no_layer_file_has_the_name_of_a_device():
     stems = file_stems(["aux", "CON", "nul.1", "com1", "auxiliary", "Aux"])
     assert list(stems.values()) == ["%61ux", "%43ON", "%6Eul.1", "%63om1", "auxiliary", "%41ux"]
+
+
+def test_an_output_has_the_name_of_a_device_only_where_that_is_a_file():
+    is_refused = pytest.raises(timlet.TimletError, match="Windows keeps this name for a device")
+    with is_refused if sys.platform == "win32" else contextlib.nullcontext():
+        assert timlet.export(small_network().save("net"), "aux.npz").path.is_file()
 
 
 def test_names_in_any_script_survive_a_pipe():

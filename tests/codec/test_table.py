@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def network(frame):
 
 def test_penguins_reach_95_percent_on_the_held_out_rows(command, real_files):
     write_recipe(3)
-    Path("penguins.csv").symlink_to(real_files / "data" / "penguins.csv")
+    shutil.copy(real_files / "data" / "penguins.csv", ".")
     assert "filled 19 missing cells" in command("train r.toml --data penguins.csv --label species").err
     scores = json.loads(command("eval runs/r --data penguins.csv --json").out)
     assert (scores["split"], scores["samples"]) == ("validation", 74)

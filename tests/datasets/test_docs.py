@@ -1,5 +1,6 @@
 """What the pages on data tell people to run."""
 
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from timlet.datasets import Augment
 
 @pytest.fixture
 def penguins(real_files):
-    Path("penguins.csv").symlink_to(real_files / "data" / "penguins.csv")
+    shutil.copy(real_files / "data" / "penguins.csv", ".")
     pd.read_csv("penguins.csv").iloc[[0, -1], :0:-1].to_csv("new.csv", index=False)
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 import timlet
 from tests.datasets.support import dense_network, trained, whole, write_recipe
+from tests.support import needs_posix
 from timlet import TimletError, datasets
 from timlet.codec.encoding import ImageForm
 from timlet.datasets import image_decoding
@@ -187,6 +188,12 @@ def test_folders_that_are_no_data_set():
         trained(datasets.load("set/red"), 3, input_shape=SHAPE)
     with pytest.raises(TimletError, match="can't be fitted to the input_shape 4x6x7"):
         whole("set", (4, 6, 7), 3)
+
+
+@needs_posix("symbolic links")
+def test_a_link_that_leads_in_a_circle():
+    write_classes("set")
+    Path("set/a").mkdir()
     Path("set/a/again").symlink_to("..")
     with pytest.raises(TimletError, match="does a link lead in a circle"):
         datasets.load("set")

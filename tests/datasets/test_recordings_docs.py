@@ -22,7 +22,7 @@ def har(real_files):
 
 
 def test_the_commands(command, har):
-    Path("examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", "examples")
     lines = code_blocks(PAGE, "sh")[0].splitlines()
     trained, scored, predicted = (command(line.removeprefix("timlet ").partition("#")[0]) for line in lines)
     assert "samples by recording" in trained.err

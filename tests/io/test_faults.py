@@ -15,11 +15,11 @@ from pathlib import Path
 import pytest
 
 import timlet
-from tests.support import assert_same_end, files_of, python
+from tests.support import assert_same_end, native_pattern, python
 from timlet import TimletError
 from timlet import layers as L
 from timlet.io import commit
-from timlet.io.runs import checkpoints_of
+from timlet.io.runs import LOCK, checkpoints_of
 from timlet.trainer.run_writer import RunWriter
 
 HARMLESS = {"fspath", "getpid", "getcwd", "urandom", "fileno", "kill", "__enter__"}
@@ -27,7 +27,7 @@ HARMLESS = {"fspath", "getpid", "getcwd", "urandom", "fileno", "kill", "__enter_
 
 def touches_files(function):
     owner = getattr(function, "__self__", None)
-    is_ours = function.__module__ in ("posix", "io", "_io") or isinstance(owner, io.RawIOBase | io.BufferedIOBase)
+    is_ours = function.__module__ in (os.name, "io", "_io") or isinstance(owner, io.RawIOBase | io.BufferedIOBase)
     return is_ours and function.__name__ not in HARMLESS
 
 
@@ -63,9 +63,14 @@ def keeping_each_state(folder, copies):
     seen = []
 
     def action(_):
-        if (state := (files_of(folder), sorted(Path(folder).rglob("*")))) not in seen:
+        paths = sorted(Path(folder).rglob("*"))
+        # The lock is empty, and Windows lets nobody else read it.
+        if (state := {path: path.is_file() and path.name != LOCK and path.read_bytes() for path in paths}) not in seen:
             seen.append(state)
-            copies.append(shutil.copytree(folder, Path(f"died-{len(copies)}")))
+            copies.append(shutil.copytree(folder, Path(f"died-{len(copies)}"), copy_function=copy_file))
+
+    def copy_file(source, target):
+        Path(target).write_bytes(seen[-1][Path(source)] or b"")
 
     return action
 
@@ -190,7 +195,7 @@ def test_a_full_disk_tears_no_row(monkeypatch):
         return real(file, content[:2])
 
     monkeypatch.setattr(os, "write", write)
-    with pytest.raises(TimletError, match=r"^run/metrics\.csv: No space left on device$"):
+    with pytest.raises(TimletError, match=native_pattern(r"^run/metrics\.csv: No space left on device$")):
         fit("run")
     assert Path("run/metrics.csv").read_text().endswith("learning_rate\n")
 

@@ -1,4 +1,3 @@
-import fcntl
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import assert_same_files, files_of, python, small_network, small_trainer
+from tests.support import assert_same_files, files_of, needs_posix, python, small_network, small_trainer
 from timlet import DamageError, TimletError
 from timlet import layers as L
 from timlet.io.copies import copy_checkpoint, export_hdf5
@@ -49,7 +48,10 @@ def test_other_readers_see_the_arrays(dump):
     assert Path("w.bin").read_bytes() == timlet.load(dump).parameters["dense1/weights"].tobytes()
 
 
+@needs_posix("flock")
 def test_every_command_takes_it_even_where_it_cant_be_locked(dump, digits, command):
+    import fcntl
+
     with export_hdf5(dump, "a.h5", 3).open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         for line in ("inspect", "verify", "diff dump", "report", "eval --data digits", "dump --data digits --out d",
@@ -112,6 +114,7 @@ def test_no_changed_value_is_ever_loaded():
     assert refused > 200
 
 
+@needs_posix("a limit on the size of files")
 def test_a_full_disk_gives_a_message_and_keeps_the_old_file(dump):
     export_hdf5(dump, "a.h5", 1)
     before = files_of(".")

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import timlet
-from tests.support import files_of, newest
+from tests.support import files_of, needs_posix, newest
 from timlet import TimletError
 from timlet import layers as L
 
@@ -50,7 +50,7 @@ def trainer():
     trainer = timlet.Trainer(network(), timlet.Adam(), 8, "run")
     trainer.fit("data/train.npz", validation="data/other.npz", epochs=1, progress=False)
     timlet.export("run", "run/net.safetensors")
-    timlet.quantize("run", "data/train.npz", "run/int8")
+    timlet.quantize("run", "data/train.npz", "run/int8", scheme="nnom")
     return trainer
 
 
@@ -83,7 +83,7 @@ def test_only_force_replaces_a_strangers_file(command, writer):
 
 
 @every_writer
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [pytest.param(os.symlink, marks=needs_posix("symbolic links")), os.link])
 def test_not_even_force_replaces_a_source(command, writer, link):
     start, suffix = WRITERS[writer]
     sources = ["run/log.jsonl", "run/metrics.csv", "data/train.npz", "data/other.npz"]
@@ -106,7 +106,7 @@ def test_not_even_force_replaces_a_source(command, writer, link):
         "dump lone --data x.npy --label y.npy --out y.npy",
         "predict lone data/train.npz x.npy --out x.npy",
         "predict lone data --out data/train.npz",
-        "predict lone linked --out x.npy",
+        pytest.param("predict lone linked --out x.npy", marks=needs_posix("symbolic links")),
         "frames lone --input data/frames --reference x.npy --output x.npy",
     ],
 )
@@ -115,8 +115,9 @@ def test_what_a_command_reads_is_a_source(command, trainer, line):
     np.save("x.npy", X)
     np.save("y.npy", Y)
     Path("names.txt").write_text("a\nb\nc\n")
-    Path("linked").mkdir()
-    Path("linked/x.npy").symlink_to("../x.npy")
+    if "linked" in line:
+        Path("linked").mkdir()
+        Path("linked/x.npy").symlink_to("../x.npy")
     assert "won't write over" in refused(command, f"{line} --force")
 
 
@@ -170,6 +171,7 @@ def test_quantize_refuses_a_float_checkpoint_before_it_fine_tunes(command, train
     assert "in the way" in refused(command, "quantize run --data data/train.npz --epochs 1 --run r --out data/frames/q")
 
 
+@needs_posix("pipes among files")
 def test_force_deletes_no_tree_and_no_device(command):
     Path("tree/inner").mkdir(parents=True)
     os.mkfifo("pipe")
@@ -177,6 +179,7 @@ def test_force_deletes_no_tree_and_no_device(command):
     assert "no plain file" in refused(command, "export run --to npz --out pipe --force")
 
 
+@needs_posix("symbolic links")
 def test_a_link_is_followed_to_an_earlier_output_but_not_to_a_new_file(command):
     Path("run/report.html").symlink_to("../planted")
     command("report run")

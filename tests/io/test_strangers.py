@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import timlet
 from tests.forging import ODD_VALUES, Forger, make_genuine
-from tests.support import small_network, small_trainer
+from tests.support import needs_posix, small_network, small_trainer
 from timlet import DamageError, TimletError
 from timlet import layers as L
 
@@ -50,6 +50,7 @@ def test_level_1_has_limits(text, message):
         timlet.io.read("net")
 
 
+@needs_posix("pipes among files")
 @pytest.mark.parametrize("name", ["level1.toml", "level2.bin"])
 def test_a_pipe_is_not_waited_for(name):
     (small_network().save("net") / name).unlink()
@@ -58,6 +59,7 @@ def test_a_pipe_is_not_waited_for(name):
         timlet.io.read("net")
 
 
+@needs_posix("symbolic links")
 @pytest.mark.parametrize("name", ["log.jsonl", "metrics.csv", ".writer"])
 def test_a_link_in_a_run_is_not_written_through(digits, tmp_path, name):
     small_trainer("run").fit(digits, epochs=1)

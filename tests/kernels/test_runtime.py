@@ -1,5 +1,6 @@
 import ctypes
 import ctypes.util
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import timlet
 from tests.kernels.widths import OTHER_WIDTHS
 from tests.random_networks import random_network
-from tests.support import ROOT, flip_bit, python, small_trainer, x86_only
+from tests.support import ROOT, flip_bit, needs_posix, python, small_trainer, x86_only
 from timlet.kernels.passes.elementwise import add_values
 from timlet.kernels.runtime.buffers import buffer
 from timlet.network.plan import Plan
@@ -73,6 +74,7 @@ def test_python_threads_can_train_at_once(digits):
         assert list(pool.map(trained_bytes, [digits] * 3)) == [trained_bytes(digits)] * 3
 
 
+@needs_posix("fork")
 def test_a_forked_child_can_train():
     script = """
 import multiprocessing, timlet
@@ -91,7 +93,8 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_kernels_neither_use_nor_change_the_callers_float_mode():
     network, x, _ = random_network(np.random.default_rng(1))
     expected = network.predict(x)
-    libm, round_upward = ctypes.CDLL(ctypes.util.find_library("m")), 0x800
+    library, round_upward = ("ucrtbase", 0x200) if sys.platform == "win32" else (ctypes.util.find_library("m"), 0x800)
+    libm = ctypes.CDLL(library)
     libm.fesetround(round_upward)
     try:
         got, sum_afterwards = network.predict(x), np.float32(1) + np.float32(1e-10)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, newest, small_network, small_trainer
+from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, needs_posix, newest, small_network, small_trainer
 from timlet import Callback, TimletError
 from timlet.io.run_folder import RunFolder
 from timlet.io.runs import checkpoints_of
@@ -177,6 +177,7 @@ def test_a_save_that_fails_too_hides_no_error(digits, capsys, monkeypatch):
     assert "Step 7 could not be saved: No space left on device" in capsys.readouterr().err
 
 
+@needs_posix("SIGHUP")
 @pytest.mark.parametrize(("handler", "last_step"), [(signal.SIG_DFL, 5), (signal.SIG_IGN, 13)])
 def test_a_hang_up_saves_unless_it_is_ignored(digits, handler, last_step):
     class HangUp(Callback):

@@ -1,16 +1,16 @@
 """Runs on file systems that lack something, and in folders that are someone else's."""
 
 import errno
-import fcntl
 import json
 import os
 import stat
 from pathlib import Path
 
+import filelock
 import pytest
 
 import timlet
-from tests.support import assert_same_end, files_of, small_network, small_trainer
+from tests.support import assert_same_end, files_of, needs_posix, small_network, small_trainer
 from timlet import TimletError
 from timlet.io import runs
 from timlet.io.run_folder import RunFolder
@@ -25,7 +25,7 @@ def failing_with(code):
 
 def test_a_share_where_a_locked_file_cannot_be_read_twice(digits, monkeypatch):
     """As flock(2) says of SMB."""
-    locked, real_flock, real_open = [], fcntl.flock, Path.open
+    locked, real_lock, real_open = [], filelock.lock_descriptor, Path.open
 
     def open_unless_locked(path, *arguments, **options):
         if path.exists() and any(
@@ -40,16 +40,22 @@ def test_a_share_where_a_locked_file_cannot_be_read_twice(digits, monkeypatch):
             with pytest.raises(TimletError, match=f"another process is training this run: pid {os.getpid()}"):
                 small_trainer("run").fit(digits, epochs=1)
 
-    monkeypatch.setattr(fcntl, "flock", lambda file, how: (real_flock(file, how), locked.append(os.fstat(file))))
+    def lock(file, **options):
+        if is_ours := real_lock(file, **options):
+            locked.append(os.fstat(file))
+        return is_ours
+
+    monkeypatch.setattr(filelock, "lock_descriptor", lock)
     monkeypatch.setattr(Path, "open", open_unless_locked)
     timlet.Trainer(small_network(), timlet.Adam(), 100, "run", callbacks=[Watch()]).fit(digits, epochs=1)
     assert timlet.resume("run", epochs=2).step == 26
     assert len(locked) == 2
 
 
+@needs_posix("flock")
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
 def test_without_locks_a_run_says_so_and_yields_to_a_second_writer(digits, capsys, monkeypatch, code):
-    monkeypatch.setattr(fcntl, "flock", failing_with(code))
+    monkeypatch.setattr("fcntl.flock", failing_with(code))
     with (first := RunFolder(Path("run"))).held():
         first.check_still_held()
         assert small_trainer("run").fit(digits, epochs=1).step == 13
@@ -58,8 +64,9 @@ def test_without_locks_a_run_says_so_and_yields_to_a_second_writer(digits, capsy
     assert "run: this file system can't lock files" in capsys.readouterr().err
 
 
+@needs_posix("flock")
 def test_a_lock_on_a_file_that_its_last_holder_has_deleted_counts_for_nothing(monkeypatch):
-    monkeypatch.setattr(fcntl, "flock", lambda *_: Path("run/.lock").unlink())
+    monkeypatch.setattr("fcntl.flock", lambda *_: Path("run/.lock").unlink())
     with pytest.raises(TimletError, match="another process"), RunFolder(Path("run")).held():
         pass
 

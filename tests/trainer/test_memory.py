@@ -1,17 +1,14 @@
 """Saves and resumes add little to the peak, what is dropped is freed at once, and a lack of memory names its cure."""
 
 import gc
-import sys
 import weakref
 
 import numpy as np
 import pytest
 
 import timlet
-from tests.support import python
+from tests.support import linux_only, python
 from timlet import layers as L
-
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 JOB = """
 import sys
@@ -42,7 +39,7 @@ print(*(size - before for size in (peak(2), peak(2, sys.argv[1]), peak(3, sys.ar
 """
 
 
-@on_linux
+@linux_only
 @pytest.mark.parametrize(
     "network",
     [
@@ -92,7 +89,7 @@ def test_a_dropped_trainer_and_network_are_freed_without_the_cycle_collector(use
         gc.enable()
 
 
-@on_linux
+@linux_only
 def test_out_of_memory_names_a_cure_that_works():
     script = """
 import resource

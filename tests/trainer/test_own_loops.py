@@ -1,6 +1,5 @@
 """Loops of `step` in a run, rates that are set by hand, and functions as callbacks."""
 
-import os
 import signal
 import threading
 
@@ -39,7 +38,7 @@ def test_a_loop_resumes_to_the_same_bytes_after_an_error_and_a_signal(digits, tm
         loop(new(), digits, 30, lambda done: 1 / (done - 9))
     assert timlet.io.read(tmp_path / "parts").step == 8
     with pytest.raises(SystemExit):
-        loop(new(), digits, 30, lambda done: done == 14 and os.kill(os.getpid(), signal.SIGTERM))
+        loop(new(), digits, 30, lambda done: done == 14 and signal.raise_signal(signal.SIGTERM))
     assert loop(timlet.Trainer.load(tmp_path / "parts"), digits, 21) == list(range(15, 21))
     last, again = new(), new()
     assert loop(last, digits, 30) == list(range(21, 30))

@@ -1,5 +1,4 @@
 import copy
-import os
 import pickle
 import shutil
 import signal
@@ -175,7 +174,7 @@ def test_fit_goes_on_exactly_after_ctrl_c(whole, digits, monkeypatch, signals, a
     def interrupted_step(stepper, *arguments):
         real_step(stepper, *arguments)
         for _ in range(signals if stepper.steps == at_step else 0):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Stepper, "step", interrupted_step)
     trainer = small_trainer("run")

@@ -18,6 +18,7 @@ from tests.support import (
     ROOT,
     assert_same_end,
     code_blocks,
+    needs_posix,
     newest,
     python,
     small_network,
@@ -70,6 +71,7 @@ def test_pruning_keeps_the_newest_the_best_and_where_each_fit_ended(digits):
     assert_same_end("run", "branch")
 
 
+@needs_posix("symbolic links")
 def test_pruning_touches_only_what_the_run_wrote(digits):
     small_trainer("run").fit(*digits.train, epochs=1, save_every=1)
     shutil.copytree("run/step-00000011", "run/step-00000002")  # a number that the run has had, and pruned
@@ -108,6 +110,7 @@ def test_a_run_remembers_how_many_to_keep(digits):
     assert len(steps_in("run")) == 14
 
 
+@needs_posix("fork")
 def test_a_second_writer_is_told_who_holds_the_run_and_a_dead_one_blocks_nobody():
     script = """
 import os, pathlib, sys
@@ -165,6 +168,7 @@ def test_readers_work_while_a_thread_trains_and_replaces(digits, capsys):
     assert "damaged" not in capsys.readouterr().err
 
 
+@needs_posix("SIGUSR1")
 def test_a_repeated_sigterm_doesnt_cut_the_save_short(digits):
     class Preempt(Callback):
         def after_step(self, run):
@@ -189,10 +193,12 @@ def test_a_step_that_is_not_finite_displaces_no_checkpoint(digits):
     assert timlet.io.read("run").step == 9
 
 
+@needs_posix("fork")
 def test_a_short_soak():
     assert "The final bytes are equal" in python(ROOT / "tests" / "soak.py", "--kills", 20)[0]
 
 
+@needs_posix("bash and SIGUSR1")
 def test_the_manuals_slurm_script_requeues_a_run_that_was_warned():
     (script,) = code_blocks("docs/runs.md", "bash")
     Path("recipe.toml").write_text(DIGITS_RECIPE.read_text().replace("epochs = 20", "epochs = 1000000"))

@@ -3,7 +3,7 @@ import pytest
 
 import timlet
 from tests.random_networks import random_network
-from tests.support import assert_same_end, python
+from tests.support import assert_same_end, linux_only, python
 from timlet import layers as L
 
 
@@ -57,6 +57,7 @@ def test_a_last_batch_of_one_sample_trains_soundly_and_resumes_exactly(digits, b
     assert_same_end("whole", "broken")
 
 
+@linux_only
 def test_shards_need_the_memory_of_one_shard():
     script = """
 import sys, numpy as np, timlet

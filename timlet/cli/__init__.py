@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from timlet.cli.arguments import Commands, import_module
 from timlet.cli.spelling import CommandLine
 from timlet.errors import DamageError, TimletError, is_echo
-from timlet.support import system
+from timlet.support import files, system
 from timlet.support.messages import STDERR, flush_or_discard, printable, spelled_by
 from timlet.support.threads import set_threads
 
@@ -60,8 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGINT
     except OSError as error:
         stdout_failure = flush_or_discard(sys.stdout)
-        if isinstance(error, BrokenPipeError):  # as under `| head`
-            return 128 + _SIGPIPE
+        if isinstance(error, BrokenPipeError) or (stdout_failure and files.is_broken_pipe(stdout_failure)):
+            return 128 + _SIGPIPE  # as under `| head`
         if not stdout_failure:
             raise
         print(f"timlet: the output can't be written: {stdout_failure.strerror}", file=STDERR)

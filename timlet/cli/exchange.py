@@ -1,7 +1,6 @@
 """The commands that bring models in and take them out."""
 
 import re
-import shlex
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Callable
 from functools import partial
@@ -23,6 +22,7 @@ from timlet.io.outputs import CHECKPOINT, check_output
 from timlet.network import Network, Scaling
 from timlet.network.graph import INPUT
 from timlet.support.messages import counted, say, shape_text
+from timlet.support.system import shell_word
 
 _BY_NAME = ("mean", "scale", "std", "classes", "cost", "input_shape")
 
@@ -110,7 +110,7 @@ def _say_how_to_train(network: Network, path: Path) -> None:
             "a score for each class, sigmoid_cost for yes-or-no scores, or mean_squared_error for plain numbers."
         )
     if network.codec.scored:
-        start = shlex.quote(str(path))
+        start = shell_word(str(path))
         say(f"To fine-tune it: timlet train {start} --start-from {start} --data DATA --epochs 5 --out RUN")
 
 

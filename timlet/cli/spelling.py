@@ -1,9 +1,9 @@
 """How the command line writes the options and commands that messages name."""
 
-import shlex
 from collections.abc import Mapping
 
 from timlet.support.messages import Spelling
+from timlet.support.system import shell_word
 
 # Those whose names are not Python's.
 _COMMANDS = {"import_model": "import", "evaluate": "eval"}
@@ -34,4 +34,4 @@ class CommandLine(Spelling):
 
 
 def _word(value: object) -> str:
-    return "none" if value is None else shlex.quote(str(value))
+    return "none" if value is None else shell_word(str(value))

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import xxhash
 from numpy.typing import DTypeLike, NDArray
 
 from timlet.errors import TimletError, at
 from timlet.support.arrays import Samples
 from timlet.support.bars import open_bar
-from timlet.support.files import patiently
+from timlet.support.files import change_marks, patiently
 from timlet.support.mapped_files import NpyHeader
+from timlet.support.paths import cache_folder
 
 _UNUSED_SECONDS = 30 * 24 * 3600
 _ABANDONED_SECONDS = 3600
 
 
 def folder() -> Path:
-    return platformdirs.user_cache_path("timlet") / "arrays"
+    return cache_folder("arrays")
 
 
 def state_of(files: Iterable[str | Path]) -> str:
@@ -32,8 +32,8 @@ def state_of(files: Iterable[str | Path]) -> str:
     digest = xxhash.xxh3_128()
     for file in files:
         with at(file):
-            status = os.stat(file)  # noqa: PTH116, as a Path for each of a million files is slow
-        digest.update(os.fsencode(f"{file}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0"))
+            size, written, changed = change_marks(file)
+        digest.update(os.fsencode(f"{file}\0{size} {written} {changed}\0"))
     return digest.hexdigest()
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 
 from timlet.codec.dataset import NAMED_SETS, Dataset, Split
 from timlet.datasets import cifar, idx
 from timlet.errors import TimletError
 from timlet.support.messages import option, say
+from timlet.support.paths import cache_folder
 
 _DIGIT_NAMES = tuple("0123456789")
 
@@ -73,7 +73,7 @@ def download(name: str, url: str, sha256: Mapping[str, str]) -> Path:
     """The folder in the user's cache that holds these files, each checked. Only what is missing is fetched."""
     import pooch  # slow to import
 
-    folder = platformdirs.user_cache_path("timlet") / "datasets" / name
+    folder = cache_folder("datasets") / name
     pooch.get_logger().setLevel("WARNING")
     for file, checksum in sha256.items():
         if not (folder / file).exists():

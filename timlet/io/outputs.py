@@ -17,6 +17,7 @@ from timlet.io.checkpoint import FILE_NAMES, is_checkpoint, read_tables, write_c
 from timlet.io.level1 import TextWriter
 from timlet.io.runs import is_logged_run, is_reserved, recorded_data
 from timlet.io.snapshot import Manifest, Snapshot, file_name
+from timlet.support.files import is_device
 from timlet.support.messages import abridged, option
 from timlet.support.paths import PathLike
 
@@ -118,6 +119,8 @@ def check_output(path: PathLike, kind: OutputKind, sources: Sources, *, level: i
     `sources` are the files and folders that are read, and the runs that are involved. Call it before the long work.
     """
     with at(path):
+        if is_device(Path(path)):
+            raise TimletError("Windows keeps this name for a device; give another name")
         given = Path(path).expanduser().absolute()
         named, target = _real(given.parent) / given.name, _real(given)
         if not target.exists() and named.is_symlink() and not kind.is_folder:

@@ -35,6 +35,7 @@ class RunFolder:
         self._absolute = path.absolute()
         self._files: dict[str, FileIO] = {}  # open to append, while it is held
         self._lock: RunLock | None = None
+        self._unwritten_metrics: list[str] = []  # all their lines, while another program holds the file
 
     @property
     def path(self) -> Path:
@@ -54,6 +55,7 @@ class RunFolder:
                 self._opened(RUN_LOG)
                 yield
             finally:
+                self._unwritten_metrics.clear()
                 while self._files:
                     self._files.popitem()[1].close()
 
@@ -108,13 +110,33 @@ class RunFolder:
                     names = (folder.with_name(f"{folder.name}.damaged{n or ''}") for n in count())
                     aside = folder.rename(next(name for name in names if not name.exists()))
                     say(f"Kept the damaged checkpoint as {aside}")
-            commit.replace_file(self.path / METRICS, "".join(map(runs.metrics_line, [columns, *history])).encode())
+            self._start_metrics([runs.metrics_line(row) for row in (columns, *history)])
             log = self._opened(RUN_LOG)
             if (end := log.seek(0, os.SEEK_END)) and bytes_at(log.fileno(), 1, end - 1) != b"\n":
                 self._append(RUN_LOG, "\n")  # a power cut tore its last line
 
     def add_metrics(self, epoch: Iterable[object]) -> None:
-        self._append(METRICS, runs.metrics_line(epoch))
+        if not self._unwritten_metrics:
+            self._append(METRICS, runs.metrics_line(epoch))
+            return
+        self._unwritten_metrics.append(runs.metrics_line(epoch))
+        with contextlib.suppress(TimletError, PermissionError):  # it is still held
+            self._opened(METRICS).truncate(0)
+            self._append(METRICS, "".join(self._unwritten_metrics))
+            self._unwritten_metrics.clear()
+
+    def _start_metrics(self, lines: list[str]) -> None:
+        """On Windows, a spreadsheet that shows the file keeps writers out. The checkpoints hold the same figures."""
+        try:
+            commit.replace_file(self.path / METRICS, "".join(lines).encode())
+        except PermissionError:
+            self._unwritten_metrics = lines
+            say(
+                f"{self.path / METRICS} is open in another program. "
+                "It catches up with the first epoch that ends after it is closed."
+            )
+        else:
+            self._opened(METRICS)  # from now on, a spreadsheet can open it only to read
 
     def log(self, event: str, **details: Any) -> None:
         self._append(RUN_LOG, runs.log_line(event, **details))

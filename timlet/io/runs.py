@@ -60,6 +60,7 @@ def is_logged_run(folder: Path) -> bool:
 
 def is_reserved(name: str) -> bool:
     """Whether a run keeps this name for itself. With a level's file, it would pass for a checkpoint."""
+    name = name.lower()  # Windows and macOS ignore letter case, and a run may move there
     return name in {RUN_LOG, METRICS, FAILED_STEP, TENSORBOARD, *FILE_NAMES} or bool(_STEP_NAME.fullmatch(name))
 
 

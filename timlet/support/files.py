@@ -10,6 +10,7 @@ import errno
 import os
 import re
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -30,9 +31,15 @@ _CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # from Linux's headers
 _renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
 
 if sys.platform == "win32":
-    _OPEN_TO_SYNC = os.O_RDWR | 0x2000  # a flush needs the right to write, and _O_OBTAIN_DIR admits a folder
+    import msvcrt
+
+    _OBTAIN_DIR = 0x2000  # lets `os.open` take a folder
+    # A flush needs the right to write. In text mode, merely opening a file that way cuts off a last byte of 26.
+    _OPEN_TO_SYNC = os.O_RDWR | os.O_BINARY | _OBTAIN_DIR
     _PAUSES = 0.001, 0.01, 0.05, 0.1, 0.2, 0.4, 0.8  # seconds
     _seeking = threading.Lock()
+    _file_information = ctypes.WinDLL("kernel32").GetFileInformationByHandleEx
+    _BASIC_INFORMATION, _CHANGE_TIME = 0, 3  # FILE_BASIC_INFO, and the place in it
 
     def read_at(descriptor: int, into: memoryview, offset: int) -> int:
         """Read from an offset, and leave the file's position as it is. Gives the count of bytes."""
@@ -56,6 +63,17 @@ if sys.platform == "win32":
         file.close()
         path.unlink()  # this fails if another process has opened it meanwhile
 
+    def change_marks(path: str | Path) -> tuple[int, int, int]:
+        """The size, the time of the last write, and the time of the last change, which copying can't set back.
+
+        Here `st_ctime` is when the file was made.
+        """
+        with FileIO(path) as file:
+            status, times = os.fstat(file.fileno()), (ctypes.c_int64 * 5)()
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+            _file_information(handle, _BASIC_INFORMATION, times, ctypes.sizeof(times))
+        return status.st_size, status.st_mtime_ns, times[_CHANGE_TIME]
+
 else:
     _OPEN_TO_SYNC = os.O_RDONLY
     _PAUSES: tuple[float, ...] = ()
@@ -72,6 +90,11 @@ else:
         """Delete a locked file in such a way that nobody can lock it on its way out."""
         path.unlink()
         file.close()
+
+    def change_marks(path: str | Path) -> tuple[int, int, int]:
+        """The size, the time of the last write, and the time of the last change, which copying can't set back."""
+        status = os.stat(path)  # noqa: PTH116, as a Path for each of a million files is slow
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def bytes_at(descriptor: int, count: int, offset: int) -> bytes:
@@ -91,6 +114,21 @@ def is_at(file: FileIO, path: Path) -> bool:
 def is_device_name(name: str) -> bool:
     """Whether Windows takes a file name for a device, as it does `aux.npy`."""
     return _DEVICE_NAME.match(name) is not None
+
+
+def is_device(path: Path) -> bool:
+    """Whether this system would take the path for a device because of its name."""
+    return sys.platform == "win32" and is_device_name(path.name)
+
+
+def is_broken_pipe(error: OSError) -> bool:
+    """Whether a write failed because its reader has gone."""
+    return error.errno == errno.EPIPE or (sys.platform == "win32" and error.errno == errno.EINVAL)
+
+
+def folder_for_nameless_files(preferred: Path) -> Path:
+    """On Windows a temporary file keeps its name, and nobody could copy or move its folder while it is open."""
+    return Path(tempfile.gettempdir()) if sys.platform == "win32" else preferred
 
 
 def sync(path: Path) -> None:

@@ -11,6 +11,7 @@ import math
 import mmap
 import os
 import re
+import shlex
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -123,6 +124,13 @@ def _process_vm_writev() -> Any:
     call = ctypes.CDLL(None, use_errno=True).process_vm_writev
     call.argtypes, call.restype = [ctypes.c_int, *[ctypes.c_size_t] * 5], ctypes.c_ssize_t
     return call
+
+
+def shell_word(text: str) -> str:
+    """Text as one word of a command line. Windows' command prompt knows only double quotes."""
+    if sys.platform == "win32":
+        return text if re.fullmatch(r"[\w+=:./\\-]+", text, re.ASCII) else f'"{text}"'
+    return shlex.quote(text)
 
 
 def usable_cores() -> set[int]:

@@ -32,7 +32,7 @@ from timlet.network import Network
 from timlet.network.plan import Arrays, Plan
 from timlet.network.recording import Recording
 from timlet.support import system
-from timlet.support.files import bytes_at
+from timlet.support.files import bytes_at, folder_for_nameless_files
 
 TRACE_BYTES = 16_000_000  # of the arrays that are cut to the first samples
 _PIECE_BYTES = 1 << 20
@@ -74,6 +74,7 @@ class TraceFile:
         self._rows = {name: rows if name in whole else min(rows, max(1, fitting)) for name in sizes}
         starts = list(accumulate((self._rows[name] * size for name, size in sizes.items()), initial=0))
         self.places = {name: slice(*ends) for name, ends in zip(sizes, pairwise(starts), strict=True)}
+        folder = folder_for_nameless_files(folder)
         with at(folder):
             file = zeroed_file(starts[-1], folder)
         weakref.finalize(self, _discard, file)

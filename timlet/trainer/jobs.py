@@ -20,7 +20,7 @@ from timlet.network import Network
 from timlet.network.adapting import size_of_arrays, with_classes_of, with_size
 from timlet.settings import checked, spelled
 from timlet.support.messages import command, either, in_recipe, option, say
-from timlet.support.paths import PathLike
+from timlet.support.paths import PathLike, relative_if_possible
 from timlet.trainer.changes import change_recipe
 from timlet.trainer.fine_tuning import settings_of, source_snapshot
 from timlet.trainer.history import FitResult
@@ -117,7 +117,7 @@ def resume(
     if out is None and isinstance(source, str | os.PathLike):
         path = Path(source).expanduser().resolve()
         if path.is_dir() and is_run(path.parent) and path == max(checkpoints_of(path.parent).items())[1]:
-            source = os.path.relpath(path.parent)  # the newest step stands for its run
+            source = relative_if_possible(path.parent)  # the newest step stands for its run
     trainer = Trainer.load(source, out, changes=changes)
     if trainer.run_dir is None:
         raise TimletError(

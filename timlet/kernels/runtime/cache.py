@@ -12,12 +12,11 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-import platformdirs
 import xxhash
 
 from timlet.kernels.runtime import target
 from timlet.kernels.runtime.language import Kernel
-from timlet.support import randomness, system
+from timlet.support import paths, randomness, system
 from timlet.support.messages import say
 
 _CHECKSUM_BYTES = 16
@@ -71,7 +70,7 @@ def _digest_of_sources(module: Path) -> str:
 @functools.cache
 def cache_folder() -> Path:
     key = f"{llvmlite.__version__} {target.TRIPLE} {target.CPU_NAME} {target.CPU_FEATURES} {target.EMULATED_FEATURES}"
-    return platformdirs.user_cache_path("timlet") / "kernels" / xxhash.xxh3_64_hexdigest(key.encode())
+    return paths.cache_folder("kernels") / xxhash.xxh3_64_hexdigest(key.encode())
 
 
 @functools.cache
@@ -99,6 +98,9 @@ def _object_code(kernel: Kernel[...]) -> bytes:
     with contextlib.suppress(OSError):  # a cache that can't be written only costs time
         path.parent.mkdir(parents=True, exist_ok=True)
         aside = path.with_name(f".{secrets.token_hex(8)}")
-        aside.write_bytes(xxhash.xxh3_128_digest(code) + code)
-        aside.replace(path)
+        try:
+            aside.write_bytes(xxhash.xxh3_128_digest(code) + code)
+            aside.replace(path)  # Windows refuses while another process reads its own copy
+        finally:
+            aside.unlink(missing_ok=True)
     return code
