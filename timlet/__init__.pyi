@@ -9,7 +9,6 @@ from . import layers as layers
 from . import sklearn as sklearn
 from .codec.samples import Input as Input
 from .datasets import Augment as Augment
-from .deploy import compare as compare
 from .deploy.frames import frames as frames
 from .deploy.quantizing import quantize as quantize
 from .dumps import diff as diff
@@ -20,6 +19,7 @@ from .dumps import verify as verify
 from .errors import DamageError as DamageError
 from .errors import DivergedError as DivergedError
 from .errors import TimletError as TimletError
+from .interop import compare as compare
 from .interop import export as export
 from .interop import import_model as import_model
 from .layers import Kept as Kept

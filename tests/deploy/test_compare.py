@@ -12,10 +12,12 @@ from tests.deploy.reference_device import device_maps, misplaced
 from timlet import deploy
 from timlet.cli import main
 from timlet.datasets import Split
-from timlet.deploy.comparison.mistakes import CAUSES
+from timlet.deploy.comparison import mistakes
 from timlet.layers.integer.int8 import Dequantize, Int8Input
 from timlet.tools.tracing import dump
 
+# Those of a device with zero points are in test_compare_tflite.py.
+CAUSES = [cause for cause in mistakes.CAUSES if cause.__name__ not in ("rounding", "saturation", "zero_point")]
 WEIGHTED = {"conv2d", "depthwise_conv2d", "dense"}
 PLACES = {
     "missing_bias": WEIGHTED,

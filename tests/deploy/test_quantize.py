@@ -12,7 +12,8 @@ from timlet import deploy
 from timlet import layers as L
 from timlet.cli import main
 from timlet.deploy import formats
-from timlet.deploy.folding import equalise, fold_input_scaling, without_input_scaling
+from timlet.deploy.equalising import equalise_weights
+from timlet.deploy.folding import fold_input_scaling, without_input_scaling
 from timlet.deploy.quantizing import quantize
 from timlet.deploy.schemes.nnom import least_error_decs
 
@@ -36,7 +37,7 @@ def test_rewriting_keeps_the_function_and_int8_comes_close(name, scheme):
     folded, expected = deploy.fold(network), network.predict(x)
     assert not {"batch_norm", "dropout"} & {node.layer.type for node in folded.nodes}
     as_bytes = fold_input_scaling(folded, "input", timlet.Scaling(128, 128))
-    for rewritten in (folded, equalise(folded), as_bytes, without_input_scaling(folded, "input")):
+    for rewritten in (folded, equalise_weights(folded), as_bytes, without_input_scaling(folded, "input")):
         np.testing.assert_allclose(rewritten.predict(x), expected, atol=1e-4)
     assert abs(in_int8(network, x, scheme=scheme).predict(x) - expected).mean() < 0.03 * abs(expected).mean()
 
@@ -45,7 +46,7 @@ def test_rewriting_keeps_the_function_and_int8_comes_close(name, scheme):
 def test_the_size_of_a_batch_changes_no_result(name, monkeypatch):
     network, x = float_network(name)
     whole = deploy.simulate(network, x)
-    monkeypatch.setattr("timlet.deploy.simulation.batches", lambda samples, _: [slice(0, 19), slice(19, samples)])
+    monkeypatch.setattr("timlet.deploy.calibration.batches", lambda samples, _: [slice(0, 19), slice(19, samples)])
     pieces = deploy.simulate(network, x)
     assert_same_files(whole.network.save("whole"), pieces.network.save("pieces"))
     assert [loss.error for loss in pieces.losses] == pytest.approx([loss.error for loss in whole.losses])

@@ -2,14 +2,15 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
-from timlet import deploy
+import timlet
 from timlet.cli.arguments import Commands, add_checkpoint, add_force, read_and_announce, read_chosen
 from timlet.cli.data_options import add_data_options, data_from
 from timlet.cli.output import print_json, print_line, print_table
 from timlet.deploy import quantizing
-from timlet.deploy.quantizing import Scores
 from timlet.deploy.schemes import DEFAULT_SCHEME, SCHEMES
+from timlet.deploy.scores import Scores
 from timlet.support.messages import counted
 
 _LOSSES_SHOWN = 5
@@ -40,7 +41,8 @@ def add_commands(commands: Commands) -> None:
 
     command = commands.add("compare", compare, "find where and why a device departs from a dump", runs_network=True)
     command.add_argument("dump", metavar="DUMP", help="what `timlet dump` wrote for the samples that the device ran")
-    command.add_argument("device_dir", metavar="DEVICE_DIR", help="<layer>.bin, <layer>.npy or TIDL's trace_dump files")
+    files = "a folder of <layer>.bin, <layer>.npy or TIDL's trace_dump files; or a .tflite file, to run it"
+    command.add_argument("device_dir", metavar="DEVICE", help=files)
 
 
 def quantize(a: Namespace) -> int:
@@ -58,11 +60,16 @@ def quantize(a: Namespace) -> int:
     for line in _scores_lines(result.scores) if result.scores else ():
         print_line(line)
     if result.losses:
-        repairs = {"equalised channels": result.equalised, "corrected biases": result.corrected_biases}
+        repairs = {"equalised channels": result.equalised, "fitted weights and biases": result.corrected_biases}
+        repairs["a format for each filter"] = result.per_channel and a.scheme != DEFAULT_SCHEME
         done = " and ".join(repair for repair, is_done in repairs.items() if is_done)
         print_line(
             f"Calibrated on {counted(result.calibration_samples, 'sample')}" + (f", with {done}" if done else "")
         )
+        if result.wild_samples:
+            print_line(
+                f"Left out for wild readings, which int8 will saturate: {counted(result.wild_samples, 'sample')}"
+            )
         print_line()
         rows = [
             (loss.layer, loss.scale, loss.zero_point, f"{loss.error:.2%}") for loss in result.losses[:_LOSSES_SHOWN]
@@ -72,24 +79,28 @@ def quantize(a: Namespace) -> int:
 
 
 def compare(a: Namespace) -> int:
-    result = deploy.compare(read_and_announce(a.dump, which="last"), a.device_dir)
+    result = timlet.compare(read_and_announce(a.dump, which="last"), a.device_dir)
     if a.json:
         print_json(result)
         return int(result.first_layer is not None)
     rows = [(match.layer, match.file, match.verdict, match.error, match.largest) for match in result.layers]
-    print_table(["layer", "file", "verdict", "relative error", "largest"], rows, text_columns=3)
+    is_model = Path(a.device_dir).expanduser().is_file()
+    device = "The model" if is_model else "The device"
+    print_table(
+        ["layer", "tensor" if is_model else "file", "verdict", "relative error", "largest"], rows, text_columns=3
+    )
     print_line()
     if result.ignored_files:
         print_line(f"Left out, since they fit no layer: {', '.join(result.ignored_files)}")
     if result.first_layer is None:
         how = "exactly" if all(match.verdict == "same" for match in result.layers) else "but for rounding noise"
-        print_line(f"The device agrees {how}, in {counted(len(rows), 'layer')} on {counted(result.samples, 'sample')}.")
+        print_line(f"{device} agrees {how}, in {counted(len(rows), 'layer')} on {counted(result.samples, 'sample')}.")
         return 0
-    print_line(f"The device first departs at {result.first_layer}, by more than rounding noise.")
+    print_line(f"{device} first departs at {result.first_layer}, by more than rounding noise.")
     if result.explanation:
         print_line(f"Cause: {result.cause}. In {result.faulty_layer}, {result.explanation}.")
     else:
-        print_line("Cause: unknown. None of the mistakes that timlet knows fits the data.")
+        print_line("Cause: unknown. The data singles out none of the mistakes that timlet knows.")
     if any(name.startswith("int8_input.") for name in result.ignored_files):
         print_line("These files come from an int8 network, but the dump doesn't: dump the int8 checkpoint instead.")
     return 1
@@ -103,3 +114,8 @@ def _scores_lines(scores: Scores) -> Iterator[str]:
         yield f"  cost {scores.cost_before:.4g} before, and {scores.cost_after:.4g} after"
     classes = "" if scores.agreement is None else f", and {scores.agreement:.2%} of the samples keep their class"
     yield f"  the outputs change by {scores.output_error:.2%}{classes}"
+    if worst := scores.worst_class:
+        change = f"recall {worst.recall_before:.4f} before, and {worst.recall_after:.4f} after"
+        if scores.accuracy_before is None:
+            change = f"{worst.recall_after:.2%} keep it"
+        yield f"  the worst class is {worst.name} ({counted(worst.samples, 'sample')}): {change}"

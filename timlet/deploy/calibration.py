@@ -1,56 +1,129 @@
 """Run a folded network on samples, and choose each feature map's format."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod, sqrt
+from typing import Self
 
 import numpy as np
 
 from timlet import layers as L
 from timlet.codec.codec import Batch
-from timlet.deploy.formats import Formats, activation_of, batches, energy, split_off_tails
+from timlet.deploy.formats import (
+    Formats,
+    activation_of,
+    batches,
+    channel_ranges,
+    channel_sums,
+    energy,
+    some_places,
+    split_off_tails,
+)
 from timlet.deploy.schemes import Scheme
+from timlet.deploy.schemes.base import Error
 from timlet.errors import TimletError
 from timlet.layers.base import is_recorded
 from timlet.layers.integer.formats import Format
 from timlet.layers.pooling import Maximum
 from timlet.network import Network
-from timlet.network.editor import Array, arrays_of, readers_of
+from timlet.network.editor import Array, arrays_of, readers_of, runner
 from timlet.network.graph import Node
 from timlet.support import randomness
 
-_VALUES_KEPT = 1 << 16  # of each feature map, to try formats on
+_VALUES_KEPT = 1 << 15  # of each feature map, to try formats on
+_ROWS_KEPT = 512  # of logits, at least
+_MARGIN = 0.1  # of a channel's width: how far other samples may go beyond these
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What the samples make of one feature map."""
+
+    ranges: Array  # each channel's least value, and its greatest
+    means: Array  # each channel's, on the first samples
+    values: Array  # some of them
+    channels: Array  # which each of those is in
+
+    def scaled(self, factors: Array) -> "_Seen":
+        values = (self.values * factors[self.channels]).astype(np.float32)
+        return _Seen(self.ranges * factors, self.means * factors, values, self.channels)
 
 
 class Calibration:
-    """What samples make of each input and each layer that rounds: each channel's mean, and some of the values."""
+    """What samples make of each input and each layer that rounds. The means are those of the first `fitted` ones."""
 
-    def __init__(self, network: Network, x: Batch, scheme: Scheme) -> None:
-        self._scheme, self._pinned = scheme, scheme.pinned_formats(network, x)
-        self._body, _ = split_off_tails(network)
+    def __init__(self, network: Network, x: Batch, scheme: Scheme, fitted: int) -> None:
+        self._scheme, self._pinned, self._samples = scheme, scheme.pinned_formats(network, x), x.size
+        self._body, tails = split_off_tails(network)
         self._in_body = {node.name for node in self._body}
         self._readers, self._shapes = readers_of(network), network.map_shapes()
-        names = [*network.inputs, *(node.name for node in self._body if scheme.rounding_of(node) or _is_join(node))]
+        rounding = [node for node in self._body if scheme.rounding_of(node) or _is_join(node)]
         self._activations = {
             node.name: _checked_activation(network, node, x) for node in self._body if node.layer.elementwise
         }
-        per_sample = sum(int(np.prod(self._shapes[name])) for name in names)
-        self.means: dict[str, Array] = {name: np.zeros(self._shapes[name][-1]) for name in names}
-        self._ranges = dict.fromkeys(names, (0.0, 0.0))
-        kept = defaultdict(list)
-        for chunk in batches(x.size, per_sample):
-            for name, values in network.run_batch(x.take(chunk), names).items():
-                low, high = float(values.min()), float(values.max())
-                if not np.isfinite([low, high]).all():
+        before_softmax = [node.sources[0] for node in tails if node.layer.type in ("softmax", "softmax_cost")]
+        self._logits = {name for name in before_softmax if not scheme.gives_logits and len(self._readers[name]) == 1}
+        ties = set(scheme.ties(self._body, self._shapes))
+        own = [n.name for n in rounding if not (isinstance(n.layer, L.ReLU) and (*n.sources, n.name) in ties)]
+        self._seen = self._measure(network, x, [*network.inputs, *own], fitted)
+
+    def _measure(self, network: Network, x: Batch, names: list[str], fitted: int) -> dict[str, _Seen]:
+        ranges, values, channels = defaultdict(list), defaultdict(list), defaultdict(list)
+        sums = {name: np.zeros(self._shapes[name][-1]) for name in names}
+        for chunk in batches(x.size, sum(prod(self._shapes[name]) for name in names)):
+            for name, found in network.run_batch(x.take(chunk), names).items():
+                ranges[name].append(channel_ranges(found))
+                if not np.isfinite(ranges[name][-1]).all():
                     raise TimletError(f"the layer {name} gives values that are not finite on these samples")
-                self._ranges[name] = min(low, self._ranges[name][0]), max(high, self._ranges[name][1])
-                self.means[name] += by_channel(values).mean(0, np.float64) * len(values) / x.size
-                kept[name].append(_some_of(values.ravel(), _VALUES_KEPT * len(values) // x.size + 1, chunk.start))
-        self._values = {name: np.concatenate(parts) for name, parts in kept.items()}
+                if chunk.start < fitted:
+                    sums[name] += channel_sums(found[: fitted - chunk.start])
+                places = self._places_kept(name, found, chunk.start)
+                values[name].append(found.ravel()[places])
+                channels[name].append((places % found.shape[-1]).astype(np.int32))
+        return {
+            name: _Seen(
+                channel_ranges(np.concatenate(ranges[name])),
+                sums[name] / (fitted * prod(self._shapes[name][:-1])),
+                np.concatenate(values[name]),
+                np.concatenate(channels[name]),
+            )
+            for name in names
+        }
+
+    def _places_kept(self, name: str, found: Array, round_: int) -> Array:
+        """Logits are kept by the row, since they mean nothing apart."""
+        run = found.shape[-1] if name in self._logits else 1
+        count = max(_VALUES_KEPT // run, _ROWS_KEPT) * len(found) // self._samples + 1
+        return (some_places(found.size // run, count, round_)[:, None] * run + np.arange(run)).ravel()
+
+    def scaled(self, factors: Mapping[str, Array]) -> Self:
+        """That of the network whose feature maps have these factors on their channels."""
+        other = copy.copy(self)
+        other._seen = {
+            name: seen.scaled(factors[name]) if name in factors else seen for name, seen in self._seen.items()
+        }
+        return other
+
+    def means(self, name: str) -> Array:
+        return self._seen[name].means
+
+    def channel_shares(self) -> dict[str, Array]:
+        """The part of its feature map's range that each channel needs. The fewer values it had, the more it may."""
+        shares = {}
+        for name, seen in self._seen.items():
+            (low, high), (lows, highs) = self._range(name), seen.ranges
+            observations = self._samples * prod(self._shapes[name][:-1])
+            margin = (highs - lows) * max(_MARGIN, 4 / sqrt(observations))
+            ends = [reach / end for reach, end in ((lows - margin, low), (highs + margin, high)) if end]
+            shares[name] = np.max(ends, 0).clip(0, 1) if ends else np.ones(len(lows))
+        return shares
 
     def formats(self, weight_steps: Mapping[str, Array]) -> Formats:
         """The format of each input and layer: that of least error, as far as the scheme allows it."""
         group, members = self._groups(), defaultdict(list)
-        for name in self._values:
+        for name in self._seen:
             members[group[name]].append(name)
         chosen = {leader: self._pinned.get(leader) or self._best(names) for leader, names in members.items()}
         chosen = self._scheme.constrained(chosen, group, self._body, weight_steps)
@@ -72,21 +145,36 @@ class Calibration:
 
     def _range(self, name: str) -> tuple[float, float]:
         """The values that matter. A ReLU that lets none through says nothing of their size."""
-        (low, high), activation = self._ranges[name], self._activation_after(name)
+        ranges, activation = self._seen[name].ranges, self._activation_after(name)
+        low, high = min(float(ranges.min()), 0.0), max(float(ranges.max()), 0.0)
         if activation and isinstance(activation.layer, L.ReLU) and high > 0:
             return 0.0, min(high, activation.layer.ceiling or high)
         return low, high
 
     def _best(self, names: Sequence[str]) -> Format:
-        reads = {name: self.as_read(name) for name in names}
-        exact = {name: read(self._values[name]) for name, read in reads.items()}
+        errors = [self._logits_error(name) if name in self._logits else self._error(name) for name in names]
+        lows, highs = zip(*map(self._range, names), strict=True)
+        return self._scheme.best_format(min(lows), max(highs), lambda format: sum(error(format) for error in errors))
+
+    def _error(self, name: str) -> Error:
+        read, values = self.as_read(name), self._seen[name].values
+        exact = read(values)
+        return lambda format: energy(read(format.rounded(values, "half_even")) - exact) / len(exact)
+
+    def _logits_error(self, name: str) -> Error:
+        """What a format does to the probabilities' roots, in which small ones count too (Hellinger's distance).
+
+        A few samples decide that, so each gets the same share of a step as noise in every format, and luck picks none.
+        """
+        logits, softmax = self._seen[name].values.reshape(-1, self._shapes[name][-1]), runner(L.Softmax(), {})
+        noise = randomness.uniform(logits.size, 0, "calibration").reshape(logits.shape) - 0.5
+        exact = np.sqrt(softmax(logits))
 
         def error(format: Format) -> float:
-            rounded = {name: format.rounded(self._values[name], "half_even") for name in names}
-            return sum(energy(reads[name](rounded[name]) - exact[name]) / len(exact[name]) for name in names)
+            rounded = logits.clip(*format.real([-128, 127])) + (noise * format.scale).astype(np.float32)
+            return energy(np.sqrt(softmax(rounded)) - exact) / exact.size
 
-        lows, highs = zip(*map(self._range, names), strict=True)
-        return self._scheme.best_format(min(lows), max(highs), error)
+        return error
 
     def _groups(self) -> dict[str, str]:
         """For each feature map, a leader of those that share its format. A pinned format leads its group.
@@ -112,10 +200,6 @@ def _is_join(node: Node) -> bool:
     return isinstance(node.layer, L.Concat)
 
 
-def by_channel(values: Array) -> Array:
-    return values.reshape(-1, values.shape[-1])
-
-
 def _checked_activation(network: Network, node: Node, x: Batch) -> Callable[[Array], Array]:
     """An elementwise layer as a function. A user's must give the same for values that are out of their places."""
     activate = activation_of(node.layer, arrays_of(network, node))
@@ -129,9 +213,3 @@ def _checked_activation(network: Network, node: Node, x: Batch) -> Callable[[Arr
                 "but its outputs depend on more than each one's own input"
             )
     return activate
-
-
-def _some_of(values: Array, count: int, round_: int) -> Array:
-    if len(values) <= count:
-        return values
-    return values[randomness.random_bits(count, 0, "calibration", round_) % np.uint64(len(values))]

@@ -10,8 +10,6 @@ from timlet.layers.dense import Weighted
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, Draft, arrays_of, readers_of, scaling_of
 
-_ROUNDS = 8  # of equalising: along a chain, each pair's change upsets its neighbours a little
-
 
 def fold(network: Network) -> Network:
     """The network without dropout, and with each batch norm or rescaling in the weights before it.
@@ -56,14 +54,14 @@ def fold_input_scaling(network: Network, name: str, new: Scaling) -> Network:
         first = draft.sole_reader(first)
     mean, std = scaling_of(draft.inputs[name])
     offset = (new.mean - mean) / std
-    if not first or not _can_rescale(draft, first):
+    if not first or not can_rescale(draft, first):
         return network
     if offset.any() and any(getattr(draft.layers[first], "padding", ())):
         return network
     arrays = draft.arrays[first]
-    shift = _times_inputs(arrays["weights"], offset)
+    shift = times_inputs(arrays["weights"], offset)
     arrays["bias"] = arrays["bias"] + shift.reshape(-1, arrays["bias"].size).sum(0)
-    arrays["weights"] = _times_inputs(arrays["weights"], new.std / std)
+    arrays["weights"] = times_inputs(arrays["weights"], new.std / std)
     draft.set_scaling(name, new)
     return draft.network()
 
@@ -84,34 +82,16 @@ def without_input_scaling(folded: Network, name: str) -> Network:
     return draft.network()
 
 
-def equalise(folded: Network) -> Network:
-    """Even out the ranges of each layer's channels, which share one format (Nagel et al., 2019).
-
-    ReLU(s * x) = s * ReLU(x) for s > 0, so a channel can grow in one layer and shrink in the next with no other effect.
-    """
-    draft = Draft.of(folded)
-    weighted = [name for name in draft.layers if _can_rescale(draft, name)]
-    pairs = [(name, following) for name in weighted if (following := _next_weighted(draft, name))]
-    for first, second in [(draft.arrays[a], draft.arrays[b]) for a, b in pairs] * _ROUNDS:
-        channels = first["bias"].size
-        outgoing = np.abs(first["weights"]).reshape(-1, channels).max(0)
-        incoming = np.abs(second["weights"]).reshape(-1, channels, second["weights"].shape[-1]).max((0, 2))
-        factors = _factors(outgoing, incoming)
-        first.update(weights=_times_outputs(first["weights"], factors), bias=first["bias"] * factors)
-        second.update(weights=_times_inputs(second["weights"], 1 / factors))
-    return draft.network() if pairs else folded
-
-
-def _times_inputs(weights: Array, factors: Array) -> Array:
+def times_inputs(weights: Array, factors: Array) -> Array:
     """The weights with a factor for each input channel, flattened or not."""
     return (weights.reshape(-1, len(factors), weights.shape[-1]) * factors[:, None]).reshape(weights.shape)
 
 
-def _times_outputs(weights: Array, factors: Array) -> Array:
+def times_outputs(weights: Array, factors: Array) -> Array:
     return (weights.reshape(-1, len(factors)) * factors).reshape(weights.shape)
 
 
-def _can_rescale(draft: Draft, name: str) -> bool:
+def can_rescale(draft: Draft, name: str) -> bool:
     """Whether a layer's weights can take factors. Shared ones would have to be stored twice."""
     return draft.layers[name].foldable and len(draft.sharers(name)) == 1
 
@@ -122,7 +102,7 @@ def _fold_into(draft: Draft, name: str, scale: Array, offset: Array) -> bool:
         draft.set_scaling(name, Scaling(tuple(mean - offset * std / scale), tuple(std / scale)))
     elif name in draft.layers and draft.layers[name].foldable:
         arrays = draft.arrays[name]
-        arrays.update(weights=_times_outputs(arrays["weights"], scale), bias=arrays["bias"] * scale + offset)
+        arrays.update(weights=times_outputs(arrays["weights"], scale), bias=arrays["bias"] * scale + offset)
     else:
         return False
     return True
@@ -147,17 +127,3 @@ def _add_counting_pool(draft: Draft, pool: AvgPool, sources: list[str], x: Shape
         sources = [draft.add(draft.unused_name(f"{pool.name}_pad"), ZeroPad(pool.padding), sources)]
     overhang = np.subtract(pool.window(x).pads, pool.padding)
     return draft.add(str(pool.name), AvgPool(pool.size, pool.stride, tuple(overhang)), sources)
-
-
-def _factors(outgoing: Array, incoming: Array) -> Array:
-    """The factors that make the two ranges equal. A nearly dead channel is left alone, or its bias would explode."""
-    alive = (outgoing > outgoing.max() / 1024) & (incoming > incoming.max() / 1024)
-    return np.sqrt(np.divide(incoming, outgoing, out=np.ones(len(alive)), where=alive, dtype=np.float64))
-
-
-def _next_weighted(draft: Draft, name: str) -> str | None:
-    """The layer with weights that alone reads this one, with nothing between that a channel's scale would upset."""
-    reader = draft.sole_reader(name)
-    while reader and draft.layers[reader].keeps_scale:
-        reader = draft.sole_reader(reader)
-    return reader if reader and _can_rescale(draft, reader) else None

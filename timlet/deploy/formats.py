@@ -13,6 +13,7 @@ from timlet.layers.integer.formats import Format
 from timlet.network import Network
 from timlet.network.editor import Array, Arrays, runner
 from timlet.network.graph import Node, head_nodes
+from timlet.support import randomness
 from timlet.support.names import some_of
 
 Formats: TypeAlias = dict[str, Format]  # by input or layer
@@ -29,6 +30,27 @@ def energy(values: Array) -> float:
 def batches(samples: int, values_per_sample: int) -> list[slice]:
     """Slices of the samples that each hold a bounded number of values, or else one sample."""
     return blocks(samples, max(1, _VALUES_AT_ONCE // values_per_sample))
+
+
+def some_places(size: int, count: int, round_: int = 0) -> Array:
+    """A seeded choice of `count` indices below `size`, in order, or all of them if there are no more."""
+    if size <= count:
+        return np.arange(size)
+    return np.sort(randomness.random_bits(count, 0, "calibration", round_) % np.uint64(size)).astype(np.intp)
+
+
+def channel_ranges(values: Array) -> Array:
+    """Each channel's least value, and its greatest."""
+    low = high = values
+    while low.ndim > 1:  # an axis at a time is far quicker than all at once
+        low, high = low.min(0), high.max(0)
+    return np.array([low, high], np.float64)
+
+
+def channel_sums(values: Array) -> Array:
+    while values.ndim > 1:
+        values = values.sum(0, np.float64)
+    return values
 
 
 def are_bytes(x: Any) -> bool:

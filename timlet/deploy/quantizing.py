@@ -1,60 +1,34 @@
 """`quantize`: make a network for a device from a checkpoint and data, and measure what that cost."""
 
-from dataclasses import dataclass, field, replace
-from math import prod
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from timlet import io
-from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch
-from timlet.codec.learning import Selection, select
-from timlet.codec.targets import Target
+from timlet.codec.learning import select
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
-from timlet.deploy.formats import batches, energy
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.deploy.packing import is_binary, pack
+from timlet.deploy.sampling import calibration_samples
 from timlet.deploy.schemes import DEFAULT_SCHEME, scheme_named
-from timlet.deploy.simulation import LayerLoss, simulate
+from timlet.deploy.scores import Scorer, Scores
+from timlet.deploy.simulation import LayerLoss, Simulation, simulate
 from timlet.errors import TimletError
 from timlet.io.outputs import check_output, checkpoint_kind
 from timlet.io.snapshot import Manifest
 from timlet.network import Network
 from timlet.network.loading import load_with_path
 from timlet.settings import Count, checked
-from timlet.support import randomness
 from timlet.support.annotations import MaybeNone
 from timlet.support.messages import command, option, say
 from timlet.support.paths import PathLike
-from timlet.tools.scoring import evaluate
 from timlet.trainer.optimizers import Adam
 from timlet.trainer.trainer import Trainer
 
 CALIBRATION_SAMPLES = 512
 FINE_TUNING_RATE = 1e-4
-_MOST_CALIBRATION_VALUES = 1 << 25  # in one feature map, since several are held whole
-
-
-@dataclass(frozen=True)
-class Scores:
-    """A network before and after quantising, on the same samples.
-
-    `output_error` is the change in the outputs, as a share of their root mean square.
-    `agreement` is the share of samples that keep their likeliest class. Of several heads, those two are the worst
-    one's. Only accuracy and cost need labels.
-    """
-
-    description: str
-    samples: int
-    output_error: float
-    agreement: float | None
-    accuracy_before: float | None = None
-    accuracy_after: float | None = None
-    cost_before: float | None = None
-    cost_after: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +44,9 @@ class Quantized:
     calibration_samples: int = 0
     equalised: bool = False
     corrected_biases: bool = False
+    per_channel: bool = False
+    wild_samples: int = 0
+    fine_tuned: bool = False
     losses: list[LayerLoss] = field(default_factory=list)
 
 
@@ -91,6 +68,7 @@ def quantize(
 
     The `scheme` is "tflite" or "nnom". TFLite's always has a scale for each filter, and NNoM's if `per_channel`.
     With `epochs`, it is first fine-tuned in its own arithmetic, in the run `run_dir`; the same call again resumes that.
+    Fine-tuning that lowers the scores is not kept.
     A binary network is packed instead, and a fine-tuning run only frozen. Neither of those needs data.
     """
     before, checkpoint = load_with_path(source, "quantising")
@@ -106,25 +84,26 @@ def quantize(
     encoding = before.codec.known
     dataset = data if data is None or isinstance(data, Dataset) else load_for(encoding, data, DataSettings())
     details: dict[str, Any] = {}
-    if is_binary(before):
-        after = pack(before)
-    elif is_simulated(before):
-        after = freeze(before)
+    if is_binary(before) or is_simulated(before):
+        after = pack(before) if is_binary(before) else freeze(before)
+        scores = None if dataset is None else Scorer(before, dataset)(after)
     elif dataset is None:
         raise TimletError(f"say what to calibrate on: {option('data')}. It needs no labels")
     else:
-        x = _some_samples(before, select(before.codec, dataset, labels="unused", prefer="train"), samples)
-        simulation = simulate(before, x, scheme=scheme, per_channel=per_channel)
-        if epochs is not None:
-            run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
-            trainer = Trainer(
-                simulation.network, Adam(FINE_TUNING_RATE if learning_rate is None else learning_rate), run_dir=run_dir
-            )
-            trainer.fit(data, epochs=epochs, progress=progress)
-        after = freeze(simulation.network)
+        x = calibration_samples(before, _training_samples(before, dataset), checked("samples", samples, Count))
+        score = Scorer(before, dataset)
+        simulation, after, scores = _calibrated(before, x, score, scheme, per_channel)
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
         details["calibration_samples"] = x.size
-    scores = None if dataset is None else _score_both(before, after, dataset)
+        if epochs is not None:
+            run_dir = run_dir or (out and f"{Path(out).expanduser()}-run")
+            optimizer = Adam(FINE_TUNING_RATE if learning_rate is None else learning_rate)
+            Trainer(simulation.network, optimizer, run_dir=run_dir).fit(data, epochs=epochs, progress=progress)
+            tuned = freeze(simulation.network)
+            if (tuned_scores := score(tuned)).is_worse_than(scores):
+                say(_not_kept(tuned_scores, scores))
+            else:
+                after, scores, details["fine_tuned"] = tuned, tuned_scores, True
     kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out, force=force)
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
 
@@ -146,60 +125,34 @@ def _is_quantised(manifest: Manifest) -> bool:
     return any(layer["type"].startswith(("int8_", "affine_", "packed_")) for layer in manifest.get("layer", ()))
 
 
-def _some_samples(network: Network, found: Selection, wanted: int) -> Batch:
-    largest = max(map(prod, network.map_shapes().values()))
-    count = min(checked("samples", wanted, Count), max(1, _MOST_CALIBRATION_VALUES // largest))
-    order = randomness.permutation(found.batch.size, network.settings.seed, "calibration", 0)
-    return found.batch.take(np.sort(order[:count]))
+def _calibrated(
+    network: Network, x: Batch, score: Scorer, scheme: str, per_channel: bool
+) -> tuple[Simulation, Network, Scores]:
+    """The usual method's result, or where that loses much, the best of all methods on the samples `x`."""
+    for thorough in (False, True):
+        simulation = simulate(network, x, scheme=scheme, per_channel=per_channel, thorough=thorough)
+        frozen = freeze(simulation.network)
+        if not (scores := score(frozen)).loses_much:
+            break
+    return simulation, frozen, scores
+
+
+def _training_samples(network: Network, dataset: Dataset) -> Batch:
+    """With their labels, if they have any that suit the network."""
+    try:
+        return select(network.codec, dataset, prefer="train").batch
+    except TimletError:
+        return select(network.codec, dataset, labels="unused", prefer="train").batch
+
+
+def _not_kept(tuned: Scores, calibrated: Scores) -> str:
+    figure = "accuracy" if tuned.accuracy_after != calibrated.accuracy_after else "cost"
+    was, now = (getattr(scores, f"{figure}_after") for scores in (calibrated, tuned))
+    return (
+        f"Fine-tuning took the {figure} from {was:.4g} to {now:.4g}, so the network is kept as it was calibrated. "
+        f"A lower rate may do better: {option('learning_rate')}"
+    )
 
 
 def _bytes(network: Network) -> int:
     return sum(values.nbytes for values in network.parameters.values())
-
-
-def _score_both(before: Network, after: Network, dataset: Dataset) -> Scores:
-    found = _select(before, dataset)
-    scores = Scores(found.description, found.batch.size, *_output_changes(before, after, found.batch))
-    if found.is_scored:
-        was, now = (network.evaluate_batch(found.batch) for network in (before, after))
-    elif not before.codec.scored:  # an imported network may end in logits or a softmax, which `evaluate` can score
-        try:
-            was, now = (evaluate(network, dataset)[1] for network in (before, after))
-        except TimletError:
-            return scores
-    else:
-        return scores
-    return replace(
-        scores, accuracy_before=was.accuracy, accuracy_after=now.accuracy, cost_before=was.cost, cost_after=now.cost
-    )
-
-
-def _output_changes(before: Network, after: Network, batch: Batch) -> tuple[float, float | None]:
-    """The largest relative error of a head, and the least agreement of one that chooses a class."""
-    shapes, heads = before.map_shapes(), list(before.heads)
-    per_sample = sum(prod(shapes[name]) for name in before.inputs) + 4 * sum(prod(shapes[name]) for name in heads)
-    same, change, total = (dict.fromkeys(heads, 0.0) for _ in range(3))
-    for chunk in batches(batch.size, per_sample):
-        x = Batch({name: batch[name][chunk] for name in before.inputs})
-        olds, news = before.run_batch(x, heads), after.run_batch(x, list(after.heads))
-        for (name, old), new in zip(olds.items(), news.values(), strict=True):
-            same[name] += float((old.argmax(-1) == new.argmax(-1)).mean()) * len(old)
-            change[name] += energy(new - old)
-            total[name] += energy(old)
-    choosing = [name for name, head in before.heads.items() if _chooses_a_class(head.target)]
-    error = max((change[name] / (total[name] or 1)) ** 0.5 for name in heads)
-    return error, min((same[name] / batch.size for name in choosing), default=None)
-
-
-def _chooses_a_class(target: Target) -> bool:
-    return target.shape[-1] > 1 and (isinstance(target, Classes) or not target.is_scored)
-
-
-def _select(network: Network, dataset: Dataset) -> Selection:
-    """The samples to score on. They will do also if their labels are for another task."""
-    try:
-        return select(network.codec, dataset)
-    except TimletError as error:
-        found = select(network.codec, dataset, labels="unused")
-        say(f"The labels don't suit the network, so there is no accuracy or cost. {error}")
-        return found

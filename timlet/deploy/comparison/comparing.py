@@ -1,16 +1,16 @@
 """Walk a dump and a device's files side by side."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from timlet import io
+from timlet.deploy.comparison.conversion import compare_conversion
 from timlet.deploy.comparison.device_files import DeviceFolder, Reading
 from timlet.deploy.comparison.explaining import Explanation, differences, explain, is_noise, relative_error
-from timlet.deploy.comparison.steps import Step, steps_of
+from timlet.deploy.comparison.results import DeviceComparison, LayerMatch, Verdict
+from timlet.deploy.comparison.steps import Step, path_to, steps_of
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.errors import TimletError
 from timlet.network import Network
@@ -18,44 +18,14 @@ from timlet.network.editor import Array
 from timlet.support.messages import command
 from timlet.support.paths import PathLike
 
-UNKNOWN = "unknown"
 _PLAIN_NOISE = 1e-5  # float32 sums in another order; no mistake is looked for below this
 
 
-@dataclass(frozen=True)
-class LayerMatch:
-    """How one of a device's files compares with the dump.
+def compare(dump: io.Source, device_dir: PathLike | Network) -> DeviceComparison:
+    """Check a device's feature maps, one file a layer, against those of a dump's weights on the dump's samples.
 
-    `error` is the difference as a share of the dump's root mean square, and `largest` is in real units.
-    An `inherited` difference is all due to the layer's inputs: from those, the device's result is right.
+    In the place of the folder, it takes a conversion of the dump's network, and runs that.
     """
-
-    layer: str
-    file: str
-    verdict: Literal["same", "noise", "inherited", "fault"]
-    error: float
-    largest: float
-
-
-@dataclass(frozen=True)
-class DeviceComparison:
-    """What `compare` found.
-
-    `first_layer` is the first whose file departs, and `cause` the kind of mistake that fits, or "unknown".
-    Both are None where the two agree. `faulty_layer` makes the mistake: it is an earlier one if that has no file.
-    """
-
-    first_layer: str | None
-    cause: str | None
-    faulty_layer: str | None
-    explanation: str | None
-    samples: int
-    layers: list[LayerMatch]
-    ignored_files: list[str]
-
-
-def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
-    """Check a device's feature maps, one file a layer, against those of a dump's weights on the dump's samples."""
     snapshot = io.read(dump, which="last")
     no_samples = TimletError(f"{snapshot.place}: this holds no samples; {command('dump')} makes a dump that does")
     if not snapshot.traced_samples:
@@ -66,6 +36,8 @@ def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
     raw = {name: snapshot.arrays[f"{name}/raw"] for name in network.inputs}
     if is_simulated(network):  # the device runs the int8 network that it stands for
         network = freeze(network)
+    if isinstance(device_dir, Network):
+        return compare_conversion(network, raw, device_dir)
     steps, maps = steps_of(network), network.feature_maps(raw)
     with np.errstate(all="ignore"):  # a device's files may hold anything
         folder = DeviceFolder(Path(device_dir).expanduser(), steps, maps)
@@ -73,10 +45,7 @@ def compare(dump: io.Source, device_dir: PathLike) -> DeviceComparison:
         walk = _Walk(steps, {f"{name}/raw": values[:samples] for name, values in raw.items()})
         for name, step in steps.items():
             walk.visit(step, step.real(maps[name][:samples]), folder.readings.get(name))
-    first = next((match.layer for match in walk.matches if match.verdict == "fault"), None)
-    if found := walk.explanation:
-        return DeviceComparison(first, found.cause, found.layer, found.text, samples, walk.matches, folder.ignored)
-    return DeviceComparison(first, first and UNKNOWN, None, None, samples, walk.matches, folder.ignored)
+    return DeviceComparison.of(walk.matches, walk.explanation, samples, folder.ignored)
 
 
 class _Walk:
@@ -106,10 +75,8 @@ class _Walk:
         if is_as_dumped:
             self._as_dumped.add(step.name)
 
-    def _judge(
-        self, step: Step, found: Array, dumped: Array, device_step: float
-    ) -> Literal["same", "noise", "inherited", "fault"]:
-        expected, path = self._values[step.name], _path_to(step, self._steps, self._seen)
+    def _judge(self, step: Step, found: Array, dumped: Array, device_step: float) -> Verdict:
+        expected, path = self._values[step.name], path_to(step, self._steps, self._seen)
         if not relative_error(found, dumped):
             return "same"
         is_first = all(match.verdict != "fault" for match in self.matches)
@@ -120,13 +87,3 @@ class _Walk:
             if not is_slight or (is_first and self.explanation):
                 return "fault"
         return "noise" if is_first or relative_error(found, dumped) <= relative_error(found, expected) else "inherited"
-
-
-def _path_to(last: Step, steps: Mapping[str, Step], seen: Collection[str]) -> list[Step]:
-    """The steps between the device's earlier files and this one, in order."""
-    wanted, path = {last.name}, []
-    for step in reversed(list(steps.values())):
-        if step.name in wanted:
-            path.append(step)
-            wanted.update(source for source in step.sources if source not in seen)
-    return path[::-1]

@@ -25,6 +25,7 @@ _EDGEAI_NAME = re.compile(
     r"_(?P<width>[0-9]{5,9})x(?P<height>[0-9]{5,9})(?:\.y|_float\.bin)$",
     re.IGNORECASE,
 )
+_NEEDS_A_ZERO_POINT = 0.03  # the relative error from which a scale alone is in doubt
 _ON_GRID = 1e-3  # in steps
 _INFO_LINE = re.compile(rb"\b(\w+)\s*:\s*(-?[0-9]{1,12})\b")
 
@@ -172,7 +173,22 @@ class DeviceFolder:
                 if step.is_input:
                     ways.append(Reading(path, step(integers.astype(np.float32))))
         ordered = np.sort(expected, None)
-        return min(ways, key=lambda way: relative_error(np.sort(way.values, None), ordered))
+
+        def distance(way: Reading) -> float:
+            return relative_error(np.sort(way.values, None), ordered)
+
+        best = min(ways, key=distance)
+        is_fitted = best.device_step and values.dtype == np.int8 and not _info(path)
+        if is_fitted and distance(best) > _NEEDS_A_ZERO_POINT:
+            affine = _with_zero_point(path, as_floats, expected)
+            return affine if distance(affine) < distance(best) / 3 else best
+        return best
+
+
+def _with_zero_point(path: Path, integers: Array, expected: Array) -> Reading:
+    """The integers with the scale and the zero point that give them the expected mean and spread."""
+    scale = float(expected.std() / (integers.std() or 1))
+    return Reading(path, (integers - integers.mean()) * np.float32(scale) + expected.mean(), scale)
 
 
 def _grid(values: Array) -> float:

@@ -1,14 +1,14 @@
 """Tell noise from a fault, and try each known mistake on the data."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from timlet.deploy.comparison.mistakes import CAUSES, SLIGHT_CAUSES, wrong_scale
-from timlet.deploy.comparison.steps import Step, run
+from timlet.deploy.comparison.steps import Step, run, unchanged
 from timlet.deploy.formats import energy
 from timlet.errors import TimletError
 from timlet.network.editor import Array
@@ -18,6 +18,8 @@ QUANTISATION_NOISE = 0.15  # where a device's integers are compared with a float
 MOST_LAYERS_SEARCHED = 32
 _MOST_SAMPLES = 4
 _LEFT_BY_A_FIT = 0.25  # the most of the difference that an explanation may leave
+_LEFT_AMONG_STEPS = 0.15  # likewise, where no value is over a step off. That is one miss in 45
+_CLEAR_LEAD = 1.5  # how many times as much every other cause must leave
 
 
 @dataclass(frozen=True)
@@ -59,28 +61,44 @@ def is_noise(found: Array, expected: Array, step: Step, device_step: float, afte
 
 
 def explain(
-    path: Sequence[Step], values: Mapping[str, Array], found: Array, device_step: float, is_slight: bool
+    path: Sequence[Step],
+    values: Mapping[str, Array],
+    found: Array,
+    device_step: float | Array,
+    is_slight: bool,
+    stored: Callable[[Array], Array] = unchanged,
 ) -> Explanation | None:
-    """The mistake in one of these steps that best turns the last one's output into `found`, if any does.
+    """The mistake in one of these steps that turns the last one's output into `found`, if the data singles one out.
 
-    `values` has the inputs and the outputs of all the steps.
+    `values` has the inputs and the outputs of all the steps. `stored` is what the device does to any result.
     """
     last = path[-1]
     wrong = np.abs(differences(found, values[last.name])).reshape(len(found), -1).sum(1)
     worst = np.sort(np.argsort(-wrong, kind="stable")[:_MOST_SAMPLES])
     needed = {name for step in path for name in (step.name, *step.sources)}
     values, found = {name: values[name][worst] for name in needed}, found[worst]
-    before = differences(found, values[last.name])
-    best = None
+    before = differences(found, stored(values[last.name]))
+    fits: dict[str, tuple[Explanation, Array]] = {}  # each cause's best, with what it predicts
     for cause, position, text, mistaken in _trials(path, values, found, is_slight):
         with contextlib.suppress(TimletError):  # a mistake that the layer can't even be set up with
-            left = _share_left(found, run([mistaken, *path[position + 1 :]], values), before, device_step)
-            if left < (best.left if best else _LEFT_BY_A_FIT):
-                best = Explanation(cause, path[position].name, text, left)
-        if best and best.left < 1e-4:
-            break
+            predicted = stored(run([mistaken, *path[position + 1 :]], values))
+            left = _share_left(found, predicted, before, device_step)
+            if left < (fits[cause][0].left if cause in fits else np.inf):
+                fits[cause] = Explanation(cause, path[position].name, text, left), predicted
+            if left < 1e-4 and not np.any(device_step):
+                break
+    best = _singled_out(list(fits.values()))
     # Among few integers, a near miss means nothing.
-    return None if best and is_slight and last.format and best.left else best
+    return None if best and is_slight and last.format and best.left > _LEFT_AMONG_STEPS else best
+
+
+def _singled_out(fits: Sequence[tuple[Explanation, Array]]) -> Explanation | None:
+    """The best fit, unless another cause comes near it with other values. With the same, it is the same mistake."""
+    best, predicted = min(fits, key=lambda fit: fit[0].left, default=(None, None))
+    if not best or predicted is None or best.left >= _LEFT_BY_A_FIT:
+        return None
+    rivals = [other for fit, other in fits if fit.left <= _CLEAR_LEAD * best.left]
+    return best if all(np.allclose(other, predicted, 1e-4, equal_nan=True) for other in rivals) else None
 
 
 def _trials(
@@ -109,10 +127,10 @@ def _trials(
             yield wrong_scale.__name__, 0, text, path[0].then(lambda x: x * slope + offset)
 
 
-def _share_left(found: Array, predicted: Array, before: Array, device_step: float) -> float:
+def _share_left(found: Array, predicted: Array, before: Array, device_step: float | Array) -> float:
     """The share of the difference that a prediction leaves. Its NaNs say nothing, and half a step is rounding."""
     known = ~np.isnan(predicted)
     if known.mean() < 0.25 or not 0 < (total := energy(before[known])) < np.inf:
         return np.inf
-    excess = np.abs(differences(found, predicted)[known]) - device_step / 2
+    excess = (np.abs(differences(found, predicted)) - device_step / 2)[known]
     return (energy(excess.clip(0)) / total) ** 0.5

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.comparison.steps import Step, unchanged
+from timlet.deploy.comparison.steps import Step, saturate, unchanged
 from timlet.layers.base import Shape
 from timlet.layers.integer.formats import Format
 from timlet.network.editor import Array
@@ -28,10 +28,51 @@ def truncation(step: Step) -> Mistakes:
         return
     words = {"down": "truncated", "toward_zero": "truncated toward zero", "half_up": "rounded", "half_even": "rounded"}
     words["half_away"] = "rounded"
-    for rounding in ("down", "toward_zero", "half_up"):
-        if words[rounding] != words[step.format.rounding]:
-            text = f"results are {words[rounding]}, but should be {words[step.format.rounding]}"
-            yield text, _with(step, format=replace(step.format, rounding=rounding))
+    for rule in ("down", "toward_zero", "half_up"):
+        if words[rule] != words[step.format.rounding]:
+            text = f"results are {words[rule]}, but should be {words[step.format.rounding]}"
+            yield text, _with(step, format=replace(step.format, rounding=rule))
+
+
+def rounding(step: Step) -> Mistakes:
+    if not step.format or not step.is_affine:
+        return
+    if step.format.rounding == "half_away":
+        text = "results are rounded once, as LiteRT and XNNPACK do, but TFLite Micro and CMSIS-NN round twice"
+        yield text, step
+    for rule, words in (("half_even", "to even"), ("half_up", "up")):
+        if rule != step.format.rounding:
+            text = f"halves are rounded {words}, but should go away from zero"
+            yield text, _with(step, format=replace(step.format, rounding=rule))
+
+
+def saturation(step: Step) -> Mistakes:
+    if not step.format:
+        return
+    zero = step.format.target.zero_point
+    limits = {"-127 to 127": (-127, 127), "0 to 127, as by a ReLU that ignores the zero point": (0, 127)}
+    for words, (low, high) in limits.items():
+        if low < 0 or zero:
+            clamp = replace(step.format, overflow=partial(np.clip, a_min=low, a_max=high))
+            yield f"results are clamped to {words}", _with(step, format=clamp)
+
+
+def zero_point(step: Step) -> Mistakes:
+    if step.input_format and (offset := step.input_format.target.zero_point * step.input_format.step):
+        yield "its input's zero point is not subtracted", _with_input_offset(step, offset)
+        yield "its input's zero point is added, but should be subtracted", _with_input_offset(step, 2 * offset)
+        if isinstance(step.compute, L.Conv2D | L.DepthwiseConv2D) and np.any(step.compute.padding):
+            padded = replace(step, compute=replace(step.compute, pad_value=-offset))
+            yield "it pads with the integer 0, but should pad with the zero point", padded
+    if step.format and (zero := step.format.target.zero_point):
+        for times, words in ((1, "is not added"), (2, "is subtracted, but should be added")):
+            moved = step.around(after=partial(np.add, -times * zero * step.format.step))
+            yield f"its output's zero point {words}", moved
+            if step.is_rectified:
+                yield (
+                    f"its output's zero point {words}",
+                    step.then(partial(_moved_by, -times * zero, step.format.target)),
+                )
 
 
 def missing_bias(step: Step) -> Mistakes:
@@ -40,6 +81,8 @@ def missing_bias(step: Step) -> Mistakes:
 
 
 def missing_activation(step: Step) -> Mistakes:
+    if step.format and step.is_rectified:
+        yield "the fused activation is left out", _with(step, format=replace(step.format, overflow=saturate))
     if step.is_activation:
         yield "the activation is left out", replace(step, compute=unchanged)
         if step.format and step.input_format and (factor := step.format.step / step.input_format.step) != 1:
@@ -127,12 +170,20 @@ def transposed_weights(step: Step) -> Mistakes:
             yield text, replace(step, arrays=step.arrays | {"weights": values.reshape(weights.shape)})
 
 
-# Of two that fit equally well, the earlier is named. The first four can be as slight as noise.
+# Of two that fit equally well, the earlier is named. The first six can be as slight as noise.
 CAUSES = (
-    *(wrap_around, truncation, missing_bias, missing_activation),
-    *(channels_first, rgb_bgr, signedness, wrong_scale, spatial_shift, transposed_weights),
+    *(wrap_around, truncation, rounding, saturation, missing_bias, missing_activation),
+    *(channels_first, rgb_bgr, zero_point, signedness, wrong_scale, spatial_shift, transposed_weights),
 )
-SLIGHT_CAUSES = CAUSES[:4]
+SLIGHT_CAUSES = CAUSES[:6]
+
+
+def _with_input_offset(step: Step, offset: float) -> Step:
+    return step.around(before=partial(np.add, np.float32(offset)))
+
+
+def _moved_by(steps: int, format: Format, values: Array) -> Array:
+    return format.rounded(values + steps * format.scale)
 
 
 def _with(step: Step, **changes: object) -> Step:

@@ -4,7 +4,7 @@ An int8 layer becomes its float layer and a `Rounding`. In NNoM's scheme float32
 few results are a step off.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,10 +14,11 @@ import numpy as np
 from timlet import layers as L
 from timlet.codec.samples import Input
 from timlet.layers.base import Shape
-from timlet.layers.integer.affine.activations import AffineLookup
+from timlet.layers.integer.affine.activations import AffineLookup, AffineSoftmax
 from timlet.layers.integer.affine.arithmetic import Pairwise
-from timlet.layers.integer.affine.base import Activated
+from timlet.layers.integer.affine.base import Activated, AffineLayer
 from timlet.layers.integer.affine.ends import AffineDequantize, AffineQuantize, DeviceCost
+from timlet.layers.integer.affine.sequences import AffineEmbedding
 from timlet.layers.integer.affine.weighted import AffineWeighted
 from timlet.layers.integer.base import IntegerLayer, recast
 from timlet.layers.integer.formats import ROUNDINGS, Format
@@ -68,6 +69,8 @@ class Step:
     image_shape: Shape = ()  # the input's, before any flatten
     bits: int = 0  # at each pixel, if the output is stored packed
     is_activation: bool = False
+    is_affine: bool = False
+    is_rectified: bool = False  # by an activation that is fused into its `format`
     is_input: bool = False  # it scales an input of the network, whose raw values are its source
 
     @cached_property
@@ -115,6 +118,16 @@ def run(steps: Sequence[Step], values: Mapping[str, Array]) -> Array:
     return values[steps[-1].name]
 
 
+def path_to(last: Step, steps: Mapping[str, Step], known: Collection[str]) -> list[Step]:
+    """The steps between those whose outputs are known and this one, in order."""
+    wanted, path = {last.name}, []
+    for step in reversed(list(steps.values())):
+        if step.name in wanted:
+            path.append(step)
+            wanted.update(source for source in step.sources if source not in known)
+    return path[::-1]
+
+
 def _input_step(name: str, given: Input) -> Step:
     mean, std = (values.astype(np.float32) for values in scaling_of(given))
     return Step(
@@ -137,7 +150,9 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
         return {"compute": recast(layer, layer.stands_for), "arrays": arrays | {"weights": signs}}
     if isinstance(layer, IntegerLayer):
         return _real_int8(layer, step) | {
-            "format": Rounding(layer.format, layer.rounding or "half_even", _clamp(layer))
+            "format": Rounding(layer.format, layer.rounding or "half_even", _clamp(layer)),
+            "is_affine": isinstance(layer, AffineLayer),
+            "is_rectified": isinstance(layer, Activated) and layer.activation != "none",
         }
     if isinstance(layer, Dequantize | AffineDequantize):
         return {"compute": unchanged}
@@ -178,12 +193,18 @@ def _real_int8(layer: IntegerLayer, step: Step) -> dict[str, Any]:
         return {"compute": unchanged}
     if isinstance(layer, Pairwise):
         return {"compute": _real_pairwise(layer, step.arrays)}
+    if isinstance(layer, AffineEmbedding):
+        rows = layer.format.real(step.arrays["weights"])
+        return {"compute": lambda tokens: rows[tokens.astype(int)]}
     assert step.input_format
     given = step.input_format.target
     if isinstance(layer, Int8Lookup | AffineLookup):
         table = layer.format.real(step.arrays["table"])
         return {"compute": lambda x: table[_places(given, x)] + 0 * x, "is_activation": True}  # keeps NaN
     plain = recast(layer, layer.stands_for)
+    if isinstance(layer, AffineSoftmax) and layer.beta != 1:
+        softmax = runner(plain, {})
+        return {"compute": lambda x: softmax(x * np.float32(layer.beta))}
     arrays = dict(step.arrays)
     if isinstance(layer, AffineWeighted):
         scales, weights = arrays.pop("weight_scales"), arrays["weights"]

@@ -28,6 +28,8 @@ class Scheme(ABC):
     lookup_type: ClassVar[type[IntegerLayer]]  # for any other activation
     rounder_type: ClassVar[type[Rounder]]
     table_rounding: ClassVar[str]  # of an input, and of a table's entries
+    scales_each_filter: ClassVar[bool] = False  # whether it always does, in dense layers too
+    gives_logits: ClassVar[bool] = True  # whether a classifier's logits leave the device, or only its probabilities
 
     def int8_type(self, node: Node) -> type[IntegerLayer] | None:
         """The int8 form of a float or simulated layer. None for a view, which serves as it is."""

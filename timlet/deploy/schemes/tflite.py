@@ -10,7 +10,7 @@ import numpy as np
 from timlet import layers as L
 from timlet.codec.codec import Batch
 from timlet.deploy.folding import without_input_scaling
-from timlet.deploy.formats import Formats, activation_of, are_bytes
+from timlet.deploy.formats import Formats, activation_of, are_bytes, channel_ranges
 from timlet.deploy.lowering import for_int8
 from timlet.deploy.schemes.base import Error, Scheme
 from timlet.deploy.unrolling import unroll
@@ -62,6 +62,8 @@ class TFLiteScheme(Scheme):
     lookup_type = AffineLookup
     rounder_type = simulated.RoundToAffine
     table_rounding = "half_away"
+    scales_each_filter = True
+    gives_logits = False
 
     def ends_front(self, layer: Layer) -> bool:
         return super().ends_front(layer) or isinstance(layer, L.Embedding)
@@ -74,8 +76,7 @@ class TFLiteScheme(Scheme):
         folded = for_int8(folded)
         for name, values in x.items():
             mean, std = scaling_of(folded.inputs[name])
-            channels = values.reshape(-1, values.shape[-1])
-            ranges = np.array([channels.min(0), channels.max(0)], np.float64)
+            ranges = channel_ranges(values)
             scaled = (ranges - mean) / std
             raw_step, step = (spanning(each.min(), each.max()).scale for each in (ranges, scaled))
             if are_bytes(values) or raw_step / std.min() <= _COARSER_RAW_INPUT * step:
