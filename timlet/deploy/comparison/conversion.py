@@ -41,13 +41,21 @@ def compare_conversion(network: Network, raw: Mapping[str, Array], conversion: N
             walks.append(walk)
             if not walk.faults and not walk.unmatched:
                 break
-        best = min(walks, key=lambda walk: (len(walk.unmatched), -walk.sound_start, len(walk.faults)))
+        best = _likeliest(walks)
         explanation = best.faults[0]() if best.faults else None
     if best.unmatched and not best.faults:
         raise TimletError(
             f"no layer of the dump fits the model's output {best.unmatched[0]}; is it a conversion of this network?"
         )
     return DeviceComparison.of(best.matches, explanation, len(next(iter(raw.values()))), [])
+
+
+def _likeliest(walks: Sequence["_Walk"]) -> "_Walk":
+    """One block's lead proves nothing, since a faulty block may pass as equalised until the next one reads it."""
+    fewest = min(len(walk.unmatched) for walk in walks)
+    walks = [walk for walk in walks if len(walk.unmatched) == fewest]
+    longest = max(walk.sound_start for walk in walks)
+    return min((walk for walk in walks if walk.sound_start >= longest - 1), key=lambda walk: len(walk.faults))
 
 
 def _walks(original: Graph, conversion: Network) -> Iterator["_Walk"]:
@@ -106,11 +114,8 @@ class _Walk:
 
     @property
     def sound_start(self) -> int:
-        """How many pairs come before the first fault. The last one's factors may be the fault, so it doesn't count."""
-        first = next((place for place, match in enumerate(self.matches) if match.verdict == "fault"), None)
-        if first is None:
-            return len(self.matches)
-        return first - int(first > 0 and (self._factors[self.matches[first - 1].file] != 1).any())
+        """How many pairs come before the first fault."""
+        return next((place for place, each in enumerate(self.matches) if each.verdict == "fault"), len(self.matches))
 
     def _is_accounted_for(self, output: str) -> bool:
         path = path_to(self._converted.steps[output], self._converted.steps, self._layer_of)
