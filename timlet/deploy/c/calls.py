@@ -12,6 +12,7 @@ import numpy as np
 from timlet.deploy import c_text
 from timlet.deploy.c import ends
 from timlet.deploy.c.floats.masks import with_zeros
+from timlet.deploy.c.floats.scores import scored_features
 from timlet.deploy.c.steps import Definition, Emitter, Step, Tensor, Use, View
 from timlet.deploy.c.table import EMITTERS
 from timlet.errors import TimletError, at
@@ -65,6 +66,7 @@ def prefixes_of(network: Network) -> dict[str, str]:
 def _built(network: Network, by_step: Mapping[str, Shape] | None) -> "_Builder":
     builder, readers, start = _Builder(network, by_step), readers_of(network), 0
     scalings: dict[str, Arrays] = {}
+    targets = scored_features(network)
     for name, each in network.inputs.items():
         raw = builder.tensors[name] = Tensor(FLOAT, prod(builder.shapes[name]), _address("sample", start))
         start += raw.values
@@ -77,7 +79,8 @@ def _built(network: Network, by_step: Mapping[str, Shape] | None) -> "_Builder":
         if node.name in builder.shapes:
             emit = (lambda _: View()) if node.spec.view else EMITTERS[_type_of(node.layer)]
             arrays, dtype = arrays_of(network, node) | scalings.get(node.name, {}), np.dtype(node.spec.dtype)
-            builder.add(node.name, emit, node.layer, arrays, node.sources, dtype, node.owner, node.mask)
+            sources = [*node.sources, targets[node.name]] if node.name in targets else node.sources
+            builder.add(node.name, emit, node.layer, arrays, sources, dtype, node.owner, node.mask)
     return builder
 
 

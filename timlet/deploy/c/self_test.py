@@ -22,7 +22,7 @@ from timlet.network.manifest import NetworkSettings
 def self_test(program: Program, name: str) -> str:
     """It runs the network on noise, and sums up the bytes that come of it, so it needs no stored sample."""
     if program.trial:
-        lines, expected = _trial(program, program.trial, name), _trial_checksum(program, program.trial)
+        lines, expected = trial_lines(program, program.trial, name), _trial_checksum(program, program.trial)
     else:
         lines = [f"fill_with_noise(ARENA({port.place}), {port.values});" for port in program.entries]
         lines, expected = [*lines, f"{name}_invoke();"], _checksum(program)
@@ -30,7 +30,7 @@ def self_test(program: Program, name: str) -> str:
     return "\n".join(["checksum = 1;", *lines, passed, "checksum = 0;", "return passed;"])
 
 
-def _trial(program: Program, trial: Trial, name: str) -> list[str]:
+def trial_lines(program: Program, trial: Trial, name: str) -> list[str]:
     network, stream = program.network, program.stream if trial.streams else None
     sample = trial.sample + (stream.bytes if stream else 0)
     lines = [f"float *sample = floats_at(ARENA({sample})), *outputs = floats_at(ARENA({trial.outputs}));"]

@@ -16,6 +16,8 @@ def stream_exports(program: Program, stream: Stream, name: str) -> Iterator[Expo
     if stream.row:
         fields.append(f"{c_type(stream.row.dtype)} window[{stream.rows * stream.row.values}];")
     sizes = {"STEP_SIZE": stream.channels, "STREAM_OUTPUTS_SIZE": stream.outputs, "STREAM_HOP": stream.hop}
+    if rate := next(iter(program.network.inputs.values())).sample_rate:
+        sizes["SAMPLE_RATE"] = round(rate)
     macros = "\n".join(f"#define {name.upper()}_{key} {value}" for key, value in sizes.items())
     body = textwrap.indent("\n".join(fields), "    ")
     comment = f"/* What lasts while a signal arrives: {stream.bytes:,} bytes for each. Leave its fields alone. */"
@@ -23,22 +25,22 @@ def stream_exports(program: Program, stream: Stream, name: str) -> Iterator[Expo
     yield function(
         "Starts a signal. Outputs come every `hop` steps, rounded down to a multiple of STREAM_HOP.",
         f"void {name}_start({name}_stream *stream, int32_t hop)",
-        _starting(stream),
+        starting(stream),
     )
     meaning = "for the last window" if stream.row else "for all the steps since the start"
     yield function(
         f"Takes the raw values of one time step. Whenever it gives 1, `outputs` has what `predict` gives {meaning}.",
         f"int {name}_push({name}_stream *stream, const float *step, float *outputs)",
-        _pushing(program, stream, name),
+        pushing(program, stream, name),
     )
 
 
-def _starting(stream: Stream) -> str:
+def starting(stream: Stream) -> str:
     lines = [f"stream->hop = greatest(hop / {stream.hop}, 1);", "stream->steps = stream->rows = 0;"]
     return "\n".join([*lines, *(f"fill(stream->{s}, 0, {WORD * size});" for s, size in stream.states.items())])
 
 
-def _pushing(program: Program, stream: Stream, name: str) -> str:
+def pushing(program: Program, stream: Stream, name: str) -> str:
     step_bytes, lines = WORD * stream.channels, []
     if stream.frame:
         place = f"next_row(stream->frame, &stream->steps, {stream.frame}, {stream.hop}, {step_bytes})"

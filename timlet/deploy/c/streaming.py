@@ -63,14 +63,14 @@ def stream_of(network: Network, stages: Sequence[Placed]) -> Stream | None:
     channels, outputs = prod(given.shape[1:]), sum(prod(shapes[head]) for head in network.heads)
     plain = Stream(channels, outputs, given.shape[0], Tensor(FLOAT, channels))
     scales_by_position = len(given.shape) == 1 and any(len(set(each)) > 1 for each in scaling_of(given))
-    is_target = any(network.heads[head].target.reconstructs == name for head in scored_heads(network))
-    if scales_by_position or is_target or name in network.heads:
+    targets = {network.heads[head].target.reconstructs for head in scored_heads(network)}  # are needed whole
+    if scales_by_position or name in targets or name in network.heads:
         return plain
     first = readers[name][0]
     features = first.layer if isinstance(first.layer, L.FeatureLayer) and len(readers[name]) == 1 else None
     frame, hop = (features.frame, features.hop or 1) if features else (0, 1)
     rows, start = shapes[first.name if features else name][0], {name: (frame or 1, *given.shape[1:])}
-    if sequences := _sequences_of(network, first.name if features else name):
+    if not targets and (sequences := _sequences_of(network, first.name if features else name)):
         by_step = {key: (1, *shape[1:]) if key in sequences else shape for key, shape in shapes.items()} | start
         arena, front = plan(stages_of(calls_of(network, by_step)[0], ()))
         recurrent = {node.name: node.layer for node in network.nodes if isinstance(node.layer, Recurrent)}
@@ -79,7 +79,8 @@ def stream_of(network: Network, stages: Sequence[Placed]) -> Stream | None:
         return Stream(channels, outputs, rows, None, frame, hop, front, arena, states=states, by_step=sequences)
     if not features:
         return plain
-    calls = step_calls(network, start | {key: (1, *shapes[key][1:]) for key in _kept_in_window(network, first)})
+    by_frame = [first.name] if targets else _kept_in_window(network, first)
+    calls = step_calls(network, start | {key: (1, *shapes[key][1:]) for key in by_frame})
     row, resume = calls[-1].output, [placed.stage.name for placed in stages].index(calls[-1].name)
     row.outside = "row"
     arena, front = plan(stages_of(calls, ()))

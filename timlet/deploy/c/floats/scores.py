@@ -16,6 +16,12 @@ def scored_heads(network: Network) -> list[str]:
     return [node.name for node in nodes if network.heads[node.name].target.reconstructs]
 
 
+def scored_features(network: Network) -> dict[str, str]:
+    """The feature layer that a head reconstructs, for each such head. The head's step has it as a second input."""
+    sources = {name: str(network.heads[name].target.reconstructs) for name in scored_heads(network)}
+    return {name: source for name, source in sources.items() if source not in network.inputs}
+
+
 def score_of(prefix: str) -> str:
     """The variable that has a head's last score."""
     return f"{prefix}_score"
@@ -30,7 +36,7 @@ def regression(use: Use) -> Step | View:
     delta = layer.delta if isinstance(layer, L.Huber) else 0 if isinstance(layer, L.MeanAbsoluteError) else -1
     fields = use.struct("Reconstruction", use.values, use.output[-1], float(delta))
     scaling = ends.scaling(use, *use.network.storage.target_scaling[use.name])
-    target = use.raw(str(use.network.heads[use.name].target.reconstructs))
+    target = "$x1" if len(use.inputs) > 1 else use.raw(str(use.network.heads[use.name].target.reconstructs))
     use.definitions.append(Definition(f"static float {score_of(use.prefix)};", ram=WORD))
     scoring = f"{score_of(use.prefix)} = score_errors({fields}, {scaling}, {real_steps(use)}, $x0, {target});"
     kernels, instructions = ["score_errors", *step.kernels], step.instructions + 35 * use.values
