@@ -40,6 +40,8 @@ def size(a: Namespace) -> int:
     print_line(f"multiply-adds: {found.multiply_adds:,}")
     print_line(f"instructions:  about {round(found.instructions, 2 - len(str(found.instructions))):,} (an estimate)")
     print_line(f"Your own arrays for model_predict take {found.caller_bytes:,} bytes more.")
+    if found.stream_bytes:
+        print_line(f"With model_push, a model_stream of {found.stream_bytes:,} bytes takes the sample's place.")
     for memory, amount in excess.items():
         verdict = (
             f"doesn't fit, by {counted(amount, 'byte')}"

@@ -44,7 +44,8 @@ def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
         network = freeze(network)
     elif is_float and (quantizes or not is_trained):
         scaled = [name for name, each in network.inputs.items() if _is_scaled(each, is_trained)]
-        more_flash += sum(8 * network.inputs[name].shape[-1] for name in scaled)
+        by_channel = [name for name in scaled if not network.codec.is_flat_signal(name)]
+        more_flash += sum(8 * network.inputs[name].shape[-1] for name in by_channel)
         network = _with_plain_scaling(network, scaled)
         if quantizes:
             network = pack(network) if is_binary(network) else freeze(simulate(network, _noise(network)).network)

@@ -9,11 +9,15 @@ from timlet.deploy.c import library
 from timlet.deploy.c.arena import Placed
 from timlet.deploy.c.exports import statements
 from timlet.deploy.c.program import Program
+from timlet.deploy.c.self_test import trial_lines
+from timlet.deploy.c.stream_source import pushing, starting
 from timlet.deploy.c.source import class_lists
 from timlet.deploy.c.steps import WORD, Step, rounded_up
 
 # Bytes of the functions that call the kernels, as GCC compiles them. Each is a little over what was measured.
 _SAVED_REGISTERS, _SPILLED_IN_LOOPS = 36, 8
+_CALLER = 24  # the frame of a self-test that calls `predict`, or of a stream's function
+_WITH_FLOATS = 32  # the floating-point mode and registers that are saved, and the library's doubles
 _FIXED_CODE, _PER_CALL, _PER_ARGUMENT, _PER_LOOP = 120, 4, 4, 40
 
 
@@ -23,6 +27,7 @@ class Size:
 
     Those are the two arrays of floats that `model_predict` is given. `peak` is the layer that needs the whole arena.
     `instructions` is an estimate, for one sample. `kind` is "int8", "packed" or "float".
+    A signal that is given step by step needs `stream_bytes`, in the place of the sample's array.
     """
 
     ram: int
@@ -33,6 +38,7 @@ class Size:
     stack: int
     peak: str
     caller_bytes: int
+    stream_bytes: int | None
     kind: str
 
 
@@ -40,6 +46,8 @@ def size_of(program: Program) -> Size:
     ends = [*program.before, *program.after]
     in_core = _frame(program, program.core) + _deepest(program.core) if program.core else 0
     stack = _frame(program, ends) + max(_deepest(ends), in_core)
+    stack += _CALLER * sum(map(bool, (program.trial or program.stream, program.trial and program.trial.streams)))
+    stack += _WITH_FLOATS * program.has_floats
     constants = sum(each.flash for each in program.definitions) + sum(each.flash for each in program.pieces)
     constants += sum(piece.linked for piece in program.pieces)
     names = [str(name) for classes in class_lists(program).values() for name in classes]
@@ -56,6 +64,7 @@ def size_of(program: Program) -> Size:
         stack=stack,
         peak=max(program.stages, key=lambda placed: placed.need).stage.name,
         caller_bytes=WORD * sum(prod(shapes[name]) for name in (*network.inputs, *network.heads)),
+        stream_bytes=program.stream.bytes if program.stream else None,
         kind="packed" if is_packed else "int8" if program.entries else "float",
     )
 
@@ -86,5 +95,9 @@ def _bare_code(program: Program, stages: Sequence[Placed]) -> str:
 
 def _code(program: Program) -> int:
     text = _bare_code(program, program.stages)
+    if program.stream:
+        text += re.sub(r'".*", ', "", f"\n{starting(program.stream)}\n{pushing(program, program.stream, 'model')}\n")
+    if program.trial:
+        text += "\n".join(trial_lines(program, program.trial, "model"))
     calls = text.count(");\n") + 1
     return _FIXED_CODE + _PER_CALL * calls + _PER_ARGUMENT * (calls + text.count(",")) + _PER_LOOP * text.count("for (")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from timlet.deploy.c import ends
@@ -35,7 +35,7 @@ def trial_of(network: Network, stages: Sequence[Placed], stream: Stream | None) 
     shapes, prefixes = network.map_shapes(), prefixes_of(network)
     if streams := bool(stream and stream.frame):
         assert stream
-        stages = [*stream.front, *([] if stream.resume is None else stages[stream.resume :])]
+        stages = [*stream.front, *([] if stream.resume is None else _resumed(stages[stream.resume :]))]
         last_read = len(stream.front)
         sample_bytes, output_bytes = stream.bytes + WORD * stream.channels, WORD * stream.outputs
     else:
@@ -54,6 +54,12 @@ def trial_of(network: Network, stages: Sequence[Placed], stream: Stream | None) 
     scalings = {name: ends.scaling(use, *scaling_of(use.layer)) for name, use in uses.items()}
     definitions = [definition for use in uses.values() for definition in use.definitions]
     return Trial(sample, outputs, max(sample + sample_bytes, outputs + output_bytes), streams, scalings, definitions)
+
+
+def _resumed(stages: Sequence[Placed]) -> list[Placed]:
+    """Of the first stage only the output is left, to which a stream copies its window."""
+    first, *rest = stages
+    return [replace(first, places={x: place for x, place in first.places.items() if x is first.stage.output}), *rest]
 
 
 def _reads_sample(placed: Placed) -> bool:

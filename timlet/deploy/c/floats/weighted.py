@@ -75,7 +75,7 @@ def _product(use: Use, weights: NDArray[Any]) -> tuple[str, tuple[Any, ...], flo
     if not use.layer.binary:
         return "multiply_matrix", matrix(use, "", weights, bias), multiplying(*weights.shape)
     signs = use.array("signs", pack_weights(weights), np.uint8, shared=True)
-    return "multiply_signs", _matrix_of(use, "", weights, signs, bias), 12 * weights.size
+    return "multiply_signs", _matrix_of(use, "", weights, signs, bias), 15 * weights.size
 
 
 def _on_bits(use: Use, window: Sliding, pad_value: float) -> Step:
@@ -91,7 +91,7 @@ def _on_bits(use: Use, window: Sliding, pad_value: float) -> Step:
     bias = use.floats("bias", use.arrays["bias"]) if use.layer.bias else 0
     layer = use.struct("BitConvolution", window, bits, size // WORD, filters, weights, bias, pad_value + 1.0)
     code = f"convolve_bits({layer}, $x0, $first, $count, $y, $scratch);"
-    per_pixel = 16 * words.size + 25 * filters + 16 * size + 30 * cells
+    per_pixel = 18 * words.size + 32 * filters + 16 * size + 30 * cells
     return _by_pixel(use, window, code, ["convolve_bits"], per_pixel, 2 * size)
 
 

@@ -153,7 +153,7 @@ KERNEL void layer_norm(const Norm *layer, const float *x, float *y)
     for (int32_t c = 0; c < channels; c++) y[c] = multiply_add(y[c] * factor, layer->gamma[c], layer->beta[c]);
 }
 
-//: group_norm needs=norm,double_products flash=556 stack=112
+//: group_norm needs=norm,double_quotients flash=556 stack=112
 /* Each group has `size` neighbouring channels. */
 KERNEL void group_norm(const Norm *layer, int32_t size, const float *x, float *y, int32_t count)
 {

@@ -54,8 +54,11 @@ INLINE void restore_mode(uintptr_t mode) { SET_MODE(mode); }
 //: double_sums linked=1052
 /* Some long sums are in double precision, for which a small processor links in the compiler's own routines. */
 
-//: double_products needs=double_sums linked=1060
-/* So are some products and quotients. */
+//: double_products needs=double_sums linked=680
+/* So are some products. */
+
+//: double_quotients needs=double_products linked=1060
+/* And some quotients. */
 
 //: ln_2 needs=floats
 #define LN_2_HIGH 0.693145751953125f /* it has few bits, so its multiples are exact */
