@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import timlet
+from tests.deploy.c import firmware
 from tests.deploy.c.firmware import M4, STRICT, assert_same_bytes, call, measure, predicted, run
 from tests.deploy.c.float_networks import shaken, side_by_side
 from tests.deploy.networks import in_int8
@@ -41,9 +42,14 @@ def test_every_function_far_from_zero_and_among_the_denormals(tmp_path):
 
 
 def test_long_sums_shared_weights_and_a_cost_of_ones_own(tmp_path):
-    twice = L.Shared(L.Dense(4))
     long = L.Dense(11), L.Dense(3, binary=True), L.GlobalAvgPool(), [L.AvgPool(30, 20, "same"), L.Flatten()]
-    layers = [L.Branches(*long, join=L.Concat()), L.Dense(4), twice, L.Tanh(), twice, Cubic()]
+    layers = [
+        L.Branches(*long, join=L.Concat()),
+        L.Dense(4),
+        L.Dense(4, name="once"),
+        L.Dense(4, weights_of="once"),
+        Cubic(),
+    ]
     random = np.random.default_rng(0)
     network = shaken(timlet.Network(layers, (40, 35, 3), target_scaling={"mean": 3, "std": 0.7}), random)
     assert_same_bytes(network, random.normal(size=(2, 40, 35, 3)), tmp_path)
@@ -57,13 +63,15 @@ def test_a_multiply_add_is_rounded_once_where_the_processor_has_none(tmp_path):
     assert run(tmp_path, np.array([[odd]]), "host").outputs == odd
 
 
-def test_other_compiler_settings_give_the_same_bits_and_need_no_library(tmp_path):
+def test_other_compiler_settings_give_the_same_bits_and_need_no_library(tmp_path, monkeypatch):
     network, x = side_by_side(2, ["image", "sequence", "sound", "binary"])
     timlet.export(network, tmp_path, to="c")
     call(["g++", "-x", "c++", *STRICT, "-fsyntax-only", "model.c"], tmp_path)
-    for flags in (["-O0"], ["-Os", "-mfloat-abi=soft"], ["-O3", "-ffp-contract=fast"]):
-        np.testing.assert_array_equal(run(tmp_path, x, "m4", flags).outputs, predicted(network, x))
-        call([*M4, *flags, "-nostdlib", "-Wl,-e,model_predict", "model.o", "-lgcc"], tmp_path)
+    without_unit = [M4[0], "-mcpu=cortex-m0", "-mthumb", "-Os"]
+    for compiler in ([*M4, "-O0"], [*M4, "-O3", "-ffp-contract=fast"], without_unit):
+        monkeypatch.setattr(firmware, "M4", compiler)
+        np.testing.assert_array_equal(run(tmp_path, x, "m4", ()).outputs, predicted(network, x))
+        call([*compiler, "-nostdlib", "-Wl,-e,model_predict", "model.o", "-lgcc"], tmp_path)
 
 
 def test_the_self_test_finds_a_changed_weight(tmp_path):

@@ -10,9 +10,9 @@ from timlet.deploy.c.arena import Placed
 from timlet.deploy.c.exports import statements
 from timlet.deploy.c.program import Program
 from timlet.deploy.c.self_test import trial_lines
-from timlet.deploy.c.stream_source import pushing, starting
 from timlet.deploy.c.source import class_lists
 from timlet.deploy.c.steps import WORD, Step, rounded_up
+from timlet.deploy.c.stream_source import pushing, starting
 
 # Bytes of the functions that call the kernels, as GCC compiles them. Each is a little over what was measured.
 _SAVED_REGISTERS, _SPILLED_IN_LOOPS = 36, 8
