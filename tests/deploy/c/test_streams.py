@@ -155,5 +155,5 @@ def test_four_commands_make_firmware_of_sound_files(command):
     np.concatenate(list(clips.values())).tofile("sound.pcm")
     command(["predict", "keywords-int8", *clips, "--out", "predicted.csv"])
     heard = call(running, ".").split()
-    assert heard == pd.read_csv("predicted.csv")["sample"].tolist()
+    assert heard == pd.read_csv("predicted.csv")["prediction"].tolist()
     assert np.mean([found == path.parent.name for found, path in zip(heard, clips, strict=True)]) > 0.8
