@@ -7,7 +7,9 @@ import tempfile
 import time
 from pathlib import Path
 
-RECIPE = os.path.relpath(Path(__file__).with_name("digits.toml"))
+RECIPE = Path(__file__).with_name("digits.toml")
+if RECIPE.is_relative_to(Path.cwd()):
+    RECIPE = RECIPE.relative_to(Path.cwd())
 
 
 def start(title, *arguments):

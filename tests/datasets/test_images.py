@@ -7,6 +7,9 @@ import pytest
 from PIL import Image
 
 import timlet
+from tests.support import native_pattern
+from tests.support import native
+from tests.support import native
 from tests.datasets.support import dense_network, trained, whole, write_recipe
 from tests.support import needs_posix
 from timlet import TimletError, datasets
@@ -89,7 +92,7 @@ def test_litter_is_not_data_and_other_files_are_counted(capsys):
     assert (x.shape, x.dtype, y.tolist()) == ((24, *SHAPE), np.uint8, [0] * 8 + [1] * 8 + [2] * 8)
     assert np.abs(x - np.array(list(COLOURS.values()))[y, None, None]).max() <= 3
     assert (
-        capsys.readouterr().err == "zip/set: left out 1 file of no known image format, such as zip/set/red/notes.txt\n"
+        capsys.readouterr().err == native("zip/set: left out 1 file of no known image format, such as zip/set/red/notes.txt\n")
     )
 
 
@@ -108,7 +111,7 @@ def test_classes_match_by_name_across_splits(command):
     ]  # fmt: skip
     Path("set/test/red").rename("set/test/rose")
     assert (
-        "set/test/rose/0.png has the label 'rose', but the classes are"
+        native("set/test/rose/0.png has the label 'rose', but the classes are")
         in command("train r.toml --data set --out b", 2).err
     )
 
@@ -169,7 +172,7 @@ def test_a_list_of_paths_and_labels():
         x, y = whole("set/list.txt", SHAPE, 2)
         assert (x[:, 0, 0].tolist(), y.tolist()) == ([[0, 0, 250], [250, 0, 0]], [1, 0])
     Path("set/list.txt").write_text("blue/0.png sky blue\nred/1.png brick\n")
-    with pytest.raises(TimletError, match=r"set/list\.txt: line 2: there is no file set/red/1\.png"):
+    with pytest.raises(TimletError, match=native_pattern(r"set/list\.txt: line 2: there is no file set/red/1\.png")):
         datasets.load("set/list.txt")
 
 

@@ -14,7 +14,7 @@ from timlet import layers as L
 
 
 def level1(folder):
-    return tomllib.loads(Path(folder, "level1.toml").read_text())
+    return tomllib.loads(Path(folder, "level1.toml").read_text("utf-8"))
 
 
 @pytest.fixture

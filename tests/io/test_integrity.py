@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import timlet
+from tests.support import native
 from tests.support import files_of, flip_bit, newest, small_network, small_trainer
 from timlet import DamageError, TimletError
 from timlet.io.level1 import TextWriter, digest
@@ -83,7 +84,7 @@ def test_a_run_means_its_newest_sound_checkpoint(digits, capsys):
     small_trainer("run").fit(digits, epochs=2, save_every=13)
     flip_bit(newest("run") / "level3.bin")
     assert timlet.io.read("run").manifest["state"]["step"] == 13
-    assert "Skipped a damaged checkpoint: run/step-00000026/level3.bin" in capsys.readouterr().err
+    assert native("Skipped a damaged checkpoint: run/step-00000026/level3.bin") in capsys.readouterr().err
     assert timlet.io.read("run", level=2).path == newest("run")  # its weights are sound
     flip_bit(newest("run") / "level2.bin")
     Path("run/step-00000013/level1.toml").write_text("")

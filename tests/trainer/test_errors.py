@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import timlet
+from tests.support import native
 from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, needs_posix, newest, small_network, small_trainer
 from timlet import Callback, TimletError
 from timlet.io.run_folder import RunFolder
@@ -231,5 +232,5 @@ def test_inspect_finds_the_failed_step_of_a_run_that_never_saved(command):
     with pytest.raises(timlet.DivergedError):
         timlet.Trainer(network, timlet.SGD(50.0), run_dir="run").fit(x, x[:, 0], epochs=50, save_every=NEVER)
     assert "not finite" in command("inspect run").out
-    assert timlet.inspect("run").path == "run/failed-step"
+    assert timlet.inspect("run").path == native("run/failed-step")
     assert "`timlet inspect` shows that step" in command("resume run", 2).err

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import timlet
+from tests.support import native
 from tests.datasets.support import dense_network, trained, write_recipe
 from tests.support import assert_same_end, files_of, newest
 from timlet import TimletError
@@ -36,7 +37,7 @@ def test_a_new_head_trains_on_a_frozen_body(source, parity, capsys):
     network, untouched = network_with(2, seed=5), network_with(2, seed=5)
     trainer = timlet.Trainer(network, timlet.Adam(0.01), 32, start_from="source", frozen=["conv*", "batch_norm1"])
     assert capsys.readouterr().err.splitlines()[-3:] == [
-        "Starting from source/step-00000026: loaded 2 layers (conv1, batch_norm1).",
+        native("Starting from source/step-00000026: loaded 2 layers (conv1, batch_norm1)."),
         "  head starts anew: its weights array is 6x6x8x2 here, but 6x6x8x10 there.",
         "  The input scaling is the source's.",
     ]

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import timlet
+from tests.support import native
+from tests.support import native
 from tests.support import assert_same_end, assert_same_files, files_of, flip_bit, newest, small_trainer
 from timlet import TimletError
 from timlet.io.run_folder import RunFolder
@@ -40,7 +42,7 @@ def test_a_second_fit_resumes_and_says_from_where(whole, digits, capsys):
     capsys.readouterr()
     small_trainer("run").fit(digits, epochs=3, progress=False)
     assert (
-        capsys.readouterr().err == "Resuming from run/step-00000016 at step 16, in epoch 2 of 3. The resume is exact.\n"
+        capsys.readouterr().err == native("Resuming from run/step-00000016 at step 16, in epoch 2 of 3. The resume is exact.\n")
     )
     assert_same_end(whole, run)
     assert not list(run.glob(".*"))
@@ -51,7 +53,7 @@ def test_fit_on_a_finished_run_restores_it(whole, digits, capsys):
     bias = trainer.network.parameters["dense1/bias"]
     untrained = trainer.predict(digits.test.x)
     result = trainer.fit(digits, epochs=3)
-    assert "Nothing is left to train: step 39 from whole/step-00000039" in capsys.readouterr().err
+    assert native("Nothing is left to train: step 39 from whole/step-00000039") in capsys.readouterr().err
     assert (result.step, len(result.history), bias.any()) == (39, 3, True)
     assert not np.array_equal(trainer.predict(digits.test.x), untrained)
     assert np.array_equal(trainer.predict(digits.test.x), timlet.load(whole).predict(digits.test.x))
@@ -281,6 +283,7 @@ def test_a_copied_trainer_goes_on_by_itself(digits, duplicate):
 
 def test_a_run_stays_where_it_was_named(digits, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # as Windows calls it
     trainer = small_trainer("run")
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
