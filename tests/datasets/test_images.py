@@ -7,11 +7,8 @@ import pytest
 from PIL import Image
 
 import timlet
-from tests.support import native_pattern
-from tests.support import native
-from tests.support import native
 from tests.datasets.support import dense_network, trained, whole, write_recipe
-from tests.support import needs_posix
+from tests.support import native, native_pattern, needs_posix
 from timlet import TimletError, datasets
 from timlet.codec.encoding import ImageForm
 from timlet.datasets import image_decoding
@@ -91,8 +88,8 @@ def test_litter_is_not_data_and_other_files_are_counted(capsys):
     x, y = whole("zip", SHAPE, 3)
     assert (x.shape, x.dtype, y.tolist()) == ((24, *SHAPE), np.uint8, [0] * 8 + [1] * 8 + [2] * 8)
     assert np.abs(x - np.array(list(COLOURS.values()))[y, None, None]).max() <= 3
-    assert (
-        capsys.readouterr().err == native("zip/set: left out 1 file of no known image format, such as zip/set/red/notes.txt\n")
+    assert capsys.readouterr().err == native(
+        "zip/set: left out 1 file of no known image format, such as zip/set/red/notes.txt\n"
     )
 
 

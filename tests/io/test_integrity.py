@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import native
-from tests.support import files_of, flip_bit, newest, small_network, small_trainer
+from tests.support import files_of, flip_bit, native, newest, small_network, small_trainer
 from timlet import DamageError, TimletError
 from timlet.io.level1 import TextWriter, digest
 

@@ -12,8 +12,16 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import native
-from tests.support import DIGITS_RECIPE, ROOT, assert_same_end, needs_posix, newest, small_network, small_trainer
+from tests.support import (
+    DIGITS_RECIPE,
+    ROOT,
+    assert_same_end,
+    native,
+    needs_posix,
+    newest,
+    small_network,
+    small_trainer,
+)
 from timlet import Callback, TimletError
 from timlet.io.run_folder import RunFolder
 from timlet.io.runs import checkpoints_of

@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 import timlet
-from tests.support import native
 from tests.datasets.support import dense_network, trained, write_recipe
-from tests.support import assert_same_end, files_of, newest
+from tests.support import assert_same_end, files_of, native, newest
 from timlet import TimletError
 from timlet import layers as L
 from timlet.cli import main

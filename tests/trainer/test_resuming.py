@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 import timlet
-from tests.support import native
-from tests.support import native
-from tests.support import assert_same_end, assert_same_files, files_of, flip_bit, newest, small_trainer
+from tests.support import assert_same_end, assert_same_files, files_of, flip_bit, native, newest, small_trainer
 from timlet import TimletError
 from timlet.io.run_folder import RunFolder
 from timlet.trainer.step import Stepper
@@ -41,8 +39,8 @@ def test_a_second_fit_resumes_and_says_from_where(whole, digits, capsys):
     (run / ".0123.timlet-unfinished").mkdir()
     capsys.readouterr()
     small_trainer("run").fit(digits, epochs=3, progress=False)
-    assert (
-        capsys.readouterr().err == native("Resuming from run/step-00000016 at step 16, in epoch 2 of 3. The resume is exact.\n")
+    assert capsys.readouterr().err == native(
+        "Resuming from run/step-00000016 at step 16, in epoch 2 of 3. The resume is exact.\n"
     )
     assert_same_end(whole, run)
     assert not list(run.glob(".*"))
