@@ -66,7 +66,7 @@ def test_eval_reports_the_auc_and_the_rates(detector, labels, options):
 
 def test_what_eval_reports_without_a_threshold_or_clear_labels(detector, caplog):
     labels = np.where(IS_ANOMALY, "run", "walk")
-    assert list(timlet.evaluate(trained(None), (X, IS_ANOMALY))[1].metrics) == ["auc"]
+    assert list(timlet.evaluate(trained("none"), (X, IS_ANOMALY))[1].metrics) == ["auc"]
     assert list(timlet.evaluate(detector, X)[1].metrics) == ["flagged"]
     assert list(timlet.evaluate(detector, (X, labels))[1].metrics) == ["flagged"]
     assert "say which of the labels run, walk is normal" in caplog.text
@@ -104,6 +104,39 @@ def test_a_threshold_is_a_score_or_a_share_and_only_for_an_auto_encoder():
         timlet.Network([L.MeanSquaredError(threshold=1)], (4,))
     with pytest.raises(TimletError, match="only an auto-encoder"):
         timlet.Network([L.Dense(4)], (4,)).anomaly_scores(X)
+
+
+def test_a_new_auto_encoder_learns_a_threshold_by_default_and_resumes_with_it():
+    trainer_for("99%", run_dir="asked").fit(TRAIN, epochs=3)
+    for epochs in (2, 3):
+        (trainer := trainer_for(None, run_dir="default")).fit(TRAIN, epochs=epochs)
+    assert_same_end("asked", "default")
+    assert trainer.network.evaluate(X).threshold > 0
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (lambda: timlet.datasets.load((X, np.arange(200) % 3)), "say which of the labels 0, 1, 2 is normal"),
+        (lambda: timlet.datasets.load((X, None), hold_out=0), "no samples are held out"),
+    ],
+)
+def test_data_that_gives_no_threshold_trains_a_plain_auto_encoder(data, cause, caplog):
+    (trainer := trainer_for(None)).fit(data(), epochs=1)
+    assert trainer.network.evaluate(X).threshold is None
+    assert any("No anomaly threshold" in note and cause in note for note in caplog.messages)
+
+
+def test_a_run_that_began_without_a_threshold_stays_so():
+    """As one of 0.2.0 did."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("timlet.trainer.detecting.DEFAULT_THRESHOLD", None)
+        trainer_for(None, run_dir="whole").fit(TRAIN, epochs=3)
+        trainer_for(None, run_dir="parts").fit(TRAIN, epochs=1)
+    trainer_for(None, run_dir="parts").fit(TRAIN, epochs=2)
+    timlet.resume("parts", data=TRAIN, epochs=3)
+    assert_same_end("whole", "parts")
+    assert timlet.load("parts").evaluate(X).threshold is None
 
 
 def test_predict_gives_verdicts_and_scores(detector, command):
@@ -201,7 +234,7 @@ def test_tables_and_images_keep_their_threshold_at_level_2_and_in_int8(write, co
         f"""layer = [
             {{ type = "dense", units = 1 }},
             {{ type = "dense", units = 4 }},
-            {{ type = "mean_squared_error", target = "input", threshold = "99%" }},
+            {{ type = "mean_squared_error", target = "input" }},
         ]
         network = {{ input_shape = {write("data")} }}
         training = {{ epochs = 10, batch_size = 16, optimizer = {{ type = "adam", learning_rate = 0.03 }} }}"""

@@ -76,7 +76,7 @@ def prepare(
     labels = [name for name in finder.encoded if name not in codec.inputs]
     sides, record, note = part(finder, has_test, needs_validation)
     if needs_validation and not data.validation and not record.count:
-        raise TimletError("early stopping and the plateau rule need validation data, but no samples are held out")
+        raise TimletError("early stopping, metrics and the like need validation data, but no samples are held out")
     if (codec.detectors or encoder.options.normal_labels) and not codec.labelled:
         sides, encoder = _without_anomalies(encoder, sides), _with_normal_labels(encoder)
     encoder = _like_twins(_learn_samples(encoder, tables, np.flatnonzero(sides.train)), twins or {})

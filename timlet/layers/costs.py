@@ -27,8 +27,8 @@ _Threshold = Annotated[
     Meta(description='a number from 0 to 1, or what it is chosen for: "f1", "balanced_accuracy" or "accuracy"'),
 ]
 _ScoreThreshold = Annotated[
-    Annotated[float, Meta(ge=0, le=3e38)] | Annotated[str, Meta(pattern=r"^([1-9][0-9]?(\.[0-9]{1,9})?|100)%$")],
-    Meta(description='a score, or the share of normal samples that is to stay within it, such as "99%"'),
+    Annotated[float, Meta(ge=0, le=3e38)] | Annotated[str, Meta(pattern=r"^(([1-9][0-9]?(\.[0-9]{1,9})?|100)%|none)$")],
+    Meta(description='a score, the share of normal samples that is to stay within it, such as "99%", or "none"'),
 ]
 _INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")
 
@@ -176,11 +176,13 @@ class SigmoidCost(_CrossEntropy, type="sigmoid_cost"):
 
 
 class MeanSquaredError(CostLayer, type="mean_squared_error"):
-    """The mean of (x - target)^2. `target` is "labels" or, for an auto-encoder, an input or a feature layer.
+    """The cost (loss) for regression and auto-encoders: the mean of (x - target)^2.
 
+    `target` is "labels" or, for an auto-encoder, an input or a feature layer.
     The network's `target_scaling` gives the target in x's units, and this layer's output in the user's.
     An auto-encoder takes a sample whose cost is above its `threshold` for an anomaly. Given a share such as "99%",
-    each validation chooses the threshold, which is then stored with the weights.
+    each validation chooses the threshold, which is then stored with the weights. A new training takes "99%" unless
+    you give another, or "none".
     """
 
     target: Name = "labels"
@@ -189,6 +191,8 @@ class MeanSquaredError(CostLayer, type="mean_squared_error"):
     def target_for(self, x: Shape) -> Target:
         if self.target.lower() == "labels":
             return Numbers(x)
+        if self.threshold == "none":
+            return SameAs(x, source=self.target)
         if isinstance(self.threshold, str):
             return SameAs(x, source=self.target, threshold_rule=self.threshold)
         return SameAs(x, source=self.target, threshold=self.threshold)
@@ -199,7 +203,8 @@ class MeanSquaredError(CostLayer, type="mean_squared_error"):
     def declare(self, x: Shape) -> Spec:
         if self.threshold is not None and self.target.lower() == "labels":
             raise TimletError('threshold is for an auto-encoder, which has target = "input"')
-        chosen = {"threshold": Parameter((1,), 0, dtype=np.float64)} if isinstance(self.threshold, str) else {}
+        is_chosen = isinstance(self.threshold, str) and self.threshold != "none"
+        chosen = {"threshold": Parameter((1,), 0, dtype=np.float64)} if is_chosen else {}
         return Spec(x, statistics=chosen, kept={"cost": Kept(()), "label": Kept(x), "scaled_label": Kept(x)})
 
     @recorded

@@ -253,6 +253,16 @@ class Network:
         self._settings = settings.with_codec(self.codec)
         vars(self).pop("_settled", None)
 
+    def replace_layers(self, layers: blocks.Path) -> None:
+        """Become the network of these layers, which differ from its own only in settings. Weights stay as they are."""
+        before = self.parameters
+        self._build(self._settings, *build(self._settings, layers))
+        self.storage.initialise()
+        for name in before.keys() & self.parameters.keys():
+            self.parameters[name][...] = before[name]
+        for cached in ("_inference", "_settled"):
+            vars(self).pop(cached, None)
+
     def settle(self) -> None:
         """Learn no scaling from now on: the weights have been trained without it."""
         if self._settled is not self._settings:

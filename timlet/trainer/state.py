@@ -1,7 +1,7 @@
 """Everything that a level-3 checkpoint holds, alive: the network, the optimizer's state and the progress."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from timlet.datasets import DataSettings
 from timlet.dumps.review import review_arrays
 from timlet.errors import TimletError, at
 from timlet.io.snapshot import EARLY_STOPPING, Manifest, best_name, checked_level
+from timlet.layers import Layer
 from timlet.network import Network
 from timlet.network.graph import TRAINER
 from timlet.network.manifest import NetworkSettings, describe
@@ -73,6 +74,13 @@ class TrainingState:
         return Stepper(
             self.network, settings.optimizer, settings.batch_size, settings.shards, self.frozen, world=self.world
         )
+
+    def replace_layers(self, layers: Sequence[Layer]) -> None:
+        """Before the first step, give the network other settings for its layers, and forget what was made of it."""
+        self.network.replace_layers(layers)
+        self.scoreboard = Scoreboard(self.network.codec, self.settings.metrics, self.settings.monitor)
+        self.columns, self.course = self.scoreboard.columns, WeightCourse(self.network.storage.records)
+        vars(self).pop("stepper", None)
 
     @property
     def steps_per_epoch(self) -> int:

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias, cast
 
@@ -23,6 +24,7 @@ from timlet.support.messages import counted, option, say
 from timlet.support.paths import PathLike
 from timlet.trainer.callbacks import Callback
 from timlet.trainer.data_arguments import DataChanges, feed_for
+from timlet.trainer.detecting import feed_as_detector
 from timlet.trainer.failures import explain_divergence
 from timlet.trainer.feed import Feed
 from timlet.trainer.fine_tuning import Transfer, frozen_by_default, load_parameters
@@ -188,7 +190,8 @@ class Trainer:
         ends the step, saves, and then raises.
         """
         with self._state.world.sharing_errors(), as_recorded(self._state, self.run_dir, data) as data:
-            feed = self._feed(data, y, validation, sample_weight)
+            make_feed = partial(self._feed, data, y, validation, sample_weight)
+            feed = make_feed() if self._loaded else feed_as_detector(self._state, self.run_dir, make_feed)
             self._check_scaling(feed)
             self._data_paths = [Path(path).expanduser().absolute() for path in paths_of(data, validation)]
             epochs = checked("epochs", self._planned_epochs if epochs is None else epochs, Count | None)
