@@ -9,6 +9,7 @@ from . import layers as layers
 from . import sklearn as sklearn
 from .codec.samples import Input as Input
 from .datasets import Augment as Augment
+from .deploy.c.fitting import size as size
 from .deploy.frames import frames as frames
 from .deploy.quantizing import quantize as quantize
 from .dumps import diff as diff

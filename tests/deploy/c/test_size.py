@@ -12,7 +12,6 @@ from tests.deploy.c.random_networks import random_network
 from tests.support import ROOT, code_blocks
 from timlet import layers as L
 from timlet.deploy.c import library
-from timlet.deploy.c.fitting import size
 
 
 def assert_just_over(said, found):
@@ -41,7 +40,7 @@ def test_the_page_tells_the_firmwares_size_before_training(command, digits, tmp_
 def test_random_networks(seed, tmp_path):
     _, network, x = random_network(seed)
     timlet.export(network, tmp_path, to="c")
-    assert_just_over(vars(size(network)), measure(tmp_path, x))
+    assert_just_over(vars(timlet.size(network)), measure(tmp_path, x))
 
 
 def test_limits_decide_the_status(command):
@@ -56,7 +55,7 @@ def test_limits_decide_the_status(command):
 
 def test_a_pooled_or_added_map_is_never_whole():
     def found(*layers):
-        return size(timlet.Network([*layers, L.GlobalAvgPool()], (32, 32, 1), scaling="none"), quantized=True)
+        return timlet.size(timlet.Network([*layers, L.GlobalAvgPool()], (32, 32, 1), scaling="none"), quantized=True)
 
     whole, wide = 32 * 32 * 16, L.Conv2D(16, 3, padding="same", name="wide")
     assert found(wide, L.ReLU(), L.MaxPool(2)).arena < 0.4 * whole
