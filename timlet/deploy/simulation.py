@@ -22,7 +22,7 @@ from timlet.deploy.schemes import DEFAULT_SCHEME, Scheme, scheme_named
 from timlet.deploy.weight_fitting import fitted_weights
 from timlet.errors import TimletError
 from timlet.kernels.runtime.buffers import blocks
-from timlet.layers import Concat, Reshape
+from timlet.layers import Concat, ReLU, Reshape
 from timlet.layers.integer.formats import Format
 from timlet.layers.integer.simulated import Simulated
 from timlet.network import Network
@@ -33,7 +33,7 @@ from timlet.support import randomness
 _BATCH = 16  # setting a layer up for a large batch takes longer than running it
 
 # How many samples a step takes: those whose feature maps have so many values, but within these two bounds.
-_FOR_FITTING = 1 << 23, 2 * _BATCH, 512
+_FOR_FITTING = 1 << 22, _BATCH, 512
 _FOR_CHOOSING = 1 << 27, 32, 4096
 _FOR_LOSSES = 1 << 20, 2, 32
 
@@ -201,7 +201,7 @@ class _Trial:
             if rounding := self.scheme.rounding_of(node):
                 rounder = self.scheme.rounder(self._formats[node.name], rounding)
                 now[node.name] = draft.add(draft.unused_name(f"{node.name}_rounded"), rounder, [node.name])
-                outputs = map(runner(rounder, {}), outputs)
+                outputs = outputs if self._only_clamps(node) else map(runner(rounder, {}), outputs)
             maps[node.name] = list(outputs)
             for source in set(node.sources):
                 if readers[source][-1] is node:
@@ -209,6 +209,10 @@ class _Trial:
         for node in self._tails:
             draft.add(node.name, node.layer, [now[node.sources[0]]], arrays_of(folded, node))
         return draft
+
+    def _only_clamps(self, node: Node) -> bool:
+        """Whether it is a ReLU in its input's format, which leaves nothing to round."""
+        return isinstance(node.layer, ReLU) and self._formats[node.name] == self._formats[node.sources[0]]
 
     def _fitted(self, node: Node, arrays: Arrays, inputs: list[Array]) -> tuple[Simulated, Arrays]:
         """The layer with weights whose errors cancel, and a bias that gives each channel the float network's mean."""
@@ -255,7 +259,7 @@ class _Trial:
         for name in self.folded.inputs:
             yield name, self._formats[name].rounded(maps[name], self.scheme.table_rounding)
         for node in self._body:
-            if rounding := self.scheme.rounding_of(node):
+            if (rounding := self.scheme.rounding_of(node)) and not self._only_clamps(node):
                 run = runner(self.draft.layers[node.name], self.draft.arrays[node.name])
                 values = run(*(maps[source] for source in node.sources))
                 yield node.name, self._formats[node.name].rounded(values, rounding)

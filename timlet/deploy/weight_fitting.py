@@ -14,7 +14,7 @@ from timlet.layers.windows import as_images
 from timlet.network.editor import Array
 
 _PATCHES = 1024
-_INPUTS_IN_A_BLOCK = 256  # only within a block do weights trade errors, which keeps the cost linear in their number
+_INPUTS_IN_A_BLOCK = 128  # only within a block do weights trade errors, which keeps the cost linear in their number
 
 
 def fitted_weights(layer: Simulated, shares: Array, inputs: Sequence[Array], step: float) -> Array:
