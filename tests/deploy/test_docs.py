@@ -14,7 +14,7 @@ def test_the_page_goes_from_a_run_to_c_and_through_a_hunt(capsys):
     for line in "".join(code_blocks("docs/deploy.md", "sh")).splitlines():
         program, *words = shlex.split(line)
         if program == "timlet":
-            assert main(words) == (words[0] == "compare"), line
+            assert main(words) == (words[-1] == "device"), line
             continue
         exec(words[1], {})
         Path("device").mkdir()
