@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,18 +11,16 @@ from onnx import helper
 
 from timlet.errors import TimletError
 from timlet.interop.building.tensor import Tensor
+from timlet.interop.onnx.new_graph import Graph, Value
 from timlet.layers.base import Layer
 from timlet.layers.features import EPSILON, FeatureLayer
 from timlet.network import Network
 from timlet.support.trigonometry import cosine_of_turns, sine_of_turns
 
-if TYPE_CHECKING:
-    from timlet.interop.onnx.emitters import Graph, Value
-
 FEATURES = "timlet.Features"  # the node that stands for all of a layer's, in an import
 
 
-def emit_features(graph: "Graph", layer: FeatureLayer, x: "Value") -> "Value":
+def emit_features(graph: Graph, layer: FeatureLayer, x: Value) -> Value:
     """The window and the Fourier transform are a strided convolution, since many runtimes lack the STFT operator."""
     bank, (frames, bins, channels) = graph.network.storage.filterbanks[str(layer.name)], graph.output_shape
     steps = np.outer(np.arange(len(bank.cos)), np.arange(layer.frame))
@@ -40,7 +38,7 @@ def emit_features(graph: "Graph", layer: FeatureLayer, x: "Value") -> "Value":
         y = graph.apply("MatMul", y, bank.dct.weights.T)
     y = graph.apply("Sub", graph.apply("Transpose", y, perm=(0, 1, 3, 2)), graph.parameter("mean"))
     y = graph.apply("Mul", y, 1 / np.sqrt(np.add(graph.parameter("variance"), EPSILON)))  # type: ignore[arg-type]
-    return type(x)(y.name, (frames, bins, channels))
+    return Value(y.name, (frames, bins, channels))
 
 
 def describe_features(network: Network) -> dict[str, Any]:

@@ -6,16 +6,14 @@ are gathered to the front for them, and their outputs are put back.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from timlet.interop.building.steps import Array
+from timlet.interop.onnx.new_graph import Graph, Value
 from timlet.network.masks import rule_for
-
-if TYPE_CHECKING:
-    from timlet.interop.onnx.emitters import Graph, Value
 
 GATE_ORDERS = {"LSTM": [0, 3, 1, 2], "GRU": [0, 1, 2], "RNN": [0]}  # for each of ONNX's gates, which of ours it is
 _LOWEST = float(np.finfo(np.float32).min)
@@ -31,27 +29,27 @@ def in_gate_order(values: Array, order: Any) -> Array:
     return values.reshape(*values.shape[:-1], len(order), -1)[..., order, :].reshape(values.shape)
 
 
-def real_steps(graph: "Graph") -> "Value | None":
+def real_steps(graph: Graph) -> "Value | None":
     """The mask of the layer that is being written."""
     return graph.masks.get(graph.node.mask or "") if graph.node else None
 
 
-def as_it_reads(graph: "Graph", x: "Value") -> "Value":
+def as_it_reads(graph: Graph, x: Value) -> Value:
     """An input of the layer that is being written, with zeros for padding if that layer needs them."""
     if graph.node and (real := real_steps(graph)) and len(x.shape) == 2 and rule_for(graph.node.layer) == "zeros":
         return replace(_times(graph, x, real), shape=x.shape)
     return x
 
 
-def _times(graph: "Graph", x: "Value", by_step: "Value") -> "Value":
+def _times(graph: Graph, x: Value, by_step: Value) -> Value:
     return graph.apply("Mul", x, graph.apply("Unsqueeze", by_step, [1 if x.channels_first else 2]))
 
 
-def _differs(graph: "Graph", x: "Value", value: float) -> "Value":
+def _differs(graph: Graph, x: Value, value: float) -> Value:
     return graph.apply("Cast", graph.apply("Not", graph.apply("Equal", x, value)), to=TensorProto.FLOAT)
 
 
-def masking(graph: "Graph", layer: Any, x: "Value") -> "Value":
+def masking(graph: Graph, layer: Any, x: Value) -> Value:
     (source,) = layer.inputs
     unscaled = replace(x, name=source) if source in graph.network.inputs else graph.last(x)
     real = graph.apply("ReduceMax", _differs(graph, unscaled, float(layer.value)), axes=[2], keepdims=0)
@@ -59,7 +57,7 @@ def masking(graph: "Graph", layer: Any, x: "Value") -> "Value":
     return _times(graph, x, real)
 
 
-def embedding(graph: "Graph", layer: Any, x: "Value") -> "Value":
+def embedding(graph: Graph, layer: Any, x: Value) -> Value:
     if layer.mask_zero:
         graph.masks[layer.name] = _differs(graph, graph.apply("Cast", x, to=TensorProto.FLOAT), 0.0)
     y = graph.apply("Gather", x, graph.parameter("weights"))
@@ -67,8 +65,8 @@ def embedding(graph: "Graph", layer: Any, x: "Value") -> "Value":
     return y
 
 
-def global_pool(operator: str) -> Callable[..., "Value"]:
-    def emit(graph: "Graph", layer: Any, x: "Value") -> "Value":
+def global_pool(operator: str) -> Callable[..., Value]:
+    def emit(graph: Graph, layer: Any, x: Value) -> Value:
         if not (real := real_steps(graph)):
             return graph.last(graph.apply("Flatten", graph.apply(operator, graph.first(x))))
         x, count = graph.last(x), graph.apply("ReduceSum", real, [1])
@@ -82,7 +80,7 @@ def global_pool(operator: str) -> Callable[..., "Value"]:
     return emit
 
 
-def softmax_over_real_keys(graph: "Graph", scores: "Value", is_causal: bool) -> "Value":
+def softmax_over_real_keys(graph: Graph, scores: Value, is_causal: bool) -> Value:
     """Attention's weights. A query that sees no real key gets zeros."""
     if not (real := real_steps(graph)):
         return graph.apply("Softmax", scores, axis=-1)
@@ -92,7 +90,7 @@ def softmax_over_real_keys(graph: "Graph", scores: "Value", is_causal: bool) -> 
     return graph.apply("Mul", weights, graph.apply("Unsqueeze", graph.apply("Min", seen, 1.0), [1, 3]))
 
 
-def recurrent(graph: "Graph", layer: Any, x: "Value") -> "Value":
+def recurrent(graph: Graph, layer: Any, x: Value) -> Value:
     x, real, lengths = graph.last(x), real_steps(graph), []
     if real:
         earlier_first = graph.apply("Mul", real, np.arange(x.shape[0], 0, -1.0))
@@ -113,11 +111,11 @@ def recurrent(graph: "Graph", layer: Any, x: "Value") -> "Value":
     return _times(graph, _steps_at(graph, y, places), graph.apply("Min", seen, 1.0) if layer.holds_output else real)
 
 
-def _steps_at(graph: "Graph", x: "Value", places: "Value") -> "Value":
+def _steps_at(graph: Graph, x: Value, places: Value) -> Value:
     return graph.apply("GatherND", x, graph.apply("Unsqueeze", places, [2]), batch_dims=1)
 
 
-def _arrays(graph: "Graph", layer: Any) -> list[Any]:
+def _arrays(graph: Graph, layer: Any) -> list[Any]:
     """W, R and B. ONNX has a bias for each of the two products."""
     order = GATE_ORDERS[layer.type.upper()]
     weights: list[Any] = [graph.parameter(slot) for slot in ("weights", "recurrent_weights")]

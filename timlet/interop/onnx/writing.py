@@ -11,8 +11,9 @@ from onnx import helper
 from timlet.codec.samples import Input
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
-from timlet.interop.onnx.emitters import Graph, Value, emitter_of
+from timlet.interop.onnx.emitters import emitter_of
 from timlet.interop.onnx.metadata import OUTPUT, PRODUCER, metadata_of
+from timlet.interop.onnx.new_graph import Graph, Value
 from timlet.interop.refusals import Refusals
 from timlet.io import commit
 from timlet.network import Network, Scaling
