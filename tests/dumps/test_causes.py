@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import timlet
@@ -198,3 +199,21 @@ def test_balanced_weights_are_not_told_to_weigh_their_classes():
 def test_an_input_that_has_lost_its_digits_is_not_told_to_standardize():
     train(x=1.7e9 + 60 * X.astype(float))
     assert timlet.inspect("run").findings[0].message.endswith("take their mean off them first")
+
+
+def test_a_held_out_speaker_is_not_taken_for_unrelated_labels():
+    """Each speaker says each class in a way of their own."""
+    speakers, rng = np.arange(900) % 5, np.random.default_rng(1)
+    ways = rng.normal(size=(5, 3, 12))
+    x = (ways - ways.mean(1, keepdims=True))[speakers, Y] + rng.normal(size=(900, 12))
+    data = timlet.datasets.load(pd.DataFrame(x).assign(speaker=speakers, label=Y))
+    network = timlet.Network([L.Dense(48), L.ReLU(), L.Dense(3), L.SoftmaxCost()], (12,))
+    timlet.Trainer(network, timlet.Adam(0.01), 32, "run").fit(data, epochs=8, progress=False)
+    (finding,) = timlet.inspect("run").findings
+    assert (finding.kind, "to the held-out groups" in finding.message) == ("poor_transfer", True)
+
+
+def test_labels_are_not_called_unrelated_where_most_answers_are_right():
+    train(timlet.Adam(0.03), held=(X[600:], np.where(np.arange(300) % 5 < 2, (Y[600:] + 1) % 3, Y[600:])))
+    (finding,) = timlet.inspect("run").findings
+    assert (finding.kind, "The labels are related" in finding.message) == ("poor_transfer", True)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from timlet.dumps.causes.harm import is_under_way
-from timlet.dumps.causes.splits import labels_unrelated, majority_class, overfitting, splits_differ
+from timlet.dumps.causes.splits import labels_unrelated, majority_class, overfitting, poor_transfer, splits_differ
 from timlet.dumps.causes.start import TAKING_LOGITS, clipped_logits, unscaled_input, zero_start
 from timlet.dumps.causes.updates import decay_too_strong, rate_too_high, rate_too_low, schedule_ran_out
 from timlet.dumps.evidence import Evidence
@@ -28,7 +28,7 @@ def causes(run: Evidence) -> list[Finding]:
         if all(finding.kind == "clipped_logits" for finding in found):
             found += _first_of(run, rate_too_high, decay_too_strong, schedule_ran_out, rate_too_low)
         found += splits_differ(run)
-        return found or _first_of(run, majority_class, labels_unrelated, overfitting)
+        return found or _first_of(run, majority_class, poor_transfer, labels_unrelated, overfitting)
 
 
 def checks_made(run: Evidence) -> list[str]:

@@ -17,6 +17,9 @@ _BY_HEART = 0.05  # between training and validation
 _SHIFTED = 0.6  # standard deviations
 _STRETCHED = 2
 
+_CLEAR_AGREEMENT = 0.25  # Cohen's kappa, of answers and labels
+_NO_CHANCE = 4  # standard errors
+
 
 def splits_differ(run: Evidence) -> Iterator[Finding]:
     validation = run.column("validation_cost")
@@ -84,10 +87,15 @@ def majority_class(run: Evidence) -> Iterator[Finding]:
             )
 
 
+def _confusion(run: Evidence, head: HeadCurves) -> Floats | None:
+    """The latest validation's counts, with a row for each label and a column for each answer."""
+    counts = recorded(run.stored, f"{_name_of(head) or 'trainer'}/confusion", None, None)
+    return counts if counts is not None and counts.shape[0] == counts.shape[1] > 1 else None
+
+
 def _constant_answer(run: Evidence, head: HeadCurves) -> tuple[int, Floats] | None:
     """The class that a head gives whatever the sample, and each class's share of the labels."""
-    counts = recorded(run.stored, f"{_name_of(head) or 'trainer'}/confusion", None, None)
-    if counts is not None and counts.shape[0] == counts.shape[1] > 1:
+    if (counts := _confusion(run, head)) is not None:
         commonest, labels = int(counts.sum(0).argmax()), counts.sum(1)
         others, other_answers = labels.sum() - labels[commonest], counts.sum() - counts[:, commonest].sum()
         return (commonest, labels / labels.sum()) if other_answers < 0.05 * others else None
@@ -114,21 +122,65 @@ def _validated(run: Evidence) -> Iterator[tuple[HeadCurves, float]]:
             yield head, guessing
 
 
-def labels_unrelated(run: Evidence) -> Iterator[Finding]:
+def _learned_by_heart(run: Evidence) -> Iterator[tuple[HeadCurves, str]]:
+    """The heads whose training cost fell while validation's never beat guessing, each with that evidence in words."""
     for head, guessing in _validated(run):
         best, last = head.validation.min(), head.train[-1]
         trained, validated = last / (head.guessing or guessing), head.validation[-1] / guessing
         # The less was learned by heart, the nearer to chance it must stay: some data has a faint signal, but has one.
         chance = max(NEAR_CHANCE, 1 - (validated - trained) / 4)
         if best > chance * guessing and trained < 0.98 and validated > max(1, trained + _BY_HEART):
-            yield Finding(
-                "labels_unrelated",
-                _name_of(head),
-                f"the labels{_at(head)} seem unrelated to the samples: the training cost fell to {last:.3g}, but the "
-                f"validation cost was never under {best:.3g}, where guessing costs {guessing:.3g}. So the network only "
-                "learns by heart. Check that samples and labels are in the same order, and that both splits number "
-                "the classes alike. If they do, this kind of network may not suit the data",
+            evidence = (
+                f"the training cost fell to {last:.3g}, but the validation cost was never under {best:.3g}, "
+                f"where guessing costs {guessing:.3g}"
             )
+            yield head, evidence
+
+
+def poor_transfer(run: Evidence) -> Iterator[Finding]:
+    """A new speaker can cost more than guessing, through a few confident mistakes, although the labels are sound."""
+    for head, evidence in _learned_by_heart(run):
+        if accuracy := _accuracy_above_chance(run, head):
+            labels = f"The labels are related to the samples, since {accuracy:.0%} of the answers are right"
+        elif _is_split_by_group(run):
+            labels = "If a split of single samples does no better, check the labels"
+        else:
+            continue
+        others = "the held-out groups" if _is_split_by_group(run) else "the validation samples"
+        yield Finding(
+            "poor_transfer",
+            _name_of(head),
+            f"what the network learned{_at(head)} carries over badly to {others}: {evidence}. Train on more people, "
+            f"devices or recordings, or use augmentation, dropout or weight decay. {labels}",
+        )
+
+
+def _is_split_by_group(run: Evidence) -> bool:
+    match run.stored.manifest["network"]:
+        case {"encoding": {"held_out": {"by": "group"}}}:
+            return True
+    return False
+
+
+def _accuracy_above_chance(run: Evidence, head: HeadCurves) -> float | None:
+    """The validation accuracy, if the same answers in a random order would be right far less often."""
+    if (counts := _confusion(run, head)) is None:
+        return None
+    shares = counts / counts.sum()
+    accuracy, chance = shares.trace(), shares.sum(0) @ shares.sum(1)
+    needed = max(_CLEAR_AGREEMENT * (1 - chance), _NO_CHANCE * np.sqrt(chance * (1 - chance) / counts.sum()))
+    return float(accuracy) if accuracy > chance + needed else None
+
+
+def labels_unrelated(run: Evidence) -> Iterator[Finding]:
+    for head, evidence in _learned_by_heart(run):
+        yield Finding(
+            "labels_unrelated",
+            _name_of(head),
+            f"the labels{_at(head)} seem unrelated to the samples: {evidence}. So the network only learns by heart. "
+            "Check that samples and labels are in the same order, and that both splits number the classes alike. If "
+            "they do, this kind of network may not suit the data",
+        )
 
 
 def overfitting(run: Evidence) -> Iterator[Finding]:
