@@ -64,6 +64,14 @@ def test_eval_reports_the_auc_and_the_rates(detector, labels, options):
     assert (auc > 0.85, 0.03 < rates[1] < 0.2) == (True, True)
 
 
+def test_eval_says_where_its_samples_chose_the_threshold(detector, caplog):
+    timlet.evaluate(detector, X)
+    timlet.evaluate(trained(0.5), Dataset((TRAIN, None), (VALIDATION, None)))
+    assert "threshold was chosen" not in caplog.text
+    timlet.evaluate(detector, Dataset((TRAIN, None), (VALIDATION, None)))
+    assert "The threshold was chosen on the validation split" in caplog.text
+
+
 def test_what_eval_reports_without_a_threshold_or_clear_labels(detector, caplog):
     labels = np.where(IS_ANOMALY, "run", "walk")
     assert list(timlet.evaluate(trained("none"), (X, IS_ANOMALY))[1].metrics) == ["auc"]

@@ -44,6 +44,11 @@ def score(
     for name, head in network.codec.scored.items():
         target = head.target
         labels[name] = list(target.no_and_yes) if isinstance(target, YesOrNo) else target.names
+    if found.split == "validation" and network.codec.threshold_rules:
+        say(
+            "The threshold was chosen on the validation split of training, so on that split the figures that depend "
+            "on it are too good. Score other data for fair ones."
+        )
     return Score(found.split, found.description, evaluation, labels)
 
 
