@@ -239,3 +239,18 @@ def test_a_frame_of_inputs_keeps_its_numbers_but_shares_no_ids():
 def test_a_few_plain_words_are_categories_and_no_sessions():
     table = datasets.load(saved(session=np.array(["morning", "noon", "evening"])[SHUFFLED % 3])).train.x
     assert (table.input_shape(), table.group_columns) == ((4,), ())
+
+
+@pytest.mark.parametrize(
+    ("spell", "cause"),
+    [
+        (lambda n: f"{n // 6}:{7 * n % 60:02}", "is no plain number"),
+        (lambda n: f"{n}k" if n % 4 else f"{n / 10}M", "is no plain number"),
+        (lambda n: f"{n}k" if n % 4 else f"{n}", "is no plain number"),
+        (lambda n: f"{n // 60}h {n % 60}m", "is no plain number"),
+        (lambda n: f"{n}{chr(65 + n % 26)}", "looks like a row id"),
+    ],
+)
+def test_amounts_that_are_not_read_are_not_called_ids(spell, cause, caplog):
+    assert column(trained(saved(size=[spell(n) for n in SHUFFLED]))).role == "unused"
+    assert cause in caplog.text

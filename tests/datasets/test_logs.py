@@ -117,6 +117,57 @@ def test_an_uneven_clock_has_no_gaps(clock):
     assert len(cut("log.csv", hop=1)[0]) == 2 * 191
 
 
+@pytest.mark.parametrize("packet", [1, 3])
+def test_a_few_lost_rows_are_filled_and_a_real_gap_still_cuts(packet, caplog):
+    values, rng = readings(3000), np.random.default_rng(1)
+    times = 20 * packet * (np.arange(3000) // packet) + rng.uniform(-0.5, 0.5, 3000 // packet).repeat(packet)
+    is_lost = np.isin(np.arange(3000) // packet, np.arange(7, 3000, 50))
+    in_gap = (np.arange(3000) >= 1200) & (np.arange(3000) < 1206)
+    write_log("log.csv", values[~is_lost & ~in_gap], time=times[~is_lost & ~in_gap], label=1)
+    held = pd.DataFrame(values).mask(pd.Series(is_lost), axis=0).ffill().to_numpy()
+    expected = np.concatenate([windows_of(each, 50, 10) for each in (held[:1200], held[1206:])])
+    assert np.array_equal(cut("log.csv", (50, 3), hop=10)[0], expected)
+    assert "60 of 2,994 rows were lost, the first in log.csv after" in caplog.text
+    assert "cut at 1 gap in the clock, the first in log.csv after 239" in caplog.text
+
+
+def test_a_lost_row_is_no_target_of_a_forecast():
+    values, kept = readings(60), np.arange(60) != 30
+    write_log("log.csv", values[kept], time=20 * np.arange(60)[kept])
+    y = cut("log.csv", outputs=1, cost=L.MeanSquaredError(), label="y", ahead=1)[1]
+    assert np.array_equal(y.ravel(), values[kept][10:, 1])
+
+
+def test_a_log_as_wisdm_writes_it():
+    values, labels = readings(400), ["Jogging"] * 200 + ["Sitting"] * 200
+    ends = {150: ",;\n", 170: ";", 180: "\n\n"}
+    rows = (
+        f"33,{labels[n]},{49105962326000 + 50_000_000 * n},{x},{y},{z}" + ends.get(n, ";\n")
+        for n, (x, y, z) in enumerate(values)
+    )
+    Path("raw.txt").write_text(text := "".join(rows))
+    x, _, classes = cut("raw.txt", hop=10, label=1, ignore=0)
+    assert (np.array_equal(x.reshape(-1, 3), values), classes) == (True, ("Jogging", "Sitting"))
+    Path("raw.txt").write_text(text + "33,Sitting;\n")
+    with pytest.raises(TimletError, match="line 401 has 2 cells"):
+        cut("raw.txt", hop=10, label=1, ignore=0)
+
+
+@pytest.mark.parametrize(("names", "sample_rate"), [(None, None), (None, 30), ("{label}/{group}.csv", None)])
+def test_logs_that_grow_stay_on_their_side(names, sample_rate):
+    """Each log has a level of its own, and its clock jitters, so its measured rate changes as it grows."""
+    network, sides = flat_network((10, 3), 2, sample_rate=sample_rate), []
+    for steps in 30, 70, 200:
+        for n in range(12):
+            times = 20 * np.arange(steps) + np.random.default_rng(n).uniform(-3, 3, steps)
+            write_log(f"logs/{['run', 'sit'][n % 2]}/{n}.csv", readings(steps, 10 * n, n), time=times)
+        data = datasets.load("logs", hop=5, names=names)
+        timlet.Trainer(network, timlet.Adam(0.05), 64).fit(data, epochs=1, progress=False)
+        found = select(network.codec, data)
+        sides.append((found.split, set(np.rint(np.asarray(found.batch["input"]) / 10000).ravel())))
+    assert sides == [("validation", sides[0][1])] * 3
+
+
 def held_out(source, outputs=2, cost=None, **options):
     feed = Feed(datasets.load(source, **options), flat_network((10, 3), outputs, cost))
     train, validation = (np.asarray(batch["input"]) for batch in (feed.train, feed.validation))
@@ -129,8 +180,8 @@ def test_whole_recordings_are_held_out_and_a_copy_stays_with_its_twin(caplog):
     write_classes()
     for file in list(Path("logs").glob("*/*")):
         file.with_stem(f"copy of {file.stem}").write_bytes(file.read_bytes())
-    assert len(held_out("logs", hop=2)) == 4 * 26
-    assert "by recording (2 of 10)" in caplog.text
+    assert len(held_out("logs", hop=2)) == 2 * 3 * 26
+    assert "by recording (3 of 10)" in caplog.text
 
 
 @pytest.mark.parametrize("where", ["names", "each log", "long log"])
@@ -357,8 +408,8 @@ def test_a_checkpoint_reads_a_new_log_as_it_was_trained(command):
     table = pd.read_csv("all.csv")
     assert list(table) == ["input", "sample", "time", "prediction", "run", "sit"]
     assert table["time"].tolist() == printed["times"] == list(range(0, 1100, 100)) * 10
-    assert "on 22 samples of the validation split" in command("eval model --data logs").out
-    assert "on 16 samples of the validation split" in command("eval model --data logs --hop 7").out
+    assert "on 33 samples of the validation split" in command("eval model --data logs").out
+    assert "on 24 samples of the validation split" in command("eval model --data logs --hop 7").out
 
 
 def test_folds_go_by_recording():

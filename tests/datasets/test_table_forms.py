@@ -31,6 +31,10 @@ FORMS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
+    "rows that end in a semicolon": lines_changed(lambda line: f"{line};"),
+    "tabs, and a semicolon after the data": (HEADER + "\n" + lines_changed(lambda line: f"{line} ; ", BODY)).replace(
+        ",", "\t"
+    ),
     "semicolons": CLEAN.replace(",", ";"),
     "semicolons and decimal commas": EUROPEAN,
     "tabs and decimal commas": EUROPEAN.replace(";", "\t"),

@@ -1,15 +1,16 @@
 """The columns that say which row this is, and not what was measured: ids, groups, counters, clocks and free text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec import numerals
 from timlet.codec.cells import Cells
 
-Kind: TypeAlias = Literal["a row id", "an id", "a counter", "a clock", "free text"]
+Kind: TypeAlias = Literal["a row id", "an id", "a counter", "a clock", "free text", "unread numbers"]
 
 _NUMBERED = r"( ?(id|no|nr|num|number|code|name|#))?"
 _ID = re.compile(r"(.* )?(id|uuid|guid)|row ?(id|index|names?|n(o|um|umber))|unnamed: 0")
@@ -33,6 +34,9 @@ _CLOCK = re.compile(
     r"|(\w+ )?elapsed( time| seconds)?|(sample|sensor|device|system|gps|log|relative|rel) time)" + _UNIT
 )
 _REMARK = re.compile(r"(.* )?(comment|note|remark|description)s?")
+_COMPOUND = re.compile(  # such as 4:35, 2:05 pm, 1h 20m or 5'11"
+    r"""\d{1,3}(:\d\d){1,2}([.,]\d+)?( ?[ap]m)?|(\d+ ?([dhms]|min|sec|hrs?|ft|in|['"]) ?){2,4}""", re.IGNORECASE
+)
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 
 _FEWEST_TO_JUDGE = 10  # rows, or different values
@@ -40,6 +44,7 @@ _FEWEST_GROUPS = 3
 _MOST_RESTARTS = 0.05  # of the steps from row to row, as where a log holds several recordings
 _LONGEST_CYCLE = 60  # so few values that come round, as hours and weeks do, are worth learning from
 _WORDS_TO_JUDGE_BY = 200
+_MOST_UNITS = 5  # in one column; a code such as 4711B ends in more ways
 _EVEN_STEPS = 0.9  # of a counter's, since rows get deleted
 _ROWS_AT_FIRST = 200  # which settle it for nearly every column
 
@@ -121,11 +126,21 @@ def _kind_of_words(name: str, cells: Cells) -> Kind | None:
     has_remarks = _REMARK.fullmatch(name) and any(len(word.split()) >= 4 for word in words)
     if has_remarks or (is_prose and (all_differ or most_differ)):
         return "free text"
+    if (all_differ or most_differ) and not is_named and _are_amounts(words):
+        return "unread numbers"
     if all_differ:
         return "a row id"
     is_personal = _PERSONAL.fullmatch(name) and cells.distinct >= _FEWEST_TO_JUDGE
     are_addresses = 2 * sum(bool(_EMAIL.fullmatch(word.strip())) for word in words) > len(words)
     return "an id" if most_differ or is_personal or are_addresses or (is_named and _has_many_values(cells)) else None
+
+
+def _are_amounts(words: Sequence[str]) -> bool:
+    """Whether most are amounts in a form that no number is read from, such as 4:35, or 61k beside 1.2M."""
+    units = [unit for word in words if (unit := numerals.without_unit(word)[1])]
+    worded = len(units) if len(set(units)) <= _MOST_UNITS else 0
+    worded += sum(bool(_COMPOUND.fullmatch(word.strip())) for word in words)
+    return 2 * worded > sum(not numerals.is_number(word) for word in words)
 
 
 def _is_clock(name: str, cells: Cells) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from timlet.codec import dates
+from timlet.codec import dates, numerals
 from timlet.codec.bookkeeping import Kind
 from timlet.codec.cells import Cells
 from timlet.codec.columns import PlaceIn, inputs_among, numbers_of
@@ -60,9 +60,7 @@ def survey(
     used = offered.keys() - {*empty, *ids}
     if not used:
         raise TimletError(f"no column is left to learn from, among {some_of(table)}")
-    notes = [
-        f"left out the column {name}, which looks like {bookkeeping[name]}; {option('keep')} uses it" for name in ids
-    ]
+    notes = [f"left out the column {name}, {_why_left_out(bookkeeping[name], offered[name])}" for name in ids]
     if named := [name for name in empty if not name.startswith("Unnamed: ")]:
         notes.append(f"left out the empty columns: {some_of(named)}")
     columns = []
@@ -83,6 +81,13 @@ def survey(
     if measured := [f"{column.name} ({column.unit})" for column in columns if column.unit]:
         notes.append(f"numbers with a unit: {some_of(measured)}; {option('text')} takes them as categories")
     return Survey(tuple(columns), notes)
+
+
+def _why_left_out(kind: Kind, cells: Cells) -> str:
+    if kind != "unread numbers":
+        return f"which looks like {kind}; {option('keep')} uses it"
+    example = next(word for word in cells.spellings()[1] if not numerals.is_number(word))
+    return f"since a value such as {example!r} is no plain number; write them all as numbers in one unit to use it"
 
 
 def _dated(name: str, cells: Cells, notes: list[str]) -> Column:

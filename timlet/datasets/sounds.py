@@ -23,7 +23,7 @@ _MOST_CHANNELS = 32
 
 
 class Sounds(Recordings):
-    """Its files are each a `SoundFile`."""
+    """Sound recordings, whose `files` are each a `SoundFile`."""
 
     noun = "sound file"
 

@@ -17,6 +17,7 @@ from timlet.support.messages import counted
 from timlet.support.names import tidy
 
 MAX_COLUMNS = 1 << 17
+WITHIN_LINE = "\r"  # ends a row that shares its line with the next
 _HEAD_CELLS = 1 << 15
 _TITLE_ROWS = 30
 _ALIGNED_NUMBERS = re.compile(r"(?:^|\t)-?[\d.]+(?: {2,}-?[\d.]+){2}")
@@ -39,12 +40,19 @@ class Row(NamedTuple):
 
 def rows_of(lines: Iterable[str], separator: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
     """The rows that are not empty. This is slow, so it serves only the first rows, and messages."""
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), first_line
+    line = next_line = first_line
+
+    def counting() -> Iterator[str]:
+        nonlocal next_line
+        for text in lines:
+            next_line += not text.endswith(WITHIN_LINE)
+            yield text
+
     try:
-        for row in reader:
+        for row in csv.reader(counting(), delimiter=separator, skipinitialspace=True, strict=strict):
             if "".join(row).strip():
                 yield Row(line, row)
-            line = first_line + reader.line_num
+            line = next_line
     except csv.Error as error:
         raise TimletError(f"line {line}: a quotation mark is not closed, or is out of place ({error})") from error
 
@@ -68,6 +76,7 @@ class Layout:
     `wordy` lists the columns that start with a few words, repeated.
     `doubtful` lists those that start with numbers such as 3.750, where a point may be what separates thousands.
     `has_signs` says that a column of words has + or -, which may be classes.
+    `has_row_ends` says that a semicolon ends each row, and separates no cells.
     """
 
     separator: str
@@ -80,10 +89,25 @@ class Layout:
     doubtful: list[int]
     has_spaces: bool
     has_signs: bool
+    has_row_ends: bool
+
+    def without_row_end(self, line: str) -> str:
+        """A line without its semicolon. Such loggers now and then drop a line feed, or end on a separator as well."""
+        line = _without_semicolon(line)
+        if line.count(self.separator) < self.width or '"' in line:
+            return line
+        return WITHIN_LINE.join(self._without_extra_cell(row.strip(" ")) for row in line.split(";"))
+
+    def _without_extra_cell(self, row: str) -> str:
+        return row.removesuffix(self.separator) if row.count(self.separator) == self.width else row
 
 
-def layout_of(lines: list[str], header: bool | None, expected: Collection[str], separator: str | None) -> Layout:
+def layout_of(
+    lines: list[str], header: bool | None, expected: Collection[str], separator: str | None, may_end_rows: bool
+) -> Layout:
     """The layout of a table that starts so. `header` says whether it has one, and `expected` names in it, if known."""
+    if has_row_ends := may_end_rows and separator != ";" and _has_row_ends(lines):
+        lines = [_without_semicolon(line) for line in lines]
     separator = separator or _separator(lines)
     rows = list(rows_of((f"{untabbed(line, separator)}\n" for line in lines), separator))
     if not rows:
@@ -114,7 +138,20 @@ def layout_of(lines: list[str], header: bool | None, expected: Collection[str], 
     doubtful = [i for i in numeric if "." in "".join(columns[i])] if separator == ";" and not decimal else []
     has_spaces = separator == " " or any(f"{separator} " in f"{separator}{line}" for line in lines)
     has_signs = any(row.cells[i].strip() in ("+", "-") for row in data if len(row.cells) == width for i in others)
-    return Layout(separator, width, title, names, data[0].line, decimal, wordy, doubtful, has_spaces, has_signs)
+    first = data[0].line
+    return Layout(separator, width, title, names, first, decimal, wordy, doubtful, has_spaces, has_signs, has_row_ends)
+
+
+def _has_row_ends(lines: list[str]) -> bool:
+    """Whether most lines end in their only semicolon. Where that follows one number, such as 1,5, it is a separator."""
+    filled = [line.strip() for line in lines if line.strip()]
+    ended = [line[:-1] for line in filled if line.find(";") == len(line) - 1]
+    return 2 * sum(not numerals.is_number(line) for line in ended) > len(filled)
+
+
+def _without_semicolon(line: str) -> str:
+    bare = line.rstrip(" \t")
+    return bare[:-1].rstrip(" ") if bare.endswith(";") else line
 
 
 def _separator(lines: list[str]) -> str:

@@ -17,7 +17,7 @@ from timlet.codec import numerals
 from timlet.codec.cells import Cells
 from timlet.codec.dataset import DataSettings
 from timlet.codec.table import Table
-from timlet.datasets.table_layout import Layout, Row, check_width, layout_of, rows_of, untabbed
+from timlet.datasets.table_layout import WITHIN_LINE, Layout, Row, check_width, layout_of, rows_of, untabbed
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
 from timlet.support.messages import counted, say
@@ -38,7 +38,8 @@ def parse(text: Text, options: DataSettings, expected: Collection[str], is_first
     """
     head, precision = text.head, {} if is_first_reading else _EVERY_DIGIT
     with at(text.name):
-        layout = layout_of(head, options.header, expected, _SEPARATORS.get(options.separator, options.separator))
+        separator = _SEPARATORS.get(options.separator, options.separator)
+        layout = layout_of(head, options.header, expected, separator, may_end_rows=not is_first_reading)
         layout = replace(layout, decimal=options.decimal or layout.decimal)
         columns = _straight_from_file(text, layout, precision) if text.is_plain else None
     body = b"" if columns else _body(text, layout)
@@ -84,7 +85,7 @@ def _ends_with_sums(table: Table) -> bool:
 
 def _straight_from_file(text: Text, layout: Layout, precision: dict[str, Any]) -> list[Cells] | None:
     """The columns, read by pandas from the path, which is quickest. None if anything needs a closer look."""
-    if layout.title or layout.first_line > 2 or layout.separator == " ":
+    if layout.title or layout.first_line > 2 or layout.separator == " " or layout.has_row_ends:
         return None
     kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
     try:
@@ -101,13 +102,14 @@ def _straight_from_file(text: Text, layout: Layout, precision: dict[str, Any]) -
 
 
 def _checked_columns(body: bytes, layout: Layout, precision: dict[str, Any]) -> list[Cells]:
+    rows = body.replace(WITHIN_LINE.encode(), b"\n")
     try:
-        series = dict(_read(io.BytesIO(body), layout, dtype=dict.fromkeys(layout.doubtful, str), **precision).items())
+        series = dict(_read(io.BytesIO(rows), layout, dtype=dict.fromkeys(layout.doubtful, str), **precision).items())
     except (ValueError, OverflowError) as error:
         _check_rows(body, layout)
         raise TimletError(f"not a readable table ({error})") from error
     if mixed := [position for position, column in series.items() if _is_mixed(column)]:
-        series |= dict(_read(io.BytesIO(body), layout, dtype=str, usecols=mixed).items())
+        series |= dict(_read(io.BytesIO(rows), layout, dtype=str, usecols=mixed).items())
     columns = [Cells.from_series(column, layout.decimal) for column in series.values()]
     if _may_be_ragged(body.count(layout.separator.encode()), layout, columns):
         _check_rows(body, layout)
@@ -118,11 +120,13 @@ def _body(text: Text, layout: Layout) -> bytes:
     """The text from the first row of data on. Rows of only separators are made empty lines, which pandas skips."""
     nothing = rf'\n(?:[ \t\xa0`{re.escape(layout.separator)}]|"")+(?![^\n])'
     rows = untabbed(text.whole.split("\n", layout.first_line - 1)[-1], layout.separator)
+    if layout.has_row_ends:
+        rows = "\n".join(map(layout.without_row_end, rows.split("\n")))
     return re.sub(nothing, "\n", rows).encode(errors="replace")
 
 
 def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
-    lines = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="\n")
+    lines = io.TextIOWrapper(io.BytesIO(body), "utf-8", newline="")
     return rows_of(lines, layout.separator, layout.first_line, strict)
 
 

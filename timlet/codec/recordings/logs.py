@@ -14,19 +14,21 @@ from timlet.codec.columns import inputs_among, numbers_of
 from timlet.codec.encoding import Encoding, RecordingForm
 from timlet.codec.recordings import clocks
 from timlet.codec.recordings.log_columns import OWN_CLOCK, aligned, learn_columns
-from timlet.codec.recordings.rates import Log, at_one_rate, with_interval
+from timlet.codec.recordings.log_steps import Log
+from timlet.codec.recordings.missing import fill_cells, fill_lost_rows, find_blanks
+from timlet.codec.recordings.rates import at_one_rate, with_interval
 from timlet.codec.recordings.recordings import Recordings, Wanted
 from timlet.codec.recordings.windows import Signal, Stretch
 from timlet.codec.table import Table
 from timlet.errors import TimletError, at
-from timlet.support.messages import counted, option, say, shape_text
+from timlet.support.messages import counted, option, shape_text
 from timlet.support.names import name_of_number, names_behind, some_of
 
-_MOST_STEPS_FILLED = 5
+_CHANGES_IN_OPENING = 10
 
 
 class Logs(Recordings):
-    """Its files are tables."""
+    """Sensor logs, whose `files` are each a `Table`."""
 
     noun = "log"
 
@@ -45,20 +47,22 @@ class Logs(Recordings):
         labelled = [table for table in tables if table.labels]
         if labelled and (odd := next((table for table in tables if not table.labels), None)):
             raise TimletError(f"{odd.origin}: it lacks the label column {some_of(labelled[0].labels)}")
-        logs = [_read(table, encoding, group) for table, group in zip(tables, self.groups, strict=True)]
+        as_read = [_read(table, encoding, group) for table, group in zip(tables, self.groups, strict=True)]
+        keeps_label = wanted.labels == "classes" and form.ahead is None
+        logs = fill_lost_rows(self.origin, as_read, keeps_label)
         form = with_interval(encoding.recording or form, logs, wanted.sample_rate)
         logs = at_one_rate(self.origin, logs, form, wanted.sample_rate)
 
         edges = np.cumsum([0, *(len(log.values) for log in logs)])
-        keeps_label = wanted.labels == "classes" and form.ahead is None
-        stretches = [each for n, log in enumerate(logs) for each in _stretches(log, n, int(edges[n]), keeps_label)]
+        stretches = []
+        for number, log in enumerate(logs):
+            stretches += _stretches(log, as_read[number], number, int(edges[number]), keeps_label)
         values = np.concatenate([log.values for log in logs])
         times, unit = _times_of(logs, wanted.sample_rate)
         targets = _joined([log.targets for log in logs if log.targets is not None]) if labelled else None
         paths, encoding = [log.path for log in logs], replace(encoding, recording=form)
-        return Signal(
-            paths, edges, stretches, lambda: values, encoding, wanted.sample_rate, times, unit, targets
-        ), length
+        signal = Signal(paths, edges, stretches, lambda: values, encoding, wanted.sample_rate, times, unit, targets)
+        return signal, length
 
     def _encoding(self, wanted: Wanted, form: RecordingForm) -> Encoding:
         known = wanted.encoding
@@ -89,7 +93,7 @@ def as_recordings(x: Any, encoding: Encoding | None) -> Any:
 
 
 def _read(table: Table, encoding: Encoding, group: str | None) -> Log:
-    """With a clock, the rows of each group come together, and the oldest comes first."""
+    """A table's rows as steps. With a clock, the rows of each group come together, and the oldest comes first."""
     form = encoding.recording or RecordingForm()
     clock, times = table.columns.get(form.clock or OWN_CLOCK), None
     if clock and clock.filled:
@@ -103,13 +107,13 @@ def _read(table: Table, encoding: Encoding, group: str | None) -> Log:
             positions, names = table.columns[name].categories()
             groups = groups + np.array([*(f"\n{each}" for each in names), ""], object)[positions]
     has_dates = bool(clock and clock.are_dates)
-    values = _channels(table, encoding)
-    log = Log(table.origin, values, times, groups, _targets(table), _find_blanks(values), has_dates)
+    values, rows = _channels(table, encoding), np.arange(len(table))
+    log = Log(table.origin, values, times, groups, _targets(table), find_blanks(values), rows, has_dates)
     if times is not None:
-        order = np.argsort(groups, kind="stable") if form.group else np.arange(len(table))
+        order = np.argsort(groups, kind="stable") if form.group else rows
         steps = np.diff(times[order])
         log = log.take(order[::-1] if np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0) else order)
-    return _without_missing(log)
+    return fill_cells(replace(log, rows=rows))
 
 
 def _channels(table: Table, encoding: Encoding) -> NDArray[np.float32]:
@@ -121,28 +125,6 @@ def _channels(table: Table, encoding: Encoding) -> NDArray[np.float32]:
             if np.isnan(values[:, position]).all():
                 raise TimletError(f"the column {column.name} is empty")
     return values
-
-
-def _find_blanks(values: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """The steps with no reading at all, but for a few of them between others, which can be filled."""
-    is_blank = np.asarray(np.isnan(values).all(axis=1))
-    starts, stops = np.flatnonzero(np.diff(is_blank, prepend=False, append=False)).reshape(-1, 2).T
-    is_gap = (stops - starts > _MOST_STEPS_FILLED) | (starts == 0) | (stops == len(values))
-    is_blank[is_blank] = np.repeat(is_gap, stops - starts)
-    return is_blank
-
-
-def _without_missing(log: Log) -> Log:
-    """A missing reading repeats the one before it, as on a device. The log's first take the earliest that there is."""
-    if not (is_missing := np.isnan(log.values)).any():
-        return log
-    if log.is_blank.any():
-        say(f"{log.path}: left out {counted(int(log.is_blank.sum()), 'row')} with no reading")
-    if filled := int(is_missing[~log.is_blank].sum()):
-        say(f"{log.path}: filled {counted(filled, 'missing cell')} with the reading before")
-    steps = np.arange(len(log.values))[:, None]
-    latest = np.maximum.accumulate(np.where(is_missing, is_missing.argmin(axis=0), steps))
-    return replace(log, values=np.take_along_axis(log.values, latest, axis=0))
 
 
 def _targets(table: Table) -> NDArray[Any] | None:
@@ -157,26 +139,35 @@ def _targets(table: Table) -> NDArray[Any] | None:
 
 
 def _joined(targets: list[NDArray[Any]]) -> NDArray[Any]:
-    """Where any log's labels are words, all are."""
+    """The logs' labels end to end. Where any are words, all become words."""
     if all(each.dtype != object for each in targets):
         return np.concatenate(targets)
     spell = np.frompyfunc(lambda value: "" if np.isnan(value) else name_of_number(value), 1, 1)
     return np.concatenate([each if each.dtype == object else spell(each) for each in targets])
 
 
-def _stretches(log: Log, number: int, first: int, keeps_label: bool) -> list[Stretch]:
-    """A stretch is whole if it is all that the log has of its group."""
+def _stretches(log: Log, as_read: Log, number: int, first: int, keeps_label: bool) -> list[Stretch]:
+    """The stretches of the log of this `number`, whose `first` step follows those of the logs before it."""
     breaks = log.breaks
     if keeps_label and log.targets is not None:
         labels = log.targets if log.targets.dtype == object else np.nan_to_num(log.targets, nan=np.inf)
         breaks = breaks | (labels[1:] != labels[:-1]).any(axis=tuple(range(1, labels.ndim)))
     edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(log.values)]
     is_edge = np.concatenate([[True], log.groups[1:] != log.groups[:-1], [True]])
-    return [
-        Stretch(number, first + start, first + stop, log.groups[start], bool(is_edge[start] and is_edge[stop]))
-        for start, stop in pairwise(edges)
-        if not log.is_blank[start]
-    ]
+    stretches = []
+    for (start, stop), opening in zip(pairwise(edges), _openings(as_read, log.rows[edges[:-1]]), strict=True):
+        is_whole = bool(is_edge[start] and is_edge[stop])  # all that the log has of its group
+        if not log.is_blank[start]:
+            stretches.append(Stretch(number, first + start, first + stop, log.groups[start], is_whole, opening))
+    return stretches
+
+
+def _openings(log: Log, starts: NDArray[np.intp]) -> list[NDArray[np.float32]]:
+    """The readings from each of these rows until they have changed a few times. They stay the same as a log grows."""
+    changes = np.flatnonzero((log.values[1:] != log.values[:-1]).any(axis=1)) + 1
+    changes = np.append(0, changes)
+    lasts = changes.take(np.searchsorted(changes, starts, "right") + _CHANGES_IN_OPENING - 1, mode="clip")
+    return [log.values[start : max(start, last) + 1] for start, last in zip(starts, lasts, strict=True)]
 
 
 def _times_of(logs: Sequence[Log], sample_rate: float | None) -> tuple[NDArray[Any] | None, str]:

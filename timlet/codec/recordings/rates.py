@@ -1,74 +1,21 @@
-"""One log's steps, and how logs of several rates are brought to the network's."""
+"""Bring logs of several rates to the network's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import pairwise
 from statistics import median_low
-from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from timlet.codec.encoding import RecordingForm
 from timlet.codec.recordings import clocks
+from timlet.codec.recordings.log_steps import Log
 from timlet.codec.recordings.resampling import values_at
 from timlet.errors import TimletError
 from timlet.support.messages import counted, say
 
 _SAME_RATE = 0.05  # so far a sensor's own oscillator may be off
 _MOST_RESAMPLING = 10
-_BY_STEP = "values", "times", "groups", "targets", "is_blank"
-
-
-@dataclass(frozen=True, eq=False)
-class Log:
-    """One log's steps, in order. `groups` has the name of each one's group. No window takes a step that `is_blank`."""
-
-    path: str
-    values: NDArray[np.float32]
-    times: NDArray[np.float64] | None
-    groups: NDArray[Any]
-    targets: NDArray[Any] | None
-    is_blank: NDArray[np.bool_]
-    has_dates: bool
-    known_breaks: NDArray[np.bool_] | None = None  # once it is resampled, its clock may no longer show them
-
-    def take(self, steps: NDArray[np.intp]) -> Self:
-        arrays = {key: getattr(self, key) for key in _BY_STEP}
-        return replace(self, **{key: values[steps] for key, values in arrays.items() if values is not None})
-
-    @cached_property
-    def breaks(self) -> NDArray[np.bool_]:
-        """For each step but the last, whether the next doesn't go on from it."""
-        if self.known_breaks is not None:
-            return self.known_breaks
-        changes = (self.groups[1:] != self.groups[:-1]) | (self.is_blank[1:] != self.is_blank[:-1])
-        return changes if self.times is None else changes | clocks.find_gaps(self.times)
-
-    @cached_property
-    def parts(self) -> list[Self]:
-        """The log, cut where its rate changes."""
-        if self.times is None or not (changes := clocks.find_changes_of_rate(self.times, self.breaks)):
-            return [self]
-        return [
-            replace(self.take(np.arange(start, stop)), known_breaks=self.breaks[start : stop - 1])
-            for start, stop in pairwise([0, *changes, len(self.values)])
-        ]
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """With a break between each two."""
-        if len(parts) == 1:
-            return parts[0]
-        keys = [key for key in _BY_STEP if getattr(parts[0], key) is not None]
-        arrays: dict[str, Any] = {key: np.concatenate([getattr(part, key) for part in parts]) for key in keys}
-        breaks = np.concatenate([np.append(part.breaks, True) for part in parts])[:-1]
-        return replace(parts[0], **arrays, known_breaks=breaks)
-
-    @cached_property
-    def interval(self) -> float | None:
-        return None if self.times is None else clocks.interval_of(self.times, self.breaks)
 
 
 def at_one_rate(origin: str, logs: list[Log], form: RecordingForm, sample_rate: float | None) -> list[Log]:

@@ -22,13 +22,17 @@ _STEPS_IN_HASH = 1 << 16
 
 
 class Stretch(NamedTuple):
-    """Steps of one `recording` that have no gap and no change of label. A `whole` one is padded if it is too short."""
+    """Steps of one `recording` that have no gap and no change of label. A `whole` one is padded if it is too short.
+
+    It is known by its `opening`, if it has one, and else by the values that it starts with.
+    """
 
     recording: int
     start: int
     stop: int
     group: str | None = None
     is_whole: bool = True
+    opening: NDArray[np.float32] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +74,14 @@ class Signal:
 
     @cached_property
     def hashes(self) -> Hashes:
-        """Of each stretch's start."""
-        starts = (self.values[start : min(stop, start + _STEPS_IN_HASH)] for _, start, stop in self.bounds.tolist())
-        return np.array([xxhash.xxh3_64_intdigest(np.ascontiguousarray(x, "<f4").data) for x in starts], np.uint64)
+        """A hash for each stretch, by which a split finds it again."""
+        return np.array([self._hash_of(each) for each in self.stretches], np.uint64)
+
+    def _hash_of(self, stretch: Stretch) -> int:
+        values = stretch.opening
+        if values is None:
+            values = self.values[stretch.start : min(stretch.stop, stretch.start + _STEPS_IN_HASH)]
+        return xxhash.xxh3_64_intdigest(np.ascontiguousarray(values[:_STEPS_IN_HASH], "<f4").data)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
