@@ -57,6 +57,16 @@ def test_the_table_has_the_best_scores_and_only_what_differs(digits, command):
     assert printed.splitlines()[2].split()[:2] == ["1", "more/a"]
 
 
+def test_the_weights_that_a_run_started_from_are_a_setting(digits):
+    small_network(seed=1).save("first")
+    small_trainer("runs/anew").fit(digits, epochs=2)
+    timlet.Trainer(small_network(), small_trainer(None).optimizer, 100, "runs/tuned", start_from="first").fit(
+        digits, epochs=1
+    )
+    timlet.Trainer.load("runs/tuned").fit(digits, epochs=2)
+    assert [Path(each).name for each in timlet.runs().fillna("").start_from] == ["", "first"]
+
+
 def test_another_optimizer_or_layer_is_one_column(digits):
     small_trainer("runs/a").fit(digits, epochs=1)
     layers = [node.layer for node in small_network().nodes[:2]]

@@ -156,6 +156,7 @@ def _settings(path: Path, stored: Snapshot) -> dict[Key, Any]:
     manifest = stored.manifest
     network = {key: manifest["network"].get(key) for key in _OF_THE_NETWORK}
     training = {key: value for key, value in manifest.get("training", {}).items() if key != "epochs"}
+    training["start_from"] = next(logged(path, "start"), {}).get("start_from")
     source = next((entry["data"] for entry in logged(path, "data") if "data" in entry), None)
     tables = {"training": training, "network": network, "data": manifest.get("data", {}) | {"source": source}}
     tables["layer"] = {layer["name"]: layer for layer in manifest["layer"]}

@@ -192,7 +192,8 @@ def begin_writing(
         return None
     writer = RunWriter(run, state, start, keeping)
     machine = {"threads": thread_count(), "ranks": state.world.size, "version": __version__, "numerics": NUMERICS}
-    stack.enter_context(writer.begin(**asked, **machine))
+    source = {"start_from": state.started_from} if state.started_from else {}
+    stack.enter_context(writer.begin(**asked, **source, **machine))
     if state.unsaved_changes and not is_done:
         writer.note_changes()
     return writer

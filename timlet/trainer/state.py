@@ -60,6 +60,7 @@ class TrainingState:
         self.split_moments: dict[str, io.Record] = {}
         self.findings_said: set[tuple[str, str | None]] = set()  # by kind and layer
         self.unsaved_changes: list[str] = []
+        self.started_from: str | None = None  # a path, so it is for the run's log and for no checkpoint
         self._last_weights: dict[str, io.Record] = {}  # while the network has the best or the averaged ones
         self._left_by_fit = ""
         self.kept_gradients: dict[str, io.Record] = {}  # of an unfinished step, since a save's trace makes others

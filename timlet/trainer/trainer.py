@@ -94,6 +94,7 @@ class Trainer:
                 say(line)
         if frozen is None and (kept := frozen_by_default(network)):
             self._state = TrainingState(network, replace(settings, frozen=kept))
+        self._state.started_from = self.transfer.source if self.transfer else None
 
     @classmethod
     def load(
