@@ -149,7 +149,9 @@ def test_a_given_split_that_earlier_training_saw_is_named(capsys):
 def test_a_sketch_is_the_smallest_hashes_of_any_number():
     for count in 5, 3000, 50_000:
         hashes = np.random.default_rng(0).integers(2**64, size=count, dtype=np.uint64).repeat(2)
-        assert marks_in(sketch(hashes)).tolist() == sorted({each >> 32 for each in hashes.tolist()})[:32]
+        chosen = np.arange(len(hashes)) % 5 > 1
+        expected = sorted({each >> 32 for each in hashes[chosen].tolist()})[:32]
+        assert marks_in(sketch(hashes, chosen)).tolist() == expected
 
 
 @pytest.mark.parametrize("recordings", [1, 3])

@@ -21,6 +21,7 @@ from timlet.codec.numerals import (
     without_unit,
 )
 from timlet.errors import TimletError
+from timlet.support.arrays import count_each, distinct
 from timlet.support.messages import option
 from timlet.support.names import fold_name, in_order, name_of_number, number_of_name, positions_in, tidy
 
@@ -137,17 +138,22 @@ class Cells:
 
     @cached_property
     def distinct(self) -> int:
-        values = self.values[~self.missing]
         if self.words is not None:
-            return int(np.count_nonzero(np.bincount(values)))
-        values.sort()
-        return int(np.count_nonzero(values[1:] != values[:-1])) + bool(len(values))
+            return int(np.count_nonzero(self._word_counts))
+        return len(distinct(self._filled_values()))
+
+    def _filled_values(self) -> NDArray[Any]:
+        return self.values if self.filled == len(self.values) else self.values[~self.missing]
+
+    @cached_property
+    def _word_counts(self) -> NDArray[np.intp]:
+        return count_each(self._filled_values(), len(self.words or ()))
 
     def some_words(self, count: int) -> list[str]:
         """The words of up to so many filled cells, from all over the column."""
         if not self.words:
             return []
-        values = self.values if self.filled == len(self.values) else self.values[~self.missing]
+        values = self._filled_values()
         return [self.words[i] for i in values[:: 1 + len(values) // count].tolist()]
 
     @cached_property
@@ -205,10 +211,14 @@ class Cells:
     def numbers(self, place: Place) -> NDArray[Any]:
         """The cells as numbers, with NaN for a missing one."""
         values = self.values if self.words is None else self._parsed(self.words, place)
-        if values.dtype.kind == "f" and _largest_among(values) > _LARGEST:
+        if self._has_huge_values if self.words is None else _has_huge(values):
             huge = np.abs(values) > _LARGEST
             raise TimletError(f"{place(int(huge.argmax()))}: {values[huge.argmax()]} is not a finite float32")
         return values
+
+    @cached_property
+    def _has_huge_values(self) -> bool:
+        return _has_huge(self.values)
 
     def spellings(self) -> tuple[NDArray[Any], list[str]]:
         """Each cell's position among some words, or -1, and those words."""
@@ -220,13 +230,19 @@ class Cells:
 
     def categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
         """Each cell's position among the names, or -1, and the names. A word has its commonest spelling."""
-        return self._categories
+        return self._categories[:2]
+
+    @property
+    def category_sizes(self) -> list[int]:
+        """How many cells each of the `categories` has."""
+        return self._categories[2]
 
     @cached_property
-    def _categories(self) -> tuple[NDArray[np.int32], tuple[str, ...]]:
+    def _categories(self) -> tuple[NDArray[np.int32], tuple[str, ...], list[int]]:
         positions, words = self.spellings()
+        uses = count_each(positions[positions >= 0], len(words)) if self.words is None else self._word_counts
         counts: Counter[str] = Counter()
-        for word, count in zip(words, np.bincount(positions + 1, minlength=len(words) + 1)[1:].tolist(), strict=True):
+        for word, count in zip(words, uses.tolist(), strict=True):
             if count:
                 counts[word] += count
         alike: dict[str, list[str]] = {}
@@ -238,7 +254,8 @@ class Cells:
             name_of |= {word: word if are_apart else rarest_first[-1] for word in rarest_first}
         names = in_order(name_of.values())
         found = positions_in(names, [name_of.get(word, "") for word in words])
-        return np.append(found, np.int32(-1))[positions], names
+        sizes = np.bincount(found + 1, uses, len(names) + 1)[1:].astype(int)
+        return np.append(found, np.int32(-1))[positions], names, sizes.tolist()
 
     def as_labels(self) -> "Cells":
         """The cells as labels, where "-" is a class if "+" is one, and the cost layer says what numbers are."""
@@ -279,9 +296,11 @@ class Cells:
         return numbers[self.values]
 
 
-def _largest_among(values: NDArray[Any]) -> float:
-    """By size, passing over NaN, and without a copy."""
-    return float(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)))
+def _has_huge(values: NDArray[Any]) -> bool:
+    """Whether one is beyond float32. This passes over NaN, and makes no copy."""
+    if values.dtype.kind != "f":
+        return False
+    return float(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))) > _LARGEST
 
 
 def _case_tells_apart(spellings: Sequence[str]) -> bool:

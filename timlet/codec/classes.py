@@ -12,7 +12,7 @@ from timlet.codec.samples import SampleError, Shape, first_unsound, squeezed
 from timlet.codec.scores import ClassTally, MultiLabelTally, Tally
 from timlet.codec.targets import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
 from timlet.errors import TimletError
-from timlet.support.arrays import Samples, chunks, map_rows
+from timlet.support.arrays import Samples, chunks, distinct, map_rows
 from timlet.support.messages import counted, either, option, say, shape_text
 from timlet.support.names import name_of_number, names_behind, number_of_name, positions_in, some_of
 
@@ -317,7 +317,7 @@ def check_order_is_clear(folders: tuple[str, ...], count: int) -> None:
 
 
 def _names_used(labels: Labels) -> tuple[str, ...]:
-    return tuple((labels.names or ())[position] for position in np.unique(labels.y).tolist())
+    return tuple((labels.names or ())[position] for position in distinct(np.ravel(labels.y)).tolist())
 
 
 def _miscounted(found: tuple[str, ...], takes: str) -> TimletError:

@@ -191,7 +191,10 @@ class Target:
 
     def strata(self, y: Samples) -> NDArray[Any] | None:
         """Each sample's one class, if it has one, so that a split can keep the classes' proportions."""
-        return np.rint(y[:]).reshape(len(y)) if self.has_accuracy and y.size == len(y) else None
+        if not self.has_accuracy or y.size != len(y):
+            return None
+        classes = y[:].reshape(len(y))
+        return classes if classes.dtype.kind == "i" else np.rint(classes)
 
     def tally(self) -> Tally:
         """An empty count of outputs against labels."""

@@ -16,6 +16,7 @@ Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
 
 
 _VALUES_AT_ONCE = 1 << 17
+_FEW_TO_COUNT = 6  # a pass for each is then quicker than `np.bincount`
 
 
 def is_masked(values: object) -> bool:
@@ -57,6 +58,24 @@ def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     """Runs of rows, each with its start, small enough that a converted copy stays in the cache."""
     rows = rows_at_once(array)
     return ((start, array[start : start + rows]) for start in range(0, len(array), rows))
+
+
+def count_each(numbers: NDArray[Any], limit: int) -> NDArray[np.intp]:
+    """How often each whole number from 0 to below `limit` is there."""
+    if limit > _FEW_TO_COUNT:
+        return np.bincount(numbers, minlength=limit)
+    return np.array([np.count_nonzero(numbers == number) for number in range(limit)], np.intp)
+
+
+def distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """In order. For many whole numbers, this is several times quicker than `np.unique`."""
+    if values.dtype.kind == "i" and len(values) and values.min() >= 0 and (last := int(values.max())) < len(values):
+        return np.flatnonzero(count_each(values, last + 1)).astype(values.dtype)
+    if (values[1:] > values[:-1]).all():
+        return values
+    ordered = np.sort(values)
+    is_new = np.append(True, ordered[1:] != ordered[:-1])
+    return ordered if is_new.all() else ordered[is_new]
 
 
 def digest_of(arrays: Iterable[Samples]) -> str:

@@ -3,10 +3,14 @@
 import functools
 import operator
 import os
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from timlet.errors import TimletError
 from timlet.support import system
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 MAX_THREADS = 256
 # Open MPI; MPICH and Intel MPI; Slurm's srun. A batch script itself has SLURM_NTASKS too, but it is not a step.
@@ -48,6 +52,16 @@ def thread_count() -> int:
 def _default_count() -> int:
     """One thread for each core. More than the quota has time for would each be stopped in turn."""
     return max(1, int(min(len(system.usable_cores()), system.cpu_quota() + 0.5, MAX_THREADS)) // _sharers)
+
+
+def map_in_threads(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """For work that lets go of the GIL, as NumPy does on large arrays."""
+    if (threads := min(thread_count(), len(items))) <= 1:
+        return list(map(function, items))
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
 
 
 class Launch(NamedTuple):

@@ -16,12 +16,12 @@ from timlet.codec.encoding import Column, Encodable
 from timlet.codec.recordings.windows import Windows
 from timlet.codec.splits.hashing import hash_columns, hash_names, hash_samples
 from timlet.codec.splits.pool import Hashes, Origins, Pool
-from timlet.codec.splits.record import HeldOut, distinct, recognises
+from timlet.codec.splits.record import HeldOut, recognises
 from timlet.codec.splits.rules import Rule
 from timlet.codec.splits.windows import find_hop, recordings_of, with_time_first
 from timlet.codec.table import Table
 from timlet.errors import at
-from timlet.support.arrays import Samples
+from timlet.support.arrays import Samples, distinct
 from timlet.support.names import fold_name, number_of_name, positions_in
 from timlet.support.randomness import mixed, random_bits
 
@@ -173,10 +173,11 @@ class Finder:
 
     def _groups_in(self, columns: list[Cells]) -> Hashes:
         """A row that names no group is one of its own."""
-        groups = np.zeros(len(self.content), np.uint64)
-        for cells in columns:
+        groups = mixed(_group_hashes(columns[0]))
+        for cells in columns[1:]:
             groups = mixed(groups + _group_hashes(cells))
-        return np.where(np.logical_and.reduce([cells.missing for cells in columns]), self.content, groups)
+        np.copyto(groups, self.content, where=np.logical_and.reduce([cells.missing for cells in columns]))
+        return groups
 
     @cached_property
     def _own_origins(self) -> Origins | None:

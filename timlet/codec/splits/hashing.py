@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from timlet.codec.splits.pool import Hashes
 from timlet.support.arrays import Samples, chunks
 from timlet.support.randomness import mixed, random_bits
+from timlet.support.threads import map_in_threads
 
-_ROWS_AT_ONCE = 1 << 15  # which stay in the cache
+_ROWS_AT_ONCE = 1 << 16  # which stay in the cache
 
 
 @lru_cache(maxsize=4)
@@ -41,11 +42,15 @@ def hash_samples(x: Samples) -> Hashes:
 def hash_columns(columns: Sequence[NDArray[Any]]) -> Hashes:
     """Of the rows that these columns of numbers make."""
     sums = np.zeros(len(columns[0]), np.uint64)
-    for start in range(0, len(sums), _ROWS_AT_ONCE):
+
+    def hash_block(start: int) -> None:
         rows = slice(start, start + _ROWS_AT_ONCE)
         for values, factor in zip(columns, _factors(len(columns)), strict=True):
             sums[rows] += np.multiply(_bits(values[rows]), factor, dtype=np.uint64)
-    return mixed(sums)
+        sums[rows] = mixed(sums[rows])
+
+    map_in_threads(hash_block, range(0, len(sums), _ROWS_AT_ONCE))
+    return sums
 
 
 def hash_names(names: Iterable[str]) -> Hashes:

@@ -8,10 +8,11 @@ from msgspec import structs
 from timlet.codec.dataset import DataSettings
 from timlet.codec.splits.finding import Finder
 from timlet.codec.splits.pool import Pool, Sides
-from timlet.codec.splits.record import HeldOut, distinct
+from timlet.codec.splits.record import HeldOut
 from timlet.codec.splits.rules import Rule, by_position, hold_out
 from timlet.codec.splits.timeline import Timeline
 from timlet.errors import TimletError, at
+from timlet.support.arrays import distinct
 from timlet.support.messages import counted, option, say
 
 _MOST_EARLIER = 7  # sets of training data that a network remembers, beside the last
@@ -103,7 +104,7 @@ def part(finder: Finder, has_test: bool, needs_validation: bool) -> Parting:
             )
             how = _by_what(rule, sides) + _remark(rule, pool, options)
     earlier = [each for each in _records(finder) if not each.is_by_position and not (known and each == known.record)]
-    note = f"Held out {int(sides.held.sum()):,} of {counted(samples, 'sample')} {how}." if record.count else ""
+    note = f"Held out {np.count_nonzero(sides.held):,} of {counted(samples, 'sample')} {how}." if record.count else ""
     if note and np.count_nonzero(in_each := finder.plain_pool.per_class(sides.held)) == 1 < len(in_each):
         note += f" They are all of one class, so the score says nothing about another; {option('hold_out')} takes more."
     if finder.windows and not record.hop:

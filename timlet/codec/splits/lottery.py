@@ -7,12 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.splits.pool import Hashes, Mask, Pool, Sides
-from timlet.codec.splits.record import HeldOut, distinct, top_bits
+from timlet.codec.splits.record import HeldOut, top_bits
+from timlet.support.arrays import chunks, distinct
 from timlet.support.randomness import mixed, random_bits
 
 _TICKETS = 1 << 32
 _FEWEST_BY_CHANCE = 20  # held-out samples; with fewer, chance would sway their number too much
 _MOST_DRAWS, _SAMPLES_IN_DRAWS = 100, 1 << 22
+_SAMPLES_AT_FIRST = 4096  # which nearly always show that the classes have several keys
 
 
 @dataclass(frozen=True)
@@ -28,19 +30,19 @@ class Lottery:
     spared: tuple[int, ...] = ()
 
     @classmethod
-    def holding(cls, share: float, keys: Hashes, pool: Pool, seed: int) -> Self:
+    def holding(cls, share: float, keys: Hashes, pool: Pool, seed: int) -> tuple[Self, Sides]:
         """The plain cut at `share`, which no other sample can move. Where that turns out lopsided, the best of many."""
         wanted = share * len(pool)
-        plain = cls(seed, 0, round(share * _TICKETS)).sparing(keys, pool)
-        if wanted >= _FEWEST_BY_CHANCE and _is_fair(plain.held(keys), share, keys, pool):
-            return plain
-        best, least = plain, np.inf
+        plain, sides = cls(seed, 0, round(share * _TICKETS)).sparing(keys, pool)
+        if wanted >= _FEWEST_BY_CHANCE and _is_fair(sides.held, share, keys, pool):
+            return plain, sides
+        best, least = (plain, sides), np.inf
         for draw in range(min(_MOST_DRAWS, max(4, _SAMPLES_IN_DRAWS // len(pool)))):
-            lottery = cls(seed, draw)._cut_at(wanted, keys).sparing(keys, pool)
-            counts = pool.per_class(lottery.held(keys))
+            lottery, sides = cls(seed, draw)._cut_at(wanted, keys).sparing(keys, pool)
+            counts = pool.per_class(sides.held)
             error = np.abs(counts - share * pool.class_sizes).sum() if counts.any() else np.inf
             if error < least:
-                best, least = lottery, error
+                best, least = (lottery, sides), error
         return best
 
     @classmethod
@@ -48,25 +50,28 @@ class Lottery:
         return cls(record.seed, record.draw, record.cut, record.spared)
 
     def tickets(self, keys: Hashes) -> NDArray[np.uint32]:
-        return top_bits(mixed(keys ^ random_bits(1, self.seed, "held-out samples", self.draw)))
+        salt, tickets = random_bits(1, self.seed, "held-out samples", self.draw), np.empty(len(keys), np.uint32)
+        for start, some in chunks(keys):
+            tickets[start : start + len(some)] = top_bits(mixed(some ^ salt))
+        return tickets
 
     def held(self, keys: Hashes) -> Mask:
         tickets = self.tickets(keys)
-        held = tickets < np.int64(self.cut)
+        held = tickets < self.cut
         return held & ~np.isin(tickets, self.spared) if self.spared else held
 
     def sides(self, keys: Hashes) -> Sides:
         held = self.held(keys)
         return Sides(~held, held)
 
-    def sparing(self, keys: Hashes, pool: Pool) -> Self:
+    def sparing(self, keys: Hashes, pool: Pool) -> tuple[Self, Sides]:
         """With one more key spared for each class that would have no training sample."""
-        lottery = self
-        for lacking in np.flatnonzero(pool.per_class(~self.held(keys)) == 0):
+        lottery, sides = self, self.sides(keys)
+        for lacking in np.flatnonzero(pool.per_class(sides.train) == 0):
             members = keys[pool.classes == lacking]
             if lottery.held(members).all():
                 lottery = replace(lottery, spared=(*lottery.spared, int(self.tickets(members).max())))
-        return lottery
+        return lottery, sides if lottery is self else lottery.sides(keys)
 
     def _cut_at(self, wanted: float, keys: Hashes) -> Self:
         """With the cut that comes nearest to so many samples, and takes at least one."""
@@ -97,7 +102,10 @@ def _is_fair(held: Mask, share: float, keys: Hashes, pool: Pool) -> bool:
 
 def is_mostly_one_for_each_class(keys: Hashes, pool: Pool) -> bool:
     """Whether most samples are of classes that have a single key, which training can't do without."""
-    some_key = np.zeros(len(pool.class_sizes), np.uint64)
-    some_key[pool.classes] = keys
-    has_others = pool.per_class(keys != some_key[pool.classes]) > 0
-    return bool(2 * pool.class_sizes[~has_others].sum() > len(pool))
+    for rows in slice(None, None, 1 + len(pool) // _SAMPLES_AT_FIRST), slice(None):
+        classes, some_key = pool.classes[rows], np.zeros(len(pool.class_sizes), np.uint64)
+        some_key[classes] = keys[rows]
+        has_others = np.bincount(classes[keys[rows] != some_key[classes]], minlength=len(some_key)) > 0
+        if 2 * pool.class_sizes[~has_others].sum() <= len(pool):
+            return False
+    return True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.splits.record import distinct
+from timlet.support.arrays import count_each, distinct
 from timlet.support.randomness import mixed
 
 Hashes: TypeAlias = NDArray[np.uint64]
@@ -59,10 +59,12 @@ class Pool:
 
     @cached_property
     def class_sizes(self) -> NDArray[np.intp]:
-        return np.bincount(self.classes)
+        return count_each(self.classes, int(self.classes.max(initial=-1)) + 1)
 
     def per_class(self, chosen: Mask) -> NDArray[np.intp]:
-        return np.bincount(self.classes[chosen], minlength=len(self.class_sizes))
+        if 2 * np.count_nonzero(chosen) > len(chosen):  # the smaller side is quicker to count
+            return self.class_sizes - self.per_class(~chosen)
+        return count_each(self.classes.compress(chosen), len(self.class_sizes))
 
     @cached_property
     def group_count(self) -> int:

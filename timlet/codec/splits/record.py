@@ -1,11 +1,13 @@
 """What a checkpoint remembers of its split: the rule, and enough to recognise the data, but nothing for each row."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
+
+from timlet.support.arrays import distinct
 
 SplitBy: TypeAlias = Annotated[Literal["group", "time", "sample"], Meta(description='"group", "time" or "sample"')]
 _Word: TypeAlias = Annotated[int, Meta(ge=0, le=1 << 32)]
@@ -47,19 +49,13 @@ class HeldOut(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
 
 def top_bits(hashes: NDArray[np.uint64]) -> NDArray[np.uint32]:
-    return (hashes >> np.uint64(32)).astype(np.uint32)
+    return np.right_shift(hashes, np.uint64(32), out=np.empty(hashes.shape, np.uint32), casting="unsafe")
 
 
-def distinct(values: NDArray[Any]) -> NDArray[Any]:
-    """In order. For many different whole numbers, this is several times quicker than `np.unique`."""
-    ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
-
-
-def sketch(hashes: NDArray[np.uint64]) -> str:
-    """The few smallest hashes, which are a random sample that no order changes (MinHash; Broder, 1997)."""
-    lowest = distinct(top_bits(hashes[hashes < _LOW]))  # enough in a large table, which then needs no sorting
-    marks = lowest if len(lowest) >= _MARKS else distinct(top_bits(hashes))
+def sketch(hashes: NDArray[np.uint64], chosen: NDArray[np.bool_]) -> str:
+    """The few smallest of the chosen hashes: a random sample that no order changes (MinHash; Broder, 1997)."""
+    lowest = distinct(top_bits(hashes[chosen & (hashes < _LOW)]))  # enough in a large table, which saves a sort
+    marks = lowest if len(lowest) >= _MARKS else distinct(top_bits(hashes[chosen]))
     return marks[:_MARKS].astype(">u4").tobytes().hex()
 
 

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from timlet.codec.splits.lottery import Lottery, is_mostly_one_for_each_class
 from timlet.codec.splits.pool import Hashes, Origins, Pool, Sides
-from timlet.codec.splits.record import HeldOut, SplitBy, distinct, marks_in, sketch, top_bits
+from timlet.codec.splits.record import HeldOut, SplitBy, marks_in, sketch, top_bits
 from timlet.codec.splits.timeline import Timeline
 from timlet.errors import TimletError
 from timlet.support import randomness
+from timlet.support.arrays import distinct
 from timlet.support.messages import option
 
 By: TypeAlias = Literal["group", "time", "content", "row"]
@@ -49,8 +50,8 @@ class Rule:
         """The sides, and the record by which `find_again` gives them."""
         share = share or self._default_share()
         if self.by != "time":
-            lottery = Lottery.holding(share, self.keys, self.pool, seed)
-            return self.with_record(lottery.sides(self.keys), share=share, **vars(lottery))
+            lottery, sides = Lottery.holding(share, self.keys, self.pool, seed)
+            return self.with_record(sides, share=share, **vars(lottery))
         timeline = Timeline(self.pool)
         gap = timeline.gap_for(stretches := timeline.stretches(share))
         sides = timeline.sides(stretches, gap, 1 - share)
@@ -77,8 +78,8 @@ class Rule:
     def go_on(self, record: HeldOut, before: Sides) -> tuple[Sides, HeldOut]:
         """The sides for more training on that data, which may have grown. What was trained on stays so."""
         if self.by != "time":
-            lottery = Lottery.from_record(record).sparing(self.keys, self.pool)
-            return self.with_record(lottery.sides(self.keys), share=record.share, **vars(lottery))
+            lottery, sides = Lottery.from_record(record).sparing(self.keys, self.pool)
+            return self.with_record(sides, share=record.share, **vars(lottery))
         timeline, sides = Timeline(self.pool), before
         if len(self.pool) > record.samples:
             ends = timeline.sides(timeline.stretches(record.share), record.gap, 1 - record.share).held
@@ -88,13 +89,16 @@ class Rule:
 
     def with_record(self, sides: Sides, **details: Any) -> tuple[Sides, HeldOut]:
         origins = self.pool.origins
-        record = HeldOut(len(self.pool), int(sides.held.sum()), digest=sketch(self.identities[sides.train]), **details)
+        count, digest = int(np.count_nonzero(sides.held)), sketch(self.identities, sides.train)
+        record = HeldOut(len(self.pool), count, digest=digest, **details)
         found_in = {"group": origins.group_columns, "clock": origins.clock_column, "hop": origins.hop}
         return sides, structs.replace(record, by=self.by, has_time_last=origins.has_time_last, **found_in)
 
     def _default_share(self) -> float:
         """It is halved in steps, so that adding rows seldom moves any. A short end of a long log would say little."""
-        share, units = DEFAULT_SHARE, 0 if self.by == "time" else len(distinct(self.keys))
+        if self.by == "time":
+            return DEFAULT_SHARE
+        share, units = DEFAULT_SHARE, self.pool.group_count if self.by == "group" else len(distinct(self.keys))
         while share * units > MOST_BY_DEFAULT:
             share /= 2
         return share

@@ -23,11 +23,18 @@ class Timeline:
     pool: Pool
 
     @cached_property
+    def _is_plain(self) -> bool:
+        """Whether each sample is a moment of its own, in order, as in most logs."""
+        times = self.pool.origins.times
+        assert times is not None
+        return self.pool.origins.groups is None and bool((times[1:] > times[:-1]).all())
+
+    @cached_property
     def _order(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Each sample's moment, and the first moment of each group."""
         origins, count = self.pool.origins, len(self.pool)
         assert origins.times is not None
-        if origins.groups is None and (origins.times[1:] > origins.times[:-1]).all():  # a plain log
+        if self._is_plain:
             return np.arange(count), np.zeros(1, np.intp)
         groups = np.zeros(count, np.uint64) if origins.groups is None else origins.groups
         order = np.lexsort((origins.times, groups))
@@ -44,16 +51,16 @@ class Timeline:
 
     @cached_property
     def _length(self) -> int:
-        return int(self._moments.max()) + 1
+        return len(self.pool) if self._is_plain else int(self._moments.max()) + 1
 
     @cached_property
     def _group_edges(self) -> NDArray[np.intp]:
-        return np.append(self._order[1], self._length)
+        return np.append(0 if self._is_plain else self._order[1], self._length)
 
     def stretches(self, share: float) -> NDArray[np.intp]:
         """The moments between which they lie. Classes cut them only if the plain end would miss one, or take it all."""
         sizes = self.pool.class_sizes
-        counts = self.pool.per_class(self._part(self._group_edges, 1 - share, 1)[self._moments])
+        counts = self.pool.per_class(self._at_samples(self._part(self._group_edges, 1 - share, 1)))
         if ((2 * counts <= sizes * (1 + share)) & ((counts > 0) | (share * sizes < 3))).all():
             return self._group_edges
         firsts = np.full(len(sizes), self._length)
@@ -65,7 +72,7 @@ class Timeline:
 
     def sides(self, stretches: NDArray[np.intp], gap: int, start: float, stop: float = 1) -> Sides:
         """Hold out the part of each stretch between these two shares of its length."""
-        return self.around(self._part(stretches, start, stop)[self._moments], gap)
+        return self.around(self._at_samples(self._part(stretches, start, stop)), gap)
 
     def around(self, held: Mask, gap: int) -> Sides:
         """These samples held out, and all that are beyond the gap for training."""
@@ -78,8 +85,10 @@ class Timeline:
 
     def spans_of(self, train: Mask) -> tuple[tuple[int, int], ...]:
         """The first and the last sample of each run of training moments, as hashes, since times are private."""
-        marks = np.zeros(self._length, np.uint32)
-        np.maximum.at(marks, self._moments, top_bits(self.pool.identities))
+        marks = of_samples = top_bits(self.pool.identities)
+        if not self._is_plain:
+            marks = np.zeros(self._length, np.uint32)
+            np.maximum.at(marks, self._moments, of_samples)
         runs = self._runs_of(self._at_moments(train))
         return tuple((int(marks[start]), int(marks[stop - 1])) for start, stop, *_ in runs)
 
@@ -93,7 +102,7 @@ class Timeline:
                 group = np.searchsorted(self._group_edges, inside, "right")
                 start, stop = self._group_edges[group - 1 : group + 1]
                 is_trained[moment_of.get(first, start) : moment_of.get(last, stop - 1) + 1] = True
-        train = is_trained[self._moments]
+        train = self._at_samples(is_trained)
         return Sides(train, ~self._near(train, gap))
 
     def _part(self, stretches: NDArray[np.intp], start: float, stop: float) -> Mask:
@@ -103,9 +112,14 @@ class Timeline:
         return chosen
 
     def _at_moments(self, chosen: Mask) -> Mask:
+        if self._is_plain:
+            return chosen.copy()
         found = np.zeros(self._length, bool)
         found[self._moments[chosen]] = True
         return found
+
+    def _at_samples(self, chosen: Mask) -> Mask:
+        return chosen if self._is_plain else chosen[self._moments]
 
     def _near(self, chosen: Mask, gap: int) -> Mask:
         """The samples that are at most `gap` moments from one of these, in the same group."""
@@ -113,7 +127,7 @@ class Timeline:
         for first, end, group_start, group_end in self._runs_of(near):
             start, reached = max(first - gap, group_start, reached), min(end + gap, group_end)
             near[start:reached] = True
-        return near[self._moments]
+        return self._at_samples(near)
 
     def _runs_of(self, chosen: Mask) -> list[list[int]]:
         """Where each run of these moments starts and stops, and where its group does."""
