@@ -114,6 +114,7 @@ def test_a_constant_moves_a_digest(name, monkeypatch):
 def test_a_compiled_constant_moves_a_digest(name, tmp_path):
     value, probe = COMPILED_CHANGES[name]
     script = f"from timlet.kernels import numerics; numerics.{name} = {value}\n"
+    script += "import timlet; timlet.set_threads(1)\n"  # other processes would compile the constant as it is written
     script += f"from tests.kernels.test_numerics import digest_after_steps; print(digest_after_steps({probe!r}))"
     digest = python("-c", script, XDG_CACHE_HOME=str(tmp_path))[0].strip()
     assert len(digest) == 16

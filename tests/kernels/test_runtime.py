@@ -116,6 +116,29 @@ def test_the_cache_spares_numba_and_heals_itself(tmp_path):
     assert python("-c", PREDICT, **cache)[0] == "[[0.0, 3.0]] False\n"
 
 
+UNGUARDED = """
+import sys, timlet, numpy as np
+from timlet import layers as L
+from timlet.kernels.runtime import cache, compiler
+print("started")
+timlet.set_threads(2)
+sys.executable = {executable}
+here, compile_object = [], compiler.compile_object
+compiler.compile_object = lambda kernel: (here.append(kernel), compile_object(kernel))[1]
+network = timlet.Network([L.Dense(4), L.Tanh(), L.Dense(3), L.Softmax()], [2], scaling=None)
+print(network.predict(np.ones((1, 2))).tobytes().hex(), len(list(cache.cache_folder().iterdir())) - len(here))
+"""
+
+
+def test_a_script_without_a_main_guard_compiles_in_several_processes_or_else_alone(tmp_path):
+    found = []
+    for name, executable in ("shared", "sys.executable"), ("alone", "'no-such-folder/python'"):
+        Path("script.py").write_text(UNGUARDED.format(executable=executable))
+        started, outputs, compiled_elsewhere = python("script.py", XDG_CACHE_HOME=str(tmp_path / name))[0].split()
+        found.append((started, outputs, int(compiled_elsewhere) > 0))
+    assert found == [("started", outputs, True), ("started", outputs, False)]
+
+
 def test_a_cache_that_cant_be_written_only_costs_time_even_with_numba_switched_off():
     Path("file").touch()
     assert (

@@ -6,6 +6,7 @@ This one is keyed on the processor and on all that a kernel imports. A file that
 
 import contextlib
 import functools
+import os
 import re
 import secrets
 from pathlib import Path
@@ -34,6 +35,16 @@ def address_of(kernel: Kernel[...]) -> int:
                 _engine().finalize_object()
                 _addresses[kernel] = _engine().get_function_address(kernel.name)
     return _addresses[kernel]
+
+
+def is_at_hand(kernel: Kernel[...]) -> bool:
+    """Whether it is loaded, or has a file in the cache."""
+    return kernel in _addresses or os.access(path_of(kernel), os.R_OK)
+
+
+def path_of(kernel: Kernel[...]) -> Path:
+    module = Path(kernel.function.__code__.co_filename)  # it may lie outside this package
+    return cache_folder() / f"{kernel.name}-{_digest_of_sources(module)}"
 
 
 def compiled_sources(module: Path) -> set[Path]:
@@ -84,8 +95,7 @@ def _announce_compiling() -> None:
 
 
 def _object_code(kernel: Kernel[...]) -> bytes:
-    module = Path(kernel.function.__code__.co_filename)  # it may lie outside this package
-    path = cache_folder() / f"{kernel.name}-{_digest_of_sources(module)}"
+    path = path_of(kernel)
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_CHECKSUM_BYTES] == xxhash.xxh3_128_digest(code := stored[_CHECKSUM_BYTES:]):

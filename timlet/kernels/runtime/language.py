@@ -69,6 +69,7 @@ class Kernel(Generic[P]):
         self.name = f"{function.__module__}.{name or function.__name__}"
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self._array_types = [array_type(kind) for kind in self.parameters]
+        KERNELS[self.name] = self
 
     def __call__(self, *args: P.args, **_: P.kwargs) -> Call:
         words: list[int] = []
@@ -89,6 +90,7 @@ class Kernel(Generic[P]):
 
 kernel = Kernel
 
+KERNELS: dict[str, Kernel[...]] = {}
 HELPERS: list[Callable[..., Any]] = []
 PRIMITIVES: list[tuple[Callable[..., Any], Callable[..., Any]]] = []
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from timlet.kernels.runtime import launcher
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.runtime.cache import address_of
+from timlet.kernels.runtime.compile_pool import compile_missing
 from timlet.kernels.runtime.language import Call
 from timlet.support import system
 from timlet.support.threads import MAX_THREADS, thread_count
@@ -73,6 +74,7 @@ class Program:
         self._tasks = [task for stage in stages for task in stage]
         self._private = private
         self._max_threads = max_threads
+        compile_missing([*(call.kernel for task in self._tasks for call in task), launcher.work, launcher.lead])
         code: list[int] = []
         addresses, task_starts = [], [0]
         for task in self._tasks:
