@@ -117,9 +117,16 @@ def test_the_cache_spares_numba_and_heals_itself(tmp_path):
 
 
 UNGUARDED = """
-import sys, timlet, numpy as np
+import subprocess, sys, timlet, numpy as np
 from timlet import layers as L
 from timlet.kernels.runtime import cache, compiler
+
+class HeadStart(subprocess.Popen):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.wait()
+
+subprocess.Popen = HeadStart
 print("started")
 timlet.set_threads(2)
 sys.executable = {executable}

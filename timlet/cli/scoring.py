@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -23,7 +24,7 @@ from timlet.support.messages import counted, printable, say
 from timlet.tools import scoring
 from timlet.tools.mask_drawing import Mask
 from timlet.tools.mask_files import is_for_masks, is_segmenter, masks_in, save_masks
-from timlet.tools.predicting import Answer, Piece, Prediction, predict_in_pieces, rows_of, write_csv
+from timlet.tools.predicting import Answers, Piece, Prediction, predict_in_pieces, table_of, write_csv
 
 _MOST_CLASSES_IN_MATRIX = 20
 _MOST_OUTPUTS_IN_LINE = 12
@@ -102,10 +103,20 @@ def predict(a: Namespace) -> int:
         say(f"Wrote {counted(count, 'prediction')} to {a.out}")
         return 0
     for piece in pieces:
-        for file, place, time, answers in () if a.json else rows_of(piece):
-            when = [] if time is None else [time_text(time, piece.prediction.time_unit)]
-            print_line("  ".join([f"{file}{list(place) or ''}", *when, *map(_answer_text, answers)]))
+        if not a.json:
+            print("".join(_lines_of(piece)), end="")
     return 0
+
+
+def _lines_of(piece: Piece) -> list[str]:
+    """A line for each sample or pixel. They are made column by column, since there may be millions."""
+    table, unit = table_of(piece), piece.prediction.time_unit
+    name = f"{{}}[{', '.join(['{}'] * len(table.places))}]" if table.places else "{}"
+    columns = [map(name.format, table.files, *table.places)]
+    if table.times is not None:
+        columns.append(map(partial(time_text, unit=unit), table.times))
+    texts = zip(*columns, *map(_answer_texts, table.answers), strict=True)
+    return [printable("  ".join(row)) + "\n" for row in texts]
 
 
 def _print_shares(masks: Iterator[Mask]) -> None:
@@ -116,13 +127,18 @@ def _print_shares(masks: Iterator[Mask]) -> None:
     say("--out FOLDER writes the masks as images.")
 
 
-def _answer_text(answer: Answer) -> str:
-    head, chosen, outputs, says_no = answer
+def _answer_texts(answers: Answers) -> list[str]:
+    head, chosen, outputs, no = answers
     title = f"{head}: " if head else ""
-    if chosen is not None:  # a lone output is the probability of yes
-        return f"{title}{chosen}  {max(outputs) if len(outputs) > 1 else abs(says_no - outputs[0]):.4f}"
-    more = ["..."] if len(outputs) > _MOST_OUTPUTS_IN_LINE else []
-    return title + "  ".join([*(f"{value:.6g}" for value in outputs[:_MOST_OUTPUTS_IN_LINE]), *more])
+    if chosen is None:
+        values = "  ".join(["%.6g"] * min(outputs.shape[1], _MOST_OUTPUTS_IN_LINE))
+        more = "  ..." if outputs.shape[1] > _MOST_OUTPUTS_IN_LINE else ""
+        return [title + values % tuple(row) + more for row in outputs[:, :_MOST_OUTPUTS_IN_LINE].tolist()]
+    if outputs.shape[1] > 1:
+        shares = outputs.max(axis=1)
+    else:  # a lone output is the probability of yes
+        shares = np.abs(np.array([name == no for name in chosen], np.float32) - outputs[:, 0])
+    return [f"{title}{name}  {share:.4f}" for name, share in zip(chosen, shares.tolist(), strict=True)]
 
 
 def _print_confusion(matrix: list[list[int]], names: list[str]) -> None:

@@ -26,7 +26,9 @@ _UNUSABLE = OSError, ValueError, AttributeError  # the last for a stream that is
 
 def printable(text: object) -> str:
     """Text with control characters spelled out, so that a name in a file can't drive the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    if (shown := str(text)).isprintable():
+        return shown
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
 
 
 def shape_text(shape: Sequence[int]) -> str:

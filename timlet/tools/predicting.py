@@ -4,6 +4,7 @@ import csv
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
 from typing import Any, NamedTuple, cast
 
@@ -68,13 +69,22 @@ class Piece(NamedTuple):
     noes: dict[str, str]  # what each yes-or-no head calls a no. A lone head has no name here
 
 
-class Answer(NamedTuple):
-    """What one head says of one sample or pixel. A lone head has no name here."""
+class Answers(NamedTuple):
+    """What one head says, with a row for each sample or pixel. A lone head has no name here."""
 
     head: str
-    chosen: str | None
-    outputs: list[np.float32]
-    says_no: bool = False  # of a lone output, which is the probability of yes
+    chosen: list[str] | None
+    outputs: NDArray[np.float32]
+    no: str | None  # what it calls a no, if its lone output is the probability of yes
+
+
+class AnswerTable(NamedTuple):
+    """A piece as columns. A row's place in its file has a number from each of `places`, and a window has a time."""
+
+    files: list[str]
+    places: list[list[int]]
+    times: NDArray[Any] | None
+    answers: list[Answers]
 
 
 def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
@@ -127,18 +137,20 @@ def _prediction(network: Network, name: str, batch: Batch, x: ImageFiles | Windo
     return Prediction(name, classes[head], outputs[head], names[head], files, times, unit)
 
 
-def rows_of(piece: Piece) -> Iterator[tuple[str, tuple[int, ...], Any, list[Answer]]]:
-    """For each row of a table of predictions: its file, its place there, a window's time, and each head's answer."""
+def table_of(piece: Piece) -> AnswerTable:
     prediction, heads = piece.prediction, _heads_of(piece.prediction)
     classes, outputs, _ = next(iter(heads.values()))
-    for index in np.ndindex(outputs.shape[:1] if classes is None else classes.shape):
-        file = prediction.files[index[0]] if prediction.files else prediction.input
-        place = index[1:] if prediction.files and prediction.times is None else (piece.start + index[0], *index[1:])
-        answers = []
-        for head, (chosen, values, _) in heads.items():
-            name = None if chosen is None else str(chosen[index])
-            answers.append(Answer(head, name, list(values[index].flat), name == piece.noes.get(head)))
-        yield file, place, None if prediction.times is None else prediction.times[index[0]], answers
+    shape = outputs.shape[:1] if classes is None else classes.shape
+    samples, *pixels = np.indices(shape).reshape(len(shape), prod(shape))
+    names, times = prediction.files, prediction.times
+    files = [names[sample] for sample in samples.tolist()] if names else [prediction.input] * len(samples)
+    places = pixels if names and times is None else [piece.start + samples, *pixels]
+    answers = []
+    for head, (chosen, values, _) in heads.items():
+        words = None if chosen is None else list(map(str, chosen.ravel().tolist()))
+        rows = values.reshape(len(samples), prod(values.shape[len(shape) :]))
+        answers.append(Answers(head, words, rows, piece.noes.get(head)))
+    return AnswerTable(files, [axis.tolist() for axis in places], None if times is None else times[samples], answers)
 
 
 def _heads_of(prediction: Prediction) -> dict[str, tuple[NDArray[Any] | None, NDArray[np.float32], list[str]]]:
@@ -160,17 +172,28 @@ def write_csv(pieces: Iterable[Piece], path: PathLike, sources: Sources, force: 
             for number, piece in enumerate(pieces):
                 if not number:
                     writer.writerow(["input", "sample", *map(_cell, _columns(piece.prediction))])
-                for name, place, time, answers in rows_of(piece):
-                    row: list[object] = [_cell(name), " ".join(map(str, place)), *([] if time is None else [time])]
-                    for _, chosen, outputs, _ in answers:
-                        row += outputs if chosen is None else [_cell(chosen), *outputs]
-                    writer.writerow(row)
-                    count += 1
+                table = table_of(piece)
+                writer.writerows(zip(*_cells_of(table), strict=True))
+                count += len(table.files)
     except BrokenPipeError:  # of whoever prints the pieces
         raise
     except OSError as error:  # not `at`, which would put this file's name before an input's error
         raise TimletError(f"{path}: {error.strerror or error}") from error
     return count
+
+
+def _cells_of(table: AnswerTable) -> Iterator[Iterable[object]]:
+    """Column after column."""
+    cell = cache(_cell)
+    yield map(cell, table.files)
+    places = (map(str, axis) for axis in table.places)
+    yield map(" ".join, zip(*places, strict=True)) if table.places else [""] * len(table.files)
+    if table.times is not None:
+        yield table.times
+    for answers in table.answers:
+        if answers.chosen is not None:
+            yield map(cell, answers.chosen)
+        yield from answers.outputs.T
 
 
 def _columns(prediction: Prediction) -> Iterator[str]:
