@@ -18,7 +18,7 @@ from timlet.deploy.c.stream_source import pushing, starting
 _SAVED_REGISTERS, _SPILLED_IN_LOOPS = 36, 8
 _CALLER = 24  # the frame of a self-test that calls `predict`, or of a stream's function
 _WITH_FLOATS = 32  # the floating-point mode and registers that are saved, and the library's doubles
-_FIXED_CODE, _PER_CALL, _PER_ARGUMENT, _PER_LOOP = 120, 4, 4, 40
+_FIXED_CODE, _PER_CALL, _PER_ARGUMENT, _PER_LOOP = 184, 4, 4, 40
 
 
 @dataclass(frozen=True)
