@@ -162,4 +162,4 @@ def test_each_command_is_listed_under_the_module_that_adds_it():
         added = []
         commands = SimpleNamespace(add=lambda name, *_, added=added, **__: added.append(name) or ArgumentParser())
         importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
-        assert tuple(added) == names
+        assert added == list(names)

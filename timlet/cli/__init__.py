@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from timlet.cli.areas import AREAS, SUMMARIES
 from timlet.cli.arguments import Commands, import_module
 from timlet.cli.spelling import CommandLine
 from timlet.errors import DamageError, TimletError, is_echo
@@ -15,32 +16,23 @@ from timlet.support.threads import set_threads
 
 _SIGPIPE = 13  # which Windows lacks
 
-# Each module of commands, and the commands that it adds. Only the one that is needed is imported.
-AREAS = {
-    "training": ("train", "resume"),
-    "scoring": ("eval", "predict"),
-    "reading": ("inspect", "verify", "diff", "runs", "report"),
-    "tracing": ("dump", "replay", "frames", "profile"),
-    "exchange": ("import", "export"),
-    "deploying": ("quantize", "compare"),
-    "sizing": ("size",),
-}
 
-
-def _areas_for(word: str) -> list[str]:
-    """The modules that a command line needs, by its first word. Help and a mistyped command list every command."""
-    if word == "--version":
-        return []
-    return [area for area, names in AREAS.items() if word in names] or list(AREAS)
+def _commands_for(words: Sequence[str]) -> Commands:
+    """Only the module of the command that is asked for is imported. The others are just listed."""
+    commands, asked = Commands(), next((word for word in words if word in SUMMARIES), None)
+    for area, names in AREAS.items():
+        if asked in names:
+            importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
+        else:
+            commands.list_only(names)
+    return commands
 
 
 @spelled_by(CommandLine())
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 1 for a difference or damage, 2 for bad usage or input, 128 + the signal after a stop."""
-    words, commands = sys.argv[1:] if argv is None else argv, Commands()
-    for area in _areas_for(words[0] if words else ""):
-        importlib.import_module(f"timlet.cli.{area}").add_commands(commands)
-    arguments = commands.parser.parse_args(words)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = _commands_for(words).parser.parse_args(words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding=system.OUTPUT_ENCODING, errors="backslashreplace")  # it may lack a letter
     try:

@@ -3,11 +3,12 @@
 import importlib
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NoReturn
 
 from timlet import io, ranks
+from timlet.cli.areas import SUMMARIES
 from timlet.errors import TimletError
 from timlet.io.snapshot import Snapshot
 from timlet.io.sources import Which
@@ -28,9 +29,12 @@ class Commands:
         self.parser.add_argument("--version", action="version", version=f"timlet {__version__}")
         self._commands = self.parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def add(
-        self, name: str, run: Callable[[Namespace], int], summary: str, *, runs_network: bool = False
-    ) -> ArgumentParser:
+    def list_only(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._commands.add_parser(name, help=SUMMARIES[name])
+
+    def add(self, name: str, run: Callable[[Namespace], int], *, runs_network: bool = False) -> ArgumentParser:
+        summary = SUMMARIES[name]
         command = self._commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(run=run, threads=None)
         general = command.add_argument_group("general options")

@@ -17,8 +17,7 @@ _LOSSES_SHOWN = 5
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "make an int8 checkpoint, or pack a binary network at one bit a weight"
-    command = commands.add("quantize", quantize, summary, runs_network=True)
+    command = commands.add("quantize", quantize, runs_network=True)
     add_checkpoint(command)
     command.add_argument("--out", metavar="CKPT", required=True, help="the checkpoint to write")
     add_force(command)
@@ -39,7 +38,7 @@ def add_commands(commands: Commands) -> None:
     tuning.add_argument("--run", dest="run_dir", metavar="RUN", help="default: the name of --out, and -run")
     tuning.add_argument("--learning-rate", metavar="RATE", type=float, help=f"default: {quantizing.FINE_TUNING_RATE}")
 
-    command = commands.add("compare", compare, "find where and why a device departs from a dump", runs_network=True)
+    command = commands.add("compare", compare, runs_network=True)
     command.add_argument("dump", metavar="DUMP", help="what `timlet dump` wrote for the samples that the device ran")
     files = "a folder of <layer>.bin, <layer>.npy or TIDL's trace_dump files; or a .tflite file, to run it"
     command.add_argument("device_dir", metavar="DEVICE", help=files)

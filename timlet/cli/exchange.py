@@ -28,7 +28,7 @@ _BY_NAME = ("mean", "scale", "std", "classes", "cost", "input_shape")
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("import", import_model, "make a checkpoint of a Keras, ONNX, TFLite, PyTorch or Caffe model")
+    command = commands.add("import", import_model)
     command.add_argument(
         "file", metavar="FILE", help=".h5, .keras, .onnx or .tflite; with --recipe, safetensors or Caffe's HDF5"
     )
@@ -52,7 +52,7 @@ def add_commands(commands: Commands) -> None:
     ):
         group.add_argument(option, metavar=metavar, type=partial(_named, parse), action="append", help=text)
 
-    command = commands.add("export", export, "write a checkpoint in another format", runs_network=True)
+    command = commands.add("export", export, runs_network=True)
     add_checkpoint(command)
     command.add_argument("--to", metavar="FORMAT", help=f"{', '.join(FORMATS)}; default: by the suffix of --out")
     command.add_argument("--out", metavar="FILE", required=True, help="where to write it; for C, a folder")

@@ -18,7 +18,7 @@ _LATER_ARRAYS_NAMED = 4
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("inspect", inspect, "show what a checkpoint or a recipe holds, and what looks wrong in it")
+    command = commands.add("inspect", inspect)
     add_checkpoint(command, help="a checkpoint, a run or a recipe")
     command.add_argument("array", metavar="ARRAY", nargs="?", help="such as conv1/weights, or 'conv1/weights[0,:,:,2]'")
     command.add_argument("--out", metavar="FILE", help="save ARRAY as an .npy file")
@@ -27,19 +27,19 @@ def add_commands(commands: Commands) -> None:
     extent.add_argument("--all", action="store_true", help="give figures for gradients, moments and every other array")
     extent.add_argument("--list", action="store_true", help="list the arrays from the index, without reading them")
 
-    command = commands.add("verify", verify, "check a checkpoint, or all of a run's, for damage")
+    command = commands.add("verify", verify)
     command.add_argument("checkpoint", metavar="CKPT", help="a checkpoint or a run")
 
-    command = commands.add("diff", diff, "find the first difference between two checkpoints or runs")
+    command = commands.add("diff", diff)
     add_checkpoint(command, "a", "b")
     command.add_argument("--atol", metavar="X", type=float, help="let values differ by this much")
     command.add_argument("--rtol", metavar="X", type=float, help="and by this share of B's value")
     command.add_argument("--ulp", metavar="N", type=int, help="or by this many units in the last place")
 
-    command = commands.add("runs", runs, "list runs with their best scores, and the settings in which they differ")
+    command = commands.add("runs", runs)
     command.add_argument("folder", metavar="FOLDER", nargs="?", default="runs", help="default: runs")
 
-    command = commands.add("report", report, "write one HTML page about a run, a checkpoint or a folder of runs")
+    command = commands.add("report", report)
     command.add_argument("checkpoint", metavar="RUN", help="a run, a checkpoint, or a folder of runs to compare")
     command.add_argument("--out", metavar="FILE", help="default: report.html in the folder, or beside the checkpoint")
     add_force(command)

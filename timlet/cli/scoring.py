@@ -36,15 +36,14 @@ _JSON_FIELDS = "input", "outputs", "output_names", "files", "classes", "times", 
 
 
 def add_commands(commands: Commands) -> None:
-    summary = "report accuracy, cost, per-class figures and the confusion matrix"
-    command = commands.add("eval", evaluate, summary, runs_network=True)
+    command = commands.add("eval", evaluate, runs_network=True)
     add_checkpoint(command)
     add_data_options(command)
     which = "default: test, or else validation, or else train; all: also what training took of a lone split"
     command.add_argument("--split", choices=(*SPLITS, "all"), help=which)
     command.add_argument("--metric", metavar="NAME", action="append", help="such as auc (default: the training's)")
 
-    command = commands.add("predict", predict, "print each sample's likeliest class, or its outputs", runs_network=True)
+    command = commands.add("predict", predict, runs_network=True)
     add_checkpoint(command)
     command.add_argument("inputs", metavar="INPUT", nargs="+", help="a table, image, recording, folder or array file")
     command.add_argument(

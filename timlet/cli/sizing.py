@@ -13,7 +13,7 @@ _UNITS = {"": 1, "k": 1000, "m": 1000**2, "ki": 1024, "mi": 1024**2}
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("size", size, "give the RAM and flash that a network needs as C", runs_network=True)
+    command = commands.add("size", size, runs_network=True)
     add_checkpoint(command, help="a recipe, a checkpoint or a run")
     for memory in ("RAM", "flash"):
         text = f"exit with 1 if it needs more {memory} than this, such as 20000, 64k or 64KiB"

@@ -21,7 +21,7 @@ from timlet.tools import profiling, replaying, tracing
 
 
 def add_commands(commands: Commands) -> None:
-    command = commands.add("dump", dump, "trace chosen samples into a level-3 checkpoint", runs_network=True)
+    command = commands.add("dump", dump, runs_network=True)
     add_checkpoint(command)
     add_data_options(command)
     command.add_argument("--out", metavar="DIR", required=True, help="the checkpoint to write")
@@ -34,10 +34,10 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--float-format", metavar="FORMAT", help="for text, as in C: %%.6f")
     command.add_argument("--int-format", metavar="FORMAT", help="for text, as in C: %%4d")
 
-    command = commands.add("replay", replay, "run a dump's step again, and name what goes wrong", runs_network=True)
+    command = commands.add("replay", replay, runs_network=True)
     command.add_argument("dump", metavar="DUMP", help="a level-3 checkpoint, or a run for its failed step")
 
-    command = commands.add("frames", frames, "run a file of raw frames, timed and checked", runs_network=True)
+    command = commands.add("frames", frames, runs_network=True)
     add_checkpoint(command)
     command.add_argument("--input", metavar="FILE", required=True, help="planar frames, one byte a value")
     command.add_argument("--output", metavar="FILE", help="write the outputs here, back to back")
@@ -48,7 +48,7 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--bgr", action="store_true", help="the planes are blue, green, red, for a network of RGB")
     command.add_argument("--quiet", action="store_true", help="print only the summary")
 
-    command = commands.add("profile", profile, "time each layer and pass of a step", runs_network=True)
+    command = commands.add("profile", profile, runs_network=True)
     command.add_argument("source", metavar="SOURCE", help="a recipe, a checkpoint or a run")
     command.add_argument("--batch-size", metavar="N", type=int, help="default: the source's own, or 64")
     command.add_argument("--inference", action="store_true", help="time predict, not a training step")

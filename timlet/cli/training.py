@@ -16,7 +16,7 @@ from timlet.trainer import FitResult, jobs
 
 
 def add_commands(commands: Commands) -> None:
-    first = commands.add("train", train, "train a recipe; the same command again resumes it", runs_network=True)
+    first = commands.add("train", train, runs_network=True)
     first.add_argument("recipe", metavar="RECIPE", help="a TOML file that describes the network and its training")
     add_data_options(first, default="the recipe's [data] source", training=True)
     first.add_argument(
@@ -34,9 +34,7 @@ def add_commands(commands: Commands) -> None:
         "--unfreeze", dest="freeze", action="store_const", const=[], help="train also what an imported model had frozen"
     )
 
-    again = commands.add(
-        "resume", resume, "continue a run, or any level-3 checkpoint into a new run", runs_network=True
-    )
+    again = commands.add("resume", resume, runs_network=True)
     add_checkpoint(again, help="a run, or a level-3 checkpoint")
     add_data_options(again, default="where it was", training=True)
     again.add_argument("--out", metavar="RUN", help="the new run's folder (default: go on in the same run)")
