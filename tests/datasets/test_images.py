@@ -11,7 +11,7 @@ from tests.datasets.support import dense_network, trained, whole, write_recipe
 from tests.support import native, native_pattern, needs_posix
 from timlet import TimletError, datasets
 from timlet.codec.encoding import ImageForm
-from timlet.datasets import image_decoding
+from timlet.datasets.images import decoding
 
 COLOURS = {"blue": (0, 0, 250), "green": (0, 250, 0), "red": (250, 0, 0)}
 SHAPE = (4, 6, 3)
@@ -31,7 +31,7 @@ def write_classes(folder, names=COLOURS, count=8):
 
 
 def decoded(image, name="a.png", size=(2, 2), mode="RGB", resize="stretch", **options):
-    return image_decoding.decode(save(name, image, **options), ImageForm(*size, mode, resize))
+    return decoding.decode(save(name, image, **options), ImageForm(*size, mode, resize))
 
 
 def palette(transparent):
@@ -121,8 +121,8 @@ def test_a_class_may_be_called_train():
 
 def test_images_are_decoded_once_until_one_changes(monkeypatch, array_cache):
     write_classes("set")
-    calls, decode = [], image_decoding.decode
-    monkeypatch.setattr(image_decoding, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    calls, decode = [], decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
     first = whole("set", SHAPE, 3)[0]
     assert np.array_equal(whole("set", SHAPE, 3)[0], first)
     assert len(calls) == 24

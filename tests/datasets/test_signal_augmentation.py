@@ -12,7 +12,7 @@ from tests.support import AVX2, assert_same_end, newest, python, start_python, w
 from timlet import Augment, TimletError
 from timlet import layers as L
 from timlet.codec.codec import Codec
-from timlet.datasets import background
+from timlet.datasets.augment import background
 from timlet.datasets.loader import Loader, Seal
 from timlet.kernels.runtime.buffers import buffer
 

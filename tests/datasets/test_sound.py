@@ -12,8 +12,8 @@ import timlet
 from tests.support import assert_same_end, python, start_python, wait_for_checkpoints
 from timlet import datasets
 from timlet import layers as L
-from timlet.datasets import sounds
-from timlet.datasets.sound_files import SoundFile
+from timlet.datasets.recordings import sounds
+from timlet.datasets.recordings.sound_files import SoundFile
 from timlet.errors import TimletError
 from timlet.support import mapped_files
 from timlet.trainer.feed import Feed

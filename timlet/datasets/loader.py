@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from timlet.codec.codec import Batch, Codec
 from timlet.datasets.augment import Augment
-from timlet.datasets.augmenter import make_augmenters
-from timlet.datasets.signal_augment import SignalAugmenter
+from timlet.datasets.augment.images import make_augmenters
+from timlet.datasets.augment.signals import SignalAugmenter
 from timlet.errors import TimletError
 from timlet.kernels.passes import loading as kernels
 from timlet.kernels.passes.loading import TAKERS

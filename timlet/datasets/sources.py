@@ -13,10 +13,11 @@ from timlet.codec.encoding import Schema
 from timlet.codec.recordings.logs import Logs
 from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.table import Table
-from timlet.datasets import arrays, cifar, idx, images, masks, named, own, recordings, table_formats, text_files
+from timlet.datasets import arrays, cifar, idx, images, masks, named, own, recordings, text_files
 from timlet.datasets.naming import files_in, folders_in, role_of
-from timlet.datasets.sound_files import is_sound
-from timlet.datasets.sounds import Sounds
+from timlet.datasets.recordings.sound_files import is_sound
+from timlet.datasets.recordings.sounds import Sounds
+from timlet.datasets.tables import formats
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples, is_frame
 from timlet.support.messages import option, say
@@ -27,7 +28,7 @@ Data: TypeAlias = Dataset | Split | DataSettings | PathLike
 
 
 _HDF5_ENDINGS = ".h5", ".hdf5", ".hdf"
-_SPLIT_FILE_ENDINGS = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".npz", *_HDF5_ENDINGS, *table_formats.ENDINGS
+_SPLIT_FILE_ENDINGS = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".txt", ".npz", *_HDF5_ENDINGS, *formats.ENDINGS
 _ADVICE = {
     **dict.fromkeys([".numbers", ".feather", ".json", ".jsonl"], "save it as CSV"),
     **dict.fromkeys([".zip", ".7z", ".rar", ".bz2", ".xz", ".zst"], "unpack it, and name what was inside"),
@@ -228,12 +229,12 @@ def _read_format(path: Path, options: DataSettings, schema: Schema) -> Dataset:
         return arrays.read_npz(path, options, schema)
     if ending == ".npy":
         return arrays.read_npy(path, options)
-    if ending in table_formats.PARQUET_ENDINGS:
-        return _of_frame(table_formats.read_parquet(path), str(path), options, schema)
+    if ending in formats.PARQUET_ENDINGS:
+        return _of_frame(formats.read_parquet(path), str(path), options, schema)
     if name.endswith((".arff", ".arff.gz")):
-        return _of_frame(table_formats.read_arff(text_files.Text(path, options.charset)), str(path), options, schema)
-    if ending in table_formats.WORKBOOK_ENDINGS:
-        return _of_text(table_formats.Sheet(path), replace(options, separator=","), schema)
+        return _of_frame(formats.read_arff(text_files.Text(path, options.charset)), str(path), options, schema)
+    if ending in formats.WORKBOOK_ENDINGS:
+        return _of_text(formats.Sheet(path), replace(options, separator=","), schema)
     if images.is_image(name):
         return Dataset(Split(images.ImageFiles([str(path)], str(path), options.resize)))
     with at(path), text_files.unpacked(path) as file:
@@ -260,7 +261,7 @@ def _read_text(path: Path, options: DataSettings, schema: Schema) -> Dataset:
 
 
 def _of_text(text: text_files.Text, options: DataSettings, schema: Schema) -> Dataset:
-    from timlet.datasets.tables import parse  # loads pandas
+    from timlet.datasets.tables.parsing import parse  # loads pandas
 
     names = schema.columns or listed(options.label)
     expected = [name for name in names if isinstance(name, str) and not name.removeprefix("-").isdecimal()]

@@ -32,7 +32,7 @@ class Mask:
         cls, name: str, sample: int, file: str | None, outputs: NDArray[np.float32], target: Target, form: ImageForm
     ) -> Self:
         """From the outputs for an image that was brought to this `form`."""
-        from timlet.datasets.image_decoding import upright_size  # loads Pillow
+        from timlet.datasets.images.decoding import upright_size  # loads Pillow
 
         if isinstance(target, YesOrNo):
             threshold = 0.5 if target.threshold is None else target.threshold

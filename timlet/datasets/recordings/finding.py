@@ -1,25 +1,19 @@
-"""Find the recordings in a folder, with their splits, their labels and their groups."""
+"""Find the recordings in a folder, with their splits and their labels."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from timlet.codec.dataset import Dataset, DataSettings, Split
-from timlet.codec.encoding import RecordingForm
-from timlet.codec.recordings.logs import Logs
-from timlet.codec.recordings.recordings import Recordings, as_classes
-from timlet.codec.table import Table
-from timlet.datasets import edge_impulse, table_formats
 from timlet.datasets.images import is_image
-from timlet.datasets.name_patterns import Named, NamePattern, labels_in
 from timlet.datasets.naming import SPLIT_WORDS, entries_of, splits_among
-from timlet.datasets.sound_files import SoundFile, is_sound
-from timlet.datasets.sounds import Sounds
+from timlet.datasets.recordings import edge_impulse
+from timlet.datasets.recordings.name_patterns import labels_in
+from timlet.datasets.recordings.sound_files import is_sound
+from timlet.datasets.tables import formats
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError
-from timlet.support.messages import counted, option, say
+from timlet.support.messages import counted, say
 from timlet.support.names import some_of, tidy
 
 _TABLE_ENDINGS, _TEXT_ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz"), (".txt", ".log", ".dat", ".txt.gz")
@@ -27,8 +21,6 @@ _ABOUT_THE_DATA = re.compile(r"(read_?me|licen[cs]e|copying|changelog|notice)\b.
 _LISTS_OF_SPLITS = {"validation": "validation_list.txt", "test": "testing_list.txt"}  # as Speech Commands has them
 _BACKGROUND = "_background_noise_"
 _DEEPEST = 16
-
-LOG_ENDINGS = edge_impulse.LOG_ENDINGS  # of logs that are no tables
 
 
 class Found(NamedTuple):
@@ -51,7 +43,7 @@ def find(folder: Path, are_expected: bool) -> list[Found]:
     kinds: list[Callable[[str], bool]] = [
         is_sound,
         lambda name: name.endswith(_TABLE_ENDINGS),
-        lambda name: name.endswith(table_formats.ENDINGS),
+        lambda name: name.endswith(formats.ENDINGS),
         lambda name: name.endswith(_TEXT_ENDINGS),
         lambda name: name.endswith(edge_impulse.LOG_ENDINGS),
     ]
@@ -73,74 +65,9 @@ def _files_under(folder: str, inside: tuple[str, ...]) -> Iterator[Found]:
             yield Found(entry.path, (*inside, entry.name))
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Reads recordings as the `options` say. `known` is what a network has learned, and `read_table` reads one log."""
-
-    options: DataSettings
-    known: RecordingForm | None
-    read_table: Callable[[Path], Table]
-
-    @property
-    def expects_recordings(self) -> bool:
-        return bool(self.known or self.options.recording_form != RecordingForm())
-
-    def read_file(self, path: Path) -> Dataset:
-        return Dataset(self._split(str(path), self._named(path, [Found(str(path), (path.name,))])))
-
-    def read_folder(self, folder: Path, files: list[Found]) -> Dataset:
-        """Folders of classes, perhaps under train, val and test, or else files whose names give their classes."""
-        by_split = _listed(folder) or _by_split(folder, _inside_wrappers(files))
-        splits = {}
-        for name, found in by_split.items():
-            origin = str(folder) if len(by_split) == 1 else f"{folder}, {name} split"
-            splits[name] = self._split(origin, _with_labels(folder, self._named(folder, found)))
-        return Dataset(splits.get("train"), splits.get("validation"), splits.get("test"))
-
-    def read_all(self, folder: Path, files: list[Found]) -> Recordings:
-        """Every recording, with no regard to splits and classes."""
-        return self._recordings(str(folder), self._named(folder, files) if self.options.names else files)
-
-    def _named(self, source: Path, files: list[Found]) -> list[Found]:
-        """With what their names say. The pattern of training serves again if they all fit it."""
-        if not (text := self.options.names or (self.known and self.known.names)):
-            return files
-        pattern = NamePattern(text)
-        names = [pattern.match(Path(file.path).absolute().parts) for file in files]
-        others = [file.path for file, named in zip(files, names, strict=True) if named is None]
-        if others and not self.options.names:
-            return files
-        if len(others) == len(files):
-            raise TimletError(f"{source}: no file's name fits {option('names', text)}; the first is {others[0]}")
-        if others:
-            say(f"{source}: left out {counted(len(others), 'file')} whose name doesn't fit {text}, such as {others[0]}")
-        return [_with_name(file, named) for file, named in zip(files, names, strict=True) if named]
-
-    def _split(self, origin: str, files: list[Found]) -> Split:
-        labels = [file.label for file in files]
-        return Split(self._recordings(origin, files), as_classes(labels) if all(labels) else None)
-
-    def _recordings(self, origin: str, files: list[Found]) -> Recordings:
-        groups, form = tuple(file.group for file in files), self.options.recording_form
-        has_spans = any(file.spans and file.spans.labels for file in files)
-        if is_sound(files[0].path):
-            if has_spans:
-                raise TimletError(f"{origin}: a sound file can have only one label; split it by label in Edge Impulse")
-            return Sounds(origin, tuple(SoundFile.open(file.path) for file in files), groups, form)
-        tables = [self._table(Path(file.path)) for file in files]
-        if has_spans:
-            labels = [file.spans or edge_impulse.Label() for file in files]
-            tables = list(map(edge_impulse.with_labels, tables, labels))
-        return Logs(origin, tuple(tables), groups, form)
-
-    def _table(self, path: Path) -> Table:
-        if path.suffix.lower() in edge_impulse.LOG_ENDINGS:
-            return edge_impulse.read_log(path, self.options.choices).with_missing(self.options.missing_words)
-        return self.read_table(path)
-
-
-def _with_name(file: Found, named: Named) -> Found:
-    return file._replace(label=named.label or file.label, group=named.group)
+def sort_into_splits(folder: Path, files: list[Found]) -> dict[str, list[Found]]:
+    """The files of each split: as a list in the folder says, or else by folders such as train and test."""
+    return _listed(folder) or _by_split(folder, _inside_wrappers(files))
 
 
 def _inside_wrappers(files: list[Found]) -> list[Found]:
@@ -198,8 +125,8 @@ def _listed(folder: Path) -> dict[str, list[Found]]:
     return by_split
 
 
-def _with_labels(folder: Path, files: Sequence[Found]) -> list[Found]:
-    """Those that have none yet get their folder's name, or else their own."""
+def with_labels(folder: Path, files: Sequence[Found]) -> list[Found]:
+    """The files with their labels. One that has none yet gets its folder's name, or else what its own name says."""
     if all(not file.label and len(file.inside) == 1 for file in files):
         labels = labels_in([file.inside[0] for file in files]) or [""] * len(files)
         return [file._replace(label=label) for file, label in zip(files, labels, strict=True)]

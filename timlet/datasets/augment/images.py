@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from timlet.codec.codec import Codec
 from timlet.codec.encoding import Scaling
 from timlet.codec.samples import Shape
-from timlet.datasets.augment import Augment
-from timlet.datasets.signal_augment import shape_as_signal
+from timlet.datasets.augment.settings import Augment
+from timlet.datasets.augment.signals import shape_as_signal
 from timlet.errors import TimletError
 from timlet.kernels.passes import loading as kernels
 from timlet.kernels.runtime.buffers import buffer

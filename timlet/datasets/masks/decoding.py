@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from timlet.codec.encoding import ImageForm
 from timlet.codec.masks import GREY, MOST_CLASSES, PADDING
-from timlet.datasets.image_decoding import fitted, opened
+from timlet.datasets.images.decoding import fitted, opened
 from timlet.errors import TimletError, at
 from timlet.support.messages import shape_text
 

@@ -17,7 +17,7 @@ from timlet.codec import numerals
 from timlet.codec.cells import Cells
 from timlet.codec.dataset import DataSettings
 from timlet.codec.table import Table
-from timlet.datasets.table_layout import WITHIN_LINE, Layout, Row, check_width, layout_of, rows_of, untabbed
+from timlet.datasets.tables.layout import WITHIN_LINE, Layout, Row, check_width, layout_of, rows_of, untabbed
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at
 from timlet.support.messages import counted, say

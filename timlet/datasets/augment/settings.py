@@ -1,4 +1,4 @@
-"""Random changes to training samples, drawn afresh in every epoch."""
+"""Which random changes a run makes to its training samples."""
 
 from typing import Annotated, TypeAlias
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.datasets.recordings import find
-from timlet.datasets.sound_files import SoundFile, is_sound
+from timlet.datasets.recordings.finding import find
+from timlet.datasets.recordings.sound_files import SoundFile, is_sound
 from timlet.errors import TimletError
 from timlet.kernels.runtime.buffers import buffer
 from timlet.support.messages import say

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from timlet.codec.codec import Codec
 from timlet.codec.samples import Shape
-from timlet.datasets.augment import Augment
-from timlet.datasets.background import read_background
+from timlet.datasets.augment.background import read_background
+from timlet.datasets.augment.settings import Augment
 from timlet.errors import TimletError
 from timlet.kernels.passes import signal_changes as kernels
 from timlet.kernels.runtime.program import Task

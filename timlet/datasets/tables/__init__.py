@@ -1,0 +1,1 @@
+"""Files of tables: text, workbooks, Parquet and ARFF. `codec` gives their cells a meaning."""
