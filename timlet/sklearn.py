@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from timlet import layers as L
 from timlet.codec.dataset import Dataset, Split
-from timlet.codec.survey import loses_digits
+from timlet.codec.tables.survey import loses_digits
 from timlet.errors import TimletError, needs_extra
 from timlet.network import Network
 from timlet.settings import Count, checked

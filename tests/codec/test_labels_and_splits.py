@@ -8,7 +8,7 @@ from tests.datasets.support import dense_network, trained
 from tests.support import assert_same_end, small_network
 from timlet import TimletError, datasets
 from timlet import layers as L
-from timlet.codec import classes as label_checks
+from timlet.codec.targets import classes as label_checks
 from timlet.kernels.operands import TOTALS
 from timlet.trainer.feed import Feed
 

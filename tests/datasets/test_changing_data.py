@@ -15,7 +15,7 @@ from PIL import Image
 import timlet
 from tests.datasets.support import dense_network
 from timlet import TimletError, datasets
-from timlet.codec import classes as label_checks
+from timlet.codec.targets import classes as label_checks
 from timlet.support import mapped_files as file_arrays
 from timlet.support import mapped_files as guarded_copy
 

@@ -17,7 +17,7 @@ from timlet.cli.data_options import add_data_options, add_reading_options, data_
 from timlet.cli.output import json_text, print_json, print_line, print_table
 from timlet.codec.dataset import SPLITS
 from timlet.codec.recordings.windows import time_text
-from timlet.codec.scores import Evaluation
+from timlet.codec.targets.scores import Evaluation
 from timlet.datasets.sources import paths_of
 from timlet.network.loading import load_trained
 from timlet.support.messages import counted, printable, say

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.dataset import Split
-from timlet.codec.masks import Masks
+from timlet.codec.targets.masks import Masks
 from timlet.errors import TimletError
 from timlet.support.curves import Ranking
 from timlet.support.messages import option

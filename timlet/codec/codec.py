@@ -9,16 +9,16 @@ from typing import Annotated, Any, Self
 import numpy as np
 from msgspec import Meta
 
-from timlet.codec.classes import YesOrNo
 from timlet.codec.dataset import is_by_name
 from timlet.codec.encoding import Schema, TargetScaling
-from timlet.codec.masks import Masks, is_segmenting
-from timlet.codec.metrics import Metric
 from timlet.codec.routing import by_name, samples_by_input
 from timlet.codec.samples import ColumnNames, Input, as_stored
 from timlet.codec.splits.record import HeldOut
 from timlet.codec.targets import SameAs, Target
-from timlet.codec.weights import SAMPLE_WEIGHT, checked_sample_weights
+from timlet.codec.targets.classes import YesOrNo
+from timlet.codec.targets.masks import Masks, is_segmenting
+from timlet.codec.targets.metrics import Metric
+from timlet.codec.targets.weights import SAMPLE_WEIGHT, checked_sample_weights
 from timlet.errors import TimletError, at
 from timlet.settings import Rate, Settings
 from timlet.support.arrays import Samples, digest_of, is_frame, map_rows

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from msgspec import Meta
 
 from timlet.codec.encoding import Ahead, RecordingForm, Resize
-from timlet.codec.masks import Masks
 from timlet.codec.samples import as_stored, input_shape_for
 from timlet.codec.splits.record import SplitBy
-from timlet.codec.table import Choices, ColumnKeys, Table
+from timlet.codec.tables.table import Choices, ColumnKeys, Table
+from timlet.codec.targets.masks import Masks
 from timlet.errors import TimletError
 from timlet.settings import Count, Name, Settings, spelled
 from timlet.support.annotations import MaybeNone

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from timlet.codec.classes import Choice, check_order_is_clear
 from timlet.codec.codec import Batch, Codec
 from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Encodable
-from timlet.codec.masks import Masks
 from timlet.codec.recordings.logs import as_recordings
 from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.recordings.windows import Windows
 from timlet.codec.routing import route
 from timlet.codec.samples import SampleError, channels_last, check_finite, is_channels_first
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.codec.targets import Labels, MultiLabel, Numbers, Target
+from timlet.codec.targets.classes import Choice, check_order_is_clear
+from timlet.codec.targets.masks import Masks
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.mapped_files import guard_mapping

@@ -14,10 +14,10 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.codec import dates
 from timlet.codec.padding import real_steps_in
 from timlet.codec.splits.pool import Origins
 from timlet.codec.splits.record import HeldOut
+from timlet.codec.tables import dates
 from timlet.errors import TimletError
 from timlet.settings import MAX_COUNT, Count, Rate, Settings
 from timlet.support.arrays import chunks, map_rows

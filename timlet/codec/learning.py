@@ -11,20 +11,20 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from timlet.codec.anomalies import anomalies_in
-from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch, Codec, HeadSettings
-from timlet.codec.columns import inputs_among, like_twins
 from timlet.codec.dataset import SPLITS, Dataset, Split
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Encoding, Scaling
-from timlet.codec.masks import Masks
 from timlet.codec.routing import say_columns
 from timlet.codec.splits.finding import Finder
 from timlet.codec.splits.holding_out import part, say_what_is_shared, sides_in_training
 from timlet.codec.splits.pool import Sides
 from timlet.codec.splits.rules import by_position
-from timlet.codec.table import Table
+from timlet.codec.tables.columns import inputs_among, like_twins
+from timlet.codec.tables.table import Table
 from timlet.codec.targets import Numbers, are_far_apart
+from timlet.codec.targets.classes import Classes
+from timlet.codec.targets.masks import Masks
 from timlet.errors import TimletError
 from timlet.support.arrays import select_rows
 from timlet.support.messages import counted, option, say

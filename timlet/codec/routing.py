@@ -8,7 +8,7 @@ from typing import Any
 
 from timlet.codec.dataset import DataSettings, Split, is_by_name, listed
 from timlet.codec.encoding import Encoding, Schema
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.errors import TimletError, at, suggest
 from timlet.support.messages import counted, say
 from timlet.support.names import positions_in, some_of

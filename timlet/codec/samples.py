@@ -9,12 +9,12 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.codec.columns import as_ids
 from timlet.codec.encoding import Encodable, Encoding, SampleRate, Scaling, ScalingRule
 from timlet.codec.recordings.logs import as_recordings
 from timlet.codec.recordings.recordings import LabelKind, Recordings, Wanted
 from timlet.codec.recordings.windows import Windows
-from timlet.codec.table import Choices, Table
+from timlet.codec.tables.columns import as_ids
+from timlet.codec.tables.table import Choices, Table
 from timlet.errors import TimletError
 from timlet.settings import Count, Finite, Settings
 from timlet.support.arrays import Rows, Samples, as_numbers, chunks, is_frame, map_rows, reshape_samples

@@ -12,7 +12,7 @@ from timlet.codec.dataset import Dataset, DataSettings, Split, as_source, listed
 from timlet.codec.encoding import Schema
 from timlet.codec.recordings.logs import Logs
 from timlet.codec.recordings.recordings import Recordings
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.datasets import arrays, cifar, idx, images, masks, named, own, recordings, text_files
 from timlet.datasets.naming import files_in, folders_in, role_of
 from timlet.datasets.recordings.sound_files import is_sound

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Codec
-from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT
+from timlet.codec.targets.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT
 from timlet.errors import TimletError
 from timlet.kernels.passes import weighting as kernels
 from timlet.kernels.runtime.buffers import buffer

@@ -4,9 +4,9 @@ from math import prod
 
 import numpy as np
 
-from timlet.codec.classes import Classes
 from timlet.codec.codec import Batch
 from timlet.codec.targets import Target
+from timlet.codec.targets.classes import Classes
 from timlet.deploy.formats import batches
 from timlet.network import Network
 from timlet.network.editor import Array, scaling_of

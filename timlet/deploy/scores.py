@@ -6,7 +6,7 @@ from math import prod
 
 from timlet.codec.codec import Batch
 from timlet.codec.learning import Selection, select
-from timlet.codec.scores import Evaluation
+from timlet.codec.targets.scores import Evaluation
 from timlet.datasets import Dataset
 from timlet.deploy.formats import batches, energy
 from timlet.deploy.sampling import chooses_a_class

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from timlet import io
-from timlet.codec.columns import explain
+from timlet.codec.tables.columns import explain
 from timlet.errors import TimletError, at, needs_extra, suggest
 from timlet.interop.building.steps import Array
 from timlet.io import commit

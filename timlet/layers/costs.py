@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from timlet.codec.classes import Classes, YesOrNo
-from timlet.codec.metrics import ThresholdRule
-from timlet.codec.soft_classes import SoftClasses
 from timlet.codec.targets import MultiLabel, Numbers, SameAs, Target
-from timlet.codec.weights import ClassWeights
+from timlet.codec.targets.classes import Classes, YesOrNo
+from timlet.codec.targets.metrics import ThresholdRule
+from timlet.codec.targets.soft_classes import SoftClasses
+from timlet.codec.targets.weights import ClassWeights
 from timlet.errors import TimletError
 from timlet.kernels.operands import Blend, Targets
 from timlet.layers.base import CostLayer, Frame, Kept, Parameter, Shape, Spec, axes_of, recorded

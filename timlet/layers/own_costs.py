@@ -6,8 +6,8 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from timlet.codec.soft_classes import SoftClasses
 from timlet.codec.targets import Target
+from timlet.codec.targets.soft_classes import SoftClasses
 from timlet.errors import TimletError
 from timlet.kernels.runtime.buffers import buffer
 from timlet.layers.base import CostLayer, Frame, Kept, Shape, Spec, recorded

@@ -7,10 +7,10 @@ import numpy as np
 
 from timlet import io
 from timlet import layers as L
-from timlet.codec.classes import Choice, YesOrNo
 from timlet.codec.dataset import Dataset, Split
 from timlet.codec.encoding import Encodable
-from timlet.codec.masks import Masks
+from timlet.codec.targets.classes import Choice, YesOrNo
+from timlet.codec.targets.masks import Masks
 from timlet.errors import TimletError, at
 from timlet.network import Network
 from timlet.network.graph import Node, connect

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
-from timlet.codec.metrics import Metric
-from timlet.codec.scores import Evaluation
+from timlet.codec.targets.metrics import Metric
+from timlet.codec.targets.scores import Evaluation
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
 from timlet.network.padded_costs import real_steps_of

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from timlet import io, ranks
 from timlet.codec.codec import Batch, Codec, Head
 from timlet.codec.encoding import Encoding, Scaling, ScalingRule
-from timlet.codec.metrics import Metric, as_metrics
 from timlet.codec.samples import Input, check_finite
-from timlet.codec.scores import Evaluation
+from timlet.codec.targets.metrics import Metric, as_metrics
+from timlet.codec.targets.scores import Evaluation
 from timlet.errors import TimletError, at, suggest
 from timlet.io.snapshot import Manifest, checked_level
 from timlet.keywords import explains_keywords

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Codec
 from timlet.codec.targets import SameAs, Target
-from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting
+from timlet.codec.targets.classes import YesOrNo
+from timlet.codec.targets.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting
 from timlet.errors import TimletError
 from timlet.io import Record
 from timlet.kernels.operands import TOTALS

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT
+from timlet.codec.targets.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT
 from timlet.errors import TimletError
 from timlet.kernels.operands import TOTALS, WEIGHT, Epilogue
 from timlet.kernels.ops import Ops

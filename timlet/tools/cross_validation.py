@@ -12,12 +12,12 @@ from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Encodable
 from timlet.codec.learning import finder_for, prepare
-from timlet.codec.masks import Masks
-from timlet.codec.scores import Evaluation
 from timlet.codec.splits.finding import Finder
 from timlet.codec.splits.holding_out import recognise
 from timlet.codec.splits.pool import Mask, Sides
 from timlet.codec.splits.rules import deal_folds
+from timlet.codec.targets.masks import Masks
+from timlet.codec.targets.scores import Evaluation
 from timlet.datasets import Data
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError, at

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.classes import YesOrNo
 from timlet.codec.encoding import ImageForm
-from timlet.codec.masks import MOST_CLASSES, PASCAL_COLOURS, VOID, colours_of
 from timlet.codec.targets import Target
+from timlet.codec.targets.classes import YesOrNo
+from timlet.codec.targets.masks import MOST_CLASSES, PASCAL_COLOURS, VOID, colours_of
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from timlet import io
 from timlet.codec.anomalies import VERDICTS, is_flagged
-from timlet.codec.classes import YesOrNo
 from timlet.codec.codec import Batch
 from timlet.codec.encoder import Encoder
 from timlet.codec.recordings.recordings import Recordings
 from timlet.codec.recordings.windows import Windows
+from timlet.codec.targets.classes import YesOrNo
 from timlet.datasets import Dataset, DataSettings, Split
 from timlet.datasets.images import ImageFiles
 from timlet.datasets.sources import samples_for

@@ -5,9 +5,9 @@ from typing import Any
 
 from timlet import io
 from timlet.codec.anomalies import UnclearNormalError, anomalies_in, detection_figures, labels_in
-from timlet.codec.classes import YesOrNo
 from timlet.codec.learning import Selection, select
-from timlet.codec.metrics import Metric, as_metrics
+from timlet.codec.targets.classes import YesOrNo
+from timlet.codec.targets.metrics import Metric, as_metrics
 from timlet.datasets import Dataset, DataSettings
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError

@@ -18,7 +18,7 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.weights import Weighting
+from timlet.codec.targets.weights import Weighting
 from timlet.errors import TimletError, at
 from timlet.io import Record
 from timlet.io.snapshot import StreamedRecord

@@ -10,8 +10,8 @@ from timlet.codec.codec import Codec, HeadSettings
 from timlet.codec.encoding import Encodable
 from timlet.codec.learning import prepare
 from timlet.codec.recordings.windows import Windows
-from timlet.codec.table import Table
-from timlet.codec.weights import Weighting, checked_sample_weights, training_weights
+from timlet.codec.tables.table import Table
+from timlet.codec.targets.weights import Weighting, checked_sample_weights, training_weights
 from timlet.datasets import Augment, Dataset, DataSettings
 from timlet.errors import TimletError, at
 from timlet.network import Network

@@ -8,7 +8,7 @@ from timlet.codec.codec import HeadSettings
 from timlet.codec.encoding import Schema
 from timlet.codec.routing import route
 from timlet.codec.samples import ColumnNames, Input, Shape, input_shape_for
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.datasets import Dataset, DataSettings
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError, at

@@ -8,7 +8,7 @@ from typing import Any
 
 from timlet import io
 from timlet.codec.encoding import Encoding
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.datasets import Dataset, DataSettings
 from timlet.datasets.sources import load_for
 from timlet.errors import TimletError

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Codec
-from timlet.codec.metrics import Outcomes
+from timlet.codec.targets.metrics import Outcomes
 from timlet.dumps.review import CURVES, DOUBTED, WORST
 from timlet.io import Record
 from timlet.network.plan import Plan

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from timlet.codec.codec import Codec
-from timlet.codec.metrics import Metric
-from timlet.codec.scores import Evaluation
+from timlet.codec.targets.metrics import Metric
+from timlet.codec.targets.scores import Evaluation
 from timlet.errors import TimletError, at, suggest
 from timlet.trainer.progress import columns_with
 

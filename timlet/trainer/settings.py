@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from timlet.codec.metrics import as_metrics
+from timlet.codec.targets.metrics import as_metrics
 from timlet.datasets import Augment
 from timlet.errors import TimletError, at, suggest
 from timlet.settings import Count, Name, Settings, TypedSettings

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.codec import Batch
-from timlet.codec.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting, weighting_of
+from timlet.codec.targets.weights import MIXED_LABEL, MIXED_WEIGHT, SAMPLE_WEIGHT, Weighting, weighting_of
 from timlet.errors import DivergedError, OutOfMemoryError, TimletError
 from timlet.io import Record, Snapshot
 from timlet.io.snapshot import average_name

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 
 _FEWEST_ROWS = 20
 _MOSTLY = 0.95

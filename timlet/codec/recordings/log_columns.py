@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from timlet.codec.bookkeeping import group_among
-from timlet.codec.cells import Cells
 from timlet.codec.encoding import Column, Encoding, RecordingForm
 from timlet.codec.recordings.clocks import clock_of, named_clocks
-from timlet.codec.table import Table
+from timlet.codec.tables.bookkeeping import group_among
+from timlet.codec.tables.cells import Cells
+from timlet.codec.tables.table import Table
 from timlet.errors import TimletError, at
 from timlet.support.messages import option, say
 from timlet.support.names import positions_in, some_of

@@ -9,8 +9,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.bookkeeping import times_of
-from timlet.codec.columns import inputs_among, numbers_of
 from timlet.codec.encoding import Encoding, RecordingForm
 from timlet.codec.recordings import clocks
 from timlet.codec.recordings.log_columns import OWN_CLOCK, aligned, learn_columns
@@ -19,7 +17,9 @@ from timlet.codec.recordings.missing import fill_cells, fill_lost_rows, find_bla
 from timlet.codec.recordings.rates import at_one_rate, with_interval
 from timlet.codec.recordings.recordings import Recordings, Wanted
 from timlet.codec.recordings.windows import Signal, Stretch
-from timlet.codec.table import Table
+from timlet.codec.tables.bookkeeping import times_of
+from timlet.codec.tables.columns import inputs_among, numbers_of
+from timlet.codec.tables.table import Table
 from timlet.errors import TimletError, at
 from timlet.support.messages import counted, option, shape_text
 from timlet.support.names import name_of_number, names_behind, some_of

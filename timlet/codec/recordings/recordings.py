@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.cells import Cells
 from timlet.codec.encoding import Encodable, Encoding, RecordingForm
 from timlet.codec.recordings.windows import Signal, Windows, time_text
+from timlet.codec.tables.cells import Cells
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples
 from timlet.support.messages import counted, option, say

@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.bookkeeping import times_of
-from timlet.codec.cells import Cells
-from timlet.codec.columns import inputs_among
 from timlet.codec.encoder import Encoder
 from timlet.codec.encoding import Column, Encodable
 from timlet.codec.recordings.windows import Windows
@@ -19,7 +16,10 @@ from timlet.codec.splits.pool import Hashes, Origins, Pool
 from timlet.codec.splits.record import HeldOut, recognises
 from timlet.codec.splits.rules import Rule
 from timlet.codec.splits.windows import find_hop, recordings_of, with_time_first
-from timlet.codec.table import Table
+from timlet.codec.tables.bookkeeping import times_of
+from timlet.codec.tables.cells import Cells
+from timlet.codec.tables.columns import inputs_among
+from timlet.codec.tables.table import Table
 from timlet.errors import at
 from timlet.support.arrays import Samples, distinct
 from timlet.support.names import fold_name, number_of_name, positions_in

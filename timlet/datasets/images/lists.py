@@ -9,7 +9,7 @@ import numpy as np
 
 from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import Resize
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.datasets.images.files import ImageFiles, is_image
 from timlet.datasets.naming import folders_in, role_of
 from timlet.errors import TimletError

@@ -1,4 +1,4 @@
-"""One mask file as the codes of its pixels, which `codec/masks.py` describes."""
+"""One mask file as the codes of its pixels, which `codec/targets/masks.py` describes."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
 from timlet.codec.encoding import ImageForm
-from timlet.codec.masks import GREY, MOST_CLASSES, PADDING
+from timlet.codec.targets.masks import GREY, MOST_CLASSES, PADDING
 from timlet.datasets.images.decoding import fitted, opened
 from timlet.errors import TimletError, at
 from timlet.support.messages import shape_text

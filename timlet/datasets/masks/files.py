@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.classes import Choice
 from timlet.codec.encoding import Encoding, ImageForm
-from timlet.codec.masks import PADDING, FittedMasks, Legend, Masks
 from timlet.codec.samples import Input
+from timlet.codec.targets.classes import Choice
+from timlet.codec.targets.masks import PADDING, FittedMasks, Legend, Masks
 from timlet.datasets import cache
 from timlet.datasets.images import ImageFiles
 from timlet.datasets.images.files import decode_in_parallel

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from timlet.codec.dataset import SPLITS, Dataset, DataSettings, Split
-from timlet.codec.masks import Legend
+from timlet.codec.targets.masks import Legend
 from timlet.datasets.images import ImageFiles, images_under
 from timlet.datasets.masks.files import MaskFiles
 from timlet.datasets.masks.layout import Entry, entries_among, listed_splits, masks_by_image, may_be_mask

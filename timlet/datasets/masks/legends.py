@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from timlet.codec.masks import MOST_CLASSES, Legend
+from timlet.codec.targets.masks import MOST_CLASSES, Legend
 from timlet.datasets.naming import files_in
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at

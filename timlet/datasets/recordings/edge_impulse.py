@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from timlet.codec.cells import Cells
-from timlet.codec.table import Choices, Table
+from timlet.codec.tables.cells import Cells
+from timlet.codec.tables.table import Choices, Table
 from timlet.errors import TimletError, at
 from timlet.support.names import tidy
 

@@ -8,7 +8,7 @@ from timlet.codec.dataset import Dataset, DataSettings, Split
 from timlet.codec.encoding import RecordingForm
 from timlet.codec.recordings.logs import Logs
 from timlet.codec.recordings.recordings import Recordings, as_classes
-from timlet.codec.table import Table
+from timlet.codec.tables.table import Table
 from timlet.datasets.recordings import edge_impulse
 from timlet.datasets.recordings.finding import Found, sort_into_splits, with_labels
 from timlet.datasets.recordings.name_patterns import Named, NamePattern

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from timlet.codec import numerals
-from timlet.codec.table import LABEL_WORDS
+from timlet.codec.tables import numerals
+from timlet.codec.tables.table import LABEL_WORDS
 from timlet.errors import TimletError
 from timlet.support.messages import counted
 from timlet.support.names import tidy

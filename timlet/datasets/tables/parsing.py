@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from timlet.codec import numerals
-from timlet.codec.cells import Cells
 from timlet.codec.dataset import DataSettings
-from timlet.codec.table import Table
+from timlet.codec.tables import numerals
+from timlet.codec.tables.cells import Cells
+from timlet.codec.tables.table import Table
 from timlet.datasets.tables.layout import WITHIN_LINE, Layout, Row, check_width, layout_of, rows_of, untabbed
 from timlet.datasets.text_files import Text
 from timlet.errors import TimletError, at

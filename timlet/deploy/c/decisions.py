@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from timlet.codec.classes import YesOrNo
+from timlet.codec.targets.classes import YesOrNo
 from timlet.deploy.c.calls import prefixes_of
 from timlet.deploy.c.exports import Export, function, suffixes
 from timlet.deploy.c.floats.scores import score_of, scored_heads

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.classes import Classes
 from timlet.codec.samples import Shape
-from timlet.codec.scores import ClassTally, Tally
-from timlet.codec.targets import Labels, Target, check_each
+from timlet.codec.targets.base import Labels, Target, check_each
+from timlet.codec.targets.classes import Classes
+from timlet.codec.targets.scores import ClassTally, Tally
 from timlet.support.arrays import Samples, map_rows
 
 _ROUNDING = 0.02  # of probabilities that were written with two decimals

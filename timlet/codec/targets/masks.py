@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, Self, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.classes import Choice, YesOrNo
 from timlet.codec.samples import Input
-from timlet.codec.targets import Labels, Target
+from timlet.codec.targets.base import Labels, Target
+from timlet.codec.targets.classes import Choice, YesOrNo
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, map_rows
 from timlet.support.messages import shape_text

@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from timlet.codec import dates
-from timlet.codec.cells import Cells, Place
 from timlet.codec.encoding import Column
-from timlet.codec.numerals import is_missing
+from timlet.codec.tables import dates
+from timlet.codec.tables.cells import Cells, Place
+from timlet.codec.tables.numerals import is_missing
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, map_rows
 from timlet.support.messages import counted

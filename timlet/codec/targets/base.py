@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet.codec.encoding import Scaling, TargetScaling
-from timlet.codec.metrics import Kind
 from timlet.codec.padding import Padding
 from timlet.codec.samples import Input, SampleError, Shape, as_array, first_unsound, fits, is_finite
-from timlet.codec.scores import ErrorTally, MultiLabelTally, ReconstructionTally, Tally
-from timlet.codec.weights import ClassWeights, balanced, by_name
+from timlet.codec.targets.metrics import Kind
+from timlet.codec.targets.scores import ErrorTally, MultiLabelTally, ReconstructionTally, Tally
+from timlet.codec.targets.weights import ClassWeights, balanced, by_name
 from timlet.errors import TimletError, suggest
 from timlet.support.arrays import Rows, Samples, chunks, reshape_samples
 from timlet.support.mapped_files import guard_mapping

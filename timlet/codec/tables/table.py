@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from timlet.codec.bookkeeping import Kind, group_among, kind_of, times_of
-from timlet.codec.cells import Cells, Place
-from timlet.codec.columns import encode, inputs_among, width_of, with_labels
 from timlet.codec.encoding import Column, Encodable, Encoding
-from timlet.codec.survey import Survey, give_away, learn_columns, survey, unless_varying
+from timlet.codec.tables.bookkeeping import Kind, group_among, kind_of, times_of
+from timlet.codec.tables.cells import Cells, Place
+from timlet.codec.tables.columns import encode, inputs_among, width_of, with_labels
+from timlet.codec.tables.survey import Survey, give_away, learn_columns, survey, unless_varying
 from timlet.errors import TimletError, at, suggest
 from timlet.support.arrays import Samples
 from timlet.support.messages import counted, option, say, shape_text

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.metrics import Counts, Metric, Outcomes, ThresholdRule, best_threshold
+from timlet.codec.targets.metrics import Counts, Metric, Outcomes, ThresholdRule, best_threshold
 from timlet.kernels.operands import COST, TOTALS, WEIGHT
 from timlet.support.messages import counted, printable
 from timlet.support.notebook import html_table

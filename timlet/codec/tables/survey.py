@@ -13,11 +13,11 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from timlet.codec import dates, numerals
-from timlet.codec.bookkeeping import Kind
-from timlet.codec.cells import Cells
-from timlet.codec.columns import PlaceIn, inputs_among, numbers_of
 from timlet.codec.encoding import Column
+from timlet.codec.tables import dates, numerals
+from timlet.codec.tables.bookkeeping import Kind
+from timlet.codec.tables.cells import Cells
+from timlet.codec.tables.columns import PlaceIn, inputs_among, numbers_of
 from timlet.errors import TimletError
 from timlet.support.arrays import shortest
 from timlet.support.messages import option

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.metrics import ThresholdRule
 from timlet.codec.samples import SampleError, Shape, first_unsound, squeezed
-from timlet.codec.scores import ClassTally, MultiLabelTally, Tally
-from timlet.codec.targets import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
+from timlet.codec.targets.base import Labels, MultiLabel, Target, check_each, fill_names, text_is_refused
+from timlet.codec.targets.metrics import ThresholdRule
+from timlet.codec.targets.scores import ClassTally, MultiLabelTally, Tally
 from timlet.errors import TimletError
 from timlet.support.arrays import Samples, chunks, distinct, map_rows
 from timlet.support.messages import counted, either, option, say, shape_text

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec import numerals
-from timlet.codec.cells import Cells
+from timlet.codec.tables import numerals
+from timlet.codec.tables.cells import Cells
 
 Kind: TypeAlias = Literal["a row id", "an id", "a counter", "a clock", "free text", "unread numbers"]
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec import dates
-from timlet.codec.numerals import (
+from timlet.codec.tables import dates
+from timlet.codec.tables.numerals import (
     LONGEST_MISSING,
     is_missing,
     is_number,
