@@ -69,7 +69,7 @@ class Program:
     @cached_property
     def definitions(self) -> list[Definition]:
         """Those that layers share come once."""
-        users = [*self.calls, *self.stream_calls, *([self.trial] if self.trial else [])]
+        users: list[Call | Trial] = [*self.calls, *self.stream_calls, *([self.trial] if self.trial else [])]
         return list(dict.fromkeys(definition for user in users for definition in user.definitions))
 
     @cached_property

@@ -41,7 +41,8 @@ def starting(stream: Stream) -> str:
 
 
 def pushing(program: Program, stream: Stream, name: str) -> str:
-    step_bytes, lines = WORD * stream.channels, []
+    step_bytes = WORD * stream.channels
+    lines: list[str] = []
     if stream.frame:
         place = f"next_row(stream->frame, &stream->steps, {stream.frame}, {stream.hop}, {step_bytes})"
         lines += f"copy(step, {place}, {step_bytes});", f"if (stream->steps < {stream.frame}) return 0;"
