@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 import timlet
-from tests.deploy.c.firmware import HERE, assert_same_bytes, build_and_run, call
+from tests.deploy.c.firmware import HERE, assert_same_bytes, build_and_run, call, measure
 from tests.deploy.c.float_networks import shaken
 from tests.deploy.networks import in_int8
 from tests.support import ROOT, code_blocks
@@ -157,3 +157,6 @@ def test_four_commands_make_firmware_of_sound_files(command):
     heard = call(running, ".").split()
     assert heard == pd.read_csv("predicted.csv")["prediction"].tolist()
     assert np.mean([found == path.parent.name for found, path in zip(heard, clips, strict=True)]) > 0.8
+    said, found = timlet.size("examples/keywords.toml"), measure(Path("firmware"), np.zeros((1, 8000)))
+    assert found["ram"] <= said.ram <= 1.05 * found["ram"]
+    assert found["flash"] <= said.flash <= 1.1 * found["flash"]

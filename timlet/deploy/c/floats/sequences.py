@@ -20,7 +20,8 @@ def state_size(layer: Recurrent) -> int:
 def recurrent(use: Use) -> Step:
     """In a stream, the state is the caller's. Otherwise it starts from zeros, in the scratch."""
     layer, (steps, channels) = use.layer, use.shapes[0]
-    width, cell = len(layer.gate_names) * layer.units, f"{layer.type}_cell"
+    width = len(layer.gate_names) * layer.units
+    cell = f"{layer.type}_cell" if getattr(layer, "reset_after", True) else "gru_reset_first_cell"
     state_bytes = 0 if use.streams else WORD * state_size(layer)
     state, room = (f"stream->{use.prefix}", "$scratch") if use.streams else ("$scratch", f"$scratch + {state_bytes}")
     lines = []

@@ -40,7 +40,7 @@ KERNEL void mean_of_real_steps(const uint8_t *is_real, const float *x, float *y,
     }
 }
 
-//: recurrence needs=multiply_matrix,exponential_less_one
+//: recurrence needs=matrix,exponential_less_one
 /* One direction of a recurrent layer. Its `state` is the hidden values, and then an LSTM's cell. */
 typedef struct {
     Matrix input, recurrent, candidate; /* the last is for a GRU whose reset comes first */
@@ -78,23 +78,41 @@ KERNEL void lstm_cell(const Recurrence *layer, float *sums, float *recalled, flo
     }
 }
 
-//: gru_cell needs=recurrence flash=344 stack=72
-KERNEL void gru_cell(const Recurrence *layer, float *sums, float *recalled, float *state)
+//: gru needs=recurrence
+/* The update gate and the reset gate take the place of their sums. */
+INLINE void open_gates(int32_t units, float *sums, const float *recalled)
+{
+    for (int32_t i = 0; i < 2 * units; i++) sums[i] = gate_of(sums[i] + recalled[i]);
+}
+
+INLINE void take_candidate(const Recurrence *layer, const float *sums, const float *recalled, float *state)
 {
     int32_t units = layer->units;
-    float *update = sums, *reset = sums + units;
-    for (int32_t i = 0; i < 2 * units; i++) sums[i] = gate_of(sums[i] + recalled[i]);
-    if (layer->candidate.columns) {
-        for (int32_t i = 0; i < units; i++) recalled[i] = reset[i] * state[i], reset[i] = 1;
-        multiply_matrix(&layer->candidate, recalled, recalled + 2 * units);
-    }
+    const float *update = sums, *reset = sums + units;
     for (int32_t i = 0; i < units; i++) {
         float candidate = activation_of(layer, multiply_add(reset[i], recalled[2 * units + i], sums[2 * units + i]));
         state[i] = multiply_add(update[i], state[i] - candidate, candidate);
     }
 }
 
-//: recur needs=recurrence flash=232 stack=64
+//: gru_cell needs=gru flash=212 stack=64
+KERNEL void gru_cell(const Recurrence *layer, float *sums, float *recalled, float *state)
+{
+    open_gates(layer->units, sums, recalled);
+    take_candidate(layer, sums, recalled, state);
+}
+
+//: gru_reset_first_cell needs=gru,multiply_matrix flash=276 stack=64
+KERNEL void gru_reset_first_cell(const Recurrence *layer, float *sums, float *recalled, float *state)
+{
+    float *reset = sums + layer->units;
+    open_gates(layer->units, sums, recalled);
+    for (int32_t i = 0; i < layer->units; i++) recalled[i] = reset[i] * state[i], reset[i] = 1;
+    multiply_matrix(&layer->candidate, recalled, recalled + 2 * layer->units);
+    take_candidate(layer, sums, recalled, state);
+}
+
+//: recur needs=recurrence,multiply_matrix flash=232 stack=64
 /* `is_real` may be null. A padded step leaves the state as it is. */
 KERNEL void recur(const Recurrence *layer, Cell *cell, const uint8_t *is_real, const float *x, float *y, int32_t steps,
                   void *state, void *scratch)
