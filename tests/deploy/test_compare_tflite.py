@@ -11,6 +11,7 @@ from tests.deploy.networks import float_network, in_int8, unsettle
 from tests.deploy.test_compare import compared, dumped
 from timlet import layers as L
 from timlet.cli import main
+from timlet.deploy.folding import fold, fold_input_scaling
 
 
 @pytest.fixture(scope="module")
@@ -184,3 +185,21 @@ def test_two_causes_that_fit_as_well_are_not_chosen_between():
     between = (1 + (1 + bias) / 2) / 2  # of leaving the bias out, and halving the output
     result = compared(dumped(network, x), {"dense1": np.float32([between])}, ".npy")
     assert (result.first_layer, result.cause) == ("dense1", "unknown")
+
+
+@pytest.mark.parametrize("is_scaled_alike", [True, False])
+def test_a_file_that_scales_its_input_is_given_the_raw_samples(is_scaled_alike):
+    """As that of a table does, where `quantize` may also give each column another scale."""
+    random, mean, std = np.random.default_rng(0), (101_325, 20, 0.5), (30, 5, 0.01)
+    layers = [L.Dense(8), L.ReLU(), L.Dense(2)]
+    network = unsettle(timlet.Network(layers, (3,), scaling=timlet.Scaling(mean, std)), random)
+    x = (mean + random.normal(size=(208, 3)) * std * (1, 1, 0.3)).astype(np.float32)
+    other = fold_input_scaling(fold(network), "input", timlet.Scaling(mean, (30, 5, 0.003)))
+    start = network if is_scaled_alike else other
+    int8, dump = in_int8(start, x, scheme="tflite"), dumped(network, x[:8])
+    assert (int8.scaling == network.scaling) == is_scaled_alike
+    healthy = timlet.compare(dump, exported(int8))
+    assert healthy.first_layer is None
+    assert max(match.error for match in healthy.layers) < 0.05
+    faulty = timlet.compare(dump, exported(changed(int8, "dense1", weights=np.negative)))
+    assert faulty.first_layer == "dense1"

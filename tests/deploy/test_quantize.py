@@ -231,3 +231,13 @@ def test_real_models_lose_at_most_two_points(model, scale, data, samples, real_f
     scores = quantize(network, source, samples=300).scores
     assert scores.samples == samples
     assert round(scores.accuracy_before - scores.accuracy_after, 6) <= 0.02 < scores.accuracy_before - 0.85
+
+
+def test_an_offset_of_the_targets_hides_no_error():
+    x = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
+
+    def error(offset):
+        network = timlet.Network([L.Dense(2), L.MeanSquaredError()], (4,), target_scaling=timlet.Scaling(offset, 100))
+        return quantize(network, timlet.datasets.Dataset((x, None))).scores.output_error
+
+    assert error(50_000) == pytest.approx(error(0), rel=0.01)

@@ -34,7 +34,8 @@ class ClassChange:
 class Scores:
     """A network before and after quantising, on the same samples.
 
-    `output_error` is the change in the outputs, as a share of their root mean square.
+    `output_error` is the change in the outputs, as a share of their root mean square. A regression's are measured
+    from its targets' mean, since a large offset would hide any error.
     `agreement` is the share of samples that keep their likeliest class. Of several heads, those two are the worst
     one's. Only accuracy and cost need labels. `worst_class` is the one that loses most of its recall.
     """
@@ -118,7 +119,7 @@ def _output_changes(before: Network, after: Network, batch: Batch) -> tuple[floa
         olds, news = before.run_batch(x, heads), after.run_batch(x, list(after.heads))
         for (name, old), new in zip(olds.items(), news.values(), strict=True):
             change[name] += energy(new - old)
-            total[name] += energy(old)
+            total[name] += energy(old - before.storage.target_scaling[name][0])
             if name in choosing:
                 choices = old.argmax(-1).ravel()
                 chosen[name].update(choices.tolist())

@@ -62,7 +62,7 @@ def _walks(original: Graph, conversion: Network) -> Iterator["_Walk"]:
     for feed in _feeds(original, conversion):
         shapes = {name: (-1, *given.shape) for name, given in conversion.inputs.items()}
         converted = Graph(conversion, {name: original.values[feed[name]].reshape(shapes[name]) for name in feed})
-        inputs = [Pair(layer, layer, _as_taken(converted, name), _INPUT) for name, layer in feed.items()]
+        inputs = [_input_pair(original, layer, converted, name) for name, layer in feed.items()]
         pairs = inputs + match_blocks(original, converted, {pair.tensor: pair.layer for pair in inputs})
         for is_equalised in (False, True):
             yield _Walk(original, converted, pairs, is_equalised)
@@ -86,6 +86,14 @@ def _feeds(original: Graph, conversion: Network) -> Iterator[dict[str, str]]:
     if not (first := list(islice(feeds, _MOST_FEEDS))):
         raise TimletError(f"the model has {counted(len(choices), 'input')}, which the dump's samples don't fill")
     return (dict(zip(conversion.inputs, feed, strict=True)) for feed in first)
+
+
+def _input_pair(original: Graph, fed: str, converted: Graph, name: str) -> Pair:
+    """Where the two first hold the same values. The conversion may scale what it is fed, in any way."""
+    for layer in (fed, fed.removesuffix("/raw")):
+        if relative_error(converted.values[name].ravel(), original.values[layer].ravel()) <= FLOAT_NOISE:
+            return Pair(layer, layer, _as_taken(converted, name), _INPUT)
+    return Pair(fed, fed, f"{name}/raw", _INPUT)
 
 
 def _as_taken(converted: Graph, name: str) -> str:
