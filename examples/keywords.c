@@ -1,4 +1,4 @@
-/* Firmware that names the keyword in each second of sound, for QEMU's Cortex-M4. docs/c.md builds and runs it.
+/* Firmware that names the keyword in each second of sound, for QEMU's Cortex-M4. docs/reference/c.md builds and runs it.
  * The file sound.pcm, of 16-bit mono samples, stands in for a microphone. */
 #include <stdio.h>
 

@@ -31,7 +31,7 @@ def test_mypy_accepts_every_python_block_in_the_docs():
     """A page's blocks make one script. The last file shows that timlet's types were seen."""
     for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]:
         if blocks := code_blocks(page, "python"):
-            Path(f"page_{page.stem.replace('-', '_')}.py").write_text("\n".join(blocks))
+            Path(f"page_{page.parent.name.replace('-', '_')}_{page.stem}.py").write_text("\n".join(blocks))
     Path("wrong.py").write_text("import timlet\ntimlet.datasets.load('digits').test.z\ntimlet.layers.Dense('ten')\n")
     Path("mypy.ini").write_text(
         f"[mypy]\nmypy_path = {ROOT}\ncache_dir = {ROOT / '.mypy_cache' / 'docs'}\nfollow_imports = silent\n"

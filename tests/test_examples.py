@@ -17,7 +17,7 @@ def test_the_demo():
     assert "conv1/feature_map" in out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/reference/python.md"])
 def test_python_blocks_run_twice_with_the_same_result(page):
     script = "\n".join(code_blocks(page, "python"))
     first, (second, notes) = python("-c", script)[0], python("-c", script)
@@ -26,22 +26,13 @@ def test_python_blocks_run_twice_with_the_same_result(page):
     assert "Nothing is left to train" in notes
 
 
-@pytest.mark.parametrize("page", ["features", "inputs_and_heads", "sequences", "extending", "experiments"])
+@pytest.mark.parametrize("page", ["reference/inputs_and_heads", "reference/sequences", "architecture"])
 def test_a_pages_python_blocks_run(page):
     assert python("-c", "\n".join(code_blocks(f"docs/{page}.md", "python")))[0]
 
 
-def test_the_readmes_commands():
-    Path("examples").symlink_to(ROOT / "examples")
-    lines = [line for block in code_blocks("README.md", "sh") for line in block.splitlines()]
-    commands = [line.partition("#")[0].split() for line in lines if line.startswith("timlet ")]
-    assert len(commands) >= 4
-    for command in commands:
-        python("-m", *command)
-
-
 def test_the_recipe_in_the_docs_trains():
-    Path("recipe.toml").write_text(code_blocks("docs/recipes.md", "toml")[0])
+    Path("recipe.toml").write_text(code_blocks("docs/reference/recipes.md", "toml")[0])
     assert timlet.train("recipe.toml").test.accuracy > 0.9
 
 

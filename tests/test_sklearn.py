@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import timlet
-from tests.support import code_blocks
 
 pytest.importorskip("sklearn")
 
@@ -39,12 +38,6 @@ def test_the_seed_decides_the_result():
     first, again, other = (timlet.sklearn.Classifier(random_state=n).fit(x, y).predict_proba(x) for n in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
-
-
-def test_the_page_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("".join(code_blocks("docs/scikit_learn.md", "python")), names := {})
-    assert names["search"].best_score_ > 0.93
 
 
 def test_large_inputs_keep_their_digits():

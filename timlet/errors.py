@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class TimletError(Exception):
-    """Bad usage or bad input."""
+    """The error for bad usage or bad input. Its message gives the place and the cause."""
 
     def _render_traceback_(self) -> list[str]:
         """What IPython and Jupyter show: the user's own lines, and the message. `%debug` still has every frame."""
@@ -19,11 +19,17 @@ class KeywordError(TimletError, TypeError):
 
 
 class DamageError(TimletError):
-    """A checkpoint no longer holds what was written."""
+    """The error for a damaged checkpoint.
+
+    A checkpoint no longer holds what was written.
+    """
 
 
 class DivergedError(TimletError):
-    """A step gave a cost or a gradient that is not finite. The weights are as they were before it."""
+    """The error for a training that has diverged.
+
+    A step gave a cost or a gradient that is not finite. The weights are as they were before it.
+    """
 
 
 class OutOfMemoryError(TimletError, MemoryError):

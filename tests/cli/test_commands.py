@@ -35,7 +35,9 @@ def test_a_recipes_data_path_starts_from_its_own_folder(command, digits):
     Path("project").mkdir()
     np.savez("project/mine.npz", x_train=digits.test.x, y_train=digits.test.y)
     Path("project/r.toml").write_text(DIGITS_RECIPE.read_text().replace('source = "digits"', 'source = "mine.npz"'))
-    assert command("train project/r.toml --epochs 1").out == "runs/r: 1 epoch and 10 steps\n"
+    printed = command("train project/r.toml --epochs 1").out
+    accuracy = timlet.evaluate("runs/r", "project/mine.npz")[1].accuracy
+    assert printed == f"runs/r: 1 epoch and 10 steps, last validation accuracy {accuracy:.4f}\n"
 
 
 def test_eval_and_predict_agree_with_the_network(command, run, digits):

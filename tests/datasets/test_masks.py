@@ -326,7 +326,7 @@ def test_masks_in_python(capsys):
     save(Image.fromarray(np.uint8(255 * np.eye(3))[layout(1)]).resize((48, 40), 0), "new-roads/large.png")
     Path("runs").mkdir()
     network.save("runs/recipe")
-    exec(code_blocks("docs/images.md", "python")[0], {})
+    exec(code_blocks("docs/reference/images.md", "python")[0], {})
     assert "(40, 48)" in capsys.readouterr().out
     with Image.open("predicted/large.png") as mask:
         assert np.array_equal(np.asarray(mask)[2::5, 1::3], layout(1))

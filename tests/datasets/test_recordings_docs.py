@@ -1,17 +1,13 @@
-"""What the page on recordings tells people to run."""
+"""What the guide to sensor logs tells people to do, on real logs, and on a cycle that is no day's."""
 
 import shutil
 import tarfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import timlet
 from tests.support import ROOT, code_blocks
-
-PAGE = "docs/recordings.md"
 
 
 @pytest.fixture
@@ -23,18 +19,13 @@ def har(real_files):
 
 def test_the_commands(command, har):
     shutil.copytree(ROOT / "examples", "examples")
-    lines = code_blocks(PAGE, "sh")[0].splitlines()
-    trained, scored, predicted = (command(line.removeprefix("timlet ").partition("#")[0]) for line in lines)
+    trained = command("train examples/activity.toml --data har --hop 13")
+    scored, predicted = command("eval runs/activity --data har"), command("predict runs/activity today.csv")
     assert "samples by recording" in trained.err
     assert float(scored.out.split()[1].rstrip(",")) >= 0.95
     assert [line.split()[1:4] for line in predicted.out.splitlines()] == [
         [f"{n / 2:.3f}", "s", "running"] for n in range(73)
     ]
-
-
-def test_the_script(har, capsys):
-    exec(code_blocks(PAGE, "python")[0], {})
-    assert capsys.readouterr().out.endswith("[0.  0.5 1. ] running\n")
 
 
 def test_the_forecast():
@@ -43,8 +34,7 @@ def test_the_forecast():
     time = pd.date_range("2024-01-01", periods=len(hours), freq="h")
     table = pd.DataFrame({"time": time, "load": load, "temperature": rng.normal(10, 3, len(hours))})
     table[:3000].to_csv("power.csv", index=False)
-    Path("power.toml").write_text(code_blocks(PAGE, "toml")[0])
-    timlet.train("power.toml", progress=False)
-    (forecast,) = timlet.predict("runs/power", "power.csv")
+    exec(code_blocks("docs/guides/sensor_logs.md", "python")[0], names := {})
+    forecast = names["forecast"]
     assert forecast.times[-1] == time[3000 - 96]
     assert np.abs(forecast.outputs[-24:, 0] - load[3000:]).max() < 25  # repeating the last value is off by up to 190

@@ -242,7 +242,7 @@ def test_a_column_of_image_paths_is_an_input():
 
 @pytest.mark.parametrize("source", [table, lambda: saved(ARRAYS)])
 def test_the_documented_recipe_takes_its_shapes_from_the_data(command, source):
-    Path("moves.toml").write_text(code_blocks("docs/data.md", "toml")[0])
+    Path("moves.toml").write_text(code_blocks("docs/reference/inputs_and_heads.md", "toml")[0])
     command(f"train moves.toml --data {source()} --epochs 1")
     command("resume runs/moves --epochs 2")
     network = timlet.load("runs/moves")
@@ -252,7 +252,7 @@ def test_the_documented_recipe_takes_its_shapes_from_the_data(command, source):
 
 
 def test_a_recipe_with_one_input_leaves_the_columns_of_its_heads_out_of_it(command):
-    recipe = code_blocks("docs/data.md", "toml")[0]
+    recipe = code_blocks("docs/reference/inputs_and_heads.md", "toml")[0]
     recipe = re.sub(r'\[network.*?\n\n|\[\[layer]]\ntype = "concat".*?\n\n', "", recipe, flags=re.DOTALL)
     Path("moves.toml").write_text(recipe)
     command(f"train moves.toml --data {table()} --epochs 1")

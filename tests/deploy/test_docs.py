@@ -11,7 +11,7 @@ from timlet.cli import main
 
 def test_the_page_goes_from_a_run_to_c_and_through_a_hunt(capsys):
     Path("examples").symlink_to(ROOT / "examples")
-    for line in "".join(code_blocks("docs/deploy.md", "sh")).splitlines():
+    for line in "".join(code_blocks("docs/reference/deploy.md", "sh")).splitlines():
         program, *words = shlex.split(line)
         if program == "timlet":
             assert main(words) == (words[-1] == "device"), line
@@ -21,6 +21,6 @@ def test_the_page_goes_from_a_run_to_c_and_through_a_hunt(capsys):
         x = np.fromfile("x.bin", np.float32).reshape(-1, 8, 8, 1)
         for name, values in device_maps(timlet.load("digits8"), x, "truncation", "conv1").items():
             values.tofile(f"device/{name}.bin")
-    assert code_blocks("docs/deploy.md", "text")[1].splitlines()[-1] in capsys.readouterr().out
-    exec(code_blocks("docs/deploy.md", "python")[0], {})
+    assert code_blocks("docs/reference/deploy.md", "text")[1].splitlines()[-1] in capsys.readouterr().out
+    exec(code_blocks("docs/reference/deploy.md", "python")[0], {})
     assert capsys.readouterr().out.endswith("truncation\n")

@@ -92,6 +92,8 @@ def test_each_case_passes_or_is_refused_and_the_docs_say_which():
         assert not any("breaks its format" in str(message) for message in messages), (case.name, messages)
         assert None in messages or messages[0].startswith(f"can't import {operator} "), (case.name, messages)
         (passed if None in messages else refused)[operator] += 1
-    rows = re.findall(r"^\| `(\w+)` \| (\d+) \| (\d+) \|", (ROOT / "docs/exchange.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(\w+)` \| (\d+) \| (\d+) \|", (ROOT / "docs/reference/exchange.md").read_text(), re.MULTILINE
+    )
     documented = {operator: (int(passes), int(refusals)) for operator, passes, refusals in rows}
     assert documented == {operator: (passed[operator], refused[operator]) for operator in OPERATORS}

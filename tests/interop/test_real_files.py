@@ -105,7 +105,7 @@ def test_fine_tuning_keeps_the_scaling(real_files, cifar, scale):
 
 def test_the_new_head_in_the_docs(real_files):
     Path("pretrainedResnet.h5").symlink_to(real_files / "keras/pretrainedResnet.h5")
-    (script,) = code_blocks("docs/exchange.md", "python")
+    (script,) = code_blocks("docs/reference/exchange.md", "python")
     exec(script, names := {})
     assert names["net"].output_shape == (3,)
 

@@ -1,4 +1,4 @@
-"""The files as docs/format.md describes them, read with no help from timlet."""
+"""The files as docs/reference/format.md describes them, read with no help from timlet."""
 
 import json
 import tomllib

@@ -72,7 +72,7 @@ def ln(x):
 
 
 def documented_features(bank, frame):
-    """One frame, operation for operation as docs/features.md lists them."""
+    """One frame, operation for operation as docs/reference/features.md lists them."""
     zero, half, pairs = np.float32(0), np.float32(0.5), len(bank.order)
 
     def rotate(re, im, k):

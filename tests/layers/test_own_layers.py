@@ -117,6 +117,6 @@ def test_the_commands_need_the_class_only_to_run_it():
 
 
 def test_the_block_in_the_docs(capsys):
-    (script,) = code_blocks("docs/layers.md", "python")
+    (script,) = code_blocks("docs/reference/layers.md", "python")
     exec(script, {})
     assert re.search(r"concat1 +concat +28x28x16 .*add2 +add +14x14x32 ", capsys.readouterr().out, re.DOTALL)

@@ -175,8 +175,9 @@ def test_one_that_has_seen_only_walking_tells_running_from_it(real_files, comman
     Path("examples").symlink_to(ROOT / "examples")
     Path("new.csv").symlink_to(min(Path("har/running").iterdir()))
     Path("har/stationary").rename("stationary")
-    lines = code_blocks("docs/anomalies.md", "sh")[0].splitlines()
-    _, evaluated, predicted = (command(line.removeprefix("timlet ")).out for line in lines)
+    command("train examples/anomalies.toml --data har --hop 13 --normal walking")
+    evaluated = command("eval runs/anomalies --data har --hop 13").out
+    predicted = command("predict runs/anomalies new.csv").out
     _, found = timlet.evaluate("runs/anomalies", "har", hop=13)
     assert found.metrics["auc"] >= 0.95
     assert ("detection rate" in evaluated, "anomaly" in predicted) == (True, True)
@@ -191,25 +192,25 @@ def hum(seed, whine=0.0):
 
 def test_one_behind_a_feature_layer_reconstructs_the_features(capsys, command):
     for number, folder in enumerate(["train/normal"] * 12 + ["test/normal", "test/anomaly"] * 2):
-        Path("pump", folder).mkdir(parents=True, exist_ok=True)
-        soundfile.write(f"pump/{folder}/{number}.wav", hum(number, 0.03 * ("anomaly" in folder)), 8000)
-    exec(code_blocks("docs/anomalies.md", "python")[0], scope := {})
-    assert float(capsys.readouterr().out) > 0.99
+        Path("fans", folder).mkdir(parents=True, exist_ok=True)
+        soundfile.write(f"fans/{folder}/{number}.wav", hum(number, 0.03 * ("anomaly" in folder)), 8000)
+    exec(code_blocks("docs/guides/anomalies.md", "python")[0], scope := {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.99
     network, x = scope["net"], hum(99)[:7680].reshape(10, 768).astype(np.float32)
     error = network.predict(x) - network.feature_maps(x, "mel")["mel"].reshape(10, -1)
     np.testing.assert_allclose(network.anomaly_scores(x), np.square(error).mean(1), rtol=1e-4)
     threshold = network.evaluate(x).threshold
     network.save("float")
-    command("quantize float --data pump --out int8")
+    command("quantize float --data fans --out int8")
     command("export int8 --out int8.tflite")
     command("export float --out float.onnx")
     command("export float --out float.safetensors")
     command("import float.safetensors --out imported")
     for other in ("float", "int8", "imported"):
-        found = timlet.evaluate(other, "pump")[1]
+        found = timlet.evaluate(other, "fans")[1]
         assert (found.threshold, found.metrics["detection_rate"] > 0.9) == (threshold, True)
         assert found.metrics["false_alarm_rate"] < 0.1
-    assert "anomaly" in command("predict int8 pump/test/anomaly/13.wav").out
+    assert "anomaly" in command("predict int8 fans/test/anomaly/13.wav").out
 
 
 def test_features_that_dont_fit_the_output_are_named():

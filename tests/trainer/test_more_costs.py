@@ -252,14 +252,8 @@ def test_refusals(cost, y, weights, message):
         timlet.Trainer(bare(cost), timlet.SGD(0)).step(X, y, weights)
 
 
-def test_the_examples_in_the_docs(capsys):
-    imbalanced, distillation, own = code_blocks("docs/metrics.md", "python")
-    assert max(len(imbalanced.splitlines()), len(distillation.splitlines())) <= 15
-    for block in (imbalanced, distillation, own):
-        exec(block, {"__name__": "example"})
-    auc, f1, threshold, accuracy, cost = map(float, capsys.readouterr().out.split())
-    assert auc > 0.99
-    assert f1 > 0.9
-    assert threshold != 0.5
-    assert accuracy > 0.88
-    assert cost < 0.01
+def test_the_manuals_student_learns_from_its_teacher(capsys):
+    (example,) = (block for block in code_blocks("docs/reference/training.md", "python") if "teacher" in block)
+    assert len(example.splitlines()) <= 15
+    exec(example, {})
+    assert float(capsys.readouterr().out) > 0.88

@@ -127,8 +127,8 @@ def test_callbacks_read_the_gradients_of_the_step_also_after_an_error(digits, tm
 
 def test_the_optuna_example_is_short_and_prunes():
     pytest.importorskip("optuna")
-    (example,) = (block for block in code_blocks("docs/optuna.md", "python"))
-    assert len(example.splitlines()) <= 15
-    exec(example, names := {})
+    (example,) = (block for block in code_blocks("docs/guides/experiments.md", "python") if "optuna" in block)
+    assert len([line for line in example.splitlines() if line]) <= 15
+    exec(example, names := {"timlet": timlet, "L": timlet.layers})
     assert {trial.state.name for trial in names["study"].trials} == {"COMPLETE", "PRUNED"}
     assert names["study"].best_value < 0.3

@@ -200,7 +200,7 @@ def test_a_short_soak():
 
 @needs_posix("bash and SIGUSR1")
 def test_the_manuals_slurm_script_requeues_a_run_that_was_warned():
-    (script,) = code_blocks("docs/runs.md", "bash")
+    (script,) = code_blocks("docs/reference/runs.md", "bash")
     Path("recipe.toml").write_text(DIGITS_RECIPE.read_text().replace("epochs = 20", "epochs = 1000000"))
     slurm = f"""
         srun() {{ {sys.executable} -m "$@" --save-every 9 --quiet &

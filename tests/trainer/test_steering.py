@@ -214,11 +214,11 @@ def test_a_recipe_says_all_of_it(digits):
 
 
 def test_the_manuals_page_runs_twice_with_the_same_result():
-    script = "\n".join(code_blocks("docs/training.md", "python"))
+    script = "\n".join(code_blocks("docs/reference/training.md", "python"))
     first = python("-c", script)[0]
     assert first.startswith("True ")
     assert "['conv1'] ['head']" in first
     assert python("-c", script)[0] == first
-    (table,) = code_blocks("docs/training.md", "toml")
+    table = code_blocks("docs/reference/training.md", "toml")[0]
     written = TrainingSettings.from_table(tomllib.loads(table)["training"])
     assert written == TrainingSettings.from_table(timlet.io.read("runs/steered").manifest["training"])

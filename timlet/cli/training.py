@@ -113,5 +113,8 @@ def _report_training(result: FitResult, as_json: bool) -> int:
         line += ", stopped early"
     if test := result.test:
         line += f", test cost {test.cost:.4g}" if test.accuracy is None else f", test accuracy {test.accuracy:.4f}"
+    elif result.history and (last := result.history[-1]).validation_cost is not None:
+        cost, accuracy = last.validation_cost, last.validation_accuracy
+        line += ", last validation " + (f"cost {cost:.4g}" if accuracy is None else f"accuracy {accuracy:.4f}")
     print_line(line)
     return 0

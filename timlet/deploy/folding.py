@@ -12,7 +12,9 @@ from timlet.network.editor import Array, Draft, arrays_of, readers_of, scaling_o
 
 
 def fold(network: Network) -> Network:
-    """The network without dropout, and with each batch norm or rescaling in the weights before it.
+    """Simplify a network for inference.
+
+    Dropout is taken out, and each batch norm or rescaling goes into the weights before it.
 
     One that can't go there becomes a 1x1 depthwise convolution. Every layer with weights gets a bias.
     """

@@ -139,7 +139,10 @@ def frames(
     on_frame: Callable[[Frame], object] | None = None,
     force: bool = False,
 ) -> FramesResult:
-    """Run `count` frames, by default each of the file's once. Outputs are float32, or an int8 network's integers."""
+    """Run a file of raw frames one at a time, as a device would, and time them.
+
+    Run `count` frames, by default each of the file's once. Outputs are float32, or an int8 network's integers.
+    """
     network, checkpoint = load_with_path(source, "running frames")
     check_has_one_of_each(network, "a file of frames")
     file = FrameFile(Path(input).expanduser(), network.input_shape, signed, bgr)

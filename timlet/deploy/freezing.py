@@ -15,7 +15,10 @@ def is_simulated(network: Network) -> bool:
 
 
 def freeze(simulated: Network) -> Network:
-    """The int8 network that it stands for. Each layer takes over the rounding that follows it."""
+    """Turn a network from `simulate` into an int8 one.
+
+    Each layer takes over the rounding that follows it.
+    """
     if not is_simulated(simulated):
         raise TimletError("this network doesn't simulate int8; `simulate` makes one that does")
     rounder = next(node.layer for node in simulated.nodes if isinstance(node.layer, Rounder))

@@ -34,7 +34,10 @@ def is_binary(network: Network) -> bool:
 
 
 def pack(network: Network) -> Network:
-    """The same function, ties included. A sign that only binary layers read is packed, with its batch norm."""
+    """Pack a binary network's weights and signs into bits.
+
+    It computes the same function, ties included. A sign that only binary layers read is packed, with its batch norm.
+    """
     if not is_binary(network):
         raise TimletError("the network has no layer with binary = true, so there is nothing to pack")
     draft, shapes = Draft.of(network), network.map_shapes()

@@ -64,7 +64,9 @@ def quantize(
     progress: bool = True,
     force: bool = False,
 ) -> Quantized:
-    """An int8 network, calibrated on `samples` of the training data, and scored on the test data if there is any.
+    """Turn a trained network into an int8 one, or pack a binary one into bits.
+
+    The int8 network is calibrated on `samples` of the training data, and scored on the test data if there is any.
 
     The `scheme` is "tflite" or "nnom". TFLite's always has a scale for each filter, and NNoM's if `per_channel`.
     With `epochs`, it is first fine-tuned in its own arithmetic, in the run `run_dir`; the same call again resumes that.

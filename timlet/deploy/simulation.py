@@ -71,7 +71,9 @@ class Simulation:
 def simulate(
     network: Network, x: Any, *, scheme: str = DEFAULT_SCHEME, per_channel: bool = False, thorough: bool = False
 ) -> Simulation:
-    """Fold the network and calibrate it on the samples `x`, which need no labels.
+    """Make a float network that rounds as its int8 form will, and can be trained.
+
+    Fold the network and calibrate it on the samples `x`, which need no labels.
 
     If `thorough`, it tries every method that it has, and keeps the one whose outputs come closest on these samples.
     """

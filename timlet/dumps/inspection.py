@@ -132,6 +132,7 @@ def inspect_array(source: Source, name: str) -> tuple[ArraySummary, NDArray[Any]
 
 
 def histogram_of(source: Source, name: str, bins: int = 10) -> Histogram:
+    """The histogram of one array of a checkpoint, or of a slice of it."""
     stored = open_snapshot(or_failed_step(source))
     with at(stored.place):
         array = select(stored, name)

@@ -18,7 +18,9 @@ _FILE_NAME = "report.html"
 
 
 def report(source: Source, out: PathLike | None = None, *, force: bool = False) -> Path:
-    """Write a page that needs no network, and give its path, which a notebook shows as the page itself.
+    """Write an HTML report of a run, or of a folder of runs.
+
+    Write a page that needs no network, and give its path, which a notebook shows as the page itself.
 
     Of a folder of runs, it overlays their curves. By default it is report.html in the run or the folder,
     NAME-report.html beside a checkpoint, and report.html in the current folder for a network.

@@ -40,7 +40,9 @@ def import_model(
     input_shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
     output: str | Sequence[str] | None = None,
 ) -> Network:
-    """The network in a Keras, ONNX or TFLite file, or the `recipe` with weights from safetensors or Caffe's HDF5.
+    """Import another framework's model as a `Network`.
+
+    The network in a Keras, ONNX or TFLite file, or the `recipe` with weights from safetensors or Caffe's HDF5.
 
     Keras weights alone take the .json file beside them, or the one that `recipe` names.
 

@@ -52,7 +52,7 @@ class Mixing(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Filterbank:
-    """The tables by which frames that lie `hop` apart become features. docs/features.md gives the arithmetic.
+    """The tables by which frames that lie `hop` apart become features. docs/reference/features.md gives the arithmetic.
 
     A frame is as long as the `window`. Its transform has 2 * len(order) points, and a `cos` and a `sin` for each bin.
     The power is summed into `mel` bands, if there are any. It then becomes ln(power + floor), or with a floor of 0 its

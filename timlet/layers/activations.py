@@ -47,7 +47,10 @@ class _Activation(Layer):
 
 
 class ReLU(_Activation, type="relu"):
-    """y = min(max(x, 0), ceiling)"""
+    """The rectified linear unit.
+
+    y = min(max(x, 0), ceiling)
+    """
 
     ceiling: Positive | None = None
 
@@ -64,7 +67,10 @@ class ReLU(_Activation, type="relu"):
 
 
 class LeakyReLU(_Activation, type="leaky_relu"):
-    """y = x if x > 0, else slope * x"""
+    """A ReLU that lets a share of negative values through.
+
+    y = x if x > 0, else slope * x
+    """
 
     slope: Finite = 0.01
 
@@ -76,25 +82,34 @@ class LeakyReLU(_Activation, type="leaky_relu"):
 
 
 class Sigmoid(_Activation, type="sigmoid"):
-    """y = 1 / (1 + e^-x)"""
+    """The logistic sigmoid.
+
+    y = 1 / (1 + e^-x)
+    """
 
     output_range = "bounded"
     gradient_takes = "y"
 
 
 class Tanh(_Activation, type="tanh"):
-    """y = tanh x"""
+    """The hyperbolic tangent."""
 
     output_range = "bounded"
     gradient_takes = "y"
 
 
 class HardSwish(_Activation, type="hard_swish"):
-    """y = x * min(max(x + 3, 0), 6) / 6 (Howard et al., 2019)"""
+    """The hard swish activation.
+
+    y = x * min(max(x + 3, 0), 6) / 6 (Howard et al., 2019)
+    """
 
 
 class ELU(_Activation, type="elu"):
-    """y = x if x > 0, else alpha * (e^x - 1)"""
+    """The exponential linear unit.
+
+    y = x if x > 0, else alpha * (e^x - 1)
+    """
 
     alpha: Finite = 1.0
 
@@ -104,15 +119,24 @@ class ELU(_Activation, type="elu"):
 
 
 class Softplus(_Activation, type="softplus"):
-    """y = ln(1 + e^x)"""
+    """The softplus activation, a smooth ReLU.
+
+    y = ln(1 + e^x)
+    """
 
 
 class Mish(_Activation, type="mish"):
-    """y = x * tanh(ln(1 + e^x)) (Misra, 2019)"""
+    """The Mish activation.
+
+    y = x * tanh(ln(1 + e^x)) (Misra, 2019)
+    """
 
 
 class GELU(_Activation, type="gelu"):
-    """y = x * the normal distribution's mass below x, or its tanh form if `approximate` (Hendrycks and Gimpel, 2016)"""
+    """The Gaussian error linear unit.
+
+    y = x * the normal distribution's mass below x, or its tanh form if `approximate` (Hendrycks and Gimpel, 2016)
+    """
 
     approximate: bool = False
 
@@ -122,7 +146,10 @@ class GELU(_Activation, type="gelu"):
 
 
 class Softmax(Layer, type="softmax"):
-    """y = e^x / the sum of e^x over a pixel's channels. To train a classifier, end in `SoftmaxCost` instead."""
+    """Turns logits into probabilities.
+
+    y = e^x / the sum of e^x over a pixel's channels. To train a classifier, end in `SoftmaxCost` instead.
+    """
 
     output_range = "shares"
     on_padding = "ignores"
@@ -157,7 +184,10 @@ class LogSoftmax(Layer, type="log_softmax"):
 
 
 class Rescale(Layer, type="rescale"):
-    """y = x * scale + offset, with constants that are not trained."""
+    """Scales and shifts its input by constants.
+
+    y = x * scale + offset, with constants that are not trained.
+    """
 
     scale: _PerChannel = 1.0
     offset: _PerChannel = 0.0
@@ -182,7 +212,9 @@ class Rescale(Layer, type="rescale"):
 
 
 class Binarize(Layer, type="binarize"):
-    """y = +1 where x > threshold, else -1, and the other way round where `mask` is false. That is mkl-dnn's rule.
+    """The sign of each value, for binary networks.
+
+    y = +1 where x > threshold, else -1, and the other way round where `mask` is false. That is mkl-dnn's rule.
 
     The gradient passes straight through where x is within 1 of the threshold (Courbariaux et al., 2016).
     """

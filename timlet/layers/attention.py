@@ -100,7 +100,10 @@ def _by_step(batch: NDArray[Any]) -> NDArray[Any]:
 
 
 class PositionEmbedding(Layer, type="position_embedding"):
-    """y = x + weights, which has a learned vector for each step. Without one, attention can't tell the steps' order."""
+    """Adds a learned vector to each step of a sequence.
+
+    y = x + weights, which has a learned vector for each step. Without one, attention can't tell the steps' order.
+    """
 
     on_padding = "ignores"
 
@@ -123,7 +126,9 @@ class PositionEmbedding(Layer, type="position_embedding"):
 
 @dataclass(frozen=True)
 class TransformerEncoder(Block):
-    """Attention and then two dense layers at each step, each half a `Residual` with a layer norm.
+    """One block of a transformer's encoder.
+
+    Attention and then two dense layers at each step, each half a `Residual` with a layer norm.
 
     `width` is the input's channels, and `hidden` is four times that by default. With `norm_first`, each half normalises
     its input, and otherwise its sum. Like any block, it becomes plain layers. `name` names the last.

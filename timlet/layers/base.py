@@ -181,7 +181,10 @@ class Block:
 
 
 class Layer(TypedSettings, Block):
-    """Subclass it with `type="..."`, annotate the configuration, and write `declare`, `forward` and `backward`."""
+    """The base class of all layers, and of your own.
+
+    Subclass it with `type="..."`, annotate the configuration, and write `declare`, `forward` and `backward`.
+    """
 
     name: Name | None = field(default=None, kw_only=True)
     inputs: Annotated[Sequence[Name], Meta(description='a list of names, such as ["conv1"]')] | None = field(
@@ -212,7 +215,7 @@ class Layer(TypedSettings, Block):
     @staticmethod
     def _if_unknown() -> str:
         how = either(python="import its module", shell=f"give {option('modules', 'MODULE')}")
-        return f"docs/layers.md lists timlet's types. For one of your own, define its class first: {how}"
+        return f"docs/reference/layers.md lists timlet's types. For one of your own, define its class first: {how}"
 
     def __init_subclass__(cls, type: str = "") -> None:
         """A subclass of a finished layer may compute something else, so it has only the traits that it states."""

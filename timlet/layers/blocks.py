@@ -22,7 +22,10 @@ class Branches(Block):
 
 
 class Residual(Branches):
-    """y = body(x) + shortcut(x). `name` names the sum."""
+    """A residual block.
+
+    y = body(x) + shortcut(x). `name` names the sum.
+    """
 
     def __init__(self, body: Path, shortcut: Path = (), *, name: str | None = None) -> None:
         super().__init__(body, shortcut, join=Add(name=name))

@@ -111,7 +111,10 @@ class BaseDepthwiseConv2D(Weighted):
 
 
 class DepthwiseConv2D(BaseDepthwiseConv2D, type="depthwise_conv2d"):
-    """Each input channel k has `multiplier` filters of its own, whose outputs are the channels k * multiplier + m."""
+    """A depthwise convolution, which filters each channel by itself.
+
+    Each input channel k has `multiplier` filters of its own, whose outputs are the channels k * multiplier + m.
+    """
 
     foldable = True
     fuses = ("batch_norm", "relu")

@@ -74,7 +74,10 @@ class BaseDense(Weighted):
 
 
 class Dense(BaseDense, type="dense"):
-    """y[u] = bias[u] + sum of x * weights[..., u]. It takes a feature map of any shape, without a flatten."""
+    """A fully connected layer.
+
+    y[u] = bias[u] + sum of x * weights[..., u]. It takes a feature map of any shape, without a flatten.
+    """
 
     foldable = True
     fuses = ("batch_norm", "relu")

@@ -6,7 +6,9 @@ from timlet.settings import Share
 
 
 class Dropout(Layer, type="dropout"):
-    """In training, zeroes a share `rate` of the values and divides the rest by 1 - rate (Srivastava et al., 2014).
+    """Dropout, against overfitting.
+
+    In training, zeroes a share `rate` of the values and divides the rest by 1 - rate (Srivastava et al., 2014).
 
     The mask depends on the seed, the layer's name, the step and the sample's place in the batch, so nothing is kept.
     """

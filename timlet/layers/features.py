@@ -123,7 +123,10 @@ def _norm(f: Frame) -> Norm:
 
 
 class Spectrum(FeatureLayer, type="spectrum"):
-    """The magnitude of each bin of a short-time Fourier transform, or with `log`, ln(its square + floor)."""
+    """The spectrogram of a signal.
+
+    The magnitude of each bin of a short-time Fourier transform, or with `log`, ln(its square + floor).
+    """
 
     log: bool = False
 
@@ -155,11 +158,17 @@ class _MelLayer(FeatureLayer):
 
 
 class LogMel(_MelLayer, type="log_mel"):
-    """ln(power + floor) in each of `bands` triangular bands, evenly spaced on the mel scale from `low` to `high` Hz."""
+    """The log-mel spectrogram of a signal.
+
+    ln(power + floor) in each of `bands` triangular bands, evenly spaced on the mel scale from `low` to `high` Hz.
+    """
 
 
 class MFCC(_MelLayer, type="mfcc"):
-    """The first `coefficients` of the cosine transform of what `LogMel` gives (Davis and Mermelstein, 1980)."""
+    """Mel-frequency cepstral coefficients of a signal.
+
+    The first `coefficients` of the cosine transform of what `LogMel` gives (Davis and Mermelstein, 1980).
+    """
 
     coefficients: _Bands = 13
 
@@ -180,7 +189,9 @@ class MFCC(_MelLayer, type="mfcc"):
 
 
 class SpecAugment(Layer, type="spec_augment"):
-    """In training, zeroes `count` runs of up to `time` frames, and as many of up to `frequency` bins.
+    """Augments a spectrogram with masks in time and frequency.
+
+    In training, zeroes `count` runs of up to `time` frames, and as many of up to `frequency` bins.
 
     After a feature layer, zero is each bin's mean (Park et al., 2019). The masks are drawn as dropout's are.
     """

@@ -25,7 +25,9 @@ def _gamma_and_beta(x: Shape, gamma: bool, beta: bool) -> dict[str, Parameter]:
 
 
 class BatchNorm(Layer, type="batch_norm"):
-    """y = (x - mean) / sqrt(variance + epsilon) * gamma + beta, for each channel (Ioffe and Szegedy, 2015).
+    """Batch normalisation.
+
+    y = (x - mean) / sqrt(variance + epsilon) * gamma + beta, for each channel (Ioffe and Szegedy, 2015).
 
     Training uses the batch's mean and variance, and inference the running ones. `momentum` weights the old running
     value, as in Keras. A batch with one value for each channel has no variance, so it is treated as in inference.
@@ -74,7 +76,10 @@ class BatchNorm(Layer, type="batch_norm"):
 
 
 class LayerNorm(Layer, type="layer_norm"):
-    """Gives each pixel's channels mean 0 and variance 1, then applies gamma and beta (Ba et al., 2016)."""
+    """Layer normalisation.
+
+    Gives each pixel's channels mean 0 and variance 1, then applies gamma and beta (Ba et al., 2016).
+    """
 
     epsilon: Positive = 1e-5
     gamma: bool = True
@@ -136,7 +141,10 @@ class _SampleNorm(Layer):
 
 
 class GroupNorm(_SampleNorm, type="group_norm"):
-    """Normalises each of a sample's `groups` of neighbouring channels over all its pixels (Wu and He, 2018)."""
+    """Group normalisation.
+
+    Normalises each of a sample's `groups` of neighbouring channels over all its pixels (Wu and He, 2018).
+    """
 
     groups: Count
 
@@ -145,14 +153,20 @@ class GroupNorm(_SampleNorm, type="group_norm"):
 
 
 class InstanceNorm(_SampleNorm, type="instance_norm"):
-    """Normalises each channel of a sample over its pixels (Ulyanov et al., 2016)."""
+    """Instance normalisation.
+
+    Normalises each channel of a sample over its pixels (Ulyanov et al., 2016).
+    """
 
     def group_count(self, x: Shape) -> int:
         return x[-1]
 
 
 class L2Norm(Layer, type="l2_norm"):
-    """y = x / max(|x|, 1e-12), where |x| is the Euclidean length of a pixel's channels."""
+    """Scales each pixel's channels to length 1.
+
+    y = x / max(|x|, 1e-12), where |x| is the Euclidean length of a pixel's channels.
+    """
 
     on_padding = "ignores"
 
@@ -169,7 +183,10 @@ class L2Norm(Layer, type="l2_norm"):
 
 
 class LRN(Layer, type="lrn"):
-    """y = x * (k + alpha / size * the sum of x^2 over `size` neighbouring channels)^-beta, as in Caffe."""
+    """Local response normalisation.
+
+    y = x * (k + alpha / size * the sum of x^2 over `size` neighbouring channels)^-beta, as in Caffe.
+    """
 
     size: Annotated[int, Meta(ge=1, le=4095, description="an odd whole number from 1 to 4,095")] = 5
     alpha: Annotated[float, Meta(ge=0, le=3e38, description="a finite number of 0 or more")] = 1e-4

@@ -107,11 +107,17 @@ class Average(Pool):
 
 
 class MaxPool(Maximum, SlidingPool, type="max_pool"):
-    """The largest value in each window. Of equal values, the first in row order gets the gradient."""
+    """Max pooling.
+
+    The largest value in each window. Of equal values, the first in row order gets the gradient.
+    """
 
 
 class AvgPool(Average, SlidingPool, type="avg_pool"):
-    """The mean of each window's cells that lie in the image. With `count_padding`, the pads count too, as zeros."""
+    """Average pooling.
+
+    The mean of each window's cells that lie in the image. With `count_padding`, the pads count too, as zeros.
+    """
 
     count_padding: bool = False
 

@@ -130,11 +130,17 @@ class Upsample(_FloatGather, BaseUpsample, type="upsample"):
 
 
 class Slice(_FloatGather, BaseSlice, type="slice"):
-    """x[start:stop:step] along one of a sample's axes, as in Python. By default that is the channels."""
+    """A part of its input.
+
+    x[start:stop:step] along one of a sample's axes, as in Python. By default that is the channels.
+    """
 
 
 class Permute(_FloatGather, BasePermute, type="permute"):
-    """Axis i of the output is axis `axes[i]` of the input. A sample's axes count from 0."""
+    """Reorders a sample's axes.
+
+    Axis i of the output is axis `axes[i]` of the input. A sample's axes count from 0.
+    """
 
     moves_values = True
 
@@ -150,7 +156,10 @@ class Flatten(Layer, type="flatten"):
 
 
 class Reshape(Layer, type="reshape"):
-    """The same values in the same order. One extent may be -1, for whatever is left."""
+    """Gives a sample another shape.
+
+    The same values in the same order. One extent may be -1, for whatever is left.
+    """
 
     shape: Annotated[
         tuple[Annotated[int, Meta(ge=-1)], ...],

@@ -49,7 +49,10 @@ class Unmask(Layer, type="unmask"):
 
 
 class Embedding(Layer, type="embedding"):
-    """y[t] = weights[x[t]]: a learned row for each id from 0 to `vocabulary` - 1. With `mask_zero`, 0 is padding."""
+    """A table that turns ids, such as words, into vectors.
+
+    y[t] = weights[x[t]]: a learned row for each id from 0 to `vocabulary` - 1. With `mask_zero`, 0 is padding.
+    """
 
     vocabulary: Count
     size: Count

@@ -158,7 +158,9 @@ def _are_in(arrays: Arrays, others: Arrays) -> bool:
 def with_head(
     network: Network, layers: Path, after: str | None = None, classes: Sequence[str | int] | None = None
 ) -> Network:
-    """A new network: this one as far as the layer `after`, with its weights and its scaling, and then `layers`.
+    """Give a trained network new last layers, for other classes or another task.
+
+    A new network: this one as far as the layer `after`, with its weights and its scaling, and then `layers`.
 
     By default the head starts where the last dense layer or convolution did.
     """

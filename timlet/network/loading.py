@@ -15,7 +15,9 @@ from timlet.support.paths import PathLike
 
 
 def load(source: io.Source, which: Which = None) -> Network:
-    """The network of a run or a checkpoint, or a copy of a live one. From a recipe or level 1, it is untrained.
+    """Load a network.
+
+    The network of a run or a checkpoint, or a copy of a live one. From a recipe or level 1, it is untrained.
 
     `which="best"` gives the weights with the best validation score, and "last" the newest.
     """

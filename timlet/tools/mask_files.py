@@ -26,7 +26,10 @@ _MASK = OutputKind.starting_with("a mask that timlet predicted", rb"\x89PNG.*tEX
 
 
 def segment(source: io.Source | Network, *inputs: Any, **options: Any) -> Iterator[Mask]:
-    """A mask for each image, or for each sample of an array, in turn. The options are the keys of [data]."""
+    """Predict masks with a network that labels every pixel.
+
+    It yields one for each image, or for each sample of an array, in turn. The options are the keys of [data].
+    """
     network, settings = load_trained(source, "predicting"), DataSettings.from_table(options)
     if not is_segmenter(network):
         raise TimletError("only a network whose one head gives [height, width, classes] has masks; use predict")
@@ -36,7 +39,10 @@ def segment(source: io.Source | Network, *inputs: Any, **options: Any) -> Iterat
 def write_masks(
     source: io.Source | Network, *inputs: Any, out: PathLike, force: bool = False, **options: Any
 ) -> list[Path]:
-    """Write a PNG file for each sample into the folder `out`, or a lone one as the file `out`. Returns their paths."""
+    """Predict masks, and save them as images.
+
+    Write a PNG file for each sample into the folder `out`, or a lone one as the file `out`. Returns their paths.
+    """
     read = [source if isinstance(source, str | os.PathLike) else None, *paths_of(*inputs)]
     return save_masks(segment(source, *inputs, **options), out, read, force)
 

@@ -59,7 +59,10 @@ class RunView:
 
 
 class Callback(TypedSettings):
-    """Its annotated fields are settings, which level 1 records. What must outlast a resume goes into `run.state`."""
+    """The base class for code that runs after each step or epoch, and may change the training.
+
+    Its annotated fields are settings, which level 1 records. What must outlast a resume goes into `run.state`.
+    """
 
     _never_called = dict.fromkeys(
         ("on_*", "before_*", "after_*"), "fit calls after_step(self, run) and after_epoch(self, run)"

@@ -49,7 +49,9 @@ class Transfer:
 
 
 def load_parameters(network: Network, source: io.Source | Network, frozen: Collection[str] = ()) -> Transfer:
-    """Copy each layer whose name and arrays' shapes are the same in `source`. Nothing changes if it raises.
+    """Load another network's weights into this one, for fine-tuning.
+
+    Copy each layer whose name and arrays' shapes are the same in `source`. Nothing changes if it raises.
 
     A network that would learn its input scaling takes the source's. A `frozen` layer must be among those loaded.
     """

@@ -154,7 +154,9 @@ class CompiledOptimizer(Optimizer):
 
 
 class SGD(CompiledOptimizer, type="sgd"):
-    """velocity = momentum * velocity + gradient; parameter -= learning_rate * velocity
+    """Stochastic gradient descent, with momentum if you give one.
+
+    velocity = momentum * velocity + gradient; parameter -= learning_rate * velocity
 
     This is PyTorch's form. Caffe's puts the rate inside the velocity, which differs once the rate changes.
     With `nesterov`, the parameter moves by momentum * velocity + gradient instead.
@@ -201,7 +203,10 @@ class Adam(CompiledOptimizer, type="adam"):
 
 
 class AdamW(Adam, type="adamw"):
-    """Adam, after parameter *= 1 - learning_rate * weight_decay (Loshchilov and Hutter, 2019)."""
+    """Adam with decoupled weight decay.
+
+    Adam, after parameter *= 1 - learning_rate * weight_decay (Loshchilov and Hutter, 2019).
+    """
 
     weight_decay: Rate = field(default=0.01, kw_only=True)
 
@@ -209,7 +214,10 @@ class AdamW(Adam, type="adamw"):
 
 
 class RMSprop(CompiledOptimizer, type="rmsprop"):
-    """v = alpha * v + (1 - alpha) * gradient^2; then SGD on gradient / (sqrt(v) + epsilon) (Hinton, 2012)."""
+    """RMSprop, which divides each gradient by its recent size.
+
+    v = alpha * v + (1 - alpha) * gradient^2; then SGD on gradient / (sqrt(v) + epsilon) (Hinton, 2012).
+    """
 
     learning_rate: Rate = 0.001
     alpha: Share = 0.99

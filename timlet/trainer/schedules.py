@@ -59,14 +59,17 @@ class Schedule(TypedSettings):
 
 
 class ConstantSchedule(Schedule, type="constant"):
-    """The warm-up alone."""
+    """A learning rate that stays constant after its warm-up."""
 
     def _decay(self, rate: float, steps_per_unit: int, warmup: int, total: int) -> Curve:
         return lambda _: rate
 
 
 class StepSchedule(Schedule, type="step"):
-    """The rate is multiplied by `factor` after `every` units, or after each number of units in `at`."""
+    """A learning rate that falls in steps.
+
+    The rate is multiplied by `factor` after `every` units, or after each number of units in `at`.
+    """
 
     every: Count | None = None
     at: Annotated[tuple[Count, ...], Meta(description="a list of whole numbers from 1, such as [30, 60]")] | None = None
@@ -86,7 +89,10 @@ class StepSchedule(Schedule, type="step"):
 
 
 class ExponentialSchedule(Schedule, type="exponential"):
-    """The rate is multiplied by `factor` after each unit."""
+    """A learning rate that falls exponentially.
+
+    The rate is multiplied by `factor` after each unit.
+    """
 
     factor: Factor = 0.95
 
@@ -95,7 +101,9 @@ class ExponentialSchedule(Schedule, type="exponential"):
 
 
 class CosineSchedule(Schedule, type="cosine"):
-    """Half a cosine wave (Loshchilov and Hutter, 2017), step by step from the warm-up's end down to `final_rate`.
+    """A learning rate that falls along a cosine.
+
+    Half a cosine wave (Loshchilov and Hutter, 2017), step by step from the warm-up's end down to `final_rate`.
 
     It gets there after `length` units, by default at the end of the run, and stays there.
     """
@@ -121,7 +129,10 @@ class CosineSchedule(Schedule, type="cosine"):
 
 
 class FunctionSchedule(Schedule, type="function"):
-    """The rate is multiplied by `function(units done)`, as by PyTorch's LambdaLR. Level 1 records its name."""
+    """A learning rate that follows a function of your own.
+
+    The rate is multiplied by `function(units done)`, as by PyTorch's LambdaLR. Level 1 records its name.
+    """
 
     function: Any
 
@@ -170,7 +181,10 @@ class Wait(msgspec.Struct):
 
 
 class EarlyStopping(Settings):
-    """End on the best weights once `patience` epochs in a row have not bettered the score by more than `min_delta`."""
+    """A rule that stops training when validation no longer improves.
+
+    End on the best weights once `patience` epochs in a row have not bettered the score by more than `min_delta`.
+    """
 
     patience: Count = 10
     min_delta: Rate = 0.0
@@ -180,8 +194,11 @@ class EarlyStopping(Settings):
 
 
 class ReduceOnPlateau(Settings):
-    """Multiply the rate by `factor` once more than `patience` epochs in a row have not bettered the score by the
-    share `threshold`. The `cooldown` epochs after that are not counted. This is PyTorch's ReduceLROnPlateau."""
+    """A rule that lowers the learning rate when validation no longer improves.
+
+    Multiply the rate by `factor` once more than `patience` epochs in a row have not bettered the score by the
+    share `threshold`. The `cooldown` epochs after that are not counted. This is PyTorch's ReduceLROnPlateau.
+    """
 
     factor: Factor = 0.1
     patience: _Epochs = 10

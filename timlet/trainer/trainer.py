@@ -131,7 +131,7 @@ class Trainer:
 
     @property
     def run_dir(self) -> Path | None:
-        """It stays the same folder if the current one changes."""
+        """The run's folder, or None. It stays the same folder if the current one changes."""
         return self._run_dir and RunFolder(self._run_dir).path
 
     @run_dir.setter
@@ -159,7 +159,10 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float:
-        """The next step's. Setting it is a recorded change, and a schedule goes on from there in proportion."""
+        """The learning rate of the next step.
+
+        Setting it is a recorded change, and a schedule goes on from there in proportion.
+        """
         return self._state.next_rate(self._state.curve())
 
     @learning_rate.setter
@@ -269,7 +272,7 @@ class Trainer:
         return Path(path).expanduser()
 
     def snapshot(self, level: int = 3) -> io.Snapshot:
-        """What `save` would write."""
+        """The checkpoint that `save` would write, in memory."""
         return self._state.live_snapshot(level).copy()
 
     def __repr__(self) -> str:

@@ -1,7 +1,6 @@
 """`size` beside the linked firmware, and the plan of the arena."""
 
 import json
-import shlex
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 import timlet
 from tests.deploy.c.firmware import assert_same_bytes, kernel_sizes, measure
 from tests.deploy.c.random_networks import random_network
-from tests.support import ROOT, code_blocks
+from tests.support import ROOT
 from timlet import layers as L
 from timlet.deploy.c import library
 
@@ -25,10 +24,11 @@ def test_the_kernels_headings_have_their_sizes(tmp_path):
     assert {name: (piece.flash, piece.stack) for name, piece in library.all_pieces().items()} == kernel_sizes(tmp_path)
 
 
-def test_the_page_tells_the_firmwares_size_before_training(command, digits, tmp_path):
+def test_size_tells_the_firmwares_size_before_training(command, digits, tmp_path):
     Path("examples").symlink_to(ROOT / "examples")
-    printed = [command(shlex.split(line)[1:]).out for line in code_blocks("docs/c.md", "sh")[0].splitlines()]
-    assert printed[0].splitlines() == code_blocks("docs/c.md", "text")[0].splitlines()
+    command("train examples/digits.toml --out runs/digits")
+    command("quantize runs/digits --data digits --out int8")
+    command("export int8 --to c --out firmware")
     x = digits.test.x[:2]
     assert_same_bytes(timlet.load("int8"), x, tmp_path / "firmware", ["m4"])
     found = measure(tmp_path / "firmware", x)

@@ -147,7 +147,7 @@ def test_four_commands_make_firmware_of_sound_files(command):
         clips[path] = word(number % 10, random)
         soundfile.write(path, clips[path], 8000)
     Path("examples").symlink_to(ROOT / "examples")
-    (block,) = [block for block in code_blocks("docs/c.md", "sh") if "examples/keywords.c" in block]
+    (block,) = [block for block in code_blocks("docs/reference/c.md", "sh") if "examples/keywords.c" in block]
     *building, running = map(shlex.split, block.replace("\\\n", "").splitlines())
     assert len(building) == 4
     for words in building:

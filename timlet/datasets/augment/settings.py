@@ -14,7 +14,9 @@ _Range: TypeAlias = Annotated[
 
 
 class Augment(Settings):
-    """The key `augment` of [training].
+    """Random changes to the training samples, such as shifts, flips and noise.
+
+    It is the `augment` of a `Trainer`, or of a recipe's [training].
 
     `crop` pads each side with that many zeros, and cuts out the old size anywhere. `flip` mirrors half of the samples
     left to right. `shift` moves by up to that many pixels each way, and repeats the edge. `cutout` sets a square of

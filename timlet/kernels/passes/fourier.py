@@ -1,7 +1,7 @@
 """The power spectrum of a signal's frames, by a radix-2 fast Fourier transform (Cooley and Tukey, 1965).
 
 Each lane of a vector holds another frame, so a frame's arithmetic is that of a plain scalar loop, which a device can
-repeat bit for bit. docs/features.md gives the order of the operations.
+repeat bit for bit. docs/reference/features.md gives the order of the operations.
 
 A *column* is one frame of one channel of one sample. An array *in lanes* has the shape (groups, rows * LANES), with
 LANES columns in each group. A complex number takes two rows: its real part, and then its imaginary part.
