@@ -98,10 +98,17 @@ class Rule:
         """It is halved in steps, so that adding rows seldom moves any. A short end of a long log would say little."""
         if self.by == "time":
             return DEFAULT_SHARE
-        share, units = DEFAULT_SHARE, self.pool.group_count if self.by == "group" else len(distinct(self.keys))
-        while share * units > MOST_BY_DEFAULT:
-            share /= 2
-        return share
+        if self.by == "group":
+            return _share_of(self.pool.group_count)
+        share = _share_of(len(distinct(top_bits(self.keys))))  # which are quicker to sort, and nearly as many
+        return share if share == _share_of(len(self.keys)) else _share_of(len(distinct(self.keys)))
+
+
+def _share_of(units: int) -> float:
+    share = DEFAULT_SHARE
+    while share * units > MOST_BY_DEFAULT:
+        share /= 2
+    return share
 
 
 def rules_for(pool: Pool, asked: SplitBy | None = None) -> Iterator[Rule]:
