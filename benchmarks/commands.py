@@ -134,7 +134,7 @@ def time_commands(case, rounds):
             (folder := Path(name, str(number))).mkdir()
             is_last = number == rounds - 1
             if is_last:
-                print(f"\n{case:<72}seconds  of CPU     MiB")
+                print(f"\n{case:<72}seconds  of CPU")
             for line, words in lines.items():
                 command, started = [sys.executable, "-m", "timlet", *words], time.perf_counter()
                 with (folder / "errors").open("w") as errors:
@@ -143,7 +143,7 @@ def time_commands(case, rounds):
                 assert process.returncode == 0, (line, (folder / "errors").read_text())
                 seconds, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
                 if is_last:
-                    print(f"{line:<72}{seconds:7.2f} {cpu:7.2f} {usage.ru_maxrss / 1024:7.0f}", flush=True)
+                    print(f"{line:<72}{seconds:7.2f} {cpu:7.2f}", flush=True)
 
 
 def time_training():

@@ -16,6 +16,7 @@ import timlet
 from tests.datasets.support import dense_network
 from timlet import TimletError, datasets
 from timlet.codec.targets import classes as label_checks
+from timlet.support import arrays
 from timlet.support import mapped_files as file_arrays
 from timlet.support import mapped_files as guarded_copy
 
@@ -79,6 +80,30 @@ def test_a_large_file_that_changes_stops_the_run_and_resumes_once_it_is_back(str
     path.write_bytes(content)
     assert fit(*data, run_dir="run") == expected
     assert "The resume is exact" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_file_that_is_read_ahead_and_by_kernels_trains_as_its_array_does(dtype, threads, monkeypatch):
+    monkeypatch.setattr(file_arrays, "BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(arrays, "_VALUES_AT_ONCE", 3 * 2100)
+    x = np.random.default_rng(1).integers(0, 256, (60, 2100)).astype(dtype)
+    np.save("x.npy", x)
+    np.save("y.npy", Y)
+
+    def weights_from(source):
+        return fit(datasets.load(source, hold_out=0.25), shape=(2100,))
+
+    expected = weights_from((np.asfortranarray(x), Y))  # which NumPy has to gather
+    timlet.set_threads(threads)
+    assert weights_from("x.npy") == weights_from((x, Y)) == expected
+
+    rows = datasets.load("x.npy").train.x
+    reading = arrays.chunks(rows)
+    assert np.array_equal(next(reading)[1], x[:3])
+    os.truncate("x.npy", x.nbytes // 2)
+    with pytest.raises(TimletError, match="cut short"):
+        list(reading)
 
 
 @pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])

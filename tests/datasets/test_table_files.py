@@ -102,3 +102,10 @@ def test_a_deep_image_keeps_every_bit(written, expected):
     network = fitted("set", (1, 2, 1), 2)
     x = network.codec.samples(datasets.load_samples("set"))["input"][:]
     np.testing.assert_allclose(x.reshape(20, 2), [expected] * 20, rtol=1e-6)
+
+
+def test_a_zero_byte_is_found_beyond_the_head(monkeypatch):
+    monkeypatch.setattr("timlet.datasets.text_files._HEAD_BYTES", 100)
+    Path("t.csv").write_text("size,label\n" + "1,oak\n2,elm\n" * 50 + "3,o\0k\n")
+    with pytest.raises(timlet.TimletError, match="line 102 holds a zero byte"):
+        datasets.load("t.csv")

@@ -18,11 +18,15 @@ from timlet.kernels.passes.loading import TAKERS
 from timlet.kernels.runtime.buffers import buffer, cut
 from timlet.kernels.runtime.language import Call
 from timlet.kernels.runtime.program import Program, Task, as_function
-from timlet.support.arrays import Samples, chunks
+from timlet.support import system
+from timlet.support.arrays import Samples, SelectedRows, chunks, is_in_file
+from timlet.support.mapped_files import FileRows
 from timlet.support.randomness import Draws
 
 _VALUES_IN_TASK = 8192
 _MOST_TASKS = 64
+_LARGE_ROW = 2048  # bytes, which are worth a system call of their own
+_GATHERED = (np.uint8, np.float32), (np.float32, np.float32), (np.int32, np.int32)  # from one type, into another
 
 
 class Seal:
@@ -54,6 +58,8 @@ class Seal:
     def check(self) -> None:
         if (row := self._changed.item()) >= 0:
             self._changed[0] = -1
+            if is_in_file(self.values):
+                self.values[row]  # raises, with the cause, if a kernel could not read it
             self._on_change(row)
 
 
@@ -65,6 +71,44 @@ class _Pass:
     rows: NDArray[np.int64]
     staged: list[tuple[NDArray[Any], Samples]]
     run: Program
+
+
+class _Gathering:
+    """Puts some `rows` of a source into `target`: by kernels where they can reach it, and else by way of `staged`."""
+
+    def __init__(self, source: Samples, rows: NDArray[np.int64], target: NDArray[Any]) -> None:
+        self.staged: list[tuple[NDArray[Any], Samples]] = []
+        self._source, self._rows, self._target = source, rows, target
+        if isinstance(source, SelectedRows) and _can_kernels_reach(source.samples, target):
+            self._source, self._rows = source.samples, np.zeros_like(rows)
+            self.staged.append((self._rows, source.positions))
+        is_converted = target.dtype == np.float32 and source.dtype == np.uint8
+        self._room = buffer(*target.shape, dtype=np.uint8) if is_converted else target
+        self._order = np.arange(len(rows), dtype=np.int64)
+        if not _can_kernels_reach(self._source, target):
+            self.staged.append((self._room, source))
+            self._source = None
+
+    def calls(self, part: slice) -> list[Call]:
+        source, rows, room, target = self._source, self._rows[part], self._room[part], self._target[part]
+        if isinstance(source, np.ndarray):
+            if source.dtype == np.int32:  # the kernel only moves the bits
+                source, target = source.view(np.float32), target.view(np.float32)
+            return [TAKERS[source.dtype](source, rows, target)]
+        calls = []
+        if isinstance(source, FileRows):
+            calls.append(kernels.read_rows(system.READ_AT, source.descriptor, source.start, rows, room.view(np.uint8)))
+        if room.dtype != target.dtype:
+            calls.append(TAKERS[room.dtype](self._room, self._order[part], target))
+        return calls
+
+
+def _can_kernels_reach(x: Samples, target: NDArray[Any]) -> bool:
+    if (x.dtype, target.dtype) not in _GATHERED or prod(x.shape[1:]) != target[0].size:
+        return False
+    if isinstance(x, FileRows):
+        return bool(system.READ_AT) and prod(x.shape[1:]) * x.dtype.itemsize >= _LARGE_ROW
+    return isinstance(x, np.ndarray) and x.flags.c_contiguous and x.flags.aligned
 
 
 class Loader:
@@ -101,20 +145,12 @@ class Loader:
         parts = cut(samples, max(1, min(values // _VALUES_IN_TASK, samples, _MOST_TASKS)))
         tasks: list[Task] = [[] for _ in parts]
         for name, seal in self._seals.items():
-            source, positions, target, augmenter = seal.values, rows, into[name][:samples], self._augmenters.get(name)
+            target, augmenter = into[name][:samples], self._augmenters.get(name)
             taken = buffer(*target.shape, dtype=target.dtype) if augmenter and augmenter.moves else target
-            is_converted = name in self._inputs and target.dtype == np.float32
-            if source.dtype == np.float32 and not _is_readable_by_kernels(source):
-                is_converted = False  # it can be staged in its place, which saves a copy
-            if not is_converted:
-                staged.append((taken, source))
-            elif not _is_readable_by_kernels(source):
-                source = buffer(*target.shape, dtype=source.dtype if source.dtype in TAKERS else np.float32)
-                positions = np.arange(samples, dtype=np.int64)
-                staged.append((source, seal.values))
+            gathering = _Gathering(seal.values, rows, taken)
+            staged += gathering.staged
             for task, part in zip(tasks, parts, strict=True):
-                if is_converted:
-                    task.append(TAKERS[source.dtype](source, positions[part], taken[part]))
+                task += gathering.calls(part)
                 task.append(seal.comparison(taken[part], rows[part]))
                 task += augmenter.calls(taken[part], target[part], part.start) if augmenter else ()
                 task += self._signals.calls(name, target[part], part.start)
@@ -139,7 +175,3 @@ class SealedBatch(Batch):
 
     def copy_into(self, arrays: Mapping[str, NDArray[Any]], chunk: slice) -> None:
         self._load(np.arange(chunk.start, chunk.stop), arrays, 0, 0)
-
-
-def _is_readable_by_kernels(x: Samples) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype in TAKERS and x.flags.c_contiguous and x.flags.aligned

@@ -19,7 +19,7 @@ MAX_BYTES = 4 << 30
 _ALWAYS_UNPACKED = 128 << 20
 _BEST_COMPRESSION = 300  # tables of mostly zeros reach about 100
 _HEAD_LINES, _HEAD_BYTES = 120, 4 << 20
-_BYTES_AT_ONCE = 1 << 16
+_BYTES_AT_ONCE = 1 << 18
 _GZIP = b"\x1f\x8b"
 # As Windows reads cp1252: the five bytes that have no letter stand for themselves.
 _WESTERN = {byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0xA0)}
@@ -73,7 +73,7 @@ class Text:
 
     @property
     def is_plain(self) -> bool:
-        """Whether another library can be left to read it as UTF-8."""
+        """Whether it starts as UTF-8, so that another library can be left to read it."""
         return self._charset is None and self._plain_start is not None
 
     @cached_property
@@ -82,19 +82,20 @@ class Text:
             start = file.read(_HEAD_BYTES + 1)
         if len(start) > _HEAD_BYTES:
             start = start[: start.rfind(b"\n", 0, _HEAD_BYTES) + 1]
-        with at(self.name), contextlib.suppress(UnicodeError):
-            if start and not start.startswith(_GZIP) and not any(b"\0" in block for block in self._blocks()):
+        with contextlib.suppress(UnicodeError):
+            if start and not start.startswith(_GZIP) and b"\0" not in start:
                 return _with_line_feeds(start.decode())
         return None
 
-    def count(self, character: str) -> int:
-        """How often a character of ASCII is in a plain file."""
-        return sum(int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character))) for block in self._blocks())
-
-    def _blocks(self) -> Iterator[bytes]:
-        with self.path.open("rb") as file:
-            while block := file.read(_BYTES_AT_ONCE):
-                yield block
+    def count(self, character: str) -> int | None:
+        """How often a character of ASCII is in a plain file. None if a zero byte shows that it is no text after all."""
+        count, block = 0, np.empty(_BYTES_AT_ONCE, np.uint8)
+        with self.path.open("rb", buffering=0) as file:
+            while size := file.readinto(block.data):
+                if not block[:size].min():
+                    return None
+                count += int(np.count_nonzero(block[:size] == ord(character)))
+        return count
 
 
 @contextlib.contextmanager

@@ -10,12 +10,14 @@ import xxhash
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.errors import TimletError
+from timlet.support.threads import thread_count
 
 Positions: TypeAlias = slice | NDArray[np.intp]
 Samples: TypeAlias = Any  # an array, or `Rows`, which stands in for one
 
 
 _VALUES_AT_ONCE = 1 << 17
+_CHUNKS_AHEAD = 4
 _FEW_TO_COUNT = 6  # a pass for each is then quicker than `np.bincount`
 
 
@@ -57,7 +59,26 @@ def rows_at_once(array: NDArray[Any]) -> int:
 def chunks(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
     """Runs of rows, each with its start, small enough that a converted copy stays in the cache."""
     rows = rows_at_once(array)
+    if is_in_file(array) and thread_count() > 1 and len(array) > rows * _CHUNKS_AHEAD:
+        return _chunks_read_ahead(array, rows)
     return ((start, array[start : start + rows]) for start in range(0, len(array), rows))
+
+
+def _chunks_read_ahead(samples: Samples, rows: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Another thread reads the next few chunks while these are in use."""
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    span = rows * _CHUNKS_AHEAD
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(samples.__getitem__, slice(0, span))
+        for first in range(0, len(samples), span):
+            values = coming.result()
+            coming = reader.submit(samples.__getitem__, slice(first + span, first + 2 * span))
+            yield from ((first + start, values[start : start + rows]) for start in range(0, len(values), rows))
+
+
+def is_in_file(samples: Samples) -> bool:
+    return isinstance(samples, Rows) and samples.is_in_file
 
 
 def count_each(numbers: NDArray[Any], limit: int) -> NDArray[np.intp]:
@@ -88,11 +109,14 @@ def digest_of(arrays: Iterable[Samples]) -> str:
 
 
 class Rows:
-    """Like a read-only array: a slice or an array of positions gives a real one."""
+    """Like a read-only array: a slice or an array of positions gives a real one.
 
-    def __init__(self, count: int, read: Callable[[Positions], NDArray[Any]]) -> None:
+    If it `is_in_file`, to `read` is only to copy, which any thread may do at any time.
+    """
+
+    def __init__(self, count: int, read: Callable[[Positions], NDArray[Any]], is_in_file: bool = False) -> None:
         first = read(slice(0, 1))
-        self._read = read
+        self._read, self.is_in_file = read, is_in_file
         self.shape, self.dtype = (count, *first.shape[1:]), first.dtype
         self.ndim, self.size = len(self.shape), prod(self.shape)
 
@@ -120,9 +144,19 @@ class Rows:
         return f"<Rows {self.shape} of {self.dtype}>"
 
 
+class SelectedRows(Rows):
+    """Some of the `samples`. Whoever can read those directly needs only the `positions`."""
+
+    def __init__(self, samples: Samples, positions: NDArray[np.intp]) -> None:
+        super().__init__(len(positions), lambda chosen: samples[positions[chosen]], is_in_file(samples))
+        self.samples, self.positions = samples, positions
+
+
 def select_rows(samples: Samples, positions: NDArray[np.intp]) -> Rows:
     """`samples[positions]`, without a copy."""
-    return Rows(len(positions), lambda chosen: samples[positions[chosen]])
+    if isinstance(samples, SelectedRows):
+        return SelectedRows(samples.samples, samples.positions[positions])
+    return SelectedRows(samples, positions)
 
 
 def map_rows(samples: Samples, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Rows:

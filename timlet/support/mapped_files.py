@@ -8,6 +8,7 @@ import mmap
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -54,15 +55,23 @@ def array_in(file: BinaryIO, path: Path, start: int, shape: tuple[int, ...], dty
             return mapping[numbers]
         return opened.read(start + numbers * row_bytes, np.empty((len(numbers), *shape[1:]), dtype))
 
-    return Rows(shape[0], read)
+    return FileRows(shape[0], read, opened.descriptor, start)
+
+
+class FileRows(Rows):
+    """Samples that lie back to back from `start` on, in a file that stays open for as long as they live."""
+
+    def __init__(self, count: int, read: Callable[[Positions], NDArray[Any]], descriptor: int, start: int) -> None:
+        super().__init__(count, read, is_in_file=True)
+        self.descriptor, self.start = descriptor, start
 
 
 class OpenBytes:
     """A file that stays open for as long as this object lives."""
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
-        self._path, self._descriptor = path, os.dup(file.fileno())
-        weakref.finalize(self, os.close, self._descriptor)
+        self._path, self.descriptor = path, os.dup(file.fileno())
+        weakref.finalize(self, os.close, self.descriptor)
 
     def read(self, starts: NDArray[np.int64], into: NDArray[Any]) -> NDArray[Any]:
         """Fill each row of a contiguous array from its start in the file."""
@@ -71,7 +80,7 @@ class OpenBytes:
             for row, start in zip(rows, starts.tolist(), strict=True):
                 done = 0
                 while done < len(row):
-                    if not (more := files.read_at(self._descriptor, row[done:].data, start + done)):
+                    if not (more := files.read_at(self.descriptor, row[done:].data, start + done)):
                         raise TimletError(_SHRANK)
                     done += more
         return into
@@ -112,7 +121,7 @@ def _rows_of(mapped: NDArray[Any], name: str) -> Rows:
             return copy
         return np.ndarray(shape, array.dtype, copy, array.ctypes.data - low, (high - low, *array.strides[1:]))
 
-    return Rows(len(array), read)
+    return Rows(len(array), read, is_in_file=True)
 
 
 def _numbers(chosen: Positions, count: int) -> NDArray[np.int64]:

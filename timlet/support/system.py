@@ -36,7 +36,7 @@ def _addresses_of(library: ctypes.CDLL, *names: str) -> list[int]:
     return [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in names]
 
 
-# YIELD_CPU, WRITE_AT and CLOCK are the addresses of the C functions that kernels call.
+# YIELD_CPU, READ_AT, WRITE_AT and CLOCK are the addresses of the C functions that kernels call.
 if sys.platform == "win32":
     import msvcrt
 
@@ -45,6 +45,7 @@ if sys.platform == "win32":
     _SYNCHRONIZE, _WAIT_TIMEOUT, _ACCESS_DENIED = 0x100000, 0x102, 5
 
     YIELD_CPU, WRITE_AT, CLOCK = _addresses_of(_kernel32, "SwitchToThread", "WriteFile", "QueryPerformanceCounter")
+    READ_AT = 0  # none, since ReadFile would move the position that `files.read_at` relies on
     _kernel32.QueryPerformanceFrequency(ctypes.byref(_frequency := ctypes.c_int64()))
     CLOCK_TICKS = _frequency.value
     # What goes to a file or a pipe would be in a code page, which lacks most letters.
@@ -70,6 +71,7 @@ if sys.platform == "win32":
 
 else:
     YIELD_CPU, WRITE_AT, CLOCK = _addresses_of(ctypes.CDLL(None), "sched_yield", "pwrite", "clock_gettime")
+    (READ_AT,) = _addresses_of(ctypes.CDLL(None), "pread")
     CLOCK_TICKS = 1_000_000_000
     OUTPUT_ENCODING: str | None = None  # that of the locale
     at_fork = os.register_at_fork

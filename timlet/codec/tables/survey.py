@@ -102,9 +102,8 @@ def _dated(name: str, cells: Cells, notes: list[str]) -> Column:
 
 def _categorical(name: str, cells: Cells, pools: bool) -> Column:
     positions, names = cells.categories()
-    counts = np.bincount(positions + 1, minlength=len(names) + 1)[1:].tolist()
     fewest = min(_FEWEST_IN_CATEGORY, len(positions) / 100) if pools else 0
-    common = tuple(each for each, count in zip(names, counts, strict=True) if count >= fewest)
+    common = tuple(each for each, count in zip(names, cells.category_sizes, strict=True) if count >= fewest)
     if len(common or names) > MAX_CATEGORIES:
         raise TimletError(
             f"the column {name} has {len(names):,} different values, and the limit for categories is "

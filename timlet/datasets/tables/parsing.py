@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -88,17 +89,18 @@ def _straight_from_file(text: Text, layout: Layout, precision: dict[str, Any]) -
     if layout.title or layout.first_line > 2 or layout.separator == " " or layout.has_row_ends:
         return None
     kinds = dict.fromkeys(layout.wordy, "category") | dict.fromkeys(layout.doubtful, str)
-    try:
-        frame = _read(text.path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None, **precision)
-    except (ValueError, TypeError, OverflowError):
-        return None
-    if any(_is_mixed(column) for _, column in frame.items()):
+    with ThreadPoolExecutor(1) as beside:
+        counting = beside.submit(text.count, layout.separator)
+        try:
+            frame = _read(text.path, layout, skiprows=layout.first_line - 1, dtype=kinds, compression=None, **precision)
+        except (ValueError, TypeError, OverflowError):
+            return None
+    if (separators := counting.result()) is None or any(_is_mixed(column) for _, column in frame.items()):
         return None
     columns = [Cells.from_series(column, layout.decimal) for _, column in frame.items()]
     has_empty_row = columns[-1].missing.any() and np.logical_and.reduce([column.missing for column in columns]).any()
     in_header = text.head[0].count(layout.separator) if layout.first_line == 2 else 0
-    separators = text.count(layout.separator) - in_header
-    return None if has_empty_row or _may_be_ragged(separators, layout, columns) else columns
+    return None if has_empty_row or _may_be_ragged(separators - in_header, layout, columns) else columns
 
 
 def _checked_columns(body: bytes, layout: Layout, precision: dict[str, Any]) -> list[Cells]:

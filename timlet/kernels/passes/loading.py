@@ -8,8 +8,20 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.kernels.runtime.language import ArrayType, Floats, Images, Ints, Kernel, Words, inline, kernel, single
+from timlet.kernels.runtime.language import (
+    ArrayType,
+    Bytes,
+    Floats,
+    Images,
+    Ints,
+    Kernel,
+    Words,
+    inline,
+    kernel,
+    single,
+)
 from timlet.kernels.runtime.scalars import draw, mixed
+from timlet.kernels.runtime.system_calls import read_at
 from timlet.kernels.runtime.vectors import copy_slice
 
 _OUTSIDE = -1
@@ -34,6 +46,17 @@ def _taker(dtype: type[np.generic]) -> Kernel[...]:
 
 
 TAKERS: dict[np.dtype[Any], Kernel[...]] = {np.dtype(dtype): _taker(dtype) for dtype in (np.uint8, np.float32)}
+
+
+@kernel
+def read_rows(function: int, file: int, start: int, rows: Words, batch: Bytes) -> None:
+    """Read samples from a file. One that can't be read is left as it is, and its fingerprint gives that away."""
+    size = len(batch) // len(rows)
+    for sample, row in enumerate(rows):
+        done, more = 0, 1
+        while done < size and more > 0:
+            more = read_at(function, file, batch[sample * size + done :], size - done, start + row * size + done)
+            done += more
 
 
 @inline

@@ -92,7 +92,7 @@ class Program:
         self._in_use: list[object] = []  # what the launches point to
 
     def __call__(self) -> None:
-        threads = min(thread_count(), self._max_threads)
+        threads = 1 if self._max_threads == 1 else min(thread_count(), self._max_threads)
         # While another Python thread has the workers, this one works alone.
         if threads == 1 or not POOL.in_use.acquire(blocking=False):
             self._launch(1)()

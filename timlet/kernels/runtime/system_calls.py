@@ -1,4 +1,4 @@
-"""The calls that kernels make into the operating system: to read its clock, and to write to a file.
+"""The calls that kernels make into the operating system: to read its clock, and to read and write files.
 
 Each takes the address of its C function, which `support.system` has, since compiled code outlives the process.
 """
@@ -29,6 +29,12 @@ def read_clock(builder: ir.IRBuilder, function: int) -> int:
     _call(builder, function, I32, I32(time.CLOCK_MONOTONIC), timespec)
     seconds, nanoseconds = (builder.extract_value(builder.load(timespec), index) for index in (0, 1))
     return builder.add(builder.mul(seconds, I64(1_000_000_000)), nanoseconds)
+
+
+@primitive
+def read_at(builder: ir.IRBuilder, function: int, file: int, room: Bytes, count: int, offset: int) -> int:
+    """POSIX's `pread`. Gives how many bytes came: under 1 on a failure, or at the end of the file."""
+    return _call(builder, function, I64, builder.trunc(file, I32), room, count, offset)
 
 
 @primitive
