@@ -265,3 +265,14 @@ def test_which_label_is_normal_goes_with_the_weights(command):
     assert timlet.evaluate("int8", (X, labels), "all")[1].metrics["auc"] > 0.85
     printed = command("export int8 --out int8.tflite")
     assert "for an anomaly if its score is above" in printed.out + printed.err
+
+
+def test_a_threshold_below_the_noise_of_int8_moves():
+    train, validation, fresh = (points(count, 0.003, seed) for seed, count in enumerate((2000, 500, 1000)))
+    trainer = trainer_for("95%")
+    trainer.fit(train, validation=validation, epochs=20, progress=False)
+    int8 = timlet.quantize(trainer.network, Dataset((train, None))).network
+    scores, threshold = int8.anomaly_scores(fresh), int8.evaluate(fresh).threshold
+    assert np.mean(scores > trainer.network.evaluate(fresh).threshold) > 0.2
+    assert 0.02 < np.mean(scores > threshold) < 0.09
+    assert np.mean(int8.anomaly_scores(X) > threshold) > 0.9

@@ -15,6 +15,7 @@ from timlet.deploy.sampling import calibration_samples
 from timlet.deploy.schemes import DEFAULT_SCHEME, scheme_named
 from timlet.deploy.scores import Scorer, Scores
 from timlet.deploy.simulation import LayerLoss, Simulation, simulate
+from timlet.deploy.thresholds import carry_thresholds
 from timlet.errors import TimletError
 from timlet.io.outputs import check_output, checkpoint_kind
 from timlet.io.snapshot import Manifest
@@ -92,7 +93,8 @@ def quantize(
     elif dataset is None:
         raise TimletError(f"say what to calibrate on: {option('data')}. It needs no labels")
     else:
-        x = calibration_samples(before, _training_samples(before, dataset), checked("samples", samples, Count))
+        training = _training_samples(before, dataset)
+        x = calibration_samples(before, training, checked("samples", samples, Count))
         score = Scorer(before, dataset)
         simulation, after, scores = _calibrated(before, x, score, scheme, per_channel)
         details = {key: value for key, value in vars(simulation).items() if key != "network"}
@@ -106,6 +108,8 @@ def quantize(
                 say(_not_kept(tuned_scores, scores))
             else:
                 after, scores, details["fine_tuned"] = tuned, tuned_scores, True
+        if not details.get("fine_tuned"):  # or else its validation has chosen them
+            carry_thresholds(before, after, training)
     kind, path = "packed" if is_binary(before) else "int8", None if out is None else after.save(out, force=force)
     return Quantized(after, kind, _bytes(before), _bytes(after), path, scores, **details)
 

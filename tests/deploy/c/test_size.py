@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import timlet
@@ -61,3 +62,15 @@ def test_a_pooled_or_added_map_is_never_whole():
     assert found(wide, L.ReLU(), L.MaxPool(2)).arena < 0.4 * whole
     assert found(L.Conv2D(16, 1), L.Residual(wide)).arena < 1.2 * whole
     assert found(L.Conv2D(16, 1), wide, L.MaxPool(2), L.Conv2D(8, 1)).peak == "wide"
+
+
+@pytest.mark.parametrize("target", [None, "input"])
+def test_a_recipe_counts_the_scaling_that_its_targets_will_have(target):
+    cost = L.MeanSquaredError(target=target) if target else L.MeanSquaredError()
+    network = timlet.Network([L.Dense(8), L.ReLU(), L.Dense(6), cost], (6,))
+    said = timlet.size(network.save("recipe", level=1))
+    x = np.random.default_rng(0).normal(100, range(1, 7), (64, 6))
+    timlet.Trainer(network, timlet.Adam()).fit(x, None if target else x, epochs=1, progress=False)
+    found = timlet.size(timlet.quantize(network, timlet.datasets.Dataset((x, None))).network)
+    assert said.ram >= found.ram
+    assert said.flash >= found.flash

@@ -9,6 +9,7 @@ import numpy as np
 from timlet import io
 from timlet import layers as L
 from timlet.codec.samples import Input
+from timlet.codec.targets.base import Numbers
 from timlet.deploy.c.program import program_of
 from timlet.deploy.c.sizing import Size, size_of
 from timlet.deploy.freezing import freeze, is_simulated
@@ -20,7 +21,6 @@ from timlet.network.editor import Draft
 from timlet.network.loading import load
 
 _NAME_BYTES = 20  # of a class that has no name yet, with its pointer
-_SCALING_CODE = 100
 
 
 def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
@@ -40,6 +40,7 @@ def size(source: io.Source | Network, *, quantized: bool | None = None) -> Size:
     if not is_trained:
         more_flash += _bytes_for_heads(network)
         _unsettle(network)
+        _scale_targets(network)
     if is_simulated(network):
         network = freeze(network)
     elif is_float and (quantizes or not is_trained):
@@ -66,12 +67,23 @@ def _with_plain_scaling(network: Network, inputs: list[str]) -> Network:
     return draft.network()
 
 
+def _scale_targets(network: Network) -> None:
+    """Training will learn a scaling for them, which the C then has to undo."""
+    targets = {name: head.target for name, head in network.heads.items()}
+    scaled = {
+        name: replace(target, scaling=Scaling(0.5, 2))
+        for name, target in targets.items()
+        if isinstance(target, Numbers) and target.scaling is None and target.reconstructs in (None, *network.inputs)
+    }
+    network.adopt(network.settings.with_codec(network.codec.with_targets(scaled)))
+
+
 def _bytes_for_heads(network: Network) -> int:
     """The constants that come from the labels: means, spreads and class names."""
     total = 0
     for node in network.nodes:
         if isinstance(node.layer, L.MeanSquaredError):
-            total += _SCALING_CODE + 8 * prod(node.spec.output)
+            total += 8 * prod(node.spec.output)
         elif node.name in network.codec.scored and not network.heads[node.name].settings().classes:
             total += _NAME_BYTES * max(node.spec.output[-1], 2)
     return total
