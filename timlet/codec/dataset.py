@@ -221,7 +221,7 @@ def _as_labels(given: Any, names: tuple[str, ...] | None) -> tuple[Samples, tupl
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """The splits of a source, with None for those that it lacks.
+    """A data set: its train, validation and test splits, with None for those that it lacks.
 
     `source` and `settings` are what `load` took to read it.
     Where `may_hold_out` is set, as `load` does, `fit` keeps some of a lone split for validation.

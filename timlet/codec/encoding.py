@@ -116,7 +116,10 @@ class Encoding(Settings):
 
 
 class Scaling(Settings):
-    """The network sees (x - mean) / std. Each is one number, or one for each channel or feature."""
+    """How values are scaled before the network sees them.
+
+    The network sees (x - mean) / std. Each is one number, or one for each channel or feature.
+    """
 
     mean: Annotated[_Mean | tuple[_Mean, ...], Meta(description="a finite number, or a list of them")] = 0.0
     std: Annotated[_Std | tuple[_Std, ...], Meta(description="a number above 0, or a list of them")] = 1.0

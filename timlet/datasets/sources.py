@@ -39,7 +39,7 @@ _ADVICE = {
 
 
 def load(source: Any, **options: Any) -> Dataset:
-    """A data set by name, from a file or a folder, from a pandas data frame, or from a source of one's own.
+    """Load a data set by name, from a file or a folder, from a pandas data frame, or from a source of one's own.
 
     The options are the keys of [data], such as `label="species"`.
     """

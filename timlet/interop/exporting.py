@@ -64,7 +64,9 @@ def export(
     name: str | None = None,
     force: bool = False,
 ) -> Export:
-    """Write `source` in the format `to`, by default the one that the path's suffix names.
+    """Export a network or a checkpoint, as ONNX, TFLite, C or another format.
+
+    Write `source` in the format `to`, by default the one that the path's suffix names.
 
     Only level 3 holds samples. It is for the formats that are plain arrays, and never the default.
     For "c", the path is a folder, and `name` is that of the two files and starts their C names.

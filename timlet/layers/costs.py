@@ -52,7 +52,9 @@ class _CrossEntropy(CostLayer):
 
 
 class SoftmaxCost(_CrossEntropy, type="softmax_cost"):
-    """Softmax over the channels at every pixel, and the cross-entropy -ln y[label].
+    """The cost (loss) for classification: cross-entropy on logits.
+
+    Softmax over the channels at every pixel, and the cross-entropy -ln y[label].
 
     As in PyTorch, a batch's cost is the weighted mean over the pixels whose label is not the ignored one. With
     `soft_labels`, it is the plain mean. A `temperature` is that of distillation (Hinton et al., 2015).
@@ -126,7 +128,9 @@ class SoftmaxCost(_CrossEntropy, type="softmax_cost"):
 
 
 class SigmoidCost(_CrossEntropy, type="sigmoid_cost"):
-    """A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each.
+    """The cost (loss) for yes-or-no outputs: binary cross-entropy on logits.
+
+    A sigmoid on each output, and the cross-entropy against a label from 0 to 1 for each.
 
     A lone output says yes above its `threshold`. Given a metric's name there, each validation chooses the threshold
     that does best by it, and that is kept with the weights. Its `class_weights` are for no and yes; those of several
@@ -222,7 +226,10 @@ class MeanSquaredError(CostLayer, type="mean_squared_error"):
 
 
 class MeanAbsoluteError(MeanSquaredError, type="mean_absolute_error"):
-    """The mean of |x - target|, in scaled units."""
+    """The L1 cost (loss) for regression.
+
+    The mean of |x - target|, in scaled units.
+    """
 
     @property
     def _delta(self) -> float:
@@ -243,7 +250,10 @@ class MeanAbsoluteError(MeanSquaredError, type="mean_absolute_error"):
 
 
 class Huber(MeanAbsoluteError, type="huber"):  # noqa: N818
-    """The mean of e^2 / 2 for an error e of up to `delta`, and of delta * (|e| - delta / 2) beyond, in scaled units."""
+    """Huber's cost (loss) for regression, which outliers sway less than the squared error.
+
+    The mean of e^2 / 2 for an error e of up to `delta`, and of delta * (|e| - delta / 2) beyond, in scaled units.
+    """
 
     target: Name = field(default="labels", kw_only=True)
     delta: Positive = 1.0

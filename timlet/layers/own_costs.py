@@ -76,7 +76,10 @@ class Cost(NumPyCost, MeanSquaredError):  # noqa: N818
 
 
 class ClassCost(NumPyCost, SoftmaxCost):
-    """As `Cost`, for classes: `x` has the logits, and `target` is one-hot or soft. `predict` gives their softmax."""
+    """The base class for a cost (loss) of your own for classes.
+
+    Write it as a `Cost`. `x` has the logits, and `target` is one-hot or soft. `predict` gives their softmax.
+    """
 
     def declare(self, x: Shape) -> Spec:
         plain = SoftmaxCost(soft_labels=self.soft_labels)

@@ -88,7 +88,10 @@ class AnswerTable(NamedTuple):
 
 
 def predict(source: io.Source | Network, *inputs: Any, **options: Any) -> list[Prediction]:
-    """Run on tables, images, recordings, folders, arrays or single samples. The options are the keys of [data]."""
+    """Predict with a network or a checkpoint, straight from files.
+
+    Run on tables, images, recordings, folders, arrays or single samples. The options are the keys of [data].
+    """
     network, settings = load_trained(source, "predicting"), DataSettings.from_table(options)
     return [_prediction(network, *_encoded(network, given, settings)) for given in inputs]
 
