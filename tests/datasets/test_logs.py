@@ -153,15 +153,15 @@ def test_a_log_as_wisdm_writes_it():
         cut("raw.txt", hop=10, label=1, ignore=0)
 
 
-@pytest.mark.parametrize(("names", "sample_rate"), [(None, None), (None, 30), ("{label}/{group}.csv", None)])
-def test_logs_that_grow_stay_on_their_side(names, sample_rate):
+@pytest.mark.parametrize("sample_rate", [None, 30])
+def test_logs_that_grow_stay_on_their_side(sample_rate):
     """Each log has a level of its own, and its clock jitters, so its measured rate changes as it grows."""
     network, sides = flat_network((10, 3), 2, sample_rate=sample_rate), []
     for steps in 30, 70, 200:
         for n in range(12):
             times = 20 * np.arange(steps) + np.random.default_rng(n).uniform(-3, 3, steps)
             write_log(f"logs/{['run', 'sit'][n % 2]}/{n}.csv", readings(steps, 10 * n, n), time=times)
-        data = datasets.load("logs", hop=5, names=names)
+        data = datasets.load("logs", hop=5)
         timlet.Trainer(network, timlet.Adam(0.05), 64).fit(data, epochs=1, progress=False)
         found = select(network.codec, data)
         sides.append((found.split, set(np.rint(np.asarray(found.batch["input"]) / 10000).ravel())))

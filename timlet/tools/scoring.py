@@ -47,7 +47,7 @@ def score(
     if found.split == "validation" and network.codec.threshold_rules:
         say(
             "The threshold was chosen on the validation split of training, so on that split the figures that depend "
-            "on it are too good. Score other data for fair ones."
+            "on it may be too good. Score other data for fair ones."
         )
     return Score(found.split, found.description, evaluation, labels)
 
