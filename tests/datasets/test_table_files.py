@@ -109,3 +109,15 @@ def test_a_zero_byte_is_found_beyond_the_head(monkeypatch):
     Path("t.csv").write_text("size,label\n" + "1,oak\n2,elm\n" * 50 + "3,o\0k\n")
     with pytest.raises(timlet.TimletError, match="line 102 holds a zero byte"):
         datasets.load("t.csv")
+
+
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [("1,a\n2,b\n3,a\n\n", [2, 3, 4]), ("1,a\n\n2,b\n3,a", [2, 4, 5]), ('1,"a\nb"\r\n2,b\r\n3,a', [2, 4, 5])],
+)
+def test_the_file_is_read_only_once_more_however_many_rows_are_placed(rows, lines):
+    Path("t.csv").write_bytes(f"size,label\n{rows}".encode())
+    table = datasets.load("t.csv").train.x
+    first = table.place(0)
+    Path("t.csv").unlink()
+    assert [first, table.place(1), table.place(2)] == [f"line {line}" for line in lines]

@@ -1,13 +1,14 @@
 """Parse a table with pandas, and refuse what it would let pass."""
 
+import contextlib
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from array import array
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import partial
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def parse(text: Text, options: DataSettings, expected: Collection[str], is_first
     if layout.title:
         lines, start = counted(len(layout.title), "line"), layout.separator.join(layout.title[0].filled)[:60]
         say(f"{text.name}: skipped {lines} above the table: {start!r}")
-    table = replace(table, row_name=partial(_line_of, text.afresh(), layout), is_as_first_read=not precision)
+    table = replace(table, row_name=_RowLines(text.afresh(), layout, len(table)), is_as_first_read=not precision)
     if word := _word_for_totals(table):
         say(f"{table.origin}: left out the last row, {word!r}, which is not a sample")
         return table[:-1]
@@ -132,10 +133,29 @@ def _rows(body: bytes, layout: Layout, strict: bool = False) -> Iterator[Row]:
     return rows_of(lines, layout.separator, layout.first_line, strict)
 
 
-def _line_of(text: Text, layout: Layout, row: int) -> str:
-    """Where a row is in the file. Only a message needs that, so the file is read again."""
-    found = next(islice(_rows(_body(text.afresh(), layout), layout), row, None), None) if text.path.is_file() else None
-    return f"line {found.line}" if found else f"row {row}"
+@dataclass
+class _RowLines:
+    """Where each of a table's rows is in its file. Few runs ask, so the file is read again, once, when one does."""
+
+    text: Text
+    layout: Layout
+    rows: int
+
+    def __call__(self, row: int) -> str:
+        return f"line {self._lines[row]}" if row < len(self._lines) else f"row {row}"
+
+    @cached_property
+    def _lines(self) -> Sequence[int]:
+        text, first = self.text.afresh(), self.layout.first_line
+        if not text.path.is_file():
+            return ()
+        last = text.whole.rstrip("\n").count("\n") + 1
+        if last - first + 1 == self.rows and not self.layout.has_row_ends:  # a line for each, which saves parsing
+            return range(first, last + 1)
+        lines = array("q")
+        with contextlib.suppress(TimletError):  # the rows from there on go by their numbers
+            lines.extend(row.line for row in _rows(_body(text, self.layout), self.layout))
+        return lines
 
 
 def _read(source: Path | io.BytesIO, layout: Layout, **options: Any) -> pd.DataFrame:
