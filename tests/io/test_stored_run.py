@@ -5,7 +5,8 @@ training without a stop.
 
 Version 0.2.0 made format1_table/: two epochs on a made-up table with held-out rows, what `eval` and `predict` then
 gave, and the `end` of four epochs. format2/ is the like of it with two inputs and two heads. In their logs, the table's
-folder was replaced by /data.
+folder was replaced by /data. format1_tuning/ has the run of its `quantize --epochs 1`,
+and the int8 `end` of four epochs.
 """
 
 import json
@@ -20,6 +21,7 @@ from timlet import layers as L
 
 STORED = Path(__file__).with_name("format1")
 TABLE = Path(__file__).with_name("format1_table")
+TUNING = Path(__file__).with_name("format1_tuning")
 NAMED = Path(__file__).with_name("format2")
 
 
@@ -132,3 +134,13 @@ def test_a_change_to_a_key_that_named_inputs_replace_is_refused(command):
     copy_here(NAMED)
     refusal = command("resume run --epochs 4 --set network.scaling=none", status=2)
     assert "network.inputs.imu.scaling" in refusal.err
+
+
+def test_fine_tuning_in_int8_goes_on_and_is_frozen(command):
+    shutil.copytree(TUNING / "run", "run")
+    command("quantize run --out start")
+    command("resume run --epochs 4")
+    command("quantize run --out end")
+    assert timlet.diff("start", TUNING / "end").arrays
+    assert not timlet.diff("end", TUNING / "end").arrays
+    command("export end --to nnom --out weights.h")
