@@ -16,11 +16,12 @@ autodoc_typehints = "none"  # the annotations name internal aliases, and would b
 autodoc_inherit_docstrings = False
 
 
-def escape_markup(app, what, name, obj, options, lines):
-    """Outside backticks a docstring is plain text, so the signs in |x| or a * b are no markup."""
+def mark_up(app, what, name, obj, options, lines):
+    """Outside backticks a docstring is plain text, so |x| and a * b are no markup. Its settings become a list."""
     for number, line in enumerate(lines):
+        line = re.sub(r"^([a-z_0-9]+): ", r"- `\1`: ", line) if what == "class" else line
         lines[number] = re.sub(r"(`[^`]*`)|[*|_]", lambda found: found[1] or "\\" + found[0], line)
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", escape_markup)
+    app.connect("autodoc-process-docstring", mark_up)

@@ -63,6 +63,9 @@ def width_of(columns: Sequence[Column]) -> int:
 def explain(columns: Sequence[Column]) -> list[str]:
     """What a program that feeds an exported network must do to a row, besides filling its gaps."""
     used, lines = inputs_among(columns), []
+    if any(c.categories or c.role == "unused" for c in columns):
+        order = [f"{c.name} (a 0 or 1 for each of {some_of(c.categories)})" if c.categories else c.name for c in used]
+        lines.append(f"Give a row's columns in the order of level 1: {some_of(order)}.")
     if offsets := [f"{c.offset:.17g} from {c.name}" for c in used if c.offset and not c.parts]:
         lines.append(f"Before a row becomes float32, subtract {', '.join(offsets)}.")
     if constants := [f"{c.fill:.17g} for {c.name}" for c in used if c.constant and c.fill is not None]:
