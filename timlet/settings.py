@@ -1,5 +1,6 @@
 """Frozen, checked configuration that is written the same way in Python and as a table of a recipe."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -14,6 +15,7 @@ from typing import (
     ClassVar,
     Self,
     TypeAlias,
+    TypeVar,
     Union,
     dataclass_transform,
     get_args,
@@ -28,6 +30,8 @@ from timlet.errors import TimletError, at, suggest
 from timlet.keywords import explains_keywords, suggest_keyword
 
 MAX_COUNT = 1 << 24
+
+S = TypeVar("S", bound="Settings")
 
 Count: TypeAlias = Annotated[
     int, msgspec.Meta(ge=1, le=MAX_COUNT, description=f"a whole number from 1 to {MAX_COUNT:,}")
@@ -139,6 +143,18 @@ class Settings:
             if values[field.name] is None and field.default is not None:
                 raise TimletError(f"level 1 can record {field.name} = None only if that is its default")
         return {key: _as_table(value) for key, value in values.items() if value is not None}
+
+
+def replace_independent(settings: S, **changes: Any) -> S:
+    """As `dataclasses.replace`, for values on which no other setting depends. Only those that differ are checked."""
+    changes = {key: value for key, value in changes.items() if value != getattr(settings, key)}
+    if not changes:
+        return settings
+    changed = copy.copy(settings)
+    for key, annotation, members in _checks(type(settings)):
+        if key in changes:
+            vars(changed)[key] = _as_one_of(members, key, changes[key], annotation)
+    return changed
 
 
 class TypedSettings(Settings):

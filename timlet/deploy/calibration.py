@@ -28,8 +28,9 @@ from timlet.layers.base import is_recorded
 from timlet.layers.integer.formats import Format
 from timlet.layers.pooling import Maximum
 from timlet.network import Network
-from timlet.network.editor import Array, arrays_of, readers_of, runner
+from timlet.network.editor import Array, arrays_of, readers_of
 from timlet.network.graph import Node
+from timlet.network.runner import Runner
 from timlet.support import randomness
 
 _VALUES_KEPT = 1 << 15  # of each feature map, to try formats on
@@ -166,7 +167,7 @@ class Calibration:
 
         A few samples decide that, so each gets the same share of a step as noise in every format, and luck picks none.
         """
-        logits, softmax = self._seen[name].values.reshape(-1, self._shapes[name][-1]), runner(L.Softmax(), {})
+        logits, softmax = self._seen[name].values.reshape(-1, self._shapes[name][-1]), Runner(L.Softmax(), {})
         noise = randomness.uniform(logits.size, 0, "calibration").reshape(logits.shape) - 0.5
         exact = np.sqrt(softmax(logits))
 

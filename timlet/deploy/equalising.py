@@ -12,7 +12,7 @@ from timlet.codec.codec import Batch
 from timlet.deploy.folding import can_rescale, fold_input_scaling, times_inputs, times_outputs
 from timlet.deploy.formats import are_bytes, channel_ranges
 from timlet.network import Network, Scaling
-from timlet.network.editor import Array, Draft, scaling_of
+from timlet.network.editor import Array, Draft, readers_of, scaling_of
 
 _ROUNDS = 8  # along a chain, each pair's change upsets its neighbours a little
 _UNEVEN_INPUT = 8  # how many times narrower than the widest an input's channel may be
@@ -40,18 +40,18 @@ def equalise_outputs(folded: Network, shares: Mapping[str, Array]) -> tuple[Netw
     `shares` has the part of that range that each channel needs. No channel outgrows it, so none meets a ReLU's ceiling
     that didn't before. Also gives the factors, by layer.
     """
-    draft, factors = Draft.of(folded), dict[str, Array]()
+    draft, readers_by_name = Draft.of(folded), readers_of(folded)
+    factors: dict[str, Array] = {}
     for members in _sharing_channels(draft):
-        if any(name in draft.inputs or name in draft.heads or not draft.readers(name) for name in members):
+        if any(name in draft.inputs or name in draft.heads or not readers_by_name[name] for name in members):
             continue
         writers = [name for name in members if not _passes_scale(draft.layers[name])]
-        readers = {reader for name in members for reader in draft.readers(name)}
-        readers = {reader for reader in readers if not _passes_scale(draft.layers[reader])}
+        readers = {node.name for name in members for node in readers_by_name[name] if not _passes_scale(node.layer)}
         if not all(can_rescale(draft, name) for name in (*writers, *readers)):
             continue
         capped = [draft.sources(name)[0] for name in members if getattr(draft.layers[name], "ceiling", None)]
-        if not all(name in shares and draft.sole_reader(name) for name in capped):  # else its range isn't the ReLU's
-            continue
+        if not all(name in shares and len(readers_by_name[name]) == 1 for name in capped):
+            continue  # its range isn't the ReLU's
         needs = [shares[name] for name in members if name in shares]
         if len({len(each) for each in needs}) > 1:  # a sum of flattened maps
             continue

@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from timlet import layers as L
 from timlet.errors import TimletError
 from timlet.kernels.runtime.buffers import blocks
-from timlet.layers import Layer
+from timlet.layers.base import CostLayer, Layer
 from timlet.layers.integer.formats import Format
 from timlet.network import Network
-from timlet.network.editor import Array, Arrays, runner
+from timlet.network.editor import Array, Arrays
 from timlet.network.graph import Node, head_nodes
+from timlet.network.runner import Runner
 from timlet.support import randomness
 from timlet.support.names import some_of
 
@@ -61,7 +61,7 @@ def are_bytes(x: Any) -> bool:
 
 def activation_of(layer: Layer, arrays: Arrays) -> Callable[[Array], Array]:
     """An elementwise layer as a function of any values, which it gives back flat. Outside its domain it gives 0."""
-    run = runner(layer, arrays)
+    run = Runner(layer, arrays)
 
     def activate(values: Array) -> Array:
         rows = np.resize(values, (-(-values.size // _VALUES_IN_A_ROW), _VALUES_IN_A_ROW, 1))
@@ -81,7 +81,7 @@ def split_off_tails(network: Network) -> tuple[list[Node], list[Node]]:
 def _stays_float(head: Node, network: Network) -> bool:
     """Whether a head that no layer reads only turns logits into floats for people, or only lends them its name."""
     is_named_view = head.spec.view and head.name in (network.settings.heads or ())
-    return is_named_view or isinstance(head.layer, L.CostLayer) or head.layer.type in _SQUASHING
+    return is_named_view or isinstance(head.layer, CostLayer) or head.layer.type in _SQUASHING
 
 
 def device_outputs(network: Network) -> list[str]:

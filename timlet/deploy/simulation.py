@@ -26,8 +26,9 @@ from timlet.layers import Concat, ReLU, Reshape
 from timlet.layers.integer.formats import Format
 from timlet.layers.integer.simulated import Simulated
 from timlet.network import Network
-from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, runner
+from timlet.network.editor import Array, Arrays, Draft, arrays_of, readers_of, scaling_of
 from timlet.network.graph import Node
+from timlet.network.runner import Runner
 from timlet.support import randomness
 
 _BATCH = 16  # setting a layer up for a large batch takes longer than running it
@@ -189,8 +190,9 @@ class _Trial:
         for name in folded.inputs:
             rounder = self.scheme.rounder(self._formats[name], self.scheme.table_rounding)
             now[name] = draft.add(draft.unused_name(f"int8_{name}"), rounder, [name])
-            scaled = (folded.run_batch(self.x.take(chunk), [name])[name] for chunk in chunks)
-            maps[name] = list(map(runner(rounder, {}), scaled))
+            mean, std = np.array(scaling_of(folded.inputs[name]), np.float32)
+            scaled = ((self.x[name][chunk].astype(np.float32, copy=False) - mean) / std for chunk in chunks)
+            maps[name] = list(map(Runner(rounder, {}), scaled))
         for node in self._body:
             layer, arrays = node.layer, arrays_of(folded, node)
             if node.name in self._weight_steps:
@@ -199,11 +201,11 @@ class _Trial:
                     self._fitted(node, arrays, maps[node.sources[0]]) if may_fit else self._simulated(node, arrays)
                 )
             now[node.name] = draft.add(node.name, layer, self._as_joined(draft, node, now), arrays)
-            outputs = map(runner(layer, arrays), *(maps[source] for source in node.sources))
+            outputs = map(Runner(layer, arrays), *(maps[source] for source in node.sources))
             if rounding := self.scheme.rounding_of(node):
                 rounder = self.scheme.rounder(self._formats[node.name], rounding)
                 now[node.name] = draft.add(draft.unused_name(f"{node.name}_rounded"), rounder, [node.name])
-                outputs = outputs if self._only_clamps(node) else map(runner(rounder, {}), outputs)
+                outputs = outputs if self._only_clamps(node) else map(Runner(rounder, {}), outputs)
             maps[node.name] = list(outputs)
             for source in set(node.sources):
                 if readers[source][-1] is node:
@@ -221,7 +223,7 @@ class _Trial:
         layer, shares = self._simulated(node, arrays)
         weights = fitted_weights(layer, shares["weights"], inputs, self._formats[node.sources[0]].scale)
         mean_input = np.sum([batch.sum(0, np.float64) for batch in inputs], 0) / self.x.size
-        unbiased = runner(layer, {"weights": weights, "bias": 0 * shares["bias"]})(mean_input[None].astype(np.float32))
+        unbiased = Runner(layer, {"weights": weights, "bias": 0 * shares["bias"]})(mean_input[None].astype(np.float32))
         bias = self.calibration.means(node.name) - channel_sums(unbiased) / prod(node.spec.output[:-1])
         final, shares = self._simulated(node, arrays | {"bias": bias.astype(np.float32)})
         is_same_grid = np.array_equal(final.steps["weights"], layer.steps["weights"])  # a huge bias can move it
@@ -262,6 +264,6 @@ class _Trial:
             yield name, self._formats[name].rounded(maps[name], self.scheme.table_rounding)
         for node in self._body:
             if (rounding := self.scheme.rounding_of(node)) and not self._only_clamps(node):
-                run = runner(self.draft.layers[node.name], self.draft.arrays[node.name])
+                run = Runner(self.draft.layers[node.name], self.draft.arrays[node.name])
                 values = run(*(maps[source] for source in node.sources))
                 yield node.name, self._formats[node.name].rounded(values, rounding)

@@ -17,7 +17,6 @@ from timlet.layers.activations import (
     Tanh,
 )
 from timlet.layers.attention import Attention, PositionEmbedding, TransformerEncoder
-from timlet.layers.base import CostLayer as CostLayer  # not public: users subclass timlet.Cost
 from timlet.layers.base import Frame, Kept, Layer, Normal, Parameter, Spec, Uniform
 from timlet.layers.blocks import Branches, Residual, Shared
 from timlet.layers.convolution import Conv1D, Conv2D, DepthwiseConv2D

@@ -1,8 +1,7 @@
 """The graph editor: a network's layers and arrays in a form that can be changed, and then built again."""
 
-import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Self, TypeAlias
@@ -10,15 +9,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from timlet.codec.codec import Batch
 from timlet.codec.encoding import Encoding, Scaling
 from timlet.codec.samples import Input
 from timlet.errors import TimletError, suggest
-from timlet.layers.base import Layer, Shape
+from timlet.layers.base import Layer
 from timlet.layers.blocks import Path
 from timlet.network.graph import Node
 from timlet.network.manifest import NetworkSettings
 from timlet.network.network import Network
+from timlet.settings import replace_independent
 
 Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = dict[str, Array]  # one layer's, by slot
@@ -82,7 +81,7 @@ class Draft:
 
     def add(self, name: str, layer: Layer, sources: Sequence[str], arrays: Mapping[str, Array] | None = None) -> str:
         """Append a layer, or put it in the place of the one with this name. Arrays that are left out start anew."""
-        self.layers[name] = replace(layer, name=name, inputs=tuple(sources))
+        self.layers[name] = replace_independent(layer, name=name, inputs=tuple(sources))
         self.arrays[name] = dict(arrays or {})
         return name
 
@@ -125,7 +124,7 @@ class Draft:
     def network(self, then: Path = ()) -> Network:
         """Build the network, with copies of the arrays. `then` is new layers to follow the last."""
         owners = self._owners()
-        layers = [replace(layer, weights_of=owners.get(name)) for name, layer in self.layers.items()]
+        layers = [replace_independent(layer, weights_of=owners.get(name)) for name, layer in self.layers.items()]
         network = Network([layers, then], **vars(self.settings))
         for name in self.layers.keys() - owners.keys():
             for slot, values in self.arrays[name].items():
@@ -135,7 +134,7 @@ class Draft:
     def _redirect(self, old: str, new: str) -> None:
         for reader in self.readers(old):
             sources = tuple(new if source == old else source for source in self.sources(reader))
-            self.layers[reader] = replace(self.layers[reader], inputs=sources)
+            self.layers[reader] = replace_independent(self.layers[reader], inputs=sources)
 
     def _owners(self) -> dict[str, str]:
         """For each layer that can go on using another's arrays, that other."""
@@ -201,21 +200,3 @@ def scaling_of(given: Input) -> tuple[Array, Array]:
     """An input's mean and std, for each channel."""
     scaling, channels = given.applied_scaling, given.shape[-1]
     return np.full(channels, scaling.mean), np.full(channels, scaling.std)
-
-
-def runner(layer: Layer, arrays: Mapping[str, Array], sample_rate: float | None = None) -> Callable[..., Array]:
-    """A float layer as a function from a batch of each of its inputs to its output."""
-
-    @functools.cache
-    def alone(shapes: tuple[Shape, ...]) -> Network:
-        dtype = np.dtype(layer.input_dtype).name
-        inputs = {f"x{number}": {"shape": shape, "dtype": dtype} for number, shape in enumerate(shapes)}
-        draft = Draft(NetworkSettings(inputs=inputs, scaling="none", sample_rate=sample_rate))
-        draft.add("alone", layer, list(inputs), arrays)
-        return draft.network()
-
-    def run(*xs: Array) -> Array:
-        network = alone(tuple(x.shape[1:] for x in xs))
-        return network.run_batch(Batch(zip(network.inputs, xs, strict=True)), ["alone"])["alone"]
-
-    return run

@@ -18,6 +18,7 @@ from timlet.layers.base import CostLayer, Layer, Parameter, Shape, Spec
 from timlet.layers.blocks import Path, Placed, unfold
 from timlet.layers.sequences import Embedding, Masking
 from timlet.network.masks import ignoring_padding, mask_read, passes_mask_on
+from timlet.settings import replace_independent
 from timlet.support.messages import shape_text
 
 INPUT = "input"  # the name of a lone input that has no other
@@ -179,7 +180,7 @@ def _wire(unfolded: Sequence[Placed], inputs: Sequence[str]) -> dict[str, Layer]
                         "to start another head, name its `inputs`"
                     )
         owner = layer.weights_of or (None if original is None else names[original])
-        wired[name] = replace(layer, name=name, inputs=sources, weights_of=owner)
+        wired[name] = replace_independent(layer, name=name, inputs=sources, weights_of=owner)
     return wired
 
 

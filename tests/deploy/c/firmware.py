@@ -12,6 +12,7 @@ import pytest
 import timlet
 from timlet.deploy.c import library
 from timlet.io.layer_files import file_stems
+from timlet.layers.base import CostLayer
 
 HERE = Path(__file__).parent
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -73,7 +74,7 @@ def predicted(network, x):
 
 def _is_traced(node):
     """A view has no code, and neither may a head, or logits that only a cost reads."""
-    is_end = isinstance(node.layer, timlet.layers.CostLayer) or node.layer.type == "affine_dequantize"
+    is_end = isinstance(node.layer, CostLayer) or node.layer.type == "affine_dequantize"
     return not (node.spec.view or node.layer.training_only or is_end)
 
 

@@ -11,9 +11,9 @@ from math import prod
 
 import numpy as np
 
-from timlet import layers as L
 from timlet.deploy.comparison.explaining import relative_error
 from timlet.deploy.comparison.steps import Step, path_to, steps_of
+from timlet.layers.base import CostLayer
 from timlet.layers.integer.affine.arithmetic import WithConstant
 from timlet.layers.integer.affine.ends import DeviceCost
 from timlet.network import Network
@@ -112,7 +112,7 @@ def _kind_of(node: Node, step: Step) -> str | None:
     if plain in _KINDS:
         return _KINDS[plain]
     treats_each_alone = step.is_activation or layer.scales_channels or layer.training_only or node.spec.view
-    if treats_each_alone or isinstance(layer, WithConstant | L.CostLayer) or plain in ("zero_pad", *_ENDS_OF_INT8):
+    if treats_each_alone or isinstance(layer, WithConstant | CostLayer) or plain in ("zero_pad", *_ENDS_OF_INT8):
         return None
     return str(plain)
 

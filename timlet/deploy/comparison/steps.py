@@ -26,8 +26,9 @@ from timlet.layers.integer.int8 import Dequantize, Int8Input, Int8Lookup
 from timlet.layers.integer.int8_weighted import Int8Weighted
 from timlet.layers.integer.packed import PackBits, Packed, bytes_for
 from timlet.network import Network
-from timlet.network.editor import Array, Arrays, arrays_of, runner, scaling_of
+from timlet.network.editor import Array, Arrays, arrays_of, scaling_of
 from timlet.network.graph import Node
+from timlet.network.runner import Runner
 
 
 def saturate(steps: Array) -> Array:
@@ -75,7 +76,7 @@ class Step:
 
     @cached_property
     def function(self) -> Callable[..., Array]:
-        return runner(self.compute, self.arrays) if isinstance(self.compute, L.Layer) else self.compute
+        return Runner(self.compute, self.arrays) if isinstance(self.compute, L.Layer) else self.compute
 
     def __call__(self, *xs: Array) -> Array:
         return (self.format or unchanged)(self.function(*xs))
@@ -157,7 +158,7 @@ def _real_form(node: Node, step: Step, source: Step, stored_input: Shape, networ
     if isinstance(layer, Dequantize | AffineDequantize):
         return {"compute": unchanged}
     if isinstance(layer, L.FeatureLayer):
-        return {"compute": runner(layer, arrays, network.storage.filterbanks.sample_rates[node.name])}
+        return {"compute": Runner(layer, arrays, network.storage.filterbanks.sample_rates[node.name])}
     if isinstance(layer, DeviceCost):
         return {"compute": lambda logits, probabilities: probabilities}
     if isinstance(layer, L.MeanSquaredError):
@@ -203,7 +204,7 @@ def _real_int8(layer: IntegerLayer, step: Step) -> dict[str, Any]:
         return {"compute": lambda x: table[_places(given, x)] + 0 * x, "is_activation": True}  # keeps NaN
     plain = recast(layer, layer.stands_for)
     if isinstance(layer, AffineSoftmax) and layer.beta != 1:
-        softmax = runner(plain, {})
+        softmax = Runner(plain, {})
         return {"compute": lambda x: softmax(x * np.float32(layer.beta))}
     arrays = dict(step.arrays)
     if isinstance(layer, AffineWeighted):
