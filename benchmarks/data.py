@@ -1,6 +1,6 @@
 """Time the reading and the augmenting of data. The contenders take turns, and the ratios come from one run.
 
-python -m benchmarks.data csv [--rows N]           loading and splitting a table, against pandas, by CPU time
+python -m benchmarks.data csv [--rows N]           loading and splitting a table, against pandas
 python -m benchmarks.data stream [--gigabytes G]   training from .npy and HDF5 files, against the same data in memory
 python -m benchmarks.data augment [--samples N]    epochs of `fit` with every augmentation, against their bare steps
 """
@@ -49,12 +49,13 @@ def table(a, folder):
         table[: rows // 10].to_csv(tenth, index=False)
         table.to_csv(whole, index=False)
         jobs = [(pd.read_csv, whole), (timlet.datasets.load, whole), (split, whole), (split, tenth)]
-        measures = {job: partial(cpu_seconds_of, *job) for job in jobs}
-        pandas, load, both, small = turns.medians(measures, a.rounds).values()
-        results.append((kind, pandas, load / pandas, both / pandas, both / small))
-    headers = [f"{rows:,} rows, by", "pandas, CPU s", "load", "load and split", "against a tenth"]
+        for name, clock in ("wall", time.perf_counter), ("CPU", time.process_time):
+            measures = {job: partial(seconds_of, clock, *job) for job in jobs}
+            pandas, load, both, small = turns.medians(measures, a.rounds).values()
+            results.append((kind, name, pandas, load / pandas, both / pandas, both / small))
+    headers = [f"{rows:,} rows, by", "time", "pandas, s", "load", "load and split", "against a tenth"]
     print(tabulate(results, headers, floatfmt=".2f"))
-    print("\nThe middle two are multiples of pandas' time. The aim is at most 1.3.")
+    print("\nThose with `load` are multiples of pandas' time. The aim is at most 1.3.")
 
 
 def split(path):
@@ -64,10 +65,10 @@ def split(path):
     return part(finder_for(codec, data), has_test=False, needs_validation=True)
 
 
-def cpu_seconds_of(function, *arguments):
-    started = time.process_time()
+def seconds_of(clock, function, *arguments):
+    started = clock()
     function(*arguments)
-    return time.process_time() - started
+    return clock() - started
 
 
 def one_epoch(path, in_memory):

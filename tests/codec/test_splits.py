@@ -14,6 +14,7 @@ from timlet.codec.splits.pool import Origins, Pool
 from timlet.codec.splits.record import marks_in, sketch
 from timlet.codec.splits.rules import deal_folds
 from timlet.codec.splits.windows import find_hop
+from timlet.support.arrays import are_among, count_each, distinct
 from timlet.trainer.feed import Feed
 
 
@@ -256,3 +257,15 @@ def test_targets_that_float32_would_flatten_are_refused():
     with pytest.raises(TimletError, match="float32 can hardly tell apart"):
         sides(frame.assign(label=1.7e9 + 30 * frame.a), network)
     assert sides(frame.assign(label=4.8e6 + 30 * frame.a), network).held.any()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64, np.float32])
+def test_the_quick_counts_and_sets_are_numpys(dtype):
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        low, high = random.choice([0, 0 if dtype is np.uint64 else -3]), random.choice([1, 4, 100])
+        values, others = (random.integers(low, high, random.choice([0, 1, 3, 200])).astype(dtype) for _ in range(2))
+        assert np.array_equal(distinct(values), np.unique(values))
+        assert np.array_equal(are_among(values, others), np.isin(values, others))
+        if low == 0 and dtype is np.int64:
+            assert np.array_equal(count_each(values, high), np.bincount(values, minlength=high))

@@ -5,7 +5,9 @@ No name from a file is drawn into one: the page puts those beside it, as text.
 
 import base64
 import io
+import threading
 from collections.abc import Mapping, Sequence
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -50,6 +52,7 @@ _WIDE_RANGE = 20  # the largest value over the smallest
 _MARGIN = 20  # empty bins on each side of a lone value
 _MAPS_SHOWN = 12
 _FILTERS_SHOWN = 64
+_DRAWING_BARS = threading.Lock()
 
 
 def data_url(content: bytes, kind: str) -> str:
@@ -97,12 +100,24 @@ def overlay(lines: Sequence[tuple[Sequence[float | None], str, str]], may_be_log
 @mpl.rc_context(_STYLE)
 def bars(histogram: Histogram, colour: str) -> str:
     """Draw a histogram. Heights are square roots, so that a spike at zero doesn't hide the rest."""
-    figure = Figure(figsize=(2, 0.6))
-    axes = figure.add_axes((0, 0, 1, 1), xmargin=0)
     counts = np.pad(histogram.counts, _MARGIN if len(histogram.counts) == 1 else 0)
-    axes.stairs(np.sqrt(counts), fill=True, color=colour)
-    axes.set_axis_off()
-    return _svg(figure)
+    with _DRAWING_BARS:
+        figure = _figure_for_bars()
+        (axes,) = figure.axes
+        stairs = axes.stairs(np.sqrt(counts), fill=True, color=colour)
+        try:
+            return _svg(figure)
+        finally:
+            stairs.remove()
+            axes.relim()
+
+
+@cache
+def _figure_for_bars() -> Figure:
+    """A deep network has hundreds of histograms, and to make axes takes longer than to draw one."""
+    figure = Figure(figsize=(2, 0.6))
+    figure.add_axes((0, 0, 1, 1), xmargin=0).set_axis_off()
+    return figure
 
 
 @mpl.rc_context(_STYLE)

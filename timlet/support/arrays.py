@@ -99,6 +99,15 @@ def distinct(values: NDArray[Any]) -> NDArray[Any]:
     return ordered if is_new.all() else ordered[is_new]
 
 
+def are_among(values: NDArray[Any], others: NDArray[Any]) -> NDArray[np.bool_]:
+    """As `np.isin`, which takes a second for a million hashes."""
+    ordered = np.sort(others)
+    if not len(ordered):
+        return np.zeros(values.shape, bool)
+    found: NDArray[np.bool_] = ordered.take(ordered.searchsorted(values), mode="clip") == values
+    return found
+
+
 def digest_of(arrays: Iterable[Samples]) -> str:
     """A hash of the values as float32, so the dtype that they are stored in doesn't matter."""
     digest = xxhash.xxh3_64()

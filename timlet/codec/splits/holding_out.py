@@ -12,7 +12,7 @@ from timlet.codec.splits.record import HeldOut
 from timlet.codec.splits.rules import Rule, by_position, hold_out
 from timlet.codec.splits.timeline import Timeline
 from timlet.errors import TimletError, at
-from timlet.support.arrays import distinct
+from timlet.support.arrays import are_among, distinct
 from timlet.support.messages import counted, option, say
 
 _MOST_EARLIER = 7  # sets of training data that a network remembers, beside the last
@@ -181,13 +181,13 @@ def _remark(rule: Rule, pool: Pool, options: DataSettings) -> str:
 def say_what_is_shared(train: Finder, other: Finder) -> None:
     """Tell the user where a split that they gave is not apart from the training data."""
     place, found = train.encoder.data.source or "the data", []
-    if copies := np.count_nonzero(np.isin(other.content, train.content)):
+    if copies := np.count_nonzero(are_among(other.content, train.content)):
         found.append(f"{copies:,} of its {counted(len(other.content), 'sample')}")
     ours = train.named_origins()
     theirs = other.of_columns(ours.group_columns, "") if ours.group_columns else other.named_origins()
     if ours.groups is not None and theirs and theirs.groups is not None:
         groups = distinct(theirs.groups)
-        if shared := np.count_nonzero(np.isin(groups, ours.groups)):
+        if shared := np.count_nonzero(are_among(groups, ours.groups)):
             found.append(f"{shared:,} of its {counted(len(groups), 'group')} by {ours.noun}")
     if found:
         say(f"{place}: the {other.name} split shares {' and '.join(found)} with training, which lifts its score")

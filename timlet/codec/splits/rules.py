@@ -14,7 +14,7 @@ from timlet.codec.splits.record import HeldOut, SplitBy, marks_in, sketch, top_b
 from timlet.codec.splits.timeline import Timeline
 from timlet.errors import TimletError
 from timlet.support import randomness
-from timlet.support.arrays import distinct
+from timlet.support.arrays import are_among, distinct
 from timlet.support.messages import option
 
 By: TypeAlias = Literal["group", "time", "content", "row"]
@@ -73,7 +73,7 @@ class Rule:
         else:
             sides = Lottery.from_record(record).sides(self.keys)
         marks, ours = marks_in(record.digest), top_bits(self.identities)
-        return sides if (np.isin(marks, ours) == np.isin(marks, ours[sides.train])).all() else None
+        return sides if (are_among(marks, ours) == are_among(marks, ours[sides.train])).all() else None
 
     def go_on(self, record: HeldOut, before: Sides) -> tuple[Sides, HeldOut]:
         """The sides for more training on that data, which may have grown. What was trained on stays so."""
