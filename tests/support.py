@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 DIGITS_RECIPE = ROOT / "examples" / "digits.toml"
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "TIMLET_EMULATED_FEATURES": ""}
 x86_only = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86-64 processor")
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, or a call that only Linux has")
 
 
 def needs_posix(what):

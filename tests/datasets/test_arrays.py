@@ -11,7 +11,7 @@ import pytest
 
 import timlet
 from tests.datasets.support import dense_network, trained, whole
-from tests.support import newest, small_trainer, write_idx
+from tests.support import linux_only, newest, small_trainer, write_idx
 from timlet import TimletError, datasets
 from timlet import layers as L
 from timlet.datasets import hdf5, named
@@ -258,7 +258,7 @@ def test_targets_may_have_their_channels_first_too(cost, x, option):
     assert timlet.evaluate(networks[1], "planar.npz") == timlet.evaluate(networks[0], (x, y))
 
 
-@pytest.mark.parametrize("can_copy", [True, False])
+@pytest.mark.parametrize("can_copy", [pytest.param(True, marks=linux_only), False])
 def test_any_choice_of_streamed_samples_reads_as_numpy_indexes(can_copy, monkeypatch):
     monkeypatch.setattr(mapped_files, "BYTES_IN_MEMORY", 1)
     monkeypatch.setattr(mapped_files, "is_available", lambda: can_copy)

@@ -14,6 +14,7 @@ from PIL import Image
 
 import timlet
 from tests.datasets.support import dense_network
+from tests.support import linux_only, needs_posix
 from timlet import TimletError, datasets
 from timlet.codec.targets import classes as label_checks
 from timlet.support import arrays
@@ -22,6 +23,7 @@ from timlet.support import mapped_files as guarded_copy
 
 X = np.random.default_rng(0).normal(size=(60, 700)).astype(np.float32)
 Y = (np.arange(60) % 3).astype(np.int32)
+FORMS = ["x.npy", "d.h5", pytest.param("memmap", marks=linux_only)]  # only there can a mapping be guarded
 
 
 @pytest.fixture(params=[True, False], ids=["guarded copies", "plain reads"])
@@ -64,7 +66,7 @@ def overwrite(path):
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-@pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])
+@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -106,13 +108,14 @@ def test_a_file_that_is_read_ahead_and_by_kernels_trains_as_its_array_does(dtype
         list(reading)
 
 
-@pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])
+@pytest.mark.parametrize("form", FORMS)
 def test_a_small_file_may_be_rewritten(form):
     data, path = saved(form)
     assert fit(*data) == fit(*data, change=lambda: path.write_bytes(b""))
 
 
-@pytest.mark.parametrize("form", ["x.npy", "d.h5", "memmap"])
+@needs_posix("to replace an open file")
+@pytest.mark.parametrize("form", FORMS)
 def test_a_large_file_may_be_touched_and_replaced(streaming, form):
     data, path = saved(form)
     Path("other").write_bytes(b"other")
@@ -218,6 +221,7 @@ def test_an_own_source_may_vary_but_its_run_does_not_resume(split, capsys):
             fit(sources["train"], validation=sources["validation"], run_dir="run")
 
 
+@linux_only
 def test_a_memmap_that_has_shrunk_is_refused_wherever_it_is_given():
     (x, _), _ = saved("memmap")
     y, network = np.load("y.npy", mmap_mode="r"), dense_network([700], 3)
@@ -241,7 +245,8 @@ def test_a_memmap_that_has_shrunk_is_refused_wherever_it_is_given():
 def test_any_file_and_any_view_of_a_memmap_read_as_numpy_reads_them(seed, in_memory, monkeypatch):
     monkeypatch.setattr(file_arrays, "BYTES_IN_MEMORY", in_memory)
     monkeypatch.setattr(guarded_copy, "_BYTES_IN_CALL", 1 << 30 if seed % 4 else 300)
-    monkeypatch.setattr(guarded_copy, "is_available", lambda: seed % 5 > 0)
+    if seed % 5 == 0:
+        monkeypatch.setattr(guarded_copy, "is_available", lambda: False)
     random = np.random.default_rng(seed)
     shape = random.integers(1, 1500), *random.integers(1, 20, seed % 3)
     values = random.integers(0, 99, shape).astype(random.choice(["u1", ">i2", "f4", "f8"]), random.choice(["C", "F"]))
