@@ -100,7 +100,7 @@ def allocate_pages(size: int) -> NDArray[np.uint8]:
         pages = _map_zeros(size)
     except (OSError, OverflowError) as error:
         raise MemoryError(f"unable to allocate {size:,} bytes") from error
-    if size >= _LEAST_BYTES_IN_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
+    if sys.platform == "linux" and size >= _LEAST_BYTES_IN_HUGE_PAGES:
         with contextlib.suppress(OSError):  # the system has none
             pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8)
@@ -142,13 +142,12 @@ def usable_cores() -> set[int]:
 
 def count_unbound_cores() -> int:
     """How many cores the job may have. Linux cuts a mask down to those, so ask for all of them for a moment."""
-    bound = usable_cores()
-    try:
-        os.sched_setaffinity(0, bound.union(range(os.cpu_count() or 1)))
-    except (AttributeError, OSError):  # not Linux, or not allowed
-        return len(bound)
-    unbound = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, bound)
+    bound = unbound = usable_cores()
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # it may not be allowed
+            os.sched_setaffinity(0, bound.union(range(os.cpu_count() or 1)))
+            unbound = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, bound)
     return len(unbound)
 
 
