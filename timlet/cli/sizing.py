@@ -28,7 +28,7 @@ def add_commands(commands: Commands) -> None:
 
 def size(a: Namespace) -> int:
     found = size_of(a.checkpoint if is_recipe(a.checkpoint) else read_chosen(a, level=2), quantized=a.quantized)
-    limits = {"RAM": (found.ram, a.ram), "flash": (found.flash, a.flash)}
+    limits = {"RAM": (found.ram + found.least_caller_bytes, a.ram), "flash": (found.flash, a.flash)}
     excess = {memory: needed - limit for memory, (needed, limit) in limits.items() if limit is not None}
     fits = all(amount <= 0 for amount in excess.values())
     if a.json:
@@ -42,6 +42,8 @@ def size(a: Namespace) -> int:
     print_line(f"Your own arrays for model_predict take {found.caller_bytes:,} bytes more.")
     if found.stream_bytes:
         print_line(f"With model_push, a model_stream of {found.stream_bytes:,} bytes takes the sample's place.")
+    if found.least_caller_bytes and a.ram is not None:
+        print_line(f"It can't run with under {found.least_caller_bytes:,} bytes of yours, so those count too.")
     for memory, amount in excess.items():
         verdict = (
             f"doesn't fit, by {counted(amount, 'byte')}"

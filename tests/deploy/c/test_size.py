@@ -74,3 +74,13 @@ def test_a_recipe_counts_the_scaling_that_its_targets_will_have(target):
     found = timlet.size(timlet.quantize(network, timlet.datasets.Dataset((x, None))).network)
     assert said.ram >= found.ram
     assert said.flash >= found.flash
+
+
+def test_arrays_that_firmware_cannot_do_without_must_fit_too(command):
+    layers = [L.LogMel(frame=64, hop=32, bands=8), L.Dense(3)]
+    timlet.Network(layers, (1024,), sample_rate=8000).save("sound", level=1)
+    timlet.Network([L.Dense(3)], (50,)).save("row", level=1)
+    sound, row = timlet.size("sound"), timlet.size("row", quantized=False)
+    for source, needed in (("sound", sound.ram + sound.stream_bytes + 4 * 3), ("row --float", row.ram + 4 * 53)):
+        command(f"size {source} --ram {needed}")
+        assert "doesn't fit, by 1 byte" in command(f"size {source} --ram {needed - 1}", status=1).out

@@ -1,18 +1,22 @@
 """The memory and the work that a network's C needs on a Cortex-M4, without compiling it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import ceil, prod
 
 from timlet.deploy.c import library
 from timlet.deploy.c.arena import Placed
 from timlet.deploy.c.exports import statements
+from timlet.deploy.c.floats.scores import scored_heads
 from timlet.deploy.c.program import Program
 from timlet.deploy.c.self_test import trial_lines
 from timlet.deploy.c.source import class_lists
 from timlet.deploy.c.steps import WORD, Step, rounded_up
 from timlet.deploy.c.stream_source import pushing, starting
+from timlet.layers import Embedding, FeatureLayer
+from timlet.layers.integer.affine.sequences import AffineEmbedding
+from timlet.network import Network
 
 # Bytes of the functions that call the kernels, as GCC compiles them. Each is a little over what was measured.
 _SAVED_REGISTERS, _SPILLED_IN_LOOPS = 36, 8
@@ -28,6 +32,7 @@ class Size:
     Those are the two arrays of floats that `model_predict` is given. `peak` is the layer that needs the whole arena.
     `instructions` is an estimate, for one sample. `kind` is "int8", "packed" or "float".
     A signal that is given step by step needs `stream_bytes`, in the place of the sample's array.
+    `least_caller_bytes` is what firmware can't do without, so it must fit too: 0 where `model_invoke` is enough.
     """
 
     ram: int
@@ -39,6 +44,7 @@ class Size:
     peak: str
     caller_bytes: int
     stream_bytes: int | None
+    least_caller_bytes: int
     kind: str
 
 
@@ -53,7 +59,7 @@ def size_of(program: Program) -> Size:
     names = [str(name) for classes in class_lists(program).values() for name in classes]
     constants += sum(WORD + rounded_up(len(name.encode()) + 1) for name in names)
     slid = sum(slide.bytes for placed in program.stages for slide in placed.slides)
-    network, shapes = program.network, program.network.map_shapes()
+    network = program.network
     is_packed = any(node.layer.type.startswith("packed_") for node in network.nodes)
     return Size(
         ram=program.arena + WORD + sum(each.ram for each in program.definitions) + stack,
@@ -63,10 +69,26 @@ def size_of(program: Program) -> Size:
         arena=program.arena,
         stack=stack,
         peak=max(program.stages, key=lambda placed: placed.need).stage.name,
-        caller_bytes=WORD * sum(prod(shapes[name]) for name in (*network.inputs, *network.heads)),
+        caller_bytes=_float_bytes(network, [*network.inputs, *network.heads]),
         stream_bytes=program.stream.bytes if program.stream else None,
+        least_caller_bytes=_least_caller_bytes(program),
         kind="packed" if is_packed else "int8" if program.entries else "float",
     )
+
+
+def _float_bytes(network: Network, names: Iterable[str]) -> int:
+    shapes = network.map_shapes()
+    return WORD * sum(prod(shapes[name]) for name in names)
+
+
+def _least_caller_bytes(program: Program) -> int:
+    """Features, embeddings, scores and float layers are only to be had through `model_predict` or `model_push`."""
+    network = program.network
+    has_front = any(isinstance(node.layer, FeatureLayer | Embedding | AffineEmbedding) for node in network.nodes)
+    if program.entries and not has_front and not scored_heads(network):
+        return 0
+    sample = _float_bytes(network, network.inputs)
+    return min(sample, program.stream.bytes if program.stream else sample) + _float_bytes(network, network.heads)
 
 
 def _frame(program: Program, stages: Sequence[Placed]) -> int:
