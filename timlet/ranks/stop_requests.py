@@ -1,6 +1,7 @@
 """Signals as requests to stop, which a run honours after its step, on all ranks at once."""
 
 import signal
+import sys
 import threading
 from types import FrameType
 from typing import Any, NoReturn, Self
@@ -62,21 +63,20 @@ def _may_take(number: signal.Signals) -> bool:
     return handler is not None and (number.name, handler) != ("SIGHUP", signal.SIG_IGN)
 
 
-def _block_for_fork() -> None:
-    """Python would drop a signal that reached the child before it had the caller's handlers back."""
-    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS if _listening else ())
+if sys.platform != "win32":  # which has no fork
 
+    def _block_for_fork() -> None:
+        """Python would drop a signal that reached the child before it had the caller's handlers back."""
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS if _listening else ())
 
-def _unblock() -> None:
-    if hasattr(_forking, "mask"):  # not if this module was imported in the midst of the fork
-        signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+    def _unblock() -> None:
+        if hasattr(_forking, "mask"):  # not if this module was imported in the midst of the fork
+            signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
+    def _stop_listening_in_child() -> None:
+        """A forked worker takes no steps, so with our handlers nothing but SIGKILL would end it."""
+        while _listening:
+            _listening[-1]._restore()
+        _unblock()
 
-def _stop_listening_in_child() -> None:
-    """A forked worker takes no steps, so with our handlers nothing but SIGKILL would end it."""
-    while _listening:
-        _listening[-1]._restore()
-    _unblock()
-
-
-system.at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_stop_listening_in_child)
+    system.at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_stop_listening_in_child)
