@@ -41,6 +41,7 @@ class Seal:
         self._keys = np.random.default_rng(0).integers(1, 1 << 32, prod(values.shape[1:]), np.uint32)
         self._fingerprints = np.zeros(len(values), np.uint64)
         self._changed = np.full(1, -1, np.int64)
+        self.changed = self._changed.data  # which is quicker to read at every step
 
     def taking(self) -> Iterator[NDArray[Any]]:
         """Take the fingerprints, and give the very values that they are of, a few samples at a time."""
@@ -52,15 +53,14 @@ class Seal:
             yield copy
 
     def comparison(self, batch: NDArray[Any], rows: NDArray[np.int64]) -> Call:
-        """For a program that has put those rows into `batch`. Call `check` after it has run."""
+        """For a program that has put those rows into `batch`. It may leave one's number in `changed`."""
         return kernels.compare_fingerprints(batch.view(np.uint32), self._keys, rows, self._fingerprints, self._changed)
 
-    def check(self) -> None:
-        if (row := self._changed.item()) >= 0:
-            self._changed[0] = -1
-            if is_in_file(self.values):
-                self.values[row]  # raises, with the cause, if a kernel could not read it
-            self._on_change(row)
+    def report(self) -> None:
+        row, self.changed[0] = self.changed[0], -1
+        if is_in_file(self.values):
+            self.values[row]  # raises, with the cause, if a kernel could not read it
+        self._on_change(row)
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,8 @@ class Loader:
         self._draws.clock[:] = epoch, position
         step.run()
         for seal in self._seals.values():
-            seal.check()
+            if seal.changed[0] >= 0:
+                seal.report()
 
     def _record(self, into: Mapping[str, NDArray[Any]], samples: int) -> _Pass:
         rows, staged = np.zeros(samples, np.int64), []

@@ -136,14 +136,14 @@ class Stepper:
         return {name: view for name, view in views.items() if name.rpartition("/")[0] not in self._frozen}
 
     def step(self, keeps_gradients: bool = False) -> None:
-        self._batch.plan.clock[0] = self._control[STEP]
+        self._batch.plan.clock[0] = self._control.item(STEP)
         # A fused update is faster, but refuses a few steps that are sound.
         for fused_update in (False,) if keeps_gradients else (True, False):
             try:
                 self._batch.step(self.samples, fused_update)
             except MemoryError as error:
                 raise self._out_of_memory(self.samples) from error
-            if self._control[APPLIED]:
+            if self._control.item(APPLIED):
                 return
         raise DivergedError(f"step {self.steps + 1} is not finite, so it was not applied")
 

@@ -36,6 +36,10 @@ _Fingerprints: TypeAlias = Annotated[NDArray[np.uint64], ArrayType(np.uint64, 1)
 def _taker(dtype: type[np.generic]) -> Kernel[...]:
     def take(x: Any, rows: Words, batch: Floats) -> None:
         size = len(batch) // len(rows)
+        if size == 1:  # labels, for which the inner loop would cost more than the copy
+            for sample, row in enumerate(rows):
+                batch[sample] = x[row]
+            return
         for sample, row in enumerate(rows):
             source, target = x[row * size :], batch[sample * size :]
             for i in range(size):
@@ -77,6 +81,11 @@ def take_fingerprints(batch: _Bits, keys: _Bits, fingerprints: _Fingerprints) ->
 @kernel
 def compare_fingerprints(batch: _Bits, keys: _Bits, rows: Words, fingerprints: _Fingerprints, changed: Words) -> None:
     """Leaves the number of a row that differs in `changed`."""
+    if len(keys) == 1:  # labels, as in `take`
+        for sample, row in enumerate(rows):
+            if np.uint64(batch[sample]) * np.uint64(keys[0]) != fingerprints[row]:
+                changed[0] = row
+        return
     for sample, row in enumerate(rows):
         if _fingerprint(batch[sample * len(keys) :], keys) != fingerprints[row]:
             changed[0] = row
