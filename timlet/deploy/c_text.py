@@ -17,6 +17,15 @@ def string(text: str) -> str:
     return '"' + "".join(chr(b) if plain.match(bytes([b])) else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
+def literal(value: ArrayLike) -> str:
+    """A float, with the digits that give the same float32 back."""
+    return braces(np.asarray(value, np.float32))[1:-1]
+
+
+def plus(pointer: str, offset: int) -> str:
+    return f"{pointer} + {offset}" if offset else pointer
+
+
 def braces(values: ArrayLike) -> str:
     flat = np.ravel(values)
     words = [f"{np.format_float_scientific(v, trim='0')}f" for v in flat] if flat.dtype.kind == "f" else map(str, flat)

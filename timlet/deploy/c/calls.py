@@ -23,7 +23,7 @@ from timlet.layers.integer.base import Int8Layer
 from timlet.layers.own_costs import NumPyCost
 from timlet.network import Network
 from timlet.network.editor import Arrays, arrays_of, readers_of, scaling_of
-from timlet.support.messages import abridged, command, option
+from timlet.support.messages import abridged, command, option, shape_text
 
 FLOAT, INT8 = np.dtype(np.float32), np.dtype(np.int8)
 
@@ -68,7 +68,7 @@ def _built(network: Network, by_step: Mapping[str, Shape] | None) -> "_Builder":
     scalings: dict[str, Arrays] = {}
     targets = scored_features(network)
     for name, each in network.inputs.items():
-        raw = builder.tensors[name] = Tensor(FLOAT, prod(builder.shapes[name]), _address("sample", start))
+        raw = builder.tensors[name] = Tensor(FLOAT, prod(builder.shapes[name]), c_text.plus("sample", start))
         start += raw.values
         if name not in network.heads and all(isinstance(node.layer, _SCALES_INPUT) for node in readers[name]):
             scaling = dict(zip(("input_mean", "input_std"), scaling_of(each), strict=True))
@@ -117,7 +117,13 @@ class _Builder:
             return
         self.tensors[name] = output = Tensor(dtype, use.values)
         read = {f"x{number}": inputs[int(number)] for number in sorted(re.findall(r"\$x(\d+)", step.code))}
-        self.calls.append(Call(name, step, read, output, use.definitions))
+        self.calls.append(Call(name, step, read, output, _under_heading(use)))
+
+
+def _under_heading(use: Use) -> list[Definition]:
+    """A layer's constants, after a comment. It has the C name, since the user's own could end a comment."""
+    heading = f"\n/* {use.prefix}: {' and '.join(map(shape_text, use.shapes))} to {shape_text(use.output)} */"
+    return [Definition(heading), *use.definitions] if use.definitions else []
 
 
 def _check_layers(network: Network) -> None:
@@ -148,7 +154,7 @@ def _with_outputs(calls: list[Call], heads: dict[str, Tensor]) -> list[Call]:
     for name, tensor in heads.items():
         if tensor.dtype != FLOAT:
             raise TimletError(f"the output {name} gives {tensor.dtype} values, and the C gives real ones")
-        address = _address("outputs", start)
+        address = c_text.plus("outputs", start)
         start += tensor.values
         if tensor.outside:
             step = Step(f"copy($x0, $y, {tensor.bytes});", ["copy"], tensor.bytes)
@@ -159,7 +165,3 @@ def _with_outputs(calls: list[Call], heads: dict[str, Tensor]) -> list[Call]:
             if source and writer.step.in_place and readers[source] == 1 and source.dtype == FLOAT:
                 tensor = source if source.values == tensor.values else tensor
     return calls + copies
-
-
-def _address(array: str, offset: int) -> str:
-    return f"{array} + {offset}" if offset else array

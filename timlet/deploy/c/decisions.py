@@ -7,7 +7,7 @@ from timlet.deploy.c.calls import prefixes_of
 from timlet.deploy.c.exports import Export, function, suffixes
 from timlet.deploy.c.floats.scores import score_of, scored_heads
 from timlet.deploy.c.program import Program
-from timlet.deploy.c.steps import literal
+from timlet.deploy.c_text import literal
 
 
 def decisions(program: Program, name: str) -> Iterator[Export]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from timlet.deploy.c.steps import Step, Use, in_loops, merged_axes, strides_of
+from timlet.deploy.c_text import plus
 from timlet.layers.base import Shape
 from timlet.layers.windows import image_shape, pair_for
 
@@ -12,7 +13,7 @@ def slice_(use: Use) -> Step:
     layer, strides = use.layer, strides_of(use.shapes[0])
     start = layer.start * strides[layer.axis]
     strides[layer.axis] *= layer.step
-    return _copy(use, use.output, _plus("$x0", start), strides, "$y", strides_of(use.output), lead=0)
+    return _copy(use, use.output, plus("$x0", start), strides, "$y", strides_of(use.output), lead=0)
 
 
 def permute(use: Use) -> Step:
@@ -29,7 +30,7 @@ def upsample(use: Use) -> Step:
 def concat(use: Use) -> Step:
     axis, strides, start, parts = use.layer.axis, strides_of(use.output), 0, []
     for number, shape in enumerate(use.shapes):
-        parts.append(_copy(use, shape, f"$x{number}", strides_of(shape), _plus("$y", start), strides))
+        parts.append(_copy(use, shape, f"$x{number}", strides_of(shape), plus("$y", start), strides))
         start += prod(shape[axis:])
     kernels = [kernel for part in parts for kernel in part.kernels]
     return Step("\n".join(part.code for part in parts), kernels, sum(part.instructions for part in parts))
@@ -39,15 +40,11 @@ def zero_pad(use: Use) -> Step:
     shape, (top, _, left, _) = image_shape(use.shapes[0]), use.layer.window(use.shapes[0]).pads
     _, width, channels = padded = image_shape(use.output)
     inside = _copy(
-        use, shape, "$x0", strides_of(shape), _plus("$y", (top * width + left) * channels), strides_of(padded)
+        use, shape, "$x0", strides_of(shape), plus("$y", (top * width + left) * channels), strides_of(padded)
     )
     size = use.values * use.inputs[0].dtype.itemsize
     code = f"fill($y, {getattr(use.layer, 'zero_point', 0)}, {size});\n{inside.code}"
     return Step(code, ["fill", *inside.kernels], 3 * size + inside.instructions)
-
-
-def _plus(pointer: str, offset: int) -> str:
-    return f"{pointer} + {offset}" if offset else pointer
 
 
 def _copy(

@@ -11,6 +11,7 @@ from timlet.deploy.c.stages import stages_of
 from timlet.deploy.c.steps import Definition, Tensor
 from timlet.deploy.c.streaming import Stream, stream_of
 from timlet.deploy.c.trial import Trial, trial_of
+from timlet.layers.integer.base import IntegerLayer
 from timlet.layers.integer.formats import Format
 from timlet.network import Network
 
@@ -69,15 +70,20 @@ class Program:
     @cached_property
     def definitions(self) -> list[Definition]:
         """Those that layers share come once."""
-        users: list[Call | Trial] = [*self.calls, *self.stream_calls, *([self.trial] if self.trial else [])]
-        return list(dict.fromkeys(definition for user in users for definition in user.definitions))
+        found = [definition for call in (*self.calls, *self.stream_calls) for definition in call.definitions]
+        if self.trial:
+            found += self.trial.definitions
+        return list(dict.fromkeys(found))
 
     @cached_property
     def pieces(self) -> list[library.Piece]:
         names = [kernel for call in (*self.calls, *self.stream_calls) for kernel in call.step.kernels]
-        names += ["slide"] * any(placed.slides for placed in (*self.stages, *self.stream_stages))
-        names += ["next_row"] * bool(self.stream and (self.stream.frame or self.stream.row))
-        names += ["fill"] * bool(self.stream and self.stream.states)
+        if any(placed.slides for placed in (*self.stages, *self.stream_stages)):
+            names.append("slide")
+        if self.stream and (self.stream.frame or self.stream.row):
+            names.append("next_row")
+        if self.stream and self.stream.states:
+            names.append("fill")
         names += ["check", "fill_with_sample" if self.trial else "fill_with_noise"]
         return library.pieces_for(names)
 
@@ -137,7 +143,8 @@ def _read_by(calls: set[Call]) -> set[Tensor]:
 
 def _port(network: Network, call: Call, placed: Placed, name: str) -> Port:
     layer = next(node.layer for node in network.nodes if node.name == call.name)
-    return Port(name, call.name, call.output.values, layer.format, placed.places[call.output])  # type: ignore[attr-defined]
+    assert isinstance(layer, IntegerLayer)
+    return Port(name, call.name, call.output.values, layer.format, placed.places[call.output])
 
 
 def _origin(network: Network, layer: str) -> str:

@@ -1,11 +1,10 @@
 """A program as the text of a header and a C file."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from math import prod
 from pathlib import Path
 from string import Template
-
-import numpy as np
 
 from timlet.deploy import c_text
 from timlet.deploy.c.decisions import decisions
@@ -13,6 +12,8 @@ from timlet.deploy.c.exports import Export, function, in_float_mode, statements,
 from timlet.deploy.c.program import Port, Program
 from timlet.deploy.c.self_test import self_test
 from timlet.deploy.c.stream_source import stream_exports
+from timlet.network import Network
+from timlet.support.messages import shape_text
 from timlet.version import __version__
 
 
@@ -25,7 +26,7 @@ def files_of(program: Program, name: str) -> dict[str, str]:
         "version": __version__,
         "declarations": "\n\n".join(export.declaration for export in exports),
         "kernels": "\n\n".join(piece.text for piece in program.pieces),
-        "constants": "\n".join(definition.text for definition in program.definitions),
+        "constants": "\n".join(definition.text for definition in program.definitions).lstrip(),
         "arena": _arena(program),
         "check": "check(values, bytes)" if program.entries else "(void)0",
         "functions": "\n\n".join(export.definition for export in exports if export.definition),
@@ -45,20 +46,9 @@ def _arena(program: Program) -> str:
 
 
 def _exports(program: Program, name: str) -> Iterator[Export]:
-    network, shapes = program.network, program.network.map_shapes()
-    for what, names in (("sample", network.inputs), ("outputs", network.heads)):
-        sizes = [prod(shapes[each]) for each in names]
-        lines = [f"#define {name.upper()}_{what.upper()}_SIZE {sum(sizes)}"]
-        for suffix, start in zip(suffixes(list(names)), np.cumsum([0, *sizes]), strict=False):
-            lines += [f"#define {name.upper()}_{what.upper()}{suffix.upper()}_START {start}"] * bool(suffix)
-        layout = ", then ".join(" x ".join(map(str, shapes[each])) for each in names)
-        yield Export(f"/* The floats of `{what}`: {layout} */\n" + "\n".join(lines))
-    head_suffixes = dict(zip(network.heads, suffixes(list(network.heads)), strict=True))
-    for head, classes in class_lists(program).items():
-        array = f"const char *const {name}_classes{head_suffixes[head]}[{len(classes)}]"
-        count = f"#define {name.upper()}_CLASSES{head_suffixes[head].upper()} {len(classes)}"
-        texts = "".join(f"    {c_text.string(str(each))},\n" for each in classes)
-        yield Export(f"/* The class names, in UTF-8 */\n{count}\nextern {array};", f"{array} = {{\n{texts}}};")
+    yield _layout(program.network, name, "sample", list(program.network.inputs))
+    yield _layout(program.network, name, "outputs", list(program.network.heads))
+    yield from _class_names(program, name)
     yield function(
         "Takes raw values, channels last, and gives what `predict` does. The two arrays must not overlap.",
         f"void {name}_predict(const float *sample, float *outputs)",
@@ -79,11 +69,33 @@ def _exports(program: Program, name: str) -> Iterator[Export]:
     yield function(comment, f"int {name}_self_test(void)", self_test(program, name))
 
 
+def _layout(network: Network, name: str, array: str, maps: list[str]) -> Export:
+    """The size of an array that has these feature maps one after another, and where each of several starts."""
+    all_shapes, macro = network.map_shapes(), f"#define {name.upper()}_{array.upper()}"
+    shapes = [all_shapes[each] for each in maps]
+    *starts, size = accumulate(map(prod, shapes), initial=0)
+    lines = [f"/* The floats of `{array}`: {', then '.join(map(shape_text, shapes))} */", f"{macro}_SIZE {size}"]
+    if len(maps) > 1:
+        for suffix, start in zip(suffixes(maps), starts, strict=True):
+            lines.append(f"{macro}{suffix.upper()}_START {start}")
+    return Export("\n".join(lines))
+
+
+def _class_names(program: Program, name: str) -> Iterator[Export]:
+    heads = list(program.network.heads)
+    suffix_of = dict(zip(heads, suffixes(heads), strict=True))
+    for head, classes in class_lists(program).items():
+        array = f"const char *const {name}_classes{suffix_of[head]}[{len(classes)}]"
+        count = f"#define {name.upper()}_CLASSES{suffix_of[head].upper()} {len(classes)}"
+        texts = "".join(f"    {c_text.string(each)},\n" for each in classes)
+        yield Export(f"/* The class names, in UTF-8 */\n{count}\nextern {array};", f"{array} = {{\n{texts}}};")
+
+
 def _ports(ports: Sequence[Port], name: str, what: str, kind: str) -> Iterator[Export]:
     for port, suffix in zip(ports, suffixes([port.name for port in ports]), strict=True):
         macro, scale = "#define " + f"{name}_{what}{suffix}".upper(), port.format.scale
         yield Export(
-            f"{macro}_SIZE {port.values}\n{macro}_SCALE {c_text.braces(np.float32(scale))[1:-1]}\n"
+            f"{macro}_SIZE {port.values}\n{macro}_SCALE {c_text.literal(scale)}\n"
             f"{macro}_ZERO_POINT ({port.format.zero_point})"
         )
         comment = f"The {what} as integers q, which stand for (q - ZERO_POINT) * SCALE."

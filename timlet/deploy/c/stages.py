@@ -4,7 +4,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from math import lcm
 from string import Template
 from typing import TypeAlias
@@ -72,41 +73,42 @@ class Stage:
 
     def code(self, address: Address, stems: Mapping[str, str]) -> str:
         """The statements, each layer's followed by the macro DONE."""
-        first, scratch = self.calls[0], address(self.scratch) if self.scratch.values else "0"
-        if len(self.calls) == 1:
-            names = {name: address(x) for name, x in first.inputs.items()} | {"y": address(self.output)}
-            pixels = 0 if first.step.first_reads is None else len(first.step.first_reads)
-            values = max((x.values for x in first.inputs.values()), default=0)
-            return _filled(
-                first, stems, self.output.bytes, **names, scratch=scratch, first=0, count=pixels, values=values
-            )
-        channels, band, size = self._channels, address(self.band), self.band.dtype.itemsize
-        pixels, step = first.output.values // channels, self.band.values // channels
-        names = {name: address(x) for name, x in first.inputs.items()}
+        scratch = address(self.scratch) if self.scratch.values else "0"
+        write = self._whole if len(self.calls) == 1 else self._in_bands
+        return write(address, partial(_statements, stems=stems, scratch=scratch))
+
+    def _whole(self, address: Address, statements: Callable[..., str]) -> str:
+        (call,) = self.calls
+        inputs = {name: address(x) for name, x in call.inputs.items()}
+        pixels = 0 if call.step.first_reads is None else len(call.step.first_reads)
+        values = max((x.values for x in call.inputs.values()), default=0)
+        return statements(call, self.output.bytes, address(self.output), **inputs, first=0, count=pixels, values=values)
+
+    def _in_bands(self, address: Address, statements: Callable[..., str]) -> str:
+        """A loop in which the first call writes `count` pixels from `first` on, and each other call takes them over."""
+        writer, channels, band = self.calls[0], self._channels, address(self.band)
+        pixels, pixels_in_band = writer.output.values // channels, self.band.values // channels
+        inputs = {name: address(x) for name, x in writer.inputs.items()}
+        size = f"count * {channels * self.band.dtype.itemsize}"
         lines = [
-            f"int32_t count = least({step}, {pixels} - first);",
-            _filled(
-                first,
-                stems,
-                f"count * {channels * size}",
-                **names,
-                y=band,
-                scratch=scratch,
-                first="first",
-                count="count",
-            ),
+            f"int32_t count = least({pixels_in_band}, {pixels} - first);",
+            statements(writer, size, band, **inputs, first="first", count="count"),
         ]
-        for before, call in zip(self.calls, self.calls[1:], strict=False):
-            names = {
-                n: band if x is before.output else f"{address(x)} + first * {channels}" for n, x in call.inputs.items()
+        for before, call in pairwise(self.calls):
+            inputs = {
+                name: band if x is before.output else f"{address(x)} + first * {channels}"
+                for name, x in call.inputs.items()
             }
-            taken, given = call.step.band or 1, call.step.band_output
-            ratio = f" * {channels}" + f" / {taken} * {given}" * (taken > 1)
-            y = f"{address(self.output)} + first{ratio}" if call is self.calls[-1] else band
-            bytes_ = f"count{ratio}" + f" * {call.output.dtype.itemsize}" * (call.output.dtype.itemsize > 1)
-            lines.append(_filled(call, stems, bytes_, **names, y=y, scratch=scratch, values=f"count * {channels}"))
+            per_pixel = str(channels)  # the values that it gives for each of the writer's pixels
+            if call.step.band != 1:
+                per_pixel += f" / {call.step.band} * {call.step.band_output}"
+            size = f"count * {per_pixel}"
+            if call.output.dtype.itemsize > 1:
+                size += f" * {call.output.dtype.itemsize}"
+            y = f"{address(self.output)} + first * {per_pixel}" if call is self.calls[-1] else band
+            lines.append(statements(call, size, y, **inputs, values=f"count * {channels}"))
         body = textwrap.indent("\n".join(lines), "    ")
-        return f"for (int32_t first = 0; first < {pixels}; first += {step}) {{\n{body}\n}}"
+        return f"for (int32_t first = 0; first < {pixels}; first += {pixels_in_band}) {{\n{body}\n}}"
 
     @property
     def _channels(self) -> int:
@@ -134,6 +136,7 @@ def stages_of(calls: Sequence[Call], kept: Collection[Tensor]) -> list[Stage]:
     return stages
 
 
-def _filled(call: Call, stems: Mapping[str, str], size: int | str, **names: object) -> str:
-    code = Template(call.step.code).substitute(names)
-    return f"{code}\nDONE({c_text.string(stems[call.name])}, {names['y']}, {size});"
+def _statements(call: Call, size: int | str, y: str, *, stems: Mapping[str, str], **names: object) -> str:
+    """A call's code with its names filled in. It writes `size` bytes at `y`."""
+    code = Template(call.step.code).substitute(names, y=y)
+    return f"{code}\nDONE({c_text.string(stems[call.name])}, {y}, {size});"

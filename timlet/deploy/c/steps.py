@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from timlet.deploy import c_text
+from timlet.deploy.c import structs
 from timlet.errors import TimletError
 from timlet.layers.base import Shape
 from timlet.network import Network
@@ -116,7 +117,7 @@ class Use:
         """Where the caller's `sample` has an input."""
         sizes = {key: prod(each.shape) for key, each in self.network.inputs.items()}
         start = sum(sizes[key] for key in takewhile(name.__ne__, sizes))
-        return f"sample + {start}" if start else "sample"
+        return c_text.plus("sample", start)
 
     def floats(self, slot: str, values: ArrayLike) -> str:
         """Define an array that the layer's weights alone fix."""
@@ -134,30 +135,19 @@ class Use:
     def struct(self, kind: str, *fields: Any, slot: str = "") -> str:
         """Define a constant struct of 32-bit fields, and give its address. A tuple is a struct within it."""
         name = f"{self.prefix}_{slot}".rstrip("_") + self.suffix
-        text = f"static const {kind} {name} = {_initialiser(fields)};"
-        self.definitions.append(Definition(text, WORD * (_initialiser(fields).count(",") + 1)))
+        text = f"static const {kind} {name} = {structs.initialiser(kind, fields)};"
+        self.definitions.append(Definition(text, WORD * structs.count_fields(fields)))
         return f"&{name}"
 
 
 Emitter: TypeAlias = Callable[[Use], Step | View]
 
 
-def literal(value: ArrayLike) -> str:
-    """A float in C."""
-    return c_text.braces(np.asarray(value, np.float32))[1:-1]
-
-
-def _initialiser(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"{{{', '.join(map(_initialiser, value))}}}"
-    if isinstance(value, float | np.floating):
-        return literal(value)
-    return value if isinstance(value, str) else str(int(value))
-
-
 def lead_for(written: ArrayLike, first_reads: ArrayLike) -> int:
-    """How far an output must start before its input, if it is `written` up to each byte while the input is still to
-    be read from each of the `first_reads` on."""
+    """How many bytes before its input an output must start, so that it overwrites nothing that is still to be read.
+
+    At each moment, so many bytes are `written`, and the input is needed from that one of the `first_reads` on.
+    """
     return int(np.max(np.subtract(written, first_reads), initial=0))
 
 

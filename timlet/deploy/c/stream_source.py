@@ -11,7 +11,8 @@ from timlet.deploy.c.streaming import COUNTERS, Stream
 
 def stream_exports(program: Program, stream: Stream, name: str) -> Iterator[Export]:
     fields = [f"int32_t {', '.join(COUNTERS)};"]
-    fields += [f"float frame[{stream.frame * stream.channels}];"] * bool(stream.frame)
+    if stream.frame:
+        fields.append(f"float frame[{stream.frame * stream.channels}];")
     fields += [f"float {state}[{size}];" for state, size in stream.states.items()]
     if stream.row:
         fields.append(f"{c_type(stream.row.dtype)} window[{stream.rows * stream.row.values}];")

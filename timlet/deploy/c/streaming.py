@@ -88,7 +88,7 @@ def stream_of(network: Network, stages: Sequence[Placed]) -> Stream | None:
 
 
 def _sequences_of(network: Network, start: str) -> set[str]:
-    """The layers from `start` on that give a value for each step. None unless the network can keep a state instead."""
+    """The layers from `start` on that give a value for each step, if the network can keep a state instead."""
     shapes, sequences, has_state = network.map_shapes(), {start}, False
     for node in network.nodes:
         reads_steps = [source in sequences for source in node.sources]
@@ -96,7 +96,8 @@ def _sequences_of(network: Network, start: str) -> set[str]:
         if any(reads_steps) or is_recurrent:
             if not all(reads_steps) or not _takes_one_step(node, shapes[node.sources[0]]):
                 return set()
-            sequences.update([node.name] * (len(node.spec.output) > 1))
+            if len(node.spec.output) > 1:
+                sequences.add(node.name)
         has_state |= is_recurrent
     return sequences if has_state else set()
 

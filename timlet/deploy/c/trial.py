@@ -48,7 +48,7 @@ def trial_of(network: Network, stages: Sequence[Placed], stream: Stream | None) 
         sample = _lowest_place(sample_bytes, _spans(reading))
     writes = [(placed.stage.output.outside or "").startswith("outputs") for placed in stages]
     first_written = 0 if streams and stream and stream.states else writes.index(True)
-    still_read = [(sample, sample + sample_bytes)] * (first_written <= last_read)
+    still_read = [(sample, sample + sample_bytes)] if first_written <= last_read else []
     outputs = _lowest_place(output_bytes, [*_spans(stages[max(first_written - 1, 0) :]), *still_read])
     uses = {n: Use(network, n, x, {}, [], [], x.shape, prefixes[n], prefixes[n]) for n, x in network.inputs.items()}
     scalings = {name: ends.scaling(use, *scaling_of(use.layer)) for name, use in uses.items()}

@@ -5,7 +5,8 @@ from math import prod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from timlet.deploy.c.steps import Step, Use, View, in_loops, literal
+from timlet.deploy.c.steps import Step, Use, View, in_loops
+from timlet.deploy.c_text import literal
 from timlet.layers.integer.packed import bytes_for
 
 # The instructions for each value.

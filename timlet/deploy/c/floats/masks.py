@@ -5,7 +5,8 @@ from math import prod
 from string import Template
 
 from timlet.deploy.c import ends
-from timlet.deploy.c.steps import Definition, Step, Use, View, literal, rounded_up
+from timlet.deploy.c.steps import Definition, Step, Use, View, rounded_up
+from timlet.deploy.c_text import literal
 from timlet.network.masks import rule_for
 
 
