@@ -11,7 +11,6 @@ from tests.support import ROOT, assert_same_end, assert_same_files, small_networ
 from timlet import deploy
 from timlet import layers as L
 from timlet.cli import main
-from timlet.deploy import formats
 from timlet.deploy.equalising import equalise_weights
 from timlet.deploy.folding import fold_input_scaling, without_input_scaling
 from timlet.deploy.quantizing import quantize
@@ -53,7 +52,7 @@ def test_the_size_of_a_batch_changes_no_result(name, monkeypatch):
 
 
 def test_calibrating_holds_no_float_feature_map_of_all_the_samples(monkeypatch):
-    monkeypatch.setattr(formats, "_VALUES_AT_ONCE", 1 << 20)
+    monkeypatch.setattr("timlet.deploy.values._VALUES_AT_ONCE", 1 << 20)
     network, peaks = timlet.Network([L.Conv2D(16, 1), L.GlobalAvgPool()], (16, 16, 1)), []
     x = np.random.default_rng(0).random((1500, 16, 16, 1), np.float32)
     deploy.simulate(network, x[:2])

@@ -11,18 +11,10 @@ import numpy as np
 
 from timlet import layers as L
 from timlet.codec.codec import Batch
-from timlet.deploy.formats import (
-    Formats,
-    activation_of,
-    batches,
-    channel_ranges,
-    channel_sums,
-    energy,
-    some_places,
-    split_off_tails,
-)
 from timlet.deploy.schemes import Scheme
-from timlet.deploy.schemes.base import Error
+from timlet.deploy.schemes.base import Error, Formats
+from timlet.deploy.tails import split_off_tails
+from timlet.deploy.values import activation_of, batches, channel_ranges, channel_sums, energy, some_places
 from timlet.errors import TimletError
 from timlet.layers.base import is_recorded
 from timlet.layers.integer.formats import Format
@@ -56,7 +48,7 @@ class Calibration:
     """What samples make of each input and each layer that rounds. The means are those of the first `fitted` ones."""
 
     def __init__(self, network: Network, x: Batch, scheme: Scheme, fitted: int) -> None:
-        self._scheme, self._pinned, self._samples = scheme, scheme.pinned_formats(network, x), x.size
+        self._scheme, self._pinned, self.samples = scheme, scheme.pinned_formats(network, x), x.size
         self._body, tails = split_off_tails(network)
         self._in_body = {node.name for node in self._body}
         self._readers, self._shapes = readers_of(network), network.map_shapes()
@@ -96,7 +88,7 @@ class Calibration:
     def _places_kept(self, name: str, found: Array, round_: int) -> Array:
         """Logits are kept by the row, since they mean nothing apart."""
         run = found.shape[-1] if name in self._logits else 1
-        count = max(_VALUES_KEPT // run, _ROWS_KEPT) * len(found) // self._samples + 1
+        count = max(_VALUES_KEPT // run, _ROWS_KEPT) * len(found) // self.samples + 1
         return (some_places(found.size // run, count, round_)[:, None] * run + np.arange(run)).ravel()
 
     def scaled(self, factors: Mapping[str, Array]) -> Self:
@@ -115,7 +107,7 @@ class Calibration:
         shares = {}
         for name, seen in self._seen.items():
             (low, high), (lows, highs) = self._range(name), seen.ranges
-            observations = self._samples * prod(self._shapes[name][:-1])
+            observations = self.samples * prod(self._shapes[name][:-1])
             margin = (highs - lows) * max(_MARGIN, 4 / sqrt(observations))
             ends = [reach / end for reach, end in ((lows - margin, low), (highs + margin, high)) if end]
             shares[name] = np.max(ends, 0).clip(0, 1) if ends else np.ones(len(lows))

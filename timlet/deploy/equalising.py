@@ -10,7 +10,7 @@ import numpy as np
 from timlet import layers as L
 from timlet.codec.codec import Batch
 from timlet.deploy.folding import can_rescale, fold_input_scaling, times_inputs, times_outputs
-from timlet.deploy.formats import are_bytes, channel_ranges
+from timlet.deploy.values import are_bytes, channel_ranges
 from timlet.network import Network, Scaling
 from timlet.network.editor import Array, Draft, readers_of, scaling_of
 

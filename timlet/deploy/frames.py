@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from timlet import io
-from timlet.deploy.formats import check_has_one_of_each
+from timlet.deploy.tails import check_has_one_of_each
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.outputs import OutputKind, Sources, check_output

@@ -1,7 +1,8 @@
 """Turn a simulated network into the int8 one that it stands for."""
 
-from timlet.deploy.formats import Formats, device_outputs, split_off_tails
 from timlet.deploy.schemes import SCHEMES
+from timlet.deploy.schemes.base import Formats
+from timlet.deploy.tails import device_outputs, split_off_tails
 from timlet.errors import TimletError
 from timlet.layers.integer.formats import Format
 from timlet.layers.integer.simulated import Rounder

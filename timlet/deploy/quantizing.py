@@ -9,12 +9,13 @@ from timlet.codec.codec import Batch
 from timlet.codec.learning import select
 from timlet.datasets import Data, Dataset, DataSettings
 from timlet.datasets.sources import load_for, paths_of
+from timlet.deploy.candidates import LayerLoss
 from timlet.deploy.freezing import freeze, is_simulated
 from timlet.deploy.packing import is_binary, pack
 from timlet.deploy.sampling import calibration_samples
 from timlet.deploy.schemes import DEFAULT_SCHEME, scheme_named
 from timlet.deploy.scores import Scorer, Scores
-from timlet.deploy.simulation import LayerLoss, Simulation, simulate
+from timlet.deploy.simulation import Simulation, simulate
 from timlet.deploy.thresholds import carry_thresholds
 from timlet.errors import TimletError
 from timlet.io.outputs import check_output, checkpoint_kind

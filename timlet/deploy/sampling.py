@@ -1,13 +1,14 @@
 """Choose the samples to calibrate on: some of every class, and no wild readings."""
 
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from timlet.codec.codec import Batch
 from timlet.codec.targets import Target
 from timlet.codec.targets.classes import Classes
-from timlet.deploy.formats import batches
+from timlet.deploy.values import batches
 from timlet.network import Network
 from timlet.network.editor import Array, scaling_of
 from timlet.support import randomness
@@ -16,6 +17,19 @@ _MOST_VALUES = 1 << 25  # in one feature map of all the samples
 _MOST_SEARCHED = 1 << 35  # multiply-adds, to find the classes of samples without labels
 _USUAL = 0.05  # the share of a class, at each end, that its usual range leaves out
 _WILD = 8  # how many widths of the usual range a wild reading lies beyond it
+
+
+class SampleBudget(NamedTuple):
+    """As many samples as have so many `values` in all their feature maps: a multiple of `least`, up to `most`."""
+
+    values: int
+    least: int
+    most: int
+
+    def take(self, x: Batch, network: Network) -> Batch:
+        """The first samples."""
+        count = self.values // sum(map(prod, network.map_shapes().values()))
+        return x.take(slice(min(max(count - count % self.least, self.least), self.most)))
 
 
 def calibration_samples(network: Network, batch: Batch, wanted: int) -> Batch:

@@ -8,8 +8,8 @@ from timlet.codec.codec import Batch
 from timlet.codec.learning import Selection, select
 from timlet.codec.targets.scores import Evaluation
 from timlet.datasets import Dataset
-from timlet.deploy.formats import batches, energy
 from timlet.deploy.sampling import chooses_a_class
+from timlet.deploy.values import batches, energy
 from timlet.errors import TimletError
 from timlet.network import Network
 from timlet.support.messages import say

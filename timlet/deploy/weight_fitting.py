@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from timlet import layers as L
-from timlet.deploy.formats import energy, some_places
+from timlet.deploy.values import energy, some_places
 from timlet.kernels.integer.weight_rounding import error_shares, round_with_feedback
 from timlet.kernels.runtime.buffers import blocks
 from timlet.kernels.runtime.program import as_function

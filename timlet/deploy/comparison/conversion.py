@@ -7,6 +7,7 @@ is noise if the steps of its weights and its tensors account for it.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, product
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from timlet.deploy.comparison.explaining import FLOAT_NOISE, Explanation, differ
 from timlet.deploy.comparison.matching import SOFTMAX, WEIGHTED, Graph, Pair, match_blocks
 from timlet.deploy.comparison.noise import channel_factors, exceeds, linear, noise_of
 from timlet.deploy.comparison.results import DeviceComparison, LayerMatch, Verdict
-from timlet.deploy.comparison.steps import Step, path_to, run, unchanged
+from timlet.deploy.comparison.steps import Step, path_to, run, run_all, unchanged
 from timlet.deploy.folding import fold
-from timlet.deploy.formats import energy
+from timlet.deploy.values import energy
 from timlet.errors import TimletError
 from timlet.layers.integer.formats import Format
 from timlet.network import Network
@@ -30,9 +31,14 @@ _KEEPING_FACTORS = ("add", "mean", "max", "upsample")
 _MOST_CORRECTION = 0.1  # of a tensor's root mean square, by which a bias may make up for the layers before it
 _LOSSY_FORMAT, _HARM = 0.1, 0.25  # a format is at fault if it changes its tensor by the one, and an output by the other
 
+_Fault: TypeAlias = Callable[[], Explanation | None]  # it is explained only if it is the one to be reported
+
 
 def compare_conversion(network: Network, raw: Mapping[str, Array], conversion: Network) -> DeviceComparison:
-    """Of the ways to feed the conversion and to read its channels, the one that holds for longest is taken."""
+    """Find the first fault in a conversion of the network, on these raw samples.
+
+    Of the ways to feed the conversion and to read its channels, the one that holds for longest is taken.
+    """
     if all(node.layer.trainable for node in network.nodes):
         network = fold(network)  # as every converter does, so that a layer has one bias to lose
     original, walks = Graph(network, raw), []
@@ -106,7 +112,7 @@ def _as_taken(converted: Graph, name: str) -> str:
 class _Walk:
     """Judges the pairs in order. If `is_equalised`, an inner tensor's channels may have factors, as `quantize` gives.
 
-    `faults` has a function for each, which explains it. `unmatched` are the outputs that no pair accounts for.
+    `unmatched` are the outputs that no pair accounts for.
     """
 
     def __init__(self, original: Graph, converted: Graph, pairs: Sequence[Pair], is_equalised: bool) -> None:
@@ -115,7 +121,7 @@ class _Walk:
         self._layer_of: dict[str, str] = {}
         self._factors: dict[str, Array] = {}  # by tensor
         self.matches: list[LayerMatch] = []
-        self.faults: list[Callable[[], Explanation | None]] = []
+        self.faults: list[_Fault] = []
         for pair in pairs:
             self._visit(pair)
         self.unmatched = [name for name in converted.outputs if not self._is_accounted_for(name)]
@@ -147,10 +153,10 @@ class _Walk:
         return (values.reshape(-1, len(factors)) / factors).reshape(values.shape).astype(np.float32)
 
     def _paths(self, pair: Pair) -> tuple[list[Step], list[Step]]:
+        """The steps of a pair's block, in the original and in the conversion."""
         original, converted = self._original.steps, self._converted.steps
-        return path_to(original[pair.layer], original, self._found), path_to(
-            converted[pair.tensor], converted, self._layer_of
-        )
+        path = path_to(original[pair.layer], original, self._found)
+        return path, path_to(converted[pair.tensor], converted, self._layer_of)
 
     def _factors_of(self, pair: Pair) -> Array:
         ones = np.ones(self._original.values[pair.first].shape[-1])
@@ -178,11 +184,9 @@ class _Walk:
         low, high = format.target.real([-128, 127])[:, None] / factors
         return lambda values: values.reshape(-1, len(factors)).clip(low, high).reshape(values.shape)
 
-    def _computing_fault(self, pair: Pair, found: Array, factors: Array) -> Callable[[], Explanation | None] | None:
+    def _computing_fault(self, pair: Pair, found: Array, factors: Array) -> _Fault | None:
         (path, its_path), dumped = self._paths(pair), self._original.values[pair.layer]
-        values, saturated = dict(self._found), self._limits(pair, factors)
-        for step in path:
-            values[step.name] = step(*(values[source] for source in step.sources))
+        values, saturated = run_all(path, self._found), self._limits(pair, factors)
         expected = values[pair.layer]
 
         def by_channel(each: Array) -> Array:
@@ -202,8 +206,8 @@ class _Walk:
         allowed = np.resize(2 * noise / factors, dumped.shape[1:])
         return partial(explain, path, values, found, allowed, False, saturated)
 
-    def _format_fault(self, pair: Pair, factors: Array) -> Callable[[], Explanation | None] | None:
-        """Saturating is no fault in itself: what a softmax or a ReLU would ignore may well go."""
+    def _format_fault(self, pair: Pair, factors: Array) -> _Fault | None:
+        """A fault if the tensor's format harms an output. Saturating alone is none: a ReLU may ignore what is lost."""
         rounding, original = self._converted.steps[pair.tensor].format, self._original
         if not rounding:
             return None

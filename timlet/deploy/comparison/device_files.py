@@ -11,7 +11,7 @@ import numpy as np
 from timlet.codec.samples import squeezed
 from timlet.deploy.comparison.explaining import QUANTISATION_NOISE, relative_error
 from timlet.deploy.comparison.steps import Step
-from timlet.deploy.formats import energy
+from timlet.deploy.values import energy
 from timlet.errors import TimletError, at
 from timlet.io.layer_files import TIDL_NAME, file_stems, tidl_name
 from timlet.layers.base import Shape

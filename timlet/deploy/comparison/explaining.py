@@ -9,7 +9,7 @@ import numpy as np
 
 from timlet.deploy.comparison.mistakes import CAUSES, SLIGHT_CAUSES, wrong_scale
 from timlet.deploy.comparison.steps import Step, run, unchanged
-from timlet.deploy.formats import energy
+from timlet.deploy.values import energy
 from timlet.errors import TimletError
 from timlet.network.editor import Array
 

@@ -26,11 +26,11 @@ def wrap_around(step: Step) -> Mistakes:
 def truncation(step: Step) -> Mistakes:
     if not step.format:
         return
-    words = {"down": "truncated", "toward_zero": "truncated toward zero", "half_up": "rounded", "half_even": "rounded"}
-    words["half_away"] = "rounded"
-    for rule in ("down", "toward_zero", "half_up"):
-        if words[rule] != words[step.format.rounding]:
-            text = f"results are {words[rule]}, but should be {words[step.format.rounding]}"
+    words = {"down": "truncated", "toward_zero": "truncated toward zero", "half_up": "rounded"}
+    right = words.get(step.format.rounding, "rounded")
+    for rule, wrong in words.items():
+        if wrong != right:
+            text = f"results are {wrong}, but should be {right}"
             yield text, _with(step, format=replace(step.format, rounding=rule))
 
 
@@ -170,12 +170,10 @@ def transposed_weights(step: Step) -> Mistakes:
             yield text, replace(step, arrays=step.arrays | {"weights": values.reshape(weights.shape)})
 
 
-# Of two that fit equally well, the earlier is named. The first six can be as slight as noise.
-CAUSES = (
-    *(wrap_around, truncation, rounding, saturation, missing_bias, missing_activation),
-    *(channels_first, rgb_bgr, zero_point, signedness, wrong_scale, spatial_shift, transposed_weights),
-)
-SLIGHT_CAUSES = CAUSES[:6]
+# Of two that fit equally well, the earlier is named. The slight ones can look like noise.
+SLIGHT_CAUSES = wrap_around, truncation, rounding, saturation, missing_bias, missing_activation
+_GROSS_CAUSES = channels_first, rgb_bgr, zero_point, signedness, wrong_scale, spatial_shift, transposed_weights
+CAUSES = SLIGHT_CAUSES + _GROSS_CAUSES
 
 
 def _with_input_offset(step: Step, offset: float) -> Step:

@@ -8,7 +8,7 @@ import numpy as np
 from timlet.deploy.comparison.matching import Graph
 from timlet.deploy.comparison.steps import Step, run, unchanged
 from timlet.deploy.folding import times_outputs
-from timlet.deploy.formats import channel_ranges
+from timlet.deploy.values import channel_ranges
 from timlet.network.editor import Array
 from timlet.support import randomness
 

@@ -113,10 +113,15 @@ def steps_of(network: Network) -> dict[str, Step]:
 
 def run(steps: Sequence[Step], values: Mapping[str, Array]) -> Array:
     """The last step's output. `values` has the inputs that none of these steps gives."""
+    return run_all(steps, values)[steps[-1].name]
+
+
+def run_all(steps: Sequence[Step], values: Mapping[str, Array]) -> dict[str, Array]:
+    """The `values`, with the output of each of these steps."""
     values = dict(values)
     for step in steps:
         values[step.name] = step(*(values[source] for source in step.sources))
-    return values[steps[-1].name]
+    return values
 
 
 def path_to(last: Step, steps: Mapping[str, Step], known: Collection[str]) -> list[Step]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from timlet import io
 from timlet.deploy import c_text
-from timlet.deploy.formats import check_has_one_of_each
 from timlet.deploy.fronts import after_features
 from timlet.deploy.nnom.device_layers import DeviceLayer, DeviceModel
 from timlet.deploy.nnom.memory import StaticBuffer, hooking_order
 from timlet.deploy.nnom.translating import translate
+from timlet.deploy.tails import check_has_one_of_each
 from timlet.errors import TimletError, at
 from timlet.io import commit
 from timlet.io.layer_files import file_stems

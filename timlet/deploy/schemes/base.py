@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
 from timlet.codec.codec import Batch
-from timlet.deploy.formats import Formats
 from timlet.errors import TimletError
 from timlet.layers import FeatureLayer, Layer
 from timlet.layers.base import Shape, Spec, is_recorded
@@ -16,6 +15,7 @@ from timlet.network import Network
 from timlet.network.editor import Array, Arrays, Draft
 from timlet.network.graph import Node
 
+Formats: TypeAlias = dict[str, Format]  # by input or layer
 Error: TypeAlias = Callable[[Format], float]  # what a format would cost the values that are to have it
 
 

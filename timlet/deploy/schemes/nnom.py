@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from timlet import layers as L
 from timlet.codec.codec import Batch
 from timlet.deploy.folding import fold_input_scaling
-from timlet.deploy.formats import Formats, activation_of, are_bytes
-from timlet.deploy.schemes.base import Error, Scheme
+from timlet.deploy.schemes.base import Error, Formats, Scheme
+from timlet.deploy.values import activation_of, are_bytes
 from timlet.errors import TimletError
 from timlet.layers import Layer
 from timlet.layers.base import Shape

@@ -10,10 +10,10 @@ import numpy as np
 from timlet import layers as L
 from timlet.codec.codec import Batch
 from timlet.deploy.folding import without_input_scaling
-from timlet.deploy.formats import Formats, activation_of, are_bytes, channel_ranges
 from timlet.deploy.lowering import for_int8
-from timlet.deploy.schemes.base import Error, Scheme
+from timlet.deploy.schemes.base import Error, Formats, Scheme
 from timlet.deploy.unrolling import unroll
+from timlet.deploy.values import activation_of, are_bytes, channel_ranges
 from timlet.errors import TimletError
 from timlet.layers import Layer
 from timlet.layers.base import Shape
