@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import timlet
@@ -100,3 +101,32 @@ def test_refusals_leave_the_folder_alone(resnet, command):
     assert "--scheme tflite" in command("export nnom --to c --out src --name other", status=2).err
     assert "only for C" in command("export int8 --out src/a.tflite --name other", status=2).err
     assert {path.name: path.read_text() for path in Path("src").iterdir()} == {"model.c": "mine"}
+
+
+def test_the_header_says_how_a_row_is_given_and_what_the_answers_are(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"hz": 2.4e9 + random.normal(0, 40, 99).round(1), "kind": ["fan */", "pump", "pump"] * 33})
+    table.assign(label=np.where(table.hz > 2.4e9, "high", "low")).to_csv("rows.csv", index=False)
+    network = timlet.Network([L.Dense(1), L.SigmoidCost()], (3,))
+    timlet.Trainer(network, timlet.Adam(0.1)).fit(timlet.datasets.load("rows.csv"), epochs=20, progress=False)
+    timlet.export(network, tmp_path, to="c")
+    header = Path("model.h").read_text()
+    offset, fill = re.search(r'\[0\] "hz" less (\d+),.*; (\S+) where it is missing', header).groups()
+    assert '[2] 1 if "kind" is "pump", and else 0' in header
+    Path("main.c").write_text(
+        f"""#include <stdio.h>
+        #include "model.h"
+        int main(void) {{
+            float rows[3][3] = {{{{2400000050. - {offset}, 0, 1}}, {{2399999950. - {offset}, 0, 1}}, {{{fill}, 0, 1}}}};
+            float y;
+            for (int i = 0; i < 3; i++) {{
+                model_predict(rows[i], &y);
+                printf("%.9g %s\\n", y, y > MODEL_THRESHOLD ? MODEL_YES : MODEL_NO);
+            }}
+        }}"""
+    )
+    outputs, answers = zip(*map(str.split, build_and_run(tmp_path, "host", "main.c").splitlines()), strict=True)
+    Path("new.csv").write_text("hz,kind\n2400000050,pump\n2399999950,pump\n,pump\n")
+    (expected,) = timlet.predict(network, "new.csv")
+    np.testing.assert_allclose(np.array(outputs, np.float32), expected.outputs.ravel(), rtol=1e-5)
+    assert answers[:2] == ("high", "low")

@@ -7,7 +7,7 @@ from timlet.deploy.c.calls import prefixes_of
 from timlet.deploy.c.exports import Export, function, suffixes
 from timlet.deploy.c.floats.scores import score_of, scored_heads
 from timlet.deploy.c.program import Program
-from timlet.deploy.c_text import literal
+from timlet.deploy.c_text import literal, string
 
 
 def decisions(program: Program, name: str) -> Iterator[Export]:
@@ -19,6 +19,9 @@ def decisions(program: Program, name: str) -> Iterator[Export]:
         if isinstance(target, YesOrNo):
             value = literal(0.5 if threshold is None else threshold)
             yield Export(f"/* An output above this says yes. */\n#define {macro} {value}")
+            no, yes = (string(label) for label in target.no_and_yes)
+            lines = [f"#define {(name + word + suffix).upper()} {text}" for word, text in (("_no", no), ("_yes", yes))]
+            yield Export("\n".join(["/* What `predict` calls the two answers */", *lines]))
         if head in scored:
             comment = "The anomaly score of the last sample that gave outputs."
             yield function(comment, f"float {name}_score{suffix}(void)", f"return {score_of(prefixes[head])};")

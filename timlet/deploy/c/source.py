@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 
 from timlet.deploy import c_text
+from timlet.deploy.c.columns import column_lists
 from timlet.deploy.c.decisions import decisions
 from timlet.deploy.c.exports import Export, function, in_float_mode, statements, suffixes, to_the_end
 from timlet.deploy.c.program import Port, Program
@@ -47,6 +48,7 @@ def _arena(program: Program) -> str:
 
 def _exports(program: Program, name: str) -> Iterator[Export]:
     yield _layout(program.network, name, "sample", list(program.network.inputs))
+    yield from column_lists(program.network)
     yield _layout(program.network, name, "outputs", list(program.network.heads))
     yield from _class_names(program, name)
     yield function(
