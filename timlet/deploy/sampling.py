@@ -8,7 +8,7 @@ import numpy as np
 from timlet.codec.codec import Batch
 from timlet.codec.targets import Target
 from timlet.codec.targets.classes import Classes
-from timlet.deploy.values import batches
+from timlet.deploy.values import even_batches
 from timlet.network import Network
 from timlet.network.editor import Array, scaling_of
 from timlet.support import randomness
@@ -75,7 +75,7 @@ def predicted_classes(network: Network, x: Batch, rows: Array) -> Array:
     if not heads:
         return np.zeros(len(rows), int)
     choices = []
-    for chunk in batches(len(rows), sum(prod(shapes[name]) for name in (*network.inputs, *heads))):
+    for chunk in even_batches(len(rows), sum(prod(shapes[name]) for name in (*network.inputs, *heads))):
         outputs = network.run_batch(x.take(rows[chunk]), heads)
         choices.append(np.column_stack([y > 0.5 if name in yes_or_no else y.argmax(1) for name, y in outputs.items()]))
     return _numbered(np.concatenate(choices))

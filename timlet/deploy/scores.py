@@ -9,7 +9,7 @@ from timlet.codec.learning import Selection, select
 from timlet.codec.targets.scores import Evaluation
 from timlet.datasets import Dataset
 from timlet.deploy.sampling import chooses_a_class
-from timlet.deploy.values import batches, energy
+from timlet.deploy.values import energy, even_batches
 from timlet.errors import TimletError
 from timlet.network import Network
 from timlet.support.messages import say
@@ -114,7 +114,7 @@ def _output_changes(before: Network, after: Network, batch: Batch) -> tuple[floa
     change, total = (dict.fromkeys(heads, 0.0) for _ in range(2))
     choosing = [name for name, head in before.heads.items() if chooses_a_class(head.target)]
     chosen, kept = ({name: Counter[int]() for name in choosing} for _ in range(2))
-    for chunk in batches(batch.size, per_sample):
+    for chunk in even_batches(batch.size, per_sample):
         x = Batch({name: batch[name][chunk] for name in before.inputs})
         olds, news = before.run_batch(x, heads), after.run_batch(x, list(after.heads))
         for (name, old), new in zip(olds.items(), news.values(), strict=True):

@@ -13,6 +13,7 @@ from timlet.support import randomness
 
 _VALUES_IN_A_ROW = 4096  # as an activation takes them
 _VALUES_AT_ONCE = 1 << 23
+_LEAST_CHUNK = 16  # samples
 
 
 def energy(values: Array) -> float:
@@ -22,6 +23,12 @@ def energy(values: Array) -> float:
 def batches(samples: int, values_per_sample: int) -> list[slice]:
     """Slices of the samples that each hold a bounded number of values, or else one sample."""
     return blocks(samples, max(1, _VALUES_AT_ONCE // values_per_sample))
+
+
+def even_batches(samples: int, values_per_sample: int) -> list[slice]:
+    """As `batches`, in whole chunks of `predict` where they fit. A large network takes long to set up for each size."""
+    size = max(1, _VALUES_AT_ONCE // values_per_sample)
+    return blocks(samples, size - size % _LEAST_CHUNK or size)
 
 
 def some_places(size: int, count: int, round_: int = 0) -> Array:
