@@ -23,17 +23,21 @@ def carry_thresholds(before: Network, after: Network, samples: Batch) -> None:
     x = Batch({name: samples[name] for name in before.inputs}).take(np.sort(rows))
     for head in before.codec.threshold_rules:
         old, scores = before.storage.threshold(head).item(), _scores(after, head, x)
-        was, now = np.sum(_scores(before, head, x) > old), np.sum(scores > old)
+        was, now = _count_flagged(_scores(before, head, x), old), _count_flagged(scores, old)
         if abs(now - was) <= 2 * np.sqrt(min(was, scores.size - was) + 1):  # as between two draws of samples
             continue
         candidates, counts = np.unique(scores, return_counts=True)
         new = float(candidates[np.abs(scores.size - counts.cumsum() - was).argmin()])
-        if abs(np.sum(scores > new) - was) < abs(now - was):
+        if abs(_count_flagged(scores, new) - was) < abs(now - was):
             after.storage.threshold(head)[0] = new
             say(
                 f"In int8, the threshold of {head} would flag {now / scores.size:.1%} of the training samples, and "
                 f"not {was / scores.size:.1%}. So it moves from {old:.4g} to {new:.4g}."
             )
+
+
+def _count_flagged(scores: Array, threshold: float) -> int:
+    return int(np.count_nonzero(scores > threshold))
 
 
 def _scores(network: Network, head: str, x: Batch) -> Array:
