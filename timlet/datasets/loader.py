@@ -26,7 +26,8 @@ from timlet.support.randomness import Draws
 _VALUES_IN_TASK = 8192
 _MOST_TASKS = 64
 _LARGE_ROW = 2048  # bytes, which are worth a system call of their own
-_GATHERED = (np.uint8, np.float32), (np.float32, np.float32), (np.int32, np.int32)  # from one type, into another
+# From a source of one type, into an array of another.
+_GATHERED: tuple[tuple[Any, Any], ...] = (np.uint8, np.float32), (np.float32, np.float32), (np.int32, np.int32)
 
 
 class Seal:
