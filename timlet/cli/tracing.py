@@ -145,10 +145,14 @@ def profile(a: Namespace) -> int:
         print_json(found)
         return 0
     rows = [
-        (row.name, _ms(row.forward_ms), _rate(row.forward_gflops), _ms(row.backward_ms), _rate(row.backward_gflops))
+        (
+            row.name,
+            *(_ms(row.forward_ms), _rate(row.forward_gflops), _limit(row.forward_limit)),
+            *(_ms(row.backward_ms), _rate(row.backward_gflops), _limit(row.backward_limit)),
+        )
         for row in found.layers
     ]
-    print_table(["layer", "forward, ms", "GFLOP/s", "backward, ms", "GFLOP/s"], rows, text_columns=1)
+    print_table(["layer", "forward, ms", "GFLOP/s", "limit", "backward, ms", "GFLOP/s", "limit"], rows, text_columns=1)
     shares = {
         "forward": sum(row.forward_ms or 0 for row in found.layers),
         "backward": sum(row.backward_ms or 0 for row in found.layers),
@@ -160,7 +164,14 @@ def profile(a: Namespace) -> int:
         f"{found.total_ms:.3f} ms for {counted(found.batch_size, 'sample')} on {counted(found.threads, 'thread')}"
     )
     print_line(", ".join(f"{name} {_ms(spent)}" for name, spent in shares.items() if spent))
+    print_line(f"limit: the share reached of the multipliers' {found.peak_gflops:.0f} GFLOP/s, or of a copy's speed")
+    if found.update_limit:
+        print_line(f"the update is at {_limit(found.update_limit)}")
     return 0
+
+
+def _limit(limit: profiling.Limit | None) -> str | None:
+    return None if limit is None else f"{limit.share:.0%} {limit.kind[:3]}"
 
 
 def _ms(value: float | None) -> str | None:

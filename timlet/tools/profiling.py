@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from timlet import io
 from timlet.codec.codec import Batch
@@ -23,7 +24,19 @@ from timlet.support.threads import thread_count
 from timlet.trainer.settings import TrainingSettings
 
 if TYPE_CHECKING:
-    from timlet.kernels.schedule.timing import Timer
+    from timlet.kernels.schedule.timing import Label, Timer
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least time that this machine needs for a pass's "multiplies" or for its "memory", whichever is longer.
+
+    `share` is that time over the pass's own, so a pass at 1 is at its limit.
+    """
+
+    kind: str
+    ms: float
+    share: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,8 @@ class LayerTime:
     forward_gflops: float | None
     backward_ms: float | None
     backward_gflops: float | None
+    forward_limit: Limit | None = None
+    backward_limit: Limit | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,8 @@ class Profile:
     update_ms: float | None
     idle_ms: float
     total_ms: float
+    update_limit: Limit | None = None
+    peak_gflops: float | None = None  # of all the threads' multipliers
 
 
 def profile(
@@ -61,7 +78,8 @@ def profile(
 
     The batch size and the optimizer are the source's own. A network that can't train is timed in inference.
     """
-    from timlet.kernels.schedule.timing import Timer  # loads LLVM
+    from timlet.kernels.schedule.limits import multiply_adds_per_second  # loads LLVM
+    from timlet.kernels.schedule.timing import Timer
 
     network = source if isinstance(source, Network) else load(source)
     settings, seconds = _training_settings(source), checked("seconds", seconds, Positive)
@@ -80,9 +98,11 @@ def profile(
         samples.append(timer.take_seconds())
     ms = {label: statistics.median(s[label] for s in samples) * 1e3 / thread_count() for label in samples[0]}
     total = statistics.median(totals) * 1e3
-    layers = _layer_times(network, settings, ms)
+    judge, update = _Judge(timer, ms), (TRAINER, "update")
+    layers = _layer_times(network, settings, judge)
     idle = max(0, total - sum(ms.values()))
-    return Profile(settings.batch_size, thread_count(), layers, ms.get((TRAINER, "update")), idle, total)
+    peak = 2 * multiply_adds_per_second(thread_count()) / 1e9
+    return Profile(settings.batch_size, thread_count(), layers, ms.get(update), idle, total, judge.limit(update), peak)
 
 
 def _time_of(run: Callable[[], None]) -> float:
@@ -133,17 +153,53 @@ def _inference(network: Network, settings: TrainingSettings, timer: "Timer | Non
     return Recording(plan, settings.batch_size, (), timer).forward(scored=False).finish()
 
 
-def _layer_times(network: Network, settings: TrainingSettings, ms: dict[tuple[str, str], float]) -> list[LayerTime]:
-    frozen = settings.frozen_among([node.name for node in network.nodes])
-    rows = [LayerTime(name, "scaling", ms.get((name, "forward")), None, None, None) for name in network.inputs]
+class _Judge:
+    """Holds each timed pass against the limits of this machine."""
+
+    def __init__(self, timer: "Timer", ms: dict["Label", float]) -> None:
+        self._calls, self.ms = timer.calls_by_label(), ms
+
+    def limit(self, label: "Label", least_bytes: int | None = None) -> Limit | None:
+        """`least_bytes` is what the pass has to read and write. By default, that is all its arrays, once each."""
+        from timlet.kernels.passes.loads import load_of
+        from timlet.kernels.schedule import limits
+
+        if not self._calls.get(label) or not self.ms[label]:
+            return None
+        load, threads = load_of(self._calls[label]), thread_count()
+        moved = load.footprint if least_bytes is None else min(least_bytes, load.bytes_passed)
+        seconds = {
+            "multiplies": load.multiply_adds / limits.multiply_adds_per_second(threads),
+            "memory": moved / limits.bytes_per_second(min(moved, load.footprint), threads),
+        }
+        kind = max(seconds, key=seconds.__getitem__)
+        return Limit(kind, seconds[kind] * 1e3, seconds[kind] * 1e3 / self.ms[label])
+
+
+def _layer_times(network: Network, settings: TrainingSettings, judge: _Judge) -> list[LayerTime]:
+    frozen, samples = settings.frozen_among([node.name for node in network.nodes]), settings.batch_size
+    map_bytes = {name: samples * _bytes_of(each.shape, each.dtype) for name, each in network.inputs.items()}
+    map_bytes |= {node.name: samples * _bytes_of(node.spec.output, node.spec.dtype) for node in network.nodes}
+    rows = []
+    for name in network.inputs:
+        spent, limit = judge.ms.get((name, "forward")), judge.limit((name, "forward"), 2 * map_bytes[name])
+        rows.append(LayerTime(name, "scaling", spent, None, None, None, limit, None))
     learning = set[str]()  # the layers whose output has a gradient
     for node in network.nodes:
-        passes = [bool(node.spec.parameters) and node.name not in frozen, not learning.isdisjoint(node.sources)]
-        learning |= {node.name} if any(passes) else set()
-        megaflops = 2 * node.spec.multiply_adds * settings.batch_size / 1e6
-        figures: list[float | None] = []
-        for direction, products in (("forward", 1), ("backward", sum(passes))):
-            spent = ms.get((node.name, direction))
+        learns, needs_dx = bool(node.spec.parameters) and node.name not in frozen, not learning.isdisjoint(node.sources)
+        learning |= {node.name} if learns or needs_dx else set()
+        megaflops = 2 * node.spec.multiply_adds * samples / 1e6
+        figures: list[Any] = []
+        for direction, products in (("forward", 1), ("backward", learns + needs_dx)):
+            spent = judge.ms.get((node.name, direction))
             figures += spent, products * megaflops / spent if spent and megaflops else None
+        x, y = sum(map_bytes[source] for source in node.sources), map_bytes[node.name]
+        weights = sum(_bytes_of(each.shape, each.dtype) for each in node.spec.parameters.values())
+        figures.append(judge.limit((node.name, "forward"), x + weights + y))
+        figures.append(judge.limit((node.name, "backward"), y + x + needs_dx * (weights + x) + learns * weights))
         rows.append(LayerTime(node.name, node.layer.type, *figures))
     return rows
+
+
+def _bytes_of(shape: tuple[int, ...], dtype: DTypeLike) -> int:
+    return prod(shape) * np.dtype(dtype).itemsize

@@ -104,6 +104,7 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
 
 _product = _product_kernel("product", tile, WIDEST, channelwise=False)
 _channelwise_product = _product_kernel("channelwise_product", channelwise_tile, WIDEST_CHANNELWISE, channelwise=True)
+PRODUCT_KERNELS = _product, _channelwise_product
 
 
 @dataclass(frozen=True, slots=True)

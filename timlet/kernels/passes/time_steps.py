@@ -18,7 +18,7 @@ from timlet.kernels.runtime.vectors import add, copy_slice, fill_slice, load, st
 
 
 @inline
-def _count_gates(cell: int) -> int:
+def count_gates(cell: int) -> int:
     return 1 if cell == RNN else 4 if cell == LSTM else 3
 
 
@@ -109,7 +109,7 @@ def forward(
     `spare` takes the gates where they are not kept.
     """
     samples, units = len(hidden_rows), len(columns)
-    count = _count_gates(cell)
+    count = count_gates(cell)
     for number, t in enumerate(steps):
         for phase in range(_count_phases(cell)):
             first = 2 * units * phase
@@ -184,7 +184,7 @@ def backward(
     A row of `factors` gets what the weights were multiplied by: x, 1, the state before, and a GRU's reset state.
     """
     samples, channels = len(hidden_rows), x.shape[1]
-    count = _count_gates(cell)
+    count = count_gates(cell)
     for number, t in enumerate(steps):
         is_first = not 0 <= t - onward < length
         for phase in range(_count_phases(cell)):

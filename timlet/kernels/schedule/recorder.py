@@ -173,8 +173,8 @@ class Recorder:
             if is_python:
                 pieces += found
             else:
-                timed = [list(map(self._timer.around, stage)) for stage in found] if self._timer else found
-                stages = [tasks_of(stage, self._blocks) for stage in timed]
+                make_tasks = self._timer.timed_tasks if self._timer else tasks_of
+                stages = [make_tasks(stage, self._blocks) for stage in found]
                 pieces.append(Program(stages, [*self._private, arena], self._max_threads))
 
         def run_all() -> None:

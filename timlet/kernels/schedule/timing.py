@@ -2,17 +2,21 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from timlet.kernels.runtime.buffers import buffer
 from timlet.kernels.runtime.language import Call, Words, kernel
 from timlet.kernels.runtime.launcher import LINE, atomic_add
+from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.system_calls import read_clock
-from timlet.kernels.schedule.placement import Work
+from timlet.kernels.schedule.placement import Block, Work, tasks_of
 from timlet.support import system
+
+Label: TypeAlias = tuple[str, str]  # the layer and the pass
 
 
 @kernel
@@ -30,24 +34,45 @@ class Timer:
 
     def __init__(self) -> None:
         self.private = buffer(1, dtype=np.int64)
-        self._totals: dict[tuple[str, str], Words] = defaultdict(lambda: buffer(LINE, dtype=np.int64))
+        self._totals: dict[Label, Words] = defaultdict(lambda: buffer(LINE, dtype=np.int64))
+        self._stages: list[Stage] = []
 
-    def take_seconds(self) -> dict[tuple[str, str], float]:
+    def take_seconds(self) -> dict[Label, float]:
         """The sums since the last call."""
         seconds = {label: int(total[0]) / system.CLOCK_TICKS for label, total in self._totals.items()}
         for total in self._totals.values():
             total[0] = 0
         return seconds
 
-    def around(self, work: Work) -> Work:
-        start, stop = self._ends(work.label)
-        return replace(work, calls=[calls and [start, *calls, stop] for calls in work.calls])
+    def calls_by_label(self) -> dict[Label, list[Call]]:
+        """The calls in all the stages that it times."""
+        labels = {id(total): label for label, total in self._totals.items()}
+        found: dict[Label, list[Call]] = defaultdict(list)
+        since_start: list[Call] = []
+        for call in (call for stage in self._stages for task in stage for call in task):
+            if call.kernel is _start:
+                since_start = []
+            elif call.kernel is _stop:
+                found[labels[id(call.arguments[-1])]] += since_start
+            else:
+                since_start.append(call)
+        return found
 
-    def as_guest(self, calls: list[Call], label: tuple[str, str], host: tuple[str, str]) -> list[Call]:
+    def timed_tasks(self, stage: Sequence[Work], blocks: Sequence[Block]) -> Stage:
+        """A stage's tasks, with the clock read around each operation."""
+        timed = [replace(work, calls=[self.around(calls, work.label) for calls in work.calls]) for work in stage]
+        self._stages.append(tasks_of(timed, blocks))
+        return self._stages[-1]
+
+    def around(self, calls: list[Call], label: Label) -> list[Call]:
+        start, stop = self._ends(label)
+        return calls and [start, *calls, stop]
+
+    def as_guest(self, calls: list[Call], label: Label, host: Label) -> list[Call]:
         (start, stop), (resume, pause) = self._ends(label), self._ends(host)
         return [pause, start, *calls, stop, resume]
 
-    def around_python(self, function: Callable[[], None], label: tuple[str, str], threads: int) -> Callable[[], None]:
+    def around_python(self, function: Callable[[], None], label: Label, threads: int) -> Callable[[], None]:
         """Python keeps all the threads waiting, so its time counts for each."""
         total = self._totals[label]
 
@@ -58,5 +83,5 @@ class Timer:
 
         return timed
 
-    def _ends(self, label: tuple[str, str]) -> tuple[Call, Call]:
+    def _ends(self, label: Label) -> tuple[Call, Call]:
         return _start(system.CLOCK, self.private), _stop(system.CLOCK, self.private, self._totals[label])
