@@ -126,6 +126,7 @@ def test_winograds_tiles(x_shape, filters, window):
     check(x_shape, filters, window, tiled=True)
 
 
-def test_a_crowded_matrix_is_packed(monkeypatch):
+@pytest.mark.parametrize(("inputs", "outputs"), [(300, 1024), (700, 203)])
+def test_a_large_matrix_is_packed(monkeypatch, inputs, outputs):
     monkeypatch.setattr("timlet.kernels.matmul.product._HAS_SMALL_TILES", True)
-    check((70, 1, 1, 300), 1024, Window((1, 1)))
+    check((70, 1, 1, inputs), outputs, Window((1, 1)))

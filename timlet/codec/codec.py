@@ -97,7 +97,7 @@ class Codec:
                 heads[name] = replace(head, target=head.target.bound_to(self.inputs))
         object.__setattr__(self, "heads", heads)
 
-    @property
+    @cached_property
     def input(self) -> Input:
         """The only one."""
         return _only(self.inputs, "input")

@@ -105,7 +105,6 @@ class Ops(Recorder):
     multiply_grad_gate = elementwise.grad_gate
     drop = elementwise.drop
     rescale = sums.rescale
-    fetch = elementwise.fetch
     standardize = elementwise.standardize
     unstandardize = elementwise.unstandardize
 

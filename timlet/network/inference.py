@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +16,30 @@ from timlet.codec.targets.scores import Evaluation
 from timlet.kernels.runtime.buffers import blocks, cut
 from timlet.network.graph import Node
 from timlet.network.padded_costs import real_steps_of
-from timlet.network.plan import Plan, Storage
+from timlet.network.plan import LEAST_VALUES_IN_PLACE, Plan, Storage
 from timlet.network.recording import Recording
 from timlet.ranks import Communicator
 from timlet.support import system
+from timlet.support.arrays import Samples
 
 _VALUES_IN_CHUNK = 1 << 22
 _CHUNK_SAMPLES = range(16, 257, 16)
 _LARGEST_CHUNK_VALUES = 1 << 28
 
 ChunkHook: TypeAlias = Callable[[slice, Plan], None]  # sees each chunk of samples once it is scored
+
+
+class _ShortWay(NamedTuple):
+    """All that a pass over a few samples needs, looked up once."""
+
+    room: NDArray[Any]
+    run: Callable[[], None]
+    result: NDArray[Any]
+
+
+def _find_short_way(plan: Plan, program: Callable[..., Callable[[], None]], samples: int) -> _ShortWay:
+    (raw,), (head,) = plan.raw.values(), plan.heads
+    return _ShortWay(raw[:samples], program(samples, False, ()), plan.maps[head][:samples])
 
 
 class Inference:
@@ -38,6 +52,8 @@ class Inference:
         self._program: Callable[[int, bool, tuple[str, ...]], Callable[[], None]] = functools.lru_cache(32)(
             lambda samples, scored, names: Recording(plan, samples, names).forward(scored).finish()
         )
+        self._short_way = functools.lru_cache(32)(functools.partial(_find_short_way, plan, self._program))
+        self._most_copied = min(chunk, LEAST_VALUES_IN_PLACE // sum(raw[0].size for raw in plan.raw.values()))
         self._outputs = [plan.maps[name] for name in plan.heads]
         self._real_steps = {node.name: real_steps_of(plan, node) for node in nodes if node.mask}
         self._lock = threading.Lock()  # callers share the plan's buffers
@@ -49,13 +65,23 @@ class Inference:
         for shift in self._plan.shifts.values():
             shift[0] = 0
 
+    def output(self, x: Samples) -> NDArray[Any]:
+        """As `outputs`, for one input and one head. Every line counts, since a small network takes microseconds."""
+        if type(x) is not np.ndarray or not 0 < (size := len(x)) <= self._most_copied:
+            return self.outputs(Batch(dict.fromkeys(self._plan.raw, x)))[0]
+        with self._lock:
+            room, run, result = self._short_way(size)
+            room[...] = x
+            run()
+            return result.copy()
+
     def outputs(self, batch: Batch) -> list[NDArray[Any]]:
         """The heads' feature maps."""
         plan = self._plan
         for x in batch.values():
             if type(x) is not np.ndarray or not 0 < (size := len(x)) <= plan.capacity:
                 return self.feature_maps(batch, plan.heads)
-        with self._lock:  # the short way matters, since a small network takes only microseconds
+        with self._lock:
             plan.run_on(batch, self._program(size, False, ()))
             return [values[:size].copy() for values in self._outputs]
 

@@ -131,6 +131,8 @@ class Network:
         are given, and several heads come back, as a dictionary.
         """
         codec = self.storage.codec
+        if type(x) is np.ndarray and codec.is_plain:
+            return self._inference.output(codec.input.encode_given(x))
         outputs = self._inference.outputs(codec.samples(x))
         return outputs[0] if len(outputs) == 1 else dict(zip(codec.heads, outputs, strict=True))
 

@@ -142,7 +142,7 @@ def _record(values: NDArray[Any], declared: Parameter, level: int) -> Record:
     return Record(values, level, declared.axes or axes_of(values.shape))
 
 
-_LEAST_VALUES_IN_PLACE = 8192  # fewer are copied in less time than it takes to ask for their address
+LEAST_VALUES_IN_PLACE = 8192  # fewer are copied in less time than it takes to ask for their address
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
@@ -221,7 +221,7 @@ class Plan:
         try:
             for name, x in batch.items():
                 room = self.batch[name]
-                if x.size >= _LEAST_VALUES_IN_PLACE and name in self.raw and _is_readable_in_place(x, room):
+                if x.size >= LEAST_VALUES_IN_PLACE and name in self.raw and _is_readable_in_place(x, room):
                     shifted.append(name)
                     self.shifts[name][0] = (x.ctypes.data - room.ctypes.data) // 4
                 else:

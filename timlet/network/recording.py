@@ -47,7 +47,8 @@ class Recording:
         self._plan, self._is_lean, self._tap = plan, keeping is not None, tap
         self._keeping = set(plan.maps if keeping is None else [*keeping, *plan.heads])
         self._keeping |= {source for source in plan.reconstructs.values() if source and source not in plan.raw}
-        self.ops = Ops(samples, max(prod(feature_map.shape[1:]) for feature_map in plan.maps.values()), timer)
+        sample_size = max(prod(feature_map.shape[1:]) for feature_map in plan.maps.values())
+        self.ops = Ops(samples, sample_size, timer, sums_over_batch=plan.training or not self._is_lean)
         self._batches: list[NDArray[Any]] = []  # that the passes use
         self._fixed = [*(plan.maps[name] for name in self._keeping), *plan.raw.values()]
         self._fixed += [array for head in plan.heads for array in plan.kept[head].values()]
@@ -88,9 +89,8 @@ class Recording:
             (mean, std), shift = plan.storage.scaling[name], plan.shifts[name]
             raw, scaled = plan.raw[name][: ops.samples], self._rows(plan.maps[name])
             is_seen = any(node.layer.sees_unscaled and name in node.sources for node in plan.nodes)
-            if plan.training or is_seen:  # a later trace needs the batch
-                ops.fetch(raw, shift)
-            ops.standardize(raw, mean, std, scaled, None if plan.training else shift)
+            keeps = plan.training or is_seen  # a later trace needs the batch
+            ops.standardize(raw, mean, std, scaled, shift, keeps)
         self._show(name, raw=plan.raw[name], feature_map=plan.maps[name])
 
     def _zero_padding(self, node: Node, batches: Sequence[NDArray[Any]]) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 
 from timlet.kernels import numerics
@@ -24,7 +25,9 @@ from timlet.kernels.matmul.tile import (
     TALL,
     WIDEST,
     WIDEST_CHANNELWISE,
+    WIDEST_ROW,
     channelwise_tile,
+    row_tile,
     tile,
 )
 from timlet.kernels.runtime.buffers import Scratch, blocks, buffer, ceil_div, cut, offsets
@@ -32,24 +35,34 @@ from timlet.kernels.runtime.instructions import I64, INT_VECTOR, load_vector, st
 from timlet.kernels.runtime.language import Call, Floats, Ints, Kernel, Matrix, kernel, primitive, single
 from timlet.kernels.runtime.program import Stage, Task
 from timlet.kernels.runtime.target import LANES
-from timlet.kernels.runtime.vectors import copy_columns
+from timlet.kernels.runtime.vectors import copy_slice
+from timlet.support.threads import thread_count
 
 TASK_WORK = 1 << 18  # multiply-adds that make a task worth handing to another core
 STRIP_COLUMNS = 64
 LONG_STRIP = 1024
 _LEAST_TASK_ROWS = 24
-_MOST_TASKS = 64
+_MOST_TASKS, _MOST_TASKS_PACKED = 64, 16  # unless there are many threads
+_TASKS_FOR_THREAD = 4
 _HAS_SMALL_TILES = LANES < 16
-_CROWDED_STRIDE = 512
-_LEAST_PACKED = 64  # rows and depth: with fewer, the copy costs more than it saves
+_LEAST_ROWS_PACKED, _LEAST_DEPTH_PACKED = 24, 64  # with fewer, the copy costs more than it saves
+_LEAST_SPAN_PACKED = 1 << 15  # values of B
 _VALUES_IN_TASK = 8192
 
 
 EpilogueOperands: TypeAlias = tuple[Floats, float]  # the norm's three rows, or none, and the ceiling
 NO_OPERANDS: EpilogueOperands = buffer(0), 0.0
 
+Packing: TypeAlias = tuple[Floats, Ints]  # room for a tile's columns of B, and where its rows start
+_NO_PACKING: Packing = buffer(0), buffer(0, dtype=np.int32)
 
-def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwise: bool) -> Kernel[...]:
+
+def _product_kernel(
+    name: str, tile: Callable[..., None], talls: tuple[int, ...], shorts: tuple[int, ...], channelwise: bool = False
+) -> Kernel[...]:
+    """`talls` and `shorts` are the heights of the tiles that are 1, 2, ... vectors wide."""
+    widest = len(talls)
+
     def product(
         a: Floats,
         a_rows: Ints,
@@ -62,7 +75,8 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
         mode: int,
         first_column: int,
         end_column: int,
-        b_first_column: int,
+        room: Floats,
+        room_rows: Ints,
         repeats: int,
         a_step: int,
         b_step: int,
@@ -81,19 +95,24 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
                 vectors_left -= vectors
                 n = first_column + vectors_left * LANES
                 left = a[turn * a_step + n * channelwise :]
-                right = b[turn * b_step + n - b_first_column :]
+                right = b[turn * b_step + n :]
                 result = c[turn * c_step + n :]
-                tall, short = TALL[vectors - 1], SHORT[vectors - 1]
+                tall, short = talls[vectors - 1], shorts[vectors - 1]
                 k = 0
                 while k < depth:
-                    m, is_last = 0, k + depth_block >= depth
+                    m, terms, is_last = 0, min(depth_block, depth - k), k + depth_block >= depth
+                    strip, strip_rows = right, b_rows[k:]
+                    if len(room_rows):
+                        for term in range(terms):
+                            copy_slice(right, strip_rows[term], room, room_rows[term], vectors * LANES)
+                        strip, strip_rows = room, room_rows
                     while m < height:
                         rows = height - m
                         tile_height = 1 if rows == 1 else short if rows <= short or tall < rows <= 2 * short else tall
                         tile(
                             tile_height, vectors,
-                            left, a_rows[m:], a_columns[k:], right, b_rows[k:], result, c_rows[m:], bias[n:],
-                            later_mode if k else mode, rows, min(depth_block, depth - k), end_column - n,
+                            left, a_rows[m:], a_columns[k:], strip, strip_rows, result, c_rows[m:], bias[n:],
+                            later_mode if k else mode, rows, terms, end_column - n,
                             norm[n:], is_last * len(norm) // 3, ceiling if is_last else single(0),
                         )  # fmt: skip
                         m += tile_height
@@ -102,9 +121,12 @@ def _product_kernel(name: str, tile: Callable[..., None], widest: int, channelwi
     return Kernel(product, name)
 
 
-_product = _product_kernel("product", tile, WIDEST, channelwise=False)
-_channelwise_product = _product_kernel("channelwise_product", channelwise_tile, WIDEST_CHANNELWISE, channelwise=True)
-PRODUCT_KERNELS = _product, _channelwise_product
+_product = _product_kernel("product", tile, TALL, SHORT)
+_row_product = _product_kernel("row_product", row_tile, (1,) * WIDEST_ROW, (1,) * WIDEST_ROW)
+_channelwise_product = _product_kernel(
+    "channelwise_product", channelwise_tile, TALL[:WIDEST_CHANNELWISE], SHORT, channelwise=True
+)
+PRODUCT_KERNELS = _product, _row_product, _channelwise_product
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,24 +146,33 @@ class Product:
     bias: Floats
     mode: int = OVERWRITE
     channelwise: bool = False
-    b_first_column: int = 0  # where B holds only a strip
+    packing: Packing = _NO_PACKING
     repeats: int = 1
     steps: tuple[int, int, int] = (0, 0, 0)
 
     def call(self, epilogue: EpilogueOperands = NO_OPERANDS, columns: slice | None = None) -> Call:
         first, end = (columns.start, columns.stop) if columns else (0, self.bias.size)
         operands = self.a, self.a_rows, self.a_columns, self.b, self.b_rows, self.c, self.c_rows
-        kernel = _channelwise_product if self.channelwise else _product
-        return kernel(
-            *operands, self.bias, self.mode, first, end, self.b_first_column, self.repeats, *self.steps, *epilogue
-        )
+        packing = self.packing if len(self.a_rows) >= _LEAST_ROWS_PACKED else _NO_PACKING
+        is_wide_row = len(self.a_rows) == 1 and end - first > WIDEST * LANES
+        kernel = _channelwise_product if self.channelwise else _row_product if is_wide_row else _product
+        return kernel(*operands, self.bias, self.mode, first, end, *packing, self.repeats, *self.steps, *epilogue)
+
+    def packed(self, scratch: Scratch) -> Self:
+        """The same product. Where that pays, it copies each tile's columns of B side by side before it uses them."""
+        if self.packing is not _NO_PACKING or not gains_from_packing(self):
+            return self
+        depth = len(self.a_columns) if self.mode == ADD else numerics.SUM_BLOCK
+        return replace(self, packing=(scratch.transient(depth, WIDEST * LANES), offsets((depth, WIDEST * LANES))))
 
     def rows(self, rows: slice) -> Self:
         return replace(self, a_rows=self.a_rows[rows], c_rows=self.c_rows[rows])
 
 
-def row_blocks(product: Product, width: int, most: int = _MOST_TASKS) -> list[slice]:
-    """Rows of C in blocks that are each worth a task, when `width` columns are computed."""
+def row_blocks(product: Product, width: int, strips: int = 1) -> list[slice]:
+    """Rows of C in blocks that are each worth a task, for each of so many `strips` of `width` columns."""
+    usual = _MOST_TASKS if product.packing is _NO_PACKING else _MOST_TASKS_PACKED  # each task packs anew
+    most = ceil_div(max(usual, _TASKS_FOR_THREAD * thread_count()), strips)
     height, tall = len(product.a_rows), TALL[min(ceil_div(width, LANES), WIDEST) - 1]
     worth = min(height * len(product.a_columns) * width // TASK_WORK, height // _LEAST_TASK_ROWS, most)
     tiles = cut(ceil_div(height, tall), 1 << max(worth.bit_length() - 1, 0))  # a power of two shares out evenly
@@ -150,26 +181,15 @@ def row_blocks(product: Product, width: int, most: int = _MOST_TASKS) -> list[sl
 
 def by_rows(scratch: Scratch, product: Product) -> Stage:
     """Tasks in the order of C's rows, so that a thread's share of C is in one piece."""
-    if _is_crowded(product):
-        return [task for _, task in sorted(by_strips(scratch, product), key=lambda piece: piece[0].start)]
+    product = product.packed(scratch)
     return [[product.rows(rows).call()] for rows in row_blocks(product, product.bias.size)]
 
 
 def by_strips(scratch: Scratch, product: Product, epilogue: EpilogueOperands = NO_OPERANDS) -> list[tuple[slice, Task]]:
     """Tasks that each read a narrow strip of B, so that a thread needs only its share. Each comes with its rows."""
-    strips, depth = blocks(product.bias.size, STRIP_COLUMNS), len(product.a_columns)
-    row_pieces = row_blocks(product, strips[0].stop, ceil_div(_MOST_TASKS, len(strips)))
-    if not _is_crowded(product):
-        return [(rows, [product.rows(rows).call(epilogue, strip)]) for strip in strips for rows in row_pieces]
-    room = scratch.transient(depth, STRIP_COLUMNS)
-    packed = replace(product, b=room, b_rows=offsets((depth, STRIP_COLUMNS)))
-
-    def task(rows: slice, strip: slice) -> Task:
-        source = product.b.ravel()[strip.start :], _stride_of_b(product)
-        packing = copy_columns(*source, room, STRIP_COLUMNS, depth, strip.stop - strip.start)
-        return [packing, replace(packed, b_first_column=strip.start).rows(rows).call(epilogue, strip)]
-
-    return [(rows, task(rows, strip)) for strip in strips for rows in row_pieces]
+    product, strips = product.packed(scratch), blocks(product.bias.size, STRIP_COLUMNS)
+    row_pieces = row_blocks(product, strips[0].stop, len(strips))
+    return [(rows, [product.rows(rows).call(epilogue, strip)]) for strip in strips for rows in row_pieces]
 
 
 def by_transposed_strips(scratch: Scratch, product: Product) -> Stage:
@@ -197,14 +217,13 @@ def by_repeats(product: Product) -> list[Call]:
     ]
 
 
-def _is_crowded(product: Product) -> bool:
-    """Whether B's rows all fall into the same few cache sets, and the tiles are too small to hide that."""
-    is_large = min(len(product.a_rows), len(product.a_columns)) >= _LEAST_PACKED
-    return _HAS_SMALL_TILES and is_large and _stride_of_b(product) % _CROWDED_STRIDE == 0
-
-
-def _stride_of_b(product: Product) -> int:
-    return int(product.b_rows[1] - product.b_rows[0])
+def gains_from_packing(product: Product, least_span: int = _LEAST_SPAN_PACKED) -> bool:
+    """Whether B's rows lie too far apart to stay in L1, and the tiles are too small to hide that."""
+    depth = len(product.a_columns)
+    if not _HAS_SMALL_TILES or len(product.a_rows) < _LEAST_ROWS_PACKED or depth < _LEAST_DEPTH_PACKED:
+        return False
+    stride = int(product.b_rows[1] - product.b_rows[0])
+    return stride > STRIP_COLUMNS and depth * stride >= least_span
 
 
 def transposing(source: Matrix, target: Matrix) -> Stage:

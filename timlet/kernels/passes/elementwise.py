@@ -33,18 +33,16 @@ def _value_at(builder: ir.IRBuilder, array: Floats, index: int) -> float:
 
 
 @kernel
-def _fetch(x: Floats, shift: Words) -> None:
-    distance = shift[0]
-    for i in range(len(x) if distance else 0):
-        x[i] = _value_at(x, distance + i)
-
-
-@kernel
-def _standardize(x: Floats, shift: Words, mean: Floats, std: Floats, y: Floats) -> None:
+def _standardize(x: Floats, shift: Words, keeps: bool, mean: Floats, std: Floats, y: Floats) -> None:
     for start in range(0, len(x), len(mean)):
-        first, target = shift[0] + start, y[start:]
-        for i in range(min(len(mean), len(target))):
-            target[i] = (_value_at(x, first + i) - mean[i]) / std[i]
+        first, copy, target = shift[0] + start, x[start:], y[start:]
+        if keeps and shift[0]:
+            for i in range(min(len(mean), len(target))):
+                copy[i] = value = _value_at(x, first + i)
+                target[i] = (value - mean[i]) / std[i]
+        else:
+            for i in range(min(len(mean), len(target))):
+                target[i] = (_value_at(x, first + i) - mean[i]) / std[i]
 
 
 @kernel
@@ -70,18 +68,16 @@ def add(ops: Recorder, xs: list[Floats], y: Floats, ceiling: float = 0.0) -> Non
     ops.for_each_block(lambda b: [add_values(u[b.samples], v[b.samples], y[b.samples], top) for u, v, top in steps])
 
 
-def fetch(ops: Recorder, x: Floats, shift: Words) -> None:
-    """Copy into `x` the batch that lies `shift` values away from it when the pass runs."""
-    ops.for_each_block(lambda b: [_fetch(x[b.samples], shift)])
-
-
-def standardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, shift: Words | None = None) -> None:
+def standardize(
+    ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats, shift: Words | None = None, keeps: bool = False
+) -> None:
     """y = (x - mean) / std. `mean` and `std` cover some whole pixels, and repeat.
 
-    When the pass runs, `shift` says how many values away from `x` the batch really lies.
+    When the pass runs, `shift` says how many values away from `x` the batch really lies. If it `keeps` the batch, `x`
+    gets a copy on the way.
     """
     distance = buffer(1, dtype=np.int64) if shift is None else shift
-    ops.for_each_block(lambda b: [_standardize(x[b.samples], distance, mean, std, y[b.samples])])
+    ops.for_each_block(lambda b: [_standardize(x[b.samples], distance, keeps, mean, std, y[b.samples])])
 
 
 def unstandardize(ops: Recorder, x: Floats, mean: Floats, std: Floats, y: Floats) -> None:

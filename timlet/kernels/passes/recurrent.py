@@ -5,6 +5,7 @@ made for a run of steps at a time. The weights' gradient has one partial result 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,22 +22,26 @@ from timlet.kernels.runtime.language import Call, Floats, Ints, Matrix
 from timlet.kernels.runtime.program import Stage
 from timlet.kernels.runtime.vectors import clear, copy_columns
 from timlet.kernels.schedule.recorder import Recorder
+from timlet.support.threads import thread_count
 
 _NOTHING = buffer(0)
 _VALUES_IN_TASK = 16384
+_LEAST_SAMPLES_IN_GROUP = 2  # of those that are made only to keep threads busy
 _LEAST_ROWS_PACKED = 16  # fewer steps of all samples together don't repay a copy of the weights
 
 
 class _Layout:
     """How one layer's work is cut, and where its arrays have each step of each sample."""
 
-    def __init__(self, r: Recurrence, x: Floats) -> None:
+    def __init__(self, r: Recurrence, x: Floats, threads: int = 1) -> None:
+        """A pass that sums nothing over its groups may have one for each of so many `threads`."""
         self.samples, self.length, self.channels = x.shape
         self.directions, self.units, self.width = r.weights.recurrent.shape
         self.cell = r.cell
         self.settings = self.cell, r.is_relu, r.holds, self.length, self.directions * self.units
         self.is_small = self.samples * self.length * self.width * (self.units + self.channels) < TASK_WORK
-        self.groups = _in_whole_tiles(self.samples, self._group_count())
+        for_threads = 1 if self.is_small else min(threads // self.directions, self.samples // _LEAST_SAMPLES_IN_GROUP)
+        self.groups = _in_whole_tiles(self.samples, max(self._group_count(), for_threads))
         self.group_size = self.groups[0].stop
         self.run_length = min(self.length, ceil_div(numerics.RECURRENT_ROWS_IN_RUN, self.group_size))
         self.onward = [-1 if r.reverse else 1, -1][: self.directions]
@@ -104,7 +109,7 @@ def _rows_of(matrix: Matrix) -> Ints:
 
 def forward(ops: Recorder, r: Recurrence, x: Floats, y: Floats, carried: Floats | None = None) -> None:
     """`y` has every step, or only the last. `carried` is the state and the memory, to start from and to leave."""
-    layout, w = _Layout(r, x), r.weights
+    layout, w = _Layout(r, x, thread_count()), r.weights
     units, width, size = layout.units, layout.width, layout.group_size
     input_weights, weights = _packed(ops, layout, w.input), _packed(ops, layout, w.recurrent)
     input_rows, weight_rows = _rows_of(input_weights[0]), _rows_of(weights[0])
@@ -182,10 +187,13 @@ class _WeightGradients:
         channels, units, width = layout.channels, layout.units, layout.width
         height = channels + 1 + units
         reset_state = units if layout.cell == GRU_RESET_BEFORE else 0
-        self.factors, self._dsums = ops.transient(len(dsums), uncrowded(height + reset_state)), dsums
+        self.factors = ops.transient(len(dsums), uncrowded(height + reset_state))
         self._partials = buffer(layout.directions, len(layout.groups), uncrowded((height + 1) * width))
-        self._pieces = _pieces_of(layout, recalled_at)
-        self._tables = _rows_of(self.factors), _rows_of(dsums)
+        factor_rows, dsum_rows, partial = _rows_of(self.factors), _rows_of(dsums), self._partials[0, 0]
+        self._products = [
+            Product(self.factors, columns, factor_rows, dsums.ravel()[first:], dsum_rows, partial, *c).packed(ops)
+            for columns, first, *c in _pieces_of(layout, recalled_at)
+        ]
         for total, start in (
             (totals.input, 0),
             (totals.recurrent, (channels + 1) * width),
@@ -202,10 +210,9 @@ class _WeightGradients:
                 yield [sum_rows(source, len(partials), partials.shape[1], flat[block], False)]
 
     def add_run(self, direction: int, group: int, rows: int, is_first: bool) -> Iterator[Call]:
-        (factor_rows, dsum_rows), partial = self._tables, self._partials[direction, group]
-        for columns, first, targets, zeros in self._pieces:
-            operands = self.factors, columns, factor_rows[:rows], self._dsums.ravel()[first:], dsum_rows
-            yield Product(*operands, partial, targets, zeros, OVERWRITE if is_first else ACCUMULATE).call()
+        partial, mode = self._partials[direction, group], OVERWRITE if is_first else ACCUMULATE
+        for product in self._products:
+            yield replace(product, a_columns=product.a_columns[:rows], c=partial, mode=mode).call()
 
 
 def backward(

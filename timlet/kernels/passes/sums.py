@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from timlet.kernels import numerics
 from timlet.kernels.matmul.tile import finished, normalised
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div, uncrowded
-from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, inline, kernel
+from timlet.kernels.runtime.language import Call, Doubles, Floats, Matrix, WideVector, inline, kernel
 from timlet.kernels.runtime.program import Program
 from timlet.kernels.runtime.target import LANES
 from timlet.kernels.runtime.vectors import (
@@ -36,12 +36,39 @@ from timlet.support.arrays import chunks, rows_at_once
 _VALUES_IN_TASK = 8192
 
 
+@inline
+def _first_total(totals: Floats, index: int, continuing: bool) -> WideVector:
+    return widen(load(totals, index) if continuing else splat(0))
+
+
+@inline
+def _sum_four_vectors(matrix: Floats, rows: int, stride: int, totals: Floats, continuing: bool) -> None:
+    """Four sums side by side don't wait for each other, and use all of each cache line that they fetch."""
+    total0, total1 = _first_total(totals, 0, continuing), _first_total(totals, LANES, continuing)
+    total2, total3 = _first_total(totals, 2 * LANES, continuing), _first_total(totals, 3 * LANES, continuing)
+    for first in range(0, rows, numerics.SUM_BLOCK):
+        block0 = block1 = block2 = block3 = splat(0)
+        for row in range(first, min(first + numerics.SUM_BLOCK, rows)):
+            at = row * stride
+            block0, block1 = add(block0, load(matrix, at)), add(block1, load(matrix, at + LANES))
+            block2, block3 = add(block2, load(matrix, at + 2 * LANES)), add(block3, load(matrix, at + 3 * LANES))
+        total0, total1 = add_wide(total0, block0), add_wide(total1, block1)
+        total2, total3 = add_wide(total2, block2), add_wide(total3, block3)
+    store(totals, 0, narrow(total0), LANES)
+    store(totals, LANES, narrow(total1), LANES)
+    store(totals, 2 * LANES, narrow(total2), LANES)
+    store(totals, 3 * LANES, narrow(total3), LANES)
+
+
 @kernel
 def sum_rows(matrix: Floats, rows: int, stride: int, totals: Floats, continuing: bool) -> None:
     """totals[n] = matrix[n] + matrix[stride + n] + ..., added in blocks, to zero or to what it holds."""
     width = len(totals)
-    for n in range(0, width, LANES):
-        total = widen(load(totals, n) if continuing else splat(0))
+    in_fours = width - width % (4 * LANES)
+    for n in range(0, in_fours, 4 * LANES):
+        _sum_four_vectors(matrix[n:], rows, stride, totals[n:], continuing)
+    for n in range(in_fours, width, LANES):
+        total = _first_total(totals, n, continuing)
         for first in range(0, rows, numerics.SUM_BLOCK):
             block = splat(0)
             for row in range(first, min(first + numerics.SUM_BLOCK, rows)):

@@ -13,7 +13,7 @@ from timlet.kernels.passes import cells
 from timlet.kernels.runtime.buffers import ceil_div
 from timlet.kernels.runtime.instructions import I32, VOID, call
 from timlet.kernels.runtime.language import Floats, Ints, Matrix, inline, kernel, primitive, single
-from timlet.kernels.runtime.target import LANES
+from timlet.kernels.runtime.target import LANES, VECTOR_REGISTERS
 from timlet.kernels.runtime.vectors import add, copy_slice, fill_slice, load, store
 
 
@@ -57,7 +57,8 @@ def _multiply(
 ) -> None:
     """A `Product` of few rows. Every other turn goes right to left, and so starts with cached weights."""
     height, all_vectors = len(a_rows), ceil_div(width, LANES)
-    strips = ceil_div(all_vectors, WIDEST_ROW if height == 1 else WIDEST)
+    fills_narrower_tile = VECTOR_REGISTERS == 16 and TALL[WIDEST - 1] < height <= TALL[WIDEST - 2]
+    strips = ceil_div(all_vectors, WIDEST_ROW if height == 1 else WIDEST - fills_narrower_tile)
     least, wider = divmod(all_vectors, strips)
     for count in range(strips):
         strip = strips - 1 - count if turn & 1 else count

@@ -7,13 +7,14 @@ So it is with an embedding's gradient, of which plain SGD visits only the rows t
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from timlet.kernels import numerics
-from timlet.kernels.matmul.product import Product, by_rows, row_blocks
+from timlet.kernels.matmul.panels import FewRowsAtATime
+from timlet.kernels.matmul.product import Product, row_blocks
 from timlet.kernels.operands import COST, TOTALS
 from timlet.kernels.passes import embedding
 from timlet.kernels.runtime.buffers import blocks, buffer, ceil_div
@@ -140,17 +141,18 @@ def record_update(ops: Recorder, u: Update, decay: float, optimizer: Callable[..
         limits = [_limit(u.parameters[span], limit, u.control) for span, limit in limited if span.start < span.stop]
         return calls + limits
 
-    fused, tables = (ops.withdraw_products(), ops.withdraw_tables()) if u.may_fuse and not u.clip_norm else ([], [])
+    products, tables = (ops.withdraw_products(), ops.withdraw_tables()) if u.may_fuse and not u.clip_norm else ([], [])
+    fused = [_FusedProduct(ops, *labelled) for labelled in products]
     ops.settle()
-    spans = [_slice_of(product.c, u.gradients) for product, _ in fused]
+    spans = [_slice_of(product.c, u.gradients) for product, _ in products]
     table_spans = [_slice_of(table.dtable, u.gradients) for table in tables]
     pieces = _pieces(u, _without(u.trained, spans + table_spans))
-    factors = [(factor, len(product.a_columns)) for product, _ in fused for factor in (product.a, product.b)]
+    factors = [(factor, len(product.a_columns)) for product, _ in products for factor in (product.a, product.b)]
     _record_check(ops, u, pieces, factors + [(table.dy, len(table.ids)) for table in tables])
 
     tasks = {piece.start: apply(piece, u.gradients[piece]) for piece in pieces}
-    for (product, label), span in zip(fused, spans, strict=True):
-        tasks |= _fused_tasks(ops, product, label, span, apply)
+    for each, span in zip(fused, spans, strict=True):
+        tasks |= each.tasks(span, apply)
     for table, span in zip(tables, table_spans, strict=True):
         group = next((g for g in u.groups if span.start in range(g.span.start, g.span.stop)), None)
         group = group or GroupSpan(span, 1.0, decay, u.control)
@@ -190,22 +192,27 @@ def _record_check(ops: Recorder, u: Update, pieces: Sequence[slice], factors: Se
     ops.parallel_stage([[decide, *controls, *statistics]])
 
 
-def _fused_tasks(
-    ops: Recorder, product: Product, label: tuple[str, str], span: slice, apply: _Apply
-) -> dict[int, Task]:
-    """The tasks of a fused update, by their start in the flat array. The product's time counts for its layer."""
-    width = product.bias.size
-    height = _FUSED_ROWS if len(product.a_columns) > _FEW_TERMS else _FUSED_ROWS // 4
-    room = ops.transient(height * width)
+class _FusedProduct:
+    """A product that the update makes a few rows at a time. Its time counts for its layer, under `label`."""
 
-    def calls(rows: slice) -> Iterator[Call]:
-        for block in blocks(rows.stop - rows.start, height):
-            few = _within(rows, block)
-            in_room = replace(product.rows(few), c=room, c_rows=product.c_rows[: few.stop - few.start])
-            yield from ops.timed_as(label, [call for task in by_rows(ops, in_room) for call in task])
-            yield from apply(_within(span, slice(few.start * width, few.stop * width)), room)
+    def __init__(self, ops: Recorder, product: Product, label: tuple[str, str]) -> None:
+        self._ops, self._product, self._label = ops, product, label
+        self._height = _FUSED_ROWS if len(product.a_columns) > _FEW_TERMS else _FUSED_ROWS // 4
+        self._rows = FewRowsAtATime(ops, product, self._height)
+        ops.defer([ops.timed_as(label, task) for task in self._rows.packing])
 
-    return {span.start + rows.start * width: list(calls(rows)) for rows in row_blocks(product, width)}
+    def tasks(self, span: slice, apply: _Apply) -> dict[int, Task]:
+        """By their start in the flat array, in which the gradient's place is `span`."""
+        width = self._product.bias.size
+        room = self._ops.transient(self._height * width)
+
+        def calls(rows: slice) -> Iterator[Call]:
+            for block in blocks(rows.stop - rows.start, self._height):
+                few = _within(rows, block)
+                yield from self._ops.timed_as(self._label, list(self._rows.calls(few, room)))
+                yield from apply(_within(span, slice(few.start * width, few.stop * width)), room)
+
+        return {span.start + rows.start * width: list(calls(rows)) for rows in row_blocks(self._product, width)}
 
 
 def _table_tasks(ops: Recorder, table: TableGradient, span: slice, apply: _Apply) -> dict[int, Task]:

@@ -1,4 +1,4 @@
-"""Collect a pass's kernel calls into stages. Shapes alone decide the split, so the thread count never changes a bit.
+"""Collect a pass's kernel calls into stages. Shapes alone split each sum, so the thread count never changes a bit.
 
 The batch is cut into at most 16 *micro-batches*, and each of those into *cache blocks*. Work that needs only its own
 samples is chained: one task takes a block through layer after layer. A sum over the batch has one partial result for
@@ -35,12 +35,16 @@ class TableGradient(NamedTuple):
 class Recorder:
     """Records a pass over `samples` samples, whose largest feature map has `sample_size` values for each.
 
-    `label` names the layer and the pass that are being recorded, for a `timer`.
+    `label` names the layer and the pass that are being recorded, for a `timer`. A pass that `sums_over_batch` has
+    its cut fixed by shapes. In any other the cut changes no bit, so it has a micro-batch for each of many threads.
     """
 
-    def __init__(self, samples: int, sample_size: int, timer: Timer | None = None) -> None:
+    def __init__(
+        self, samples: int, sample_size: int, timer: Timer | None = None, sums_over_batch: bool = True
+    ) -> None:
         self.samples, self.label, self._timer = samples, ("", ""), timer
-        least = max(ceil_div(samples, numerics.MAX_MICRO_BATCHES), numerics.LEAST_VALUES_IN_MICRO_BATCH // sample_size)
+        most = numerics.MAX_MICRO_BATCHES if sums_over_batch else max(numerics.MAX_MICRO_BATCHES, thread_count())
+        least = max(ceil_div(samples, most), numerics.LEAST_VALUES_IN_MICRO_BATCH // sample_size)
         self.micro_batch_size = min(samples, least)
         self.block_size = min(self.micro_batch_size, max(1, numerics.MOST_VALUES_IN_BLOCK // sample_size))
         self._micro_batches = [
