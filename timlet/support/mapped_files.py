@@ -137,6 +137,8 @@ def _numbers(chosen: Positions, count: int) -> NDArray[np.int64]:
 
 def _file_of(array: NDArray[Any]) -> str | None:
     """What to call the file behind an array, if there is one."""
+    if type(array.base) is np.ndarray and array.base.base is None:  # a plain slice, as in many a small `predict`
+        return None
     owner: Any = array
     name = None
     while isinstance(owner, np.ndarray | memoryview):
