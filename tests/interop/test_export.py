@@ -86,7 +86,7 @@ def random_network(random):
         case 1:
             layers.append(L.SigmoidCost())
         case 2:
-            layers.append(L.MeanSquaredError())
+            layers.append([L.MeanSquaredError(), L.Huber(), L.MeanAbsoluteError()][random.integers(3)])
             settings["target_scaling"] = timlet.Scaling(3.0, 2.0)
         case 3:
             layers += [L.Dense(int(np.prod(input_shape))), L.Reshape(input_shape), L.MeanSquaredError(target="input")]

@@ -211,10 +211,11 @@ def test_options_name_their_input_or_head(keras, command):
 def test_an_input_that_the_chosen_output_does_not_need_is_left_out(keras):
     k = keras.layers
     a, b = k.Input((3,), name="a"), k.Input((None, 2), name="b")
-    keras.Model([a, b], [k.Dense(2, name="first")(a), k.LSTM(2, name="second")(b)]).save("model.keras")
+    stacked = k.RNN([k.GRUCell(2), k.GRUCell(2)], name="second")  # which timlet lacks
+    keras.Model([a, b], [k.Dense(2, name="first")(a), stacked(b)]).save("model.keras")
     with pytest.raises(TimletError, match=r"b: the model's input is \?x2"):
         timlet.import_model("model.keras")
-    with pytest.raises(TimletError, match=r"LSTM.*\(first, second\), choose them with output="):
+    with pytest.raises(TimletError, match=r"RNN.*\(first, second\), choose them with output="):
         timlet.import_model("model.keras", input_shape={"b": (5, 2)})
     assert timlet.import_model("model.keras", output="first").settings.input_shape == (3,)
 
