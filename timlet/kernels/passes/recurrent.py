@@ -190,10 +190,10 @@ class _WeightGradients:
         self.factors = ops.transient(len(dsums), uncrowded(height + reset_state))
         self._partials = buffer(layout.directions, len(layout.groups), uncrowded((height + 1) * width))
         factor_rows, dsum_rows, partial = _rows_of(self.factors), _rows_of(dsums), self._partials[0, 0]
-        self._products = [
-            Product(self.factors, columns, factor_rows, dsums.ravel()[first:], dsum_rows, partial, *c).packed(ops)
-            for columns, first, *c in _pieces_of(layout, recalled_at)
-        ]
+        self._products: list[Product] = []
+        for columns, first, targets, zeros in _pieces_of(layout, recalled_at):
+            operands = self.factors, columns, factor_rows, dsums.ravel()[first:], dsum_rows
+            self._products.append(Product(*operands, partial, targets, zeros).packed(ops))
         for total, start in (
             (totals.input, 0),
             (totals.recurrent, (channels + 1) * width),
