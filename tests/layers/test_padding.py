@@ -83,7 +83,7 @@ def test_a_cost_that_would_count_padding_is_refused():
         L.SoftmaxCost(class_weights="balanced"),
         L.MeanSquaredError(),
         L.Huber(),
-        L.MeanSquaredError("input"),
+        L.MeanSquaredError("input", threshold="none"),  # so that all samples train
     ],
 )
 def test_a_cost_at_every_step_leaves_out_the_labels_of_padding(cost, shards):

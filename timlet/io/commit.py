@@ -33,12 +33,13 @@ def write_unsynced(path: Path, chunks: Iterable[Any]) -> None:
 
 
 def make_folder(path: Path) -> None:
-    if not path.is_dir():
-        if path.exists():
-            raise TimletError(f"the file {path} is in the way of its folder")
+    """With its parents. Another process may be making it too."""
+    if not path.exists():
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
         sync(path.parent)
+    elif not path.is_dir():
+        raise TimletError(f"the file {path} is in the way of its folder")
 
 
 @contextlib.contextmanager
