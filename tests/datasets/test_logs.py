@@ -138,6 +138,34 @@ def test_a_lost_row_is_no_target_of_a_forecast():
     assert np.array_equal(y.ravel(), values[kept][10:, 1])
 
 
+@pytest.mark.parametrize("order", [["day", "hour"], ["hour", "day"]])
+@pytest.mark.parametrize(("step", "rows"), [("10min", 1600), ("10min", 400), ("1h", 300)])
+def test_a_clock_in_two_columns_reads_as_one(order, step, rows, caplog):
+    times = pd.date_range("2026-03-01", periods=rows + 8, freq=step).delete(range(30, 38))
+    halves = {"day": times.strftime("%d.%m.%Y"), "hour": times.strftime("%H:%M")}
+    write_log("one.csv", readings(rows), time=times)
+    write_log("two.csv", readings(rows), step=0, **{name: halves[name] for name in order})
+    options = {"outputs": 1, "cost": L.MeanSquaredError(), "label": "y", "ahead": 6}
+    one, two = cut("one.csv", **options), cut("two.csv", **options)
+    assert len(two[0]) == rows - 2 * 15  # on both sides of the gap
+    assert np.array_equal(one[0], two[0])
+    assert np.array_equal(one[1], two[1])
+    assert "left out: " not in caplog.text
+
+
+def test_the_time_of_day_in_a_daily_log_is_no_part_of_its_clock(caplog):
+    days = pd.date_range("2026-03-01", periods=60).strftime("%d.%m.%Y")
+    write_log("log.csv", readings(60), step=0, day=days, sunrise=[f"06:{n:02}" for n in range(60)])
+    cut("log.csv", outputs=1, cost=L.MeanSquaredError(), label="y", ahead=1)
+    assert "clock: day; left out: sunrise" in caplog.text
+
+
+def test_a_column_of_words_is_not_kept_as_a_channel():
+    write_log("log.csv", readings(60), heating=["on", "off"] * 30)
+    with pytest.raises(TimletError, match=r"the column heating, since it holds words.*such as 0 and 1"):
+        cut("log.csv", outputs=1, cost=L.MeanSquaredError(), label="y", ahead=1, keep="heating")
+
+
 def test_a_log_as_wisdm_writes_it():
     values, labels = readings(400), ["Jogging"] * 200 + ["Sitting"] * 200
     ends = {150: ",;\n", 170: ";", 180: "\n\n"}

@@ -130,6 +130,22 @@ def test_the_threshold_is_the_best_one_and_stays_with_its_weights(rule, tmp_path
         )
 
 
+@pytest.mark.parametrize(("rule", "found"), [("50% recall", 10), ("90% recall", 18), ("99.5% recall", 19)])
+def test_a_threshold_for_a_recall_is_the_highest_that_new_samples_should_reach_it_at(rule, found, tmp_path):
+    rows = np.concatenate([np.flatnonzero(RARE)[:19], np.flatnonzero(RARE == 0)[:60]])
+    x, y, net = X[rows], RARE[rows], yes_or_no(threshold=rule)
+    timlet.Trainer(net, timlet.Adam(0.01), run_dir=tmp_path / "run").fit(X, RARE, validation=(x, y), epochs=1)
+    p, threshold = net.predict(x)[:, 0], timlet.load(tmp_path / "run").evaluate(x, y).threshold
+    assert np.count_nonzero(p[:19] > threshold) == found
+    assert y[p == p[p > threshold].min()].all()
+
+
+@pytest.mark.parametrize("rule", ["recall", "95%", "0% recall", "101% recall"])
+def test_a_threshold_rule_that_is_unknown_shows_how_to_ask_for_a_recall(rule):
+    with pytest.raises(timlet.TimletError, match='such as "95% recall"'):
+        yes_or_no(threshold=rule)
+
+
 def test_the_threshold_passes_through_quantize_and_export(tmp_path):
     pytest.importorskip("onnx")
     net = yes_or_no(threshold="f1")

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from timlet.codec.targets import MultiLabel, Numbers, SameAs, Target
 from timlet.codec.targets.classes import Classes, YesOrNo
-from timlet.codec.targets.metrics import ThresholdRule
 from timlet.codec.targets.soft_classes import SoftClasses
 from timlet.codec.targets.weights import ClassWeights
 from timlet.errors import TimletError
@@ -22,12 +21,17 @@ from timlet.support.messages import shape_text
 
 _Exponent = Annotated[float, Meta(ge=0, le=20, description="a number from 0 to 20, such as 2")]
 _Portion = Annotated[float, Meta(ge=0, le=1, description="a share from 0 to 1")]
+_PERCENT = r"([1-9][0-9]?(\.[0-9]{1,9})?|100)%"
 _Threshold = Annotated[
-    Annotated[float, Meta(ge=0, le=1)] | ThresholdRule,
-    Meta(description='a number from 0 to 1, or what it is chosen for: "f1", "balanced_accuracy" or "accuracy"'),
+    Annotated[float, Meta(ge=0, le=1)]
+    | Annotated[str, Meta(pattern=rf"^(f1|balanced_accuracy|accuracy|{_PERCENT} recall)\Z")],
+    Meta(
+        description="a number from 0 to 1, or what it is chosen for: "
+        '"f1", "balanced_accuracy", "accuracy", or a recall such as "95% recall"'
+    ),
 ]
 _ScoreThreshold = Annotated[
-    Annotated[float, Meta(ge=0, le=3e38)] | Annotated[str, Meta(pattern=r"^(([1-9][0-9]?(\.[0-9]{1,9})?|100)%|none)$")],
+    Annotated[float, Meta(ge=0, le=3e38)] | Annotated[str, Meta(pattern=rf"^({_PERCENT}|none)$")],
     Meta(description='a score, the share of normal samples that is to stay within it, such as "99%", or "none"'),
 ]
 _INT32 = Meta(ge=-(2**31), le=2**31 - 1, description="a whole number that fits in 32 bits")

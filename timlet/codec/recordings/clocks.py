@@ -2,11 +2,14 @@
 
 import re
 from math import log
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from timlet.codec.tables import dates
+from timlet.codec.tables.bookkeeping import filled_forward, times_of
+from timlet.codec.tables.cells import Cells
 from timlet.codec.tables.table import Table
 
 _FEWEST_ROWS = 20
@@ -23,6 +26,36 @@ def clock_of(table: Table) -> str | None:
         return table.clock.name
     first = next(iter(table.columns))
     return first if _keeps_running(table, first) else next(iter(named_clocks(table)), None)
+
+
+def rest_of_clock(table: Table, clock: str) -> str | None:
+    """Many loggers write the day and the time of day apart. This is the column that has what the clock lacks."""
+    if not (own := _half_of_date(table.columns[clock])):
+        return None
+    for name, cells in table.columns.items():
+        if name not in table.labels and _half_of_date(cells) not in (None, own):
+            times = filled_forward(table.columns[clock].seconds + cells.seconds)
+            steps, days = np.diff(times), times // dates.DAY
+            has_rows_in_a_day = 2 * np.count_nonzero(np.diff(days)) <= len(steps)  # or it may be the time of sunrise
+            if steps.size and has_rows_in_a_day and max(np.mean(steps >= 0), np.mean(steps <= 0)) >= _MOSTLY:
+                return name
+    return None
+
+
+def read_clock(table: Table, clock: str) -> NDArray[np.float64]:
+    """Each row's time, in seconds if the clock has dates."""
+    if rest := rest_of_clock(table, clock):
+        return filled_forward(table.columns[clock].seconds + table.columns[rest].seconds)
+    return times_of(table.columns[clock])
+
+
+def _half_of_date(cells: Cells) -> Literal["day", "time of day"] | None:
+    words = cells.some_words(_FEWEST_ROWS) if cells.is_text else []
+    if not words or not all(map(dates.is_date, words)) or np.isnan(cells.seconds).all():
+        return None
+    if all(map(dates.is_time_of_day, words)):
+        return "time of day"
+    return None if np.nansum(cells.seconds % dates.DAY) else "day"
 
 
 def named_clocks(table: Table) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from timlet.codec.encoding import Column, Encoding, RecordingForm
-from timlet.codec.recordings.clocks import clock_of, named_clocks
+from timlet.codec.recordings.clocks import clock_of, named_clocks, rest_of_clock
 from timlet.codec.tables.bookkeeping import group_among
 from timlet.codec.tables.cells import Cells
 from timlet.codec.tables.table import Table
@@ -30,8 +30,9 @@ def learn_columns(origin: str, tables: Sequence[Table], form: RecordingForm) -> 
     group = table.group_columns or _group_of_whole_logs(alike)
     table = replace(table, choices=table.choices._replace(group=group))
     clock = clock_of(table)
+    whole_clock = list(filter(None, (clock, clock and rest_of_clock(table, clock))))
     with at(table.origin):
-        ignored = table.names_of(table.choices.ignore)
+        ignored, kept = table.names_of(table.choices.ignore), table.names_of(table.choices.keep)
     if form.ahead and not table.labels:
         raise TimletError(f"{origin}: say which column to forecast: {option('label')}")
     forecast = [name for name in table.labels if form.ahead and name not in ignored and not table.columns[name].is_text]
@@ -42,13 +43,18 @@ def learn_columns(origin: str, tables: Sequence[Table], form: RecordingForm) -> 
         is_reading = column.role == "input" and name not in clocks and not (column.categories or column.parts)
         if name in forecast or is_reading:
             columns.append(Column(name, unit=column.unit))
+        elif name in kept and (column.categories or column.parts):
+            raise TimletError(
+                f"{table.origin}: {option('keep')} can't make a channel of the column {name}, since it holds words or "
+                "dates. Write it as numbers, such as 0 and 1"
+            )
         else:
             columns.append(Column(name, "label" if name in table.labels else "unused"))
-            left_out += [name] if name not in (*table.labels, *ignored, *group, clock) else []
+            left_out += [name] if name not in (*table.labels, *ignored, *group, *whole_clock) else []
     channels = [column.name for column in columns if column.role == "input"]
     if not channels:
         raise TimletError(f"{table.origin}: no column of numbers is left to be a channel, among {some_of(usual)}")
-    uses = {"channels": channels, "clock": [clock] if clock else [], "group": group, "left out": left_out}
+    uses = {"channels": channels, "clock": whole_clock, "group": group, "left out": left_out}
     say(f"{origin}: " + "; ".join(f"{use}: {some_of(names)}" for use, names in uses.items() if names))
     form = replace(form, clock=clock, group=group or None, labels=table.labels or None)
     return Encoding(columns=tuple(columns), recording=form, missing=table.missing or None, reading=2)

@@ -17,7 +17,6 @@ from timlet.codec.recordings.missing import fill_cells, fill_lost_rows, find_bla
 from timlet.codec.recordings.rates import at_one_rate, with_interval
 from timlet.codec.recordings.recordings import Recordings, Wanted
 from timlet.codec.recordings.windows import Signal, Stretch
-from timlet.codec.tables.bookkeeping import times_of
 from timlet.codec.tables.columns import inputs_among, numbers_of
 from timlet.codec.tables.table import Table
 from timlet.errors import TimletError, at
@@ -82,7 +81,7 @@ class Logs(Recordings):
             raise TimletError(
                 f"{self.origin}: it has {counted(len(names), 'channel')} ({some_of(names)}), but the network's "
                 f"input_shape is {shape_text(wanted.shape)}; {option('ignore')} leaves a column out, and "
-                f"{option('keep')} takes one in"
+                f"{option('keep')} takes in a column of numbers"
             )
         return length
 
@@ -100,7 +99,7 @@ def _read(table: Table, encoding: Encoding, group: str | None) -> Log:
         with at(table.origin):
             if not clock.are_dates:
                 clock.numbers(table.place_in(form.clock or "of times"))  # refuses a cell that is no time
-        times = times_of(clock)
+        times = clocks.read_clock(table, form.clock or OWN_CLOCK)
     groups = np.full(len(table), group or "", object)
     for name in form.group or ():
         if name in table.columns:

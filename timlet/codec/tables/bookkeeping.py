@@ -106,7 +106,11 @@ def _are_groups(name: str, cells: Cells) -> bool:
 
 def times_of(cells: Cells) -> NDArray[np.float64]:
     """A clock's times, in seconds if they are dates. A row that lacks one has that of the row before."""
-    times = np.asarray(cells.seconds if cells.are_dates else cells.readable_numbers, np.float64)
+    return filled_forward(np.asarray(cells.seconds if cells.are_dates else cells.readable_numbers, np.float64))
+
+
+def filled_forward(times: NDArray[np.float64]) -> NDArray[np.float64]:
+    """With the time before it for each NaN, or at the start the first that is known."""
     if (is_known := ~np.isnan(times)).all():
         return times
     return times[np.maximum.accumulate(np.where(is_known, np.arange(len(times)), is_known.argmax()))]

@@ -8,6 +8,7 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -16,12 +17,12 @@ from numpy.typing import NDArray
 
 from timlet.errors import TimletError, suggest
 from timlet.settings import spelled
-from timlet.support.curves import Ranking
+from timlet.support.curves import Curve, Ranking
 from timlet.support.messages import either, option
 from timlet.support.own_code import find_function, name_of
 
 Kind: TypeAlias = Literal["classes", "multi_label", "numbers"]
-ThresholdRule: TypeAlias = Literal["f1", "balanced_accuracy", "accuracy"]
+ThresholdRule: TypeAlias = str  # "f1", "balanced_accuracy", "accuracy", or such as "95% recall"
 
 _CLASSIFIERS: tuple[Kind, ...] = ("classes", "multi_label")
 _LOWER_IS_BETTER = {"cost", "error", "loss"}
@@ -223,14 +224,24 @@ def best_threshold(rule: ThresholdRule, scores: NDArray[np.float32], labels: NDA
     if not (ranking := Ranking(scores, labels > 0.5)).is_defined:
         return 0.5
     curve = ranking.curve()
-    found, mistaken = curve.true_positives, curve.false_positives
-    merits = {
-        "f1": found / (found + mistaken + found[-1]),
-        "balanced_accuracy": found * mistaken[-1] - mistaken * found[-1],
-        "accuracy": found - mistaken,
-    }[rule]
+    merits = _merits(rule, curve)
     if rule == "accuracy" and merits.max() < 0:  # it is best never to say yes
         return 1.0
     lowest_yes, highest_no = np.append(curve.thresholds, np.float32(0))[merits.argmax() :][:2]
     between = lowest_yes / 2 + highest_no / 2
     return float(between if between < lowest_yes else np.nextafter(lowest_yes, np.float32(-1)))
+
+
+def _merits(rule: ThresholdRule, curve: Curve) -> NDArray[Any]:
+    """How good each of the curve's thresholds is by this rule. Of equals, the first and highest is taken."""
+    found, mistaken = curve.true_positives, curve.false_positives
+    if rule.endswith("% recall"):
+        # A new yes is as likely to fall into any of the n + 1 gaps around n scores.
+        count = int(found[-1])
+        needed = math.ceil(Fraction(rule.removesuffix("% recall")) / 100 * (count + 1))
+        return found >= min(needed, count)
+    return {
+        "f1": found / (found + mistaken + found[-1]),
+        "balanced_accuracy": found * mistaken[-1] - mistaken * found[-1],
+        "accuracy": found - mistaken,
+    }[rule]
