@@ -69,7 +69,8 @@ def equalise_inputs(folded: Network, x: Batch) -> Network:
         low, high = (channel_ranges(values) - mean) / std
         sizes = np.maximum(-low, high)
         varies = high > low
-        if varies.any() and sizes.max() > _UNEVEN_INPUT * sizes[varies].min() and not are_bytes(values):
+        is_uneven = varies.any() and sizes.max() > _UNEVEN_INPUT * sizes[varies].min()
+        if is_uneven and not are_bytes(values, folded.inputs[name].encoding):
             even = std * np.where(varies, sizes, np.maximum(sizes, 1))
             folded = fold_input_scaling(folded, name, Scaling(tuple(mean), tuple(even)))
     return folded

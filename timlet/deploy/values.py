@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from timlet.codec.encoding import Encoding
 from timlet.kernels.runtime.buffers import blocks
 from timlet.layers.base import Layer
 from timlet.network.editor import Array, Arrays
@@ -52,10 +53,12 @@ def channel_sums(values: Array) -> Array:
     return values
 
 
-def are_bytes(x: Any) -> bool:
-    """Whether the samples fill the range of 8-bit pixels, whatever their dtype."""
+def are_bytes(x: Any, encoding: Encoding | None) -> bool:
+    """Whether the samples are 8-bit pixels: they come from such images, or else they fill that range, in any dtype."""
+    are_images = bool(encoding and encoding.image and not encoding.image.deep)
+    least_peak = 0 if are_images else 240
     are_whole = ((x[batch] == np.floor(x[batch])).all() for batch in batches(len(x), x[0].size))
-    return bool(x.min() >= 0 and 240 <= x.max() <= 255 and x.ndim > 2 and all(are_whole))
+    return bool(x.min() >= 0 and least_peak <= x.max() <= 255 and x.ndim > 2 and all(are_whole))
 
 
 def activation_of(layer: Layer, arrays: Arrays) -> Callable[[Array], Array]:

@@ -65,7 +65,8 @@ class NNoMScheme(Scheme):
     def prepared(self, folded: Network, x: Batch) -> Network:
         """`byte - 128` at dec 7 loses nothing."""
         for name, values in x.items():
-            folded = fold_input_scaling(folded, name, Scaling(128, 128)) if are_bytes(values) else folded
+            if are_bytes(values, folded.inputs[name].encoding):
+                folded = fold_input_scaling(folded, name, Scaling(128, 128))
         return folded
 
     def ties(self, body: Sequence[Node], shapes: Mapping[str, Shape]) -> list[tuple[str, str]]:

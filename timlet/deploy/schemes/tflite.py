@@ -79,7 +79,7 @@ class TFLiteScheme(Scheme):
             ranges = channel_ranges(values)
             scaled = (ranges - mean) / std
             raw_step, step = (spanning(each.min(), each.max()).scale for each in (ranges, scaled))
-            if are_bytes(values) or raw_step / std.min() <= _COARSER_RAW_INPUT * step:
+            if are_bytes(values, folded.inputs[name].encoding) or raw_step / std.min() <= _COARSER_RAW_INPUT * step:
                 folded = without_input_scaling(folded, name)
         return folded
 
@@ -87,7 +87,7 @@ class TFLiteScheme(Scheme):
         pinned = {node.name: _PINNED[node.layer.type] for node in network.nodes if node.layer.type in _PINNED}
         for name, values in x.items():
             mean, std = scaling_of(network.inputs[name])
-            if not mean.any() and (std == 1).all() and are_bytes(values):
+            if not mean.any() and (std == 1).all() and are_bytes(values, network.inputs[name].encoding):
                 pinned[name] = BYTES
         return pinned
 
