@@ -108,6 +108,7 @@ def test_a_frozen_head_stays_frozen_in_fine_tuning():
 
 def test_quantize_scores_several_heads():
     network = two_of_each()
+    assert network.storage.target_scaling["code"].tolist() == [[0] * 12, [1] * 12]  # it has no cost to scale by
     x = samples_for(network)
     y = {"activity": np.arange(60) % 4, "speed": x["profile"][:, :1]}
     result = timlet.quantize(network, timlet.datasets.Dataset((x, y), test=(x, y)))

@@ -198,7 +198,7 @@ def test_a_dump_replaces_only_a_dump(digits, command):
 
 
 def test_tidl_files_of_integers_say_what_they_stand_for(digits, command):
-    layers = [L.Conv2D(3, 3), L.Flatten(), L.Dense(10), L.SoftmaxCost()]
+    layers = [L.Conv2D(3, 3), L.Flatten()]  # a later layer would let quantising rescale these channels
     network = timlet.Network(layers, (8, 8, 1), scaling=timlet.Scaling(5, 6))
     network.save("net")
     command("quantize net --data digits --scheme nnom --out int8")

@@ -94,8 +94,9 @@ class Storage:
         self.filterbanks.tune_to(codec.inputs)
         for name, each in codec.inputs.items():
             self.scaling[name][0], self.scaling[name][1] = each.applied_scaling.mean, each.applied_scaling.std
-        for name, head in codec.scored.items():
+        for name, head in codec.heads.items():
             self.target_scaling[name][...] = head.target.scaling_arrays()
+        for name, head in codec.scored.items():
             self.class_weights[name][...] = 1
             with contextlib.suppress(TimletError):  # the codec makes no batch while they are still to be learned
                 self.class_weights[name][...] = head.target.weights()
