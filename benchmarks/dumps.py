@@ -38,7 +38,7 @@ for name, size in (("tenth", megabytes / 10), ("large", megabytes)):
 timlet.frames("small", "tenth.y", count=1)
 """
 QUICK = ["--version", "inspect small", "verify small", "diff small small", "inspect small.h5", "inspect large --list"]
-STREAMING = ["inspect {0}", "verify {0}", "diff {0} {0}", "frames small --input {0}.y --output out.bin"]
+STREAMING = ["inspect {0}", "verify {0}", "diff {0} {0}", "frames small --input {0}.y --output out.bin --force"]
 
 
 def measure(arguments, folder):

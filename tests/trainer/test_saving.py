@@ -133,7 +133,10 @@ with RunFolder(pathlib.Path("run")).held():
     assert not list(Path("run").glob(".*"))
 
 
-@pytest.mark.parametrize(("module", "function"), [(sources, "open_checkpoint"), (checkpoint, "parse_level1")])
+@pytest.mark.parametrize(
+    ("module", "function"),
+    [(sources, "open_checkpoint"), pytest.param(checkpoint, "parse_level1", marks=needs_posix("deleting open files"))],
+)
 def test_a_reader_survives_the_pruning_of_its_checkpoint(digits, monkeypatch, capsys, module, function):
     small_trainer("run").fit(digits, epochs=2, save_every=13)
     newest("run").rename("later")
