@@ -1,3 +1,5 @@
+import os
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -103,7 +105,7 @@ def test_classes_match_by_name_across_splits(command):
     assert timlet.evaluate("runs/r", "set/test")[1].confusion == [[0, 0, 0], [0, 3, 0], [0, 0, 3]]
     assert timlet.evaluate("runs/r", "set/valid")[1].confusion == [[0, 0, 0], [0, 0, 0], [0, 0, 2]]
     lines = command("predict runs/r set/test/green/0.png set/valid").out.splitlines()
-    assert [line.split()[:2] for line in lines] == [
+    assert [line.replace(os.sep, "/").split()[:2] for line in lines] == [
         ["set/test/green/0.png", "green"], ["set/valid/red/0.png", "red"], ["set/valid/red/1.JPG", "red"],
     ]  # fmt: skip
     Path("set/test/red").rename("set/test/rose")
@@ -151,7 +153,7 @@ def test_a_damaged_image_is_named_and_nothing_is_cached(name, damage, message, a
     write_classes("set")
     path = Path("set/red", name)
     path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(TimletError, match=f"^{path}: {message}"):
+    with pytest.raises(TimletError, match=f"^{re.escape(str(path))}: {message}"):
         whole("set", SHAPE, 3)
     assert not list(array_cache.glob("*"))
 

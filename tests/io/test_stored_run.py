@@ -29,7 +29,7 @@ def copy_here(folder):
     """Gives the run's log, which then names the copy of the table."""
     shutil.copytree(folder, ".", dirs_exist_ok=True)
     log = Path("run/log.jsonl")
-    log.write_text(log.read_text().replace("/data/", f"{Path.cwd()}/"))
+    log.write_text(log.read_text().replace("/data/", f"{Path.cwd().as_posix()}/"))
     return log
 
 
