@@ -128,7 +128,9 @@ def _previous(path: Path) -> Path:
 def _replace_in_two_steps(new: Path, path: Path) -> None:
     """A plain rename can't replace a folder that has files. Between the steps, `committed` finds the old one."""
     previous = _previous(path)
-    _delete(previous)
+    if previous.exists():  # an earlier save could not delete it, and perhaps this one can't
+        previous.rename(leftover := _aside_name(path))
+        _delete(leftover)
     try:
         patiently(path.rename, previous)
         patiently(new.rename, path)
