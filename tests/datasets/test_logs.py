@@ -181,6 +181,14 @@ def test_a_log_as_wisdm_writes_it():
         cut("raw.txt", hop=10, label=1, ignore=0)
 
 
+@pytest.mark.parametrize("row", ["{},{},{},{};,", "{},{},{},{};,,", '{},{},{},"{};"', '"{}","{}","{}","{};",""'])
+def test_rows_that_end_in_a_semicolon_after_a_spreadsheet_has_saved_them(row):
+    values, labels = readings(400), ["Jogging"] * 200 + ["Sitting"] * 200
+    Path("raw.csv").write_text("".join(row.format(labels[n], *xyz) + "\n" for n, xyz in enumerate(values)))
+    x, _, classes = cut("raw.csv", hop=10, label=0)
+    assert (np.array_equal(x.reshape(-1, 3), values), classes) == (True, ("Jogging", "Sitting"))
+
+
 @pytest.mark.parametrize("sample_rate", [None, 30])
 def test_logs_that_grow_stay_on_their_side(sample_rate):
     """Each log has a level of its own, and its clock jitters, so its measured rate changes as it grows."""

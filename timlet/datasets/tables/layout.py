@@ -19,6 +19,7 @@ from timlet.support.names import tidy
 MAX_COLUMNS = 1 << 17
 WITHIN_LINE = "\r"  # ends a row that shares its line with the next
 _HEAD_CELLS = 1 << 15
+_ROW_END = re.compile(r';("?(?:,(?:"")?)*)$')  # a spreadsheet may have put a quote or empty cells after it
 _TITLE_ROWS = 30
 _ALIGNED_NUMBERS = re.compile(r"(?:^|\t)-?[\d.]+(?: {2,}-?[\d.]+){2}")
 
@@ -145,13 +146,14 @@ def layout_of(
 def _has_row_ends(lines: list[str]) -> bool:
     """Whether most lines end in their only semicolon. Where that follows one number, such as 1,5, it is a separator."""
     filled = [line.strip() for line in lines if line.strip()]
-    ended = [line[:-1] for line in filled if line.find(";") == len(line) - 1]
+    ended = [_without_semicolon(line) for line in filled if line.count(";") == 1 and _ROW_END.search(line)]
     return 2 * sum(not numerals.is_number(line) for line in ended) > len(filled)
 
 
 def _without_semicolon(line: str) -> str:
     bare = line.rstrip(" \t")
-    return bare[:-1].rstrip(" ") if bare.endswith(";") else line
+    end = _ROW_END.match(bare, max(0, bare.rfind(";")))
+    return bare[: end.start()].rstrip(" ") + end[1] if end else line
 
 
 def _separator(lines: list[str]) -> str:
