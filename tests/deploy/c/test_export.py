@@ -130,3 +130,12 @@ def test_the_header_says_how_a_row_is_given_and_what_the_answers_are(tmp_path):
     (expected,) = timlet.predict(network, "new.csv")
     np.testing.assert_allclose(np.array(outputs, np.float32), expected.outputs.ravel(), rtol=1e-5)
     assert answers[:2] == ("high", "low")
+
+
+@pytest.mark.parametrize("form", ["c", "tflite"])
+def test_nnoms_integers_and_simulated_ones_are_refused(form):
+    network, x = timlet.Network([L.Dense(2)], (3,)), np.eye(3, dtype=np.float32)
+    with pytest.raises(timlet.TimletError, match="this network is in NNoM's scheme"):
+        timlet.export(timlet.deploy.freeze(timlet.deploy.simulate(network, x, scheme="nnom").network), "out", to=form)
+    with pytest.raises(timlet.TimletError, match="this network only simulates int8"):
+        timlet.export(timlet.deploy.simulate(network, x).network, "out", to=form)

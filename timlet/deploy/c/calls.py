@@ -15,15 +15,15 @@ from timlet.deploy.c.floats.masks import with_zeros
 from timlet.deploy.c.floats.scores import scored_features
 from timlet.deploy.c.steps import Definition, Emitter, Step, Tensor, Use, View
 from timlet.deploy.c.table import EMITTERS
+from timlet.deploy.schemes import check_fits_tflite_scheme
 from timlet.errors import TimletError, at
 from timlet.layers import FeatureLayer, Layer
 from timlet.layers.base import Shape
 from timlet.layers.integer.affine.ends import AffineQuantize
-from timlet.layers.integer.base import Int8Layer
 from timlet.layers.own_costs import NumPyCost
 from timlet.network import Network
 from timlet.network.editor import Arrays, arrays_of, readers_of, scaling_of
-from timlet.support.messages import abridged, command, option, shape_text
+from timlet.support.messages import abridged, shape_text
 
 FLOAT, INT8 = np.dtype(np.float32), np.dtype(np.int8)
 
@@ -127,12 +127,7 @@ def _under_heading(use: Use) -> list[Definition]:
 
 
 def _check_layers(network: Network) -> None:
-    if any(isinstance(node.layer, Int8Layer) for node in network.nodes):
-        raise TimletError(
-            f"this network is in NNoM's scheme; quantise its float source again with {option('scheme', 'tflite')}"
-        )
-    if any(node.layer.type.startswith("round_to_") for node in network.nodes):
-        raise TimletError(f"this network only simulates int8; {command('quantize')} makes the int8 one of it")
+    check_fits_tflite_scheme(network)
     lacking = [node for node in network.nodes if not node.spec.view and _type_of(node.layer) not in EMITTERS]
     if lacking:
         raise TimletError(f"there is no C for {abridged([f'{n.name} ({n.layer.type})' for n in lacking], 6)}")

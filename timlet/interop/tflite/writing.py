@@ -8,6 +8,7 @@ import numpy as np
 from timlet import layers as L
 from timlet.deploy.folding import fold
 from timlet.deploy.fronts import after_features
+from timlet.deploy.schemes import check_fits_tflite_scheme
 from timlet.deploy.unrolling import unroll
 from timlet.errors import TimletError
 from timlet.interop.building.steps import Array
@@ -21,11 +22,9 @@ from timlet.interop.tflite.serialising import serialised
 from timlet.interop.tflite.use import Use
 from timlet.io import commit
 from timlet.io.outputs import OutputKind
-from timlet.layers.integer.base import Int8Layer
 from timlet.network import Network
 from timlet.network.editor import arrays_of, readers_of, scaling_of
 from timlet.network.graph import Node
-from timlet.support.messages import command, option
 from timlet.version import __version__
 
 OUTPUT = "output"  # the file's name for a lone head
@@ -55,7 +54,7 @@ def write_tflite(network: Network, path: Path) -> TFLiteFile:
 
 def _as_exported(network: Network) -> Network:
     """From after its feature layers, with recurrent layers written out step by step and batch norms folded."""
-    _check_scheme(network)
+    check_fits_tflite_scheme(network)
     network = after_features(network, "TFLite")
     is_float = all(node.layer.trainable for node in network.nodes)
     return fold(unroll(network, for_int8=False)) if is_float else network
@@ -85,15 +84,6 @@ def _model_of(network: Network) -> Model:
     )
     _take_int8_inputs(model)
     return model
-
-
-def _check_scheme(network: Network) -> None:
-    if any(isinstance(node.layer, Int8Layer) for node in network.nodes):
-        raise TimletError(
-            f"this network is in NNoM's scheme; quantise its float source again with {option('scheme', 'tflite')}"
-        )
-    if any(node.layer.type.startswith("round_to_") for node in network.nodes):
-        raise TimletError(f"this network only simulates int8; {command('quantize')} makes the int8 one of it")
 
 
 def _add_layers(graph: Graph, network: Network, tensors: dict[str, FileTensor]) -> None:
